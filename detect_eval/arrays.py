@@ -1,0 +1,129 @@
+"""Array types, and sorting and grouping of whole columns."""
+
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+Bits: TypeAlias = NDArray[np.unsignedinteger[Any]]
+Anything: TypeAlias = NDArray[np.object_]
+
+_KEY_BITS = 63
+
+
+def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
+    """Divide, with NaN where the denominator is zero."""
+    top, bottom = np.asarray(numerator), np.asarray(denominator)
+    undefined = np.full(np.broadcast_shapes(top.shape, bottom.shape), np.nan)
+    quotient: Floats = np.divide(top, bottom, out=undefined, where=bottom != 0)
+    return quotient
+
+
+def defined_mean(values: Floats) -> float:
+    """The mean of the values that are not NaN; NaN if there are none."""
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if defined.size else float("nan")
+
+
+def bits_for(count: int) -> int:
+    """How many bits hold every value in `range(count)`."""
+    return max(int(count) - 1, 0).bit_length()
+
+
+def sort_with_rows(key: Ints) -> tuple[Ints, Ints]:
+    """Sort non-negative integers, stably: the sorted keys, and the row that each came from."""
+    row_bits = bits_for(len(key))
+    bits = bits_for(int(key.max(initial=0)) + 1) + row_bits
+    if bits > _KEY_BITS:
+        order = np.argsort(key, kind="stable")
+        return key[order], order
+    # np.sort is vectorised and argsort is not, so the row number rides in the low bits of the key.
+    packed = np.left_shift(key, row_bits, dtype=np.int32 if bits < 32 else np.int64)
+    packed |= np.arange(len(key), dtype=packed.dtype)
+    packed.sort()
+    rows = np.bitwise_and(packed, (1 << row_bits) - 1, dtype=np.int64)
+    packed >>= row_bits
+    return packed, rows
+
+
+def stable_order(key: Ints) -> Ints:
+    """The rows in order of a non-negative integer key; equal keys keep their order."""
+    return sort_with_rows(key)[1]
+
+
+def falling_order(value: Floats, group: Ints | None = None) -> tuple[Ints, Floats]:
+    """The rows by group and then by falling value, ties in row order; and the values in that order.
+
+    >>> falling_order(np.array([0.1, 0.9, 0.5, 0.9]), group=np.array([0, 1, 0, 0]))[0]
+    array([3, 2, 0, 1])
+    """
+    if len(value) == 0:
+        return np.zeros(0, np.int64), value
+    group_bits = 0 if group is None else bits_for(int(group.max()) + 1)
+    value_bits = min(max(_KEY_BITS - bits_for(len(value)) - group_bits, 0), 50)
+    key = _quantised_fall(value, value_bits)
+    if group is not None:
+        key |= np.left_shift(group, value_bits, dtype=np.int64)
+    key, order = sort_with_rows(key)
+    ordered = value.take(order)
+
+    # Values too close for the key to tell apart are rare: only their runs are sorted again, exactly.
+    misplaced = (ordered[1:] > ordered[:-1]) & (key[1:] == key[:-1])
+    if misplaced.any():
+        shared = np.unique(key[1:][misplaced])
+        start = np.searchsorted(key, shared)
+        places = spread(start, np.searchsorted(key, shared, side="right") - start)
+        exact = places[np.lexsort((-ordered[places], key[places]))]
+        order[places], ordered[places] = order[exact], ordered[exact]
+    return order, ordered
+
+
+def _quantised_fall(value: Floats, bits: int) -> NDArray[np.int64]:
+    """Integers below 2**bits that never fall as the value falls."""
+    top = float(value.max())
+    span = top - float(value.min())
+    if not 1e-200 < span < 1e200:
+        return np.zeros(len(value), np.int64)
+    fall = top - value
+    fall *= (2**bits - 1) / span
+    return fall.astype(np.int64)
+
+
+def starts_run(ordered: NDArray[Any]) -> Bools:
+    """True where a value differs from the one before it."""
+    first = np.ones(len(ordered), np.bool_)
+    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    return first
+
+
+def offsets(counts: Ints) -> Ints:
+    """Where each group starts, and last where all end: `[2, 0, 1]` gives `[0, 2, 2, 3]`."""
+    edges = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=edges[1:])
+    return edges
+
+
+def spread(start: Ints, count: Ints) -> Ints:
+    """Many ranges end to end: starts `[5, 20]` and counts `[2, 3]` give `[5, 6, 20, 21, 22]`."""
+    edges = offsets(count)
+    values = np.repeat(start - edges[:-1], count)
+    values += np.arange(edges[-1])
+    return values
+
+
+def running_count(flags: Bools) -> Ints:
+    """How many flags are set before each place, and last in all: `[1, 0, 1]` gives `[0, 1, 1, 2]`."""
+    counts = np.zeros(len(flags) + 1, np.int32)
+    counts[1:] = flags
+    return np.cumsum(counts, out=counts)
+
+
+def blocks(edges: Ints, size: int) -> list[slice]:
+    """Runs of whole groups with about `size` rows each, given the groups' `offsets`."""
+    cuts = np.searchsorted(edges, np.arange(size, edges[-1], size)).tolist()
+    bounds = sorted({0, *cuts, len(edges) - 1})
+    return [slice(*pair) for pair in pairwise(bounds)] or [slice(0, 0)]

@@ -1,0 +1,1 @@
+"""Boxes as whole-data-set columns."""

@@ -1,0 +1,96 @@
+"""Ground truth and predictions after joining: one numbering of images and classes, one coordinate system."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from detect_eval.arrays import Anything, Bools, Floats, Ints, stable_order
+
+# The label of a region that forgives predictions of every class, such as KITTI's DontCare.
+ANY_CLASS = -1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Rows:
+    """Parallel columns with one row per box."""
+
+    image: Ints
+    """Index into the images (int32)."""
+    label: Ints
+    """Index into the classes (int32)."""
+    box: Floats
+    """(N, 4), C order: left, top, width, height. For other shapes, their upright envelope."""
+    corners: Floats | None = None
+    """(N, 4, 2), where the source holds rotated boxes or quadrilaterals. Its upright rows have corners too."""
+    segments: Anything | None = None
+    """Per row None, or a COCO `segmentation`: a list of flat x, y rings, an RLE dict, or either as `msgspec.Raw`."""
+
+    def __len__(self) -> int:
+        return len(self.image)
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        """The same columns for the given rows only."""
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        chosen = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
+        if isinstance(rows, slice):
+            return replace(self, **{name: column[rows] for name, column in chosen.items()})
+        index = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        return replace(self, **{name: column.take(index, axis=0) for name, column in chosen.items()})
+
+    def sorted_by_image(self) -> Self:
+        """Rows in image order, and in file order within an image."""
+        in_order = bool(np.all(self.image[1:] >= self.image[:-1]))
+        return self if in_order else self.take(stable_order(self.image))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Objects(Rows):
+    """The labelled objects. Only a crowd may have the label `ANY_CLASS`."""
+
+    crowd: Bools
+    """A region that absorbs any number of predictions, by intersection over the prediction's area."""
+    ignored: Bools
+    """Never a miss and never a true positive: crowds, and objects marked difficult or `ignore`."""
+    area: Floats | None = None
+    """The area that the file states, for COCO's size ranges; NaN where it states none."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Detections(Rows):
+    """The detector's predictions."""
+
+    score: Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Images:
+    """Every evaluated image, with or without boxes, sorted by id: that order breaks score ties in AP, as in COCO."""
+
+    ids: Sequence[int | str]
+    names: Sequence[str]
+    """File names as the ground truth gives them, or else the ids as text."""
+    sizes: Floats
+    """(images, 2): width and height in pixels; NaN where unknown."""
+    folder: Path | None = None
+    """Where the image files are, if that was given or found."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """All that an evaluation reads. Rows are sorted by image, numbers are finite, and no width is negative."""
+
+    classes: tuple[str, ...]
+    """Distinct names."""
+    images: Images
+    objects: Objects
+    predictions: Detections
+    in_pixels: bool = True
+    """False where both sides are normalised and no sizes are known: size ranges are then undefined."""
+    notes: tuple[str, ...] = ()
+    """What reading and joining want the user to know."""

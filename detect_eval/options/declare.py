@@ -1,0 +1,145 @@
+"""How an option is declared: once, for the command line, the TOML file and Python's keywords."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import Field, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from detect_eval.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What an option takes."""
+
+    metavar: str
+    """Shown in --help; empty for an on/off flag."""
+    expected: str
+    """Ends the sentence "--name takes ..."."""
+    convert: Callable[[Any, Path], Any]
+    """From typed text, a TOML value, a Python value or its own result, given the folder that paths are relative to.
+    Raises ValueError or TypeError for anything else."""
+    repeatable: bool = False
+
+
+def option(default: Any, kind: Kind, description: str, *, short: str | None = None) -> Any:
+    """A field of an option group."""
+    return field(default=default, metadata={"kind": kind, "description": description, "short": short})
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionGroup:
+    """Checked, immutable options. Build one with `of`."""
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From keywords; None stands for the default."""
+        return cls(**cls.converted(values, Path()))
+
+    @classmethod
+    def converted(cls, values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        """Each value checked and in its own type, with paths taken as relative to `folder`."""
+        declared = {entry.name: entry for entry in fields(cls)}
+        for name in values.keys() - declared.keys():
+            from difflib import get_close_matches
+
+            close = get_close_matches(name, declared, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The options are: {', '.join(sorted(declared))}."
+            raise InputError(f"There is no option {name!r}. {hint}")
+        return {name: _convert(declared[name], value, folder) for name, value in values.items() if value is not None}
+
+    def __post_init__(self) -> None:
+        """Groups refuse here the options that contradict each other, and call `super()`."""
+
+
+def _convert(entry: Field[Any], value: Any, folder: Path) -> Any:
+    kind: Kind = entry.metadata["kind"]
+    try:
+        return kind.convert(value, folder)
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{flag_name(entry.name)} takes {kind.expected}, not {value!r:.80}.") from None
+
+
+def takes_options(group: type[OptionGroup]) -> Callable[[Function], Function]:
+    """Show the group's options in place of `**options`, for `help()` and completion."""
+
+    def describe(function: Function) -> Function:
+        signature = inspect.signature(function)
+        own = [entry for entry in signature.parameters.values() if entry.kind is not entry.VAR_KEYWORD]
+        added = [inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default) for f in fields(group)]
+        vars(function)["__signature__"] = signature.replace(parameters=own + added)
+        return function
+
+    return describe
+
+
+def number(low: float = -math.inf, high: float = math.inf, *, above_low: bool = False) -> Kind:
+    """A finite number from `low` (or just above it) to `high`."""
+
+    def convert(value: Any, _: Path) -> float:
+        result = float(value)
+        within = low <= result <= high and not (above_low and result == low)
+        if isinstance(value, bool) or not math.isfinite(result) or not within:
+            raise ValueError(value)
+        return result
+
+    lower = [f"{'above' if above_low else 'of at least'} {low:g}"] if math.isfinite(low) else []
+    upper = [f"at most {high:g}"] if math.isfinite(high) else []
+    return Kind("NUMBER", f"a number {' and '.join(lower + upper)}".strip(), convert)
+
+
+def whole_number(low: int, high: int) -> Kind:
+    def convert(value: Any, folder: Path) -> int:
+        result = number(low, high).convert(value, folder)
+        if not result.is_integer():
+            raise ValueError(value)
+        return int(result)
+
+    return Kind("N", f"a whole number from {low} to {high:,}", convert)
+
+
+def choice(*words: str) -> Kind:
+    """One of the words, in any letter case."""
+
+    def convert(value: Any, _: Path) -> str:
+        return words[words.index(str(value).strip().lower().replace("_", "-"))]
+
+    return Kind("|".join(words), f"one of {', '.join(words)}", convert)
+
+
+def _flag(value: Any, _: Path) -> bool:
+    if value not in (True, False):
+        raise ValueError(value)
+    return bool(value)
+
+
+def _text(value: Any, _: Path) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return value
+
+
+def _texts(value: Any, folder: Path) -> tuple[str, ...]:
+    return tuple(_text(item, folder) for item in ([value] if isinstance(value, str) else value))
+
+
+def _path(value: Any, folder: Path) -> Path:
+    if value == "":
+        raise ValueError(value)
+    return folder / Path(value).expanduser()
+
+
+FLAG = Kind("", "true or false", _flag)
+TEXT = Kind("TEXT", "text", _text)
+TEXTS = Kind("TEXT", "text, or a list of texts", _texts, repeatable=True)
+PATH = Kind("PATH", "a path", _path)

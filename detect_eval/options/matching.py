@@ -1,0 +1,28 @@
+"""Options that decide which prediction matches which object."""
+
+from dataclasses import dataclass
+
+from detect_eval.options.declare import OptionGroup, choice, number, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchingOptions(OptionGroup):
+    """Matching"""
+
+    iou: float = option(0.5, number(0, 1, above_low=True), "Least IoU at which a prediction matches an object.")
+    matching: str = option(
+        "class-aware",
+        choice("class-aware", "class-blind"),
+        "class-aware is COCO's rule. With class-blind, a confident wrong label takes the object.",
+    )
+    geometry: str | None = option(
+        None,
+        choice("box", "rotated", "polygon", "mask"),
+        "The shapes to compare. Default: rotated where both sides are, else box.",
+    )
+    protocol: str = option("coco", choice("coco", "voc", "voc07", "dota"), "Whose rules of matching and AP to follow.")
+    pixel_ends: str | None = option(
+        None,
+        choice("inclusive", "exclusive"),
+        "inclusive: a box from 1 to 10 is 10 pixels wide. Default: inclusive under voc and voc07 only.",
+    )

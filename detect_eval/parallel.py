@@ -1,0 +1,25 @@
+"""Run independent NumPy work on threads; NumPy releases the GIL."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# More threads than this mostly wait for the GIL and for memory.
+THREADS = min(_CORES, 8)
+
+
+def thread_map(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """`[function(item) for item in items]`, on several threads."""
+    work = list(items)
+    if min(len(work), THREADS) < 2:
+        return [function(item) for item in work]
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        return list(pool.map(function, work))
+    finally:
+        pool.shutdown(cancel_futures=True)
