@@ -26,3 +26,15 @@ class MatchingOptions(OptionGroup):
         choice("inclusive", "exclusive"),
         "inclusive: a box from 1 to 10 is 10 pixels wide. Default: inclusive under voc and voc07 only.",
     )
+
+    @property
+    def class_blind(self) -> bool:
+        return self.matching == "class-blind"
+
+    @property
+    def inclusive_ends(self) -> bool:
+        return self.pixel_ends == "inclusive" if self.pixel_ends else self.protocol in ("voc", "voc07")
+
+    @property
+    def needs_segments(self) -> bool:
+        return self.geometry not in (None, "box")
