@@ -1,13 +1,134 @@
 """Options for reading and joining the two inputs."""
 
+import math
+import operator
+import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeAlias
 
-from detect_eval.options.declare import PATH, OptionGroup, option
+from detect_eval.options.declare import PATH, TEXT, Kind, OptionGroup, choice, option
+from detect_eval.options.layout import Layout
+
+FORMAT_NAMES = (
+    *("coco", "yolo", "voc", "voc-results", "text", "kitti", "dota"),
+    *("cvat", "labelme", "label-studio", "createml", "open-images", "csv", "parquet"),
+)
+NUMBERINGS = ("id", "index", "index+1", "coco91", "coco80", "id+1", "id-1")
+
+Size: TypeAlias = tuple[float, float]
+ClassNames: TypeAlias = Path | dict[int, str]
+ClassMap: TypeAlias = Path | dict[str, str | None]
+ImageSizes: TypeAlias = Path | Size | dict[int | str, Size] | list[Size]
+ImageList: TypeAlias = Path | tuple[int | str, ...]
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _class_names(value: Any, folder: Path) -> ClassNames:
+    if _is_path(value):
+        path: Path = PATH.convert(value, folder)
+        if "," not in str(value) or os.path.exists(path):  # noqa: PTH110 - Path.exists fails on a long list of names
+            return path
+        value = [name.strip() for name in str(value).split(",")]
+    if isinstance(value, set | frozenset):
+        raise TypeError(value)
+    pairs = value.items() if isinstance(value, Mapping) else enumerate(value)
+    names = {int(number): str(name) for number, name in pairs}
+    if not names or not all(abs(number) < 2**62 and name for number, name in names.items()):
+        raise ValueError(value)
+    return names
+
+
+def _class_map(value: Any, folder: Path) -> ClassMap:
+    if not isinstance(value, Mapping):
+        entries = [value] if _is_path(value) else list(value)
+        if len(entries) == 1 and not (isinstance(entries[0], str) and "=" in entries[0]):
+            path: Path = PATH.convert(entries[0], folder)
+            return path
+        # A comma may be part of a name, unless the entry holds several rules.
+        rules = [
+            rule for entry in map(str, entries) for rule in (entry.split(",") if entry.count("=") > 1 else [entry])
+        ]
+        value = dict(rule.split("=") for rule in rules)
+    return {str(old).strip(): None if new is None else str(new).strip() or None for old, new in value.items()}
+
+
+def _size(value: Any) -> Size:
+    width, height = map(float, value)
+    if not (0 < width < math.inf and 0 < height < math.inf):
+        raise ValueError(value)
+    return width, height
+
+
+def _image_sizes(value: Any, folder: Path) -> ImageSizes:
+    if isinstance(value, str) and (sides := re.fullmatch(r"\s*(\d+)\s*[xX×,]\s*(\d+)\s*", value)):
+        return _size(sides.groups())
+    if _is_path(value):
+        path: Path = PATH.convert(value, folder)
+        return path
+    if isinstance(value, Mapping):
+        return {_image_key(image): _size(size) for image, size in value.items()}
+    try:
+        return _size(value)
+    except TypeError:
+        return [_size(size) for size in value]
+
+
+def _image_key(value: Any) -> int | str:
+    return os.fspath(value) if _is_path(value) else operator.index(value)
+
+
+def _image_list(value: Any, folder: Path) -> ImageList:
+    return PATH.convert(value, folder) if _is_path(value) else tuple(map(_image_key, value))
+
+
+def _layout(value: Any, _: Path) -> Layout:
+    return value if isinstance(value, Layout) else Layout.parse(value if isinstance(value, str) else ",".join(value))
+
+
+_FORMAT = Kind("FORMAT", choice(*FORMAT_NAMES).expected, choice(*FORMAT_NAMES).convert)
+_NUMBERING = Kind("NUMBERING", choice(*NUMBERINGS).expected, choice(*NUMBERINGS).convert)
+_CLASSES = Kind("FILE", "a data.yaml, a file of names, or the names in order", _class_names)
+_CLASS_MAP = Kind("OLD=NEW", "rules such as truck=car, or a file of them", _class_map, repeatable=True)
+_SIZES = Kind("FILE|WxH", "a CSV file of names, widths and heights, or one size such as 640x480", _image_sizes)
+_IMAGE_LIST = Kind("FILE", "a file with one image on each line, or a list of images", _image_list)
+_LAYOUT = Kind(
+    "LAYOUT",
+    "up to three words, joined by commas: xyxy, xywh, cxcywh or yxyx; pixels or normalised; score-second or score-last",
+    _layout,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingOptions(OptionGroup):
     """Reading"""
 
+    truth_format: str | None = option(None, _FORMAT, f"{', '.join(FORMAT_NAMES)}. Default: told from the content.")
+    predictions_format: str | None = option(None, _FORMAT, "The same, for the predictions.")
+    split: str | None = option(None, TEXT, "The split of a data.yaml to evaluate. Default: val.")
+    classes: ClassNames | None = option(None, _CLASSES, "Names for class numbers: a data.yaml, or one name a line.")
+    predictions_classes: ClassNames | None = option(
+        None, _CLASSES, "The model's own class names, where its order is not that of --classes."
+    )
+    class_map: ClassMap | None = option(
+        None, _CLASS_MAP, "Rename, merge (truck=car) or drop (kite=) classes; '*=' drops those that the truth lacks."
+    )
+    class_numbering: str | None = option(
+        None, _NUMBERING, f"What the predictions' class numbers are: {', '.join(NUMBERINGS)}."
+    )
     images: Path | None = option(None, PATH, "Folder of the images, for their sizes and the report's pictures.")
+    image_sizes: ImageSizes | None = option(
+        None, _SIZES, "Sizes for normalised boxes: a CSV of name, width and height, or one size such as 640x480."
+    )
+    image_list: ImageList | None = option(None, _IMAGE_LIST, "Evaluate only these images: one name or id a line.")
+    truth_layout: Layout | None = option(
+        None, _LAYOUT, "How boxes are written: xyxy, xywh, cxcywh or yxyx, and pixels or normalised."
+    )
+    predictions_layout: Layout | None = option(
+        None, _LAYOUT, "The same, and score-second or score-last, as in xywh,pixels,score-second."
+    )

@@ -1,0 +1,65 @@
+"""Read ground truth and predictions from files, folders and Python values."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detect_eval.data.contents import SWAPPED, Contents, as_ground_truth, as_predictions
+from detect_eval.data.inputs import GroundTruth, Predictions
+from detect_eval.errors import InputError
+from detect_eval.formats.registry import read_path
+from detect_eval.formats.source import Source
+from detect_eval.options.declare import takes_options
+from detect_eval.options.reading import ReadingOptions
+
+__all__ = ["load_ground_truth", "load_predictions", "read_ground_truth", "read_predictions"]
+
+
+@takes_options(ReadingOptions)
+def read_ground_truth(source: Any, **options: Any) -> GroundTruth:
+    """Read labelled objects once, to evaluate against them many times.
+
+    `source` is a file or folder in any supported format, COCO data (a dict or a pycocotools `COCO`), a data frame,
+    or a list with an entry for each image: an array of x1, y1, x2, y2, class, a dict with "boxes" and "labels",
+    or supervision's `Detections`. Options given here also hold when the result is evaluated.
+    """
+    return load_ground_truth(source, ReadingOptions.of(options))
+
+
+@takes_options(ReadingOptions)
+def read_predictions(source: Any, **options: Any) -> Predictions:
+    """Read a detector's output.
+
+    `source` is a file or folder in any supported format, COCO results (a list, an (N, 7) array or a pycocotools
+    `COCO`), a data frame, or a list with an entry for each image: an array of x1, y1, x2, y2, score, class, a dict
+    with "boxes", "scores" and "labels", supervision's `Detections` or Ultralytics' `Results`.
+    """
+    return load_predictions(source, ReadingOptions.of(options))
+
+
+def load_ground_truth(source: Any, options: ReadingOptions) -> GroundTruth:
+    if isinstance(source, GroundTruth):
+        return source
+    if isinstance(source, Predictions):
+        raise InputError(f"Predictions were given in place of the ground truth. {SWAPPED}")
+    return as_ground_truth(*_read(source, options, is_truth=True), options)
+
+
+def load_predictions(source: Any, options: ReadingOptions) -> Predictions:
+    if isinstance(source, Predictions):
+        return source
+    if isinstance(source, GroundTruth):
+        raise InputError(f"Ground truth was given in place of the predictions. {SWAPPED}")
+    return as_predictions(*_read(source, options, is_truth=False), options)
+
+
+def _read(source: Any, options: ReadingOptions, *, is_truth: bool) -> tuple[Contents, str]:
+    # Numbers that are not finite pass through a reader quietly, and are then refused with their record.
+    with np.errstate(all="ignore"):
+        if isinstance(source, str | os.PathLike):
+            return read_path(Source(Path(os.path.expanduser(source)), is_truth, options))  # noqa: PTH111 - never raises
+        from detect_eval.formats.memory import read_memory
+
+        return read_memory(source, is_truth), "memory"

@@ -1,0 +1,102 @@
+"""Class names and class maps kept in files."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from detect_eval.data.keys import number_or_text
+from detect_eval.errors import InputError
+from detect_eval.formats.files import read_text
+from detect_eval.options.reading import ClassMap, ClassNames
+
+MAX_SETTINGS_BYTES = 4 * 2**20
+MAX_CLASSES = 1_000_000
+MAX_YAML_DEPTH = 50
+
+
+def read_yaml(path: Path) -> Any:
+    """Lists, dicts and text only: nothing is run, and a class called `no` or `010` keeps its name."""
+    import yaml
+
+    text = read_text(path, MAX_SETTINGS_BYTES)
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    try:
+        depth = 0
+        for event in yaml.parse(text, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_YAML_DEPTH:
+                raise InputError(f"{path}: the YAML is nested more than {MAX_YAML_DEPTH} deep. Check the file.")
+        return yaml.load(text, loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or getattr(error, "reason", "unreadable")
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path}{line}: this is not valid YAML ({cause}). Correct it there.") from None
+
+
+def class_names(given: ClassNames) -> dict[int, str]:
+    """The value of --classes, as names by number."""
+    if not isinstance(given, Path):
+        return given
+    suffix = given.suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        return names_in(read_yaml(given), given)
+    if suffix == ".json":
+        from detect_eval.formats.json_files import read_json
+
+        return names_in(read_json(given, object, "a list of class names"), given)
+    lines = [line.strip() for line in read_text(given, MAX_SETTINGS_BYTES).strip().splitlines()]
+    return names_in(_numbered(list(filter(None, lines))), given)
+
+
+def _numbered(lines: list[str]) -> Any:
+    """Lines such as `0: cat` number themselves, if all are like that and count upwards from 0 or 1."""
+    rows = [found for line in lines if (found := re.fullmatch(r"([0-9]{1,9})\s*[:,;\t ]\s*(.+)", line))]
+    numbers = [int(row[1]) for row in rows]
+    if len(rows) == len(lines) > 1 and numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(rows))):
+        return {row[1]: row[2] for row in rows}
+    return lines
+
+
+def names_in(document: Any, path: Path) -> dict[int, str]:
+    """The names in a data.yaml, a model's config, a COCO file, a plain list or a map from numbers."""
+    names, count = document, None
+    if isinstance(document, dict):
+        count = number_or_text(document["nc"]) if isinstance(document.get("nc"), str | int) else None
+        names = next(
+            (document[key] for key in ("names", "categories", "id2label", "classes") if key in document), names
+        )
+        if names is document and isinstance(count, int) and count <= MAX_CLASSES:
+            names = [f"class_{number}" for number in range(count)]
+    if isinstance(names, list):
+        listed = [
+            (entry.get("id"), entry.get("name")) if isinstance(entry, dict) else (n, entry)
+            for n, entry in enumerate(names)
+        ]
+    else:
+        listed = list(names.items()) if isinstance(names, dict) else []
+    numbered = {
+        number: str(name).strip()
+        for key, name in listed
+        if isinstance(name, str | int) and name != "" and isinstance(number := number_or_text(key), int)
+    }
+    if not numbered or len(numbered) < len(listed):
+        raise InputError(f"{path}: no list of class names was found. Write one name a line, or `names: [cat, dog]`.")
+    if isinstance(count, int) and count != len(numbered):
+        raise InputError(f"{path}: nc is {count}, but there are {len(numbered)} names. Correct one of the two.")
+    return numbered
+
+
+def class_map(given: ClassMap) -> dict[str, str | None]:
+    """The value of --class-map: each class's new name, or None to drop it."""
+    if not isinstance(given, Path):
+        return given
+    if given.suffix.lower() in (".yaml", ".yml", ".json"):
+        rules = read_yaml(given)
+    else:
+        lines = [line for line in read_text(given, MAX_SETTINGS_BYTES).splitlines() if line.strip(" \t,;")]
+        separator = next((mark for mark in "=\t;,:" if all(line.count(mark) == 1 for line in lines)), None)
+        rules = separator and dict([part.strip().strip('"') for part in line.split(separator)] for line in lines)
+    if not isinstance(rules, dict) or not all(isinstance(new, str) for new in rules.values()):
+        raise InputError(f"{given}: this is not a class map. Write one rule a line: `truck=car`, or `kite=` to drop.")
+    return {old: None if new in ("", "null", "~") else new for old, new in rules.items()}

@@ -1,0 +1,250 @@
+"""COCO: annotation files, results lists and JSON Lines, and Ultralytics' predictions.json."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detect_eval.arrays import Ints
+from detect_eval.data.contents import Contents
+from detect_eval.data.inputs import ClassTable, ImageTable, Key, Origin
+from detect_eval.data.keys import (
+    classes_from,
+    distinct_names,
+    factorise,
+    find_keys,
+    number_or_text,
+    plain_key,
+    renumbered,
+)
+from detect_eval.errors import InputError
+from detect_eval.formats import json_files
+from detect_eval.formats.coco_records import Id, Record, RecordColumns, RecordInMemory
+from detect_eval.formats.files import read_head
+from detect_eval.formats.json_files import DECODING_ERRORS
+from detect_eval.formats.source import Source
+
+_WHAT = "COCO JSON"
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str | None = None
+    width: float | None = None
+    height: float | None = None
+    coco_url: str | None = None
+    neg_category_ids: Any = None
+
+
+class _Category(msgspec.Struct, gc=False):
+    id: Id
+    name: Id | None = None
+    supercategory: Any = None
+
+
+class _Document(msgspec.Struct):
+    annotations: Sequence[Record]
+    images: list[_Image] | None = None
+    categories: list[_Category] | None = None
+
+
+class _DocumentInMemory(_Document):
+    annotations: Sequence[RecordInMemory]
+
+
+def read_coco(source: Source) -> Contents:
+    path = source.only_file()
+    head = read_head(path)
+    if head.startswith(b"["):
+        return _from_results(_read_list(path))
+    if _starts_json_lines(head, path):
+        return _from_results(_read_lines(path))
+    contents = _from_document(json_files.read_json(path, _Document, _WHAT), str(path), source.is_truth)
+    return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
+
+
+def coco_in_memory(data: Any, name: str, is_truth: bool) -> Contents:
+    """From the dict or the list that the JSON would hold."""
+    if isinstance(data, dict):
+        return _from_document(json_files.converted(data, _DocumentInMemory, name, "COCO data"), name, is_truth)
+    columns = RecordColumns(Origin(name))
+    columns.add(json_files.converted(data, list[RecordInMemory], name, "a COCO results list"))
+    return _from_results(columns)
+
+
+def _starts_json_lines(head: bytes, path: Path) -> bool:
+    try:
+        return bool(json_files.decode(head.partition(b"\n")[0], Record))
+    except DECODING_ERRORS:
+        return path.suffix.lower() in (".jsonl", ".ndjson")
+
+
+def _read_list(path: Path) -> RecordColumns:
+    columns = RecordColumns(Origin(str(path)))
+    try:
+        for piece in json_files.list_pieces(path):
+            if not columns.add_plain_results(piece):
+                columns.add(json_files.decode(piece, list[Record]))
+    except msgspec.ValidationError as error:
+        raise json_files.explain(error, str(path), "a COCO results list", records=columns.count) from None
+    except DECODING_ERRORS:
+        # Either a cut fell inside a record or the file is broken; the whole file tells which, and where.
+        columns = RecordColumns(columns.origin)
+        columns.add(json_files.read_json(path, list[Record], "a COCO results list"))
+    return columns
+
+
+def _read_lines(path: Path) -> RecordColumns:
+    columns = RecordColumns(Origin(str(path)))
+    lines_before = 0
+    for lines in json_files.line_pieces(path):
+        piece = b"[%s]" % b",".join(filter(bytes.strip, lines))
+        try:
+            if not columns.add_plain_results(piece):
+                columns.add(json_files.decode(piece, list[Record]))
+        except DECODING_ERRORS as error:
+            raise json_files.explain(
+                error, str(path), _WHAT, piece, records=columns.count, lines=lines_before
+            ) from None
+        lines_before += len(lines)
+    return columns
+
+
+def _from_results(columns: RecordColumns) -> Contents:
+    image, ids = columns.images.factorised()
+    label, classes = classes_from(*columns.labels.factorised())
+    names = _file_names(columns, ids)
+    if names and all(number_or_text(Path(name).stem) == key for name, key in zip(names, ids, strict=True)):
+        classes = replace(classes, numbering="ultralytics")
+    shapes = columns.shapes()
+    return Contents(
+        origin=columns.origin,
+        images=ImageTable(ids=ids, names=names),
+        classes=classes,
+        image=image,
+        label=label,
+        only_predictions=shapes["score"] is not None,
+        **shapes,
+    )
+
+
+def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
+    """The `file_name` of each image, if the results give one for all."""
+    names: dict[Key, str] = {}
+    for image_id, name in columns.file_names:
+        if name and names.setdefault(key := plain_key(image_id), name) != name:
+            raise InputError(
+                f"{columns.origin.name}: image_id {key!r} stands for both {names[key]!r} and {name!r}. "
+                "Give the images different names, and predict again."
+            )
+    return [names[key] for key in ids] if names and len(names) == len(ids) else None
+
+
+def _from_document(document: _Document, name: str, is_truth: bool) -> Contents:
+    records = document.annotations
+    columns = RecordColumns(Origin(name, "annotation"))
+    columns.add(records)
+    image, image_ids = columns.images.factorised()
+    label, class_ids = columns.labels.factorised()
+    images = ImageTable(ids=image_ids)
+    if document.images:
+        images = _image_table(document.images, name)
+        image = _listed(image, image_ids, images.ids, columns.origin, "image_id", "images")
+    if document.categories:
+        listed_ids, classes = _class_table(document.categories, class_ids, name)
+        label = _listed(label, class_ids, listed_ids, columns.origin, "category_id", "categories")
+    else:
+        label, classes = classes_from(label, class_ids)
+    contents = Contents(
+        origin=columns.origin, images=images, classes=classes, image=image, label=label, **columns.shapes()
+    )
+    return _with_truth_fields(contents, document) if is_truth else contents
+
+
+def _listed(column: Ints, keys: list[Key], listed: Sequence[Key], origin: Origin, field: str, section: str) -> Ints:
+    """The column as places in the file's own list of images or categories."""
+    place = find_keys(keys, listed)
+    if (place < 0).any():
+        loosely = find_keys(list(map(number_or_text, keys)), list(map(number_or_text, listed)))
+        place = np.where(place < 0, loosely, place)
+    if (place < 0).any():
+        faulty = (place < 0)[column]
+        problem = f'{field} {keys[column[faulty.argmax()]]!r} is not listed under "{section}"'
+        origin.refuse(faulty, f"{problem}. Add it there, or remove the annotation.")
+    return renumbered(column, place)
+
+
+def _image_table(images: list[_Image], name: str) -> ImageTable:
+    place, ids = factorise([image.id for image in images])
+    chosen = np.empty(len(ids), np.int64)
+    chosen[place] = np.arange(len(images))
+    if len(ids) < len(images):
+        differs = np.array([images[row].file_name != image.file_name for row, image in zip(chosen[place], images)])  # noqa: B905
+        Origin(name, "image").refuse(differs, "another image has the same id. Give each image an id of its own.")
+    images = list(map(images.__getitem__, chosen.tolist()))
+    names = [image.file_name or (image.coco_url or "").rpartition("/")[2] for image in images]
+    sizes = np.array([[image.width for image in images], [image.height for image in images]], np.float64).T.copy()
+    return ImageTable(ids=ids, names=names if all(names) else None, sizes=sizes, complete=True)
+
+
+def _class_table(categories: list[_Category], used: list[Key], name: str) -> tuple[list[Key], ClassTable]:
+    """The ids that annotations may use, and their classes."""
+    names: dict[Key, str] = {}
+    for number, category in enumerate(categories, 1):
+        key = number_or_text(plain_key(category.id))
+        label = str(key if category.name in (None, "") else category.name)
+        if names.setdefault(key, label) != label:
+            raise InputError(f"{name}, category {number}: {names[key]!r} has the same id. Give each its own id.")
+    parents = _unused_parents(categories, set(map(number_or_text, used)))
+    ids = sorted(names.keys() - parents.keys(), key=lambda key: (isinstance(key, str), key))
+    numbers = [key for key in ids if isinstance(key, int)]
+    labels = distinct_names([names[key] for key in ids], ids)
+    if len(numbers) < len(ids):
+        return ids, ClassTable(names=labels, aliases=dict(zip(map(str, ids), labels, strict=True)), declared=True)
+    named = any(category.name not in (None, "") for category in categories)
+    return ids, ClassTable(ids=numbers, names=labels if named else None, declared=True, parents=parents)
+
+
+def _unused_parents(categories: list[_Category], used: set[Key]) -> dict[int, str]:
+    """Categories at the top of the tree that group others and have no boxes."""
+    groups = {category.supercategory for category in categories if isinstance(category.supercategory, str)}
+    return {
+        key: str(category.name)
+        for category in categories
+        if category.name and category.name in groups and category.supercategory in ("none", "", None)
+        if isinstance(key := number_or_text(plain_key(category.id)), int) and key not in used
+    }
+
+
+def _with_truth_fields(contents: Contents, document: _Document) -> Contents:
+    records = document.annotations
+    crowd = np.array([bool(record.iscrowd) for record in records], np.bool_)
+    ignored = np.array([bool(record.ignore) for record in records], np.bool_)
+    area = np.array([record.area for record in records], np.float64)
+    ids = [record.id for record in records if record.id is not None]
+    distinct = set(ids)
+    notes = []
+    if 0 in distinct:
+        notes.append(
+            "An annotation has id 0. It counts like any other; pycocotools differs here, and takes a match with it "
+            "for a false alarm."
+        )
+    if len(distinct) < len(ids):
+        notes.append(
+            f"Annotation ids are repeated ({len(ids) - len(distinct):,} of {len(ids):,}). Each annotation counts; "
+            "pycocotools differs here, and puts the last one with an id in place of the others."
+        )
+    if flagged := int(np.count_nonzero(ignored & ~crowd)):
+        notes.append(
+            f"Annotations marked `ignore` ({flagged:,}) are neither found nor missed; pycocotools differs here, "
+            "and disregards the flag."
+        )
+    if document.images and document.images[0].neg_category_ids is not None:
+        notes.append(
+            "This is LVIS ground truth, and its federated rules are not applied: a prediction of a class that was "
+            "not checked in its image counts as a false alarm, so AP is lower than LVIS's own."
+        )
+    return replace(contents, crowd=crowd, ignored=ignored, area=area, notes=tuple(notes))

@@ -1,0 +1,173 @@
+"""COCO's annotation records, gathered into columns piece by piece."""
+
+import struct
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detect_eval.arrays import Anything, Floats
+from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
+from detect_eval.data.contents import segment_column
+from detect_eval.data.inputs import Origin
+from detect_eval.data.keys import KeyColumn
+from detect_eval.errors import InputError
+from detect_eval.formats.json_files import DECODING_ERRORS
+from detect_eval.formats.masks import box_of_segmentation
+
+Id = int | float | str
+_NO_BOX = (np.nan,) * 4
+# Longer than `null`, `[]` and `[[]]`, however they are indented, is whatever holds a digit.
+_SHORTEST_SURE_SHAPE = 200
+
+
+class Record(msgspec.Struct, gc=False):
+    """An annotation or a result."""
+
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, ...] | None = None
+    score: float | None = None
+    segmentation: msgspec.Raw = msgspec.Raw()
+    id: Id | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
+    area: float | None = None
+    file_name: str | None = None
+    poly: tuple[float, float, float, float, float, float, float, float] | None = None
+    rbox: tuple[float, float, float, float, float] | None = None
+
+
+class RecordInMemory(Record, gc=False):
+    segmentation: Any = None
+
+
+class _PlainResult(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """The usual result. Every field is a float, so in MessagePack all such records have the same length."""
+
+    image_id: float
+    category_id: float
+    bbox: tuple[float, float, float, float]
+    score: float
+
+
+def _packed_result_type() -> np.dtype[np.void]:
+    """Where the numbers lie in a `_PlainResult` that msgspec has written as MessagePack."""
+    probe = msgspec.msgpack.encode(_PlainResult(1.0, 2.0, (3.0, 4.0, 5.0, 6.0), 7.0))
+    offsets = [probe.index(struct.pack(">d", number)) for number in range(1, 8)]
+    names = ["image", "label", "x", "y", "width", "height", "score"]
+    return np.dtype({"names": names, "formats": [">f8"] * 7, "offsets": offsets, "itemsize": len(probe)})
+
+
+_PLAIN_RESULTS = msgspec.json.Decoder(list[_PlainResult])
+_PACKED_RESULT = _packed_result_type()
+
+
+class RecordColumns:
+    """Columns that grow in place, so that neither a whole file nor all its records are ever held."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.count = 0
+        self.images = KeyColumn()
+        self.labels = KeyColumn()
+        self.file_names: dict[tuple[Id, str | None], None] = {}
+        self._box = bytearray()
+        self._score = bytearray()
+        self._corners: list[tuple[Any, Floats]] = []
+        self._segments: list[tuple[int, Anything]] = []
+
+    def add_plain_results(self, piece: bytes) -> bool:
+        """The quick way for a JSON list of the usual results. False, with nothing added, for any other piece."""
+        try:
+            results = _PLAIN_RESULTS.decode(piece)
+        except DECODING_ERRORS:
+            return False
+        # Writing the records out again is the quickest way to their numbers: no Python runs per record.
+        packed = msgspec.msgpack.encode(results)
+        table = np.frombuffer(packed, _PACKED_RESULT, offset=len(packed) - len(results) * _PACKED_RESULT.itemsize)
+        ids = np.array([table["image"], table["label"]], np.float64)
+        if np.abs(ids).max(initial=0) >= 2**53 or not np.array_equal(ids, np.rint(ids)):
+            return False
+        self.images.extend_integers(ids[0])
+        self.labels.extend_integers(ids[1])
+        box = np.empty((len(table), 4))
+        for column, name in enumerate(("x", "y", "width", "height")):
+            box[:, column] = table[name]
+        self._box += box.data
+        self._score += table["score"].astype(np.float64).data
+        self.count += len(table)
+        return True
+
+    def add(self, records: Sequence[Record]) -> None:
+        self.images.extend([record.image_id for record in records])
+        self.labels.extend([record.category_id for record in records])
+        self._score += np.array([record.score for record in records], np.float64).data
+        if any([record.file_name for record in records]):  # noqa: C419 - twice as fast as a generator
+            self.file_names.update(dict.fromkeys([(record.image_id, record.file_name) for record in records]))
+        segments = [record.segmentation or None for record in records]
+        if any(segments) and (column := segment_column(list(map(_shape_or_none, segments)))) is not None:
+            self._segments.append((self.count, column))
+        self._box += self._boxes_of(records).data
+        self.count += len(records)
+
+    def _boxes_of(self, records: Sequence[Record]) -> Floats:
+        boxes = [record.bbox or () for record in records]
+        turned = [row for row, record in enumerate(records) if record.poly or record.rbox]
+        if turned or set(map(len, boxes)) - {4}:
+            boxes = [self._upright_box(record, row) for row, record in enumerate(records)]
+        box = np.frombuffer(bytearray(struct.pack(f"{4 * len(boxes)}d", *chain.from_iterable(boxes)))).reshape(-1, 4)
+        if turned:
+            corners = _corners_of([records[row] for row in turned])
+            box[turned] = envelope(corners)
+            self._corners.append((np.array(turned) + self.count, corners))
+        return box
+
+    def _upright_box(self, record: Record, row: int) -> tuple[float, ...]:
+        if record.poly or record.rbox:
+            return _NO_BOX
+        if record.bbox and len(record.bbox) == 4:
+            return record.bbox
+        place = self.origin.locate(self.count + row)
+        if record.bbox:
+            raise InputError(
+                f"{place}: bbox has {len(record.bbox)} numbers. Write four: left, top, width and height. "
+                "A rotated box goes in `poly`, as four corners."
+            )
+        if (shape := _shape_or_none(record.segmentation or None)) is None:
+            raise InputError(f"{place}: there is no bbox. Add one: left, top, width and height.")
+        return box_of_segmentation(shape, place)
+
+    def shapes(self) -> dict[str, Any]:
+        """The `box`, `score`, `corners` and `segments` of `Contents`."""
+        box, score = np.frombuffer(self._box).reshape(-1, 4), np.frombuffer(self._score)
+        corners = segments = None
+        if self._corners:
+            with np.errstate(all="ignore"):
+                corners = upright_corners(box)
+            for rows, turned in self._corners:
+                corners[rows] = turned
+        if self._segments:
+            segments = np.full(self.count, None, object)
+            for start, column in self._segments:
+                segments[start : start + len(column)] = column
+        unscored = self.count and np.isnan(score[0]) and np.isnan(score).all()
+        return {"box": box, "score": None if unscored else score, "corners": corners, "segments": segments}
+
+
+def _shape_or_none(segment: Any) -> Any:
+    """None for the empty lists that exporters write where there is no outline."""
+    if isinstance(segment, msgspec.Raw):
+        return segment if len(segment) > _SHORTEST_SURE_SHAPE or bytes(segment).strip(b'[]{}"nul \t\r\n') else None
+    return None if isinstance(segment, list) and segment == [[]] else segment
+
+
+def _corners_of(records: Sequence[Record]) -> Floats:
+    """From Ultralytics' `poly` where there is one, since the angle of `rbox` has changed meaning between versions."""
+    corners = np.array([record.poly or _NO_BOX * 2 for record in records]).reshape(-1, 4, 2)
+    if rows := [row for row, record in enumerate(records) if not record.poly]:
+        rbox = np.array([records[row].rbox for row in rows])
+        corners[rows] = turned_corners(to_xywh(rbox[:, :4], "cxcywh"), rbox[:, 4], rbox[:, :2])
+    return corners

@@ -1,0 +1,142 @@
+"""Read a CSV table as people save it: any usual separator, a title above the header, empty rows, decimal commas."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from detect_eval.arrays import Floats, Ints
+from detect_eval.data.inputs import Origin
+from detect_eval.errors import InputError
+from detect_eval.formats.files import read_text
+
+SEPARATORS = ",;\t| "
+MAX_TITLE_LINES = 50
+_BLOCK_ROWS = 2000
+_MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "-"))
+
+
+@dataclass(frozen=True, eq=False)
+class TextTable:
+    """Rows of a table, by column. Cells have no space around them."""
+
+    path: Path
+    header: list[str]
+    columns: list[Sequence[str]]
+    lines: Ints
+    """The line on which each row ends."""
+    separator: str
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(str(self.path), "line", numbers=self.lines)
+
+    def numbers(self, column: int) -> Floats:
+        return parse_numbers(self.columns[column], self.origin, self.header[column])
+
+
+@dataclass(frozen=True)
+class Heading:
+    """Where a table starts in its text."""
+
+    cells: list[str]
+    separator: str
+    line: int
+    """Counted from 0."""
+
+
+def plain_name(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def find_heading(text: str, is_header: Callable[[list[str]], bool]) -> Heading | None:
+    """The first line that some separator splits into a header."""
+    for number, line in enumerate(islice(io.StringIO(text[: 2**20], newline=""), MAX_TITLE_LINES + 1)):
+        for separator in SEPARATORS:
+            try:
+                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+            except csv.Error:
+                continue
+            if any(cells) and is_header(cells):
+                return Heading(cells, separator, number)
+    return None
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> TextTable:
+    """The whole table under the first line that `is_header` accepts. `expected` describes that line for a message."""
+    text = read_text(path)
+    heading = find_heading(text, is_header)
+    if heading is None:
+        raise InputError(f"{path}: no header was found. Start the table with a line that names {expected}.")
+    return next(table_blocks(path, text, heading, rows=None))
+
+
+def table_blocks(path: Path, text: str, heading: Heading, rows: int | None = _BLOCK_ROWS) -> Iterator[TextTable]:
+    """The rows below the heading, a block at a time; at least one block."""
+    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    lines = islice(stream, heading.line + 1, None)
+    reader = csv.reader(lines, delimiter=heading.separator, skipinitialspace=True, strict=True)
+    while True:
+        try:
+            block = [(*row, reader.line_num) for row in islice(reader, rows)]
+        except csv.Error as error:
+            line = heading.line + 1 + reader.line_num
+            raise InputError(f"{path}, line {line}: the row cannot be read ({error}). Check its quotes.") from None
+        yield _as_table(path, heading, block)
+        if rows is None or len(block) < rows:
+            return
+
+
+def _as_table(path: Path, heading: Heading, block: list[tuple[str | int, ...]]) -> TextTable:
+    """From rows that each end with their line number below the heading."""
+    width = len(heading.cells)
+    if set(map(len, block)) - {width + 1}:
+        block = [row if len(row) == width + 1 else _fitted(row, path, heading) for row in block]
+    *cells, lines = list(zip(*block, strict=True)) or [()] * (width + 1)
+    columns: list[Sequence[str]] = [list(map(str.strip, column)) for column in cells]
+    numbers = np.array(lines, np.int64) + heading.line + 1
+    if "" in columns[0] or heading.cells[0] in columns[0]:
+        # Empty rows, and the header again where files were joined end to end.
+        rows = enumerate(zip(*columns, strict=True))
+        kept = [row for row, values in rows if any(values) and list(values) != heading.cells]
+        columns, numbers = [[column[row] for row in kept] for column in columns], numbers[kept]
+    return TextTable(path, heading.cells, columns, numbers, heading.separator)
+
+
+def _fitted(row: tuple[str | int, ...], path: Path, heading: Heading) -> tuple[str | int, ...]:
+    *cells, line = row
+    width = len(heading.cells)
+    if any(str(cell).strip() for cell in cells[width:]):
+        raise InputError(
+            f"{path}, line {heading.line + 1 + int(line)}: the row has {len(cells)} cells and the header has {width}. "
+            f"Put quotes around any cell that holds {heading.separator!r}."
+        )
+    return (*cells[:width], *[""] * (width - len(cells)), line)
+
+
+def parse_numbers(cells: Sequence[str], origin: Origin, name: str) -> Floats:
+    """NaN for an empty cell. A comma is a decimal comma, unless it may as well mark thousands."""
+    try:
+        return np.fromiter(map(float, cells), np.float64, len(cells))
+    except ValueError:
+        pass
+    with_comma = [row for row, cell in enumerate(cells) if "," in cell]
+    if with_comma and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cells[row]) for row in with_comma):
+        raise InputError(
+            f"{origin.locate(with_comma[0])}: in {name} {cells[with_comma[0]]!r} the comma may mark thousands or "
+            "decimals. Save the numbers with a decimal point and no thousands separator."
+        )
+    values = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        try:
+            values[row] = np.nan if cell.casefold() in _MISSING else float(cell.replace(",", "."))
+        except ValueError:
+            problem = f"{name} is {cell!r:.60}, which is not a plain number"
+            raise InputError(f"{origin.locate(row)}: {problem}. Write it like 1234.5.") from None
+    return values

@@ -1,0 +1,122 @@
+"""Decode JSON with msgspec, and say where it is broken."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from detect_eval.errors import InputError
+from detect_eval.formats.files import check_size, not_utf8, opening, read_bytes
+
+Value = TypeVar("Value")
+
+# A piece and the records made from it stay in the processor's cache.
+PIECE_BYTES = 2**17
+_BOM = b"\xef\xbb\xbf"
+_BETWEEN_RECORDS = re.compile(rb"\}\s*,\s*\{")
+_NOT_A_NUMBER = re.compile(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[,\]}])")
+
+
+def decode(data: bytes, shape: type[Value]) -> Value:
+    """Numbers may be quoted, and may be Python's NaN and Infinity: the checks that follow can name their record."""
+    try:
+        return msgspec.json.decode(data, type=shape, strict=False)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        quoted, count = _NOT_A_NUMBER.subn(lambda word: _QUOTED[word[0]], data)
+        if not count:
+            raise
+        return msgspec.json.decode(quoted, type=shape, strict=False)
+
+
+_QUOTED = {b"NaN": b'"nan"', b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
+DECODING_ERRORS = (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError, RecursionError)
+
+
+def read_json(path: str | Path, shape: type[Value], what: str) -> Value:
+    """The whole file. `what` names the expected format in messages."""
+    data = read_bytes(path).removeprefix(_BOM)
+    try:
+        return decode(data, shape)
+    except DECODING_ERRORS as error:
+        raise explain(error, str(path), what, data) from None
+
+
+def explain(
+    error: Exception, name: str, what: str, data: bytes = b"", *, records: int = 0, lines: int = 0
+) -> InputError:
+    """Our message for one of msgspec's, given how many records and lines came before the data."""
+    if isinstance(error, RecursionError):
+        return InputError(f"{name}: the data is nested too deeply to be {what}. Check that it is the right file.")
+    if isinstance(error, msgspec.ValidationError):
+        cause, _, path = str(error).partition(" - at `$")
+        place = _place_in_words(path.rstrip("`"), records)
+        return InputError(f"{name}{place}: {cause[0].lower()}{cause[1:]}. Correct it, or check that this is {what}.")
+    position = re.search(r"\(byte (\d+)\)", str(error))
+    offset = int(position[1]) if position else len(data)
+    if isinstance(error, UnicodeDecodeError):
+        offset = max(data.find(error.object), 0)
+    line = lines + data.count(b"\n", 0, offset) + 1
+    if isinstance(error, UnicodeDecodeError) or b"\0" in data[:4]:
+        return not_utf8(name, line)
+    if not position:
+        return InputError(f"{name}, line {line}: the JSON ends too early. The file was cut short: write it again.")
+    cause = str(error).removeprefix("JSON is malformed: ").partition(" (byte")[0]
+    near = data[max(offset - 30, 0) : offset + 15].decode(errors="replace")
+    return InputError(f"{name}, line {line}: this is not valid JSON ({cause}, near {near!r}). Correct it there.")
+
+
+def _place_in_words(path: str, records_before: int) -> str:
+    """`.annotations[3].bbox` becomes ", annotations, record 4, bbox"."""
+    if found := re.fullmatch(r"([^\[]*)\[(\d+)\](.*)", path):
+        steps = [found[1], f"record {records_before + int(found[2]) + 1}", found[3]]
+    else:
+        steps = [path]
+    return "".join(f", {step.lstrip('.')}" for step in steps if step)
+
+
+def list_pieces(path: Path) -> Iterator[bytes]:
+    """A file that holds a list of objects, as shorter lists.
+
+    A cut that falls inside a record gives a piece that does not decode: it is never misread.
+    """
+    with opening(path), path.open("rb", buffering=0) as file:
+        check_size(path, path.stat().st_size)
+        waiting = [file.read(PIECE_BYTES).removeprefix(_BOM)]
+        while block := file.read(PIECE_BYTES):
+            if cut := _BETWEEN_RECORDS.search(block):
+                yield b"".join([*waiting, block[: cut.start() + 1], b"]"])
+                waiting = [b"[", block[cut.end() - 1 :]]
+            else:
+                waiting.append(block)
+        yield b"".join(waiting)
+
+
+def line_pieces(path: Path) -> Iterator[list[bytes]]:
+    """A file of JSON Lines, a few lines at a time."""
+    with opening(path), path.open("rb") as file:
+        check_size(path, path.stat().st_size)
+        while lines := file.readlines(PIECE_BYTES):
+            lines[0] = lines[0].removeprefix(_BOM)
+            yield lines
+
+
+def converted(value: Any, shape: type[Value], name: str, what: str) -> Value:
+    """Python lists and dicts, which may hold NumPy numbers and tensors, checked as JSON would be."""
+    try:
+        try:
+            return msgspec.convert(value, shape, strict=False)
+        except msgspec.ValidationError:
+            plain = msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_to_list)
+            return msgspec.convert(plain, shape, strict=False)
+    except DECODING_ERRORS as error:
+        raise explain(error, name, what) from None
+    except TypeError as error:
+        raise InputError(f"{name}: this cannot be read as {what} ({error}). Use plain lists and dicts.") from None
+
+
+def _to_list(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,62 @@
+"""A file or folder that is about to be read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os.path import isdir, isfile
+from pathlib import Path
+
+from detect_eval.errors import InputError
+from detect_eval.formats.files import list_files, suffix_of
+from detect_eval.options.layout import Layout
+from detect_eval.options.reading import ReadingOptions
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    is_truth: bool
+    options: ReadingOptions
+
+    @property
+    def format_option(self) -> str:
+        return "--truth-format" if self.is_truth else "--predictions-format"
+
+    @property
+    def stated_layout(self) -> Layout:
+        return (self.options.truth_layout if self.is_truth else self.options.predictions_layout) or Layout()
+
+    @cached_property
+    def is_folder(self) -> bool:
+        return self.path.is_dir()
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.is_folder else self.path.parent
+
+    @cached_property
+    def listing(self) -> list[str]:
+        """Every file, relative to `folder`."""
+        return list_files(self.path) if self.is_folder else [self.path.name]
+
+    def files(self, *suffixes: str) -> list[str]:
+        """The folder's files of one kind, or the one file whatever its name; relative to `folder`."""
+        return [name for name in self.listing if not self.is_folder or suffix_of(name) in suffixes]
+
+    def only_file(self, suffixes: Sequence[str] = (".json", ".jsonl", ".ndjson")) -> Path:
+        """For formats that keep everything in one file, which a folder may hold."""
+        files = self.files(*suffixes)
+        if len(files) != 1:
+            found = f"{len(files)} such files ({', '.join(files[:3])})" if files else "none"
+            raise InputError(f"{self.path}: one {suffixes[0]} file is needed, and this folder has {found}. Name one.")
+        return self.folder / files[0]
+
+    def images_beside(self, names: Sequence[str] | None) -> Path | None:
+        """The nearby folder that holds the first of the named images."""
+        if not names or not self.is_truth:
+            return None
+        here = self.folder.absolute()
+        split = self.path.stem.rpartition("_")[2]
+        nearby = [here, here / "images", *(here.parent / name for name in ("images", "JPEGImages", split))]
+        # os.path takes a name that no file could have for one that is absent.
+        return next((folder for folder in nearby if isdir(folder) and isfile(folder / names[0])), None)  # noqa: PTH112, PTH113

@@ -1,0 +1,115 @@
+"""A bounded sample of both sides, and what its overlapping boxes say."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints, starts_run
+from detect_eval.data.dataset import Detections, Objects, Rows
+from detect_eval.data.inputs import GroundTruth, Predictions
+from detect_eval.geometry.pairs import Pairs, overlapping_boxes
+from detect_eval.joining.coordinates import AnyRows
+from detect_eval.joining.pairing import Pairing, has_boxes
+
+# With fewer boxes than this on either side, a scene is too small to doubt.
+FEW_BOXES = 10
+_MOST_OBJECTS = 1000
+_MOST_IN_ONE_IMAGE = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows of a few images that both sides have. `image` indexes the evaluated images; `label` is each side's own."""
+
+    objects: Objects
+    predictions: Detections
+
+    @property
+    def size(self) -> int:
+        """How many matches there could be."""
+        return min(len(self.objects), len(self.predictions))
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return overlapping_boxes(self.predictions, self.objects, 0.5)
+
+    @cached_property
+    def best_iou(self) -> Floats:
+        """For each object; 0 where nothing overlaps it by half."""
+        best = np.zeros(len(self.objects))
+        np.maximum.at(best, self.pairs.object, self.pairs.iou)
+        return best
+
+    @property
+    def hits(self) -> int:
+        return int(np.count_nonzero(self.best_iou))
+
+    def class_pairs(self) -> tuple[Ints, Ints]:
+        """The predicted and the true class of each overlapped object, by the most confident prediction on it."""
+        pairs = self.pairs
+        order = np.lexsort((-pairs.iou, -self.predictions.score[pairs.prediction], pairs.object))
+        chosen = order[starts_run(pairs.object[order])]
+        return self.predictions.label[pairs.prediction[chosen]], self.objects.label[pairs.object[chosen]]
+
+    def confident_share_on_objects(self) -> float:
+        """Of the most confident predictions, as many as could match, the share that overlaps an object."""
+        overlapping = np.zeros(len(self.predictions), np.bool_)
+        overlapping[self.pairs.prediction] = True
+        score = self.predictions.score
+        confident = score >= np.partition(score, -self.size)[-self.size]
+        return float(np.count_nonzero(overlapping & confident)) / self.size
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A rival reading against the present one, object by object."""
+
+    wins: int
+    losses: int
+
+    @classmethod
+    def of(cls, rival: Floats | Bools, present: Floats | Bools) -> "Contest":
+        return cls(int(np.count_nonzero(rival > present)), int(np.count_nonzero(rival < present)))
+
+    def is_won(self, margin: int) -> bool:
+        """Chance gives about as many wins as losses; this asks for three times as many, and a margin more."""
+        return self.wins >= 3 * self.losses + margin
+
+
+def draw_sample(truth: GroundTruth, predictions: Predictions, pairing: Pairing, budget: int) -> Sample:
+    """About `budget` predictions, from images spread over the data set, and their objects; boxes are as written."""
+    shared = images_with_boxes(truth, pairing) & images_with_boxes(predictions, pairing)
+    candidates = np.flatnonzero(shared)
+    boxes_in_each = max(len(predictions) / budget, len(truth) / _MOST_OBJECTS) / max(len(candidates), 1)
+    count = min(len(candidates), max(int(1 / max(boxes_in_each, 1e-9)), 4))
+    chosen = np.zeros(len(shared) + 1, np.bool_)
+    chosen[candidates[np.linspace(0, len(candidates) - 1, count).astype(np.int64)]] = True
+
+    objects = _rows_of(truth.rows, pairing.of_truth, chosen)
+    objects = objects.take(~objects.crowd)
+    found = _rows_of(predictions.rows, pairing.of_predictions, chosen)
+    if len(found) > 2 * budget:
+        found = found.take(np.sort(np.argpartition(found.score, -2 * budget)[-2 * budget :]))
+    if len(objects) > 2 * _MOST_OBJECTS:
+        objects = _best_placed(objects, found)
+    return Sample(objects, found)
+
+
+def _best_placed(objects: Objects, predictions: Rows) -> Objects:
+    """Few enough objects that their pairs with the predictions stay within bounds, even if all lie on one spot."""
+    most = max(_MOST_IN_ONE_IMAGE, 10_000_000 // max(len(predictions), 1))
+    return objects.take(slice(None, None, len(objects) // most + 1))
+
+
+def images_with_boxes(side: GroundTruth | Predictions, pairing: Pairing) -> Bools:
+    """For each evaluated image, whether this side has a box in it."""
+    lookup = pairing.of_truth if isinstance(side, GroundTruth) else pairing.of_predictions
+    flags = np.zeros(len(pairing.images) + 1, np.bool_)
+    flags[lookup[has_boxes(side.images)]] = True
+    return flags[:-1]
+
+
+def _rows_of(rows: AnyRows, lookup: Ints, chosen: Bools) -> AnyRows:
+    taken = replace(rows, corners=None, segments=None).take(chosen[lookup].take(rows.image))
+    return replace(taken, image=lookup.astype(np.int32)[taken.image]).sorted_by_image()

@@ -1,0 +1,83 @@
+"""What joining has decided, and its application to rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from detect_eval.arrays import Ints
+from detect_eval.data.contents import count_flat_boxes
+from detect_eval.data.dataset import ANY_CLASS, Dataset, Detections, Images, Objects
+from detect_eval.data.inputs import GroundTruth, Input, Key, Predictions
+from detect_eval.data.keys import find_keys, renumbered
+from detect_eval.errors import InputError
+from detect_eval.joining.classes import DROPPED
+from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
+from detect_eval.joining.pairing import LEFT_OUT
+from detect_eval.options.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """From one side's own keys to places in the joined data."""
+
+    keys: Sequence[Key]
+    places: Ints
+
+    def for_keys(self, keys: Sequence[Key], side: Input) -> Ints:
+        """The places for the side that was planned for, or for any part of it."""
+        if keys is self.keys:
+            return self.places
+        found = find_keys(keys, self.keys)
+        if (found < 0).any():
+            key = keys[int(np.argmin(found))]
+            raise InputError(f"{side.origin.name}: {key!r} was not there when the data was first read. Run again.")
+        return self.places[found]
+
+
+@dataclass(frozen=True, eq=False)
+class SidePlan:
+    images: Lookup
+    classes: Lookup
+    layout: Layout
+
+
+@dataclass(frozen=True, eq=False)
+class JoinPlan:
+    """Holds no rows and pickles, so it can be made once and applied to many parts of the data."""
+
+    classes: tuple[str, ...]
+    images: Images
+    in_pixels: bool
+    truth: SidePlan
+    predictions: SidePlan
+    notes: tuple[str, ...]
+
+    def apply(self, truth: GroundTruth, predictions: Predictions, *, keep_segments: bool = False) -> Dataset:
+        return Dataset(
+            classes=self.classes,
+            images=self.images,
+            objects=self.objects(truth, keep_segments=keep_segments),
+            predictions=self.detections(predictions, keep_segments=keep_segments),
+            in_pixels=self.in_pixels,
+            notes=self.notes,
+        )
+
+    def objects(self, truth: GroundTruth, *, keep_segments: bool = False) -> Objects:
+        return self._joined(truth.rows, truth, self.truth, keep_segments)
+
+    def detections(self, predictions: Predictions, *, keep_segments: bool = False) -> Detections:
+        return self._joined(predictions.rows, predictions, self.predictions, keep_segments)
+
+    def _joined(self, rows: AnyRows, side: Input, plan: SidePlan, keep_segments: bool) -> AnyRows:
+        rows = with_score_placed(rows if keep_segments else replace(rows, segments=None), side.layout, plan.layout)
+        if plan.layout != side.layout:
+            count_flat_boxes(rows.box, plan.layout.order, side.origin, side.layout_option)
+        images, classes = plan.images.for_keys(side.images.ids, side), plan.classes.for_keys(side.classes.keys, side)
+        # The extra entry is the one that the label ANY_CLASS indexes.
+        labels = np.append(classes, ANY_CLASS) if isinstance(rows, Objects) else classes
+        rows = replace(rows, image=renumbered(rows.image, images), label=renumbered(rows.label, labels))
+        if LEFT_OUT in images or DROPPED in classes:
+            kept = (rows.image != LEFT_OUT) & (rows.label != DROPPED)
+            rows = rows if kept.all() else rows.take(kept)
+        return in_common_coordinates(rows.sorted_by_image(), plan.layout, self.images.sizes if self.in_pixels else None)
