@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints, bits_for, blocks, offsets, sort_with_rows, spread
 from detect_eval.data.dataset import Rows
@@ -90,9 +91,9 @@ def _too_dense(cause: str) -> InputError:
 class _Window:
     """Along one axis, in whole steps: each prediction's centre, and per object where a centre must lie to match."""
 
-    centre: np.typing.NDArray[np.uint16]
-    low: np.typing.NDArray[np.uint16]
-    high: np.typing.NDArray[np.uint16]
+    centre: NDArray[np.uint16]
+    low: NDArray[np.uint16]
+    high: NDArray[np.uint16]
 
     @staticmethod
     def along(axis: int, geometry: Geometry, min_iou: float) -> "_Window":
@@ -110,7 +111,7 @@ class _Window:
         origin, last_step = centre.min(), 2**_POSITION_BITS - 1
         scale = last_step / max(centre.max() - origin, _SLACK)
 
-        def steps(position: Floats, margin: int) -> np.typing.NDArray[np.uint16]:
+        def steps(position: Floats, margin: int) -> NDArray[np.uint16]:
             position -= origin - margin / scale
             position *= scale
             return position.clip(0, last_step, out=position).astype(np.uint16)

@@ -14,7 +14,9 @@ def decoded_segments(rows: Rows) -> list[Any]:
     if rows.segments is None:
         return [None] * len(rows)
     decode = msgspec.json.Decoder().decode
-    return [(decode(segment) if segment else None) if type(segment) is msgspec.Raw else segment for segment in rows.segments]
+    return [
+        (decode(segment) if segment else None) if type(segment) is msgspec.Raw else segment for segment in rows.segments
+    ]
 
 
 def corners_of(rows: Rows) -> Floats:

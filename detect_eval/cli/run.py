@@ -1,0 +1,55 @@
+"""`detect-eval run`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from detect_eval.cli.flags import with_flags
+from detect_eval.cli.terminal import print_json, progress
+from detect_eval.options.run import RunOptions
+
+TruthArgument = Annotated[Path, typer.Argument(metavar="TRUTH", help="The ground truth: a file or a folder.")]
+
+
+@with_flags(RunOptions)
+def run(
+    truth: TruthArgument,
+    predictions: Annotated[
+        Path, typer.Argument(metavar="PREDICTIONS", help="The detector's output: a file or a folder.")
+    ],
+    options: RunOptions,
+) -> None:
+    """Evaluate one detector: the threshold to deploy, the confusion matrix, curves and mAP."""
+    from detect_eval.evaluation import evaluate_inputs
+    from detect_eval.formats import load_ground_truth, load_predictions
+
+    written = []
+    with progress() as step:
+        step("Reading the ground truth")
+        objects = load_ground_truth(truth, options)
+        step("Reading the predictions")
+        detections = load_predictions(predictions, options)
+        step("Matching")
+        result = evaluate_inputs(objects, detections, options)
+        del objects, detections
+        if options.output:
+            from detect_eval.report.contents import result_files, with_font_notes
+            from detect_eval.report.folder import write_folder
+
+            step("Drawing figures and writing the report")
+            result = with_font_notes(result, options)
+            written = write_folder(options.output, result_files(result, options))
+        step("Estimating uncertainty")
+        shown = result.to_dict() if options.json else str(result)
+
+    if options.json:
+        print_json(shown)
+    else:
+        print(shown)
+        if written:
+            print(f"\nWrote {len(written)} files to {options.output}")
+    for failure in result.deployment.failures:
+        print(f"Not met: {failure}", file=sys.stderr)
+    raise typer.Exit(1 if result.deployment.failures else 0)

@@ -1,0 +1,1 @@
+"""Choose a threshold to deploy, and say how far to trust it."""

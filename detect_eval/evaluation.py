@@ -1,0 +1,38 @@
+"""From two inputs to a result."""
+
+from dataclasses import replace
+from typing import Any
+
+from detect_eval.data.dataset import Dataset
+from detect_eval.data.inputs import GroundTruth, Predictions
+from detect_eval.formats import load_ground_truth, load_predictions
+from detect_eval.geometry.choice import geometry_of
+from detect_eval.joining import join
+from detect_eval.matching.first_pass import match
+from detect_eval.options.declare import takes_options
+from detect_eval.options.run import Options
+from detect_eval.result import Result
+
+
+@takes_options(Options)
+def evaluate(truth: Any, predictions: Any, **options: Any) -> Result:
+    """Evaluate a detector's predictions against the ground truth.
+
+    Each input is a path, what `read_ground_truth` or `read_predictions` returned, or anything else that those accept.
+    The options are those of `detect-eval run`, with underscores: `iou=0.75`, `min_precision=0.9`.
+    Raises `InputError` for input that cannot be used.
+    """
+    checked = Options.of(options)
+    return evaluate_inputs(load_ground_truth(truth, checked), load_predictions(predictions, checked), checked)
+
+
+def evaluate_inputs(truth: GroundTruth, predictions: Predictions, options: Options) -> Result:
+    dataset = join(truth, predictions, options, keep_segments=options.needs_segments)
+    if options.geometry is None and truth.has_segments and predictions.has_segments:
+        note = "Both inputs have masks or polygons, which were not used. To compare those, pass --geometry mask."
+        dataset = replace(dataset, notes=(*dataset.notes, note))
+    return evaluate_dataset(dataset, options)
+
+
+def evaluate_dataset(dataset: Dataset, options: Options) -> Result:
+    return Result.of(match(dataset, geometry_of(dataset, options), options), options, dataset)

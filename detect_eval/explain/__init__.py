@@ -1,0 +1,1 @@
+"""Why the errors happen."""

@@ -1,0 +1,1 @@
+"""The only matcher. A first pass serves every threshold and AP; a second finds the confusions at one threshold."""

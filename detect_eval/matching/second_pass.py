@@ -1,0 +1,104 @@
+"""The second pass: at one threshold, unmatched predictions take free objects of other classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints, blocks, falling_order
+from detect_eval.errors import InputError
+from detect_eval.geometry.pairs import Pairs, candidate_pairs
+from detect_eval.matching.first_pass import in_order_of_preference
+from detect_eval.matching.greedy import accept_offers
+from detect_eval.matching.lanes import least_iou
+from detect_eval.matching.result import ABSORBED, HIT, Matching
+from detect_eval.parallel import thread_map
+
+_PREDICTIONS_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """What became of every box at one operating point. Prediction and object numbers are rows of the data set."""
+
+    kept: Ints
+    """Every prediction at or above the threshold."""
+    hits: Pairs
+    confusions: Pairs
+    absorbed: Pairs
+    """Predictions on ignored objects, which count nowhere."""
+    false_alarms: Ints
+    missed: Ints
+
+
+def assign(matching: Matching, threshold: float | Floats) -> Assignment:
+    """Settle every box at a threshold, or at one threshold per class."""
+    if np.ndim(threshold) and matching.options.class_blind and len(np.unique(threshold)) > 1:
+        raise InputError(
+            "Per-class thresholds do not go with --matching class-blind, where dropping one class's prediction "
+            "changes another class's matches. Use the default matching, or one threshold."
+        )
+    is_kept = matching.score >= (np.take(threshold, matching.label) if np.ndim(threshold) else threshold)
+    kept = np.flatnonzero(is_kept)
+    taken = matching.taken.take(is_kept.take(matching.taken.prediction))
+    outcome = matching.flags.take(taken.prediction) & (HIT | ABSORBED)
+
+    spare, free = is_kept, matching.object_counts
+    spare[taken.prediction] = False
+    free[taken.object] = False
+    confusions = _confusions(matching, confusable_pairs(matching, spare, free))
+    spare[confusions.prediction] = False
+    free[confusions.object] = False
+    return Assignment(
+        kept=kept,
+        hits=taken.take(outcome == HIT),
+        # Under class-blind matching it is the first pass that finds the confusions.
+        confusions=Pairs.concatenate([taken.take(outcome == 0), confusions]),
+        absorbed=taken.take(outcome == ABSORBED),
+        false_alarms=np.flatnonzero(spare),
+        missed=np.flatnonzero(free),
+    )
+
+
+def with_stored_overlaps(matching: Matching) -> Matching:
+    """The same matching with every pair that a second pass could use, in place of the shapes."""
+    spare = np.ones(len(matching.score), np.bool_)
+    spare[matching.taken.prediction] = False
+    return replace(matching, overlaps=confusable_pairs(matching, spare, matching.object_counts))
+
+
+def confusable_pairs(matching: Matching, spare: Bools, free: Bools) -> Pairs:
+    """Pairs of a spare prediction and a free object of another class that reach the IoU, in order of object."""
+    overlaps = matching.overlaps
+    if isinstance(overlaps, Pairs):
+        return overlaps.take(spare.take(overlaps.prediction) & free.take(overlaps.object))
+    if matching.options.class_blind or len(matching.classes) < 2:
+        return Pairs.concatenate([])
+    pairs = pairs_within_images(matching, np.flatnonzero(spare), np.flatnonzero(free), least_iou(matching.options))
+    return pairs.take(matching.label.take(pairs.prediction) != matching.object_label.take(pairs.object))
+
+
+def pairs_within_images(matching: Matching, predictions: Ints, objects: Ints, min_iou: float) -> Pairs:
+    """Among the given rows (each rising), all pairs of any classes that reach `min_iou`. Needs the shapes."""
+    geometry = matching.overlaps
+    assert not isinstance(geometry, Pairs)
+    image, object_image = matching.image.take(predictions), matching.object_image.take(objects)
+    every_image = np.arange(matching.image_count + 1, dtype=image.dtype)
+    edges, object_edges = np.searchsorted(image, every_image), np.searchsorted(object_image, every_image)
+
+    def search(images: slice) -> Pairs:
+        ours, theirs = (slice(e[images.start], e[images.stop]) for e in (edges, object_edges))
+        shapes = geometry.take(predictions[ours], objects[theirs])
+        found = candidate_pairs(shapes, image[ours] - images.start, object_image[theirs] - images.start, min_iou)
+        return Pairs(predictions[ours].take(found.prediction), objects[theirs].take(found.object), found.iou)
+
+    return Pairs.concatenate(thread_map(search, blocks(edges, _PREDICTIONS_AT_ONCE)))
+
+
+def _confusions(matching: Matching, pairs: Pairs) -> Pairs:
+    rows, contender = np.unique(pairs.prediction, return_inverse=True)
+    turn = np.empty(len(rows), np.int64)
+    turn[falling_order(matching.score.take(rows))[0]] = np.arange(len(rows))
+    pairs = pairs.take(in_order_of_preference(pairs, turn.take(contender)))
+    none_reusable = np.zeros(len(matching.object_label), np.bool_)
+    accepted = accept_offers(pairs.prediction, pairs.object, np.ones(len(pairs), np.uint8), none_reusable)
+    return pairs.take(accepted != 0)

@@ -1,0 +1,110 @@
+"""Exact precision, recall and F1 against confidence: a point at every distinct score."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detect_eval.arrays import Floats, Ints, ratio, running_count
+from detect_eval.metrics.counts import Counts
+from detect_eval.metrics.ranking import Ranking
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Point i holds the values when predictions with `score >= threshold[i]` are kept. Thresholds fall.
+
+    `recall` against `precision` is the precision-recall curve.
+    """
+
+    threshold: Floats
+    precision: Floats
+    recall: Floats
+    f1: Floats
+    counts: Counts | None = None
+    """TP, FP and FN at each point. A mean over classes has none."""
+
+    @classmethod
+    def of(cls, threshold: Floats, counts: Counts) -> "Curve":
+        return cls(threshold, counts.precision, counts.recall, counts.f1, counts)
+
+    def __len__(self) -> int:
+        return len(self.threshold)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassCurves(Mapping[str, Curve]):
+    """Each class's curve by name, with a point at each of that class's distinct scores."""
+
+    classes: tuple[str, ...]
+    edges: Ints
+    """(K + 1): where each class's points start in `threshold` and `counts`, which hold all classes end to end."""
+    threshold: Floats
+    counts: Counts
+
+    @cached_property
+    def _number(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
+    def __getitem__(self, name: str) -> Curve:
+        points = slice(*self.edges[self._number[name] :][:2])
+        counts = self.counts
+        return Curve.of(self.threshold[points], Counts(counts.tp[points], counts.fp[points], counts.fn[points]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.classes)
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """The per-class, mean and micro curves, each computed when first used."""
+
+    ranking: Ranking
+
+    @cached_property
+    def per_class(self) -> ClassCurves:
+        ranking = self.ranking
+        score = ranking.score.take(ranking.by_class)
+        ends_tie = np.ones(len(score), np.bool_)
+        np.not_equal(score[:-1], score[1:], out=ends_tie[:-1])
+        ends_tie[ranking.class_edges[ranking.class_edges > 0] - 1] = True
+        point = np.flatnonzero(ends_tie)
+        counts = self._class_counts
+        at_points = Counts(counts.tp.take(point), counts.fp.take(point), counts.fn.take(point))
+        return ClassCurves(ranking.classes, np.searchsorted(point, ranking.class_edges), score.take(point), at_points)
+
+    @cached_property
+    def mean(self) -> Curve:
+        """The plain average over the classes that have objects. Precision leaves out classes with nothing kept."""
+        ranking, counts = self.ranking, self._class_counts
+        has_objects = counts.objects > 0
+        last = ranking.cuts - 1
+
+        def total(value: Floats) -> Floats:
+            return ranking.sum_over_classes(np.where(has_objects & ~np.isnan(value), value, 0.0)).take(last)
+
+        classes = np.count_nonzero(ranking.objects)
+        classes_with_precision = total((counts.tp + counts.fp > 0).astype(np.float64))
+        means = (
+            ratio(total(counts.precision), classes_with_precision),
+            *(ratio(total(value), classes) for value in (counts.recall, counts.f1)),
+        )
+        # A running sum may stray past the ends by a rounding error.
+        precision, recall, f1 = (mean.clip(0, 1) for mean in means)
+        return Curve(ranking.score.take(last), precision, recall, f1)
+
+    @cached_property
+    def micro(self) -> Curve:
+        """From the counts of all classes pooled."""
+        ranking = self.ranking
+        tp, kept = (running_count(flags).take(ranking.cuts) for flags in (ranking.hit, ranking.counted))
+        return Curve.of(ranking.score.take(ranking.cuts - 1), Counts(tp, kept - tp, ranking.objects.sum() - tp))
+
+    @cached_property
+    def _class_counts(self) -> Counts:
+        tp, kept = self.ranking.class_totals()
+        return Counts(tp, kept - tp, self.ranking.per_prediction(self.ranking.objects) - tp)

@@ -1,0 +1,119 @@
+"""The threshold that maximises F1, and the number to print for it."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+
+from detect_eval.arrays import Floats, Ints, running_count, starts_run
+from detect_eval.metrics.curves import ClassCurves
+from detect_eval.metrics.ranking import Ranking
+
+# Wider than the rounding error of a running sum; whatever lies within it is compared exactly.
+_NEAR_TIE = 1e-9
+_JUST_UNDER = 0.002
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def best_cut(ranking: Ranking, *, beta: float = 1.0, average: str = "mean") -> int | None:
+    """The cut with the highest mean (or micro) F-beta; among equals, that of the highest threshold.
+
+    None without predictions or without objects.
+    """
+    if len(ranking) == 0 or not ranking.objects.any():
+        return None
+    # Only a true positive can raise F-beta, so the best cut ends a tie that holds one.
+    hit = np.flatnonzero(ranking.hit)
+    if len(hit) == 0:
+        return int(ranking.cuts[0])
+    if average == "micro":
+        tp, kept = (running_count(flags).take(ranking.cuts) for flags in (ranking.hit, ranking.counted))
+        return int(ranking.cuts[np.argmax(tp / (beta**2 * ranking.objects.sum() + kept))])
+
+    tp, kept = ranking.class_totals()
+    # A class without objects has no true positives, so with any denominator above 0 it adds nothing.
+    share = ranking.per_prediction(beta**2 * np.maximum(ranking.objects, 1.0))
+    share += kept
+    total = ranking.sum_over_classes(np.divide(tp, share, out=share))
+    total[:-1][ranking.score[:-1] == ranking.score[1:]] = -np.inf
+    near = np.flatnonzero(total >= total.max() - _NEAR_TIE * np.count_nonzero(ranking.objects)) + 1
+    near = near[starts_run(np.searchsorted(hit, near))]
+    return _exactly_best(ranking, near.tolist(), beta)
+
+
+def _exactly_best(ranking: Ranking, cuts: list[int], beta: float) -> int:
+    """The best of a few rising cuts, in exact arithmetic on the integer counts."""
+    if len(cuts) == 1:
+        return cuts[0]
+    counts = ranking.counts_at(cuts[0])
+    tp, kept, objects = counts.tp.tolist(), (counts.tp + counts.fp).tolist(), ranking.objects.tolist()
+    hit, counted, weight = ranking.hit, ranking.counted, Fraction(str(beta)) ** 2
+
+    def share(label: int) -> Fraction:
+        return Fraction(tp[label], weight * objects[label] + kept[label]) if tp[label] else Fraction(0)
+
+    best, lead = cuts[0], Fraction(0)
+    for start, cut in zip(cuts, cuts[1:], strict=False):
+        labels = ranking.label[start:cut]
+        changed, index = np.unique(labels, return_inverse=True)
+        added_tp, added_kept = (np.bincount(index, flags[start:cut]).tolist() for flags in (hit, counted))
+        for label, more_tp, more_kept in zip(changed.tolist(), added_tp, added_kept, strict=True):
+            lead -= share(label)
+            tp[label] += int(more_tp)
+            kept[label] += int(more_kept)
+            lead += share(label)
+        if lead > 0:
+            best, lead = cut, Fraction(0)
+    return best
+
+
+def threshold_for(score: Floats, cut: int) -> float:
+    """The number to deploy so as to keep the first `cut` (1 or more) of these falling scores."""
+    return decimal_between(float(score[cut]) if cut < len(score) else None, float(score[cut - 1]))
+
+
+def decimal_between(dropped: float | None, kept: float) -> float:
+    """The shortest decimal strictly between two scores, nearest their middle; just under `kept` if none is dropped.
+
+    It gives the same counts under `>` and `>=`, and in float32 too where the gap allows.
+
+    >>> decimal_between(0.60, 0.61), decimal_between(0.26401, 0.31691), decimal_between(None, 0.516)
+    (0.605, 0.3, 0.515)
+    """
+    low = kept - (abs(kept) or 1) * _JUST_UNDER if dropped is None else dropped
+    if not math.isfinite(low):
+        return kept
+    single = np.float32 if max(abs(low), abs(kept)) < _FLOAT32_MAX else np.float64
+    has_single_between = np.nextafter(single(low), single(np.inf)) < single(kept)
+    middle = (Decimal(repr(low)) + Decimal(repr(kept))) / 2
+    coarsest = -max(Decimal(low).adjusted(), Decimal(kept).adjusted()) - 1
+    for digits in range(coarsest, coarsest + 20):
+        value = float(round(middle, digits))
+        if low < value < kept and (not has_single_between or single(low) < single(value) < single(kept)):
+            return value + 0.0  # Never -0.0.
+    return kept  # The two are neighbouring floats.
+
+
+@dataclass(frozen=True, eq=False)
+class ClassOptima:
+    """Per class, its own F1-optimal threshold and its F1 there. NaN for a class without objects or predictions."""
+
+    threshold: Floats
+    f1: Floats
+
+
+def class_optima(curves: ClassCurves) -> ClassOptima:
+    """Each class's best point. On few objects these overfit: see `per_class` for thresholds to deploy."""
+    threshold, best_f1 = np.full((2, len(curves)), np.nan)
+    labels: Ints = np.flatnonzero(np.diff(curves.edges) > 0)
+    if len(labels) == 0:
+        return ClassOptima(threshold, best_f1)
+    start, stop, f1 = curves.edges.take(labels), curves.edges.take(labels + 1), np.nan_to_num(curves.counts.f1)
+    at_top = np.flatnonzero(f1 == np.repeat(np.maximum.reduceat(f1, start), stop - start))
+    point = at_top[np.searchsorted(at_top, start)]
+    has_objects = curves.counts.tp[point] + curves.counts.fn[point] > 0
+    for label, best, end in zip(labels[has_objects], point[has_objects], stop[has_objects], strict=True):
+        threshold[label], best_f1[label] = threshold_for(curves.threshold[best:end], 1), f1[best]
+    return ClassOptima(threshold, best_f1)

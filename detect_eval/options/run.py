@@ -1,0 +1,31 @@
+"""The option groups put together."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from detect_eval.options.declare import FLAG, PATH, OptionGroup, option
+from detect_eval.options.explain import ExplainOptions
+from detect_eval.options.figures import FigureOptions
+from detect_eval.options.matching import MatchingOptions
+from detect_eval.options.reading import ReadingOptions
+from detect_eval.options.threshold import ThresholdOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ExplainOptions, ThresholdOptions, MatchingOptions, ReadingOptions):
+    """The keywords of `evaluate`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(OptionGroup):
+    """Output"""
+
+    output: Path | None = option(
+        None, PATH, "Write results into this folder. Without it, nothing is written.", short="-o"
+    )
+    json: bool = option(False, FLAG, "Print metrics.json, and nothing else, on standard output.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(FigureOptions, Options, OutputOptions):
+    """The flags of `detect-eval run`, which are also the keys of its TOML file."""

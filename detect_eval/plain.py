@@ -1,0 +1,34 @@
+"""Numbers as JSON holds them."""
+
+import math
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+
+def plain(value: Any) -> Any:
+    """The same data in Python's own types, with None for NaN. Dataclasses become dicts, arrays and tuples lists."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        undefined = value.dtype.kind == "f" and not np.isfinite(value).all()
+        return plain(value.tolist()) if undefined else value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    return [plain(item) for item in value]
+
+
+def records(**columns: Any) -> list[dict[str, Any]]:
+    """Parallel columns as one plain dict per row."""
+    return [dict(zip(columns, row, strict=True)) for row in zip(*map(plain, columns.values()), strict=True)]
+
+
+def json_bytes(data: Any) -> bytes:
+    """Plain data as an indented JSON file, in UTF-8."""
+    return msgspec.json.format(msgspec.json.encode(data)) + b"\n"

@@ -1,0 +1,66 @@
+"""Write files whole or not at all, and never over someone else's."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from detect_eval.errors import InputError
+
+MANIFEST = ".detect-eval"
+_MANIFEST_HEADER = "# The files that detect-eval wrote here. Its next run replaces or removes these and no others."
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
+    """Make `files` the folder's results: those of an earlier run go, and everything else stays as it is."""
+    with _staging(folder) as staging:
+        earlier = _earlier_files(folder)
+        for name in files:
+            path = folder / name
+            if os.path.lexists(path) and (name not in earlier or path.is_dir()):
+                raise InputError(
+                    f"{path} exists and detect-eval did not write it, so nothing was written. "
+                    "Choose another folder for -o, or move that file away."
+                )
+        for name, content in files.items():
+            (staging / name).write_bytes(content)
+        # Until the end the list names old and new files alike, so a run that is cut short can be repeated.
+        write_file(folder / MANIFEST, _manifest(earlier | files.keys()))
+        for name in files:
+            (staging / name).replace(folder / name)
+        for name in earlier - files.keys():
+            if not (folder / name).is_dir():
+                (folder / name).unlink(missing_ok=True)
+        write_file(folder / MANIFEST, _manifest(files))
+    return [folder / name for name in files]
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Replace one file atomically."""
+    with _staging(path.parent) as staging:
+        (staging / path.name).write_bytes(content)
+        (staging / path.name).replace(path)
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A scratch folder on the same file system, from which a rename is atomic."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=f"{MANIFEST}-", dir=folder) as staging:
+            yield Path(staging)
+    except OSError as error:
+        cause = "it is a file, not a folder" if folder.is_file() else error.strerror
+        raise InputError(f"Cannot write into {folder}: {cause}. Choose another place for -o.") from None
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    manifest = folder / MANIFEST
+    lines = manifest.read_text("utf-8", "replace").splitlines() if manifest.is_file() else []
+    # Only what is really in this folder: a line of the list can never name a path elsewhere.
+    return set(lines[1:]) & {path.name for path in folder.iterdir()}
+
+
+def _manifest(names: Iterable[str]) -> bytes:
+    return "\n".join([_MANIFEST_HEADER, *sorted(names), ""]).encode()

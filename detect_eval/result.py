@@ -1,0 +1,242 @@
+"""The result of an evaluation."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from detect_eval.arrays import Floats
+from detect_eval.data.dataset import Dataset
+from detect_eval.deploy.choice import Choice, choose
+from detect_eval.deploy.deployment import Deployment
+from detect_eval.errors import InputError
+from detect_eval.matching.result import Matching
+from detect_eval.matching.second_pass import Assignment, assign
+from detect_eval.metrics.counts import ClassCounts, Scores
+from detect_eval.metrics.curves import Curves
+from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
+from detect_eval.metrics.protocols import AveragePrecision, average_precision
+from detect_eval.metrics.ranking import Ranking
+from detect_eval.metrics.threshold import ClassOptima, class_optima
+from detect_eval.options.declare import number, takes_options
+from detect_eval.options.figures import FigureOptions
+from detect_eval.options.run import Options
+from detect_eval.plain import plain, records
+from detect_eval.version import __version__
+
+if TYPE_CHECKING:
+    from detect_eval.explain.explanation import Explanation
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result:
+    """Everything about one detector on one data set, from one matching. Per-class arrays follow `classes`."""
+
+    options: Options
+    ranking: Ranking
+    choice: Choice
+    ap: AveragePrecision
+    dataset: Dataset | None
+    """The joined boxes. None if only compact results were kept, as on a cluster."""
+    output_notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, matching: Matching, options: Options, dataset: Dataset | None) -> "Result":
+        ranking = Ranking.of(matching)
+        return cls(
+            options=options,
+            ranking=ranking,
+            choice=choose(ranking, options),
+            ap=average_precision(ranking),
+            dataset=dataset,
+        )
+
+    @property
+    def matching(self) -> Matching:
+        return self.ranking.matching
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.matching.classes
+
+    @property
+    def geometry(self) -> str:
+        return self.matching.geometry
+
+    @property
+    def threshold(self) -> float | None:
+        """The confidence threshold to deploy. None if there are no predictions, or no objects, to choose it from."""
+        return self.choice.threshold
+
+    @property
+    def iou(self) -> float:
+        return self.options.iou
+
+    @property
+    def coco(self) -> dict[str, float]:
+        """COCO's twelve numbers, from "AP" to "ARl"; NaN where undefined."""
+        return self.ap.coco
+
+    @property
+    def map(self) -> float:
+        """Mean AP under the run's protocol."""
+        return self.ap.mean
+
+    def confusion_matrix(self, threshold: float | Mapping[str, float] | None = None) -> ConfusionMatrix:
+        """The matrix at the run's operating point, at another threshold, or at a threshold for each class name."""
+        if threshold is None:
+            return self._matrix
+        try:
+            if isinstance(threshold, Mapping):
+                point: float | Floats = np.array([_finite(threshold[name]) for name in self.classes])
+            else:
+                point = _finite(threshold)
+        except KeyError as error:
+            raise InputError(f"There is no threshold for class {error}. Give one for each of `classes`.") from None
+        except (TypeError, ValueError):
+            raise InputError(
+                f"A threshold is a finite number, or a dict of them by class, not {threshold!r}."
+            ) from None
+        return detection_matrix(self.matching, assign(self.matching, point), point)
+
+    @cached_property
+    def assignment(self) -> Assignment:
+        """What became of each box at the operating point. With no threshold, every prediction is kept."""
+        return assign(self.matching, -math.inf if self.choice.applied is None else self.choice.applied)
+
+    @cached_property
+    def _matrix(self) -> ConfusionMatrix:
+        return detection_matrix(self.matching, self.assignment, self.choice.applied)
+
+    @property
+    def per_class(self) -> ClassCounts:
+        """TP, FP, FN, precision, recall and F1 at the operating point."""
+        return self._matrix.per_class
+
+    @property
+    def mean(self) -> Scores:
+        return self.per_class.mean
+
+    @property
+    def micro(self) -> Scores:
+        return self.per_class.micro
+
+    @cached_property
+    def curves(self) -> Curves:
+        """`curves.mean`, `curves.micro` and `curves.per_class[name]`."""
+        return Curves(self.ranking)
+
+    @cached_property
+    def class_optima(self) -> ClassOptima:
+        """Each class's own F1-optimal threshold, and its F1 there."""
+        return class_optima(self.curves.per_class)
+
+    @cached_property
+    def deployment(self) -> Deployment:
+        """How far to trust the threshold, and whether the user's requirements are met."""
+        return Deployment(self.ranking, self.choice, self.per_class, self.ap, self.options)
+
+    @cached_property
+    def explanation(self) -> "Explanation":
+        """The boxes behind each cell, error types, slices and failure rules."""
+        from detect_eval.explain.explanation import Explanation
+
+        if self.dataset is None:
+            raise InputError("Explaining errors needs the boxes, and this result was merged from compact parts.")
+        return Explanation(self.dataset, self.ranking, self.assignment, self.options)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about this run."""
+        return (*self.matching.notes, *self._counting_notes(), *self.deployment.notes, *self.output_notes)
+
+    def _counting_notes(self) -> list[str]:
+        notes = []
+        if len(self.ranking) == 0:
+            notes.append("There are no predictions: every object is missed and AP is 0 (pycocotools fails on this).")
+        if not self.ranking.objects.any():
+            notes.append("There are no objects: every prediction is a false alarm, and recall and AP are undefined.")
+        elif len(self.ranking) and not self.ranking.hit.any():
+            notes.append("No prediction matches an object of its class, so no threshold is better than another.")
+        if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
+            notes.append(
+                f"COCO's numbers leave out {self.ap.over_cap:,} predictions past its cap of 100 per image and class; "
+                f"with them, AP is {self.ap.uncapped:.4f}. The matrix and the curves count every prediction."
+            )
+        return notes
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of metrics.json: plain Python values, with None for what is undefined."""
+        counts, matrix = self.per_class, self._matrix
+        head = {
+            "format_version": FORMAT_VERSION,
+            "detect_eval_version": __version__,
+            "threshold": self.threshold,
+            "iou": self.iou,
+            "protocol": self.options.protocol,
+            "matching": self.options.matching,
+            "geometry": self.geometry,
+            "images": self.matching.image_count,
+            "objects": self.ranking.objects.sum(),
+            "predictions": len(self.ranking),
+            "mean": self.mean,
+            "micro": self.micro,
+            "map": self.map,
+            "coco": self.coco,
+            "uncapped_ap": self.ap.uncapped,
+        }
+        applied = self.choice.applied
+        per_class = records(
+            name=self.classes,
+            threshold=np.broadcast_to(np.nan if applied is None else applied, len(self.classes)),
+            **{name: getattr(counts, name) for name in ("objects", "tp", "fp", "fn", "precision", "recall", "f1")},
+            ap=self.ap.per_class,
+            ap50=self.ap.per_class_50,
+            best_threshold=self.class_optima.threshold,
+            best_f1=self.class_optima.f1,
+        )
+        return {
+            **plain(head),
+            "per_class": per_class,
+            "matrix": [
+                {"predicted": cell.predicted, "truth": cell.truth, "count": cell.boxes} for cell in matrix.cells()
+            ],
+            **self.deployment.to_dict(),
+            **({"errors": self.explanation.to_dict()} if self.options.wants_explanation else {}),
+            "notes": list(self.notes),
+        }
+
+    # Presentation sits above this module and loads only when asked for.
+
+    @takes_options(FigureOptions)
+    def save(self, folder: str | PathLike[str], **options: Any) -> list[Path]:
+        """Write all that `detect-eval run -o` writes, and return the paths."""
+        from detect_eval.report.contents import result_files, with_font_notes
+        from detect_eval.report.folder import write_folder
+
+        figures = FigureOptions.of(options)
+        return write_folder(Path(folder), result_files(with_font_notes(self, figures), figures))
+
+    def __str__(self) -> str:
+        from detect_eval.report.summary import summary
+
+        return summary(self)
+
+    def __repr__(self) -> str:
+        return f"Result(threshold={self.threshold}, f1={self.mean.f1:.3f}, map={self.map:.3f}, classes={len(self.classes)})"
+
+    def _repr_html_(self) -> str:
+        from detect_eval.report.notebook import result_html
+
+        return result_html(self)
+
+
+def _finite(value: Any) -> float:
+    return float(number().convert(value, Path()))
