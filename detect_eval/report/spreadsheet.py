@@ -1,0 +1,101 @@
+"""Columns as a CSV file: exact, quick at a million rows, and safe to open in a spreadsheet."""
+
+import codecs
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from detect_eval.arrays import Anything, Ints
+from detect_eval.plain import plain
+
+Value: TypeAlias = str | int | float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A column of a few repeated texts: row i holds `names[index[i]]`, and is empty where the index is -1."""
+
+    names: Sequence[Value]
+    index: Ints
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+Column: TypeAlias = NDArray[Any] | Sequence[Value] | Coded
+
+# A cell starts at the start of the text and, for a spreadsheet set to another separator, after that separator.
+_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=['"\s]*[-=+@＝＋－＠])""")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^\s|\s$')
+_EMPTY = msgspec.Raw(b"")
+# This byte is never part of UTF-8 text.
+_ROW_END = b"\xff"
+_CELLS_AT_ONCE = 1 << 14
+
+
+def csv_bytes(columns: Mapping[str, Column]) -> bytes:
+    """A CSV file in UTF-8, with a header row.
+
+    Floats read back exactly. NaN, None and masked values are empty cells. Text that a spreadsheet would run as a
+    formula gets an apostrophe in front. A file that is not ASCII starts with the byte order mark that Excel needs.
+
+    >>> csv_bytes({"class": ["=cat", "a, b"], "f1": np.array([0.1, np.nan])})
+    b'class,f1\\n\\'=cat,0.1\\n"a, b",\\n'
+    """
+    lengths = {len(column) for column in columns.values()}
+    if len(lengths) != 1:
+        raise ValueError(f"The columns must have one length, not {sorted(lengths)}.")
+    cells = [_cells(column) for column in columns.values()]
+    step = max(_CELLS_AT_ONCE // len(cells), 64)
+    parts = [b",".join(map(_text, columns)) + b"\n"]
+    parts += [_rows([column[start : start + step] for column in cells]) for start in range(0, lengths.pop(), step)]
+    return b"".join(parts if all(part.isascii() for part in parts) else [codecs.BOM_UTF8, *parts])
+
+
+def _rows(columns: list[NDArray[Any]]) -> bytes:
+    """A flat JSON list is CSV but for brackets and line ends, and msgspec writes numbers far faster than repr."""
+    width = len(columns) + 1
+    flat: list[Any] = [msgspec.Raw(_ROW_END)] * (width * len(columns[0]))
+    for place, column in enumerate(columns):
+        flat[place::width] = column.tolist()
+    flat.append(_EMPTY)
+    return msgspec.json.encode(flat)[1:-1].replace(b"," + _ROW_END + b",", b"\n")
+
+
+def _cells(column: Column) -> NDArray[Any]:
+    """The column as numbers and finished text."""
+    if isinstance(column, Coded):
+        return _encoded([*column.names, None]).take(column.index)
+    if not isinstance(column, np.ndarray):
+        return _encoded(column)
+    if column.dtype.kind not in "biuf":
+        return _encoded(column.tolist())
+    numbers = np.asarray(column)
+    undefined = ~np.isfinite(numbers) | getattr(column, "mask", False)
+    if not undefined.any():
+        return numbers
+    cells = numbers.astype(object)
+    cells[undefined] = _encoded([None])
+    return cells
+
+
+def _encoded(values: Sequence[Value]) -> Anything:
+    texts = {text: msgspec.Raw(_text(text)) for text in set(values) if isinstance(text, str)}
+    cells = (texts[value] if isinstance(value, str) else _number(value) for value in values)
+    return np.fromiter(cells, object, len(values))
+
+
+def _number(value: float | None) -> Any:
+    number = plain(value)
+    return _EMPTY if number is None else number
+
+
+def _text(text: str) -> bytes:
+    inert = _FORMULA.sub("'", text)
+    cell = '"' + inert.replace('"', '""') + '"' if _NEEDS_QUOTES.search(inert) else inert
+    return cell.encode(errors="backslashreplace")
