@@ -1,9 +1,12 @@
 """What to expect at the chosen operating point."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from detect_eval.deploy.calibration import Calibration, calibration
 from detect_eval.deploy.choice import Choice
+from detect_eval.deploy.uncertainty import Uncertainty
 from detect_eval.metrics.counts import ClassCounts
 from detect_eval.metrics.protocols import AveragePrecision
 from detect_eval.metrics.ranking import Ranking
@@ -17,6 +20,15 @@ class Deployment:
     counts: ClassCounts
     ap: AveragePrecision
     options: ThresholdOptions
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty | None:
+        """None with `resamples=0`, without a threshold, or with fewer than two images."""
+        return None
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return calibration(self.ranking)
 
     @property
     def notes(self) -> tuple[str, ...]:
