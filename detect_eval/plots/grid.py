@@ -1,0 +1,148 @@
+"""Draw a matrix as vector cells, each with its number, for as many classes as the sheet can hold."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
+
+from detect_eval.arrays import Floats, Ints
+from detect_eval.plots.labels import shortened
+from detect_eval.plots.sheet import Sheet
+from detect_eval.plots.style import INK
+
+_MOST_CLASSES = 100
+_EMPTY, _BLUES, _ORANGES = "#f5f5f5", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    classes: Sequence[str]
+    has_background: bool
+    priority: Ints
+    """Every class, the one most worth showing first."""
+    table: Callable[[Ints], Floats | Ints]
+    """The values given the shown classes, laid out as by `pooling.pooled`. Cells of 0 or NaN stay empty."""
+    write: Callable[[float], str]
+    caption: Callable[[Ints], str]
+    """Given the shown classes. It must say so if some are pooled."""
+    signed: bool = False
+    """A difference: blue above zero and orange below. Otherwise the background's cells are orange."""
+    darkest: float | None = None
+    """The value of the darkest shade. Default: the largest outside the pooled classes."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Lengths are in points."""
+
+    shown: Ints
+    values: Floats
+    texts: dict[tuple[int, int], str]
+    row_labels: list[str]
+    column_labels: list[str]
+    slanted: bool
+    widths: Floats
+    height: float
+    fits: bool
+
+
+def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
+    """Draw the matrix and place the sheet."""
+    layout = _largest_layout(sheet, grid)
+    ax, size = sheet.ax, len(layout.values)
+    apart = sheet.gap * ((np.arange(size) == size - 1) & grid.has_background)
+    left = np.cumsum(layout.widths) - layout.widths + apart
+    top = np.arange(size) * layout.height + apart
+    x, y = left + layout.widths / 2, top + layout.height / 2
+
+    colours = _colours(grid, layout)
+    row, column = np.divmod(np.arange(size * size - grid.has_background), max(size, 1))
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    extent = np.column_stack([layout.widths[column], np.full(len(row), layout.height)])
+    cells = np.column_stack([left[column], top[row]])[:, None] + corners * extent[:, None]
+    look = {"edgecolors": "white", "linewidths": 0.6 * sheet.style.stroke, "clip_on": False}
+    ax.add_collection(PolyCollection(list(cells), facecolors=colours[row, column], **look), autolim=False)
+    is_dark = colours**2.2 @ [0.2126, 0.7152, 0.0722] < 0.2
+    for (r, c), text in layout.texts.items():
+        type_ = sheet.style.text(colour="white" if is_dark[r, c] else INK)
+        ax.text(x[c], y[r], text, ha="center", va="center_baseline", in_layout=False, **type_)
+
+    sheet.caption(grid.caption(layout.shown))
+    sheet.y_axis("Predicted", y.tolist(), layout.row_labels)
+    sheet.x_axis("Ground truth", x.tolist(), layout.column_labels, slanted=layout.slanted)
+    width, height = max(layout.widths.sum() + apart.sum(), 1), max(size * layout.height + apart.sum(), 1)
+    ax.set(xlim=(0, width), ylim=(height, 0), frame_on=False)
+    return sheet.place(height, width)
+
+
+def _largest_layout(sheet: Sheet, grid: Grid) -> _Layout:
+    """With all classes if they fit, else with as many as do. Pooling a single class would gain nothing."""
+    count = len(grid.classes)
+    most = min(int(sheet.width / (2.1 * sheet.style.small)), _MOST_CLASSES)
+    if count <= max(most, 2) and ((whole := _layout(sheet, grid, count)).fits or count <= 2):
+        return whole
+    low, high = 1, min(most, count - 2)
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if _layout(sheet, grid, middle).fits else (low, middle - 1)
+    return _layout(sheet, grid, low)
+
+
+def _layout(sheet: Sheet, grid: Grid, count: int) -> _Layout:
+    style, others = sheet.style, len(grid.classes) - count
+    shown = np.sort(grid.priority[:count])
+    values = np.nan_to_num(np.asarray(grid.table(shown), np.float64))
+    texts = {(r, c): grid.write(values[r, c]) for r, c in np.argwhere(values).tolist()}
+    names = shortened([grid.classes[label] for label in shown], min(0.3 * sheet.width, 16 * style.small), style)
+    names += [f"{others:,} others"] * (others > 0)
+    rows, columns = (names + [word] * grid.has_background for word in ("missed", "false alarm"))
+
+    # Classes share one width; the pooled and background columns, whose numbers are longer, take what they need.
+    least = np.full(len(values), 1.5 * style.small)
+    for (_, column), text in texts.items():
+        least[column] = max(least[column], style.measure(text) + 0.5 * style.small)
+    least[:count] = least[:count].max(initial=0)
+    apart = sheet.gap * grid.has_background
+    margin = 2 * sheet.gap + 1.3 * style.size + max(map(style.measure, rows), default=0)
+    room = sheet.width - margin - apart
+    widths = _widened(least, room, 6 * style.small)
+
+    upright = names + ["false\nalarm"] * grid.has_background
+    slanted = any(style.measure(label) + sheet.gap > width for label, width in zip(upright, widths, strict=True))
+    columns = columns if slanted else upright
+    sheet.caption(grid.caption(shown))
+    depth = sheet.label_depth(columns, slanted) + 2 * sheet.gap + 1.3 * style.size
+    available = (sheet.plot_height - depth - apart) / max(len(values), 1)
+    height = max(min(available, widths.min(initial=np.inf)), style.line * 1.1)
+    fits = least.sum() <= room and available >= style.line * 1.1
+    return _Layout(shown, values, texts, rows, columns, slanted, widths, height, bool(fits))
+
+
+def _widened(least: Floats, room: float, enough: float) -> Floats:
+    """Widths that share the spare room, the narrowest first, and stop at `enough`."""
+    wider = np.sort(least)[::-1]
+    levels = (room - (np.cumsum(wider) - wider)) / np.arange(len(least), 0, -1)
+    widths: Floats = np.maximum(least, levels.min(initial=enough))
+    return widths
+
+
+def _colours(grid: Grid, layout: _Layout) -> Floats:
+    """(rows, columns, RGB). The shade follows the square root, so that small errors show beside a full diagonal."""
+    values, count = layout.values, len(layout.shown)
+    named = np.ones(len(values), np.bool_)
+    named[count : len(values) - grid.has_background] = False
+    darkest = grid.darkest or np.abs(values[np.ix_(named, named)]).max(initial=0) or 1
+    depth = np.sqrt(np.minimum(np.abs(values) / darkest, 1))
+    is_background = (np.arange(len(values)) == len(values) - 1) & grid.has_background
+    is_orange = values < 0 if grid.signed else is_background | is_background[:, None]
+
+    def shades(ramp: Sequence[str]) -> Floats:
+        channels = np.array([to_rgb(colour) for colour in ramp]).T
+        return np.stack([np.interp(depth, [0, 0.6, 1], channel) for channel in channels], axis=-1)
+
+    colours = np.where(is_orange[..., None], shades(_ORANGES), shades(_BLUES))
+    colours[values == 0] = to_rgb(_EMPTY)
+    return colours

@@ -1,0 +1,65 @@
+"""Fit text into a given width."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from os.path import commonprefix
+
+from detect_eval.plots.style import Style
+
+
+def shortened(names: Sequence[str], room: float, style: Style) -> list[str]:
+    """Users' names, each at most `room` wide and no two alike. A long one loses its middle."""
+    whole = [style.drawable(name) for name in names]
+    short = [_without_middle(name, room, style) for name in whole]
+    for label in _repeated(short):
+        # These differ only in what was cut, so show them from where they part.
+        alike = [place for place, other in enumerate(short) if other == label]
+        shared = commonprefix([whole[place] for place in alike])
+        start = max(*(shared.rfind(mark) + 1 for mark in " _-/"), len(shared) - 4)
+        for place in alike:
+            short[place] = _without_end("…" * (start > 0) + whole[place][start:], room, style)
+    repeated = _repeated(short)
+    return [
+        _without_end(label, room - style.measure(f" ({place + 1})"), style) + f" ({place + 1})"
+        if label in repeated
+        else label
+        for place, label in enumerate(short)
+    ]
+
+
+def wrapped(text: str, room: float, style: Style, size: float | None = None) -> str:
+    """The text in lines at most `room` wide, broken at spaces where there are any."""
+    lines = []
+    for rest in text.split("\n"):
+        while style.measure(rest, size) > room and len(rest) > 1:
+            spaces = [place for place, character in enumerate(rest) if character == " " and place]
+            ends = spaces if spaces and style.measure(rest[: spaces[0]], size) <= room else range(1, len(rest))
+            end = ends[max(bisect_right(ends, room, key=lambda end: style.measure(rest[:end], size)) - 1, 0)]
+            lines.append(rest[:end])
+            rest = rest[end:].lstrip(" ")
+        lines.append(rest)
+    return "\n".join(lines)
+
+
+def _repeated(labels: list[str]) -> list[str]:
+    return [label for label, count in Counter(labels).items() if count > 1]
+
+
+def _without_middle(name: str, room: float, style: Style) -> str:
+    return _cut(name, room, style, end_share=0.4)
+
+
+def _without_end(name: str, room: float, style: Style) -> str:
+    return _cut(name, room, style, end_share=0)
+
+
+def _cut(name: str, room: float, style: Style, end_share: float) -> str:
+    if style.measure(name) <= room:
+        return name
+
+    def keeping(count: int) -> str:
+        end = int(count * end_share)
+        return f"{name[: count - end].rstrip()}…{name[len(name) - end :].lstrip()}"
+
+    return keeping(bisect_right(range(1, len(name)), room, key=lambda count: style.measure(keeping(count))))

@@ -1,0 +1,273 @@
+"""One plot at its printed size. Text is measured as it is added, and the plot is then placed once."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D, Bbox, Transform, offset_copy
+
+from detect_eval.options.figures import FigureOptions
+from detect_eval.plots.labels import shortened, wrapped
+from detect_eval.plots.saving import figure_bytes
+from detect_eval.plots.style import FAINT, LINE_HEIGHT, MUTED, POINTS_PER_INCH, Style, own_settings
+
+_EDGE = 2.0
+_HANDLE, _HANDLE_GAP, _COLUMN_GAP, _ROW_GAP = 2.4, 0.6, 1.4, 0.35  # Of the legend, in font sizes.
+
+
+class Entry(NamedTuple):
+    """A line of the legend. If it is too long the name is shortened, and what follows it is kept."""
+
+    handle: Artist | tuple[Artist, ...]
+    name: str
+    detail: str = ""
+
+
+class PrintFigure(Figure):
+    """A figure that keeps its fonts under a plain `savefig`."""
+
+    def savefig(self, *args: Any, **keywords: Any) -> None:
+        with own_settings():
+            super().savefig(*args, **{"dpi": 300, **keywords})
+
+
+class PrintAxes(Axes):
+    """Axes that show their figure in a notebook, since pyplot does not know of it."""
+
+    def _repr_svg_(self) -> str:
+        return figure_bytes(self, "svg").decode()
+
+
+@contextmanager
+def new_sheet(
+    ax: Axes | None, options: FigureOptions, names: Iterable[str], default_width: str = "column"
+) -> Iterator["Sheet"]:
+    """Draw on the user's Axes, or on a new figure. `names` is all the users' text that may be shown."""
+    with own_settings():
+        yield Sheet(ax, Style.of(options, names, default_width))
+
+
+class Sheet:
+    """Draw on `ax`, describe the axes, add a caption and a legend, and last call `place`."""
+
+    def __init__(self, ax: Axes | None, style: Style) -> None:
+        self.style, self.is_own = style, ax is None
+        if ax is None:
+            figure = PrintFigure()
+            FigureCanvasAgg(figure)
+            ax = figure.add_subplot(axes_class=PrintAxes)
+        self.ax = ax
+        self.slot = Bbox.from_bounds(0, 0, style.width, style.most_height) if self.is_own else _slot(ax, style)
+        self.left = self.right = self.bottom = _EDGE
+        self.gap = style.small * 0.45
+        self._caption = ""
+        self._entries: list[tuple[Any, str]] = []
+        self._legend_columns = 1
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.spines[:].set(linewidth=0.6 * style.stroke, edgecolor=MUTED)
+        ax.set_axisbelow(True)
+
+    @property
+    def width(self) -> float:
+        """All the width there is, for the plot and its labels."""
+        return float(self.slot.width) - 2 * _EDGE
+
+    @property
+    def plot_width(self) -> float:
+        """The width that the labels so far leave to the plot."""
+        return max(float(self.slot.width) - self.left - self.right, self.style.line)
+
+    @property
+    def plot_height(self) -> float:
+        """The height that the labels, caption and legend so far leave to the plot."""
+        return max(float(self.slot.height) - self._top - self.bottom - self._legend_height, self.style.line)
+
+    def y_axis(self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False) -> None:
+        style, axis = self.style, self.ax.yaxis
+        reach = self._ticks(axis, grid) + max(map(style.measure, labels), default=0)
+        axis.set_ticks(places, labels, **style.text(), va="center_baseline")
+        axis.set_label_text(title, **style.text(style.size))
+        axis.set_label_coords(0, 0.5, self._shifted(-reach - self.gap, 0))
+        self.left = _EDGE + reach + bool(title) * (self.gap + style.size * LINE_HEIGHT)
+
+    def x_axis(
+        self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False, slanted: bool = False
+    ) -> None:
+        style, axis = self.style, self.ax.xaxis
+        slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else {}
+        reach = self._ticks(axis, grid, style.small * 0.35 * slanted) + self.label_depth(labels, slanted)
+        axis.set_ticks(places, labels, **style.text(), **slant)
+        title = wrapped(title, self.plot_width, style, style.size)
+        axis.set_label_text(title, **style.text(style.size))
+        axis.set_label_coords(0.5, 0, self._shifted(0, -reach - self.gap / 2))
+        self.bottom = _EDGE + reach + self.gap / 2 + _lines(title) * style.size * LINE_HEIGHT
+
+    def label_depth(self, labels: Sequence[str], slanted: bool) -> float:
+        """How far labels hang under the plot."""
+        if slanted:
+            return (max(map(self.style.measure, labels), default=0) + self.style.small / 2) * math.sqrt(0.5)
+        return max(map(_lines, labels), default=0) * self.style.line
+
+    def y_scale(self, title: str, low: float = 0, high: float = 1) -> None:
+        """A numeric axis, with a little room so that a line along either end stays whole."""
+        self.y_axis(title, *_round_numbers(low, high, 5), grid=True)
+        self.ax.set_ylim(low - 0.012 * (high - low), high + 0.02 * (high - low))
+
+    def x_scale(self, title: str, low: float = 0, high: float = 1, *, whole: bool = False) -> None:
+        """A numeric axis with as many round numbers as fit. Call it after the y axis."""
+        for steps in (5, 4, 2, 1):
+            places, labels = _round_numbers(low, high, steps, whole)
+            widest = max(map(self.style.measure, labels))
+            if (widest + self.style.small) * (len(labels) + 0.5) <= self.plot_width:
+                break
+        self.left, self.right = (max(margin, _EDGE + widest / 2) for margin in (self.left, self.right))
+        self.x_axis(title, places, labels, grid=True)
+        self.ax.set_xlim(low, high)
+
+    def caption(self, *sentences: str) -> None:
+        """What the figure shows, in small type above it. Pass users' text through `style.drawable`."""
+        self._caption = wrapped(" ".join(filter(None, sentences)), self.width, self.style)
+
+    def legend(self, entries: Sequence[Entry]) -> None:
+        """A legend under the plot, where it hides nothing, in as many columns as fit."""
+        style = self.style
+        handle = (_HANDLE + _HANDLE_GAP) * style.small
+        room = self.width - handle
+        name_room = room - max((style.measure(f" {entry.detail}") for entry in entries if entry.detail), default=0)
+        named = [entry.name for entry in entries if entry.name]
+        short = iter(shortened(named, max(name_room, room / 3), style))
+        labels = [wrapped(f"{next(short) if e.name else ''} {e.detail}".strip(), room, style) for e in entries]
+        self._entries = [(entry.handle, label) for entry, label in zip(entries, labels, strict=True)]
+        self._legend_columns = 1
+        for count in range(2, len(labels) + 1):
+            widths = [handle + max(map(style.measure, column)) for column in _columns(labels, count)]
+            if sum(widths) + (count - 1) * _COLUMN_GAP * style.small <= self.width:
+                rows = math.ceil(len(labels) / count)
+                self._legend_columns = math.ceil(len(labels) / rows)
+
+    def place(self, height: float | None = None, width: float | None = None) -> Axes:
+        """Give the plot this size, by default that of a curve, and put the caption and legend around it."""
+        ax, slot = self.ax, self.slot
+        width = min(width or self.plot_width, self.plot_width)
+        if height is None:
+            height = min(width * (0.72 if width < 40 * self.style.size else 0.5), self.plot_height)
+            height = max(height, 8 * self.style.line) if self.is_own else self.plot_height
+        under = self.bottom + self._legend_height
+        if self.is_own:
+            slot = Bbox.from_bounds(0, 0, slot.width, math.ceil(under + height + self._top))
+            whole: Any = ax.figure
+            whole.set_size_inches(slot.size / POINTS_PER_INCH)
+        else:
+            height = min(height, self.plot_height)
+        left = self.left + (self.plot_width - width) / 2
+        box = Bbox.from_bounds(slot.x0 + left, slot.y1 - self._top - height, width, height)
+        ax.set_position(box.transformed(_points_to_figure(ax)))
+        ax.set_in_layout(True)
+        self._draw_heading(_EDGE - left)
+        if self._entries:
+            self._draw_legend(_EDGE - left)
+        return ax
+
+    @property
+    def _title(self) -> str:
+        return wrapped(self.style.drawable(self.style.title or ""), self.width, self.style, self._title_size)
+
+    @property
+    def _title_size(self) -> float:
+        return self.style.size * 9 / 8
+
+    @property
+    def _caption_height(self) -> float:
+        return 1.5 * self.gap + _lines(self._caption) * self.style.line
+
+    @property
+    def _top(self) -> float:
+        return _EDGE + self._caption_height + _lines(self._title) * self._title_size * LINE_HEIGHT
+
+    @property
+    def _legend_height(self) -> float:
+        columns = _columns([label for _, label in self._entries], self._legend_columns)
+        row_gap = _ROW_GAP * self.style.small
+        return max(sum(_lines(label) * self.style.small * 1.2 + row_gap for label in column) for column in columns)
+
+    def _draw_heading(self, left: float) -> None:
+        style = self.style
+        above = self._shifted(left, 1.5 * self.gap)
+        self.ax.text(0, 1, self._caption, transform=above, va="bottom", gid="caption", **style.text(colour=MUTED))
+        # Giving y spares matplotlib a search for the title's place at every draw.
+        title = self.ax.set_title(self._title, y=1, x=0, ha="left", va="bottom", **style.text(self._title_size))
+        title.set_transform(self._shifted(left, self._caption_height))
+
+    def _draw_legend(self, left: float) -> None:
+        handles, labels = zip(*self._entries, strict=True)
+        legend = self.ax.legend(
+            handles,
+            ["name"] * len(labels),  # matplotlib drops a label that starts with an underscore.
+            loc="upper left",
+            bbox_to_anchor=(0, 0),
+            bbox_transform=self._shifted(left, _EDGE - self.bottom - _ROW_GAP * self.style.small),
+            ncols=self._legend_columns,
+            prop=self.style.text()["fontproperties"],
+            frameon=False,
+            borderpad=0,
+            borderaxespad=0,
+            handlelength=_HANDLE,
+            handletextpad=_HANDLE_GAP,
+            columnspacing=_COLUMN_GAP,
+            labelspacing=_ROW_GAP,
+        )
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set(text=label, **self.style.text())
+
+    def _ticks(self, axis: Any, grid: bool, extra_pad: float = 0) -> float:
+        """Set the ticks' look, and return how far from the plot their labels start."""
+        stroke = self.style.stroke
+        length, pad = 2.5 * stroke * grid, 2.5 * stroke + extra_pad
+        look = {"grid_color": FAINT, "grid_linewidth": 0.5 * stroke, "color": MUTED, "width": 0.6 * stroke}
+        marks = {"left" if axis is self.ax.yaxis else "bottom": grid}
+        axis.set_tick_params(gridOn=grid, length=length, pad=pad, direction="out", **look, **marks)
+        return length + pad
+
+    def _shifted(self, x: float, y: float) -> Transform:
+        """The plot's own coordinates, moved by so many points."""
+        figure: Any = self.ax.figure
+        return offset_copy(self.ax.transAxes, figure, x, y, units="points")
+
+
+def _slot(ax: Axes, style: Style) -> Bbox:
+    """The room of the user's Axes, in points: their box, and the margins that any axis labels would take."""
+    cell = ax.get_subplotspec()
+    figure: Any = ax.figure
+    box = (cell.get_position(figure) if cell else ax.get_position()).transformed(_points_to_figure(ax).inverted())
+    margin = 3 * style.size
+    return Bbox.from_extents(max(box.x0 - margin, 0), max(box.y0 - margin, 0), box.x1, box.y1)
+
+
+def _points_to_figure(ax: Axes) -> Transform:
+    return Affine2D().scale(*(ax.figure.dpi / POINTS_PER_INCH / ax.figure.bbox.size))
+
+
+def _round_numbers(low: float, high: float, steps: int, whole: bool = False) -> tuple[list[float], list[str]]:
+    slack = (high - low) * 1e-9
+    found = MaxNLocator(steps, steps=[1, 2, 5, 10], integer=whole).tick_values(low, high)
+    places = [float(place) for place in found if low - slack <= place <= high + slack] or [low]
+    digits = max(-math.floor(math.log10(found[1] - found[0]) + 1e-6), 0)
+    labels = [f"{place:z,.{digits}f}" if abs(place) < 1e9 and digits < 9 else f"{place:.3g}" for place in places]
+    return places, [label.replace("-", "−") for label in labels]
+
+
+def _lines(text: str) -> int:
+    return text.count("\n") + 1 if text else 0
+
+
+def _columns(labels: list[str], count: int) -> list[list[str]]:
+    """As matplotlib deals a legend's entries: the first columns take one more."""
+    rows, longer = divmod(len(labels), count)
+    starts = [column * rows + min(column, longer) for column in range(count + 1)]
+    return [labels[starts[column] : starts[column + 1]] for column in range(count)]

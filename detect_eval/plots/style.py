@@ -1,0 +1,108 @@
+"""Sizes, type and colours. Lengths are in points at the printed size."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import matplotlib
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+
+from detect_eval.options.figures import INCHES, SMALLEST_TEXT, FigureOptions
+from detect_eval.plots.fonts import fonts_for
+from detect_eval.report.text import printable
+
+POINTS_PER_INCH = 72
+LINE_HEIGHT = 1.3
+"""The room that a line of text takes, in font sizes."""
+
+INK, MUTED, FAINT = "#1a1a1a", "#555555", "#e4e4e4"
+# Okabe and Ito's palette, which stays distinct under colour blindness; its yellow is too pale for a line.
+BLUE, VERMILION, GREEN, ORANGE, PINK, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
+COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PINK, SKY, "#332288", "#777777")
+_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.3, 1, 1.3), (8, 2), (2.2, 2.2), (4, 1.2, 1, 1.2, 1, 1.2), (1, 2.8))
+
+_SETTINGS = {
+    **{key: value for key, value in matplotlib.rcParamsDefault.items() if not key.startswith("backend")},
+    "pdf.fonttype": 42,
+    "ps.fonttype": 42,
+    "svg.hashsalt": "detect-eval",
+    "text.parse_math": False,
+    # Unhinted text has the same width at every resolution, so one measurement serves all formats.
+    "text.hinting": "no_hinting",
+}
+
+
+def own_settings() -> AbstractContextManager[None]:
+    """matplotlib's defaults and ours, whatever the user has set; theirs return afterwards."""
+    return matplotlib.rc_context(_SETTINGS)
+
+
+def line_look(number: int) -> dict[str, Any]:
+    """Keywords for the line of this number: its own colour, and its own dashes for greyscale."""
+    turn, place = divmod(number, len(COLOURS))
+    dashes = _DASHES[(place + turn) % len(_DASHES)]
+    return {"color": COLOURS[place], "linestyle": (0, dashes) if dashes else "-"}
+
+
+@dataclass(frozen=True)
+class Style:
+    width: float
+    most_height: float
+    size: float
+    """Of the axis titles."""
+    families: tuple[str, ...]
+    missing: str
+    title: str | None
+
+    @classmethod
+    def of(cls, options: FigureOptions, names: Iterable[str], default_width: str = "column") -> "Style":
+        """`names` is all the users' text that the figure may show."""
+        named = options.figure_width or default_width
+        width = POINTS_PER_INCH * (INCHES[named] if isinstance(named, str) else named)
+        slide = named == "slide"
+        fonts = fonts_for(frozenset(printable("".join([*names, options.figure_title or ""]))), options.font)
+        size = options.font_size or (16 if slide else 8)
+        most_height = width * 0.65 if slide else max(width, min(1.6 * width, 8 * POINTS_PER_INCH))
+        return cls(width, most_height, size, fonts.families, fonts.missing, options.figure_title)
+
+    @property
+    def small(self) -> float:
+        """The size of all other text."""
+        return max(self.size * 7 / 8, SMALLEST_TEXT)
+
+    @property
+    def line(self) -> float:
+        """The height of a line of small text."""
+        return self.small * LINE_HEIGHT
+
+    @property
+    def stroke(self) -> float:
+        """The width of an ordinary line; it grows with the text."""
+        return self.size / 8
+
+    def text(self, size: float | None = None, colour: Any = INK) -> dict[str, Any]:
+        """Keywords for a piece of text, small by default. Dollar signs in it are not mathematics."""
+        font = _font(self.families, size or self.small)
+        return {"fontproperties": font, "color": colour, "parse_math": False, "usetex": False}
+
+    def measure(self, text: str, size: float | None = None) -> float:
+        """The width of the text's longest line."""
+        return max(_width(line, self.families) for line in text.split("\n")) * (size or self.small)
+
+    def drawable(self, text: str) -> str:
+        """Users' text on one line, with the characters that no font has spelled out as code points."""
+        return "".join(f"[{ord(c):04X}]" if c in self.missing else c for c in printable(text))
+
+
+@lru_cache(maxsize=32)
+def _font(families: tuple[str, ...], size: float) -> FontProperties:
+    return FontProperties(list(families), "normal", "normal", "normal", "normal", size)
+
+
+@lru_cache(maxsize=4096)
+def _width(text: str, families: tuple[str, ...]) -> float:
+    """In font sizes."""
+    return float(text_to_path.get_text_width_height_descent(text, _font(families, 1), ismath=False)[0])
