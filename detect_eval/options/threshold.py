@@ -1,12 +1,89 @@
-"""Options for choosing the threshold."""
+"""Options for choosing the threshold, and for what is required of the result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
 
-from detect_eval.options.declare import OptionGroup, number, option
+from detect_eval.errors import InputError
+from detect_eval.options.declare import FLAG, PATH, Kind, OptionGroup, choice, flag_name, number, option, whole_number
+from detect_eval.options.requirement import EXAMPLES, Requirement
+
+FLOORS = ("min_precision", "max_false_alarms_per_image", "min_recall")
+_PRICES = ("miss_cost", "false_alarm_cost")
+_SHARE = number(0, 1, above_low=True)
+_PRICE = number(1e-12, 1e12)
+
+
+def _requirements(value: Any, _: Path) -> tuple[Requirement, ...]:
+    entries = [value] if isinstance(value, str | Requirement) else value
+    return tuple(entry if isinstance(entry, Requirement) else Requirement.parse(entry) for entry in entries)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ThresholdOptions(OptionGroup):
+class ResamplingOptions(OptionGroup):
+    """Uncertainty"""
+
+    resamples: int = option(200, whole_number(0, 10_000), "Resamples of the images for 95% intervals; 0 for none.")
+    seed: int = option(0, whole_number(0, 2**32 - 1), "Seed of the resampling and of cross-validation.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.resamples < 20:
+            raise InputError(f"--resamples {self.resamples} is too few for a 95% interval. Give 20 or more, or 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThresholdOptions(ResamplingOptions):
     """Threshold"""
 
     threshold: float | None = option(None, number(), "Report at this confidence threshold, not at the best one.")
+    thresholds: Path | None = option(None, PATH, "Report at the thresholds in another run's thresholds.json.")
+    beta: float = option(1.0, number(0.001, 1000), "Maximise F-beta: above 1 favours recall, below 1 precision.")
+    average: str = option("mean", choice("mean", "micro"), "Average F1 over the classes, or pool their counts.")
+    min_precision: float | None = option(None, _SHARE, "Choose the highest recall with at least this precision.")
+    min_recall: float | None = option(None, _SHARE, "Choose the highest precision with at least this recall.")
+    max_false_alarms_per_image: float | None = option(
+        None, number(0), "Choose the highest recall with at most this many false alarms an image."
+    )
+    floor_by: str = option(
+        "bound",
+        choice("bound", "estimate"),
+        "Clear those limits by a confidence bound, so that they hold on new images, or by the plain estimate.",
+    )
+    miss_cost: float | None = option(None, _PRICE, "Choose the least cost, at this price for a miss.")
+    false_alarm_cost: float | None = option(None, _PRICE, "The price of a false alarm. A price left out is 1.")
+    per_class: bool = option(False, FLAG, "Choose a threshold for each class, and report at those.")
+    require: tuple[Requirement, ...] = option(
+        (),
+        Kind("TEST", f"a test such as {EXAMPLES}", _requirements, repeatable=True),
+        f"Exit with status 1 unless this holds, as in {EXAMPLES}. May be repeated.",
+    )
+
+    @property
+    def floors(self) -> dict[str, float]:
+        """The limits that were set, by option name."""
+        return {name: getattr(self, name) for name in FLOORS if getattr(self, name) is not None}
+
+    @property
+    def prices(self) -> tuple[float, float] | None:
+        """Of a miss and of a false alarm, if least cost is the objective."""
+        return (self.miss_cost or 1.0, self.false_alarm_cost or 1.0) if self._set(*_PRICES) else None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [self._set("threshold"), self._set("thresholds")]
+        objectives = [self._set("beta"), self._set(*FLOORS), self._set(*_PRICES)]
+        for rivals in ([*given, *objectives], [*given, self._set("per_class")]):
+            if len(flags := [flag_name(names[0]) for names in rivals if names]) > 1:
+                hint = " To check a limit at a given threshold, use --require." * (any(given) and bool(self.floors))
+                raise InputError(f"{flags[0]} and {flags[1]} each decide the threshold. Leave one out.{hint}")
+        # Where this group stands alone there is no matching to clash with.
+        if self.per_class and getattr(self, "class_blind", False):
+            raise InputError(
+                "--per-class does not go with --matching class-blind, where dropping one class's prediction changes "
+                "another class's matches. Leave one out."
+            )
+
+    def _set(self, *names: str) -> list[str]:
+        """Those of the options that are not at their default."""
+        return [f.name for f in fields(self) if f.name in names and getattr(self, f.name) != f.default]
