@@ -130,8 +130,8 @@ def _known_sizes(sizes: Floats | None) -> Floats | None:
     """Labelling tools write a size of 0 for an image that they could not open."""
     if sizes is None:
         return None
-    known = ((sizes > 0) & (sizes < LARGEST_NUMBER)).all(axis=1)
-    return np.where(known[:, None], sizes, np.nan) if known.any() else None
+    known = ((sizes > 0) & (sizes < LARGEST_NUMBER)).all(axis=1, keepdims=True)
+    return np.where(known, sizes, np.nan) if known.any() else None
 
 
 def _with_sorted_images(contents: Contents) -> Contents:

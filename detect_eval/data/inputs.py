@@ -39,7 +39,7 @@ class Origin:
         name, first = (self.parts[part], self.starts[part]) if self.parts else (self.name, 0)
         return f"{name}, {self.unit} {row - first + 1 if self.numbers is None else self.numbers[row]}"
 
-    def refuse(self, faulty: Bools, problem: str) -> None:
+    def refuse(self, faulty: Bools | np.bool_, problem: str) -> None:
         """Raise at the first faulty row, if there is one."""
         if faulty.any():
             others = int(faulty.sum()) - 1

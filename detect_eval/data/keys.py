@@ -18,11 +18,15 @@ _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0*)?")
 
 
 def plain_key(value: Any) -> Key:
-    """An integer for `7` and `7.0`, and text for anything else."""
+    """An integer for `7` and `7.0`, empty text for a missing value, and text for anything else."""
     if isinstance(value, str):
         return str(value)
     whole = isinstance(value, int | np.integer) or (isinstance(value, float | np.floating) and value.is_integer())
-    return int(value) if whole and abs(int(value)) < _LARGEST else str(value)
+    return int(value) if whole and abs(int(value)) < _LARGEST else _as_text(value)
+
+
+def _as_text(value: Any) -> str:
+    return "" if str(value) in ("None", "nan", "<NA>") else str(value)
 
 
 def number_or_text(key: Key) -> Key:

@@ -1,6 +1,9 @@
 """What the numbers alone tell about how boxes are written."""
 
+from typing import Any, TypeVar, cast
+
 import numpy as np
+from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats
 from detect_eval.data.boxes import to_xywh
@@ -10,15 +13,23 @@ from detect_eval.options.layout import Layout
 LARGEST_NORMALISED = 2.0
 _SAMPLE_ROWS = 2000
 
+Column = TypeVar("Column", bound=NDArray[Any])
 
-def thinned(column: Floats) -> Floats:
+
+def thinned(column: Column) -> Column:
     """A bounded number of rows, evenly spaced."""
-    return column[:: len(column) // _SAMPLE_ROWS + 1]
+    return cast(Column, column[:: len(column) // _SAMPLE_ROWS + 1])
 
 
 def share_normalised(box: Floats) -> float:
     """The share of rows whose numbers are all small enough to be normalised."""
     return float(np.mean(np.abs(box).max(axis=1) <= LARGEST_NORMALISED)) if len(box) else 1.0
+
+
+def looks_normalised(box: Floats) -> bool:
+    """Whether, in a sample, all numbers are small and some have decimals."""
+    sample = thinned(box)
+    return bool(np.abs(sample).max(initial=0) <= LARGEST_NORMALISED and (sample != np.rint(sample)).any())
 
 
 def share_that_fits(box: Floats, layout: Layout) -> float:

@@ -1,5 +1,6 @@
 """Class names and class maps kept in files."""
 
+import csv
 import re
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,7 @@ def names_in(document: Any, path: Path) -> dict[int, str]:
     numbered = {
         number: str(name).strip()
         for key, name in listed
-        if isinstance(name, str | int) and name != "" and isinstance(number := number_or_text(key), int)
+        if isinstance(name, str | int) and name != "" and isinstance(number := number_or_text(str(key)), int)
     }
     if not numbered or len(numbered) < len(listed):
         raise InputError(f"{path}: no list of class names was found. Write one name a line, or `names: [cat, dog]`.")
@@ -95,8 +96,14 @@ def class_map(given: ClassMap) -> dict[str, str | None]:
         rules = read_yaml(given)
     else:
         lines = [line for line in read_text(given, MAX_SETTINGS_BYTES).splitlines() if line.strip(" \t,;")]
-        separator = next((mark for mark in "=\t;,:" if all(line.count(mark) == 1 for line in lines)), None)
-        rules = separator and dict([part.strip().strip('"') for part in line.split(separator)] for line in lines)
+        rules = next(filter(None, (_pairs(lines, separator) for separator in "=\t;,:")), None)
     if not isinstance(rules, dict) or not all(isinstance(new, str) for new in rules.values()):
         raise InputError(f"{given}: this is not a class map. Write one rule a line: `truck=car`, or `kite=` to drop.")
     return {old: None if new in ("", "null", "~") else new for old, new in rules.items()}
+
+
+def _pairs(lines: list[str], separator: str) -> dict[str, str] | None:
+    try:
+        return {old.strip(): new.strip() for old, new in csv.reader(lines, delimiter=separator, skipinitialspace=True)}
+    except (ValueError, csv.Error):
+        return None

@@ -1,6 +1,6 @@
 """COCO: annotation files, results lists and JSON Lines, and Ultralytics' predictions.json."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from detect_eval.formats.json_files import DECODING_ERRORS
 from detect_eval.formats.source import Source
 
 _WHAT = "COCO JSON"
+_SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox")
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -75,6 +76,10 @@ def coco_in_memory(data: Any, name: str, is_truth: bool) -> Contents:
     return _from_results(columns)
 
 
+def is_coco_record(keys: Collection[str]) -> bool:
+    return "image_id" in keys and "category_id" in keys and any(key in keys for key in _SHAPE_KEYS)
+
+
 def _starts_json_lines(head: bytes, path: Path) -> bool:
     try:
         return bool(json_files.decode(head.partition(b"\n")[0], Record))
@@ -101,7 +106,7 @@ def _read_lines(path: Path) -> RecordColumns:
     columns = RecordColumns(Origin(str(path)))
     lines_before = 0
     for lines in json_files.line_pieces(path):
-        piece = b"[%s]" % b",".join(filter(bytes.strip, lines))
+        piece = json_files.as_list(lines)
         try:
             if not columns.add_plain_results(piece):
                 columns.add(json_files.decode(piece, list[Record]))

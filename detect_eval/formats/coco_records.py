@@ -71,6 +71,7 @@ class RecordColumns:
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
         self.count = 0
+        self._scored = False
         self.images = KeyColumn()
         self.labels = KeyColumn()
         self.file_names: dict[tuple[Id, str | None], None] = {}
@@ -98,13 +99,16 @@ class RecordColumns:
             box[:, column] = table[name]
         self._box += box.data
         self._score += table["score"].astype(np.float64).data
+        self._scored = True
         self.count += len(table)
         return True
 
     def add(self, records: Sequence[Record]) -> None:
         self.images.extend([record.image_id for record in records])
         self.labels.extend([record.category_id for record in records])
-        self._score += np.array([record.score for record in records], np.float64).data
+        scores = [record.score for record in records]
+        self._scored |= any(score is not None for score in scores)
+        self._score += np.array(scores, np.float64).data
         if any([record.file_name for record in records]):  # noqa: C419 - twice as fast as a generator
             self.file_names.update(dict.fromkeys([(record.image_id, record.file_name) for record in records]))
         segments = [record.segmentation or None for record in records]
@@ -153,8 +157,7 @@ class RecordColumns:
             segments = np.full(self.count, None, object)
             for start, column in self._segments:
                 segments[start : start + len(column)] = column
-        unscored = self.count and np.isnan(score[0]) and np.isnan(score).all()
-        return {"box": box, "score": None if unscored else score, "corners": corners, "segments": segments}
+        return {"box": box, "score": score if self._scored else None, "corners": corners, "segments": segments}
 
 
 def _shape_or_none(segment: Any) -> Any:

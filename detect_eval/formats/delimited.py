@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from detect_eval.formats.files import read_text
 
 SEPARATORS = ",;\t| "
 MAX_TITLE_LINES = 50
-_BLOCK_ROWS = 2000
-_MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "-"))
+_BLOCK_ROWS = 5000
+_MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "-", "<na>"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ def table_blocks(path: Path, text: str, heading: Heading, rows: int | None = _BL
     reader = csv.reader(lines, delimiter=heading.separator, skipinitialspace=True, strict=True)
     while True:
         try:
-            block = [(*row, reader.line_num) for row in islice(reader, rows)]
+            block: list[tuple[Any, ...]] = [(*row, reader.line_num) for row in islice(reader, rows)]
         except csv.Error as error:
             line = heading.line + 1 + reader.line_num
             raise InputError(f"{path}, line {line}: the row cannot be read ({error}). Check its quotes.") from None
@@ -93,7 +94,7 @@ def table_blocks(path: Path, text: str, heading: Heading, rows: int | None = _BL
             return
 
 
-def _as_table(path: Path, heading: Heading, block: list[tuple[str | int, ...]]) -> TextTable:
+def _as_table(path: Path, heading: Heading, block: list[tuple[Any, ...]]) -> TextTable:
     """From rows that each end with their line number below the heading."""
     width = len(heading.cells)
     if set(map(len, block)) - {width + 1}:
@@ -109,15 +110,20 @@ def _as_table(path: Path, heading: Heading, block: list[tuple[str | int, ...]]) 
     return TextTable(path, heading.cells, columns, numbers, heading.separator)
 
 
-def _fitted(row: tuple[str | int, ...], path: Path, heading: Heading) -> tuple[str | int, ...]:
+def _fitted(row: tuple[Any, ...], path: Path, heading: Heading) -> tuple[Any, ...]:
     *cells, line = row
     width = len(heading.cells)
-    if any(str(cell).strip() for cell in cells[width:]):
+    if any(cell.strip() for cell in cells[width:]):
         raise InputError(
-            f"{path}, line {heading.line + 1 + int(line)}: the row has {len(cells)} cells and the header has {width}. "
+            f"{path}, line {heading.line + 1 + line}: the row has {len(cells)} cells and the header has {width}. "
             f"Put quotes around any cell that holds {heading.separator!r}."
         )
     return (*cells[:width], *[""] * (width - len(cells)), line)
+
+
+def may_mark_thousands(with_comma: Sequence[str]) -> bool:
+    """Whether all these numbers are like 1,234."""
+    return bool(with_comma) and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", number) for number in with_comma)
 
 
 def parse_numbers(cells: Sequence[str], origin: Origin, name: str) -> Floats:
@@ -127,7 +133,7 @@ def parse_numbers(cells: Sequence[str], origin: Origin, name: str) -> Floats:
     except ValueError:
         pass
     with_comma = [row for row, cell in enumerate(cells) if "," in cell]
-    if with_comma and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cells[row]) for row in with_comma):
+    if may_mark_thousands([cells[row] for row in with_comma]):
         raise InputError(
             f"{origin.locate(with_comma[0])}: in {name} {cells[with_comma[0]]!r} the comma may mark thousands or "
             "decimals. Save the numbers with a decimal point and no thousands separator."

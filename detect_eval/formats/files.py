@@ -84,3 +84,11 @@ def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[st
                 elif suffixes is None or suffix_of(entry.name) in suffixes:
                     found.append(prefix + entry.name)
     return sorted(found)
+
+
+def image_name(label_file: str, stated: str | None) -> str:
+    """A label file's own name, with the suffix of the image name in it: that name goes stale when files are renamed."""
+    stem = label_file.rpartition(".")[0] or label_file
+    suffix = (stated or "").strip().rpartition(".")[2]
+    own = (stated or "").strip().replace("\\", "/").rpartition("/")[2] == f"{stem.rpartition('/')[2]}.{suffix}"
+    return f"{stem}.{suffix}" if own and f".{suffix.lower()}" in IMAGE_SUFFIXES else stem

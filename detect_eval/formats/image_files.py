@@ -7,13 +7,11 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.errors import InputError
+from detect_eval.formats.columns import IMAGE_IDS, IMAGE_NAMES
 from detect_eval.formats.delimited import plain_name, read_table
 from detect_eval.formats.files import read_text
 
-IMAGE_COLUMNS = (
-    *("filename", "file", "imagepath", "filepath", "path", "imagename", "imagefile", "imgname", "image", "img"),
-    *("imageid", "imgid", "frame", "frameid"),
-)
+IMAGE_COLUMNS = (*IMAGE_NAMES, *IMAGE_IDS)
 _EXIF_ORIENTATION = 0x0112
 
 

@@ -38,11 +38,14 @@ DECODING_ERRORS = (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeEr
 
 def read_json(path: str | Path, shape: type[Value], what: str) -> Value:
     """The whole file. `what` names the expected format in messages."""
-    data = read_bytes(path).removeprefix(_BOM)
+    return decode_or_explain(read_bytes(path).removeprefix(_BOM), shape, str(path), what)
+
+
+def decode_or_explain(data: bytes, shape: type[Value], name: str, what: str) -> Value:
     try:
         return decode(data, shape)
     except DECODING_ERRORS as error:
-        raise explain(error, str(path), what, data) from None
+        raise explain(error, name, what, data) from None
 
 
 def explain(
@@ -100,8 +103,16 @@ def line_pieces(path: Path) -> Iterator[list[bytes]]:
     with opening(path), path.open("rb") as file:
         check_size(path, path.stat().st_size)
         while lines := file.readlines(PIECE_BYTES):
-            lines[0] = lines[0].removeprefix(_BOM)
             yield lines
+
+
+def as_list(lines: list[bytes]) -> bytes:
+    """JSON Lines as a JSON list, with the same line breaks."""
+    filled = [row for row, line in enumerate(lines) if line.strip()]
+    pieces = list(lines)
+    for row in filled[1:]:
+        pieces[row] = b"," + pieces[row]
+    return b"[%s]" % b"".join(pieces).removeprefix(_BOM)
 
 
 def converted(value: Any, shape: type[Value], name: str, what: str) -> Value:

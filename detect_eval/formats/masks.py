@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from detect_eval.arrays import Ints
 from detect_eval.data.boxes import envelope
 from detect_eval.errors import InputError
 
@@ -56,3 +57,16 @@ def encode_masks(masks: NDArray[Any]) -> list[Any]:
 
     planes = masks[:, 0] if masks.ndim == 4 else masks
     return [coco_mask.encode(np.asfortranarray(plane > 0.5, np.uint8)) for plane in planes]
+
+
+def run_lengths_of_patch(runs: Ints, patch: tuple[int, int, int, int], size: tuple[int, int]) -> dict[str, Any]:
+    """COCO's code, column by column over the image, from runs that go row by row over a patch of it."""
+    left, top, columns, rows = patch
+    width, height = size
+    inside = 0 <= left < left + columns <= width and 0 <= top < top + rows <= height
+    if not inside or width * height >= 2**32 or not 0 <= runs.min() <= runs.max() <= runs.sum() == rows * columns:
+        raise ValueError("the mask's run lengths do not fill its box, or the box is not in the image. Export it again.")
+    mask = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rows, columns)
+    x, y = np.nonzero(np.diff(mask.T, axis=1, prepend=False, append=False))
+    changes = (x + left) * height + y + top
+    return {"size": [height, width], "counts": np.diff(changes, prepend=0, append=width * height).tolist()}

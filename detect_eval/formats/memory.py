@@ -10,7 +10,8 @@ from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import ImageTable, Origin
 from detect_eval.data.keys import classes_from, factorise
 from detect_eval.errors import InputError
-from detect_eval.formats.coco import coco_in_memory
+from detect_eval.formats.coco import coco_in_memory, is_coco_record
+from detect_eval.formats.columns import is_header
 from detect_eval.formats.per_image import from_records, refuse_fractional_classes, snapshot, to_array
 
 
@@ -20,10 +21,10 @@ def read_memory(data: Any, is_truth: bool) -> Contents:
         return coco_in_memory(_without_added_outlines(data.dataset), name, is_truth)
     if isinstance(data, Mapping) and "annotations" in data:
         return coco_in_memory(dict(data), name, is_truth)
-    if hasattr(data, "columns"):
+    if hasattr(data, "columns") or _is_table(data):
         from detect_eval.formats.frames import read_frame
 
-        return read_frame(data, name, is_truth)
+        return read_frame(data, name)
     if getattr(data, "ndim", None) == 2 and data.shape[1] == 7:
         return _from_results_array(to_array(data, np.float64), name)
     if _is_one_image(data):
@@ -51,11 +52,12 @@ def _is_one_image(data: Any) -> bool:
     return getattr(data, "ndim", None) == 2 or hasattr(data, "xyxy") or hasattr(data, "orig_shape")
 
 
-def _holds_columns(data: Mapping[Any, Any]) -> bool:
-    """Whether a dict is a table, and not one entry for each image."""
-    from detect_eval.formats.columns import is_header
-
-    return is_header(list(map(str, data))[:200]) and not ("labels" in data and np.ndim(data.get("image_id")) == 0)
+def _is_table(data: Any) -> bool:
+    """Whether this is a dict of columns, or a list of rows that are not COCO's."""
+    first = data[0] if isinstance(data, list) and data else data
+    if not isinstance(first, Mapping) or "boxes" in first or len(first) > 200:
+        return False
+    return is_header(list(map(str, first))) and (first is data or not is_coco_record(first))
 
 
 def _without_added_outlines(dataset: dict[str, Any]) -> dict[str, Any]:

@@ -7,9 +7,11 @@ from os.path import isdir, isfile
 from pathlib import Path
 
 from detect_eval.errors import InputError
-from detect_eval.formats.files import list_files, suffix_of
+from detect_eval.formats.files import IMAGE_SUFFIXES, list_files, suffix_of
 from detect_eval.options.layout import Layout
 from detect_eval.options.reading import ReadingOptions
+
+VALIDATION = ("val", "valid", "validation")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Source:
     @property
     def format_option(self) -> str:
         return "--truth-format" if self.is_truth else "--predictions-format"
+
+    @property
+    def stated_format(self) -> str | None:
+        return self.options.truth_format if self.is_truth else self.options.predictions_format
 
     @property
     def stated_layout(self) -> Layout:
@@ -41,7 +47,20 @@ class Source:
 
     def files(self, *suffixes: str) -> list[str]:
         """The folder's files of one kind, or the one file whatever its name; relative to `folder`."""
-        return [name for name in self.listing if not self.is_folder or suffix_of(name) in suffixes]
+        files = [name for name in self.listing if not self.is_folder or suffix_of(name) in suffixes]
+        if not files and (self.is_truth or self.listing):
+            raise InputError(
+                f"{self.path}: the folder has no {suffixes[0]} files. Check the path and {self.format_option}."
+            )
+        return files
+
+    def path_of(self, name: str) -> str:
+        """As text, since making a Path for each of many small files takes as long as reading it."""
+        return self._prefix + name
+
+    @cached_property
+    def _prefix(self) -> str:
+        return "" if self.folder == Path() else f"{self.folder}/"
 
     def only_file(self, suffixes: Sequence[str] = (".json", ".jsonl", ".ndjson")) -> Path:
         """For formats that keep everything in one file, which a folder may hold."""
@@ -52,11 +71,23 @@ class Source:
         return self.folder / files[0]
 
     def images_beside(self, names: Sequence[str] | None) -> Path | None:
-        """The nearby folder that holds the first of the named images."""
+        """The nearby folder that holds the first of the images, given their names or stems."""
         if not names or not self.is_truth:
             return None
         here = self.folder.absolute()
         split = self.path.stem.rpartition("_")[2]
-        nearby = [here, here / "images", *(here.parent / name for name in ("images", "JPEGImages", split))]
-        # os.path takes a name that no file could have for one that is absent.
-        return next((folder for folder in nearby if isdir(folder) and isfile(folder / names[0])), None)  # noqa: PTH112, PTH113
+        siblings = (here.parent / name for name in ("images", "JPEGImages", "image_2", split))
+        suffixes = ["", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)]
+        # Unlike Path's methods, these take a name that no file could have for one that is absent.
+        for folder in filter(isdir, [twin_path(here, "labels", "images"), here, here / "images", *siblings]):
+            if any(map(isfile, (f"{folder}/{names[0]}{suffix}" for suffix in suffixes))):
+                return folder
+        return None
+
+
+def twin_path(path: Path, old: str, new: str) -> Path:
+    """The path with its last folder called `old` renamed, as YOLO goes between images and labels."""
+    parts = list(path.parts)
+    if old in parts:
+        parts[len(parts) - 1 - parts[::-1].index(old)] = new
+    return Path(*parts)

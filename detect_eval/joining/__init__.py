@@ -1,4 +1,4 @@
-"""Join ground truth and predictions, whatever their formats: one list of images, of classes, and one coordinate system."""
+"""Join ground truth and predictions, whatever their formats: the same images, classes and coordinates."""
 
 from detect_eval.data.dataset import Dataset
 from detect_eval.data.inputs import GroundTruth, Predictions

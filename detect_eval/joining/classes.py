@@ -141,7 +141,7 @@ def _require_true_names(truth: GroundTruth, table: ClassTable, predictions: Pred
     if table.names is None and len(table) and len(predictions):
         raise InputError(
             f"{truth.origin.name}: the classes are bare numbers, and those of the predictions are names "
-            f"({examples(predictions.classes.labels)}). Name the numbers with --classes: a data.yaml or one name a line."
+            f"({examples(predictions.classes.labels)}). Name the numbers with --classes, such as a data.yaml."
         )
 
 
@@ -201,7 +201,7 @@ class _Naming:
             return list(numbers)
         raise InputError(
             f"{self.predictions.origin.name}: the classes are bare numbers, and those of the ground truth are names "
-            f"({examples(table.labels)}). Give the model's names in order with --classes: a data.yaml or one name a line."
+            f"({examples(table.labels)}). Give the model's names in order with --classes, such as a data.yaml."
         )
 
     def _numbering(self, name: str, numbers: Ints, mapped: Bools) -> Numbering:

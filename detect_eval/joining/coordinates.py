@@ -27,9 +27,9 @@ def with_score_placed(rows: AnyRows, read_as: Layout, layout: Layout) -> AnyRows
 def in_common_coordinates(rows: AnyRows, layout: Layout, sizes: Floats | None) -> AnyRows:
     """Boxes as left, top, width and height; in pixels if there are sizes, which `rows.image` indexes."""
     box = to_xywh(rows.box, layout.order)
-    if sizes is None or not layout.normalised:
+    if not layout.normalised or (sizes is None and rows.segments is None):
         return replace(rows, box=box)
-    scale = np.tile(sizes, 2).take(rows.image, axis=0)
+    scale = np.ones_like(box) if sizes is None else np.tile(sizes, 2).take(rows.image, axis=0)
     changes: dict[str, Any] = {}
     if rows.corners is not None:
         changes["corners"] = rows.corners * scale[:, None, :2]

@@ -105,6 +105,9 @@ def _try(
 def _overlap_notes(sample: Sample) -> list[str]:
     if sample.size < 3 or (share := sample.confident_share_on_objects()) > 0.1:
         return []
+    # Boxes that are only loose are a weak detector's, not another split's.
+    if sample.confident_share_on_objects(min_iou=0.25) > 0.35:
+        return []
     return [
         f"Almost nothing overlaps: in a sample, {share:.0%} of the most confident predictions lie on an object of any "
         "class. The predictions may be for another split whose image ids happen to be the same, for resized images, "
@@ -136,7 +139,7 @@ def _image_notes(truth: GroundTruth, predictions: Predictions, trial: _Trial) ->
 
 def _number_notes(readings: Readings) -> list[str]:
     notes = [
-        f"No area, and so no overlap with anything: {counted(reading.side.flat_boxes, 'box')} in the {reading.side.role}."
+        f"Boxes of zero area overlap nothing; there are {reading.side.flat_boxes:,} in the {reading.side.role}."
         for reading in (readings.truth, readings.predictions)
         if reading.side.flat_boxes and reading.layout == reading.side.layout
     ]

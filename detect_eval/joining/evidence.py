@@ -7,13 +7,14 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, starts_run
 from detect_eval.data.dataset import Detections, Objects, Rows
-from detect_eval.data.inputs import GroundTruth, Predictions
+from detect_eval.data.inputs import GroundTruth, Input, Predictions
 from detect_eval.geometry.pairs import Pairs, overlapping_boxes
 from detect_eval.joining.coordinates import AnyRows
 from detect_eval.joining.pairing import Pairing, has_boxes
 
 # With fewer boxes than this on either side, a scene is too small to doubt.
 FEW_BOXES = 10
+_MATCH_IOU = 0.5
 _MOST_OBJECTS = 1000
 _MOST_IN_ONE_IMAGE = 300
 
@@ -32,7 +33,7 @@ class Sample:
 
     @cached_property
     def pairs(self) -> Pairs:
-        return overlapping_boxes(self.predictions, self.objects, 0.5)
+        return overlapping_boxes(self.predictions, self.objects, _MATCH_IOU)
 
     @cached_property
     def best_iou(self) -> Floats:
@@ -52,10 +53,11 @@ class Sample:
         chosen = order[starts_run(pairs.object[order])]
         return self.predictions.label[pairs.prediction[chosen]], self.objects.label[pairs.object[chosen]]
 
-    def confident_share_on_objects(self) -> float:
+    def confident_share_on_objects(self, min_iou: float = _MATCH_IOU) -> float:
         """Of the most confident predictions, as many as could match, the share that overlaps an object."""
         overlapping = np.zeros(len(self.predictions), np.bool_)
-        overlapping[self.pairs.prediction] = True
+        pairs = self.pairs if min_iou == _MATCH_IOU else overlapping_boxes(self.predictions, self.objects, min_iou)
+        overlapping[pairs.prediction] = True
         score = self.predictions.score
         confident = score >= np.partition(score, -self.size)[-self.size]
         return float(np.count_nonzero(overlapping & confident)) / self.size
@@ -102,7 +104,7 @@ def _best_placed(objects: Objects, predictions: Rows) -> Objects:
     return objects.take(slice(None, None, len(objects) // most + 1))
 
 
-def images_with_boxes(side: GroundTruth | Predictions, pairing: Pairing) -> Bools:
+def images_with_boxes(side: Input, pairing: Pairing) -> Bools:
     """For each evaluated image, whether this side has a box in it."""
     lookup = pairing.of_truth if isinstance(side, GroundTruth) else pairing.of_predictions
     flags = np.zeros(len(pairing.images) + 1, np.bool_)

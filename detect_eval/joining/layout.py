@@ -9,7 +9,7 @@ import numpy as np
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Rows
 from detect_eval.data.inputs import Input
-from detect_eval.data.layouts import LARGEST_NORMALISED, share_normalised, share_that_fits, thinned
+from detect_eval.data.layouts import LARGEST_NORMALISED, looks_normalised, share_normalised, share_that_fits, thinned
 from detect_eval.errors import InputError
 from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
 from detect_eval.joining.evidence import FEW_BOXES, Contest, Sample
@@ -178,5 +178,4 @@ def check_units(truth: Reading, predictions: Reading) -> list[str]:
 def _looks_normalised(reading: Reading) -> bool:
     if reading.layout.normalised or reading.stated.units or len(reading.side) < 3:
         return False
-    box = reading.written(reading.side.rows)
-    return bool(np.abs(box).max() <= LARGEST_NORMALISED and (box != np.rint(box)).any())
+    return looks_normalised(reading.written(reading.side.rows))

@@ -38,7 +38,8 @@ def pair_images(truth: GroundTruth, predictions: Predictions, options: ReadingOp
     found = _readings(truth, predictions)
     lacking = [int(np.count_nonzero((place < 0) & has_boxes(predictions.images))) for place, _ in found]
     # Stems must account for every image to stand in for ids; one wrong id is then still reported as that.
-    best = [reading for reading, count in zip(found, lacking, strict=True) if count == 0] or found[:1]
+    allowed = 0 if truth.images.complete and options.image_list is None else min(lacking)
+    best = [reading for reading, count in zip(found, lacking, strict=True) if count == allowed] or found[:1]
     return [_completed(truth, predictions, options, *reading) for reading in best]
 
 
@@ -52,7 +53,9 @@ def _readings(truth: GroundTruth, predictions: Predictions) -> list[tuple[Ints, 
         return [(_by_name(ours, predictions), False)]
     by_id = match_ids(theirs, ours)
     if not both_named:
-        may_be_stems = ours.names is not None and ((by_id < 0).any() or _has_other_stems(ours))
+        may_be_stems = (ours.names is not None or ours.numbers is None) and (
+            (by_id < 0).any() or _has_other_stems(ours)
+        )
         return [(by_id, True), *([(_by_name(ours, predictions), False)] if may_be_stems else [])]
     if (by_id >= 0).all() and [ours.labels[place] for place in by_id.tolist()] == theirs.labels:
         return [(by_id, True)]
@@ -81,6 +84,8 @@ def _by_position(truth: GroundTruth, predictions: Predictions) -> Ints:
 def _by_name(ours: ImageTable, predictions: Predictions) -> Ints:
     names = predictions.images.labels
     place = match_names(names, ours.labels, predictions.origin.name)
+    if ours.known_by == "name" and ours.names is not None and (place < 0).any():
+        place = np.where(place < 0, match_names(names, ours.ids, predictions.origin.name), place)
     first: dict[int, str] = {}
     for name, found in zip(names, place.tolist(), strict=True):
         other = first.setdefault(found, name)

@@ -1,5 +1,7 @@
 """Options for reading and joining the two inputs."""
 
+# ruff: noqa: RUF009 - `option` makes a dataclass field, not a shared default.
+
 import math
 import operator
 import os
@@ -14,7 +16,7 @@ from detect_eval.options.layout import Layout
 
 FORMAT_NAMES = (
     *("coco", "yolo", "voc", "voc-results", "text", "kitti", "dota"),
-    *("cvat", "labelme", "label-studio", "createml", "open-images", "csv", "parquet"),
+    *("cvat", "labelme", "label-studio", "createml", "open-images", "csv", "json-rows", "parquet"),
 )
 NUMBERINGS = ("id", "index", "index+1", "coco91", "coco80", "id+1", "id-1")
 

@@ -1,0 +1,92 @@
+"""CVAT's XML, for images and for video."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from detect_eval.data.contents import Contents
+from detect_eval.errors import InputError
+from detect_eval.formats.drawn_shapes import DrawnShapes
+from detect_eval.formats.masks import run_lengths_of_patch
+from detect_eval.formats.source import Source
+from detect_eval.formats.xml_files import number, optional_number, read_xml
+
+MAX_FRAMES = 10_000_000
+
+
+def read_cvat(source: Source) -> Contents:
+    path = source.only_file((".xml",))
+    root = read_xml(path)
+    if root.tag != "annotations":
+        raise InputError(
+            f"{path}: this is not CVAT XML, which starts with <annotations>. Check {source.format_option}."
+        )
+    shapes = DrawnShapes(source, "shape")
+    for image in [*root.findall("image"), *_frames(root, str(path))]:
+        name = image.get("name") or image.get("id") or ""
+        width, height = (optional_number(image.get(side)) for side in ("width", "height"))
+        shapes.start_image(name, width, height, f"{path}, image {name!r}")
+        for element in image:
+            try:
+                _add_shape(element, shapes, width, height)
+            except InputError:
+                raise
+            except (ValueError, OverflowError) as error:
+                raise shapes.refuse(str(error)) from None
+    labels = [label for label in root.findall("meta/*/labels/label") if label.findtext("type") != "tag"]
+    return shapes.contents(complete=True, listed_classes=filter(None, (label.findtext("name") for label in labels)))
+
+
+def _frames(root: Element, path: str) -> Iterator[Element]:
+    """A video's tracks, as one <image> for each frame."""
+    if not (tracks := root.findall("track")):
+        return
+    if len({track.get("task_id") for track in tracks}) > 1:
+        raise InputError(f"{path}: the tracks belong to several videos. Export the project as CVAT for images.")
+    by_frame: dict[int, list[Element]] = {}
+    for track in tracks:
+        for shape in track:
+            if not (frame := shape.get("frame", "")).isdecimal() or len(frame) > 9:
+                raise InputError(
+                    f"{path}, track {track.get('id')}: a shape has no frame number. Export the task again."
+                )
+            shape.set("label", track.get("label", ""))
+            by_frame.setdefault(int(frame), []).extend([shape] * (shape.get("outside") != "1"))
+    first, last = (optional_number(root.findtext(f"meta/*/{end}_frame")) or 0 for end in ("start", "stop"))
+    if not 0 <= first <= last <= MAX_FRAMES:
+        raise InputError(f"{path}: the video's frames are not within 0 to {MAX_FRAMES:,}. Export a shorter task.")
+    size = {side: root.findtext(f"meta//original_size/{side}") or "" for side in ("width", "height")}
+    for frame_number in sorted({*by_frame, *range(int(first), int(last) + 1)}):
+        image = Element("image", size, name=f"frame_{frame_number:06d}")
+        image.extend(by_frame.get(frame_number, ()))
+        yield image
+
+
+def _add_shape(element: Element, shapes: DrawnShapes, width: float | None, height: float | None) -> None:
+    def numbers(*names: str) -> list[float]:
+        return [number(element.get(name), name) for name in names]
+
+    label = element.get("label")
+    attributes = {(entry.get("name") or "").lower(): entry.text or "" for entry in element.findall("attribute")}
+    written_score = element.get("score") or attributes.get("score") or attributes.get("confidence")
+    score = optional_number(written_score)
+    degrees = number(element.get("rotation") or "0", "rotation")
+    if element.tag == "box":
+        left, top, right, bottom = box = numbers("xtl", "ytl", "xbr", "ybr")
+        shapes.add_box(label, box, score, difficult=attributes.get("difficult", "").lower() in ("1", "true"))
+        shapes.turn_last(degrees, ((left + right) / 2, (top + bottom) / 2))
+    elif element.tag == "polygon":
+        pairs = (point.partition(",") for point in element.get("points", "").split(";"))
+        shapes.add_polygon(label, [[(number(x, "a point's x"), number(y, "a point's y")) for x, _, y in pairs]], score)
+    elif element.tag == "ellipse":
+        x, y, x_radius, y_radius = numbers("cx", "cy", "rx", "ry")
+        shapes.add_ellipse(label, (x, y), (x_radius, y_radius), degrees, score)
+    elif element.tag == "mask":
+        left, top, columns, rows = map(int, numbers("left", "top", "width", "height"))
+        runs = np.array([number(run, "a run length") for run in element.get("rle", "").split(",")]).astype(np.int64)
+        code = run_lengths_of_patch(runs, (left, top, columns, rows), (int(width or 0), int(height or 0)))
+        shapes.add_box(label, (left, top, left + columns, top + rows), score)
+        shapes.outline_last(code)
+    elif element.tag != "tag":
+        shapes.skip(element.tag)

@@ -1,0 +1,160 @@
+"""Gather the shapes that labelling tools write one by one."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
+from detect_eval.data.contents import Contents
+from detect_eval.data.inputs import ImageTable, Origin
+from detect_eval.data.keys import classes_from, factorise, find_keys
+from detect_eval.errors import InputError
+from detect_eval.formats.source import Source
+from detect_eval.options.layout import PIXEL_XYXY
+
+Point = tuple[float, float]
+Box = Sequence[float]
+"""Left, top, right and bottom, in pixels."""
+
+_ELLIPSE_ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+
+
+class DrawnShapes:
+    """Call `start_image`, then add its shapes, and so on; last `contents`."""
+
+    def __init__(self, source: Source, unit: str) -> None:
+        self._source, self._unit = source, unit
+        self._names: list[str] = []
+        self._sizes: list[tuple[float | None, float | None]] = []
+        self._places: list[str] = []
+        self._starts: list[int] = []
+        self._labels: list[Any] = []
+        self._numbers = array("d")
+        self._positions = array("i")
+        self._position = 0
+        self._difficult: list[int] = []
+        self._turns: dict[int, tuple[float, float, float]] = {}
+        self._corners: dict[int, Sequence[Point]] = {}
+        self._segments: dict[int, Any] = {}
+        self._skipped: Counter[str] = Counter()
+
+    def start_image(self, name: str, width: float | None, height: float | None, place: str) -> None:
+        """`place` is what a message calls it."""
+        self._names.append(name.replace("\\", "/"))
+        self._sizes.append((width, height))
+        self._places.append(place)
+        self._starts.append(len(self._labels))
+        self._position = 0
+
+    def refuse(self, problem: str) -> InputError:
+        """About the shape that would be added next."""
+        return InputError(f"{self._places[-1]}, {self._unit} {self._position + 1}: {problem}")
+
+    def skip(self, kind: str) -> None:
+        """Pass over a shape that has no area, or none that can be read."""
+        self._position += 1
+        self._skipped[kind] += 1
+
+    def add_box(self, label: Any, box: Box, score: float | None = None, *, difficult: bool = False) -> None:
+        if label is None or not str(label).strip():
+            raise self.refuse("it has no class. Give it one, or remove it.")
+        if difficult:
+            self._difficult.append(len(self._labels))
+        self._position += 1
+        self._labels.append(label)
+        self._positions.append(self._position)
+        self._numbers.extend((*box, math.nan if score is None else score))
+
+    def turn_last(self, degrees: float, pivot: Point) -> None:
+        """Clockwise on screen."""
+        if degrees % 360:
+            self._turns[len(self._labels) - 1] = (degrees, *pivot)
+
+    def outline_last(self, segmentation: Any) -> None:
+        self._segments[len(self._labels) - 1] = segmentation
+
+    def add_corners(self, label: Any, corners: Sequence[Point], score: float | None = None) -> None:
+        self._corners[len(self._labels)] = corners
+        self.add_box(label, box_around(corners), score)
+
+    def add_polygon(self, label: Any, rings: Sequence[Sequence[Point]], score: float | None = None) -> None:
+        if not all(rings):
+            raise self.refuse("the polygon has no points. Draw it again, or remove it.")
+        self.add_box(label, box_around([point for ring in rings for point in ring]), score)
+        self.outline_last([[number for point in ring for number in point] for ring in rings])
+
+    def add_ellipse(self, label: Any, centre: Point, radii: Point, degrees: float, score: float | None = None) -> None:
+        ring = radii[0] * np.cos(_ELLIPSE_ANGLES) + 1j * radii[1] * np.sin(_ELLIPSE_ANGLES)
+        ring = ring * np.exp(1j * np.radians(degrees)) + complex(*centre)
+        self.add_polygon(label, [list(zip(ring.real.tolist(), ring.imag.tolist(), strict=True))], score)
+
+    def contents(self, *, complete: bool, listed_classes: Iterable[str] = (), notes: Sequence[str] = ()) -> Contents:
+        """`listed_classes` are kept even if they have no shapes."""
+        place, keys = factorise(self._labels)
+        label, classes = classes_from(place, [*keys, *listed_classes])
+        numbers = np.frombuffer(self._numbers).reshape(-1, 5)
+        ignored = np.zeros(len(label), np.bool_)
+        ignored[self._difficult] = True
+        segments = None
+        if self._segments:
+            segments = np.fromiter(map(self._segments.get, range(len(label))), object, len(label))
+        if self._skipped:
+            kinds = ", ".join(f"{count:,} of type {kind}" for kind, count in self._skipped.most_common(5))
+            notes = [
+                *notes,
+                f"Some shapes in {self._source.path.name} are not boxes or polygons and were left out: {kinds}.",
+            ]
+        contents = Contents(
+            origin=Origin(str(self._source.path), self._unit, self._places, self._starts, np.array(self._positions)),
+            images=self._images(complete),
+            classes=classes,
+            image=np.repeat(np.arange(len(self._names)), np.diff(np.array([*self._starts, len(label)]))),
+            label=label,
+            box=numbers[:, :4],
+            score=None if np.isnan(numbers[:, 4]).all() else numbers[:, 4],
+            ignored=ignored,
+            segments=segments,
+            layout=PIXEL_XYXY,
+            layout_is="certain",
+            notes=tuple(notes),
+        )
+        return self._with_corners(contents) if self._turns or self._corners else contents
+
+    def _images(self, complete: bool) -> ImageTable:
+        last = find_keys(self._names, self._names)
+        if len(repeated := np.flatnonzero(last != np.arange(len(last)))):
+            raise InputError(
+                f"{self._places[last[repeated[0]]]}: the image {self._names[repeated[0]]!r} is there twice. "
+                "Remove one of the two, or give the images different names."
+            )
+        sizes = np.array(self._sizes, np.float64).reshape(-1, 2)
+        folder = self._source.images_beside(self._names)
+        return ImageTable(ids=self._names, known_by="name", sizes=sizes, complete=complete, folder=folder)
+
+    def _with_corners(self, contents: Contents) -> Contents:
+        box = to_xywh(contents.box, "xyxy")
+        contents.origin.refuse((box[:, 2:] < 0).any(axis=1), "the box has a negative width or height. Correct it.")
+        corners = upright_corners(box)
+        if self._turns:
+            rows, turns = list(self._turns), np.array(list(self._turns.values()))
+            corners[rows] = turned_corners(box[rows], np.radians(turns[:, 0]), turns[:, 1:])
+            box[rows] = envelope(corners[rows])
+        if self._corners:
+            corners[list(self._corners)] = list(self._corners.values())
+        return replace(contents, box=box, corners=corners, layout=replace(PIXEL_XYXY, order="xywh"))
+
+
+def box_around(points: Sequence[Point]) -> Box:
+    x, y = zip(*points, strict=True)
+    # min and max pass over NaN; the sum does not.
+    return (min(x), min(y), max(x), max(y)) if math.isfinite(sum(x) + sum(y)) else (math.nan,) * 4
+
+
+def box_about(x: float, y: float, width: float, height: float) -> Box:
+    """From its centre and size."""
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2

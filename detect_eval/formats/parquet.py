@@ -1,0 +1,129 @@
+"""Parquet files and folders of them, and Arrow tables. pyarrow is optional, and is imported only here."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detect_eval.arrays import Floats, Ints
+from detect_eval.data.combine import concatenate
+from detect_eval.data.contents import Contents, as_ground_truth, as_predictions
+from detect_eval.data.inputs import GroundTruth, Key, Origin, Predictions
+from detect_eval.data.keys import factorise, factorise_integers, renumbered
+from detect_eval.errors import InputError
+from detect_eval.formats.frames import FrameColumns
+from detect_eval.formats.source import Source
+from detect_eval.formats.tables import read_columns, with_units
+from detect_eval.options.reading import ReadingOptions
+
+SUFFIXES = (".parquet", ".parq", ".pq")
+# A small file can hold very many equal rows.
+MAX_ROWS = 200_000_000
+
+
+class _ArrowColumns:
+    """Columns are fetched one at a time, and viewed without `to_numpy`, which imports pandas."""
+
+    def __init__(self, names: Sequence[str], fetch: Callable[[str], Any], origin: Origin) -> None:
+        self.header, self._fetch, self.origin = names, fetch, origin
+
+    def _slowly(self, values: Any, column: int) -> FrameColumns:
+        """For empty cells and unusual types."""
+        return FrameColumns({self.header[column]: values.to_pylist()}, self.header, self.origin)
+
+    def numbers(self, column: int) -> Floats:
+        values = self._fetch(self.header[column])
+        numbers = _plain_numbers(values.chunks)
+        return (
+            self._slowly(values, column).numbers(column) if numbers is None else numbers.astype(np.float64, copy=False)
+        )
+
+    def lists(self, column: int) -> Floats:
+        values = self._fetch(self.header[column])
+        if not values.null_count and all(map(_holds_fours, values.chunks)):
+            numbers = _plain_numbers([chunk.flatten() for chunk in values.chunks])
+            if numbers is not None:
+                return numbers.astype(np.float64, copy=False).reshape(-1, 4)
+        return self._slowly(values, column).lists(column)
+
+    def keys(self, column: int) -> tuple[Ints, list[Key]]:
+        values = self._fetch(self.header[column])
+        if (numbers := _plain_numbers(values.chunks)) is not None:
+            return factorise(numbers)
+        if not len(values) or values.null_count or values.type.num_fields:
+            return self._slowly(values, column).keys(column)
+        encoded = values.dictionary_encode().unify_dictionaries()
+        used, rows = factorise_integers(np.concatenate([np.from_dlpack(chunk.indices) for chunk in encoded.chunks]))
+        known = encoded.chunk(0).dictionary.to_pylist()
+        place, keys = factorise([known[row] for row in rows.tolist()])
+        return renumbered(used, place), keys
+
+
+def _plain_numbers(chunks: Sequence[Any]) -> NDArray[Any] | None:
+    """None unless the chunks hold integers or floats, with no empty cell."""
+    from pyarrow import types
+
+    if not chunks or any(
+        chunk.null_count or not (types.is_integer(chunk.type) or types.is_floating(chunk.type)) for chunk in chunks
+    ):
+        return None
+    return np.concatenate([np.from_dlpack(chunk) for chunk in chunks])
+
+
+def _holds_fours(chunk: Any) -> bool:
+    if hasattr(chunk, "offsets"):
+        return bool(np.all(np.diff(np.from_dlpack(chunk.offsets)) == 4))
+    return getattr(chunk.type, "list_size", None) == 4
+
+
+def arrow_contents(table: Any, name: str) -> Contents:
+    """From a pyarrow Table or RecordBatch."""
+    import pyarrow
+
+    whole = pyarrow.Table.from_batches([table]) if isinstance(table, pyarrow.RecordBatch) else table
+    with _reading(name):
+        return with_units(read_columns(_ArrowColumns(whole.column_names, whole.column, Origin(name, "row"))))
+
+
+def ground_truth_from_arrow(table: Any, name: str, options: ReadingOptions) -> GroundTruth:
+    """`name` is what messages call the table."""
+    return as_ground_truth(arrow_contents(table, name), "parquet", options)
+
+
+def predictions_from_arrow(table: Any, name: str, options: ReadingOptions) -> Predictions:
+    return as_predictions(arrow_contents(table, name), "parquet", options)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        import pyarrow
+    except ImportError:
+        raise InputError(f"{name}: reading Parquet needs pyarrow. Run `pip install pyarrow`.") from None
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{name}: this cannot be read as Parquet ({cause:.200}). Write the file again.") from None
+
+
+def read_parquet(source: Source) -> Contents:
+    paths = list(map(source.path_of, source.files(*SUFFIXES)))
+    if not paths:
+        raise InputError(f"{source.path}: the folder has no .parquet files. Check the path.")
+    return with_units(concatenate(list(map(_read_file, paths)), str(source.path)))
+
+
+def _read_file(path: str) -> Contents:
+    with _reading(path):
+        import pyarrow.parquet
+
+        # Opened here, so that pyarrow never takes a path for the address of a remote store.
+        with pyarrow.OSFile(path) as stream:
+            file = pyarrow.parquet.ParquetFile(stream)
+            if file.metadata.num_rows > MAX_ROWS:
+                raise InputError(f"{path}: more than {MAX_ROWS:,} rows do not fit one process. Use --scheduler.")
+            fetch = lambda name: file.read([name]).column(name)  # noqa: E731
+            return read_columns(_ArrowColumns(file.schema_arrow.names, fetch, Origin(path, "row")))

@@ -1,0 +1,66 @@
+"""Plain text, one file for each image: `name [score] x1 y1 x2 y2`, or another order of the numbers."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from detect_eval.data.contents import SWAPPED, Contents
+from detect_eval.data.keys import classes_from
+from detect_eval.data.layouts import guess_layout, split_score
+from detect_eval.errors import InputError
+from detect_eval.formats.source import Source
+from detect_eval.formats.text_rows import Batch, TextFiles, named_rows, trailing_numbers
+
+
+def read_text_boxes(source: Source) -> Contents:
+    files = TextFiles.of(source)
+    sample = files.sample()
+    count = 4 if source.is_truth else 5
+    usual = Counter(map(trailing_numbers, sample)).most_common(1)
+    if usual and usual[0][0] == 9 - count:
+        raise scores_in_truth(files.name) if source.is_truth else no_scores(files.name)
+    difficult: list[bool] = []
+    batches = (_without_marks(batch, difficult) for batch in files.batches()) if source.is_truth else files.batches()
+    expected = "name x1 y1 x2 y2" if source.is_truth else "name score x1 y1 x2 y2"
+    label, keys, numbers = named_rows(batches, count, expected)
+    label, classes = classes_from(label, keys)
+    layout = guess_layout(numbers, source.stated_layout, usual_score="score-second")
+    box, score = split_score(numbers, layout.score)
+    return Contents(
+        origin=files.origin,
+        images=files.images(source),
+        classes=replace(classes, numbering="index"),
+        image=files.file_of_row,
+        label=label,
+        box=box,
+        score=score,
+        ignored=np.array(difficult, np.bool_) if source.is_truth else None,
+        layout=layout,
+        layout_is="guessed",
+    )
+
+
+def _without_marks(batch: Batch, difficult: list[bool]) -> Batch:
+    """Take off the word `difficult` that may end a row, and record which rows had it."""
+    marked = [line.rstrip().endswith((" difficult", "\tdifficult")) for line in batch.lines]
+    difficult += marked
+    return (
+        replace(batch, lines=[line.rstrip().removesuffix("difficult") for line in batch.lines])
+        if any(marked)
+        else batch
+    )
+
+
+def no_scores(place: str) -> InputError:
+    return InputError(
+        f"{place}: the rows have a class and a shape, but no score. Save the predictions again with their scores "
+        f"(in Ultralytics, `save_conf=True`). Or is this the ground truth? {SWAPPED}"
+    )
+
+
+def scores_in_truth(place: str) -> InputError:
+    return InputError(
+        f"{place}: the rows have one number more than a box, as predictions have their score. {SWAPPED} "
+        "If not, remove the extra column."
+    )
