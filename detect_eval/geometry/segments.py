@@ -1,22 +1,47 @@
 """COCO segmentations: rings of points, or run-length codes."""
 
+from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Floats
-from detect_eval.data.dataset import Rows
+from detect_eval.arrays import Floats, Ints, offsets
+from detect_eval.data.dataset import Dataset, Rows
+from detect_eval.errors import InputError
+
+# No image is this large; pycocotools would try to draw the edge pixel by pixel.
+MAX_COORDINATE = 10_000_000
 
 
-def decoded_segments(rows: Rows) -> list[Any]:
-    """Per row: a list of rings, a run-length dict, or something false where the row has neither."""
-    if rows.segments is None:
-        return [None] * len(rows)
-    decode = msgspec.json.Decoder().decode
-    return [
-        (decode(segment) if segment else None) if type(segment) is msgspec.Raw else segment for segment in rows.segments
-    ]
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The objects or the predictions of a data set, for messages that name a row."""
+
+    dataset: Dataset
+    rows: Rows
+    noun: str
+
+    @classmethod
+    def both(cls, dataset: Dataset) -> tuple["Side", "Side"]:
+        return cls(dataset, dataset.predictions, "prediction"), cls(dataset, dataset.objects, "object")
+
+    def error(self, row: int, cause: str) -> InputError:
+        image = int(self.rows.image[row])
+        nth = row - int(np.searchsorted(self.rows.image, image)) + 1
+        source = "The predictions" if self.noun == "prediction" else "The ground truth"
+        return InputError(f"{source}, image {self.dataset.images.names[image]!r}, {self.noun} {nth}: {cause}")
+
+
+def decoded(segment: Any) -> Any:
+    """A list of rings, a run-length dict, or something empty."""
+    return msgspec.json.decode(segment) if type(segment) is msgspec.Raw and segment else segment
+
+
+def is_outline(segment: Any) -> bool:
+    """Of a decoded segment: it is a list with rings in it."""
+    return isinstance(segment, list | tuple | np.ndarray) and len(segment) > 0
 
 
 def corners_of(rows: Rows) -> Floats:
@@ -27,11 +52,42 @@ def corners_of(rows: Rows) -> Floats:
     return rows.box[:, None, :2] + rows.box[:, None, 2:] * unit_square
 
 
-def usable_rings(segment: Any) -> list[Floats]:
-    """The rings, each (points, 2), that have three points or more. Raises ValueError or TypeError if malformed."""
-    if len(segment) and np.ndim(segment[0]) == 0:
-        segment = [segment]
-    rings = [np.asarray(ring, np.float64).reshape(-1, 2) for ring in segment]
-    if not all(np.isfinite(ring).all() for ring in rings):
-        raise ValueError("a coordinate is not a finite number")
-    return [ring for ring in rings if len(ring) >= 3]
+@dataclass(frozen=True, eq=False)
+class Rings:
+    """Closed outlines end to end. Those with fewer than three points enclose nothing and are left out."""
+
+    points: Floats
+    edges: Ints
+    """Where each ring starts in `points`."""
+    row: Ints
+    """Per ring, whose it is."""
+
+    @classmethod
+    def of(cls, outlines: dict[int, Any], side: Side) -> "Rings":
+        """From the outlines of some rows."""
+        try:
+            return cls.parse(outlines)
+        except (TypeError, ValueError):
+            for row, outline in outlines.items():
+                try:
+                    cls.parse({row: outline})
+                except (TypeError, ValueError):
+                    cause = f"its polygon is not lists of x, y pairs of numbers under {MAX_COORDINATE:,}. Correct it."
+                    raise side.error(row, cause) from None
+            raise
+
+    @classmethod
+    def parse(cls, outlines: dict[int, Any]) -> "Rings":
+        # Some tools write a single ring without the list around it.
+        nested = [outline if hasattr(outline[0], "__len__") else [outline] for outline in outlines.values()]
+        rings = list(chain.from_iterable(nested))
+        numbers = np.array([len(ring) for ring in rings], np.int64)
+        flat = np.fromiter(chain.from_iterable(rings), np.float64, int(numbers.sum()))
+        if (numbers % 2).any() or not (np.abs(flat) < MAX_COORDINATE).all():
+            raise ValueError
+        row = np.repeat(np.array(list(outlines), np.int64), np.array([len(rings) for rings in nested], np.int64))
+        sizes, usable = numbers // 2, numbers >= 6
+        return cls(flat.reshape(-1, 2)[np.repeat(usable, sizes)], offsets(sizes[usable]), row[usable])
+
+    def split(self) -> list[Floats]:
+        return [self.points[start:stop] for start, stop in pairwise(self.edges.tolist())]

@@ -1,0 +1,36 @@
+"""Any row's shape as rings of points, for drawing."""
+
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Floats
+from detect_eval.data.dataset import Rows
+from detect_eval.geometry.segments import Rings, corners_of, decoded, is_outline
+
+
+def outlines(rows: Rows, row: int, geometry_name: str) -> list[Floats]:
+    """The rings, each (points, 2), of the shape that this geometry compares."""
+    one = rows.take(slice(row, row + 1))
+    if geometry_name == "box":
+        return [corners_of(Rows(image=one.image, label=one.label, box=one.box))[0]]
+    as_given = geometry_name == "rotated" and one.corners is not None
+    segment = None if as_given or one.segments is None else decoded(one.segments[0])
+    if isinstance(segment, dict):
+        import shapely
+
+        rings = shapely.get_rings(shapely.get_parts(traced(segment)))
+        return [shapely.get_coordinates(ring)[:-1] for ring in rings]
+    return Rings.parse({0: segment}).split() if is_outline(segment) else [corners_of(one)[0]]
+
+
+def traced(segment: dict[str, Any]) -> Any:
+    """A checked run-length code as the shapely shape that covers exactly its pixels."""
+    import shapely
+
+    from detect_eval.geometry.masks import compressed
+    from detect_eval.geometry.run_lengths import rectangles
+
+    code = compressed(segment)
+    left, top, right, bottom = rectangles(code["counts"], code["size"][0]).T
+    return shapely.simplify(shapely.union_all(np.atleast_1d(shapely.box(left, top, right, bottom))), 0)
