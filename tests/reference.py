@@ -33,7 +33,7 @@ def best_of(prediction, targets, iou):
 
 
 def by_score(predictions):
-    return sorted(predictions, key=lambda box: (-box.score, box.image))
+    return sorted(predictions, key=lambda box: -box.score)
 
 
 def first_pass(objects, predictions, iou, *, blind=False, voc=False):

@@ -43,7 +43,10 @@ class Rows:
     def sorted_by_image(self) -> Self:
         """Rows in image order, and in file order within an image."""
         in_order = bool(np.all(self.image[1:] >= self.image[:-1]))
-        return self if in_order else self.take(stable_order(self.image))
+        return self if in_order else self._reordered(stable_order(self.image))
+
+    def _reordered(self, order: Ints) -> Self:
+        return self.take(order)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,6 +66,12 @@ class Detections(Rows):
     """The detector's predictions."""
 
     score: Floats
+    file_row: Ints | None = None
+    """Where each row stood in the source, if that is not the order here. VOC and DOTA break score ties by it."""
+
+    def _reordered(self, order: Ints) -> Self:
+        moved = self.take(order)
+        return replace(moved, file_row=order) if self.file_row is None else moved
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -47,6 +47,7 @@ def match(dataset: Dataset, geometry: Geometry, options: MatchingOptions) -> Mat
         label=predictions.label,
         score=predictions.score,
         flags=flags,
+        tie_order=None if options.protocol == "coco" else predictions.file_row,
         contenders=Contenders(**columns),
         object_image=objects.image,
         object_label=objects.label,

@@ -42,6 +42,8 @@ class Matching:
     label: Ints
     score: Floats
     flags: Bits
+    tie_order: Ints | None
+    """What orders equal scores in AP, if not the row: the protocols other than COCO's keep the file's order."""
     contenders: Contenders
 
     # Per object.

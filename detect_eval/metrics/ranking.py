@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Bits, Bools, Floats, Ints, falling_order, running_count, sort_with_rows
+from detect_eval.arrays import Bits, Bools, Floats, Ints, falling_order, running_count, sort_with_rows, stable_order
 from detect_eval.matching.result import ABSORBED, HIT, Matching
 from detect_eval.metrics.counts import ClassCounts
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ranking:
-    """Every prediction by falling score, ties by image and then in file order.
+    """Every prediction by falling score, ties in the protocol's order (COCO's: by image, then as in the file).
 
     A *place* is a position in this order. A threshold keeps the first so many places: that number is a *cut*.
     *Class order* lists the places class by class, each class by falling score.
@@ -37,7 +37,12 @@ class Ranking:
 
     @classmethod
     def of(cls, matching: Matching) -> "Ranking":
-        row, score = falling_order(matching.score)
+        if matching.tie_order is None:
+            row, score = falling_order(matching.score)
+        else:
+            as_in_file = stable_order(matching.tie_order)
+            row, score = falling_order(matching.score.take(as_in_file))
+            row = as_in_file.take(row)
         label, flags = matching.label.take(row), matching.flags.take(row)
         sorted_label, by_class = sort_with_rows(label)
         class_count = len(matching.classes)
