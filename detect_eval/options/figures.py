@@ -23,24 +23,30 @@ def _formats(value: Any, folder: Path) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FigureOptions(OptionGroup):
+class LookOptions(OptionGroup):
     """Figures"""
 
     figure_width: str | float | None = option(
         None,
         Kind("WIDTH", "column, page, slide, or inches from 2 to 30", _width),
         "Printed width: column (3.25 in), page (6.75 in), slide (10 in) or inches. "
-        "Default: column, and page for a matrix of more than 8 classes.",
-    )
-    figure_formats: tuple[str, ...] = option(
-        FORMATS,
-        Kind("LIST", "some of pdf, svg and png with commas between, or none", _formats),
-        "File types of the figures: some of pdf,svg,png, or none.",
+        "Default: column, and page for a matrix that needs it.",
     )
     figure_title: str | None = option(None, TEXT, "A title above each figure.")
     font: str | None = option(None, TEXT, "An installed font family for the figures. Default: DejaVu Sans.")
     font_size: float | None = option(
         None, number(SMALLEST_TEXT, 40), "Size of the figures' text, in points. Default: 8, and 16 on a slide."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FigureOptions(LookOptions):
+    """Figures"""
+
+    figure_formats: tuple[str, ...] = option(
+        FORMATS,
+        Kind("LIST", "some of pdf, svg and png with commas between, or none", _formats),
+        "File types of the figures: some of pdf,svg,png, or none.",
     )
     normalise: str = option(
         "column",

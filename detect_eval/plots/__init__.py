@@ -1,1 +1,24 @@
-"""Figures."""
+"""Figures at their printed size. Each function draws on `ax`, or on a new figure, and returns the Axes.
+
+from detect_eval import plots
+
+plots.save(plots.f1_curve(result, figure_width="column"), "f1.pdf")
+"""
+
+from detect_eval.plots.calibration import reliability
+from detect_eval.plots.classes import per_class
+from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve
+from detect_eval.plots.matrix import confusion_matrix, top_confusions
+from detect_eval.plots.saving import save
+
+__all__ = [
+    "confusion_matrix",
+    "f1_curve",
+    "per_class",
+    "precision_curve",
+    "precision_recall_curve",
+    "recall_curve",
+    "reliability",
+    "save",
+    "top_confusions",
+]

@@ -1,11 +1,13 @@
 """Find installed fonts that can draw the users' names."""
 
+import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
+from pathlib import Path
 
-from matplotlib.font_manager import FontProperties, findfont, fontManager
-from matplotlib.ft2font import FT2Font
+from matplotlib.font_manager import FontProperties, findfont, findSystemFonts, fontManager, get_font
 
 from detect_eval.errors import InputError
 
@@ -29,14 +31,17 @@ def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
     for name in families:
         missing -= _covered(name, missing)
     if missing:
-        coverage = {name: _covered(name, missing) for name in _fallbacks()}
-        while missing and any(found & missing for found in coverage.values()):
+        _learn_of_new_fonts()
+        coverage = {name: _covered(name, missing) for name in _fallbacks(missing)}
+        while any(found & missing for found in coverage.values()):
             families.append(max(coverage, key=lambda name: len(coverage[name] & missing)))
             missing -= coverage[families[-1]]
     return Fonts(tuple(families), "".join(sorted(missing)))
 
 
 def _installed(family: str) -> str:
+    if family not in fontManager.get_font_names():
+        _learn_of_new_fonts()
     names = {name.casefold(): name for name in sorted(fontManager.get_font_names())}
     if family.casefold() in names:
         return names[family.casefold()]
@@ -44,11 +49,28 @@ def _installed(family: str) -> str:
     raise InputError(f"--font: no font named {family!r} is installed. Try {', '.join(close or [DEFAULT_FAMILY])}.")
 
 
-def _fallbacks() -> list[str]:
-    names = {entry.name for entry in fontManager.ttflist if "Last Resort" not in entry.name}
-    return sorted(names, key=lambda name: ("Sans" not in name, "Mono" in name, name))
+def _learn_of_new_fonts() -> None:
+    """matplotlib lists the fonts once and for all, so it would never see one that was installed on our advice."""
+    for path in sorted(set(findSystemFonts()) - {entry.fname for entry in fontManager.ttflist}):
+        with suppress(OSError, RuntimeError):  # Broken and bitmap fonts.
+            fontManager.addfont(path)
+
+
+def _fallbacks(characters: set[str]) -> list[str]:
+    """The families with a regular face, the most fitting first."""
+    scripts = {unicodedata.name(character, "").partition(" ")[0] for character in characters}
+    # Chinese, Japanese and Korean share characters but shape them differently.
+    region = " JP" if scripts & {"HIRAGANA", "KATAKANA"} else " KR" if "HANGUL" in scripts else " SC"
+    names = {
+        entry.name
+        for entry in fontManager.ttflist
+        if (entry.style, entry.weight) == ("normal", 400)
+        and "lastresort" not in entry.name.replace(" ", "").lower()  # It has an empty box for every character.
+        and Path(entry.fname).is_file()
+    }
+    return sorted(names, key=lambda name: ("Sans" not in name, "Mono" in name, not name.endswith(region), name))
 
 
 def _covered(family: str, characters: set[str]) -> set[str]:
-    font = FT2Font(findfont(FontProperties(family=[family])))
+    font = get_font(findfont(FontProperties([family], "normal", "normal", "normal", "normal")))
     return {character for character in characters if font.get_char_index(ord(character))}

@@ -22,7 +22,7 @@ class Grid:
     classes: Sequence[str]
     has_background: bool
     priority: Ints
-    """Every class, the one most worth showing first."""
+    """The classes worth showing if not all fit, the most first."""
     table: Callable[[Ints], Floats | Ints]
     """The values given the shown classes, laid out as by `pooling.pooled`. Cells of 0 or NaN stay empty."""
     write: Callable[[float], str]
@@ -78,13 +78,18 @@ def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
     return sheet.place(height, width)
 
 
+def holds_all(sheet: Sheet, grid: Grid) -> bool:
+    """Whether the sheet has room for every class that is worth showing."""
+    return len(_largest_layout(sheet, grid).shown) >= len(grid.priority)
+
+
 def _largest_layout(sheet: Sheet, grid: Grid) -> _Layout:
     """With all classes if they fit, else with as many as do. Pooling a single class would gain nothing."""
     count = len(grid.classes)
     most = min(int(sheet.width / (2.1 * sheet.style.small)), _MOST_CLASSES)
     if count <= max(most, 2) and ((whole := _layout(sheet, grid, count)).fits or count <= 2):
         return whole
-    low, high = 1, min(most, count - 2)
+    low, high = min(1, len(grid.priority)), min(most, count - 2, len(grid.priority))
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if _layout(sheet, grid, middle).fits else (low, middle - 1)
@@ -93,7 +98,7 @@ def _largest_layout(sheet: Sheet, grid: Grid) -> _Layout:
 
 def _layout(sheet: Sheet, grid: Grid, count: int) -> _Layout:
     style, others = sheet.style, len(grid.classes) - count
-    shown = np.sort(grid.priority[:count])
+    shown = np.sort(grid.priority[:count]) if others else np.arange(count)
     values = np.nan_to_num(np.asarray(grid.table(shown), np.float64))
     texts = {(r, c): grid.write(values[r, c]) for r, c in np.argwhere(values).tolist()}
     names = shortened([grid.classes[label] for label in shown], min(0.3 * sheet.width, 16 * style.small), style)
@@ -108,7 +113,7 @@ def _layout(sheet: Sheet, grid: Grid, count: int) -> _Layout:
     apart = sheet.gap * grid.has_background
     margin = 2 * sheet.gap + 1.3 * style.size + max(map(style.measure, rows), default=0)
     room = sheet.width - margin - apart
-    widths = _widened(least, room, 6 * style.small)
+    widths = _widened(least, room, max(4, 32 / max(len(values), 4)) * style.small)
 
     upright = names + ["false\nalarm"] * grid.has_background
     slanted = any(style.measure(label) + sheet.gap > width for label, width in zip(upright, widths, strict=True))

@@ -15,7 +15,7 @@ def shortened(names: Sequence[str], room: float, style: Style) -> list[str]:
     for label in _repeated(short):
         # These differ only in what was cut, so show them from where they part.
         alike = [place for place, other in enumerate(short) if other == label]
-        shared = commonprefix([whole[place] for place in alike])
+        shared = commonprefix([whole[place] for place in alike])  # noqa: RUF071 (names, not paths)
         start = max(*(shared.rfind(mark) + 1 for mark in " _-/"), len(shared) - 4)
         for place in alike:
             short[place] = _without_end("…" * (start > 0) + whole[place][start:], room, style)
@@ -40,6 +40,10 @@ def wrapped(text: str, room: float, style: Style, size: float | None = None) -> 
             rest = rest[end:].lstrip(" ")
         lines.append(rest)
     return "\n".join(lines)
+
+
+def line_count(text: str) -> int:
+    return text.count("\n") + 1 if text else 0
 
 
 def _repeated(labels: list[str]) -> list[str]:

@@ -7,12 +7,13 @@ from detect_eval.metrics.matrix import ConfusionMatrix
 
 
 def most_confused(matrix: ConfusionMatrix) -> Ints:
-    """Every class, by the largest confusion that it is part of, so that pairs stay together; then by its errors."""
+    """The classes that have boxes, by the largest confusion each is part of, so that pairs stay; then by errors."""
     count = len(matrix.classes)
     confused = np.flatnonzero((matrix.rows != matrix.columns) & (np.maximum(matrix.rows, matrix.columns) < count))
     confused = confused[np.argsort(-np.abs(matrix.values[confused]), kind="stable")]
     counts = matrix.per_class
     by_errors = np.lexsort((-np.abs(counts.tp), -np.abs(counts.fp) - np.abs(counts.fn)))
+    by_errors = by_errors[np.isin(by_errors, [matrix.rows, matrix.columns])]
     listed = np.append(np.column_stack([matrix.columns[confused], matrix.rows[confused]]), by_errors)
     return listed[np.sort(np.unique(listed, return_index=True)[1])]
 

@@ -1,6 +1,7 @@
 """Figures as files: embedded TrueType fonts, and the same bytes for the same input."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from detect_eval.errors import InputError
+from detect_eval.plots.embedding import true_type_fonts
 from detect_eval.plots.style import own_settings
 from detect_eval.report.folder import write_file
 
@@ -21,7 +23,7 @@ def figure_bytes(drawn: Axes | Figure, file_type: str, dpi: float = _DOTS_PER_IN
     """The whole figure as "pdf", "svg" or "png"."""
     figure: Any = drawn.figure.figure if isinstance(drawn, Axes) else drawn
     buffer = BytesIO()
-    with own_settings():
+    with own_settings(), true_type_fonts(figure) if file_type == "pdf" else nullcontext():
         Figure.savefig(figure, buffer, format=file_type, dpi=dpi, metadata=_UNDATED[file_type])
     return buffer.getvalue()
 

@@ -3,37 +3,30 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D, Bbox, Transform, offset_copy
 
-from detect_eval.options.figures import FigureOptions
-from detect_eval.plots.labels import shortened, wrapped
+from detect_eval.options.figures import LookOptions
+from detect_eval.plots.embedding import true_type_fonts
+from detect_eval.plots.labels import line_count, wrapped
+from detect_eval.plots.legend import Entry as Entry
+from detect_eval.plots.legend import Key
 from detect_eval.plots.saving import figure_bytes
 from detect_eval.plots.style import FAINT, LINE_HEIGHT, MUTED, POINTS_PER_INCH, Style, own_settings
 
 _EDGE = 2.0
-_HANDLE, _HANDLE_GAP, _COLUMN_GAP, _ROW_GAP = 2.4, 0.6, 1.4, 0.35  # Of the legend, in font sizes.
-
-
-class Entry(NamedTuple):
-    """A line of the legend. If it is too long the name is shortened, and what follows it is kept."""
-
-    handle: Artist | tuple[Artist, ...]
-    name: str
-    detail: str = ""
 
 
 class PrintFigure(Figure):
     """A figure that keeps its fonts under a plain `savefig`."""
 
     def savefig(self, *args: Any, **keywords: Any) -> None:
-        with own_settings():
+        with own_settings(), true_type_fonts(self):
             super().savefig(*args, **{"dpi": 300, **keywords})
 
 
@@ -46,7 +39,7 @@ class PrintAxes(Axes):
 
 @contextmanager
 def new_sheet(
-    ax: Axes | None, options: FigureOptions, names: Iterable[str], default_width: str = "column"
+    ax: Axes | None, options: LookOptions, names: Iterable[str], default_width: str = "column"
 ) -> Iterator["Sheet"]:
     """Draw on the user's Axes, or on a new figure. `names` is all the users' text that may be shown."""
     with own_settings():
@@ -65,10 +58,10 @@ class Sheet:
         self.ax = ax
         self.slot = Bbox.from_bounds(0, 0, style.width, style.most_height) if self.is_own else _slot(ax, style)
         self.left = self.right = self.bottom = _EDGE
+        self.headroom = 0.0
         self.gap = style.small * 0.45
         self._caption = ""
-        self._entries: list[tuple[Any, str]] = []
-        self._legend_columns = 1
+        self._legends: list[Key] = []
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[:].set(linewidth=0.6 * style.stroke, edgecolor=MUTED)
         ax.set_axisbelow(True)
@@ -93,26 +86,26 @@ class Sheet:
         reach = self._ticks(axis, grid) + max(map(style.measure, labels), default=0)
         axis.set_ticks(places, labels, **style.text(), va="center_baseline")
         axis.set_label_text(title, **style.text(style.size))
-        axis.set_label_coords(0, 0.5, self._shifted(-reach - self.gap, 0))
+        axis.set_label_coords(0, 0.5, self.shifted(-reach - self.gap, 0))
         self.left = _EDGE + reach + bool(title) * (self.gap + style.size * LINE_HEIGHT)
 
     def x_axis(
         self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False, slanted: bool = False
     ) -> None:
         style, axis = self.style, self.ax.xaxis
-        slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else {}
+        slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else {"va": "top"}
         reach = self._ticks(axis, grid, style.small * 0.35 * slanted) + self.label_depth(labels, slanted)
         axis.set_ticks(places, labels, **style.text(), **slant)
         title = wrapped(title, self.plot_width, style, style.size)
         axis.set_label_text(title, **style.text(style.size))
-        axis.set_label_coords(0.5, 0, self._shifted(0, -reach - self.gap / 2))
-        self.bottom = _EDGE + reach + self.gap / 2 + _lines(title) * style.size * LINE_HEIGHT
+        axis.set_label_coords(0.5, 0, self.shifted(0, -reach - self.gap / 2))
+        self.bottom = _EDGE + reach + self.gap / 2 + line_count(title) * style.size * LINE_HEIGHT
 
     def label_depth(self, labels: Sequence[str], slanted: bool) -> float:
         """How far labels hang under the plot."""
         if slanted:
             return (max(map(self.style.measure, labels), default=0) + self.style.small / 2) * math.sqrt(0.5)
-        return max(map(_lines, labels), default=0) * self.style.line
+        return max(map(line_count, labels), default=0) * self.style.line
 
     def y_scale(self, title: str, low: float = 0, high: float = 1) -> None:
         """A numeric axis, with a little room so that a line along either end stays whole."""
@@ -135,21 +128,15 @@ class Sheet:
         self._caption = wrapped(" ".join(filter(None, sentences)), self.width, self.style)
 
     def legend(self, entries: Sequence[Entry]) -> None:
-        """A legend under the plot, where it hides nothing, in as many columns as fit."""
-        style = self.style
-        handle = (_HANDLE + _HANDLE_GAP) * style.small
-        room = self.width - handle
-        name_room = room - max((style.measure(f" {entry.detail}") for entry in entries if entry.detail), default=0)
-        named = [entry.name for entry in entries if entry.name]
-        short = iter(shortened(named, max(name_room, room / 3), style))
-        labels = [wrapped(f"{next(short) if e.name else ''} {e.detail}".strip(), room, style) for e in entries]
-        self._entries = [(entry.handle, label) for entry, label in zip(entries, labels, strict=True)]
-        self._legend_columns = 1
-        for count in range(2, len(labels) + 1):
-            widths = [handle + max(map(style.measure, column)) for column in _columns(labels, count)]
-            if sum(widths) + (count - 1) * _COLUMN_GAP * style.small <= self.width:
-                rows = math.ceil(len(labels) / count)
-                self._legend_columns = math.ceil(len(labels) / rows)
+        """A legend under the plot, where it hides nothing, in as many columns as fit. Another goes under it."""
+        if entries:
+            self._legends.append(Key.of(entries, self.width, self.style))
+
+    def message(self, text: str) -> None:
+        """Say in the middle of the plot why it is empty. Call it after the axes."""
+        lines = wrapped(text, 0.9 * self.plot_width, self.style)
+        self.ax.text(0.5, 0.5, lines, transform=self.ax.transAxes, ha="center", va="center", **self.style.text())
+        self.ax.grid(False)
 
     def place(self, height: float | None = None, width: float | None = None) -> Axes:
         """Give the plot this size, by default that of a curve, and put the caption and legend around it."""
@@ -170,8 +157,14 @@ class Sheet:
         ax.set_position(box.transformed(_points_to_figure(ax)))
         ax.set_in_layout(True)
         self._draw_heading(_EDGE - left)
-        if self._entries:
-            self._draw_legend(_EDGE - left)
+        drop = self.bottom - _EDGE
+        for number, key in enumerate(self._legends):
+            legend = key.legend(ax, self.shifted(_EDGE - left, -drop - self.gap))
+            drop += self.gap + key.height
+            if number == 0:
+                ax.legend_ = legend
+            else:
+                ax.add_artist(legend).set_clip_on(False)
         return ax
 
     @property
@@ -184,46 +177,23 @@ class Sheet:
 
     @property
     def _caption_height(self) -> float:
-        return 1.5 * self.gap + _lines(self._caption) * self.style.line
+        return self.headroom + 1.5 * self.gap + line_count(self._caption) * self.style.line
 
     @property
     def _top(self) -> float:
-        return _EDGE + self._caption_height + _lines(self._title) * self._title_size * LINE_HEIGHT
+        return _EDGE + self._caption_height + line_count(self._title) * self._title_size * LINE_HEIGHT
 
     @property
     def _legend_height(self) -> float:
-        columns = _columns([label for _, label in self._entries], self._legend_columns)
-        row_gap = _ROW_GAP * self.style.small
-        return max(sum(_lines(label) * self.style.small * 1.2 + row_gap for label in column) for column in columns)
+        return sum(self.gap + key.height for key in self._legends)
 
     def _draw_heading(self, left: float) -> None:
         style = self.style
-        above = self._shifted(left, 1.5 * self.gap)
+        above = self.shifted(left, self.headroom + 1.5 * self.gap)
         self.ax.text(0, 1, self._caption, transform=above, va="bottom", gid="caption", **style.text(colour=MUTED))
         # Giving y spares matplotlib a search for the title's place at every draw.
         title = self.ax.set_title(self._title, y=1, x=0, ha="left", va="bottom", **style.text(self._title_size))
-        title.set_transform(self._shifted(left, self._caption_height))
-
-    def _draw_legend(self, left: float) -> None:
-        handles, labels = zip(*self._entries, strict=True)
-        legend = self.ax.legend(
-            handles,
-            ["name"] * len(labels),  # matplotlib drops a label that starts with an underscore.
-            loc="upper left",
-            bbox_to_anchor=(0, 0),
-            bbox_transform=self._shifted(left, _EDGE - self.bottom - _ROW_GAP * self.style.small),
-            ncols=self._legend_columns,
-            prop=self.style.text()["fontproperties"],
-            frameon=False,
-            borderpad=0,
-            borderaxespad=0,
-            handlelength=_HANDLE,
-            handletextpad=_HANDLE_GAP,
-            columnspacing=_COLUMN_GAP,
-            labelspacing=_ROW_GAP,
-        )
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set(text=label, **self.style.text())
+        title.set_transform(self.shifted(left, self._caption_height))
 
     def _ticks(self, axis: Any, grid: bool, extra_pad: float = 0) -> float:
         """Set the ticks' look, and return how far from the plot their labels start."""
@@ -234,10 +204,10 @@ class Sheet:
         axis.set_tick_params(gridOn=grid, length=length, pad=pad, direction="out", **look, **marks)
         return length + pad
 
-    def _shifted(self, x: float, y: float) -> Transform:
-        """The plot's own coordinates, moved by so many points."""
+    def shifted(self, x: float, y: float, coordinates: Transform | None = None) -> Transform:
+        """Coordinates, by default from 0 to 1 across the plot, moved by so many points."""
         figure: Any = self.ax.figure
-        return offset_copy(self.ax.transAxes, figure, x, y, units="points")
+        return offset_copy(coordinates or self.ax.transAxes, figure, x, y, units="points")
 
 
 def _slot(ax: Axes, style: Style) -> Bbox:
@@ -260,14 +230,3 @@ def _round_numbers(low: float, high: float, steps: int, whole: bool = False) -> 
     digits = max(-math.floor(math.log10(found[1] - found[0]) + 1e-6), 0)
     labels = [f"{place:z,.{digits}f}" if abs(place) < 1e9 and digits < 9 else f"{place:.3g}" for place in places]
     return places, [label.replace("-", "−") for label in labels]
-
-
-def _lines(text: str) -> int:
-    return text.count("\n") + 1 if text else 0
-
-
-def _columns(labels: list[str], count: int) -> list[list[str]]:
-    """As matplotlib deals a legend's entries: the first columns take one more."""
-    rows, longer = divmod(len(labels), count)
-    starts = [column * rows + min(column, longer) for column in range(count + 1)]
-    return [labels[starts[column] : starts[column + 1]] for column in range(count)]

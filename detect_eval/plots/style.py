@@ -1,16 +1,16 @@
 """Sizes, type and colours. Lengths are in points at the printed size."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import matplotlib
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from detect_eval.options.figures import INCHES, SMALLEST_TEXT, FigureOptions
+from detect_eval.options.figures import INCHES, SMALLEST_TEXT, LookOptions
 from detect_eval.plots.fonts import fonts_for
 from detect_eval.report.text import printable
 
@@ -58,7 +58,7 @@ class Style:
     title: str | None
 
     @classmethod
-    def of(cls, options: FigureOptions, names: Iterable[str], default_width: str = "column") -> "Style":
+    def of(cls, options: LookOptions, names: Iterable[str], default_width: str = "column") -> "Style":
         """`names` is all the users' text that the figure may show."""
         named = options.figure_width or default_width
         width = POINTS_PER_INCH * (INCHES[named] if isinstance(named, str) else named)
@@ -90,7 +90,8 @@ class Style:
 
     def measure(self, text: str, size: float | None = None) -> float:
         """The width of the text's longest line."""
-        return max(_width(line, self.families) for line in text.split("\n")) * (size or self.small)
+        widths = _advances(self.families)
+        return max(sum(map(widths, line)) for line in text.split("\n")) * (size or self.small)
 
     def drawable(self, text: str) -> str:
         """Users' text on one line, with the characters that no font has spelled out as code points."""
@@ -102,7 +103,13 @@ def _font(families: tuple[str, ...], size: float) -> FontProperties:
     return FontProperties(list(families), "normal", "normal", "normal", "normal", size)
 
 
-@lru_cache(maxsize=4096)
-def _width(text: str, families: tuple[str, ...]) -> float:
-    """In font sizes."""
-    return float(text_to_path.get_text_width_height_descent(text, _font(families, 1), ismath=False)[0])
+@lru_cache(maxsize=32)
+def _advances(families: tuple[str, ...]) -> Callable[[str], float]:
+    """A character's width in font sizes. Their sum is quick to take, and errs on the wide side as it has no kerning."""
+
+    def width(text: str) -> float:
+        return float(text_to_path.get_text_width_height_descent(text, _font(families, 1), ismath=False)[0])
+
+    # matplotlib may measure only the ink, so the character stands between two others.
+    bars = width("||")
+    return cache(lambda character: width(f"|{character}|") - bars)

@@ -1,0 +1,39 @@
+"""The sentences that say what a figure was measured at."""
+
+import numpy as np
+
+from detect_eval.arrays import Floats
+from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.result import Result
+
+_PROTOCOLS = {"coco": "COCO", "voc": "VOC", "voc07": "VOC 2007", "dota": "DOTA"}
+
+
+def conditions(result: Result) -> str:
+    """ "IoU 0.5, COCO protocol", with the geometry and the matching rule where they are not the usual ones."""
+    shape = "" if result.geometry == "box" else f"{result.geometry} "
+    rule = ", class-blind matching" * result.options.class_blind
+    return f"{shape}IoU {result.iou:g}, {_PROTOCOLS[result.options.protocol]} protocol{rule}"
+
+
+def operating_point(result: Result) -> str:
+    """ "Threshold 0.462 (best mean F1), IoU 0.5, COCO protocol." """
+    return f"{_threshold(result.choice.applied)} ({result.choice.reason}), {conditions(result)}."
+
+
+def matrix_point(matrix: ConfusionMatrix, result: Result | None) -> str:
+    """What a matrix was counted at, as far as that is known. A classifier's has nothing to say."""
+    if result is not None and matrix is result.confusion_matrix():
+        return operating_point(result)
+    if result is not None:
+        return f"{_threshold(matrix.threshold)}, {conditions(result)}."
+    return "" if matrix.iou is None else f"{_threshold(matrix.threshold)}, IoU {matrix.iou:g}."
+
+
+def _threshold(applied: float | Floats | None) -> str:
+    if applied is None:
+        return "No threshold"
+    if np.ndim(applied) == 0:
+        return f"Threshold {applied}"
+    low, high = np.min(applied), np.max(applied)
+    return f"Per-class thresholds, all {low}" if low == high else f"Per-class thresholds {low} to {high}"

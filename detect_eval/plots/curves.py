@@ -1,0 +1,202 @@
+"""F1, precision and recall against the threshold, and precision against recall."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from detect_eval.arrays import Floats, Ints, defined_mean
+from detect_eval.metrics.counts import Counts, Scores
+from detect_eval.metrics.curves import ClassCurves, Curve
+from detect_eval.options.declare import takes_options
+from detect_eval.options.figures import LookOptions
+from detect_eval.plots.captions import operating_point
+from detect_eval.plots.intervals import draw_intervals
+from detect_eval.plots.legend import Entry
+from detect_eval.plots.lines import MEASURES, point, recall_line, score_range, step_line, value_at
+from detect_eval.plots.selection import without_objects, worst_first
+from detect_eval.plots.sheet import Sheet, new_sheet
+from detect_eval.plots.source import checked
+from detect_eval.plots.style import COLOURS, INK, MUTED, line_look
+from detect_eval.report.text import decimal
+from detect_eval.result import Result
+
+_WORST_CLASSES = 3
+_BAND_STEPS = 200
+_BAND = "#d9d9d9"
+
+
+@takes_options(LookOptions)
+def f1_curve(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+    """F1 against the threshold, with the operating point and how far to trust it."""
+    return _against_threshold(checked(result), "f1", ax, LookOptions.of(options))
+
+
+@takes_options(LookOptions)
+def precision_curve(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+    """Precision against the threshold."""
+    return _against_threshold(checked(result), "precision", ax, LookOptions.of(options))
+
+
+@takes_options(LookOptions)
+def recall_curve(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+    """Recall against the threshold."""
+    return _against_threshold(checked(result), "recall", ax, LookOptions.of(options))
+
+
+@takes_options(LookOptions)
+def precision_recall_curve(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+    """Precision against recall as the threshold falls, not interpolated."""
+    whole, counts = _Whole.of(checked(result)), result.per_class
+    ap_name, ap = _average_precision(result)
+    named = _Named.of(result, ap if ap_name else counts.f1, ap_name or "F1")
+    with new_sheet(ax, LookOptions.of(options), result.classes) as sheet:
+        bold = recall_line(sheet, whole.curve, **_bold(sheet))
+        precision, recall = (whole.at_threshold(measure) for measure in ("precision", "recall"))
+        at = whole.words(f"precision {decimal(precision, 2)}, recall {decimal(recall, 2)}")
+        entries = [Entry((bold, point(sheet, recall, precision)), "", at)]
+        if result.choice.per_class is not None:
+            scores = whole.scores
+            words = f"precision {decimal(scores.precision, 2)}, recall {decimal(scores.recall, 2)} per class"
+            entries.append(Entry(point(sheet, scores.recall, scores.precision, marker="D"), "", words))
+        if named.are_few_of_many:
+            dots = point(sheet, counts.recall, counts.precision, "#999999", 2.2, markeredgewidth=0, zorder=1.8)
+            entries.append(Entry(dots, "", "each class at its operating point"))
+        sheet.legend(entries)
+        sheet.legend(named.entries(sheet, lambda curve, look: recall_line(sheet, curve, **look), f"{named.measure} "))
+        mean_ap = f"m{ap_name} {decimal(defined_mean(ap), 3)}." if ap_name and counts.objects.any() else ""
+        sheet.caption(operating_point(result), mean_ap, named.sentence)
+        sheet.y_scale("Precision")
+        sheet.x_scale("Recall")
+        return _placed(sheet, result)
+
+
+def _against_threshold(result: Result, measure: str, ax: Axes | None, options: LookOptions) -> Axes:
+    whole, ends = _Whole.of(result), score_range([result])
+    values = getattr(result.per_class, measure)
+    named = _Named.of(result, values, "F1" if measure == "f1" else measure)
+    with new_sheet(ax, options, result.classes) as sheet:
+        bold, value = step_line(sheet, whole.curve, measure, ends, **_bold(sheet)), whole.at_threshold(measure)
+        if result.threshold is None:
+            entries = [Entry(bold, "", whole.name)]
+        else:
+            sheet.ax.axvline(result.threshold, color=MUTED, linewidth=0.5 * sheet.style.stroke, zorder=1.9)
+            entries = [Entry((bold, point(sheet, result.threshold, value)), "", whole.words(decimal(value, 2)))]
+        if result.choice.per_class is not None:
+            value = getattr(whole.scores, measure)
+            level = sheet.ax.axhline(value, color=INK, linewidth=0.7 * sheet.style.stroke, linestyle=(0, (6, 3)))
+            entries.append(Entry(level, "", f"{decimal(value, 2)} at per-class thresholds"))
+        entries += draw_intervals(sheet, result, measure, ends)
+        classes = named.entries(sheet, lambda curve, look: step_line(sheet, curve, measure, ends, **look))
+        if named.are_few_of_many:
+            classes.append(_band(sheet, result, measure, ends))
+        elif result.choice.per_class is not None:
+            for number, label in enumerate(named.labels):
+                point(sheet, result.choice.per_class[label], values[label], COLOURS[number], 4)
+        sheet.legend(entries)
+        sheet.legend(classes)
+        sheet.caption(operating_point(result), named.sentence)
+        sheet.y_scale(MEASURES[measure])
+        sheet.x_scale("Confidence threshold", *ends)
+        return _placed(sheet, result)
+
+
+@dataclass(frozen=True)
+class _Whole:
+    """All classes together, averaged as the threshold was chosen."""
+
+    name: str
+    curve: Curve
+    threshold: float | None
+    scores: Scores
+    """At the operating point."""
+
+    @classmethod
+    def of(cls, result: Result) -> "_Whole":
+        if result.options.average == "micro":
+            return cls("all classes (micro)", result.curves.micro, result.threshold, result.micro)
+        return cls("all classes", result.curves.mean, result.threshold, result.mean)
+
+    def at_threshold(self, measure: str) -> float:
+        return math.nan if self.threshold is None else value_at(self.curve, measure, self.threshold)
+
+    def words(self, value: str) -> str:
+        return self.name if self.threshold is None else f"{self.name} {value} at {self.threshold}"
+
+
+@dataclass(frozen=True)
+class _Named:
+    """The classes that get a line of their own: all if each can have its own colour, else the worst few."""
+
+    result: Result
+    values: Floats
+    measure: str
+    labels: Ints
+    are_few_of_many: bool
+    sentence: str
+
+    @classmethod
+    def of(cls, result: Result, values: Floats, measure: str) -> "_Named":
+        objects = result.per_class.objects
+        present = np.flatnonzero(objects)
+        if len(present) <= len(COLOURS):
+            return cls(result, values, measure, present, False, without_objects(objects))
+        order, among = worst_first(values, objects, len(COLOURS))
+        which = f"Of {len(present):,} classes, the {_WORST_CLASSES} of lowest {measure}{among} are named."
+        return cls(result, values, measure, order[:_WORST_CLASSES], True, f"{which} {without_objects(objects)}".strip())
+
+    def entries(self, sheet: Sheet, draw: Callable[[Curve, dict[str, Any]], Line2D], prefix: str = "") -> list[Entry]:
+        """Draw their lines."""
+        result, entries = self.result, []
+        for number, label in enumerate(self.labels):
+            name = result.classes[label]
+            line = draw(result.curves.per_class[name], line_look(number) | {"linewidth": 0.8 * sheet.style.stroke})
+            at = "" if result.choice.per_class is None or prefix else f" at {result.choice.per_class[label]}"
+            entries.append(Entry(line, name or '""', f"{prefix}{decimal(self.values[label], 2)}{at}"))
+        return entries
+
+
+def _bold(sheet: Sheet) -> dict[str, Any]:
+    return {"color": INK, "linewidth": 1.7 * sheet.style.stroke, "zorder": 3}
+
+
+def _placed(sheet: Sheet, result: Result) -> Axes:
+    if len(result.ranking) == 0 or not result.ranking.objects.any():
+        sheet.message(f"There are no {'objects' if len(result.ranking) else 'predictions'}.")
+    return sheet.place()
+
+
+def _average_precision(result: Result) -> tuple[str, Floats]:
+    """The AP that belongs to these curves, and its name; no name if the run has none at their IoU and rule."""
+    if result.options.class_blind or (result.options.protocol == "coco" and result.iou != 0.5):
+        return "", result.ap.per_class
+    return ("AP50", result.ap.per_class_50) if result.options.protocol == "coco" else ("AP", result.ap.per_class)
+
+
+def _band(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> Entry:
+    """From the 10th to the 90th percentile of the classes, wherever at least half of them have a value."""
+    thresholds = np.linspace(*ends, _BAND_STEPS + 1)
+    values = np.sort(class_values(result.curves.per_class, measure, thresholds)[result.ranking.objects > 0], axis=0)
+    defined = np.count_nonzero(~np.isnan(values), axis=0)
+    low, high = (values[np.round(q * (defined - 1)).astype(int), np.arange(len(thresholds))] for q in (0.1, 0.9))
+    shown: Any = defined >= len(values) / 2
+    band = sheet.ax.fill_between(thresholds, low, high, where=shown, color=_BAND, alpha=0.7, linewidth=0, zorder=1)
+    return Entry(band, "", "middle 80% of classes")
+
+
+def class_values(curves: ClassCurves, measure: str, thresholds: Floats) -> Floats:
+    """(classes, thresholds): the measure of classes with objects, at a few rising thresholds."""
+    steps = len(thresholds) + 1
+    cell = np.repeat(np.arange(len(curves)) * steps, np.diff(curves.edges))
+    cell += np.searchsorted(thresholds, curves.threshold, side="right")
+    points = np.bincount(cell, minlength=len(curves) * steps).reshape(-1, steps)
+    kept = np.cumsum(points[:, :0:-1], axis=1)[:, ::-1]
+    values = np.full(kept.shape, math.nan if measure == "precision" else 0.0)
+    last = (curves.edges[:-1, None] + kept - 1)[kept > 0]
+    counts = curves.counts
+    values[kept > 0] = getattr(Counts(counts.tp[last], counts.fp[last], counts.fn[last]), measure)
+    return values

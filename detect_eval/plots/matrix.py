@@ -1,0 +1,121 @@
+"""The figures of the confusion matrix."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.errors import InputError
+from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.options.declare import takes_options
+from detect_eval.options.figures import LookOptions
+from detect_eval.plots.grid import Grid, draw_grid, holds_all
+from detect_eval.plots.labels import shortened
+from detect_eval.plots.pooling import most_confused, pooled
+from detect_eval.plots.rows import label_room, name_rows, row_capacity, rows_height
+from detect_eval.plots.sheet import new_sheet
+from detect_eval.plots.source import matrix_of
+from detect_eval.plots.style import BLUE
+from detect_eval.result import Result
+
+_MOST_CONFUSIONS = 15
+_SHARES_OF = {"column": "Percent of each ground-truth column.", "row": "Percent of each predicted row."}
+
+
+@takes_options(LookOptions)
+def confusion_matrix(
+    source: Result | ConfusionMatrix,
+    ax: Axes | None = None,
+    *,
+    normalise: Literal["column", "row"] | bool | None = None,
+    threshold: float | Mapping[str, float] | None = None,
+    **options: Any,
+) -> Axes:
+    """The matrix as counts, or with `normalise` as percentages of each "column" (ground truth) or "row" (predicted).
+
+    If not all classes fit, the most confused are shown and the rest are pooled, so the totals hold.
+    `threshold` counts a result at another threshold than its own.
+    """
+    by = "column" if normalise is True else normalise or None
+    if by not in (None, "column", "row"):
+        raise InputError(f"`normalise` takes 'column' or 'row', not {normalise!r}.")
+    matrix, point = matrix_of(source, threshold)
+    look, grid, width = LookOptions.of(options), _grid(matrix, point, by), "column"
+    if ax is None and look.figure_width is None:
+        # The counts decide, so that the normalised figure has the same width.
+        with new_sheet(None, look, matrix.classes) as trial:
+            width = "column" if holds_all(trial, _grid(matrix, point, None)) else "page"
+    with new_sheet(ax, look, matrix.classes, width) as sheet:
+        return draw_grid(sheet, grid)
+
+
+@takes_options(LookOptions)
+def top_confusions(
+    source: Result | ConfusionMatrix,
+    ax: Axes | None = None,
+    *,
+    threshold: float | Mapping[str, float] | None = None,
+    **options: Any,
+) -> Axes:
+    """The pairs of classes that are most often taken for each other, as "truth → predicted"."""
+    matrix, point = matrix_of(source, threshold)
+    every = matrix.largest_confusions()
+    objects = dict(zip(matrix.classes, matrix.per_class.objects.tolist(), strict=True))
+    with new_sheet(ax, LookOptions.of(options), matrix.classes) as sheet:
+        cells = every[: min(row_capacity(sheet), _MOST_CONFUSIONS)]
+        if not cells:
+            sheet.caption(point)
+            sheet.ax.set_axis_off()
+            sheet.message("No class was taken for another.")
+            return sheet.place(3 * sheet.style.line)
+        counts = [cell.boxes for cell in cells]
+        columns = {
+            "Count": [f"{count:,}" for count in counts],
+            "Share": [f"{_percent(100 * cell.boxes / objects[str(cell.truth)])}%" for cell in cells],
+        }
+        names = list(dict.fromkeys(str(name) for cell in cells for name in (cell.truth, cell.predicted)))
+        room = (label_room(sheet, columns, 0.72) - sheet.style.measure(" → ")) / 2
+        short = dict(zip(names, shortened(names, room, sheet.style), strict=True))
+        sheet.ax.barh(range(len(cells)), counts, height=0.68, color=BLUE)
+        name_rows(sheet, [f"{short[str(cell.truth)]} → {short[str(cell.predicted)]}" for cell in cells], columns)
+        sheet.x_scale("Confusions", 0, counts[0], whole=True)
+        share = _percent(100 * sum(counts) / sum(cell.boxes for cell in every))
+        left_out = f"The {len(cells)} largest of {len(every):,} pairs, with {share}% of all confusions."
+        reading = "Ground truth → predicted; the share is of the true class."
+        sheet.caption(point, reading, left_out * (len(every) > len(cells)))
+        return sheet.place(rows_height(sheet, len(cells)))
+
+
+def _grid(matrix: ConfusionMatrix, point: str, by: str | None) -> Grid:
+    def table(shown: Ints) -> Floats | Ints:
+        counts = pooled(matrix, shown)
+        return 100 * ratio(counts, counts.sum(axis=int(by == "row"), keepdims=True)) if by else counts
+
+    return Grid(
+        classes=matrix.classes,
+        has_background=matrix.has_background,
+        priority=most_confused(matrix),
+        table=table,
+        write=_percent if by else "{:,.0f}".format,
+        caption=lambda shown: " ".join(filter(None, [point, by and _SHARES_OF[by], _pooling(matrix, shown)])),
+        darkest=100 if by else None,
+    )
+
+
+def _pooling(matrix: ConfusionMatrix, shown: Ints) -> str:
+    total, count = len(matrix.classes), len(shown)
+    if count == total:
+        return ""
+    table = pooled(matrix, shown)
+    if not (table[count].any() or table[:, count].any()):
+        return f"The other {total - count:,} of {total:,} classes are empty."
+    confused = table[count, count] - np.delete(matrix.per_class.tp, shown).sum()
+    hidden = f", and their diagonal cell includes {confused:,} confused with each other" * bool(confused)
+    return f"The {count} most confused of {total:,} classes; the others are pooled{hidden}."
+
+
+def _percent(value: float) -> str:
+    """Rounded, but never to none or all."""
+    return "<1" if 0 < value < 0.5 + 1e-9 else ">99" if 99.5 <= value < 100 else f"{value:.0f}"
