@@ -1,6 +1,7 @@
 """Columns as a CSV file: exact, quick at a million rows, and safe to open in a spreadsheet."""
 
 import codecs
+import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,8 +34,8 @@ Column: TypeAlias = NDArray[Any] | Sequence[Value] | Coded
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=['"\s]*[-=+@＝＋－＠])""")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^\s|\s$')
 _EMPTY = msgspec.Raw(b"")
-# This byte is never part of UTF-8 text.
-_ROW_END = b"\xff"
+# Stands for a comma within a text while rows are put together. This byte is never part of UTF-8.
+_INNER_COMMA = b"\xff"
 _CELLS_AT_ONCE = 1 << 14
 
 
@@ -52,19 +53,25 @@ def csv_bytes(columns: Mapping[str, Column]) -> bytes:
         raise ValueError(f"The columns must have one length, not {sorted(lengths)}.")
     cells = [_cells(column) for column in columns.values()]
     step = max(_CELLS_AT_ONCE // len(cells), 64)
-    parts = [b",".join(map(_text, columns)) + b"\n"]
-    parts += [_rows([column[start : start + step] for column in cells]) for start in range(0, lengths.pop(), step)]
-    return b"".join(parts if all(part.isascii() for part in parts) else [codecs.BOM_UTF8, *parts])
+    file = io.BytesIO()
+    file.write(b",".join(map(_text, columns)) + b"\n")
+    for start in range(0, lengths.pop(), step):
+        file.write(_rows([column[start : start + step] for column in cells]))
+    content = file.getvalue()
+    return content if content.isascii() else codecs.BOM_UTF8 + content
 
 
-def _rows(columns: list[NDArray[Any]]) -> bytes:
+def _rows(columns: list[NDArray[Any]]) -> bytearray:
     """A flat JSON list is CSV but for brackets and line ends, and msgspec writes numbers far faster than repr."""
-    width = len(columns) + 1
-    flat: list[Any] = [msgspec.Raw(_ROW_END)] * (width * len(columns[0]))
+    width = len(columns)
+    flat: list[Any] = [None] * (width * len(columns[0]))
     for place, column in enumerate(columns):
         flat[place::width] = column.tolist()
-    flat.append(_EMPTY)
-    return msgspec.json.encode(flat)[1:-1].replace(b"," + _ROW_END + b",", b"\n")
+    text = bytearray(memoryview(msgspec.json.encode(flat))[1:])
+    letters = np.frombuffer(text, np.uint8)
+    letters[-1] = ord(",")
+    letters[np.flatnonzero(letters == ord(","))[width - 1 :: width]] = ord("\n")
+    return text.replace(_INNER_COMMA, b",")
 
 
 def _cells(column: Column) -> NDArray[Any]:
@@ -79,13 +86,14 @@ def _cells(column: Column) -> NDArray[Any]:
     undefined = ~np.isfinite(numbers) | getattr(column, "mask", False)
     if not undefined.any():
         return numbers
-    cells = numbers.astype(object)
-    cells[undefined] = _encoded([None])
+    cells = _encoded([None]).repeat(len(numbers))
+    cells[~undefined] = numbers[~undefined]
     return cells
 
 
 def _encoded(values: Sequence[Value]) -> Anything:
-    texts = {text: msgspec.Raw(_text(text)) for text in set(values) if isinstance(text, str)}
+    distinct = (text for text in set(values) if isinstance(text, str))
+    texts = {text: msgspec.Raw(_text(text).replace(b",", _INNER_COMMA)) for text in distinct}
     cells = (texts[value] if isinstance(value, str) else _number(value) for value in values)
     return np.fromiter(cells, object, len(values))
 

@@ -1,7 +1,147 @@
 """The tables of the output folder."""
 
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import ratio
+from detect_eval.metrics.curves import Curve
+from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.report.class_table import class_table
+from detect_eval.report.latex import latex
+from detect_eval.report.markdown import markdown
+from detect_eval.report.methods import operating_point, result_methods
+from detect_eval.report.spreadsheet import Coded, Column, csv_bytes
 from detect_eval.result import Result
+
+# A square table grows with the square of the classes: here it has four million cells.
+MOST_CLASSES_IN_A_SQUARE = 2_000
 
 
 def table_files(result: Result) -> dict[str, bytes]:
-    return {}
+    table = class_table(result)
+    return {
+        **_square_files(result),
+        "confusion_cells.csv": stated_csv(_cell_columns(result), result),
+        "per_class.csv": stated_csv(class_columns(result), result),
+        "per_class.tex": latex(table).encode(),
+        "per_class.md": markdown(table).encode(),
+        "curves.csv": stated_csv(overall_curve_columns(result), result),
+        "curves_per_class.csv": stated_csv(_class_curve_columns(result), result),
+        "methods.txt": f"{result_methods(result)}\n".encode(),
+    }
+
+
+def table_notes(result: Result) -> tuple[str, ...]:
+    if len(result.classes) <= MOST_CLASSES_IN_A_SQUARE:
+        return ()
+    return (
+        f"With over {MOST_CLASSES_IN_A_SQUARE:,} classes the matrix is not written as a square table. "
+        "confusion_cells.csv lists all its non-zero cells.",
+    )
+
+
+def stated_csv(columns: dict[str, Column], result: Result) -> bytes:
+    """With the IoU and the protocol in every row, so that they survive filtering and joining."""
+    first = np.zeros(len(next(iter(columns.values()))), np.intp)
+    return csv_bytes(
+        {**columns, "iou": Coded([result.iou], first), "protocol": Coded([result.options.protocol], first)}
+    )
+
+
+def background_name(classes: Collection[str]) -> str:
+    """ "background", in as many brackets as it takes to differ from every class."""
+    taken, name = {name.strip().casefold() for name in classes}, "background"
+    while name in taken:
+        name = f"({name})"
+    return name
+
+
+def matrix_names(matrix: ConfusionMatrix) -> list[str]:
+    """What to call each row and column."""
+    return [*matrix.classes, *[background_name(matrix.classes)] * matrix.has_background]
+
+
+def class_columns(result: Result) -> dict[str, Column]:
+    counts, matrix = result.per_class, result.confusion_matrix()
+    return {
+        "class": result.classes,
+        "threshold": np.broadcast_to(_applied(result), len(result.classes)),
+        **_named(counts, "objects", "tp", "fp", "fn"),
+        "tn": matrix.true_negatives,
+        **_named(counts, "precision", "recall", "f1"),
+        "specificity": matrix.specificity,
+        "accuracy": matrix.class_accuracy,
+        "ap": result.ap.per_class,
+        "ap50": result.ap.per_class_50,
+        "best_threshold": result.class_optima.threshold,
+        "best_f1": result.class_optima.f1,
+    }
+
+
+def _square_files(result: Result) -> dict[str, bytes]:
+    if len(result.classes) > MOST_CLASSES_IN_A_SQUARE:
+        return {}
+    matrix = result.confusion_matrix()
+    names = matrix_names(matrix)
+
+    def square(cells: Any, content: str) -> bytes:
+        corner = f"predicted (rows) by ground truth (columns): {content} at {operating_point(result)}"
+        return csv_bytes({corner: names, **dict(zip(names, cells.T, strict=True))})
+
+    return {
+        "confusion_matrix.csv": square(matrix.counts, "counts"),
+        "confusion_matrix_normalised.csv": square(matrix.normalised(), "share of each column"),
+    }
+
+
+def _cell_columns(result: Result) -> dict[str, Column]:
+    matrix = result.confusion_matrix()
+    names, applied = matrix_names(matrix), _applied(result)
+
+    def share(index: Any) -> Column:
+        return ratio(matrix.values, np.bincount(index, matrix.values).take(index))
+
+    return {
+        "predicted": Coded(names, matrix.rows),
+        "truth": Coded(names, matrix.columns),
+        "count": matrix.values,
+        "share_of_truth": share(matrix.columns),
+        "share_of_predicted": share(matrix.rows),
+        # Under per-class thresholds a cell has that of its predicted class, and a miss that of its true class.
+        "threshold": np.broadcast_to(applied, len(matrix.classes)).take(
+            np.where(matrix.rows < len(matrix.classes), matrix.rows, matrix.columns)
+        ),
+    }
+
+
+def overall_curve_columns(result: Result) -> dict[str, Column]:
+    mean, micro = result.curves.mean, result.curves.micro
+    return {
+        "threshold": mean.threshold,
+        **_ratios(mean, "mean_"),
+        **_ratios(micro, "micro_"),
+        **_named(micro.counts, "tp", "fp", "fn"),
+    }
+
+
+def _class_curve_columns(result: Result) -> dict[str, Column]:
+    curves = result.curves.per_class
+    return {
+        "class": Coded(curves.classes, np.repeat(np.arange(len(curves)), np.diff(curves.edges))),
+        "threshold": curves.threshold,
+        **_named(curves.counts, "precision", "recall", "f1", "tp", "fp", "fn"),
+    }
+
+
+def _ratios(curve: Curve, prefix: str) -> dict[str, Column]:
+    return {prefix + name: column for name, column in _named(curve, "precision", "recall", "f1").items()}
+
+
+def _named(source: object, *names: str) -> dict[str, Column]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _applied(result: Result) -> Any:
+    return np.nan if result.choice.applied is None else result.choice.applied

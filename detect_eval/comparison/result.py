@@ -1,0 +1,168 @@
+"""The result of a comparison."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Floats
+from detect_eval.comparison.gain import FEWEST_IMAGES, Evidence, Gain
+from detect_eval.errors import InputError
+from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.options.compare import ComparisonOptions
+from detect_eval.options.declare import takes_options
+from detect_eval.options.figures import FigureOptions
+from detect_eval.plain import plain, records
+from detect_eval.result import FORMAT_VERSION, Result
+from detect_eval.version import __version__
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Difference:
+    """`model` minus `baseline`, each at its own best threshold. Per-class arrays follow the comparison's `classes`."""
+
+    model: str
+    baseline: str
+    f1: Gain
+    """In mean F1."""
+    map: Gain
+    class_f1: Floats
+    """NaN for a class without objects."""
+    class_ap: Floats
+    matrix: ConfusionMatrix
+    """The difference of the two matrices, so its `counts` may be negative."""
+
+    def __repr__(self) -> str:
+        return f"Difference({self.model!r} - {self.baseline!r}, f1={self.f1}, map={self.map})"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **plain({"model": self.model, "baseline": self.baseline, "f1": self.f1, "map": self.map}),
+            "per_class": records(name=self.matrix.classes, f1=self.class_f1, ap=self.class_ap),
+            "matrix": [{"predicted": row, "truth": column, "count": n} for row, column, n in self.matrix.cells()],
+        }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Comparison:
+    """Several models on one data set, each at its own best threshold. The first is the baseline."""
+
+    options: ComparisonOptions
+    results: Mapping[str, Result]
+    """By model name. All have the same `classes`."""
+    image_count: int
+    resampled: Mapping[str, Floats]
+    """By model name, as (resamples, 2): mean F1 and mAP on each resample of the images, the same for all models."""
+    output_notes: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.results)
+
+    @property
+    def baseline(self) -> Result:
+        return self.results[self.names[0]]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.baseline.classes
+
+    def difference(self, model: str | None = None, baseline: str | None = None) -> Difference:
+        """`model` minus `baseline`. By default, the last model minus the first."""
+        model, baseline = self.names[-1] if model is None else model, self.names[0] if baseline is None else baseline
+        for name in {model, baseline} - self.results.keys():
+            raise InputError(f"There is no model {name!r}. The models are: {', '.join(map(repr, self.names))}.")
+        new, old = self.results[model], self.results[baseline]
+        resampled = self.resampled[model] - self.resampled[baseline]
+        return Difference(
+            model=model,
+            baseline=baseline,
+            f1=self._evidence.gain(new.mean.f1 - old.mean.f1, resampled[:, 0]),
+            map=self._evidence.gain(new.map - old.map, resampled[:, 1]),
+            class_f1=np.where(old.ranking.objects > 0, new.per_class.f1 - old.per_class.f1, np.nan),
+            class_ap=new.ap.per_class - old.ap.per_class,
+            matrix=_minus(new.confusion_matrix(), old.confusion_matrix()),
+        )
+
+    @cached_property
+    def differences(self) -> tuple[Difference, ...]:
+        """Every model minus each earlier one; those against the baseline come first."""
+        return tuple(self.difference(model, baseline) for baseline, model in combinations(self.names, 2))
+
+    @property
+    def against_baseline(self) -> tuple[Difference, ...]:
+        return self.differences[: len(self.names) - 1]
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether the differences have intervals."""
+        return self.options.resamples > 0 and self._evidence.images >= FEWEST_IMAGES
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        return Evidence.of(self.baseline.matching)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The models' own notes, each given once, and the comparison's."""
+        models: dict[str, list[str]] = {}
+        for name, result in self.results.items():
+            for note in result.notes:
+                models.setdefault(note, []).append(name)
+        notes = [note if len(who) == len(self.names) else f"{', '.join(who)}: {note}" for note, who in models.items()]
+        if self.options.resamples and not self.is_tested:
+            notes.append(
+                f"Telling a gain from noise takes at least {FEWEST_IMAGES} images with objects, and this data has "
+                f"{self._evidence.images}. The differences have no intervals."
+            )
+        return (*notes, *self.output_notes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of the comparison's metrics.json: plain Python values, with None for what is undefined."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "detect_eval_version": __version__,
+            **{name: getattr(self.options, name) for name in ("iou", "protocol", "matching", "resamples", "seed")},
+            "geometry": self.baseline.geometry,
+            "images": self.image_count,
+            "baseline": self.names[0],
+            "models": [{"name": name, **result.to_dict()} for name, result in self.results.items()],
+            "differences": [difference.to_dict() for difference in self.differences],
+            "notes": list(self.notes),
+        }
+
+    # Presentation sits above this module and loads only when asked for.
+
+    @takes_options(FigureOptions)
+    def save(self, folder: str | PathLike[str], **options: Any) -> list[Path]:
+        """Write all that `detect-eval compare -o` writes, and return the paths."""
+        from detect_eval.report.comparison_files import comparison_files, with_output_notes
+        from detect_eval.report.folder import write_folder
+
+        figures = FigureOptions.of(options)
+        return write_folder(Path(folder), comparison_files(with_output_notes(self, figures), figures))
+
+    def __str__(self) -> str:
+        from detect_eval.report.comparison import comparison_summary
+
+        return comparison_summary(self)
+
+    def __repr__(self) -> str:
+        return f"Comparison(models={list(self.names)}, classes={len(self.classes)})"
+
+    def _repr_html_(self) -> str:
+        from detect_eval.report.notebook import comparison_html
+
+        return comparison_html(self)
+
+
+def _minus(new: ConfusionMatrix, old: ConfusionMatrix) -> ConfusionMatrix:
+    cell, place = np.unique(np.concatenate([m.rows * m.size + m.columns for m in (new, old)]), return_inverse=True)
+    values = np.bincount(place, np.concatenate([new.values, -old.values])).astype(np.int64)
+    rows, columns = np.divmod(cell[values != 0], new.size)
+    return replace(new, rows=rows, columns=columns, values=values[values != 0], threshold=None)

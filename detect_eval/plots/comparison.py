@@ -1,0 +1,251 @@
+"""The figures of a comparison. Each function draws on `ax`, or on a new figure, and returns the Axes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from detect_eval.arrays import Ints, defined_mean
+from detect_eval.comparison import Comparison, Difference
+from detect_eval.errors import InputError
+from detect_eval.options.declare import takes_options
+from detect_eval.options.figures import FigureOptions, LookOptions
+from detect_eval.plots.captions import conditions
+from detect_eval.plots.grid import Grid, draw_grid, holds_all
+from detect_eval.plots.labels import shortened
+from detect_eval.plots.legend import Entry
+from detect_eval.plots.lines import point, recall_line, score_range, step_line
+from detect_eval.plots.pooling import most_confused, pooled
+from detect_eval.plots.rows import label_room, name_rows, row_capacity, rows_height
+from detect_eval.plots.saving import rendered
+from detect_eval.plots.selection import without_objects, worst_first
+from detect_eval.plots.sheet import Sheet, new_sheet
+from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_look
+from detect_eval.report.text import decimal
+
+_POOLED_BAR = "#b0b0b0"
+
+
+@takes_options(LookOptions)
+def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axes:
+    """Each model's mean F1 against the threshold, with a dot at its best."""
+    ends = score_range(_checked(comparison).results.values())
+    with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
+        entries = []
+        for number, (name, result) in enumerate(comparison.results.items()):
+            look, threshold = _look(sheet, number), result.threshold
+            line = step_line(sheet, result.curves.mean, "f1", ends, **look)
+            dot = point(sheet, math.nan if threshold is None else threshold, result.mean.f1, look["color"])
+            entries.append(
+                Entry((line, dot), name, decimal(result.mean.f1) + f" at {threshold}" * (threshold is not None))
+            )
+        sheet.legend(entries)
+        sheet.caption(f"Mean over classes; {conditions(comparison.baseline)}. A dot marks each model's best threshold.")
+        sheet.y_scale("F1")
+        sheet.x_scale("Confidence threshold", *ends)
+        return sheet.place()
+
+
+@takes_options(LookOptions)
+def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axes:
+    """Each model's mean precision against its mean recall as the threshold falls, with a dot at its best F1."""
+    with new_sheet(ax, LookOptions.of(options), _checked(comparison).names) as sheet:
+        entries = []
+        for number, (name, result) in enumerate(comparison.results.items()):
+            look, mean = _look(sheet, number), result.mean
+            handle = (
+                recall_line(sheet, result.curves.mean, **look),
+                point(sheet, mean.recall, mean.precision, look["color"]),
+            )
+            entries.append(
+                Entry(handle, name, "no threshold" if result.threshold is None else f"at {result.threshold}")
+            )
+        sheet.legend(entries)
+        sheet.caption(f"Mean over classes; {conditions(comparison.baseline)}. A dot marks each model's best threshold.")
+        sheet.y_scale("Precision")
+        sheet.x_scale("Recall")
+        return sheet.place()
+
+
+@takes_options(LookOptions)
+def gains(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axes:
+    """Each model's gain over the baseline in mean F1 and in mAP, with its 95% interval."""
+    pairs = _checked(comparison).against_baseline
+    rows = np.arange(len(pairs))
+    with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
+        entries, reach = [], []
+        for words, shift, colour, marker, found in (
+            ("mean F1", -0.17, BLUE, "o", [pair.f1 for pair in pairs]),
+            ("mAP", 0.17, VERMILION, "s", [pair.map for pair in pairs]),
+        ):
+            value, low, high = np.array([[gain.value, gain.low, gain.high] for gain in found]).T
+            sheet.ax.hlines(rows + shift, low, high, colour, linewidth=1.1 * sheet.style.stroke, zorder=3)
+            entries.append(Entry(point(sheet, value, rows + shift, colour, marker=marker), "", words))
+            reach += [value, low, high]
+        name_rows(sheet, shortened(comparison.names[1:], label_room(sheet, {}, 0.35), sheet.style), {})
+        _gain_scale(sheet, f"Gain over {_short(sheet, comparison.names[0])}", np.concatenate(reach))
+        sheet.legend(entries)
+        lines = f"Lines are 95% intervals from {comparison.options.resamples:,} paired resamples of the images."
+        sheet.caption(
+            f"Each model at its own best threshold; {conditions(comparison.baseline)}.", lines * comparison.is_tested
+        )
+        return sheet.place(1.4 * rows_height(sheet, len(pairs)) + sheet.style.line)
+
+
+@takes_options(LookOptions)
+def class_gains(
+    comparison: Comparison,
+    ax: Axes | None = None,
+    *,
+    model: str | None = None,
+    baseline: str | None = None,
+    **options: Any,
+) -> Axes:
+    """Each class's gain or loss in F1: `model` minus `baseline`, by default the last model minus the first.
+
+    If not all classes fit, the largest gains and losses are shown, with the mean of the others between them.
+    """
+    difference, objects = _checked(comparison).difference(model, baseline), comparison.baseline.ranking.objects
+    with new_sheet(ax, LookOptions.of(options), [*comparison.names, *comparison.classes]) as sheet:
+        groups, sentence = _class_rows(difference, objects, row_capacity(sheet) - 1)
+        f1, ap = (
+            [defined_mean(gain[group]) for group in groups] for gain in (difference.class_f1, difference.class_ap)
+        )
+        columns = {
+            "ΔF1": list(map(_signed, f1)),
+            "ΔAP": list(map(_signed, ap)),
+            "Objects": [f"{objects[group].sum():,}" for group in groups],
+        }
+        if sheet.width < 28 * sheet.style.small:
+            columns = {"ΔF1": columns["ΔF1"]}
+        is_single = [len(group) == 1 for group in groups[:-1]]
+        single = [comparison.classes[group[0]] for group in groups[:-1] if len(group) == 1]
+        names = iter(shortened(single, label_room(sheet, columns, 0.48), sheet.style))
+        labels = [next(names) if len(group) == 1 else f"{len(group):,} others" for group in groups[:-1]] + ["mean"]
+        colours = [
+            (BLUE if gain > 0 else ORANGE) if own else _POOLED_BAR
+            for gain, own in zip(f1, [*is_single, False], strict=True)
+        ]
+        sheet.ax.barh(range(len(groups)), np.nan_to_num(f1), height=0.72, color=colours)
+        name_rows(sheet, labels, columns)
+        _gain_scale(sheet, "Gain in F1", np.array(f1))
+        sheet.caption(_minus(sheet, comparison, difference), sentence, without_objects(objects))
+        return sheet.place(rows_height(sheet, len(groups)))
+
+
+@takes_options(LookOptions)
+def matrix_difference(
+    comparison: Comparison,
+    ax: Axes | None = None,
+    *,
+    model: str | None = None,
+    baseline: str | None = None,
+    **options: Any,
+) -> Axes:
+    """The counts of `model`'s matrix minus those of `baseline`'s, by default the last model's minus the first's."""
+    difference, look = _checked(comparison).difference(model, baseline), LookOptions.of(options)
+    names, width = [*comparison.names, *comparison.classes], "column"
+    if ax is None and look.figure_width is None:
+        with new_sheet(None, look, names) as trial:
+            width = "column" if holds_all(trial, _grid(trial, comparison, difference)) else "page"
+    with new_sheet(ax, look, names, width) as sheet:
+        if len(difference.matrix.values):
+            return draw_grid(sheet, _grid(sheet, comparison, difference))
+        sheet.caption(_minus(sheet, comparison, difference))
+        sheet.ax.set_axis_off()
+        sheet.message("The two matrices are the same.")
+        return sheet.place(3 * sheet.style.line)
+
+
+COMPARISON_FIGURES: dict[str, Callable[..., Axes]] = {
+    draw.__name__: draw for draw in (f1_curves, precision_recall_curves, gains, class_gains, matrix_difference)
+}
+
+
+def comparison_figures(comparison: Comparison, options: LookOptions) -> dict[str, Axes]:
+    """Every figure, by the stem of its file name. Of several models, a figure of one ends in that model's place."""
+    look = {entry.name: getattr(options, entry.name) for entry in fields(LookOptions)}
+    figures = {}
+    for stem, draw in COMPARISON_FIGURES.items():
+        if draw in (class_gains, matrix_difference) and len(comparison.names) > 2:
+            for place, name in enumerate(comparison.names[1:], 2):
+                figures[f"{stem}_{place}"] = draw(comparison, model=name, **look)
+        else:
+            figures[stem] = draw(comparison, **look)
+    return figures
+
+
+def comparison_figure_files(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
+    return rendered(comparison_figures(comparison, options), options.figure_formats) if options.figure_formats else {}
+
+
+def _checked(comparison: object) -> Comparison:
+    if not isinstance(comparison, Comparison):
+        raise InputError(f"This figure takes the Comparison of `compare`, not {type(comparison).__name__}.")
+    return comparison
+
+
+def _look(sheet: Sheet, number: int) -> dict[str, Any]:
+    return line_look(number) | {"linewidth": 1.2 * sheet.style.stroke}
+
+
+def _short(sheet: Sheet, name: str) -> str:
+    return shortened([name], 0.45 * sheet.width, sheet.style)[0]
+
+
+def _minus(sheet: Sheet, comparison: Comparison, difference: Difference) -> str:
+    """ "b (threshold 0.4) minus a (threshold 0.3); IoU 0.5, COCO protocol." """
+    short = dict(zip(comparison.names, shortened(comparison.names, 0.6 * sheet.width, sheet.style), strict=True))
+
+    def model(name: str) -> str:
+        threshold = comparison.results[name].threshold
+        return f"{short[name]} ({'no threshold' if threshold is None else f'threshold {threshold}'})"
+
+    return f"{model(difference.model)} minus {model(difference.baseline)}; {conditions(comparison.baseline)}."
+
+
+def _gain_scale(sheet: Sheet, title: str, values: Any) -> None:
+    """An axis that holds the values and zero, with a line at zero."""
+    low, high = (float(extreme(np.nan_to_num(values), initial=0)) for extreme in (np.min, np.max))
+    margin = 0.06 * (high - low) if high - low > 1e-4 else 0.01
+    sheet.x_scale(title, low - margin, high + margin)
+    sheet.ax.axvline(0, color=MUTED, linewidth=0.7 * sheet.style.stroke, zorder=2)
+
+
+def _signed(gain: float) -> str:
+    return decimal(abs(gain), 2) if math.isnan(gain) or abs(gain) < 0.005 else f"{gain:+.2f}".replace("-", "−")
+
+
+def _class_rows(difference: Difference, objects: Ints, most: int) -> tuple[list[Ints], str]:
+    """The classes of each row, all of them last; and the sentence for any that are pooled."""
+    present, gain = np.flatnonzero(objects), difference.class_f1
+    if len(present) <= most:
+        return [*present[np.argsort(-gain[present], kind="stable"), None], present], ""
+    order, among = worst_first(gain, objects, most - 1)
+    each = (most - 1) // 2
+    best, worst = order[::-1][:each], order[:each][::-1]
+    others = np.setdiff1d(present, np.append(best, worst))
+    sentence = f"Of {len(present):,} classes, the {each} highest and {each} lowest{among}, and the others' mean."
+    return [*best[:, None], others, *worst[:, None], present], sentence
+
+
+def _grid(sheet: Sheet, comparison: Comparison, difference: Difference) -> Grid:
+    matrix, total = difference.matrix, len(comparison.classes)
+    reading = f"{_minus(sheet, comparison, difference)} Blue is more boxes, orange fewer."
+
+    def caption(shown: Ints) -> str:
+        pooling = f" The {len(shown)} of {total:,} classes whose confusions changed most; the others are pooled."
+        return reading + pooling * (len(shown) < total)
+
+    return Grid(
+        classes=matrix.classes,
+        has_background=True,
+        priority=most_confused(matrix),
+        table=lambda shown: pooled(matrix, shown),
+        write=lambda count: f"{count:+,.0f}".replace("-", "−"),
+        caption=caption,
+        signed=True,
+    )

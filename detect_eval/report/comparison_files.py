@@ -1,0 +1,107 @@
+"""What `detect-eval compare -o` writes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from detect_eval.comparison import Comparison
+from detect_eval.options.figures import FigureOptions
+from detect_eval.plain import json_bytes
+from detect_eval.plots.comparison import comparison_figure_files
+from detect_eval.plots.files import font_notes
+from detect_eval.report.comparison import comparison_methods, difference_table, model_table
+from detect_eval.report.latex import latex
+from detect_eval.report.markdown import markdown
+from detect_eval.report.spreadsheet import Coded, Column
+from detect_eval.report.tables import class_columns, matrix_names, overall_curve_columns, stated_csv
+
+
+def comparison_files(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
+    """Every file of the output folder, by name."""
+    tables = {"models": model_table(comparison), "differences": difference_table(comparison)}
+    sheets = {
+        "models": _models(comparison),
+        "differences": _differences(comparison),
+        "per_class": _classes(comparison),
+        "matrix_difference": _cells(comparison),
+        "curves": _by_model(comparison.names, [overall_curve_columns(r) for r in comparison.results.values()]),
+    }
+    return {
+        "metrics.json": json_bytes(comparison.to_dict()),
+        **{f"{name}.csv": stated_csv(columns, comparison.baseline) for name, columns in sheets.items()},
+        **{f"{name}.tex": latex(table).encode() for name, table in tables.items()},
+        **{f"{name}.md": markdown(table).encode() for name, table in tables.items()},
+        "methods.txt": f"{comparison_methods(comparison)}\n".encode(),
+        **comparison_figure_files(comparison, options),
+    }
+
+
+def with_output_notes(comparison: Comparison, options: FigureOptions) -> Comparison:
+    """The comparison, with a note if the figures need a font that is not installed."""
+    return replace(comparison, output_notes=font_notes((*comparison.names, *comparison.classes), options))
+
+
+def _models(comparison: Comparison) -> dict[str, Column]:
+    rows = [
+        {
+            "model": name,
+            "threshold": result.threshold,
+            **vars(result.mean),
+            **{f"micro_{key}": value for key, value in vars(result.micro).items()},
+            "map": result.map,
+            **result.coco,
+        }
+        for name, result in comparison.results.items()
+    ]
+    return _columns(rows)
+
+
+def _differences(comparison: Comparison) -> dict[str, Column]:
+    rows = [
+        {"model": pair.model, "baseline": pair.baseline, "score": score, **vars(gain)}
+        for pair in comparison.differences
+        for score, gain in (("f1", pair.f1), ("map", pair.map))
+    ]
+    return _columns(rows)
+
+
+def _classes(comparison: Comparison) -> dict[str, Column]:
+    parts = []
+    for name, result in comparison.results.items():
+        difference = comparison.difference(name)
+        parts.append({**class_columns(result), "f1_gain": difference.class_f1, "ap_gain": difference.class_ap})
+    return _by_model(comparison.names, parts)
+
+
+def _cells(comparison: Comparison) -> dict[str, Column]:
+    names, parts = np.array(matrix_names(comparison.baseline.confusion_matrix()), object), []
+    for pair in comparison.against_baseline:
+        matrix, each = pair.matrix, len(pair.matrix.values)
+        part: dict[str, Column] = {
+            "baseline": [pair.baseline] * each,
+            "predicted": names.take(matrix.rows),
+            "truth": names.take(matrix.columns),
+            "difference": matrix.values,
+            "threshold": np.full(each, comparison.results[pair.model].threshold, np.float64),
+            "baseline_threshold": np.full(each, comparison.baseline.threshold, np.float64),
+        }
+        parts.append(part)
+    return _by_model(comparison.names[1:], parts)
+
+
+def _columns(rows: list[dict[str, Any]]) -> dict[str, Column]:
+    return {key: [row[key] for row in rows] for key in rows[0]}
+
+
+def _by_model(names: Sequence[str], parts: list[dict[str, Column]]) -> dict[str, Column]:
+    """The models' tables one under another, with the model's name first."""
+
+    def stacked(columns: list[Any]) -> Column:
+        is_array = isinstance(columns[0], np.ndarray)
+        return np.concatenate(columns) if is_array else [cell for column in columns for cell in column]
+
+    rows = [len(next(iter(part.values()))) for part in parts]
+    model = Coded(names, np.repeat(np.arange(len(names)), rows))
+    return {"model": model, **{key: stacked([part[key] for part in parts]) for key in parts[0]}}

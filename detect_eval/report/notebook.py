@@ -1,0 +1,115 @@
+"""Results as a notebook shows them."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.report import deployment
+from detect_eval.report.class_table import class_table
+from detect_eval.report.layout import Best, Table
+from detect_eval.report.tables import matrix_names
+from detect_eval.report.text import counted, decimal
+from detect_eval.result import Result
+
+if TYPE_CHECKING:
+    from detect_eval.comparison import Comparison
+
+_MOST_ROWS = 30
+_MOST_CLASSES_IN_A_GRID = 25
+_CAPTION = "caption-side:bottom;text-align:left;font-size:smaller;color:inherit;opacity:.75"
+
+
+def result_html(result: Result) -> str:
+    """The operating point, the classes and the notes; of many classes, those with the lowest F1."""
+    counts, mean = result.per_class, result.mean
+    labels, left_out = None, []
+    if len(result.classes) > _MOST_ROWS:
+        labels = np.lexsort((np.nan_to_num(counts.f1), counts.objects == 0))[:_MOST_ROWS].tolist()
+        left_out = [f"The {_MOST_ROWS} classes with the lowest F1, of {len(result.classes):,}. per_class has them all."]
+    threshold = "none" if result.threshold is None else result.threshold
+    headline = (
+        f"<p><strong>Threshold {threshold}</strong> ({_text(result.choice.reason)}): "
+        f"mean F1 {decimal(mean.f1)}, precision {decimal(mean.precision)}, recall {decimal(mean.recall)}; "
+        f"mAP {decimal(result.map)}</p>"
+    )
+    trust = "<br>".join(_text(line.strip()) for line in deployment.summary_lines(result))
+    return _block([headline, trust and f"<p>{trust}</p>", html(class_table(result, labels))], left_out, result.notes)
+
+
+def comparison_html(comparison: "Comparison") -> str:
+    from detect_eval.report.comparison import difference_table, model_table, verdicts
+
+    tables = model_table(comparison), difference_table(comparison)
+    return _block(map(html, tables), verdicts(comparison), comparison.notes)
+
+
+def matrix_html(matrix: ConfusionMatrix) -> str:
+    """The counts, shaded by their share of the column; of many classes, the largest confusions."""
+    point = "" if matrix.iou is None else f" at IoU {matrix.iou:g}"
+    if matrix.threshold is not None:
+        per_class = np.ndim(matrix.threshold) > 0
+        point += f" and {'a threshold for each class' if per_class else f'threshold {matrix.threshold}'}"
+    if len(matrix.classes) <= _MOST_CLASSES_IN_A_GRID:
+        return _block([_grid(matrix, f"Counts{point}, shaded by their share of the column.")])
+    table = Table(
+        caption=f"The largest confusions among {counted(len(matrix.classes), 'class', 'classes')}{point}. "
+        "counts and cells() have the whole matrix.",
+        header=["Ground truth", "Predicted", "Count"],
+        body=[[str(c.truth), str(c.predicted), f"{c.boxes:,}"] for c in matrix.largest_confusions(_MOST_ROWS)],
+        left=2,
+    )
+    return _block([html(table)])
+
+
+def html(table: Table) -> str:
+    def rows(cells: Sequence[Sequence[str]], tag: str) -> str:
+        return "".join(
+            f"<tr>{''.join(_cell(tag, cell, 'left' if n < table.left else 'right') for n, cell in enumerate(row))}</tr>"
+            for row in cells
+        )
+
+    table = table.printable()
+    return (
+        f'<table><caption style="{_CAPTION}">{_text(table.caption)}</caption>'
+        f"<thead>{rows([table.header], 'th')}</thead><tbody>{rows(table.body, 'td')}</tbody>"
+        f'<tfoot style="border-top:1px solid">{rows(table.footer, "td")}</tfoot></table>'
+    )
+
+
+def _grid(matrix: ConfusionMatrix, caption: str) -> str:
+    names, share = matrix_names(matrix), np.nan_to_num(matrix.normalised())
+
+    def heading(place: int, align: str) -> str:
+        return _cell("th", names[place], align, "font-style:italic" if place == len(matrix.classes) else "")
+
+    def count(row: int, column: int) -> str:
+        text = "" if row == column == len(matrix.classes) else f"{matrix.counts[row, column]:,}"
+        # A see-through shade suits light and dark themes.
+        return _cell("td", text, "center", f"background:rgba(0,114,178,{0.6 * share[row, column]:.2f})")
+
+    places = range(matrix.size)
+    body = "".join(f"<tr>{heading(row, 'left')}{''.join(count(row, n) for n in places)}</tr>" for row in places)
+    return (
+        f'<table><caption style="{_CAPTION}">{_text(caption)}</caption><thead>'
+        f'<tr><th></th><th colspan="{max(matrix.size, 1)}" style="text-align:center">Ground truth</th></tr>'
+        f"<tr>{_cell('th', 'Predicted', 'left')}{''.join(heading(n, 'center') for n in places)}</tr>"
+        f"</thead><tbody>{body}</tbody></table>"
+    )
+
+
+def _cell(tag: str, cell: str, align: str, style: str = "") -> str:
+    text = f"<strong>{_text(cell)}</strong>" if isinstance(cell, Best) else _text(cell)
+    return f'<{tag} style="text-align:{align};{style}">{text}</{tag}>'
+
+
+def _block(parts: Iterable[str], sentences: Iterable[str] = (), notes: Iterable[str] = ()) -> str:
+    paragraphs = (f"<p>{_text(text)}</p>" for text in (*sentences, *(f"Note: {note}" for note in notes)))
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join([*parts, *paragraphs])}</div>'
+
+
+def _text(text: str) -> str:
+    # MathJax pairs dollar signs only within one element, so this holds where the classes above are stripped too.
+    return escape(text).replace("$", "<span>$</span>")
