@@ -1,5 +1,6 @@
 """From two inputs to a result."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,16 +23,37 @@ def evaluate(truth: Any, predictions: Any, **options: Any) -> Result:
     The options are those of `detect-eval run`, with underscores: `iou=0.75`, `min_precision=0.9`.
     Raises `InputError` for input that cannot be used.
     """
-    checked = Options.of(options)
-    return evaluate_inputs(load_ground_truth(truth, checked), load_predictions(predictions, checked), checked)
+    return evaluate_sources(truth, predictions, Options.of(options))
+
+
+def evaluate_sources(
+    truth: Any, predictions: Any, options: Options, announce: Callable[[str], None] = lambda step: None
+) -> Result:
+    """`announce` is told of each step as it starts."""
+    if options.scheduler is not None:
+        from detect_eval.cluster.graph import evaluate_on_cluster
+
+        return evaluate_on_cluster(truth, predictions, options, announce)
+    announce("Reading the ground truth")
+    truth = load_ground_truth(truth, options)
+    announce("Reading the predictions")
+    predictions = load_predictions(predictions, options)
+    announce("Matching")
+    dataset = _joined(truth, predictions, options)
+    del truth, predictions  # Joining may have copied them.
+    return evaluate_dataset(dataset, options)
 
 
 def evaluate_inputs(truth: GroundTruth, predictions: Predictions, options: Options) -> Result:
+    return evaluate_dataset(_joined(truth, predictions, options), options)
+
+
+def _joined(truth: GroundTruth, predictions: Predictions, options: Options) -> Dataset:
     dataset = join(truth, predictions, options, keep_segments=options.needs_segments)
     if options.geometry is None and truth.has_segments and predictions.has_segments:
         note = "Both inputs have masks or polygons, which were not used. To compare those, pass --geometry mask."
-        dataset = replace(dataset, notes=(*dataset.notes, note))
-    return evaluate_dataset(dataset, options)
+        return replace(dataset, notes=(*dataset.notes, note))
+    return dataset
 
 
 def evaluate_dataset(dataset: Dataset, options: Options) -> Result:

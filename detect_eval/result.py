@@ -45,7 +45,7 @@ class Result:
     ap: AveragePrecision
     dataset: Dataset | None
     """The joined boxes. None if only compact results were kept, as on a cluster."""
-    output_notes: tuple[str, ...] = ()
+    added_notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, matching: Matching, options: Options, dataset: Dataset | None) -> "Result":
@@ -155,7 +155,7 @@ class Result:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user should know about this run."""
-        return (*self.matching.notes, *self._counting_notes(), *self.deployment.notes, *self.output_notes)
+        return (*self.matching.notes, *self._counting_notes(), *self.deployment.notes, *self.added_notes)
 
     def _counting_notes(self) -> list[str]:
         notes = []

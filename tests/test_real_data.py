@@ -46,7 +46,8 @@ def test_all_twelve_mask_numbers(metrics):
     ("arguments", "expected"),
     [
         (
-            "d2-braintumor-segm/valid/_annotations.coco.json d2-braintumor-segm/coco_eval/coco_instances_results.json --geometry mask",
+            "d2-braintumor-segm/valid/_annotations.coco.json "
+            "d2-braintumor-segm/coco_eval/coco_instances_results.json --geometry mask",
             0.474521,
         ),
         ("padilla-7img/groundtruths padilla-7img/detections --iou 0.3 --protocol voc", 0.245687),

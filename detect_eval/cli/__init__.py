@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from detect_eval.cli.compare import compare
 from detect_eval.cli.run import run
 from detect_eval.errors import InputError
 from detect_eval.version import __version__
@@ -17,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run)
+app.command()(compare)
 
 
 def _show_version(asked: bool) -> None:

@@ -51,7 +51,7 @@ def _flag(group: type[OptionGroup], entry: Field[Any]) -> inspect.Parameter:
     if is_choice:
         description += f" ({kind.metavar.replace('|', ', ')})"
     if entry.default not in (None, ()) and kind is not FLAG:
-        description += f" Default: {entry.default}."
+        description += f" Default: {','.join(entry.default) if isinstance(entry.default, tuple) else entry.default}."
     flag = typer.Option(
         f"{name}/--no-{name[2:]}" if kind is FLAG else name,
         *filter(None, [entry.metadata["short"]]),

@@ -22,18 +22,11 @@ def run(
     options: RunOptions,
 ) -> None:
     """Evaluate one detector: the threshold to deploy, the confusion matrix, curves and mAP."""
-    from detect_eval.evaluation import evaluate_inputs
-    from detect_eval.formats import load_ground_truth, load_predictions
+    from detect_eval.evaluation import evaluate_sources
 
     written = []
     with progress() as step:
-        step("Reading the ground truth")
-        objects = load_ground_truth(truth, options)
-        step("Reading the predictions")
-        detections = load_predictions(predictions, options)
-        step("Matching")
-        result = evaluate_inputs(objects, detections, options)
-        del objects, detections
+        result = evaluate_sources(truth, predictions, options, step)
         if options.output:
             from detect_eval.report.contents import result_files, with_font_notes
             from detect_eval.report.folder import write_folder

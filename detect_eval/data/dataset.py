@@ -91,6 +91,17 @@ class Images:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class ModelClasses:
+    """How the predictions name their classes, so that a later file from the same model can be read alike."""
+
+    format: str
+    numbering: str
+    keys: Sequence[int | str]
+    places: Ints
+    """Per key, its index into the joined classes; negative if it was dropped."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:
     """All that an evaluation reads. Rows are sorted by image, numbers are finite, and no width is negative."""
 
@@ -101,5 +112,6 @@ class Dataset:
     predictions: Detections
     in_pixels: bool = True
     """False where both sides are normalised and no sizes are known: size ranges are then undefined."""
+    model_classes: ModelClasses | None = None
     notes: tuple[str, ...] = ()
     """What reading and joining want the user to know."""

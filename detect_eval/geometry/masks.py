@@ -20,6 +20,7 @@ _MAX_PIXELS = 2**32 - 1
 _AREAS_AT_ONCE = 255
 _CHECKS_AT_ONCE = 1024
 _BAD_CODE = "its run-length code is damaged, or does not fit its `size`. Encode the mask again with pycocotools."
+_NO_SIZE = "a mask needs its image's size, under 2^32 pixels. Give --images or --image-sizes, or use polygon geometry."
 
 Code = dict[str, Any]
 
@@ -115,7 +116,7 @@ def _masks(side: Side, segments: list[Any], codes: dict[int, Code], sizes: Ints,
         if not 0 < height * width <= _MAX_PIXELS:
             raise side.error(
                 row,
-                "drawing its polygon as a mask needs the image's size, under 2^32 pixels. Give --images or --image-sizes, or use --geometry polygon.",
+                _NO_SIZE,
             )
         drawn: Any = [ring.ravel() for ring in by_row.get(row, [np.zeros((3, 2))])]
         parts = coco_mask.frPyObjects(drawn, height, width)

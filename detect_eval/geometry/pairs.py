@@ -34,6 +34,10 @@ class Pairs:
         index = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         return Pairs(self.prediction.take(index), self.object.take(index), self.iou.take(index))
 
+    def shifted(self, first_prediction: int, first_object: int) -> "Pairs":
+        """The same pairs, for rows that now start further down."""
+        return Pairs(self.prediction + first_prediction, self.object + first_object, self.iou)
+
     @staticmethod
     def concatenate(parts: Sequence["Pairs"]) -> "Pairs":
         if len(parts) == 1:
@@ -120,7 +124,7 @@ class _Window:
 
 
 def _runs_in_window(window: _Window, prediction_group: Ints, object_group: Ints) -> tuple[Ints, Ints, Ints]:
-    """The predictions by group and position; and per object, where its window starts in that order and how long it is."""
+    """The predictions by group and position; and per object, its window's start and length in that order."""
     group_bits = bits_for(int(max(prediction_group.max(), object_group.max())) + 1)
     key_type = np.int32 if group_bits + _POSITION_BITS < 32 else np.int64
     key = np.left_shift(prediction_group, _POSITION_BITS, dtype=key_type)

@@ -56,7 +56,7 @@ def _rotated(side: Side, notes: list[str]) -> Shapes:
     rows = side.rows
     corners = corners_of(rows)
     if rows.corners is None and rows.segments is not None:
-        polygons = _polygons(side, notes).detail
+        polygons = _as_polygons(_polygons(side, notes).detail)
         outline = shapely.get_exterior_ring(shapely.oriented_envelope(polygons))
         solid = np.flatnonzero(shapely.get_num_coordinates(outline) == 5)
         corners[solid] = shapely.get_coordinates(outline[solid]).reshape(-1, 5, 2)[:, :4]
@@ -118,8 +118,6 @@ def _crowd_outlines(coded: dict[int, Any], side: Side) -> list[Any]:
 
 def _note_faults(side: Side, invalid: Bools, area: Floats, notes: list[str]) -> None:
     if crossing := np.count_nonzero(invalid & (area > 0)):
-        notes.append(
-            f"Outlines that cross or touch themselves, taken as all that they enclose: {crossing:,} among the {side.noun}s."
-        )
+        notes.append(f"Self-crossing outlines, taken as all that they enclose: {crossing:,} among the {side.noun}s.")
     if flat := np.count_nonzero(area == 0):
         notes.append(f"Outlines that enclose no area, and so match nothing: {flat:,} among the {side.noun}s.")

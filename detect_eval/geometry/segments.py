@@ -49,7 +49,8 @@ def corners_of(rows: Rows) -> Floats:
     if rows.corners is not None:
         return rows.corners
     unit_square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    return rows.box[:, None, :2] + rows.box[:, None, 2:] * unit_square
+    corners: Floats = rows.box[:, None, :2] + rows.box[:, None, 2:] * unit_square
+    return corners
 
 
 @dataclass(frozen=True, eq=False)

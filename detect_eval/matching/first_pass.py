@@ -1,6 +1,6 @@
 """The first pass: by falling score, each prediction takes the best free object of its class."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -32,23 +32,23 @@ def match(dataset: Dataset, geometry: Geometry, options: MatchingOptions) -> Mat
         block = _Block(predictions.take(rows), objects.take(object_rows), object_sizes[object_rows], shapes, options)
         flags[rows] = lanes.size_bits(shapes.predictions.area, dataset.in_pixels)
         contenders, taken = block.match(images.start, len(dataset.classes), flags[rows])
-        np.add(contenders.row, rows.start, out=contenders.row)
-        return contenders, Pairs(taken.prediction + rows.start, taken.object + object_rows.start, taken.iou)
+        return contenders, taken.shifted(rows.start, object_rows.start)
 
-    contenders, taken = zip(*thread_map(match_images, blocks(prediction_edges, _PREDICTIONS_AT_ONCE)), strict=True)
-    columns = {f.name: np.concatenate([getattr(part, f.name) for part in contenders]) for f in fields(Contenders)}
+    runs = blocks(prediction_edges, _PREDICTIONS_AT_ONCE)
+    contenders, taken = zip(*thread_map(match_images, runs), strict=True)
     return Matching(
         options=options,
         classes=dataset.classes,
         image_count=len(dataset.images),
         geometry=geometry.name,
+        model_classes=dataset.model_classes,
         notes=(*dataset.notes, *geometry.notes),
         image=predictions.image,
         label=predictions.label,
         score=predictions.score,
         flags=flags,
         tie_order=None if options.protocol == "coco" else predictions.file_row,
-        contenders=Contenders(**columns),
+        contenders=Contenders.concatenate(contenders, [prediction_edges[images.start] for images in runs]),
         object_image=objects.image,
         object_label=objects.label,
         object_sizes=object_sizes,

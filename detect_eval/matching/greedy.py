@@ -33,7 +33,8 @@ def accept_offers(prediction: Ints, target: Ints, lanes: Bits, reusable: Bools) 
             live = np.flatnonzero(open_lanes != 0)
             if len(live) == 0:
                 break
-            offer, source, wanted, open_lanes = (column.take(live) for column in (offer, source, wanted, open_lanes))
+            offer, source, wanted = offer.take(live), source.take(live), wanted.take(live)
+            open_lanes = open_lanes.take(live)
 
             # A round settles every offer that is the first still open at both its ends.
             np.minimum.at(first_offer, wanted, offer)

@@ -1,8 +1,12 @@
 """What the first pass leaves: enough for every number, with no boxes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from detect_eval.arrays import Bits, Bools, Floats, Ints
+import numpy as np
+
+from detect_eval.arrays import Bits, Bools, Floats, Ints, offsets
+from detect_eval.data.dataset import ModelClasses
 from detect_eval.geometry.pairs import Pairs
 from detect_eval.geometry.shapes import Geometry
 from detect_eval.options.matching import MatchingOptions
@@ -26,6 +30,16 @@ class Contenders:
     rank: Ints
     """How many predictions of its image and class come before it."""
 
+    @staticmethod
+    def concatenate(parts: Sequence["Contenders"], first_rows: Sequence[int]) -> "Contenders":
+        """Of consecutive runs of predictions, given where each run starts."""
+        return Contenders(
+            row=np.concatenate([part.row + first for part, first in zip(parts, first_rows, strict=True)]),
+            took=np.concatenate([part.took for part in parts]),
+            found=np.concatenate([part.found for part in parts]),
+            rank=np.concatenate([part.rank for part in parts]),
+        )
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Matching:
@@ -35,6 +49,7 @@ class Matching:
     classes: tuple[str, ...]
     image_count: int
     geometry: str
+    model_classes: ModelClasses | None
     notes: tuple[str, ...]
 
     # Per prediction.
@@ -62,3 +77,23 @@ class Matching:
         """Per object: it is not ignored."""
         counts: Bools = self.object_sizes != 0
         return counts
+
+    @staticmethod
+    def concatenate(parts: Sequence["Matching"]) -> "Matching":
+        """Of consecutive runs of one data set's images, each with stored overlaps."""
+        first_rows = offsets(np.array([len(part.score) for part in parts]))[:-1].tolist()
+        first_objects = offsets(np.array([len(part.object_label) for part in parts]))[:-1].tolist()
+
+        def pairs(name: str) -> Pairs:
+            placed = zip(parts, first_rows, first_objects, strict=True)
+            return Pairs.concatenate([getattr(part, name).shifted(*first) for part, *first in placed])
+
+        columns = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+        return replace(
+            parts[0],
+            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns},
+            contenders=Contenders.concatenate([part.contenders for part in parts], first_rows),
+            taken=pairs("taken"),
+            overlaps=pairs("overlaps"),
+            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        )

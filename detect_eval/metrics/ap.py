@@ -1,8 +1,10 @@
 """Average precision, from the precision at each true positive."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, Ints, offsets, ratio, spread, starts_run
 
@@ -48,7 +50,7 @@ class RecallSteps:
         """
         matching, step = np.nonzero(self.nth < hits.take(self.label, axis=1))
         curve = matching * hits.shape[1] + self.label.take(step)
-        area = np.zeros(hits.size)
+        area: NDArray[Any] = np.zeros(hits.size)
         if len(step):
             best = np.maximum.reduceat(precision, offsets(hits.ravel()).take(curve) + self.nth.take(step))
             # Interpolate: the best precision at this recall or any higher. The offset keeps the curves apart.

@@ -174,6 +174,12 @@ class ConfusionMatrix:
         index, counts = self.classes.index(name), self.per_class
         return np.array([[counts.tp[index], counts.fp[index]], [counts.fn[index], self.true_negatives[index]]])
 
+    def _repr_html_(self) -> str:
+        # Presentation sits above this module and loads only when a notebook asks for it.
+        from detect_eval.report.notebook import matrix_html
+
+        return matrix_html(self)
+
 
 def detection_matrix(matching: Matching, assignment: Assignment, threshold: float | Floats | None) -> ConfusionMatrix:
     """The matrix, with background, of what became of each box."""

@@ -54,7 +54,9 @@ class Lanes:
         number = np.empty(len(ranking), np.int32)
         number[contenders.row] = np.arange(len(contenders.row), dtype=np.int32)
         order = number.take(ranking.row.take(ranking.by_class.take(position))).astype(np.int64)
-        return cls(ranking, position, *(c.take(order) for c in (contenders.took, contenders.found, contenders.rank)))
+        return cls(
+            ranking, position, contenders.took.take(order), contenders.found.take(order), contenders.rank.take(order)
+        )
 
     @cached_property
     def class_edges(self) -> Ints:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def _exactly_best(ranking: Ranking, cuts: list[int], beta: float) -> int:
         return Fraction(tp[label], weight * objects[label] + kept[label]) if tp[label] else Fraction(0)
 
     best, lead = cuts[0], Fraction(0)
-    for start, cut in zip(cuts, cuts[1:], strict=False):
+    for start, cut in pairwise(cuts):
         labels = ranking.label[start:cut]
         changed, index = np.unique(labels, return_inverse=True)
         added_tp, added_kept = (np.bincount(index, flags[start:cut]).tolist() for flags in (hit, counted))

@@ -25,4 +25,4 @@ def result_files(result: Result, options: FigureOptions) -> dict[str, bytes]:
 def with_font_notes(result: Result, options: FigureOptions) -> Result:
     """The result, with a note if the figures need a font that is not installed."""
     notes = font_notes(result.classes, options)
-    return replace(result, output_notes=notes) if notes else result
+    return replace(result, added_notes=(*result.added_notes, *notes)) if notes else result

@@ -14,7 +14,7 @@ _MANIFEST_HEADER = "# The files that detect-eval wrote here. Its next run replac
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
     """Make `files` the folder's results: those of an earlier run go, and everything else stays as it is."""
-    with _staging(folder) as staging:
+    with staging(folder) as scratch:
         earlier = _earlier_files(folder)
         for name in files:
             path = folder / name
@@ -24,11 +24,11 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
                     "Choose another folder for -o, or move that file away."
                 )
         for name, content in files.items():
-            (staging / name).write_bytes(content)
+            (scratch / name).write_bytes(content)
         # Until the end the list names old and new files alike, so a run that is cut short can be repeated.
         write_file(folder / MANIFEST, _manifest(earlier | files.keys()))
         for name in files:
-            (staging / name).replace(folder / name)
+            (scratch / name).replace(folder / name)
         for name in earlier - files.keys():
             if not (folder / name).is_dir():
                 (folder / name).unlink(missing_ok=True)
@@ -38,18 +38,18 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
 
 def write_file(path: Path, content: bytes) -> None:
     """Replace one file atomically."""
-    with _staging(path.parent) as staging:
-        (staging / path.name).write_bytes(content)
-        (staging / path.name).replace(path)
+    with staging(path.parent) as scratch:
+        (scratch / path.name).write_bytes(content)
+        (scratch / path.name).replace(path)
 
 
 @contextmanager
-def _staging(folder: Path) -> Iterator[Path]:
+def staging(folder: Path) -> Iterator[Path]:
     """A scratch folder on the same file system, from which a rename is atomic."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=f"{MANIFEST}-", dir=folder) as staging:
-            yield Path(staging)
+        with TemporaryDirectory(prefix=f"{MANIFEST}-", dir=folder) as scratch:
+            yield Path(scratch)
     except OSError as error:
         cause = "it is a file, not a folder" if folder.is_file() else error.strerror
         raise InputError(f"Cannot write into {folder}: {cause}. Choose another place for -o.") from None

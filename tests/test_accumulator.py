@@ -1,0 +1,90 @@
+"""Batches, in any order and through any number of ranks, give what one call gives."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import detect_eval as de
+from benchmarks.files import per_image
+from benchmarks.synthetic import Workload, generate
+
+TARGETS, PREDICTIONS = per_image(generate(Workload(45, 4, 4, 12, crowd_share=0.05)))
+OPTIONS = {"iou": 0.6, "classes": ["a", "b", "c", "d"], "resamples": 20}
+
+
+def accumulated(images, targets=TARGETS):
+    accumulator = de.Accumulator(**OPTIONS)
+    for batch in np.array_split(images, 3):
+        accumulator.update([PREDICTIONS[image] for image in batch], [targets[image] for image in batch])
+    return accumulator
+
+
+def without_ids(entries):
+    return [{key: value for key, value in entry.items() if key != "image_id"} for entry in entries]
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return de.evaluate(TARGETS, PREDICTIONS, **OPTIONS).to_dict()
+
+
+def test_batches_give_what_one_call_gives(expected):
+    assert accumulated(range(45)).compute().to_dict() == expected
+
+
+def test_pickled_ranks_merge_and_a_repeated_image_counts_once(expected):
+    padded = np.resize(np.random.default_rng(0).permutation(45), 48)
+    ranks = [pickle.loads(pickle.dumps(accumulated(padded[rank::4]))) for rank in range(4)]
+    assert ranks[0].merge(*ranks).compute().to_dict() == expected
+
+
+def test_ids_can_be_given_beside_the_batch(expected):
+    accumulator = de.Accumulator(**OPTIONS)
+    for _ in range(2):
+        accumulator.update(without_ids(PREDICTIONS), without_ids(TARGETS), image_ids=np.arange(1, 46))
+    assert accumulator.compute().to_dict() == expected
+
+
+def test_without_ids_images_count_in_turn_and_a_merge_says_what_it_cannot_know(expected):
+    first, second = de.Accumulator(**OPTIONS), de.Accumulator(**OPTIONS)
+    first.update(without_ids(PREDICTIONS[:20]), without_ids(TARGETS[:20]))
+    second.update(without_ids(PREDICTIONS[20:]), without_ids(TARGETS[20:]))
+    assert not any("image_id" in note for note in first.compute().notes)
+    merged = first.merge(second).compute()
+    assert merged.to_dict()["matrix"] == expected["matrix"]
+    assert any("image_id" in note for note in merged.notes)
+
+
+def test_the_callers_arrays_may_be_reused_and_reset_forgets():
+    prediction = {"boxes": np.array([[0.0, 0, 9, 9]]), "scores": np.array([0.9]), "labels": np.array([0])}
+    accumulator = de.Accumulator()
+    accumulator.update([prediction], [{"boxes": [[0, 0, 9, 9]], "labels": [0]}])
+    prediction["boxes"] += 100
+    assert accumulator.compute().coco["AP"] == 1
+    accumulator.reset()
+    with pytest.raises(de.InputError, match="no images"):
+        accumulator.compute()
+
+
+@pytest.mark.parametrize(
+    ("predictions", "targets", "image_ids", "message"),
+    [
+        (PREDICTIONS[20:22], TARGETS[20:23], None, "predictions for 2 images and targets for 3"),
+        (TARGETS[20:22], PREDICTIONS[20:22], None, "predictions first"),
+        (PREDICTIONS[20:22], TARGETS[21:23], None, "in one order"),
+        (PREDICTIONS[20:22], TARGETS[20:22], [99, 1], "different targets"),
+        (PREDICTIONS[20:22], TARGETS[20:22], [99], "1 image_ids for 2"),
+        (without_ids(PREDICTIONS[20:22]), without_ids(TARGETS[20:22]), None, "to all, or to none"),
+    ],
+)
+def test_a_bad_batch_is_refused_whole(predictions, targets, image_ids, message):
+    accumulator = accumulated(range(9))
+    with pytest.raises(de.InputError, match=message):
+        accumulator.update(predictions, targets, image_ids=image_ids)
+    assert accumulator.compute().to_dict()["images"] == 9
+
+
+def test_different_options_do_not_merge():
+    with pytest.raises(de.InputError, match="different options"):
+        de.Accumulator(iou=0.5).merge(de.Accumulator(iou=0.6))
