@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from detect_eval.options.declare import FLAG, PATH, OptionGroup, option
+from detect_eval.options.declare import FLAG, PATH, TEXT, OptionGroup, option
 from detect_eval.options.explain import ExplainOptions
 from detect_eval.options.figures import FigureOptions
 from detect_eval.options.matching import MatchingOptions
@@ -12,7 +12,16 @@ from detect_eval.options.threshold import ThresholdOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ExplainOptions, ThresholdOptions, MatchingOptions, ReadingOptions):
+class ClusterOptions(OptionGroup):
+    """Cluster"""
+
+    scheduler: str | None = option(
+        None, TEXT, "Evaluate Parquet predictions on Dask workers: a scheduler's address, or `local`."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ClusterOptions, ExplainOptions, ThresholdOptions, MatchingOptions, ReadingOptions):
     """The keywords of `evaluate`."""
 
 

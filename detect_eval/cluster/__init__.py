@@ -1,0 +1,1 @@
+"""Evaluate a Parquet data set on Dask workers."""

@@ -1,0 +1,106 @@
+"""What the workers do: survey the pieces, plan the join, regroup the rows by image, and match."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from detect_eval.accumulator import Accumulator
+from detect_eval.arrays import Ints, blocks, falling_order, offsets
+from detect_eval.cluster.pieces import Piece
+from detect_eval.data.combine import concatenate
+from detect_eval.data.contents import Contents, as_predictions
+from detect_eval.data.dataset import Dataset, Detections
+from detect_eval.formats import load_ground_truth
+from detect_eval.geometry.choice import geometry_of
+from detect_eval.joining import JoinPlan, plan_join
+from detect_eval.matching.first_pass import match
+from detect_eval.matching.second_pass import with_stored_overlaps
+from detect_eval.options.run import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What joining needs to know of one piece."""
+
+    sample: Contents
+    """All its images and classes, with the most confident rows of each image and a row of each class."""
+    rows_per_image: Ints
+    flat_boxes: int
+    score_range: tuple[float, float]
+
+
+def survey(piece: Piece, options: Options, sample_rows: int) -> Survey:
+    contents = piece.read()
+    predictions = as_predictions(contents, "parquet", options)
+    rows = predictions.rows
+    rows_per_image = np.bincount(rows.image, minlength=len(contents.images))
+    order, _ = falling_order(rows.score, rows.image)
+    rank = np.arange(len(rows)) - np.repeat(offsets(rows_per_image)[:-1], rows_per_image)
+    most = len(rows) if len(rows) <= sample_rows else max(sample_rows // len(rows_per_image), 1)
+    chosen = np.union1d(order[rank < most], np.unique(rows.label, return_index=True)[1])
+
+    columns: dict[str, Any] = {
+        name: column[chosen] for name, column in vars(contents).items() if isinstance(column, np.ndarray)
+    }
+    numbers = chosen + 1 if contents.origin.numbers is None else contents.origin.numbers[chosen]
+    sample = replace(contents, origin=replace(contents.origin, numbers=numbers), **columns)
+    return Survey(sample, rows_per_image, predictions.flat_boxes, predictions.score_range)
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioning:
+    """The images, cut into runs of about equal work."""
+
+    edges: Ints
+    """Where each run of images starts, and last where all end."""
+    runs_of_piece: list[list[int]]
+
+
+def plan(
+    truth: Any, surveys: Sequence[Survey], name: str, options: Options, rows_per_run: int
+) -> tuple[JoinPlan, Dataset, Partitioning]:
+    """Decide the join once for all workers. The data set has the objects and, as yet, only a sample of predictions."""
+    truth = load_ground_truth(truth, options)
+    # A small piece may hold only numbers under 1. The whole is normalised only if every piece is.
+    layout = min((each.sample.layout for each in surveys), key=lambda layout: layout.normalised)
+    sample = replace(
+        as_predictions(
+            concatenate([replace(each.sample, layout=layout) for each in surveys], name), "parquet", options
+        ),
+        flat_boxes=sum(each.flat_boxes for each in surveys),
+        score_range=(min(each.score_range[0] for each in surveys), max(each.score_range[1] for each in surveys)),
+    )
+    join_plan = plan_join(truth, sample, options)
+
+    keys = [key for each in surveys for key in each.sample.images.ids]
+    image = join_plan.predictions.images.for_keys(keys, sample)
+    rows = np.concatenate([each.rows_per_image for each in surveys])
+    work = np.bincount(image[image >= 0], rows[image >= 0], minlength=len(join_plan.images)).astype(np.int64)
+    edges = np.array([0, *(run.stop for run in blocks(offsets(work), rows_per_run))])
+    run = np.searchsorted(edges, image, side="right") - 1
+    by_piece = np.split(run, np.cumsum([len(each.rows_per_image) for each in surveys])[:-1])
+    partitioning = Partitioning(edges, [np.unique(own[own >= 0]).tolist() for own in by_piece])
+    return join_plan, join_plan.apply(truth, sample, keep_segments=options.needs_segments), partitioning
+
+
+def split(piece: Piece, join_plan: JoinPlan, edges: Ints, runs: list[int], options: Options) -> list[Detections]:
+    """The piece's joined rows for each of the given runs of images."""
+    predictions = as_predictions(piece.read(), "parquet", options)
+    numbered = replace(predictions.rows, file_row=piece.first_row + np.arange(len(predictions)))
+    rows = join_plan.detections(replace(predictions, rows=numbered), keep_segments=options.needs_segments)
+    first = np.searchsorted(rows.image, edges)
+    # Copies, not views: a worker can then free or move each on its own.
+    return [rows.take(np.arange(first[run], first[run + 1])) for run in runs]
+
+
+def match_run(dataset: Dataset, parts: Sequence[Detections], images: range, options: Options) -> Accumulator:
+    """Match a run of images, given its rows from each piece in file order."""
+    parts = parts or [replace(dataset.predictions.take(slice(0)), file_row=np.zeros(0, np.int64))]
+    names = [name for name, column in vars(parts[0]).items() if column is not None]
+    predictions = Detections(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+    objects = dataset.objects.take(slice(*np.searchsorted(dataset.objects.image, [images.start, images.stop])))
+    run = replace(dataset, objects=objects, predictions=predictions.sorted_by_image())
+    matching = match(run, geometry_of(run, options), options)
+    return Accumulator.of_matched(images.start, with_stored_overlaps(matching), options)
