@@ -1,11 +1,37 @@
 """Choose the operating point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 
 from detect_eval.arrays import Floats
+from detect_eval.deploy.evidence import gather
+from detect_eval.deploy.floors import FLOORS, FloorChoice, clear_floors, floor_reason
+from detect_eval.deploy.gates import check_class_names
+from detect_eval.deploy.objectives import FBeta, just_over, objective_of, threshold_at
+from detect_eval.deploy.per_class import class_thresholds
+from detect_eval.deploy.resampling import ImageGroups
+from detect_eval.deploy.thresholds import ThresholdsFile
+from detect_eval.errors import InputError
+from detect_eval.joining.wording import counted, examples
 from detect_eval.metrics.ranking import Ranking
-from detect_eval.metrics.threshold import best_cut, threshold_for
+from detect_eval.options.declare import flag_name
 from detect_eval.options.threshold import ThresholdOptions
+
+_CLASSES_NAMED = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shortfall:
+    """A floor that the data cannot show."""
+
+    option: str
+    limit: float
+    class_name: str | None
+    """None for the pooled counts."""
+    best: float
+    """The best limit that it can show; NaN if none."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -19,6 +45,10 @@ class Choice:
     per_class: Floats | None = None
     """One threshold per class, if the matrix and the table are to use those."""
     notes: tuple[str, ...] = ()
+    tuned: bool = True
+    """It was chosen on these images, and not given."""
+    shortfalls: tuple[Shortfall, ...] = ()
+    source: ThresholdsFile | None = None
 
     @property
     def applied(self) -> float | Floats | None:
@@ -26,15 +56,125 @@ class Choice:
 
 
 def choose(ranking: Ranking, options: ThresholdOptions) -> Choice:
+    check_class_names(options.require, ranking.classes)
     if options.threshold is not None:
-        return Choice(threshold=options.threshold, reason="as given")
-    cut = best_cut(ranking)
-    if cut is None:
-        return Choice(threshold=None, reason="nothing to choose from")
-    notes = []
-    if cut == len(ranking):
-        notes.append(
-            f"The best threshold keeps every prediction, down to the lowest score ({ranking.score[-1]:g}). The file "
-            "was probably cut above the true optimum: run the detector again with a lower confidence cut."
+        return Choice(threshold=options.threshold, reason="as given", tuned=False)
+    if options.thresholds is not None:
+        return _stored(ranking, options.thresholds)
+    if len(ranking) == 0 or not ranking.objects.any():
+        unmet = (Shortfall(option=o, limit=limit, class_name=None, best=np.nan) for o, limit in options.floors.items())
+        return Choice(threshold=None, reason="nothing to choose from", shortfalls=tuple(unmet))
+
+    choice = _by_floors(ranking, options) if options.floors else _by_objective(ranking, options)
+    assert choice.threshold is not None
+    return choice if options.floors and options.per_class else replace(choice, notes=_notes(ranking, choice.threshold))
+
+
+def _by_objective(ranking: Ranking, options: ThresholdOptions) -> Choice:
+    objective = objective_of(options)
+    threshold = threshold_at(ranking.score, objective.best_cut(ranking) or 0)
+    if not options.per_class:
+        return Choice(threshold=threshold, reason=objective.reason)
+    groups = ImageGroups.of(ranking.matching.image_count, options.seed)
+    per_class = class_thresholds(ranking, threshold, objective, groups)
+    return Choice(
+        threshold=threshold, reason=f"{objective.reason}, with a threshold for each class", per_class=per_class
+    )
+
+
+def _by_floors(ranking: Ranking, options: ThresholdOptions) -> Choice:
+    pooled = clear_floors(gather(ranking, per_class=False), options)
+    threshold = float(pooled.threshold[0])
+    if np.isnan(threshold):
+        threshold = threshold_at(ranking.score, FBeta(average="micro").best_cut(ranking) or 0)
+    if not options.per_class:
+        return Choice(
+            threshold=threshold, reason=floor_reason(options), shortfalls=_shortfalls(pooled, {0: None}, options)
         )
-    return Choice(threshold=threshold_for(ranking.score, cut), reason="best mean F1", notes=tuple(notes))
+
+    own = clear_floors(gather(ranking, per_class=True), options)
+    per_class, notes = np.where(np.isnan(own.threshold), threshold, own.threshold), []
+    # All that a class without objects can give here is false alarms.
+    absent = np.flatnonzero((ranking.objects == 0) & (np.diff(ranking.class_edges) > 0))
+    per_class[absent] = threshold
+    if len(absent) and options.floors.keys() != {"min_recall"}:
+        top = ranking.score.take(ranking.by_class.take(ranking.class_edges.take(absent)))
+        per_class[absent] = np.maximum(list(map(just_over, top.tolist())), threshold)
+        notes.append(
+            f"There are no objects of {examples([ranking.classes[label] for label in absent])} to test a floor on. "
+            "Such a class gets a threshold above all of its predictions."
+        )
+    names: dict[int, str | None] = {label: ranking.classes[label] for label in np.flatnonzero(ranking.objects).tolist()}
+    return Choice(
+        threshold=threshold,
+        reason=floor_reason(options),
+        per_class=per_class,
+        notes=tuple(notes),
+        shortfalls=_shortfalls(own, names, options),
+    )
+
+
+def _shortfalls(choice: FloorChoice, parts: dict[int, str | None], options: ThresholdOptions) -> tuple[Shortfall, ...]:
+    return tuple(
+        Shortfall(option=option, limit=limit, class_name=name, best=float(choice.shown[option][part]))
+        for option, limit in options.floors.items()
+        for part, name in parts.items()
+        if choice.shown[option][part] != limit
+    )
+
+
+def shortfall_sentences(shortfalls: tuple[Shortfall, ...], images: int) -> list[str]:
+    """One for each floor."""
+    sentences, options = [], list(dict.fromkeys(shortfall.option for shortfall in shortfalls))
+    for option in options:
+        floor, found = FLOORS[option], [shortfall for shortfall in shortfalls if shortfall.option == option]
+        start = f"{flag_name(option)}: {floor.words(found[0].limit)} cannot be shown on {counted(images, 'image')}"
+        if found[0].class_name is not None:
+            best = [f"{s.class_name!r} {'none' if np.isnan(s.best) else f'{s.best:g}'}" for s in found[:_CLASSES_NAMED]]
+            more = f", and {len(found) - _CLASSES_NAMED:,} more in metrics.json" * (len(found) > _CLASSES_NAMED)
+            end = f" for {counted(len(found), 'class')}. Each gets the best that can: {', '.join(best)}{more}."
+        elif np.isnan(found[0].best):
+            end = ", nor can any looser limit."
+        else:
+            end = f". The best that can is {found[0].best:g}, and the threshold is set for that."
+        sentences.append(start + end)
+    return sentences
+
+
+def _notes(ranking: Ranking, threshold: float) -> tuple[str, ...]:
+    if threshold > ranking.score[0]:
+        return ("The best threshold keeps no prediction at all: none is worth its false alarms under this objective.",)
+    if threshold > ranking.score[-1]:
+        return ()
+    return (
+        f"The best threshold keeps every prediction, down to the lowest score ({ranking.score[-1]:g}). The file "
+        "was probably cut above the true optimum: run the detector again with a lower confidence cut.",
+    )
+
+
+def _stored(ranking: Ranking, path: Path) -> Choice:
+    source = ThresholdsFile.read(path)
+    stored, matching = source.thresholds, ranking.matching
+    ours = {"geometry": matching.geometry} | {o: getattr(matching.options, o) for o in ("iou", "matching", "protocol")}
+    notes = [
+        f"{path.name} was chosen with {flag_name(option)} {getattr(stored, option)}, and this run uses {value}. Its "
+        "expected performance and its floors do not carry over: pass the same option to compare like with like."
+        for option, value in ours.items()
+        if getattr(stored, option) != value
+    ]
+    notes += [f"The run that wrote {path.name} fell short. {sentence}" for sentence in stored.unmet]
+    if stored.per_class and (unlisted := [name for name in ranking.classes if stored.listed_as(name) is None]):
+        if len(unlisted) == len(ranking.classes):
+            raise InputError(
+                f"{path} has thresholds for {examples(list(stored.thresholds))}, and none for this run's classes "
+                f"({examples(unlisted)}). Name the classes alike in both runs, with --classes or --class-map."
+            )
+        notes.append(f"{path.name} does not list {examples(unlisted)}: its single threshold, {stored.single}, is used.")
+    return Choice(
+        threshold=stored.single,
+        reason=f"from {path.name}: {stored.objective}",
+        per_class=stored.for_classes(ranking.classes) if stored.per_class else None,
+        notes=tuple(notes),
+        tuned=False,
+        source=source,
+    )

@@ -53,7 +53,7 @@ class ThresholdOptions(ResamplingOptions):
     miss_cost: float | None = option(None, _PRICE, "Choose the least cost, at this price for a miss.")
     false_alarm_cost: float | None = option(None, _PRICE, "The price of a false alarm. A price left out is 1.")
     per_class: bool = option(False, FLAG, "Choose a threshold for each class, and report at those.")
-    require: tuple[Requirement, ...] = option(
+    require: tuple[Requirement, ...] = option(  # noqa: RUF009 - it makes a field
         (),
         Kind("TEST", f"a test such as {EXAMPLES}", _requirements, repeatable=True),
         f"Exit with status 1 unless this holds, as in {EXAMPLES}. May be repeated.",

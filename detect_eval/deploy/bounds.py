@@ -1,0 +1,86 @@
+"""Test whether a cut clears a floor on new images, allowing for errors that cluster by image."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints, running_count, starts_run
+from detect_eval.deploy.evidence import Evidence
+
+# The chance of passing a floor that does not hold: one side of a 95% interval.
+RISK = 0.025
+_STAGES = 8
+# Entry n is the z-score to reach with n + 1 shares of the risk.
+_CRITICAL = np.array([-NormalDist().inv_cdf(RISK * shares / _STAGES) for shares in range(1, _STAGES + 1)])
+
+
+def precision_holds(evidence: Evidence, floor: Floats) -> Bools:
+    """Per point, whether precision is shown to reach its `floor`, however many points are looked at.
+
+    Precision does not fall steadily with the threshold, so testing each point alone would pass too many. This is the
+    fallback procedure. The points are split into stages that each hold a share of the risk. Within a stage they are
+    tested by falling threshold until one fails, and a stage that passes whole hands its risk on to the next.
+    """
+    e, kept = evidence, evidence.tp + evidence.fp
+    z = share_z(e.tp, kept, e.tp_tp, e.tp_tp + e.tp_fp, e.tp_tp + 2 * e.tp_fp + e.fp_fp, floor)
+    stage_of_point = _stage(evidence, floor)
+    holds, shares = np.zeros(len(z), np.bool_), np.zeros(len(e.edges) - 1, np.int64)
+    for stage in range(_STAGES):
+        points = np.flatnonzero(stage_of_point == stage)
+        part = e.part.take(points)
+        fails = z.take(points) < _CRITICAL.take(shares.take(part))
+        failures, first = running_count(fails), np.flatnonzero(starts_run(part))
+        holds[points] = failures[1:] == np.repeat(failures.take(first), np.diff(first, append=len(points)))
+        shares += 1
+        shares[part[fails]] = 0
+    return holds
+
+
+def _stage(evidence: Evidence, floor: Floats) -> Ints:
+    """Stages grow geometrically, from the fewest predictions that could show the floor to the most; -1 before that."""
+    objects = np.maximum(evidence.objects, 1)
+    most = objects / floor
+    flawless_images = np.log(RISK / _STAGES) / np.log(np.minimum(floor, 1 - 1e-9))
+    fewest = np.clip(flawless_images * evidence.objects_objects / objects, 0.5, 0.6 * most)
+    progress = np.log(np.maximum(evidence.tp + evidence.fp, 0.1) / fewest) / np.log(most / fewest)
+    stage: Ints = np.floor(_STAGES * progress).clip(-1, _STAGES - 1).astype(np.int64)
+    return stage
+
+
+def recall_holds(evidence: Evidence, floor: Floats) -> Bools:
+    """Recall only rises as the threshold falls, so a wrong pass anywhere means one at the floor: one test suffices."""
+    e = evidence
+    holds: Bools = share_z(e.tp, e.objects, e.tp_tp, e.tp_objects, e.objects_objects, floor) >= _CRITICAL[-1]
+    return holds
+
+
+def false_alarms_hold(evidence: Evidence, limit: Floats) -> Bools:
+    """A Poisson test, with counts scaled down by how much they cluster. Like recall, they only rise."""
+    fp = np.maximum(evidence.fp, 1)
+    burst = evidence.fp_fp / fp
+    # As in `share_z`, one more image with a burst of the usual size stands for the bad images not yet seen.
+    spread = np.maximum((evidence.fp_fp - fp * (fp / evidence.images) + burst**2) / fp, 1)
+    seen, allowed = evidence.fp / spread + 0.5, np.maximum(limit * evidence.images / spread, 1e-12)
+    deviance = 2 * (seen * np.log(seen / allowed) - seen + allowed)
+    holds: Bools = (seen < allowed) & (deviance >= _CRITICAL[-1] ** 2)
+    return holds
+
+
+def share_z(good: Ints, trials: Ints, good_good: Ints, good_trials: Ints, trials_trials: Ints, floor: Floats) -> Floats:
+    """By how many standard errors `good / trials` is above the floor, given the sums of products over images.
+
+    This is the signed root of the binomial deviance, with half a count taken off, which follows the exact binomial
+    test closely. The trials are first divided by the design effect: the variance between images over the variance
+    that independent boxes would have.
+    """
+    trials = np.maximum(trials, 1)
+    share, image_size = good / trials, trials_trials / trials
+    between_images = good_good - 2 * share * good_trials + share**2 * trials_trials
+    # A sample with few errors cannot show whether they cluster, so one image that is all wrong is added to it.
+    independent = trials * share * (1 - share) + image_size * share**2
+    design_effect = np.maximum((between_images + (image_size * share) ** 2) / np.maximum(independent, 1e-12), 1)
+    effective = trials / design_effect
+    seen, floor = np.maximum(share - 0.5 / effective, 1e-12), np.minimum(floor, 1 - 1e-12)
+    deviance = 2 * effective * (seen * np.log(seen / floor) + (1 - seen) * np.log((1 - seen) / (1 - floor)))
+    z: Floats = np.sign(seen - floor) * np.sqrt(np.maximum(deviance, 0))
+    return z

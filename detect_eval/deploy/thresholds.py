@@ -1,0 +1,200 @@
+"""Thresholds to carry from a validation set to a test set or to production: the content of thresholds.json."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detect_eval.arrays import Bools, Floats
+from detect_eval.data.keys import factorise, number_or_text
+from detect_eval.errors import InputError
+from detect_eval.formats.delimited import plain_name
+from detect_eval.formats.files import read_bytes
+from detect_eval.formats.json_files import DECODING_ERRORS, decode, explain
+from detect_eval.joining.wording import examples
+from detect_eval.plain import json_bytes, plain
+from detect_eval.version import __version__
+
+FORMAT = "detect-eval thresholds"
+# Stored files must open in every later release: add optional keys freely, but change no meaning without a new version.
+FORMAT_VERSION = 1
+_MOST_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelLabels:
+    """How the validation predictions wrote their classes."""
+
+    format: str
+    numbering: str
+    classes: dict[str, str | None]
+    """For each number or name in that file, the class that it was evaluated as; None if it was dropped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    """A confidence threshold for each class, and how they came about. A prediction is kept if `score >= threshold`."""
+
+    threshold: float | None
+    """The single threshold, which also serves any class that is not listed. None if there was none to choose."""
+    per_class: bool
+    thresholds: dict[str, float | None]
+    """By class name. Unless `per_class` is set, each equals `threshold`."""
+    objective: str
+    iou: float
+    matching: str
+    geometry: str
+    protocol: str
+    expected: dict[str, Any] = field(default_factory=dict)
+    """The performance on the images that they were chosen on, and what to expect on new ones."""
+    unmet: tuple[str, ...] = ()
+    """The floors that those images could not show."""
+    model_labels: ModelLabels | None = None
+
+    def keep(
+        self,
+        scores: ArrayLike,
+        classes: ArrayLike | None = None,
+        *,
+        names: Sequence[str] | Mapping[int, str] | None = None,
+    ) -> Bools:
+        """Which predictions to keep, in the shape of `scores`.
+
+        `classes` holds each prediction's class name, or its number in `names`, such as a model's own list. It is not
+        needed for a single threshold. Numbers need no `names` if the thresholds were chosen from arrays or tensors
+        that were numbered the same way.
+
+            boxes = boxes[thresholds.keep(scores, labels, names=model.names)]
+        """
+        try:
+            score = np.asarray(scores, np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The scores cannot be read as numbers ({error}). Pass an array, on the CPU.") from None
+        if classes is not None and np.shape(classes) != score.shape:
+            raise InputError(f"The scores have shape {score.shape} and the classes {np.shape(classes)}. Give one each.")
+        if not self.per_class:
+            return score >= self.single
+        if classes is None:
+            raise InputError("These thresholds differ by class. Pass each prediction's class beside its score.")
+        place, keys = factorise(np.asarray(classes).ravel())
+        return score >= self.for_classes(self._named(keys, names)).take(place).reshape(score.shape)
+
+    @property
+    def single(self) -> float:
+        if self.threshold is None:
+            raise InputError("There is no threshold: its run had no predictions or no objects. Run on other data.")
+        return self.threshold
+
+    def for_classes(self, names: Sequence[str | None]) -> Floats:
+        """The threshold for each name; the single one for a class that is not listed."""
+        listed = (self.thresholds.get(known) if (known := self.listed_as(name)) else None for name in names)
+        return np.array([self.single if threshold is None else threshold for threshold in listed], np.float64)
+
+    def listed_as(self, name: str | None) -> str | None:
+        """The listed class behind a name, which may be the model's own or differ in case and spacing."""
+        if name is None or name in self.thresholds:
+            return name
+        return self._model_names.get(name) or self._plain_names.get(plain_name(name))
+
+    def class_numbers(self, format_name: str, numbering: str = "id") -> dict[int, str | None]:
+        """What class numbers meant in the validation predictions, if those had this format. Else empty."""
+        labels = self.model_labels
+        if labels is None or (labels.format, labels.numbering) != (format_name, numbering):
+            return {}
+        return {n: name for key, name in labels.classes.items() if isinstance(n := number_or_text(key), int)}
+
+    def to_json(self) -> bytes:
+        head = {"format": FORMAT, "format_version": FORMAT_VERSION, "detect_eval_version": __version__}
+        return json_bytes(head | plain(self))
+
+    def _named(self, keys: list[int | str], names: Sequence[str] | Mapping[int, str] | None) -> list[str | None]:
+        known: Mapping[int, str | None]
+        if names is None:
+            known = self.class_numbers("memory") or {
+                key: str(key) for key in keys if isinstance(key, int) and str(key) in self.thresholds
+            }
+        else:
+            known = {
+                int(n): str(name) for n, name in (names.items() if isinstance(names, Mapping) else enumerate(names))
+            }
+            if not any(map(self.listed_as, known.values())):
+                raise InputError(
+                    f"None of the names ({examples(list(known.values()))}) has a threshold. The classes are "
+                    f"{examples(list(self.thresholds))}: pass the names of the model that was evaluated."
+                )
+        if unknown := [key for key in keys if isinstance(key, int) and key not in known]:
+            raise InputError(
+                f"The thresholds go by class name, and class {examples(unknown)} has none. "
+                "Pass the model's names, as a list or a dict by number: keep(scores, classes, names=...)."
+            )
+        return [known[key] if isinstance(key, int) else key for key in keys]
+
+    @cached_property
+    def _model_names(self) -> dict[str, str | None]:
+        classes = self.model_labels.classes if self.model_labels else {}
+        return {key: name for key, name in classes.items() if isinstance(number_or_text(key), str)}
+
+    @cached_property
+    def _plain_names(self) -> dict[str, str]:
+        counts = Counter(map(plain_name, self.thresholds))
+        return {plain_name(name): name for name in self.thresholds if counts[plain_name(name)] == 1}
+
+
+@dataclass(frozen=True, eq=False)
+class ThresholdsFile:
+    """A thresholds.json as it was read. Its bytes are kept so that it can be passed on unchanged."""
+
+    path: Path
+    content: bytes
+    thresholds: Thresholds
+
+    @classmethod
+    def read(cls, path: Path) -> "ThresholdsFile":
+        content = read_bytes(path, _MOST_BYTES)
+        data = content.removeprefix(b"\xef\xbb\xbf")
+        try:
+            _check_head(decode(data, object), path)
+            thresholds = decode(data, Thresholds)
+        except DECODING_ERRORS as error:
+            raise explain(error, str(path), "a thresholds.json", data) from None
+        _check_values(thresholds, path)
+        return cls(path, content, thresholds)
+
+
+def read_thresholds(path: str | PathLike[str]) -> Thresholds:
+    """Read the thresholds.json that `detect-eval run -o` or `Result.save` wrote."""
+    return ThresholdsFile.read(Path(path).expanduser()).thresholds
+
+
+def _check_head(document: object, path: Path) -> None:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(f"{path} is not a thresholds file. Give the thresholds.json that `detect-eval run -o` writes.")
+    if (version := msgspec.convert(document, _Head).format_version) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and detect-eval {__version__} reads up to version {FORMAT_VERSION}. "
+            "Upgrade detect-eval."
+        )
+
+
+class _Head(msgspec.Struct):
+    format_version: int
+
+
+def _check_values(stored: Thresholds, path: Path) -> None:
+    if stored.threshold is None:
+        raise InputError(f"{path} holds no threshold: its run had no predictions or no objects. Run on other data.")
+    for name, value in [("threshold", stored.threshold), *stored.thresholds.items()]:
+        if value is None or not np.isfinite(value):
+            raise InputError(f"{path}: the value for {name!r} is not a finite number. Correct it.")
+        if not stored.per_class and value != stored.threshold:
+            raise InputError(
+                f'{path}: "threshold" is {stored.threshold} but {name!r} has {value}. Make them agree, empty '
+                '"thresholds" to use the single one, or set "per_class" to true.'
+            )
