@@ -13,7 +13,7 @@ from detect_eval.data.inputs import Certainty, ClassTable, GroundTruth, ImageTab
 from detect_eval.data.keys import renumbered
 from detect_eval.errors import InputError
 from detect_eval.options.layout import PIXEL_XYWH, Layout
-from detect_eval.options.reading import ReadingOptions
+from detect_eval.options.reading import LARGEST_SIDE, ReadingOptions
 
 Item = TypeVar("Item")
 
@@ -130,7 +130,7 @@ def _known_sizes(sizes: Floats | None) -> Floats | None:
     """Labelling tools write a size of 0 for an image that they could not open."""
     if sizes is None:
         return None
-    known = ((sizes > 0) & (sizes < LARGEST_NUMBER)).all(axis=1, keepdims=True)
+    known = ((sizes > 0) & (sizes <= LARGEST_SIDE)).all(axis=1, keepdims=True)
     return np.where(known, sizes, np.nan) if known.any() else None
 
 

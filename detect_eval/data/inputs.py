@@ -110,6 +110,11 @@ class ClassTable:
     def __len__(self) -> int:
         return len(self.keys)
 
+    @property
+    def counts_from_zero(self) -> bool:
+        """Whether each class's number is its place in the list."""
+        return not self.ids or (self.ids[0] == 0 and self.ids[-1] == len(self.ids) - 1)
+
     @cached_property
     def labels(self) -> Sequence[str]:
         """What to call each class: its name, or else its number."""

@@ -17,6 +17,8 @@ IMAGE_SUFFIXES = frozenset(
 @contextmanager
 def opening(path: str | Path) -> Iterator[None]:
     """Turn the system's complaints about a path into ours."""
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r:.200}: a path cannot hold a null character. Check the path.")
     try:
         yield
     except FileNotFoundError:

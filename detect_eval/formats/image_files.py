@@ -10,6 +10,7 @@ from detect_eval.errors import InputError
 from detect_eval.formats.columns import IMAGE_IDS, IMAGE_NAMES
 from detect_eval.formats.delimited import plain_name, read_table
 from detect_eval.formats.files import read_text
+from detect_eval.options.reading import LARGEST_SIDE
 
 IMAGE_COLUMNS = (*IMAGE_NAMES, *IMAGE_IDS)
 _EXIF_ORIENTATION = 0x0112
@@ -49,7 +50,7 @@ def read_image_sizes(path: Path) -> tuple[list[str], Floats]:
     table = read_table(path, lambda header: len(_size_columns(header)) == 3, "file_name, width and height")
     name, *sides = _size_columns(table.header)
     sizes = np.column_stack([table.numbers(side) for side in sides])
-    table.origin.refuse(~(np.isfinite(sizes) & (sizes > 0)).all(axis=1), "the size is not positive. Correct it.")
+    table.origin.refuse(~((sizes > 0) & (sizes <= LARGEST_SIDE)).all(axis=1), "no image has such a size. Correct it.")
     last = {image: row for row, image in enumerate(table.columns[name])}
     repeated = sizes[[last[image] for image in table.columns[name]]]
     table.origin.refuse((repeated != sizes).any(axis=1), "a later row gives this image another size. Remove one.")

@@ -160,6 +160,8 @@ def _checked(record: ImageRecord) -> ImageRecord:
         record.boxes = record.boxes.reshape(-1, 4)
     if record.boxes.ndim != 2 or record.boxes.shape[1] != 4:
         raise ValueError(f"the boxes have shape {record.boxes.shape}. Give four numbers for each box")
+    if record.labels.dtype == object and not all(isinstance(label, str | int) for label in record.labels):
+        raise ValueError("a label is neither a name nor a whole number. Correct it")
     for name in ("labels", "scores", "crowd", "ignored", "area", "corners", "segments"):
         column = getattr(record, name)
         if column is not None and len(column) != len(record.boxes):

@@ -92,7 +92,7 @@ def with_units(contents: Contents) -> Contents:
 def _roles_of(table: Table) -> Roles:
     roles = find_roles(table.header)
     if roles is None:
-        found = ", ".join(table.header[:20])
+        found = ", ".join(map(repr, table.header[:20]))
         raise InputError(f"{table.origin.name}: the columns ({found:.300}) are not recognised. Name {EXPECTED}.")
     names = list(map(plain_name, table.header))
     for column in roles.used:

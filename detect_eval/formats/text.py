@@ -1,6 +1,5 @@
 """Plain text, one file for each image: `name [score] x1 y1 x2 y2`, or another order of the numbers."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -15,11 +14,12 @@ from detect_eval.formats.text_rows import Batch, TextFiles, named_rows, trailing
 
 def read_text_boxes(source: Source) -> Contents:
     files = TextFiles.of(source)
-    sample = files.sample()
     count = 4 if source.is_truth else 5
-    usual = Counter(map(trailing_numbers, sample)).most_common(1)
-    if usual and usual[0][0] == 9 - count:
-        raise scores_in_truth(files.name) if source.is_truth else no_scores(files.name)
+    found = set(map(trailing_numbers, files.sample()))
+    if found == {5} and source.is_truth:
+        raise scores_in_truth(files.name)
+    if found == {4} and not source.is_truth:
+        raise no_scores(files.name)
     difficult: list[bool] = []
     batches = (_without_marks(batch, difficult) for batch in files.batches()) if source.is_truth else files.batches()
     expected = "name x1 y1 x2 y2" if source.is_truth else "name score x1 y1 x2 y2"

@@ -89,12 +89,19 @@ class Batch:
         """For rows of a name, which may hold spaces, and then `count` numbers."""
         rows = [line.rsplit(None, count) for line in self.lines]
         names = [words.pop(0).strip().strip('"') for words in rows]
-        # A number at the end of the name is one column too many.
-        odd = {name for name in set(names) if not name or (len(words := name.split()) > 1 and is_number(words[-1]))}
+        odd = _odd_names(set(names))
         if odd or set(map(len, rows)) != {count}:
             row = next(row for row, words in enumerate(rows) if len(words) != count or names[row] in odd)
             raise self.refuse(row, f"the row has {len(self.lines[row].split())} columns. Write it as `{expected}`.")
         return names, self.floats(rows).reshape(-1, count)
+
+
+def _odd_names(names: set[str]) -> set[str]:
+    """Those that are empty or end in a stray column. "limit 30" is a name if "limit" is none, and others are plain."""
+    split = {name: words for name in names if len(words := name.rsplit(None, 1)) == 2 and is_number(words[1])}
+    if len(split) == len(names):
+        return names
+    return {name for name, (first, last) in split.items() if first in names or not last.isdecimal()} | (names & {""})
 
 
 class TextFiles:

@@ -160,6 +160,10 @@ class _Naming:
         """What the formats allow, likeliest first."""
         table, kind = self.true_classes.table, self.predictions.classes.numbering
         has_ids = table.ids is not None and table.numbering == "id"
+        listed = table if self.model is None else self.model
+        if listed.declared and not listed.counts_from_zero and not (has_ids and self.model is None):
+            # The user's list states a number for each name.
+            return ["id", "index"]
         if kind == "index":
             return ["index", "id"] if has_ids and self.model is None else ["index"]
         if self.predictions.format == "memory" and self.model is None and table.ids is not None:
@@ -247,15 +251,19 @@ def _with_model_names(joined: JoinedClasses, model: ClassTable) -> JoinedClasses
 
 
 def _check_rules(rules: Mapping[str, str | None], known: set[str]) -> list[str]:
+    """A rule for an absent class is harmless, since one map serves many runs, unless it is a slip of the pen."""
+    unused = [name for name in rules if name != "*" and name not in known]
+    if not unused:
+        return []
     from difflib import get_close_matches
 
-    unused = [name for name in rules if name != "*" and name not in known]
-    for name in unused[:20]:
-        if close := get_close_matches(name, known - rules.keys() - set(rules.values()), n=1, cutoff=0.8):
+    unmapped = {name.casefold(): name for name in known - rules.keys() - set(rules.values())}
+    for name in [name for name in unused if not re.search(r"\d", name)][:20]:
+        if close := [unmapped[match] for match in get_close_matches(name.casefold(), unmapped, n=1, cutoff=0.8)]:
             raise InputError(
                 f"--class-map names the class {name!r}, which neither side has. Did you mean {close[0]!r}?"
             )
-    return [f"--class-map names {examples(unused)}, which neither side has."] if unused else []
+    return [f"--class-map names {examples(unused)}, which neither side has."]
 
 
 def _check_agreement(

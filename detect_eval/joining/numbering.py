@@ -42,7 +42,7 @@ class Numbering:
     def of(cls, name: str, numbers: Ints, truth: ClassTable, model: ClassTable | None) -> "Numbering":
         """`model` is the list of names that the user gave for the predictions."""
         by_truth_id = name in ("id", "id+1", "id-1", "coco80") and truth.ids is not None
-        table = truth if by_truth_id or model is None else model
+        table = truth if model is None or (by_truth_id and model.counts_from_zero) else model
         known = np.arange(len(table)) if table.ids is None else np.array(table.ids, np.int64)
         if name in ("id", "id+1", "id-1"):
             ids = numbers - int(name[2:] or 0)

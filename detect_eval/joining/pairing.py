@@ -84,8 +84,9 @@ def _by_position(truth: GroundTruth, predictions: Predictions) -> Ints:
 def _by_name(ours: ImageTable, predictions: Predictions) -> Ints:
     names = predictions.images.labels
     place = match_names(names, ours.labels, predictions.origin.name)
-    if ours.known_by == "name" and ours.names is not None and (place < 0).any():
-        place = np.where(place < 0, match_names(names, ours.ids, predictions.origin.name), place)
+    if (place < 0).any() and any(map(_has_second_names, (ours, predictions.images))):
+        wanted, among = (t.ids if _has_second_names(t) else t.labels for t in (predictions.images, ours))
+        place = np.where(place < 0, match_names(wanted, among, predictions.origin.name), place)
     first: dict[int, str] = {}
     for name, found in zip(names, place.tolist(), strict=True):
         other = first.setdefault(found, name)
@@ -95,6 +96,11 @@ def _by_name(ours: ImageTable, predictions: Predictions) -> Ints:
                 f"be {other!r} or {name!r}. Name a folder that holds one run's predictions, or make the names agree."
             )
     return place
+
+
+def _has_second_names(images: ImageTable) -> bool:
+    """As Label Studio's images have: the stored name, and the one before the upload."""
+    return images.known_by == "name" and images.names is not None
 
 
 def _completed(

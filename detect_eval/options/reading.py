@@ -2,7 +2,6 @@
 
 # ruff: noqa: RUF009 - `option` makes a dataclass field, not a shared default.
 
-import math
 import operator
 import os
 import re
@@ -19,6 +18,7 @@ FORMAT_NAMES = (
     *("cvat", "labelme", "label-studio", "createml", "open-images", "csv", "json-rows", "parquet"),
 )
 NUMBERINGS = ("id", "index", "index+1", "coco91", "coco80", "id+1", "id-1")
+LARGEST_SIDE = 1e9
 
 Size: TypeAlias = tuple[float, float]
 ClassNames: TypeAlias = Path | dict[int, str]
@@ -62,7 +62,7 @@ def _class_map(value: Any, folder: Path) -> ClassMap:
 
 def _size(value: Any) -> Size:
     width, height = map(float, value)
-    if not (0 < width < math.inf and 0 < height < math.inf):
+    if not (0 < width <= LARGEST_SIDE and 0 < height <= LARGEST_SIDE):
         raise ValueError(value)
     return width, height
 

@@ -1,0 +1,180 @@
+import json
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+
+import detect_eval as de
+from detect_eval.formats import json_files
+from tests.formats.scenes import coco_truth, has_note, joined, result, save
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(json_files, "PIECE_BYTES", 200)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("extra", [{}, {"note": "}, {"}, {"parts": [{"a": 1}, {"b": 2}]}, {"area": float("nan")}])
+def test_a_list_read_in_pieces_equals_the_standard_parser(indent, extra, small_pieces, tmp_path):
+    rng = np.random.default_rng(0)
+    ids = [7, 2**40, 2**60 + 1, "a", 3.0]
+    records = [
+        result(
+            image_id=ids[row // 20],
+            category_id=row % 3,
+            bbox=rng.random(4).tolist(),
+            score=rng.random(),
+            **(extra if row % 7 else {}),
+        )
+        for row in range(100)
+    ]
+    read = de.read_predictions(save(tmp_path / "results.json", json.dumps(records, indent=indent)))
+    assert [read.images.ids[image] for image in read.rows.image] == [record["image_id"] for record in records]
+    assert [read.classes.ids[label] for label in read.rows.label] == [record["category_id"] for record in records]
+    assert read.rows.box.tolist() == [record["bbox"] for record in records]
+    assert read.rows.score.tolist() == [record["score"] for record in records]
+
+
+@pytest.mark.parametrize("lines", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"bbox": [1, 2, 3]}, "3 numbers"),
+        ({"bbox": None}, "no bbox"),
+        ({"score": "high"}, "expected `float"),
+        ({"score": None}, "missing"),
+    ],
+)
+def test_a_faulty_record_is_named_in_any_piece(fault, cause, lines, small_pieces, tmp_path):
+    records = [result()] * 41 + [result(**fault)] + [result()] * 9
+    path = save(tmp_path / "results.json", "\n".join(map(json.dumps, records)) if lines else records)
+    with pytest.raises(de.InputError, match=f"results.json, record 42.*{cause}"):
+        de.read_predictions(path)
+
+
+def test_broken_json_is_refused_with_its_line(small_pieces, tmp_path):
+    lines = [json.dumps(result())] * 30
+    with pytest.raises(de.InputError, match="line 30: the JSON ends too early"):
+        de.read_predictions(save(tmp_path / "a.json", "[" + ",\n".join(lines)))
+    lines[20] = lines[20].replace('"score"', "score")
+    for text in ("[" + ",\n".join(lines) + "]", "\n".join(lines)):
+        with pytest.raises(de.InputError, match="line 21: this is not valid JSON"):
+            de.read_predictions(save(tmp_path / "a.json", text))
+
+
+@pytest.mark.parametrize(
+    ("true_id", "predicted_id"), [(1.0, 1), (1, 1.0), (2**40, 2**40), ("a", "a"), ("000042", 42), (42, "42")]
+)
+def test_ids_in_loose_forms_are_read(true_id, predicted_id, tmp_path):
+    truth = coco_truth({"image_id": true_id, "category_id": 1.0}, images=[{"id": true_id}, {"id": 5}])
+    data = joined(
+        save(tmp_path / "a.json", truth), save(tmp_path / "b.json", [result(image_id=predicted_id, category_id="1")])
+    )
+    assert data.objects.image.tolist() == data.predictions.image.tolist()
+    assert data.objects.label.tolist() == data.predictions.label.tolist() == [0]
+
+
+def test_categories_without_names_or_with_text_ids():
+    truth = {**coco_truth({"category_id": 7}), "categories": [{"id": 7}, {"id": 3}]}
+    assert joined(truth, [result(category_id=7)]).classes == ("3", "7")
+    truth = {**coco_truth({"category_id": "n01"}), "categories": [{"id": "n01", "name": "cat"}]}
+    assert joined(truth, [result(category_id="n01")]).classes == ("cat",)
+
+
+def test_images_and_classes_are_in_order_of_id_and_rows_keep_their_order():
+    truth = coco_truth({"image_id": 9}, {"image_id": 2}, images=[{"id": 9}, {"id": 10}, {"id": 2}])
+    truth["categories"].reverse()
+    data = joined(truth, [result(image_id=9, score=0.1), result(image_id=2), result(image_id=9, score=0.2)])
+    assert (list(data.images.ids), data.classes) == ([2, 9, 10], ("cat", "dog"))
+    assert data.predictions.score.tolist() == [0.9, 0.1, 0.2]
+
+
+@pytest.mark.parametrize(
+    ("annotations", "note"),
+    [
+        ([{"id": 0}], "id 0"),
+        ([{"id": 5}, {"id": 5}], "repeated"),
+        ([{"ignore": 1}], "`ignore`"),
+        ([{"bbox": [1, 1, 0, 5]}], "zero area"),
+    ],
+)
+def test_quirks_of_the_ground_truth_are_noted(annotations, note):
+    data = joined(coco_truth(*annotations), [result()])
+    assert len(data.objects) == len(annotations)
+    assert has_note(data, note)
+
+
+def test_a_plain_pair_has_no_notes_and_odd_scores_have_one():
+    assert joined(coco_truth({}), [result()]).notes == ()
+    assert has_note(joined(coco_truth({}), [result(score=87)]), "not within 0..1")
+
+
+def test_lvis_is_noted():
+    truth = coco_truth({}, images=[{"id": 1, "coco_url": "val2017/01.jpg", "neg_category_ids": []}])
+    data = joined(truth, [result()])
+    assert has_note(data, "federated")
+    assert data.images.names == ["01.jpg"]
+
+
+def test_flags_and_areas():
+    data = joined(coco_truth({"iscrowd": 1, "area": 7}, {"iscrowd": False}, {"ignore": True}, {"iscrowd": "0"}), [])
+    assert data.objects.crowd.tolist() == [True, False, False, False]
+    assert data.objects.ignored.tolist() == [True, False, True, False]
+    np.testing.assert_array_equal(data.objects.area, [7, np.nan, np.nan, np.nan])
+
+
+def test_roboflows_parent_is_no_class_and_other_repeated_names_are_told_apart():
+    truth = coco_truth({})
+    truth["categories"] = [
+        {"id": 0, "name": "cat", "supercategory": "none"},
+        {"id": 1, "name": "cat", "supercategory": "cat"},
+    ]
+    assert joined(truth, [result()]).classes == ("cat",)
+    assert joined(truth, [result(), result(category_id=0)]).classes == ("cat", "cat (0)")
+    assert joined(coco_truth({}, categories=["crane", "crane"]), []).classes == ("crane (1)", "crane (2)")
+
+
+@pytest.mark.parametrize(
+    ("truth", "cause"),
+    [
+        (coco_truth({}, {"image_id": 2}), "annotation 2: image_id 2 is not listed"),
+        (coco_truth({"category_id": 3}), "annotation 1: category_id 3 is not listed"),
+        (coco_truth({"area": -1}), "annotation 1: the area"),
+        (
+            coco_truth(images=[{"id": 1, "file_name": "a"}, {"id": 1, "file_name": "b"}]),
+            "image 1: another image has the same id",
+        ),
+    ],
+)
+def test_inconsistent_ground_truth_is_refused(truth, cause):
+    with pytest.raises(de.InputError, match=cause):
+        de.read_ground_truth(truth)
+
+
+def test_results_without_a_box_take_it_from_their_shape(tmp_path):
+    mask = np.zeros((20, 30), np.uint8, order="F")
+    mask[5:9, 10:22] = 1
+    code = {"size": [20, 30], "counts": coco_mask.encode(mask)["counts"].decode()}
+    shapes = [code, {"size": [4, 4], "counts": [5, 2, 9]}, [[1, 2, 8, 2, 4, 9]]]
+    read = de.read_predictions(save(tmp_path / "a.json", [result(bbox=[], segmentation=shape) for shape in shapes]))
+    assert read.rows.box.tolist() == [[10, 5, 12, 4], [1, 1, 1, 2], [1, 2, 7, 7]]
+    with pytest.raises(de.InputError, match="record 1: there is no bbox"):
+        de.read_predictions([result(bbox=None, segmentation={"size": [0, 0], "counts": "o"})])
+
+
+def test_segments_are_kept_only_on_request_and_empty_ones_are_none(tmp_path):
+    empty = save(tmp_path / "a.json", coco_truth({"segmentation": []}, {"segmentation": [[]]}, {"segmentation": None}))
+    assert not de.read_ground_truth(empty).has_segments
+    outlined = save(tmp_path / "b.json", coco_truth({"segmentation": [[0, 0, 9, 0, 9, 9]]}, {}))
+    assert joined(outlined, []).objects.segments is None
+    first, second = joined(outlined, [], keep_segments=True).objects.segments
+    assert (json.loads(bytes(first)), second) == ([[0, 0, 9, 0, 9, 9]], None)
+
+
+def test_rotated_results_prefer_their_corners():
+    turned = result(bbox=None, rbox=[50, 50, 40, 20, np.pi / 2])
+    read = de.read_predictions([turned, {**turned, "poly": [0, 0, 4, 0, 4, 2, 0, 2]}, result()])
+    np.testing.assert_allclose(read.rows.box, [[40, 30, 20, 40], [0, 0, 4, 2], [0, 0, 10, 10]])
+    np.testing.assert_allclose(read.rows.corners[0, 0], [60, 30])
+    assert read.rows.corners[2].tolist() == [[0, 0], [10, 0], [10, 10], [0, 10]]

@@ -1,0 +1,144 @@
+"""What must hold for all formats."""
+
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+import detect_eval as de
+from detect_eval.formats.registry import READERS
+from detect_eval.options.reading import FORMAT_NAMES
+from tests.formats import writers
+from tests.formats.scenes import CLASSES, assert_same, joined, save, scene
+from tests.formats.writers import PREDICTION_WRITERS, TRUTH_WRITERS
+
+DATA = scene()
+
+
+def files_of(path):
+    return sorted(path.iterdir()) if path.is_dir() else [path]
+
+
+def test_the_option_lists_every_reader():
+    assert set(READERS) == set(FORMAT_NAMES)
+
+
+@pytest.mark.parametrize("name", TRUTH_WRITERS)
+def test_ground_truth_is_recognised_and_joins_with_every_format_of_predictions(name, tmp_path):
+    truth = de.read_ground_truth(TRUTH_WRITERS[name](DATA, DATA.objects, tmp_path / "truth"))
+    assert truth.format == name
+    for other, write in PREDICTION_WRITERS.items():
+        by_id_alone = other in ("coco results", "coco lines", "parquet")
+        if (by_id_alone and name not in ("coco", "parquet")) or (name == "parquet" and not by_id_alone):
+            continue
+        predictions = de.read_predictions(write(DATA, DATA.predictions, tmp_path / other))
+        assert predictions.format == other.split()[0]
+        classes = dict(enumerate(CLASSES, 1)) if name == "parquet" else CLASSES
+        assert_same(joined(truth, predictions, classes=classes, image_sizes="640x480"), DATA)
+
+
+@pytest.mark.parametrize("name", [name for name in PREDICTION_WRITERS if name != "parquet"])
+def test_a_byte_order_mark_and_windows_line_ends_change_nothing(name, tmp_path):
+    path = PREDICTION_WRITERS[name](DATA, DATA.predictions, tmp_path / "predictions")
+    for file in files_of(path):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), path, image_sizes="640x480"), DATA)
+
+
+@pytest.mark.parametrize("name", PREDICTION_WRITERS)
+@pytest.mark.parametrize("fault", ["nan box", "infinite score", "negative width"])
+def test_impossible_numbers_are_refused_with_their_place(name, fault, tmp_path):
+    if fault == "negative width" and name in ("labelme", "dota"):
+        pytest.skip("points in any order are a shape")
+    box, score = DATA.predictions.box.copy(), DATA.predictions.score.copy()
+    if fault == "infinite score":
+        score[5] = float("inf")
+    else:
+        box[5, 2] = float("nan") if fault == "nan box" else -20
+    path = PREDICTION_WRITERS[name](DATA, replace(DATA.predictions, box=box, score=score), tmp_path)
+    with pytest.raises(
+        de.InputError, match=r"(record|line|row|annotation|object|shape|region|box) \d+: .*(finite|negative)"
+    ) as error:
+        de.read_predictions(path)
+    assert str(tmp_path) in str(error.value)
+
+
+@pytest.mark.parametrize("name", [name for name in TRUTH_WRITERS if name != "open-images"])
+def test_ground_truth_in_place_of_predictions_is_refused(name, tmp_path):
+    with pytest.raises(de.InputError, match=r"swapped|ground truth first"):
+        de.read_predictions(TRUTH_WRITERS[name](DATA, DATA.objects, tmp_path))
+
+
+@pytest.mark.parametrize("name", ["coco results", "coco lines", "yolo", "text", "voc-results", "dota"])
+def test_predictions_in_place_of_ground_truth_are_refused(name, tmp_path):
+    with pytest.raises(de.InputError, match="swapped"):
+        de.read_ground_truth(PREDICTION_WRITERS[name](DATA, DATA.predictions, tmp_path))
+
+
+def test_values_that_were_read_pickle_and_cannot_be_swapped(tmp_path):
+    truth = de.read_ground_truth(writers.coco(DATA, DATA.objects, tmp_path))
+    predictions = de.read_predictions(writers.coco_results(DATA, DATA.predictions, tmp_path))
+    assert de.read_ground_truth(truth) is truth
+    assert_same(joined(*pickle.loads(pickle.dumps((truth, predictions)))), DATA)
+    with pytest.raises(de.InputError, match="swapped"):
+        de.read_ground_truth(predictions)
+    with pytest.raises(de.InputError, match="swapped"):
+        de.read_predictions(truth)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", "", "empty"),
+        ("a.json", "hello", "not valid JSON"),
+        ("a.json", "[" * 100_000, "COCO|deeply"),
+        ("a.json", '{"info": ' + "[" * 100_000, "deeply"),
+        ("a.json", '{"mAP": 0.5}', "annotations"),
+        ("a.xlsx", "PK\x03\x04", "spreadsheet"),
+        ("a.csv", "a,b,c\n1,2,3\n", "no header"),
+        ("a.txt", "hello there\n", "no known format"),
+        ("a.txt", "0\0 \0001\0", "UTF-8"),
+        ("a.xml", "<html></html>", "not Pascal VOC"),
+        ("a.parquet", "PAR1 and no more", "Parquet"),
+    ],
+)
+def test_files_of_other_kinds_are_refused_with_a_cause(name, content, cause, tmp_path):
+    with pytest.raises(de.InputError, match=cause):
+        de.read_ground_truth(save(tmp_path / name, content))
+
+
+def test_missing_paths_and_empty_folders(tmp_path):
+    with pytest.raises(de.InputError, match="no such file"):
+        de.read_predictions(tmp_path / "absent.json")
+    with pytest.raises(de.InputError, match="has no"):
+        de.read_ground_truth(tmp_path)
+    assert len(de.read_predictions(tmp_path)) == 0
+
+
+def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
+    path = save(tmp_path / "huge.json", "[")
+    with path.open("r+b") as file:
+        file.truncate(9 * 2**30)
+    with pytest.raises(de.InputError, match="over the limit"):
+        de.read_predictions(path, predictions_format="coco")
+
+
+def test_a_folder_with_two_formats_needs_the_option(tmp_path):
+    writers.voc(DATA, DATA.objects, tmp_path)
+    writers.yolo(DATA, DATA.objects, tmp_path)
+    with pytest.raises(de.InputError, match="--truth-format"):
+        de.read_ground_truth(tmp_path)
+    assert len(de.read_ground_truth(tmp_path, truth_format="VOC")) == len(DATA.objects)
+
+
+@pytest.mark.parametrize("name", ["coco results", "parquet"])
+def test_other_formats_libraries_stay_unloaded(name, tmp_path):
+    truth = writers.coco(DATA, DATA.objects, tmp_path)
+    predictions = PREDICTION_WRITERS[name](DATA, DATA.predictions, tmp_path)
+    code = (
+        "import sys, detect_eval as de; de.evaluate(*sys.argv[1:]);"
+        "print([name for name in ('pandas', 'yaml', 'PIL', 'pycocotools') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, truth, predictions], text=True).strip() == "[]"

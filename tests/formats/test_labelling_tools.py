@@ -1,0 +1,142 @@
+"""VOC, CVAT, LabelMe and Label Studio."""
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+
+import detect_eval as de
+from tests.formats.scenes import has_note, joined, result, save
+
+
+def read(tmp_path, name, content):
+    return joined(save(tmp_path / name, content), [], keep_segments=True)
+
+
+def bndbox(*numbers):
+    cells = (f"<{tag}>{number}</{tag}>" for tag, number in zip(("xmin", "ymin", "xmax", "ymax"), numbers, strict=True))
+    return f"<bndbox>{''.join(cells)}</bndbox>"
+
+
+def test_voc_parts_are_no_objects_and_a_stale_file_name_is_not_used(tmp_path):
+    person = f"<name> person </name><difficult>1</difficult><part>{bndbox(2, 2, 3, 3)}</part>{bndbox(1, 1, 10, 5)}"
+    data = read(
+        tmp_path,
+        "new.xml",
+        f"<annotation><filename>old.jpg</filename><size><width/></size><object>{person}</object></annotation>",
+    )
+    assert (data.classes, list(data.images.names), data.objects.box.tolist()) == (("person",), ["new"], [[1, 1, 9, 4]])
+    assert data.objects.ignored.all()
+    assert np.isnan(data.images.sizes).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"<annotation><object><name>a</name>{bndbox(1, 'x', 2, 2)}</object></annotation>", "object 1: ymin is 'x'"),
+        (f"<annotation><object>{bndbox(1, 1, 2, 2)}</object></annotation>", "object 1: it has no class"),
+        ("<annotation>\n<object></annotation>", "line 2"),
+        ('<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities"),
+        ('<!DOCTYPE a [<!ENTITY b SYSTEM "other.txt">]><annotation>&b;</annotation>', "entities"),
+    ],
+)
+def test_faulty_xml(text, cause, tmp_path):
+    with pytest.raises(de.InputError, match=cause):
+        read(tmp_path, "a.xml", text)
+
+
+def cvat(tmp_path, shapes):
+    return read(
+        tmp_path,
+        "a.xml",
+        f'<annotations><image id="0" name="a.jpg" width="8" height="6">{shapes}</image></annotations>',
+    )
+
+
+def test_cvat_turns_a_box_clockwise_about_its_centre(tmp_path):
+    objects = cvat(tmp_path, '<box label="a" xtl="30" ytl="40" xbr="70" ybr="60" rotation="90"/>').objects
+    np.testing.assert_allclose(objects.box, [[40, 30, 20, 40]])
+    np.testing.assert_allclose(objects.corners[0, 0], [60, 30])
+
+
+def test_cvat_polygons_ellipses_and_shapes_without_area(tmp_path):
+    data = cvat(
+        tmp_path,
+        '<polygon label="a" points="1,2;8,2;4,9"/><ellipse label="a" cx="5" cy="5" rx="4" ry="2"/>'
+        '<points label="a" points="1,1"/>',
+    )
+    np.testing.assert_allclose(data.objects.box, [[1, 2, 7, 7], [1, 3, 8, 4]])
+    assert (data.objects.segments[0], data.objects.corners) == ([[1, 2, 8, 2, 4, 9]], None)
+    assert has_note(data, "1 of type points")
+
+
+def test_cvat_masks_become_cocos_run_lengths(tmp_path):
+    code = cvat(tmp_path, '<mask label="a" rle="1, 3, 1, 1" left="2" top="4" width="3" height="2"/>').objects.segments[
+        0
+    ]
+    expected = np.zeros((6, 8), np.uint8, order="F")
+    expected[4:, 2:5] = [[0, 1, 1], [1, 0, 1]]
+    assert coco_mask.frPyObjects(code, 6, 8)["counts"] == coco_mask.encode(expected)["counts"]
+
+
+def test_cvat_tracks_become_frames(tmp_path):
+    boxes = "".join(f'<box frame="{frame}" outside="{frame - 1}" xtl="1" ytl="1" xbr="5" ybr="5"/>' for frame in (1, 2))
+    meta = "<meta><task><stop_frame>3</stop_frame><labels><label><name>bus</name></label></labels></task></meta>"
+    data = read(tmp_path, "a.xml", f'<annotations>{meta}<track id="0" label="car">{boxes}</track></annotations>')
+    assert (len(data.images), data.images.names[1], data.objects.image.tolist()) == (4, "frame_000001", [1])
+    assert data.classes == ("bus", "car")
+
+
+def labelme(tmp_path, *shapes):
+    keys = ("shape_type", "points", "group_id")
+    listed = [{"label": "a", **dict(zip(keys, shape, strict=False))} for shape in shapes]
+    return read(tmp_path, "a.json", {"shapes": listed, "imagePath": "..\\images\\a.jpg"}).objects
+
+
+def test_labelme_rectangles_are_in_drag_order(tmp_path):
+    assert labelme(tmp_path, ("rectangle", [[150, 30], [80, 100]])).box.tolist() == [[80, 30, 70, 70]]
+
+
+def test_labelme_groups_circles_and_oriented_rectangles(tmp_path):
+    parts = [("polygon", [[x, 0], [x + 2, 0], [x, 2]], 1) for x in (0, 8)]
+    diamond = [[5, 0], [10, 5], [5, 10], [0, 5]]
+    objects = labelme(tmp_path, *parts, ("circle", [[5, 5], [8, 9]]), ("oriented_rectangle", diamond))
+    np.testing.assert_allclose(objects.box, [[0, 0, 10, 2], [0, 0, 10, 10], [0, 0, 10, 10]], atol=1e-9)
+    assert (len(objects.segments[0]), objects.corners[2].tolist()) == (2, diamond)
+
+
+def region(kind="rectanglelabels", **value):
+    return {"id": "r", "type": kind, "original_width": 1000, "original_height": 500, "value": value}
+
+
+def task(*annotations, image="/data/upload/3/0a1b2c3d-my%20cat.jpg"):
+    return {"data": {"image": image}, "annotations": list(annotations)}
+
+
+def test_label_studio_turns_a_box_about_its_corner_in_pixels(tmp_path):
+    turned = region(x=20, y=20, width=30, height=20, rotation=90, rectanglelabels=["a"])
+    np.testing.assert_allclose(
+        read(tmp_path, "a.json", [task({"result": [turned]})]).objects.box, [[100, 100, 100, 300]]
+    )
+
+
+def test_label_studio_counts_one_labelling_of_a_task(tmp_path):
+    def labelling(name, **flags):
+        return {
+            "result": [region("polygon", points=[[0, 0], [10, 0], [0, 10]]), region("labels", labels=[name])],
+            **flags,
+        }
+
+    data = read(
+        tmp_path,
+        "a.json",
+        [task(labelling("a"), labelling("b"), labelling("c", was_cancelled=True)), task(image="b.jpg")],
+    )
+    assert (data.classes, data.objects.segments[0]) == (("b",), [[0, 0, 100, 0, 0, 50]])
+    assert has_note(data, "more than once")
+    assert has_note(data, "not labelled")
+
+
+@pytest.mark.parametrize("name", ["my cat", "0a1b2c3d-my cat"])
+def test_label_studios_uploads_are_found_by_either_name(name, tmp_path):
+    truth = save(tmp_path / "a.json", [task({"result": [region(x=0, y=0, width=1, height=2, rectanglelabels=["a"])]})])
+    assert joined(truth, [result(image_id=name)]).predictions.image.tolist() == [0]

@@ -1,0 +1,146 @@
+"""Inputs held in Python."""
+
+import copy
+import json
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
+
+import detect_eval as de
+from detect_eval.formats.per_image import snapshot
+from tests.formats import writers
+from tests.formats.scenes import CLASSES, assert_same, coco_truth, joined, result, scene
+
+DATA = scene()
+
+
+class Tensor:
+    """Like a tensor on a GPU, it yields its numbers only by way of `detach` and `cpu`."""
+
+    def __init__(self, values, on_cpu=False):
+        self._values, self._on_cpu = np.asarray(values), on_cpu
+        self.dtype = self._values.dtype
+
+    def detach(self):
+        return self
+
+    def cpu(self):
+        return Tensor(self._values, on_cpu=True)
+
+    def numpy(self):
+        assert self._on_cpu
+        return self._values
+
+
+def per_image(rows):
+    corners = np.hstack([rows.box[:, :2], rows.box[:, :2] + rows.box[:, 2:]])
+    table = np.column_stack([corners, *([rows.score] if hasattr(rows, "score") else []), rows.label])
+    return [table[rows.image == image] for image in range(len(DATA.images))]
+
+
+def as_dict(rows):
+    scores = {"scores": Tensor(rows[:, 4])} if rows.shape[1] == 6 else {}
+    return {"boxes": Tensor(rows[:, :4]), "labels": Tensor(rows[:, -1].astype(int)), **scores}
+
+
+def as_detections(rows):
+    confidence = rows[:, 4] if rows.shape[1] == 6 else None
+    return SimpleNamespace(
+        xyxy=rows[:, :4], class_id=rows[:, -1].astype(int), confidence=confidence, mask=None, data={}
+    )
+
+
+def as_results(rows, path="image0.jpg"):
+    boxes = SimpleNamespace(xyxy=Tensor(rows[:, :4]), conf=Tensor(rows[:, 4]), cls=Tensor(rows[:, 5]))
+    return SimpleNamespace(
+        boxes=boxes, obb=None, masks=None, names=dict(enumerate(CLASSES)), path=path, orig_shape=(480, 640)
+    )
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, Tensor, as_dict, as_detections])
+def test_one_entry_for_each_image(form):
+    truth, predictions = (map(form, per_image(rows)) for rows in (DATA.objects, DATA.predictions))
+    assert_same(joined(list(truth), predictions, classes=CLASSES), DATA)
+
+
+def test_results_name_the_classes_and_join_by_file_name_or_position(tmp_path):
+    rows = per_image(DATA.predictions)
+    assert_same(joined(per_image(DATA.objects), list(map(as_results, rows))), DATA)
+    named = [as_results(own, f"/data/{name}") for own, name in zip(rows, DATA.images.names, strict=True)]
+    assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), named[::-1]), DATA)
+
+
+def test_targets_with_ids_pair_with_outputs_in_the_order_given():
+    targets = [{**as_dict(rows), "image_id": Tensor([id_])} for id_, rows in enumerate(per_image(DATA.objects))]
+    assert_same(joined(targets[::-1], per_image(DATA.predictions)[::-1], classes=CLASSES), DATA)
+
+
+def test_dicts_by_image():
+    truth, predictions = (
+        dict(zip(DATA.images.names, per_image(rows), strict=True)) for rows in (DATA.objects, DATA.predictions)
+    )
+    assert_same(joined(truth, dict(reversed(predictions.items())), classes=CLASSES), DATA)
+
+
+def test_pycocotools_objects_lists_and_arrays_are_read_and_left_unchanged(tmp_path):
+    truth = COCO(writers.coco(DATA, DATA.objects, tmp_path))
+    truth.dataset["info"] = {}
+    records = json.loads(writers.coco_results(DATA, DATA.predictions, tmp_path).read_text())
+    array = np.array(
+        [[record["image_id"], *record["bbox"], record["score"], record["category_id"]] for record in records]
+    )
+    with_numpy = [{key: np.array(value)[()] for key, value in record.items()} for record in records]
+    loaded = truth.loadRes(copy.deepcopy(records))
+    before = copy.deepcopy([truth.dataset, loaded.dataset])
+    for predictions in (records, array, with_numpy, loaded):
+        assert_same(joined(truth, predictions), DATA)
+    assert not de.read_predictions(loaded).has_segments
+    assert [truth.dataset, loaded.dataset] == before
+
+
+def test_half_precision_does_not_overflow():
+    result = de.evaluate([np.float16([[0, 0, 300, 300, 0]])], [np.float16([[0, 0, 300, 300, 0.5, 0]])])
+    assert result.coco["APl"] == 1
+
+
+def test_a_snapshot_is_a_copy_that_pickles_and_reads():
+    masks = np.zeros((1, 6, 8), bool)
+    masks[0, 1:3, 2:7] = True
+    boxes = np.array([[2.0, 1, 7, 3]])
+    batch = [
+        {"boxes": boxes, "labels": [1], "iscrowd": [1], "area": [9], "masks": Tensor(masks), "image_id": Tensor(7)}
+    ]
+    records = snapshot(batch, is_truth=True)
+    boxes[:] = 0
+    data = joined(pickle.loads(pickle.dumps(records)), [], keep_segments=True)
+    assert (list(data.images.ids), data.objects.box.tolist()) == ([7], [[2, 1, 5, 2]])
+    assert (data.objects.crowd[0], data.objects.area[0], coco_mask.area(data.objects.segments[0])) == (True, 9, 10)
+    assert de.read_ground_truth([{"labels": [1], "masks": masks}]).rows.box.tolist() == [[2, 1, 7, 3]]
+
+
+def test_a_layout_applies_to_arrays():
+    data = joined([[[5, 5, 2, 2, 0]]], [[[6, 6, 2, 2, 0.5, 0]]], truth_layout="xywh", predictions_layout="cxcywh")
+    assert data.objects.box.tolist() == data.predictions.box.tolist() == [[5, 5, 2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("predictions", "cause"),
+    [
+        ([[], []], "pair by position"),
+        ([np.zeros((2, 4))], r"image 0: the array has shape \(2, 4\)"),
+        ([[[0, 0, 5, 5, 3, 0.9]]], "box 1: the class is not a whole number"),
+        ([{"boxes": [[0, 0, 5, 5]], "labels": [1, 2], "scores": [1]}], "labels has 2"),
+        ([{"boxes": [[0, 0, 5, 5]], "labels": [1]}], "no scores"),
+        ([{"bboxes": []}], "'boxes' and 'labels'"),
+        ([{"boxes": [], "labels": [], "image_id": 1}] * 2, "given twice"),
+        ([result(), result(bbox="wide")], "record 2, bbox"),
+        (None, "NoneType"),
+    ],
+)
+def test_faulty_values(predictions, cause):
+    with pytest.raises(de.InputError, match=cause):
+        joined(coco_truth({}), predictions)

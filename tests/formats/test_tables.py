@@ -1,0 +1,155 @@
+"""CSV, Parquet and data frames."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import detect_eval as de
+from tests.formats import writers
+from tests.formats.scenes import assert_same, joined, listed, save, scene
+
+CLEAN = "filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,10.5,20,30.5,60\nb.jpg,big dog,1,2,4,6\n"
+DATA = scene()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " | "),
+        CLEAN.replace(",", ";").replace(".5", ",5"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",,\n"),
+        f"Labels for the trial\n,,,\n\n{CLEAN},,,,,\n",
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("\nb.jpg", "\n" + CLEAN.partition("\n")[0] + "\nb.jpg"),
+        'File Name, Label, X_Min, Y_Min, X_Max, Y_Max\na.jpg, "cat", "10,5", 20, "30,5", 60\nb.jpg,big dog,1,2,4,6',
+        ",image,label,cx,cy,w,h\n0,a.jpg,cat,20.5,40,20,40\n1,b.jpg,big dog,2.5,4,3,4",
+        'path,name,bbox\na.jpg,cat,"[10.5, 20, 20, 40]"\nb.jpg,big dog,[1 2 3 4]',
+        "a.jpg,10.5,20,30.5,60,cat\nb.jpg,1,2,4,6,big dog",
+    ],
+)
+def test_a_table_as_people_save_it(text, tmp_path):
+    data = joined(save(tmp_path / "a.csv", text), [])
+    assert listed(data, data.objects) == [(0, "cat", [10.5, 20, 20, 40], 0), (1, "big dog", [1, 2, 3, 4], 0)]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ('c.jpg,cat,1,2,"1,234",6', "thousands"),
+        ("c.jpg,cat,1,2,4 px,6", "xmax is '4 px'"),
+        ("c.jpg,cat,1,2,,6", "missing"),
+        ("c.jpg,cat,1,5,2,5,4,6", "8 cells"),
+        ("c.jpg,,1,2,4,6", "no class"),
+        (",cat,1,2,4,6", "filename is empty"),
+        ('c.jpg,"cat,1,2,4,6', "quotes"),
+    ],
+)
+def test_a_faulty_row_is_named(row, cause, tmp_path):
+    with pytest.raises(de.InputError, match=f"a.csv, line 5: .*{cause}"):
+        de.read_ground_truth(save(tmp_path / "a.csv", f"Title\n{CLEAN}{row}"))
+
+
+def test_a_row_with_only_an_image_is_a_negative(tmp_path):
+    data = joined(save(tmp_path / "a.csv", CLEAN + "c.jpg,,,,,\n"), [])
+    assert (len(data.images), len(data.objects), data.classes) == (3, 2, ("big dog", "cat"))
+
+
+def test_width_and_height_are_the_images_unless_they_are_the_boxes(tmp_path):
+    header = "filename,width,height,class,xmin,ymin,xmax,ymax\n"
+    assert de.read_ground_truth(save(tmp_path / "a.csv", header + "a,640,480,cat,1,2,4,6")).images.sizes.tolist() == [
+        [640, 480]
+    ]
+    assert de.read_ground_truth(save(tmp_path / "a.csv", header + "a,3,4,cat,1,2,4,6")).images.sizes is None
+
+
+def test_open_images_groups_are_crowds(tmp_path):
+    text = "ImageID,LabelName,XMin,XMax,YMin,YMax,IsGroupOf\n" + "".join(
+        f"00a1,/m/01,0,1,0,1,{flag}\n" for flag in (1, 0, -1)
+    )
+    data = joined(
+        save(tmp_path / "a.csv", text),
+        [],
+        image_sizes=(100, 50),
+        class_map=save(tmp_path / "names.csv", '/m/01,"Cat, wild"'),
+    )
+    assert (data.classes, data.objects.crowd.tolist()) == (("Cat, wild",), [True, False, False])
+    assert data.objects.box[0].tolist() == [0, 0, 100, 50]
+
+
+def test_a_long_table_is_read_across_its_blocks(tmp_path):
+    data = scene(images=1500)
+    data.images.names[:] = [f"{number:05}.jpg" for number in data.images.ids]
+    path = writers.csv(data, data.predictions, tmp_path)
+    assert_same(joined(writers.coco(data, data.objects, tmp_path), path), data)
+    path.write_text(path.read_text() + "00001.jpg,640,480,ant,9,9,1,1,0.5")
+    with pytest.raises(de.InputError, match="line 6002"):
+        de.read_predictions(path)
+
+
+def named_columns():
+    columns = writers.columns(DATA, DATA.predictions)
+    return {
+        "file_name": [DATA.images.names[image] for image in DATA.predictions.image],
+        "label": [DATA.classes[label] for label in DATA.predictions.label],
+        "bbox": DATA.predictions.box.tolist(),
+        "confidence": columns["score"].tolist(),
+    }
+
+
+@pytest.mark.parametrize("columns", [writers.columns(DATA, DATA.predictions), named_columns()], ids=["ids", "names"])
+@pytest.mark.parametrize(
+    "form", ["dict", "pandas", "indexed", "nullable", "rows", "arrow", "sliced", "json", "json lines", "parquet folder"]
+)
+def test_tables_in_every_form(form, columns, tmp_path):
+    frame, table = pd.DataFrame(columns), pa.table(columns)
+    (tmp_path / "parts").mkdir()
+    for number, (start, count) in enumerate([(0, 10), (10, 0), (10, 38)]):
+        pq.write_table(table.slice(start, count), tmp_path / "parts" / f"{number}.parquet", row_group_size=7)
+    source = {
+        "dict": columns,
+        "pandas": frame,
+        "indexed": frame.set_index(frame.columns[0]),
+        "nullable": frame.convert_dtypes(),
+        "rows": frame.to_dict("records"),
+        "arrow": table,
+        "sliced": pa.concat_tables([table.slice(0, 5), table.slice(5)]),
+        "json": save(tmp_path / "a.json", frame.to_json(orient="records")),
+        "json lines": save(tmp_path / "a.jsonl", frame.to_json(orient="records", lines=True)),
+        "parquet folder": tmp_path / "parts",
+    }[form]
+    assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), source), DATA)
+
+
+def test_categorical_columns_with_unused_values(tmp_path):
+    frame = pd.DataFrame(named_columns())
+    frame["label"] = pd.Categorical(frame["label"], [*DATA.classes, "eel"])
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source in (frame, tmp_path / "a.parquet"):
+        assert de.read_predictions(source).classes.names == list(DATA.classes)
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        ("confidence", "score is missing"),
+        ("bbox", "coordinate is missing"),
+        ("label", "no class"),
+        ("file_name", "empty"),
+    ],
+)
+@pytest.mark.parametrize("make", [pa.table, pd.DataFrame])
+def test_an_empty_cell_is_named(column, cause, make):
+    columns = named_columns()
+    columns[column][2] = None
+    with pytest.raises(de.InputError, match=f"row 3: .*{cause}"):
+        de.read_predictions(make(columns))
+
+
+def test_normalised_tables_are_scaled(tmp_path):
+    columns = {**named_columns(), "bbox": DATA.predictions.box / np.tile([640, 480], 2)}
+    assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), columns), DATA)

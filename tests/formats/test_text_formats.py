@@ -1,0 +1,206 @@
+"""YOLO, plain text, KITTI and DOTA."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import detect_eval as de
+from detect_eval.data.dataset import ANY_CLASS
+from detect_eval.formats.class_names import class_names
+from tests.formats import writers
+from tests.formats.scenes import assert_same, folder_of, has_note, joined, save, scene
+
+BOX = "0 0.5 0.5 0.2 0.4"
+
+
+def truth_of(tmp_path, text, **options):
+    return joined(folder_of(tmp_path, a=text), [], keep_segments=True, image_sizes="100x50", **options).objects
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BOX,
+        "0\t5e-1  .5 .2 .4 \n\n",
+        "0.0 0.5 0.5 0.2 0.4",
+        "0,0.5,0.5,0.2,0.4",
+        "0, 0.5, 0.5, 0.2, 0.4",
+        "0 0,5 0,5 0,2 0,4",
+        "0;0,5;0,5;0,2;0,4",
+        f"# by hand\n{BOX}",
+    ],
+)
+def test_a_row_as_people_write_it(text, tmp_path):
+    np.testing.assert_allclose(truth_of(tmp_path, text).box, [[40, 15, 20, 20]])
+
+
+def test_box_rows_and_polygon_rows_in_one_file(tmp_path):
+    objects = truth_of(tmp_path, f"{BOX}\n1 0.1 0.2 0.5 0.2 0.3 0.8\n")
+    np.testing.assert_allclose(objects.box, [[40, 15, 20, 20], [10, 10, 40, 30]])
+    assert objects.segments.tolist() == [None, [[10, 10, 50, 10, 30, 40]]]
+
+
+def test_oriented_rows_are_scaled_before_anything_else(tmp_path):
+    objects = truth_of(tmp_path, "0 0.5 0 1 0.5 0.5 1 0 0.5")
+    assert objects.corners.tolist() == [[[50, 0], [100, 25], [50, 50], [0, 25]]]
+
+
+@pytest.mark.parametrize("keypoints", ["0.5 0.4 2 0 0 0", "0.5 0.4 0.45 0.6 0.55 0.6"])
+def test_poses_are_not_taken_for_polygons(keypoints, tmp_path):
+    np.testing.assert_allclose(truth_of(tmp_path, f"{BOX} {keypoints}").box, [[40, 15, 20, 20]])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        f"{BOX} 0.9",
+        f"{BOX} 0.9 3",
+        "0 0.4 0.3 0.6 0.3 0.5 0.7 0.9",
+        "0 0.4 0.3 0.6 0.3 0.5 0.7 0.9 3",
+        f"{BOX} 0.5 0.4 0.97 0.9",
+    ],
+)
+def test_the_score_is_found_after_any_shape_and_before_a_track_id(row, tmp_path):
+    rows = de.read_predictions(folder_of(tmp_path, a=row)).rows
+    np.testing.assert_allclose([*rows.box[0], *rows.score], [0.5, 0.5, 0.2, 0.4, 0.9])
+
+
+@pytest.mark.parametrize("text", [BOX, f"{BOX} 1\n{BOX} 2", "0 0.1 0.2 0.5 0.2 0.3 0.8", "cat 1 2 30 40"])
+def test_predictions_without_scores_are_refused(text, tmp_path):
+    with pytest.raises(de.InputError, match="save_conf=True"):
+        de.read_predictions(folder_of(tmp_path, a=text))
+
+
+def test_scores_of_exactly_one_are_scores(tmp_path):
+    assert de.read_predictions(folder_of(tmp_path, a=f"{BOX} 1\n{BOX} 1")).rows.score.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("0 0.5 0.5", "too few"),
+        ("0 0.5 x 0.2 0.4", "'x' is not"),
+        ("0.5 0.5 0.5 0.2 0.4", "class number"),
+        (f"{BOX} 0.3", "too many"),
+        ("0 50 50 20 40", "normalised"),
+    ],
+)
+def test_a_faulty_row_is_named(row, cause, tmp_path):
+    folder_of(tmp_path, a=BOX, b=f"{BOX}\n\n{row}\n{BOX}")
+    with pytest.raises(de.InputError, match=rf"b\.txt, line 3: .*{cause}"):
+        joined(tmp_path, [])
+
+
+def test_files_beside_the_labels_name_the_classes_and_are_no_images(tmp_path):
+    folder_of(tmp_path, a=BOX, classes="cat\ndog\n", train="images/a.jpg\n", README="Made in 2024")
+    data = joined(tmp_path, [])
+    assert (data.classes, list(data.images.ids)) == (("cat", "dog"), ["a"])
+    assert joined(tmp_path, [], classes=["lynx"]).classes == ("lynx",)
+
+
+@pytest.fixture
+def data_set(tmp_path):
+    for split, stems in {"valid": "ab", "test": "c"}.items():
+        folder_of(tmp_path / split / "labels", **{stems[0]: BOX})
+        (tmp_path / split / "images").mkdir()
+        for stem in stems:
+            Image.new("RGB", (100, 50)).save(tmp_path / split / "images" / f"{stem}.png")
+    save(tmp_path / "list.txt", "./valid/images/a.png\n./valid/images/b.png\n")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "val: ../valid/images",
+        "validation: valid/images",
+        "path: /elsewhere\nval: [valid/images]",
+        "path: valid\nval: images",
+        "val: list.txt",
+        "val: valid",
+    ],
+)
+def test_a_data_yaml_finds_its_images_and_their_labels(entry, data_set):
+    data = joined(save(data_set / "data.yaml", f"{entry}\nnames: [no, '010']\ndownload: !!python/name:os.system x"), [])
+    assert (data.classes, list(data.images.names)) == (("no", "010"), ["a.png", "b.png"])
+    np.testing.assert_allclose(data.objects.box, [[40, 15, 20, 20]])
+
+
+def test_splits(data_set):
+    save(data_set / "data.yaml", "val: valid/images\ntest: test/images\nnc: 1")
+    assert de.read_ground_truth(data_set, split="test").images.ids == ["c.png"]
+    with pytest.raises(de.InputError, match="--split: val, test"):
+        de.read_ground_truth(data_set / "data.yaml", split="train")
+    with pytest.raises(de.InputError, match="no split 'holdout'"):
+        de.read_ground_truth(data_set / "valid/labels", split="holdout")
+
+
+def test_images_beside_a_labels_folder_give_sizes_and_negatives(data_set):
+    data = joined(data_set / "valid", [])
+    assert (len(data.images), data.images.sizes[0].tolist()) == (2, [100, 50])
+    assert has_note(data, "no labels for 1 image")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.names", "\ufeffcat\r\nbig dog\r\n\r\n"),
+        ("a.txt", "0: cat\n1: big dog"),
+        ("a.yaml", "names:\n  1: big dog\n  0: cat"),
+        ("a.json", '{"id2label": {"0": "cat", "1": "big dog"}}'),
+    ],
+)
+def test_files_of_class_names(name, text, tmp_path):
+    assert class_names(save(tmp_path / name, text)) == {0: "cat", 1: "big dog"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("nc: 3\nnames: [a, b]", "nc is 3"),
+        ("names: [a, b\nnc: 2", "line 2: this is not valid YAML"),
+        ("[" * 10_000, "nest"),
+        (
+            "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)) + "names: *a60",
+            "no list",
+        ),
+    ],
+    ids=["count", "syntax", "depth", "aliases"],
+)
+def test_faulty_yaml(text, cause, tmp_path):
+    with pytest.raises(de.InputError, match=cause):
+        class_names(save(tmp_path / "a.yaml", text))
+
+
+def test_plain_text_names_may_hold_spaces_and_be_marked_difficult(tmp_path):
+    data = joined(folder_of(tmp_path, a="traffic light 1 2 30 40 difficult\ncat 5 5 9 9"), [])
+    assert data.classes == ("cat", "traffic light")
+    assert data.objects.box.tolist() == [[1, 2, 29, 38], [5, 5, 4, 4]]
+    assert data.objects.ignored.tolist() == [True, False]
+
+
+def test_plain_text_names_may_end_in_a_number(tmp_path):
+    truth = folder_of(tmp_path / "truth", a="limit 30 1 2 30 40\ncat 5 5 9 9\ncat 1 1 3 3")
+    data = joined(truth, folder_of(tmp_path / "found", a="limit 30 0.5 1 2 30 40\ncat 0.5 5 5 9 9\ncat 0.5 5 5 9 9"))
+    assert data.classes == ("cat", "limit 30")
+
+
+def test_per_class_files_need_no_prefix(tmp_path):
+    data = scene()
+    for file in list(writers.voc_results(data, data.predictions, tmp_path / "found").iterdir()):
+        file.rename(file.with_name(file.name.removeprefix("comp4_det_test_")))
+    assert_same(joined(writers.voc(data, data.objects, tmp_path / "truth"), tmp_path / "found"), data)
+
+
+def test_kittis_dont_care_is_a_region_for_every_class(tmp_path):
+    rest = "0 0 0 0 0 0 0"
+    data = joined(folder_of(tmp_path, a=f"DontCare -1 -1 -10 0 0 50 50 {rest}\nCar 0 0 0 1 2 30 40 {rest}"), [])
+    assert data.classes == ("Car",)
+    assert (data.objects.label.tolist(), data.objects.crowd.tolist()) == ([ANY_CLASS, 0], [True, False])
+
+
+def test_dota_headers_and_difficult_flags(tmp_path):
+    corners = "5 0 10 5 5 10 0 5"
+    objects = truth_of(tmp_path, f"imagesource:GoogleEarth\r\ngsd:0.1\r\n{corners} ship 2\r\n{corners} ship\r\n")
+    assert objects.ignored.tolist() == [True, False]
+    assert objects.corners[1].tolist() == [[5, 0], [10, 5], [5, 10], [0, 5]]

@@ -1,0 +1,175 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import detect_eval as de
+from detect_eval.joining.numbering import COCO_IDS
+from tests.formats import writers
+from tests.formats.scenes import CLASSES, assert_same, coco_truth, folder_of, has_note, joined, result, save, scene
+
+# Nothing has the first or the last class, so a shift by one stays within the list.
+INNER = scene()
+DATA = replace(
+    INNER,
+    classes=("first", *CLASSES, "last"),
+    objects=replace(INNER.objects, label=INNER.objects.label + 1),
+    predictions=replace(INNER.predictions, label=INNER.predictions.label + 1),
+)
+COCO_SIZED = scene(images=60, classes=[f"c{number}" for number in range(80)])
+
+
+def results(data, numbers, folder, by_stem=True):
+    """A results list with the given class numbers."""
+    ids = [name[:-4] for name in data.images.names] if by_stem else data.images.ids
+    renamed = replace(data, images=replace(data.images, ids=ids))
+    return writers.coco_results(renamed, replace(data.predictions, label=numbers - 1), folder)
+
+
+def against_yolo(data, numbers, folder, **options):
+    truth = writers.yolo(data, data.objects, folder / "labels")
+    return joined(
+        truth, results(data, numbers, folder), **{"classes": data.classes, "image_sizes": "640x480", **options}
+    )
+
+
+@pytest.mark.parametrize(("shift", "words"), [(0, "counted from 0"), (1, "counted from 1")])
+def test_an_open_numbering_is_settled_by_overlapping_boxes(shift, words, tmp_path):
+    found = against_yolo(DATA, DATA.predictions.label + shift, tmp_path)
+    assert_same(found, DATA)
+    assert has_note(found, words)
+    unnamed = against_yolo(DATA, DATA.predictions.label + shift, tmp_path, classes=None)
+    assert unnamed.classes == ("1", "2", "3", "4")
+
+
+@pytest.mark.parametrize("numbers", [np.arange(80), np.arange(80) + 1, COCO_IDS], ids=["index", "index+1", "coco91"])
+def test_cocos_classes_in_each_of_ultralytics_numberings(numbers, tmp_path):
+    assert_same(against_yolo(COCO_SIZED, numbers[COCO_SIZED.predictions.label], tmp_path), COCO_SIZED)
+
+
+def test_an_open_numbering_without_evidence_needs_the_option(tmp_path):
+    far = replace(DATA, predictions=replace(DATA.predictions, box=DATA.predictions.box + np.array([900, 0, 0, 0])))
+    with pytest.raises(de.InputError, match=r"do not settle it. Pass --class-numbering index .* or index\+1"):
+        against_yolo(far, far.predictions.label + 1, tmp_path)
+    assert_same(against_yolo(far, far.predictions.label + 1, tmp_path, class_numbering="index+1"), far)
+
+
+@pytest.mark.parametrize("data", [DATA, INNER], ids=["in range", "out of range"])
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_shifted_coco_pair_is_refused_with_the_fix(data, shift, tmp_path):
+    pair = (
+        writers.coco(data, data.objects, tmp_path),
+        results(data, data.predictions.label + 1 + shift, tmp_path, by_stem=False),
+    )
+    with pytest.raises(de.InputError, match="--class-numbering") as error:
+        joined(*pair)
+    fix = str(error.value).partition("--class-numbering ")[2].split()[0].rstrip(".")
+    assert_same(joined(*pair, class_numbering=fix), data)
+
+
+@pytest.mark.parametrize(("numbers", "fix"), [(np.arange(80), "index"), (np.arange(80) + 1, "index+1")])
+def test_80_numbers_against_91_ids_are_refused_with_the_fix(numbers, fix, tmp_path):
+    data = COCO_SIZED
+    truth = coco_truth(images=[{"id": id_} for id_ in data.images.ids])
+    truth["categories"] = [{"id": id_, "name": name} for id_, name in zip(COCO_IDS, data.classes, strict=True)]
+    rows = zip(data.objects.image + 1, COCO_IDS[data.objects.label], data.objects.box, strict=True)
+    truth["annotations"] = [{"image_id": image, "category_id": label, "bbox": box} for image, label, box in rows]
+    predictions = results(data, numbers[data.predictions.label], tmp_path, by_stem=False)
+    with pytest.raises(de.InputError) as error:
+        joined(truth, predictions)
+    assert f"--class-numbering {fix}." in str(error.value)
+    assert_same(joined(truth, predictions, class_numbering=fix), data)
+
+
+def test_shifted_yolo_text_is_refused(tmp_path):
+    shifted = replace(DATA.predictions, label=DATA.predictions.label + 1)
+    with pytest.raises(de.InputError, match=r"shifted.*--class-numbering index\+1"):
+        joined(writers.yolo(DATA, DATA.objects, tmp_path / "a"), writers.yolo(DATA, shifted, tmp_path / "b"))
+
+
+def test_small_scenes_stand_as_written(tmp_path):
+    assert joined(coco_truth({}), [result(category_id=2)]).predictions.label.tolist() == [1]
+    assert joined([[[0, 0, 9, 9, 0]]], [[[0, 0, 9, 9, 0.5, 1]]]).classes == ("0", "1")
+    cats = [{"bbox": [20 * n, 0, 10, 10]} for n in range(30)]
+    assert joined(coco_truth(*cats), [result(category_id=2, **cat) for cat in cats]).predictions.label.min() == 1
+    truth = folder_of(tmp_path, a="0 0.5 0.5 1 1")
+    for box in ([0, 0, 10, 10], [50, 50, 10, 10]):
+        data = joined(truth, [result(image_id="a", bbox=box)], classes="cat,dog", image_sizes="10x10")
+        assert data.predictions.label.tolist() == [1]
+
+
+def test_an_unknown_class_number_is_named_with_its_record():
+    with pytest.raises(de.InputError, match="record 2: there is no class with the number 7"):
+        joined(coco_truth({}), [result(), result(category_id=7)])
+
+
+def test_numbers_against_names_need_a_list(tmp_path):
+    names, numbers = (
+        writers.voc(DATA, DATA.objects, tmp_path / "a"),
+        writers.yolo(DATA, DATA.predictions, tmp_path / "b"),
+    )
+    with pytest.raises(de.InputError, match="--classes"):
+        joined(names, numbers)
+    with pytest.raises(de.InputError, match="--classes"):
+        joined(writers.yolo(DATA, DATA.objects, tmp_path / "c"), writers.voc(DATA, DATA.predictions, tmp_path / "d"))
+    with pytest.raises(de.InputError, match=r"line \d: class \d has no name"):
+        joined(tmp_path / "c", numbers, classes=["a", "b"])
+
+
+def test_a_list_in_the_wrong_order_is_refused(tmp_path):
+    pair = writers.voc(INNER, INNER.objects, tmp_path / "a"), writers.yolo(INNER, INNER.predictions, tmp_path / "b")
+    with pytest.raises(de.InputError, match="another order"):
+        joined(*pair, classes=CLASSES[::-1])
+
+
+def named(*names, scored=False):
+    return [
+        {
+            "boxes": [[20 * n, 0, 20 * n + 9, 9] for n in range(len(names))],
+            "labels": list(names),
+            "scores": [0.5] * len(names) if scored else None,
+        }
+    ]
+
+
+def test_names_join_despite_case_and_spacing_and_an_extra_one_is_a_class():
+    data = joined(named("UAV - Drone", "A+", "A-"), named("uav_drone", "A", "A-", scored=True))
+    assert data.classes == ("A+", "A-", "UAV - Drone", "A")
+    assert data.predictions.label.tolist() == [2, 3, 1]
+    assert has_note(data, "no class 'A'")
+
+
+def test_no_name_in_common_is_refused_with_a_rule():
+    pair = named(*["person"] * 12), named(*["pedestrian"] * 12, scored=True)
+    with pytest.raises(de.InputError, match="--class-map 'pedestrian=person'"):
+        joined(*pair)
+    assert joined(*pair, class_map="pedestrian=person").classes == ("person",)
+
+
+def test_a_class_map_renames_merges_and_drops_in_any_form(tmp_path):
+    pair = named("car", "van", "person", "tree"), named("car", "truck", "person", "kite", scored=True)
+    rules = {"van": "car", "truck": "car", "tree": None, "*": None}
+    forms = [
+        rules,
+        ["van=car", "truck=car", "tree=", "*="],
+        "van=car,truck=car,tree=,*=",
+        save(tmp_path / "a.json", rules),
+        save(tmp_path / "a.csv", "van,car\ntruck,car\ntree,\n*,\n"),
+    ]
+    for form in forms:
+        data = joined(*pair, class_map=form)
+        assert data.classes == ("car", "person")
+        assert data.objects.label.tolist() == data.predictions.label.tolist() == [0, 0, 1]
+    with pytest.raises(de.InputError, match="Did you mean 'truck'"):
+        joined(*pair, class_map={"trucks": "car"})
+
+
+def test_a_coco_model_on_a_small_data_set(tmp_path):
+    model = [f"other{number}" for number in range(80)]
+    model[2], model[15], model[16], model[40] = "insect", "bee", "cat", "dog"
+    numbers = COCO_IDS[np.array([2, 15, 16, 40])][INNER.predictions.label]
+    expected = replace(INNER, predictions=INNER.predictions.take(slice(1, None)))
+    numbers[0] = 90
+    pair = writers.coco(INNER, INNER.objects, tmp_path), results(INNER, numbers, tmp_path, by_stem=False)
+    assert_same(joined(*pair, predictions_classes=model, class_map=["insect=ant", "*="]), expected)
+    assert_same(joined(*pair, class_map={3: "ant", 17: "bee", 18: "cat", 46: "dog", "*": None}), expected)

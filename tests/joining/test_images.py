@@ -1,0 +1,140 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import detect_eval as de
+from detect_eval.formats.image_files import size_of_image
+from detect_eval.joining.images import find_images, match_names
+from tests.formats import writers
+from tests.formats.scenes import CLASSES, assert_same, coco_truth, folder_of, has_note, joined, result, save, scene
+
+DATA = scene()
+BOX = "0 0.5 0.5 0.2 0.4"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "among", "expected"),
+    [
+        (["a", "b.PNG", "c"], ["b.jpg", "a.jpg"], [1, 0, -1]),
+        (["C:\\data\\val\\A.jpg"], ["val/a.jpg", "train/a.jpg"], [0]),
+        ([42], ["000041.jpg", "000042.jpg"], [1]),
+        (["a.png"], ["a.jpg", "a.png"], [1]),
+        (["x_jpg.rf.1f"], ["x_jpg.rf.1f.jpg", "x_jpg.rf.2e.jpg"], [0]),
+        (["b_1", "a/1"], ["a/1.jpg", "b/1.jpg"], [1, 0]),
+        (["b/1.jpg", "a/1.jpg"], ["a/1.jpg"], [-1, 0]),
+        (["cafe\u0301"], ["caf\u00e9.jpg"], [0]),
+        (["1", "01"], ["01.jpg", "1.jpg"], [1, 0]),
+    ],
+)
+def test_names_match_by_their_closest_spelling(wanted, among, expected):
+    assert match_names(wanted, among, "a.json").tolist() == expected
+
+
+def test_two_folders_hold_two_images_and_a_bare_stem_is_ambiguous(tmp_path):
+    truth = folder_of(tmp_path / "truth", **{"a/1": BOX, "b/1": BOX})
+    assert joined(truth, folder_of(tmp_path / "found", **{"b/1": f"{BOX} 0.9"})).predictions.image.tolist() == [1]
+    with pytest.raises(de.InputError, match="'1' is ambiguous: it could be 'a/1' or 'b/1'"):
+        joined(truth, folder_of(tmp_path / "bare", **{"1": f"{BOX} 0.9"}))
+    with pytest.raises(de.InputError, match="ambiguous"):
+        joined(folder_of(tmp_path / "one", **{"1": BOX}), folder_of(tmp_path / "found", **{"a/1": f"{BOX} 0.9"}))
+
+
+def test_a_stem_is_never_taken_for_another_images_id(tmp_path):
+    images = [{"id": 1, "file_name": "2.jpg"}, {"id": 2, "file_name": "1.jpg"}, {"id": 3, "file_name": "x.jpg"}]
+    truth = coco_truth({}, images=images)
+    for predictions in (
+        folder_of(tmp_path, **{"2": "cat 0.9 0 0 10 10"}),
+        [result(image_id=2, file_name="2.jpg", category_id=1)],
+    ):
+        assert joined(truth, predictions).predictions.image.tolist() == [0]
+    with pytest.raises(de.InputError, match="lacks 1 image"):
+        joined(truth, folder_of(tmp_path, **{"3": "cat 0.9 0 0 10 10"}))
+    assert find_images(["2", "x"], [1, 2, 3], ["2.jpg", "1.jpg", "x.jpg"], "list").tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("by_stem", [False, True])
+def test_numbers_that_are_both_ids_and_stems_go_by_overlap(by_stem, tmp_path):
+    stems = DATA.images.ids[::-1]
+    data = replace(DATA, images=replace(DATA.images, names=[f"{stem:04}.jpg" for stem in stems]))
+    as_written = replace(data, images=replace(data.images, ids=stems)) if by_stem else data
+    found = joined(
+        writers.coco(data, data.objects, tmp_path), writers.coco_results(as_written, data.predictions, tmp_path)
+    )
+    assert_same(found, data)
+    assert has_note(found, "stems") == by_stem
+
+
+def test_an_unknown_image_is_named_with_its_record():
+    with pytest.raises(
+        de.InputError, match=r"record 2: the ground truth lacks 1 image of the 2 in the predictions \(9\).*--image-list"
+    ):
+        joined(coco_truth({}), [result(), result(image_id=9)])
+
+
+def test_an_image_without_a_label_file_is_a_negative_unless_nothing_is_shared(tmp_path):
+    truth = folder_of(tmp_path / "truth", b=BOX)
+    with pytest.raises(de.InputError, match="same split"):
+        joined(truth, folder_of(tmp_path / "found", a=f"{BOX} 0.9"))
+    data = joined(truth, folder_of(tmp_path / "found", b=f"{BOX} 0.8"))
+    assert (list(data.images.ids), data.objects.image.tolist(), data.predictions.image.tolist()) == (
+        ["a", "b"],
+        [1],
+        [0, 1],
+    )
+
+
+def test_images_without_predictions_are_counted_and_can_be_left_out(tmp_path):
+    truth = writers.coco(DATA, DATA.objects, tmp_path)
+    predictions = writers.coco_results(DATA, DATA.predictions.take(DATA.predictions.image < 3), tmp_path)
+    assert has_note(joined(truth, predictions), "no predictions for 9 of 12 images")
+    for listed in ([2, 1], ["img_001", "img_002.jpg"], save(tmp_path / "list.txt", "image_id\n1\n\n2\n")):
+        data = joined(truth, predictions, image_list=listed)
+        assert (list(data.images.ids), len(data.objects), len(data.predictions)) == ([1, 2], 6, 8)
+    with pytest.raises(de.InputError, match="lacks 99"):
+        joined(truth, predictions, image_list=[1, 99])
+
+
+def test_predictions_of_another_split_get_a_note(tmp_path):
+    other = scene(seed=1)
+    data = joined(writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(other, other.predictions, tmp_path))
+    assert has_note(data, "Almost nothing overlaps")
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
+@pytest.mark.parametrize(("orientation", "size"), [(1, (100, 40)), (3, (100, 40)), (6, (40, 100)), (5, (40, 100))])
+def test_an_images_size_is_as_it_is_shown(suffix, orientation, size, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.new("RGB", (100, 40)).save(tmp_path / f"a.{suffix}", exif=exif)
+    assert size_of_image(tmp_path / f"a.{suffix}") == size
+
+
+def test_sizes_from_every_source(tmp_path):
+    pair = (
+        writers.yolo(DATA, DATA.objects, tmp_path / "truth"),
+        writers.text(DATA, DATA.predictions, tmp_path / "found"),
+    )
+    with pytest.raises(de.InputError, match=r"no size is known for 12 images.*--image-sizes"):
+        joined(*pair, classes=CLASSES)
+    (tmp_path / "photos").mkdir()
+    for name in DATA.images.names:
+        Image.new("L", (640, 480)).save(tmp_path / "photos" / name)
+    table = save(
+        tmp_path / "sizes.csv",
+        "Sizes\nHeight;Width;File\n" + "".join(f"480;640;{name}\n" for name in DATA.images.names),
+    )
+    assert_same(joined(*pair, classes=CLASSES, images=tmp_path / "photos"), DATA)
+    for sizes in ("640x480", (640, 480), table, dict.fromkeys(DATA.images.names, (640, 480)), DATA.images.sizes):
+        assert_same(joined(*pair, classes=CLASSES, image_sizes=sizes), DATA)
+
+
+def test_two_normalised_sides_need_no_sizes(tmp_path):
+    pair = (
+        writers.yolo(DATA, DATA.objects, tmp_path / "truth"),
+        writers.yolo(DATA, DATA.predictions, tmp_path / "found"),
+    )
+    without, with_sizes = de.evaluate(*pair).coco, de.evaluate(*pair, image_sizes="640x480").coco
+    assert np.isnan(without["APm"])
+    assert without["AP"] == pytest.approx(with_sizes["AP"])

@@ -1,0 +1,34 @@
+import pickle
+
+import numpy as np
+import pyarrow as pa
+
+import detect_eval as de
+from detect_eval.formats.parquet import predictions_from_arrow
+from detect_eval.joining import plan_join
+from detect_eval.options.reading import ReadingOptions
+from tests.formats import writers
+from tests.formats.scenes import joined, scene
+
+DATA = scene()
+
+
+def test_a_plan_pickles_and_applies_to_any_part_of_the_rows(tmp_path):
+    options, table = ReadingOptions(), pa.table(writers.columns(DATA, DATA.predictions))
+    truth = de.read_ground_truth(writers.coco(DATA, DATA.objects, tmp_path))
+    plan = pickle.loads(pickle.dumps(plan_join(truth, predictions_from_arrow(table, "all", options), options)))
+    parts = [
+        plan.detections(predictions_from_arrow(table.slice(start, 3), "part", options)) for start in range(0, 48, 3)
+    ]
+    for column in ("image", "label", "box", "score"):
+        assert np.array_equal(
+            np.concatenate([getattr(part, column) for part in parts]), getattr(DATA.predictions, column)
+        )
+
+
+def test_a_coco_pair_in_order_is_joined_without_copying_its_boxes(tmp_path):
+    predictions = de.read_predictions(writers.coco_results(DATA, DATA.predictions, tmp_path))
+    data = joined(writers.coco(DATA, DATA.objects, tmp_path), predictions)
+    assert data.predictions.box is predictions.rows.box
+    assert data.predictions.image is predictions.rows.image
+    assert (data.predictions.image.dtype, data.objects.label.dtype) == (np.int32, np.int32)
