@@ -1,20 +1,150 @@
-"""The errors at the operating point, box by box."""
+"""The errors at the operating point: which boxes, of what kind, and where they gather."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Dataset
+from detect_eval.errors import InputError
+from detect_eval.explain import review, slices
+from detect_eval.explain.boxes import BoxTable
+from detect_eval.explain.error_types import Diagnosis, ErrorType, error_types
+from detect_eval.explain.features import box_traits, metadata_traits, overlap_trait
+from detect_eval.explain.metadata import Metadata, read_metadata
+from detect_eval.explain.rules import Rule, find_rules
+from detect_eval.geometry.shapes import Geometry
+from detect_eval.matching.first_pass import object_areas
 from detect_eval.matching.second_pass import Assignment
 from detect_eval.metrics.ranking import Ranking
 from detect_eval.options.explain import ExplainOptions
+from detect_eval.parallel import thread_map
+from detect_eval.plain import plain
+
+_MOST_LISTED = 20
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
+    """Each part comes from the matching behind the matrix, and is computed when first used."""
+
     dataset: Dataset
     ranking: Ranking
     assignment: Assignment
     options: ExplainOptions
 
+    @cached_property
+    def boxes(self) -> BoxTable:
+        """Every object and every kept prediction, by image."""
+        return BoxTable.of(self.dataset, self._diagnosis, self.assignment)
+
+    def cell(self, predicted: str | None, truth: str | None) -> BoxTable:
+        """The boxes behind a cell of the matrix. None is the background: `cell(None, "cat")` is the missed cats."""
+        return self.boxes.cell(predicted, truth)
+
+    @cached_property
+    def worst_images(self) -> review.WorstImages:
+        return review.WorstImages.of(self.boxes)
+
+    @cached_property
+    def confident_score(self) -> float:
+        """The lower quartile of the correct predictions' scores."""
+        return review.confident_score(self.boxes)
+
+    @cached_property
+    def label_mistakes(self) -> BoxTable:
+        """Confusions, and false alarms on no object, that reach `confident_score`: the label may be at fault."""
+        return review.label_mistakes(self.boxes, self.confident_score)
+
+    @property
+    def error_types(self) -> dict[str, ErrorType]:
+        """TIDE's six types by name."""
+        return {kind.name: kind for kind in self._ap_and_error_types[1]}
+
+    @property
+    def ap(self) -> float:
+        """What the error types' gains add to: mean AP at the run's IoU, over every prediction."""
+        return self._ap_and_error_types[0]
+
+    @cached_property
+    def slices(self) -> dict[str, slices.Slices]:
+        """The counts by "object size", and by each column of the image metadata."""
+        found = [slices.by_column(self.boxes, column) for column in self._metadata.columns]
+        if any(column.by == slices.OBJECT_SIZE for column in found):
+            raise InputError(f"{self.options.image_metadata}: the name {slices.OBJECT_SIZE!r} is taken. Rename it.")
+        if self.dataset.in_pixels:
+            found.insert(0, slices.by_size(self.boxes, *self._areas, self.options.size_ranges or slices.COCO_SIDES))
+        elif self.options.size_ranges:
+            raise InputError(
+                "--size-ranges needs pixels, and both inputs are normalised. Give --images or --image-sizes."
+            )
+        return {division.by: division for division in found}
+
+    @cached_property
+    def rules(self) -> tuple[Rule, ...]:
+        """Where misses gather, and then false alarms; only what holds on images that the search never saw."""
+        _ = self._metadata, self._areas
+        misses, alarms = thread_map(lambda find: find(), (self._rules_for_misses, self._rules_for_false_alarms))
+        return (*misses, *alarms)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._metadata.notes
+
     def to_dict(self) -> dict[str, Any]:
-        return {}
+        """The content of errors.json. The two lists of things to review are cut short; the CSV files have all."""
+        return {
+            "ap": plain(self.ap),
+            "types": plain(self.error_types.values()),
+            "slices": {name: division.records() for name, division in self.slices.items()},
+            "rules": [{"text": str(rule), **plain(rule)} for rule in self.rules],
+            "images_with_errors": len(self.worst_images),
+            "worst_images": self.worst_images.records(_MOST_LISTED),
+            "confident_score": plain(self.confident_score),
+            "label_mistake_count": len(self.label_mistakes),
+            "label_mistakes": self.label_mistakes.take(slice(_MOST_LISTED)).records(),
+            "notes": list(self.notes),
+        }
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        return Diagnosis.of(self.ranking)
+
+    @cached_property
+    def _ap_and_error_types(self) -> tuple[float, tuple[ErrorType, ...]]:
+        return error_types(self._diagnosis, self.assignment)
+
+    @cached_property
+    def _metadata(self) -> Metadata:
+        path = self.options.image_metadata
+        return Metadata() if path is None else read_metadata(path, self.dataset.images)
+
+    @cached_property
+    def _areas(self) -> tuple[Floats, Floats]:
+        """Of the predictions, and of the objects."""
+        geometry = self.ranking.matching.overlaps
+        assert isinstance(geometry, Geometry)
+        return geometry.predictions.area, object_areas(self.dataset, geometry)
+
+    def _rules_for_misses(self) -> list[Rule]:
+        rows = np.flatnonzero(~self.dataset.objects.ignored)
+        objects = self.dataset.objects.take(rows)
+        traits = [
+            *box_traits(self.dataset, objects, self._areas[1].take(rows)),
+            overlap_trait(objects),
+            *metadata_traits(self._metadata.columns, objects.image),
+        ]
+        missed = np.isin(rows, self.assignment.missed)
+        return find_rules(traits, missed, objects.image, failure="missed", subject="objects")
+
+    def _rules_for_false_alarms(self) -> list[Rule]:
+        rows = np.setdiff1d(self.assignment.kept, self.assignment.absorbed.prediction, assume_unique=True)
+        predictions = self.dataset.predictions.take(rows)
+        traits = [
+            *box_traits(self.dataset, predictions, self._areas[0].take(rows)),
+            *metadata_traits(self._metadata.columns, predictions.image),
+        ]
+        false = np.isin(rows, self.assignment.false_alarms)
+        return find_rules(traits, false, predictions.image, failure="false alarms", subject="predictions")

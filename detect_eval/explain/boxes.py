@@ -1,0 +1,173 @@
+"""The table of boxes behind the matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order
+from detect_eval.data.dataset import Dataset
+from detect_eval.errors import InputError
+from detect_eval.explain.error_types import ERROR_TYPES, Diagnosis, finders
+from detect_eval.matching.second_pass import Assignment
+from detect_eval.plain import records
+
+OUTCOMES = ("correct", "confused", "false alarm", "missed", "ignored")
+CORRECT, CONFUSED, FALSE_ALARM, MISS, IGNORED = range(len(OUTCOMES))
+NO_ROW = -1
+_SIDES = ("left", "top", "width", "height")
+
+
+def looked_up(column: NDArray[Any], rows: Ints, absent: Any) -> NDArray[Any]:
+    """`column[rows]`, with `absent` where the row is `NO_ROW`."""
+    if len(column) == 0:
+        return np.full((len(rows), *column.shape[1:]), absent, column.dtype)
+    values = column.take(rows, axis=0)
+    values[rows < 0] = absent
+    return values
+
+
+class Named(NamedTuple):
+    """A column of few distinct texts: row i holds `names[number[i]]`, or nothing for `NO_ROW`."""
+
+    names: Sequence[Any]
+    number: Ints
+
+    def spelt_out(self) -> Anything:
+        return looked_up(np.fromiter(self.names, object, len(self.names)), self.number, None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BoxTable:
+    """One row for each count in the matrix: a prediction with its object, or either alone. Ignored boxes too.
+
+    `pandas.DataFrame(table.columns())` makes a data frame, and `table.records()` a list of dicts.
+    """
+
+    dataset: Dataset
+    diagnosis: Diagnosis
+    prediction: Ints
+    """The row in `dataset.predictions`, or -1."""
+    object: Ints
+    """The row in `dataset.objects`, or -1."""
+    iou: Floats
+    error: Ints
+    """The place in `ERROR_TYPES` of the prediction's error, or for a miss the object's; -1 for none."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, diagnosis: Diagnosis, assignment: Assignment) -> "BoxTable":
+        """By image and then by falling score, with an image's misses last."""
+        pairs = (assignment.hits, assignment.confusions, assignment.absorbed)
+        untouched = np.setdiff1d(np.flatnonzero(dataset.objects.ignored), assignment.absorbed.object)
+        alarms, alone = assignment.false_alarms, np.concatenate([assignment.missed, untouched])
+        prediction = np.concatenate([*(p.prediction for p in pairs), alarms, np.full(len(alone), NO_ROW)])
+        objects = np.concatenate([*(p.object for p in pairs), np.full(len(alarms), NO_ROW), alone])
+        iou = np.concatenate([*(p.iou for p in pairs), np.full(len(alarms) + len(alone), np.nan)])
+        error = looked_up(diagnosis.error, prediction, NO_ROW)
+        error[prediction < 0] = diagnosis.object_errors(assignment).take(alone)
+        table = cls(dataset, diagnosis, prediction, objects, iou, error)
+        return table.by_score(within=table.image)
+
+    def __len__(self) -> int:
+        return len(self.prediction)
+
+    def __repr__(self) -> str:
+        counts = zip(OUTCOMES, np.bincount(self.outcome).tolist(), strict=False)
+        return f"BoxTable({', '.join(f'{count:,} {name}' for name, count in counts if count)})"
+
+    def take(self, rows: Ints | Bools | slice) -> "BoxTable":
+        """Some of the rows."""
+        return replace(self, **{name: getattr(self, name)[rows] for name in ("prediction", "object", "iou", "error")})
+
+    def by_score(self, within: Ints | None = None) -> "BoxTable":
+        """The rows by falling score, those without a prediction last."""
+        score = self.score
+        return self.take(falling_order(np.nan_to_num(score, nan=np.nanmin(score, initial=0) - 1), within)[0])
+
+    def cell(self, predicted: str | None, truth: str | None) -> "BoxTable":
+        """The rows that a cell of the matrix counts, by falling score. None is the background."""
+        row, column = (self._class_number(name) for name in (predicted, truth))
+        return self.take((self.predicted == row) & (self.truth == column) & (self.outcome != IGNORED)).by_score()
+
+    def _class_number(self, name: str | None) -> int:
+        if name is not None and name not in self.dataset.classes:
+            raise InputError(f"There is no class {name!r}. Give a name from `classes`, or None for the background.")
+        return NO_ROW if name is None else self.dataset.classes.index(name)
+
+    @property
+    def image(self) -> Ints:
+        """The place in `dataset.images`."""
+        of_prediction = looked_up(self.dataset.predictions.image, self.prediction, NO_ROW)
+        image: Ints = np.maximum(of_prediction, looked_up(self.dataset.objects.image, self.object, NO_ROW))
+        return image
+
+    @property
+    def predicted(self) -> Ints:
+        """The prediction's class number, or -1."""
+        return looked_up(self.dataset.predictions.label, self.prediction, NO_ROW)
+
+    @property
+    def truth(self) -> Ints:
+        """The object's class number, or -1."""
+        return looked_up(self.dataset.objects.label, self.object, NO_ROW)
+
+    @property
+    def score(self) -> Floats:
+        return looked_up(self.dataset.predictions.score, self.prediction, np.nan)
+
+    @property
+    def outcome(self) -> Ints:
+        """The place in `OUTCOMES`."""
+        ignored = looked_up(self.dataset.objects.ignored, self.object, False)
+        tests = [ignored, self.prediction < 0, self.object < 0, self.predicted != self.truth]
+        return np.select(tests, [IGNORED, MISS, FALSE_ALARM, CONFUSED], CORRECT)
+
+    @property
+    def nearest(self) -> Ints:
+        """For a false alarm, the row of the object that decided its error type; else -1."""
+        return looked_up(self.diagnosis.nearest, self._false_alarm, NO_ROW)
+
+    @property
+    def nearest_iou(self) -> Floats:
+        return looked_up(self.diagnosis.nearest_iou, self._false_alarm, np.nan)
+
+    @property
+    def _false_alarm(self) -> Ints:
+        return np.where(self.object < 0, self.prediction, NO_ROW)
+
+    @property
+    def found_at(self) -> Floats:
+        """For an object that is missed or confused, the threshold that would find it; NaN if none would."""
+        finder = looked_up(finders(self.diagnosis.ranking.matching), self.object, NO_ROW)
+        return looked_up(self.dataset.predictions.score, np.where(finder == self.prediction, NO_ROW, finder), np.nan)
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """The columns of boxes.csv. What does not apply is None or NaN."""
+        return {name: c.spelt_out() if isinstance(c, Named) else c for name, c in self.compact_columns().items()}
+
+    def compact_columns(self) -> dict[str, NDArray[Any] | Named]:
+        dataset, image = self.dataset, self.image
+        boxes = {
+            "predicted": looked_up(dataset.predictions.box, self.prediction, np.nan),
+            "truth": looked_up(dataset.objects.box, self.object, np.nan),
+        }
+        return {
+            "image": Named(dataset.images.names, image),
+            "image_id": Named(dataset.images.ids, image),
+            "outcome": Named(OUTCOMES, self.outcome),
+            "error": Named(ERROR_TYPES, self.error),
+            "predicted": Named(dataset.classes, self.predicted),
+            "truth": Named(dataset.classes, self.truth),
+            "score": self.score,
+            "iou": self.iou,
+            **{f"{side}_{name}": box[:, axis] for side, box in boxes.items() for axis, name in enumerate(_SIDES)},
+            "nearest_truth": Named(dataset.classes, looked_up(dataset.objects.label, self.nearest, NO_ROW)),
+            "nearest_iou": self.nearest_iou,
+            "found_at": self.found_at,
+        }
+
+    def records(self) -> list[dict[str, Any]]:
+        """A plain dict per row, with None for what does not apply."""
+        return records(**self.columns())

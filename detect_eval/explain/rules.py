@@ -1,0 +1,209 @@
+"""Plain rules for where errors gather: proposed by a tree on half of the images, confirmed on the other half."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Ints, ratio
+from detect_eval.explain.features import Trait
+from detect_eval.explain.tree import UNKNOWN, Branch, Feature, Limits, grow, information_gain
+
+MOST_RULES = 4
+_MOST_CANDIDATES = 16
+_LIMITS = Limits(depth=4, min_rows=10, beat_chance=True)
+_MIN_IMAGES = 5
+# The chance of confirming any rule where errors are random, shared among the candidates.
+_FALSE_RULE_RISK = 0.005
+# In standard errors: how clearly each condition must matter, given the others.
+_NEEDED_WHEN_GROWN, _NEEDED_WHEN_HELD_OUT = 2.5, 1.64
+# On much data even a slight excess is certain. A rule worth reading raises the odds of failure this many times.
+_MIN_ODDS_RATIO = 2.0
+
+Conjunction = tuple[Branch, ...]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A feature's `value`, or one bound on it."""
+
+    feature: str
+    text: str
+    value: str | None = None
+    at_least: float | None = None
+    under: float | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Where one kind of failure is frequent. `str(rule)` is the sentence."""
+
+    failure: str
+    """Either "missed" or "false alarms"."""
+    subject: str
+    """Either "objects" or "predictions"."""
+    conditions: tuple[Condition, ...]
+    boxes: int
+    """How many meet the conditions, in all images."""
+    failures: int
+    rate: float
+    rate_elsewhere: float
+    held_out_boxes: int
+    held_out_rate: float
+    """In the images that the tree never saw."""
+
+    @property
+    def scope(self) -> str:
+        return f"{self.subject} {', '.join(condition.text for condition in self.conditions)}"
+
+    def __str__(self) -> str:
+        support = f"{self.rate:.0%} {self.failure}, {self.boxes:,} {self.subject}"
+        return f"{self.scope}: {support}; {self.rate_elsewhere:.0%} elsewhere"
+
+
+@dataclass(frozen=True, eq=False)
+class _Cases:
+    """Per box: whether it failed, and its image."""
+
+    failed: Bools
+    image: Ints
+
+    def excess(self, inside: Bools, among: Bools) -> float:
+        """In standard errors, how much more often boxes fail inside than outside; 0 if the excess is slight.
+
+        The boxes of an image tend to fail together, so the variance is summed by image.
+        """
+        rows = np.flatnonzero(among)
+        within, failed = inside.take(rows), self.failed.take(rows)
+        (good_out, bad_out), (good_in, bad_in) = np.bincount(2 * within + failed, minlength=4).reshape(2, 2).tolist()
+        if bad_in * good_out <= _MIN_ODDS_RATIO * good_in * bad_out:
+            return 0.0
+        share, rate = (good_in + bad_in) / len(rows), (bad_in + bad_out) / len(rows)
+        by_image = np.bincount(self.image.take(rows), (within - share) * (failed - rate))
+        independent = len(rows) * share * (1 - share) * rate * (1 - rate)
+        return float(by_image.sum()) / math.sqrt(max(float(np.square(by_image).sum()), independent))
+
+    def needs(self, rule: Conjunction, among: Bools) -> list[float]:
+        """Per condition, its `excess` among the boxes that meet the others."""
+        holds = [branch.holds() for branch in rule]
+        return [
+            self.excess(own, np.logical_and.reduce([among, *holds[:place], *holds[place + 1 :]]))
+            for place, own in enumerate(holds)
+        ]
+
+    def gain(self, inside: Bools, among: Bools) -> float:
+        tally = np.bincount((2 * inside + self.failed)[among], minlength=4).reshape(2, 2)
+        return float(information_gain(tally[:, 1], tally.sum(axis=1)))
+
+
+def find_rules(traits: Sequence[Trait], failed: Bools, image: Ints, *, failure: str, subject: str) -> list[Rule]:
+    """The few confirmed rules, the most informative first. The arrays are per box."""
+    cases = _Cases(failed, image)
+    held_out = _held_out(image)
+    by_feature = {_for_growing(trait, cases, ~held_out): trait for trait in traits}
+    candidates = _candidates(list(by_feature), cases, ~held_out)
+    rules = []
+    for conjunction in _confirmed(candidates, cases, held_out):
+        inside = _meets(conjunction)
+        boxes, failures = int(inside.sum()), int((inside & failed).sum())
+        rules.append(
+            Rule(
+                failure=failure,
+                subject=subject,
+                conditions=tuple(_condition(branch, by_feature[branch.feature]) for branch in conjunction),
+                boxes=boxes,
+                failures=failures,
+                rate=failures / boxes,
+                rate_elsewhere=float(failed[~inside].mean()),
+                held_out_boxes=int((inside & held_out).sum()),
+                held_out_rate=float(failed[inside & held_out].mean()),
+            )
+        )
+    return rules
+
+
+def _held_out(image: Ints) -> Bools:
+    """Per box: it is in a fixed, random half of the images."""
+    count = int(image.max(initial=0)) + 1
+    of_image: Bools = np.random.default_rng(0).permutation(count) % 2 == 1
+    return of_image.take(image)
+
+
+def _for_growing(trait: Trait, cases: _Cases, growing: Bools) -> Feature:
+    """The feature without the categories that few images have: an id-like column has no others."""
+    feature, image = trait.feature, cases.image[growing]
+    if feature.cuts is None:
+        span = feature.code_count + 1
+        seen = np.unique(image.astype(np.int64) * span + feature.code[growing] + 1)
+        common = np.bincount(seen % span, minlength=span) >= _MIN_IMAGES
+        feature = replace(feature, code=np.where(common.take(feature.code + 1), feature.code, UNKNOWN))
+    if trait.of_image and len(image):
+        residual = cases.failed[growing] - cases.failed[growing].mean()
+        dispersion = ratio(np.square(np.bincount(image, residual)).sum(), np.square(residual).sum())
+        feature = replace(feature, dispersion=float(np.fmax(dispersion, 1)))
+    return feature
+
+
+def _candidates(features: list[Feature], cases: _Cases, growing: Bools) -> list[Conjunction]:
+    """The tree's nodes that fail most tellingly, each without the conditions that it does not need."""
+    root = grow(features, cases.failed, np.flatnonzero(growing), _LIMITS)
+    worse = [(path, node) for path, node in root.paths() if node.positives * root.rows > root.positives * node.rows]
+    positives, rows = np.array([(node.positives, node.rows) for _, node in worse], np.int64).reshape(-1, 2).T
+    gains = information_gain(np.stack([positives, root.positives - positives]), np.stack([rows, root.rows - rows]))
+    best = np.argsort(-gains, kind="stable")[:_MOST_CANDIDATES].tolist()
+    rules = dict.fromkeys(_pruned(_merged(worse[place][0], features), cases, growing) for place in best)
+    return sorted(filter(None, rules), key=lambda rule: -cases.gain(_meets(rule), growing))
+
+
+def _merged(path: Conjunction, features: list[Feature]) -> Conjunction:
+    """In the order of the features, with only the tightest bound on each side of a number."""
+    bounds = {(features.index(branch.feature), branch.first == 0): branch for branch in path}
+    return tuple(bounds[key] for key in sorted(bounds))
+
+
+def _pruned(rule: Conjunction, cases: _Cases, growing: Bools) -> Conjunction:
+    while rule and min(needs := cases.needs(rule, growing)) < _NEEDED_WHEN_GROWN:
+        weakest = rule[needs.index(min(needs))]
+        rule = tuple(branch for branch in rule if branch is not weakest)
+    return rule
+
+
+def _confirmed(candidates: list[Conjunction], cases: _Cases, held_out: Bools) -> list[Conjunction]:
+    """Those that hold on unseen images, and say something that the earlier ones do not."""
+    needed = NormalDist().inv_cdf(1 - _FALSE_RULE_RISK / max(len(candidates), 1))
+    chosen: list[Conjunction] = []
+    unexplained = held_out.copy()
+    for rule in candidates:
+        inside, earlier = _meets(rule), list(map(_gist, chosen))
+        if len(chosen) == MOST_RULES or _gist(rule) in earlier or cases.excess(inside, held_out) < needed:
+            continue
+        weakest = min(cases.needs(rule, held_out))
+        narrows = weakest >= needed and any(gist < _gist(rule) for gist in earlier)
+        if weakest >= _NEEDED_WHEN_HELD_OUT and (narrows or cases.excess(inside, unexplained) >= needed):
+            chosen.append(rule)
+            unexplained &= ~inside
+    return chosen
+
+
+def _gist(rule: Conjunction) -> set[tuple[Feature, int]]:
+    """What a rule says apart from where its cuts lie: each category, and each number's direction."""
+    return {(branch.feature, branch.first if branch.feature.cuts is None else branch.first > 0) for branch in rule}
+
+
+def _meets(rule: Conjunction) -> Bools:
+    inside: Bools = np.logical_and.reduce([branch.holds() for branch in rule])
+    return inside
+
+
+def _condition(branch: Branch, trait: Trait) -> Condition:
+    feature = branch.feature
+    if feature.cuts is None:
+        value = feature.values[branch.first]
+        return Condition(feature.name, trait.phrase.format(value), value=value)
+    if branch.first == 0:
+        cut = float(feature.cuts[branch.last])
+        return Condition(feature.name, trait.phrase.format(f"under {trait.number(cut)}"), under=cut)
+    cut = float(feature.cuts[branch.first - 1])
+    return Condition(feature.name, trait.phrase.format(f"at least {trait.number(cut)}"), at_least=cut)

@@ -1,0 +1,107 @@
+"""The counts at the operating point, divided by object size or by a fact about the images."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detect_eval.arrays import Floats, Ints
+from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, MISS, BoxTable, looked_up
+from detect_eval.explain.metadata import Column
+from detect_eval.explain.tree import number_text, round_cuts
+from detect_eval.metrics.counts import Counts
+from detect_eval.plain import records
+
+OBJECT_SIZE = "object size"
+COCO_SIDES = (32.0, 96.0)
+_COCO_NAMES = ("small", "medium", "large")
+# Enough for the hours of a day or the days of a month. A column with more numbers is divided into ranges.
+_MOST_NUMBERS = 31
+_RANGES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Slices:
+    """One way to divide the results. Classes are pooled, and the counts add up to the run's TP, FP and FN."""
+
+    by: str
+    values: tuple[str | None, ...]
+    """What each slice holds. None stands for the images that have no value."""
+    images: Ints
+    counts: Counts
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        measures = ("objects", "tp", "fp", "fn", "precision", "recall", "f1")
+        return {
+            "value": np.array(self.values, object),
+            "images": self.images,
+            **{name: getattr(self.counts, name) for name in measures},
+        }
+
+    def records(self) -> list[dict[str, Any]]:
+        """A plain dict per slice."""
+        return records(**self.columns())
+
+    def most_telling(self, most: int) -> list[dict[str, Any]]:
+        """All records in order; or if there are more than `most`, those with the most errors."""
+        many = len(self.values) > most
+        rows = np.argsort(-self.counts.fp - self.counts.fn, kind="stable")[:most] if many else slice(None)
+        return records(**{name: column[rows] for name, column in self.columns().items()})
+
+
+def by_size(boxes: BoxTable, prediction_area: Floats, object_area: Floats, sides: tuple[float, ...]) -> Slices:
+    """A hit or a miss counts by its object's size, and a false positive by its own."""
+    values = [f"{text} px" for text in _range_names(sides)]
+    if sides == COCO_SIDES:
+        values = [f"{name}, {value}" for name, value in zip(_COCO_NAMES, values, strict=True)]
+    of_prediction, of_object = (
+        np.searchsorted(np.square(sides), looked_up(area, rows, 0), side="right")
+        for area, rows in ((prediction_area, boxes.prediction), (object_area, boxes.object))
+    )
+    outcome, image = boxes.outcome, boxes.image
+    present = np.zeros((len(values), len(boxes.dataset.images)), np.bool_)
+    for part, outcomes in ((of_object, (CORRECT, CONFUSED, MISS)), (of_prediction, (CONFUSED, FALSE_ALARM))):
+        rows = np.isin(outcome, outcomes)
+        present[part[rows], image[rows]] = True
+    return Slices(
+        OBJECT_SIZE, tuple(values), present.sum(axis=1), _tally(outcome, of_prediction, of_object, len(values))
+    )
+
+
+def by_column(boxes: BoxTable, column: Column) -> Slices:
+    values: tuple[str | None, ...] = column.values
+    code = column.code
+    if column.numbers is not None and len(values) > _MOST_NUMBERS:
+        cuts = _even_cuts(column.numbers)
+        values = tuple(_range_names(cuts))
+        code = np.where(code < 0, code, np.searchsorted(cuts, column.numbers, side="right"))
+    if (code < 0).any():
+        values, code = (*values, None), np.where(code < 0, len(values), code)
+    part = code.take(boxes.image)
+    counts = _tally(boxes.outcome, part, part, len(values))
+    return Slices(column.name, values, np.bincount(code, minlength=len(values)), counts)
+
+
+def _even_cuts(numbers: Floats) -> tuple[float, ...]:
+    """Round numbers that divide the images about evenly."""
+    cuts = round_cuts(numbers, 10 * _RANGES)
+    ordered = np.sort(numbers[~np.isnan(numbers)])
+    share_below = np.searchsorted(ordered, cuts) / len(ordered)
+    closest = np.abs(share_below - np.arange(1, _RANGES)[:, None] / _RANGES).argmin(axis=1)
+    return tuple(cuts.take(np.unique(closest)).tolist())
+
+
+def _range_names(cuts: tuple[float, ...]) -> list[str]:
+    texts = list(map(number_text, cuts))
+    return [f"under {texts[0]}", *(f"{low} to {high}" for low, high in pairwise(texts)), f"at least {texts[-1]}"]
+
+
+def _tally(outcome: Ints, of_prediction: Ints, of_object: Ints, count: int) -> Counts:
+    def tally(part: Ints, *outcomes: int) -> Ints:
+        return np.bincount(part[np.isin(outcome, outcomes)], minlength=count)
+
+    return Counts(
+        tally(of_object, CORRECT), tally(of_prediction, CONFUSED, FALSE_ALARM), tally(of_object, CONFUSED, MISS)
+    )

@@ -1,0 +1,147 @@
+"""The matrix at a ladder of thresholds, and at which of them each box is in its cell."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.explain.boxes import NO_ROW, looked_up
+from detect_eval.explain.error_types import finders
+from detect_eval.geometry.pairs import Pairs
+from detect_eval.matching.result import ABSORBED, HIT, Matching
+from detect_eval.matching.second_pass import assign, with_stored_overlaps
+from detect_eval.metrics.counts import ClassCounts
+
+_MOST_STEPS = 100
+
+
+def round_thresholds(score: Floats) -> Floats:
+    """Up to about a hundred evenly spaced round numbers that span the scores."""
+    low, high = (float(score.min()), float(score.max())) if len(score) else (0.0, 1.0)
+    least_step = max(high - low, 1e-9 * abs(high), 1e-12) / _MOST_STEPS if high > low else max(abs(high), 1) / 100
+    digits = -math.floor(math.log10(least_step))
+    step = next(step for factor in (1, 2, 5, 10) if (step := factor * 10.0**-digits) >= least_step * (1 - 1e-9))
+    return np.array([round(n * step, digits) for n in range(math.floor(low / step), math.floor(high / step) + 2)])
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A *stop* is one operating point. Thresholds rise along the stops, and the run's own point is among them."""
+
+    matching: Matching
+    thresholds: Floats
+    """Per stop. Where the run has a threshold per class, its stop's number only places it among the others."""
+    own_stop: int
+    own_point: float | Floats
+
+    @classmethod
+    def of(cls, matching: Matching, threshold: float | None, per_class: Floats | None) -> "Sweep":
+        ladder = round_thresholds(matching.score)
+        own = -math.inf if threshold is None else threshold
+        ladder = ladder[(ladder != own) | (per_class is not None)]
+        stop = int(np.searchsorted(ladder, own))
+        return cls(matching, np.insert(ladder, stop, own), stop, own if per_class is None else per_class)
+
+    def __len__(self) -> int:
+        return len(self.thresholds)
+
+    def point(self, stop: int) -> float | Floats:
+        return self.own_point if stop == self.own_stop else float(self.thresholds[stop])
+
+    @cached_property
+    def counts(self) -> ClassCounts:
+        """As (stops, classes)."""
+        matching, stops, classes = self.matching, len(self), len(self.matching.classes)
+        reached = np.searchsorted(self.thresholds, matching.score, side="right") * classes + matching.label
+        kept_here = matching.score >= np.broadcast_to(self.own_point, classes).take(matching.label)
+
+        def tally(flagged: Bools) -> Ints:
+            newly = np.bincount(reached[flagged], minlength=(stops + 1) * classes).reshape(stops + 1, classes)
+            counts = np.cumsum(newly[:0:-1], axis=0)[::-1]
+            counts[self.own_stop] = np.bincount(matching.label[flagged & kept_here], minlength=classes)
+            return counts
+
+        tp, fp = tally((matching.flags & HIT) != 0), tally((matching.flags & (HIT | ABSORBED)) == 0)
+        return ClassCounts(tp, fp, np.bincount(matching.object_label[matching.object_counts], minlength=classes) - tp)
+
+    @cached_property
+    def confusions(self) -> list[Pairs]:
+        """Per stop. The second pass runs at each, on the few predictions that can bear on it."""
+        stored = with_stored_overlaps(self.matching)
+        pairs, taken = stored.overlaps, stored.taken
+        assert isinstance(pairs, Pairs)
+        mislabelled = (stored.flags.take(taken.prediction) & (HIT | ABSORBED)) == 0
+        taken = taken.take(np.isin(taken.object, pairs.object) | mislabelled)
+        rows = np.union1d(pairs.prediction, taken.prediction)
+        few = replace(
+            stored,
+            **{name: getattr(stored, name).take(rows) for name in ("image", "label", "score", "flags")},
+            taken=replace(taken, prediction=np.searchsorted(rows, taken.prediction)),
+            overlaps=replace(pairs, prediction=np.searchsorted(rows, pairs.prediction)),
+        )
+        found = (assign(few, self.point(stop)).confusions for stop in range(len(self)))
+        return [replace(confused, prediction=rows.take(confused.prediction)) for confused in found]
+
+    def cells(self) -> tuple[Ints, Ints, Ints]:
+        """The cells that hold a box at some stop: their rows, their columns, and their counts as (cells, stops)."""
+        matching, counts, background = self.matching, self.counts, len(self.matching.classes)
+        stop, confused = self._all_confusions
+        row, column = matching.label.take(confused.prediction), matching.object_label.take(confused.object)
+        cell, number = np.unique(row.astype(np.int64) * background + column, return_inverse=True)
+
+        def tally(group: Ints, groups: int) -> Ints:
+            return np.bincount(group * len(self) + stop, minlength=groups * len(self)).reshape(groups, len(self))
+
+        every_class, last = np.arange(background), np.full(background, background)
+        rows = np.concatenate([every_class, every_class, last, cell // max(background, 1)])
+        columns = np.concatenate([every_class, last, every_class, cell % max(background, 1)])
+        alarms, misses = counts.fp.T - tally(row, background), counts.fn.T - tally(column, background)
+        values = np.concatenate([counts.tp.T, alarms, misses, tally(number, len(cell))])
+        used = values.any(axis=1)
+        return rows[used], columns[used], values[used]
+
+    def entries(self) -> Pairs:
+        """All that a cell may count at some stop: pairs, and predictions or objects alone (the other is `NO_ROW`)."""
+        matching, confused = self.matching, self._all_confusions[1]
+        hits = matching.taken.take((matching.flags.take(matching.taken.prediction) & HIT) != 0)
+        _, first = np.unique(confused.prediction * len(matching.object_label) + confused.object, return_index=True)
+        alarms = np.flatnonzero((matching.flags & (HIT | ABSORBED)) == 0)
+        misses = np.flatnonzero(matching.object_counts)
+        return Pairs.concatenate(
+            [
+                hits,
+                confused.take(first),
+                Pairs(alarms, np.full(len(alarms), NO_ROW), np.full(len(alarms), np.nan)),
+                Pairs(np.full(len(misses), NO_ROW), misses, np.full(len(misses), np.nan)),
+            ]
+        )
+
+    def counted(self, entries: Pairs, stops: range) -> Bools:
+        """As (stops, entries): the matrix counts this entry at this stop."""
+        matching, prediction, target = self.matching, entries.prediction, entries.object
+        finder = looked_up(finders(matching), target, NO_ROW)
+        is_miss, is_alarm = prediction < 0, target < 0
+        is_hit = ~is_miss & (finder == prediction)
+        deciding = np.where(is_miss, finder, prediction)
+        score, label = looked_up(matching.score, deciding, np.nan), looked_up(matching.label, deciding, 0)
+        counted = np.empty((len(stops), len(entries)), np.bool_)
+        for at_stop, stop in zip(counted, stops, strict=True):
+            point, confused = self.point(stop), self.confusions[stop]
+            kept = score >= (np.take(point, label) if np.ndim(point) else point)
+            # One place more than there are objects, so that `NO_ROW` finds no partner.
+            partner = np.full(len(matching.object_label) + 1, NO_ROW, np.int32)
+            partner[confused.object] = confused.prediction
+            is_taken = np.zeros(len(matching.score) + 1, np.bool_)
+            is_taken[confused.prediction] = True
+            as_paired = partner.take(target) == prediction
+            at_stop[:] = np.select(
+                [is_hit, is_alarm, is_miss], [kept, kept & ~is_taken.take(prediction), ~kept & as_paired], as_paired
+            )
+        return counted
+
+    @cached_property
+    def _all_confusions(self) -> tuple[Ints, Pairs]:
+        """Every stop's confusions end to end, and the stop of each."""
+        return np.repeat(np.arange(len(self)), list(map(len, self.confusions))), Pairs.concatenate(self.confusions)

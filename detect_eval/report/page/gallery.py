@@ -1,0 +1,179 @@
+"""The boxes that the page can show: some behind each cell, the likely label mistakes, and the worst images' errors."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import Floats, Ints, falling_order, offsets, spread, stable_order, starts_run
+from detect_eval.data.dataset import Rows
+from detect_eval.explain.boxes import CORRECT, IGNORED, NO_ROW, BoxTable, looked_up
+from detect_eval.explain.error_types import ERROR_TYPES
+from detect_eval.explain.explanation import Explanation
+from detect_eval.explain.sweep import Sweep
+from detect_eval.geometry.outlines import outlines
+from detect_eval.geometry.pairs import Pairs
+from detect_eval.report.page.pictures import Pictures
+from detect_eval.report.text import printable
+
+MOST_BOXES = 12_000
+_MOST_IN_A_CELL = 300
+_MOST_MISTAKES = 24
+_MOST_IMAGES = 8
+_MOST_IN_AN_IMAGE = 60
+# A box that is in its cell only at other thresholds waits this many times longer for a place.
+_LATER = 3
+_MOST_OUTLINED = 1_500
+_MOST_RINGS = 8
+_MOST_POINTS = 80
+
+
+@dataclass(frozen=True)
+class Gallery:
+    data: dict[str, Any]
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, explanation: Explanation, sweep: Sweep) -> "Gallery":
+        mistakes = explanation.label_mistakes.take(slice(_MOST_MISTAKES))
+        worst = explanation.worst_images.image[:_MOST_IMAGES]
+        in_worst = _errors_in(explanation.boxes, worst)
+        in_cells = _fair_share(explanation.boxes, sweep)
+        parts = [Pairs(part.prediction, part.object, part.iou) for part in (mistakes, in_worst)]
+        entries = Pairs.concatenate([*parts, in_cells])
+        boxes = _as_table(entries, explanation.boxes)
+        edges = offsets(np.array([len(mistakes), len(in_worst)])).tolist()
+
+        geometry, dataset = sweep.matching.geometry, explanation.dataset
+        drawn = len(boxes) if geometry == "box" else min(len(boxes), _MOST_OUTLINED)
+        shown = boxes.take(slice(drawn))
+        wants_crop = (np.arange(drawn) < edges[1]) | (np.arange(drawn) >= edges[2])
+        pictures = Pictures.of(dataset, shown.image, _surroundings(shown), wants_crop, worst)
+        images, image = np.unique(boxes.image, return_inverse=True)
+        digits = 1 if dataset.in_pixels else 4
+        stops = np.packbits(sweep.counted(entries, range(len(sweep))).T, axis=1)
+        data = {
+            "inPixels": dataset.in_pixels,
+            "errorTypes": ERROR_TYPES,
+            "imageNames": [printable(dataset.images.names[place]) for place in images.tolist()],
+            "pictures": pictures.pictures,
+            "boxes": {
+                "image": image.tolist(),
+                "picture": pictures.of_box.tolist(),
+                "stops": [row.tobytes().hex() for row in stops],
+                **_facts(boxes, digits),
+                "outlines": None if geometry == "box" else _outlines(shown, geometry, digits),
+            },
+            "mistakesEnd": edges[1],
+            "cellsStart": edges[2],
+            "worstImages": [
+                {
+                    **row,
+                    "image": printable(row["image"]),
+                    "image_id": None,
+                    "picture": pictures.of_image.get(place, NO_ROW),
+                    "boxes": (edges[1] + np.flatnonzero(in_worst.image == place)).tolist(),
+                }
+                for place, row in zip(worst.tolist(), explanation.worst_images.records(_MOST_IMAGES), strict=True)
+            ],
+        }
+        return cls(data, pictures.notes)
+
+
+def _as_table(entries: Pairs, like: BoxTable) -> BoxTable:
+    """Without the error types of misses, which change with the threshold."""
+    error = looked_up(like.diagnosis.error, entries.prediction, NO_ROW)
+    return BoxTable(like.dataset, like.diagnosis, entries.prediction, entries.object, entries.iou, error)
+
+
+def _errors_in(boxes: BoxTable, images: Ints) -> BoxTable:
+    errors = boxes.take(np.isin(boxes.image, images))
+    errors = errors.take(~np.isin(errors.outcome, (CORRECT, IGNORED)))
+    return errors.take(_ranks(errors.image) < _MOST_IN_AN_IMAGE)
+
+
+def _ranks(ordered_group: Ints) -> Ints:
+    """Each row's place within its group."""
+    sizes = np.diff(np.flatnonzero(starts_run(ordered_group)), append=len(ordered_group))
+    return spread(np.zeros_like(sizes), sizes)
+
+
+def _fair_share(like: BoxTable, sweep: Sweep) -> Pairs:
+    """Boxes for every cell, the most wanted first: each cell's first, then each cell's second, and so on.
+
+    Within a cell, those counted at the run's own threshold lead. Predictions go by falling score and misses from
+    the least nearly found, as these stay in their cell over the widest range of thresholds.
+    """
+    entries = sweep.entries()
+    boxes = _as_table(entries, like)
+    elsewhere = ~sweep.counted(entries, range(sweep.own_stop, sweep.own_stop + 1))[0]
+    predicted, truth = boxes.predicted.astype(np.int64), boxes.truth
+    cell = (predicted + 1) * (len(like.dataset.classes) + 1) + truth + 1
+    merit, misses = boxes.score, np.flatnonzero(entries.prediction < 0)
+    lowest = float(sweep.matching.score.min(initial=0)) - 1
+    merit[misses] = -np.nan_to_num(boxes.take(misses).found_at, nan=lowest)
+    by_merit = falling_order(merit)[0]
+    group = (2 * cell + elsewhere).take(by_merit)
+    by_group = stable_order(group)
+    order, rank = by_merit.take(by_group), _ranks(group.take(by_group))
+    order, rank = order[rank < _MOST_IN_A_CELL], rank[rank < _MOST_IN_A_CELL]
+    wait = np.where(elsewhere.take(order), _LATER * (rank + 1), rank)
+    # Mistakes are what people come to see.
+    wait = wait * (1 + (predicted == truth).take(order))
+    return entries.take(order.take(stable_order(wait)[:MOST_BOXES]))
+
+
+def _drawn_object(boxes: BoxTable) -> Ints:
+    """The box's object, or for a false alarm the one that it comes close to."""
+    objects: Ints = np.maximum(boxes.object, boxes.nearest)
+    return objects
+
+
+def _both_boxes(boxes: BoxTable) -> tuple[Floats, Floats]:
+    predicted = looked_up(boxes.dataset.predictions.box, boxes.prediction, np.nan)
+    return predicted, looked_up(boxes.dataset.objects.box, _drawn_object(boxes), np.nan)
+
+
+def _surroundings(boxes: BoxTable) -> Floats:
+    """(boxes, 4): left, top, right and bottom of all that is drawn."""
+    first, second = _both_boxes(boxes)
+    far = np.fmax(first[:, :2] + first[:, 2:], second[:, :2] + second[:, 2:])
+    return np.hstack([np.fmin(first[:, :2], second[:, :2]), far])
+
+
+def _facts(boxes: BoxTable, digits: int) -> dict[str, Any]:
+    def listed(box: Floats) -> list[list[float] | None]:
+        return [None if math.isnan(sides[0]) else sides for sides in box.round(digits).tolist()]
+
+    predicted_box, truth_box = _both_boxes(boxes)
+    return {
+        "predicted": boxes.predicted.tolist(),
+        "truth": boxes.truth.tolist(),
+        "nearest": looked_up(boxes.dataset.objects.label, boxes.nearest, NO_ROW).tolist(),
+        "error": boxes.error.tolist(),
+        "score": boxes.score.round(6).tolist(),
+        "foundAt": boxes.found_at.round(6).tolist(),
+        "iou": np.fmax(boxes.iou, boxes.nearest_iou).round(3).tolist(),
+        "predictedBox": listed(predicted_box),
+        "truthBox": listed(truth_box),
+    }
+
+
+def _outlines(boxes: BoxTable, geometry: str, digits: int) -> dict[str, list[str | None]]:
+    def paths(side: Rows, rows: Ints) -> list[str | None]:
+        traced = {row: _svg_path(outlines(side, row, geometry), digits) for row in set(rows.tolist()) - {NO_ROW}}
+        return list(map(traced.get, rows.tolist()))
+
+    return {
+        "predicted": paths(boxes.dataset.predictions, boxes.prediction),
+        "truth": paths(boxes.dataset.objects, _drawn_object(boxes)),
+    }
+
+
+def _svg_path(rings: list[Floats], digits: int) -> str:
+    """The longest rings, thinned evenly to about `_MOST_POINTS` in all."""
+    rings = sorted(rings, key=len, reverse=True)[:_MOST_RINGS]
+    step = -(-sum(map(len, rings)) // _MOST_POINTS)
+    thinned = (ring[:: max(min(step, len(ring) // 4), 1)].round(digits).ravel().tolist() for ring in rings)
+    return "".join(f"M{' '.join(f'{number:g}' for number in ring)}Z" for ring in thinned)
