@@ -38,7 +38,7 @@ def trial(images: int, classes: int, seed: int) -> list[bool]:
     ]
 
 
-def main(trials: int = 400) -> None:
+def main(trials: int = 200) -> None:
     print("images  classes   equals called different (F1, mAP)   better one called better (F1, mAP)")
     for images, classes in SETTINGS:
         shares = np.mean([trial(images, classes, seed) for seed in range(trials)], axis=0)

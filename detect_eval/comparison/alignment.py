@@ -21,8 +21,13 @@ def with_common_classes(datasets: Sequence[Dataset]) -> list[Dataset]:
         # The extra entry is the one that the label ANY_CLASS indexes.
         label = np.array([*(place[name] for name in dataset.classes), ANY_CLASS], np.int32)
         objects, predictions = dataset.objects, dataset.predictions
+        if (model := dataset.model_classes) is not None:
+            model = replace(
+                model, places=np.where(model.places < 0, model.places, label.take(model.places, mode="clip"))
+            )
         return replace(
             dataset,
+            model_classes=model,
             classes=classes,
             objects=replace(objects, label=label.take(objects.label)),
             predictions=replace(predictions, label=label.take(predictions.label)),

@@ -1,5 +1,6 @@
 """The result of a comparison."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,9 @@ from detect_eval.options.figures import FigureOptions
 from detect_eval.plain import plain, records
 from detect_eval.result import FORMAT_VERSION, Result
 from detect_eval.version import __version__
+
+# The numbers and examples in which notes of one kind differ.
+_PARTICULARS = re.compile(r"\d[\d,.]*|\([^)]*\)")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,12 +113,17 @@ class Comparison:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """The models' own notes, each given once, and the comparison's."""
-        models: dict[str, list[str]] = {}
+        """The models' notes, each kind given once, and the comparison's own. `results` has every model's in full."""
+        kinds: dict[str, list[tuple[str, str]]] = {}
         for name, result in self.results.items():
             for note in result.notes:
-                models.setdefault(note, []).append(name)
-        notes = [note if len(who) == len(self.names) else f"{', '.join(who)}: {note}" for note, who in models.items()]
+                kinds.setdefault(_PARTICULARS.sub("", note), []).append((name, note))
+        notes = []
+        for (first, note), *others in kinds.values():
+            if len(others) == len(self.names) - 1 and all(other == note for _, other in others):
+                notes.append(note)
+            else:
+                notes.append(f"{first}: {note}" + f" Likewise {', '.join(name for name, _ in others)}." * bool(others))
         if self.options.resamples and not self.is_tested:
             notes.append(
                 f"Telling a gain from noise takes at least {FEWEST_IMAGES} images with objects, and this data has "

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from detect_eval.arrays import Ints, defined_mean
 from detect_eval.comparison import Comparison, Difference
@@ -25,6 +26,7 @@ from detect_eval.plots.selection import without_objects, worst_first
 from detect_eval.plots.sheet import Sheet, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_look
 from detect_eval.report.text import decimal
+from detect_eval.result import Result
 
 _POOLED_BAR = "#b0b0b0"
 
@@ -33,17 +35,13 @@ _POOLED_BAR = "#b0b0b0"
 def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axes:
     """Each model's mean F1 against the threshold, with a dot at its best."""
     ends = score_range(_checked(comparison).results.values())
+
+    def draw(sheet: Sheet, result: Result, look: dict[str, Any]) -> tuple[Line2D, str]:
+        point(sheet, math.nan if result.threshold is None else result.threshold, result.mean.f1, look["color"])
+        return step_line(sheet, result.curves.mean, "f1", ends, **look), f"{decimal(result.mean.f1)} "
+
     with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
-        entries = []
-        for number, (name, result) in enumerate(comparison.results.items()):
-            look, threshold = _look(sheet, number), result.threshold
-            line = step_line(sheet, result.curves.mean, "f1", ends, **look)
-            dot = point(sheet, math.nan if threshold is None else threshold, result.mean.f1, look["color"])
-            entries.append(
-                Entry((line, dot), name, decimal(result.mean.f1) + f" at {threshold}" * (threshold is not None))
-            )
-        sheet.legend(entries)
-        sheet.caption(f"Mean over classes; {conditions(comparison.baseline)}. A dot marks each model's best threshold.")
+        _overlay(sheet, comparison, draw)
         sheet.y_scale("F1")
         sheet.x_scale("Confidence threshold", *ends)
         return sheet.place()
@@ -52,19 +50,13 @@ def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Any) ->
 @takes_options(LookOptions)
 def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axes:
     """Each model's mean precision against its mean recall as the threshold falls, with a dot at its best F1."""
+
+    def draw(sheet: Sheet, result: Result, look: dict[str, Any]) -> tuple[Line2D, str]:
+        point(sheet, result.mean.recall, result.mean.precision, look["color"])
+        return recall_line(sheet, result.curves.mean, **look), ""
+
     with new_sheet(ax, LookOptions.of(options), _checked(comparison).names) as sheet:
-        entries = []
-        for number, (name, result) in enumerate(comparison.results.items()):
-            look, mean = _look(sheet, number), result.mean
-            handle = (
-                recall_line(sheet, result.curves.mean, **look),
-                point(sheet, mean.recall, mean.precision, look["color"]),
-            )
-            entries.append(
-                Entry(handle, name, "no threshold" if result.threshold is None else f"at {result.threshold}")
-            )
-        sheet.legend(entries)
-        sheet.caption(f"Mean over classes; {conditions(comparison.baseline)}. A dot marks each model's best threshold.")
+        _overlay(sheet, comparison, draw)
         sheet.y_scale("Precision")
         sheet.x_scale("Recall")
         return sheet.place()
@@ -85,8 +77,9 @@ def gains(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axe
             sheet.ax.hlines(rows + shift, low, high, colour, linewidth=1.1 * sheet.style.stroke, zorder=3)
             entries.append(Entry(point(sheet, value, rows + shift, colour, marker=marker), "", words))
             reach += [value, low, high]
-        name_rows(sheet, shortened(comparison.names[1:], label_room(sheet, {}, 0.35), sheet.style), {})
-        _gain_scale(sheet, f"Gain over {_short(sheet, comparison.names[0])}", np.concatenate(reach))
+        baseline, *names = shortened(comparison.names, label_room(sheet, {}, 0.4), sheet.style)
+        name_rows(sheet, names, {})
+        _gain_scale(sheet, f"Gain over {baseline}", np.concatenate(reach))
         sheet.legend(entries)
         lines = f"Lines are 95% intervals from {comparison.options.resamples:,} paired resamples of the images."
         sheet.caption(
@@ -188,12 +181,18 @@ def _checked(comparison: object) -> Comparison:
     return comparison
 
 
-def _look(sheet: Sheet, number: int) -> dict[str, Any]:
-    return line_look(number) | {"linewidth": 1.2 * sheet.style.stroke}
-
-
-def _short(sheet: Sheet, name: str) -> str:
-    return shortened([name], 0.45 * sheet.width, sheet.style)[0]
+def _overlay(
+    sheet: Sheet, comparison: Comparison, draw: Callable[[Sheet, Result, dict[str, Any]], tuple[Line2D, str]]
+) -> None:
+    """A line for each model, with the legend and the caption. `draw` returns the line, and a score for the legend."""
+    entries = []
+    for number, (name, result) in enumerate(comparison.results.items()):
+        line, score = draw(sheet, result, line_look(number) | {"linewidth": 1.2 * sheet.style.stroke})
+        entries.append(
+            Entry(line, name, "(no threshold)" if result.threshold is None else f"{score}at {result.threshold}")
+        )
+    sheet.legend(entries)
+    sheet.caption(f"Mean over classes; {conditions(comparison.baseline)}. A dot marks each model's best threshold.")
 
 
 def _minus(sheet: Sheet, comparison: Comparison, difference: Difference) -> str:

@@ -21,14 +21,15 @@ _WIDTH = 100
 def comparison_summary(comparison: Comparison) -> str:
     objects = counted(int(comparison.baseline.ranking.objects.sum()), "object")
     heading = (
-        f"{len(comparison.names)} models, each at its own best threshold\n"
+        f"{len(comparison.names)} models, each at its own best threshold (* marks the best score)\n"
         f"  {counted(comparison.image_count, 'image')}, {objects}; {rules(comparison.baseline)}"
     )
+    starred = " (* more than noise)" * comparison.is_tested
     sections = [
         [heading],
         model_table(comparison).lines(),
         [
-            printable(f"Gain over {comparison.names[0]}{_interval_words(comparison)}"),
+            printable(f"Gain over {comparison.names[0]}{_interval_words(comparison)}{starred}"),
             *difference_table(comparison).lines(),
         ],
         [textwrap.fill(printable(verdict), _WIDTH, break_on_hyphens=False) for verdict in verdicts(comparison)],
@@ -90,9 +91,10 @@ def comparison_methods(comparison: Comparison) -> str:
         for name, result in comparison.results.items()
     )
     intervals = (
-        " The 95% intervals of differences are Student's t intervals with the standard error from a paired bootstrap "
-        f"over images ({comparison.options.resamples:,} resamples, thresholds held fixed), widened for classes that "
-        "occur in few images and not adjusted for multiple comparisons."
+        # A per cent sign would start a comment where this is pasted into LaTeX.
+        " The 95 per cent intervals of differences are Student's t intervals with the standard error from a paired "
+        f"bootstrap over images ({comparison.options.resamples:,} resamples, thresholds held fixed), widened for "
+        "classes that occur in few images and not adjusted for multiple comparisons."
     )
     return (
         f"{matching_words(comparison.baseline, comparison.image_count)}; precision, recall and F1 are reported at the "
@@ -113,9 +115,7 @@ def _with_best(values: Sequence[float]) -> list[str]:
 
 
 def _interval_words(comparison: Comparison) -> str:
-    return (
-        f", with intervals from {comparison.options.resamples:,} paired resamples of the images" * comparison.is_tested
-    )
+    return f", from {comparison.options.resamples:,} paired resamples of the images" * comparison.is_tested
 
 
 def _verdict(difference: Difference) -> str:
@@ -124,7 +124,7 @@ def _verdict(difference: Difference) -> str:
         return f"{model} and {baseline} show no difference in F1 or mAP."
     clear = {name: verdict for name, verdict in (("F1", f1), ("mAP", ap)) if verdict in ("better", "worse")}
     if not clear:
-        return f"{model} and {baseline} differ by no more than noise in F1 and mAP."
+        return f"{model} and {baseline} cannot be told apart: the differences in F1 and mAP are within noise."
     if len(clear) == 2:
         scores = "F1 and mAP" if f1 == ap else f"F1 and {ap} in mAP"
         return f"{model} is {f1} than {baseline} in {scores}, by more than noise."

@@ -10,10 +10,10 @@ from detect_eval.report.layout import Best, Table
 from detect_eval.report.text import DASH
 
 _MOST_ROWS_ON_A_PAGE = 40
-# The text block of `article`, the narrowest in common use, in em at each font size that a table may take.
-_LINE_EM = {r"\small": 37.2, r"\footnotesize": 40.5}
-_GAP_EM = 0.7
-_LEAST_NAME_EM, _AMPLE_NAME_EM = 4.0, 7.0
+# From the most generous setting to the tightest: the font size, the gap between columns, and the text block of
+# `article`, the narrowest in common use. Lengths are in em.
+_SETTINGS = ((r"\small", 1.3, 37.2), (r"\small", 1.0, 37.2), (r"\small", 0.7, 37.2), (r"\footnotesize", 0.7, 40.5))
+_LEAST_NAME_EM, _AMPLE_NAME_EM = 4.0, 9.0
 
 _ESCAPES = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
@@ -40,7 +40,7 @@ _NEEDS_UNICODE = re.compile(r"[^ -~ßæÆœŒøØłŁı°±×–—‘’“”�
 def latex(table: Table) -> str:
     r"""A float to `\input`; or a longtable, if the rows need several pages."""
     table = table.printable()
-    size, name_column, room = _fit(table)
+    style, name_column, room = _fit(table)
     columns = "@{}" + name_column * table.left + "r" * (len(table.header) - table.left) + "@{}"
 
     def rows(cells: Sequence[Sequence[str]]) -> list[str]:
@@ -50,13 +50,12 @@ def latex(table: Table) -> str:
         ]
 
     caption = rf"\caption{{{_escaped(table.caption)}}}\label{{tab:{table.label}}}"
-    style = rf"{size}\setlength{{\tabcolsep}}{{{_GAP_EM / 2}em}}"
     head = [r"\toprule", *rows([table.header]), r"\midrule"]
     body = [*rows(table.body), *([r"\midrule", *rows(table.footer)] if table.footer else [])]
     if len(table.body) <= _MOST_ROWS_ON_A_PAGE:
         packages = "booktabs"
         tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\bottomrule", r"\end{tabular}"]
-        lines = [r"\begin{table*}", r"\centering", caption, style, *tabular, r"\end{table*}"]
+        lines = [r"\begin{table*}", r"\centering", caption, r"\smallskip" + style, *tabular, r"\end{table*}"]
     else:
         packages = "booktabs,longtable"
         repeated = [caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"]
@@ -73,19 +72,20 @@ def _script_advice(table: Table) -> list[str]:
 
 
 def _fit(table: Table) -> tuple[str, str, float]:
-    """The font size, the specification of a column of names, and the width in em that it has on a narrow page."""
+    """The commands for size and spacing, a name column's specification, and its width in em on a narrow page."""
     widths = [max(map(_em, {*column})) for column in zip(table.header, *table.body, *table.footer, strict=True)]
     names = max(widths[: table.left])
-    numbers = sum(widths[table.left :]) + _GAP_EM * (len(widths) - 1)
-    for size, line in _LINE_EM.items():  # noqa: B007 - the first that leaves enough, or else the last
+    for size, gap, line in _SETTINGS:
+        style = rf"{size}\setlength{{\tabcolsep}}{{{gap / 2}em}}"
+        numbers = sum(widths[table.left :]) + gap * (len(widths) - 1)
         room = (line - numbers) / table.left
         if room >= min(names, _AMPLE_NAME_EM):
             break
     if names <= max(room, _LEAST_NAME_EM):
-        return size, "l", names
+        return style, "l", names
     if room < _LEAST_NAME_EM:
-        return size, f"p{{{_LEAST_NAME_EM}em}}", _LEAST_NAME_EM
-    return size, rf"p{{\dimexpr(\linewidth-{numbers:.1f}em)/{table.left}\relax}}", room
+        return style, f"p{{{_LEAST_NAME_EM}em}}", _LEAST_NAME_EM
+    return style, rf"p{{\dimexpr(\linewidth-{numbers:.1f}em)/{table.left}\relax}}", room
 
 
 def _em(text: str) -> float:

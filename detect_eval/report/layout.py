@@ -33,6 +33,8 @@ class Table:
         return replace(self, header=row(self.header), body=list(map(row, self.body)))
 
     def lines(self) -> list[str]:
-        """As aligned plain text, without the caption."""
-        footer = [[], *self.footer] if self.footer else []
-        return aligned([self.header, [], *self.body, *footer], left=self.left)
+        """As aligned plain text, without the caption. An asterisk stands in for bold."""
+        starred = {column for row in self.body for column, cell in enumerate(row) if isinstance(cell, Best)}
+        rows = [self.header, [], *self.body, *([[], *self.footer] if self.footer else [])]
+        marked = [[cell + " *"[isinstance(cell, Best)] * (n in starred) for n, cell in enumerate(row)] for row in rows]
+        return aligned(marked, left=self.left)

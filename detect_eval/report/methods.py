@@ -17,7 +17,8 @@ def result_methods(result: Result) -> str:
     if result.choice.applied is None:
         threshold = "with no confidence threshold"
     else:
-        threshold = f"at {_threshold_words(result)} ({result.choice.reason})"
+        reason = result.choice.reason.removesuffix(", with a threshold for each class")
+        threshold = f"at {_threshold_words(result)} ({reason})"
     return (
         f"{matching_words(result, result.matching.image_count)}; precision, recall and F1 are reported {threshold}, "
         f"and AP is {ap_words(result)}."

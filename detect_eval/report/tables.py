@@ -64,13 +64,14 @@ def matrix_names(matrix: ConfusionMatrix) -> list[str]:
 
 
 def class_columns(result: Result) -> dict[str, Column]:
-    counts, matrix = result.per_class, result.confusion_matrix()
+    counts, matrix, beta = result.per_class, result.confusion_matrix(), result.options.beta
     return {
         "class": result.classes,
         "threshold": np.broadcast_to(_applied(result), len(result.classes)),
         **_named(counts, "objects", "tp", "fp", "fn"),
         "tn": matrix.true_negatives,
         **_named(counts, "precision", "recall", "f1"),
+        **({} if beta == 1 else {f"f{beta:g}": counts.fbeta(beta)}),
         "specificity": matrix.specificity,
         "accuracy": matrix.class_accuracy,
         "ap": result.ap.per_class,

@@ -1,14 +1,17 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.comparison import compare
+from detect_eval.comparison import compare, compare_datasets
 from detect_eval.comparison.names import model_names
+from detect_eval.options.compare import ComparisonOptions
 from tests.real_data import REAL, ROOT, needs_real_data
 from tests.scenes import box, cells, coco_pair, random_scene
+from tests.tables.markup import dataset_with
 
 TRUTH, OLD, NEW = (
     ROOT / "sample_data" / f"{name}.json" for name in ("ground_truth", "predictions_baseline", "predictions")
@@ -147,6 +150,18 @@ def test_bad_input_is_refused(predictions, options, message):
 def test_models_held_to_different_objects_are_refused():
     with pytest.raises(de.InputError, match="'penny' has 220 objects"):
         compare(TRUTH, [OLD, de.read_predictions(NEW, class_map="dime=penny")])
+
+
+def test_upright_and_rotated_models_need_one_geometry():
+    def rotated(rows):
+        return replace(rows, corners=rows.box[:, None, :2] + rows.box[:, None, 2:] * [[0, 0], [1, 0], [1, 1], [0, 1]])
+
+    dataset = dataset_with("abc", images=12)
+    upright = replace(dataset, objects=rotated(dataset.objects))
+    models = {"upright": upright, "rotated": replace(upright, predictions=rotated(dataset.predictions))}
+    with pytest.raises(de.InputError, match="--geometry"):
+        compare_datasets(models, ComparisonOptions())
+    assert compare_datasets(models, ComparisonOptions(geometry="rotated")).difference().f1.verdict == "no difference"
 
 
 def test_an_unknown_model_is_named():

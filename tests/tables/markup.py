@@ -75,7 +75,8 @@ def compiled(folder, *tables):
     document = [r"\documentclass{article}", *packages, r"\begin{document}", *tables, r"\end{document}"]
     (folder / "paper.tex").write_text("\n".join(document), "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
-    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=60)
+    for _ in range(2):  # A longtable settles its columns in the second pass.
+        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=60)
     assert run.returncode == 0, run.stdout
     assert "Overfull" not in run.stdout and "too large" not in run.stdout, run.stdout
     return subprocess.check_output(["pdftotext", "-layout", "paper.pdf", "-"], cwd=folder, encoding="utf-8")

@@ -1,0 +1,34 @@
+import re
+import shlex
+
+import pytest
+
+from detect_eval.cli import main
+from tests.real_data import ROOT
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def beside_the_sample(tmp_path, monkeypatch):
+    (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_quoted_methods_sentence_is_what_the_example_prints(capsys):
+    exec(blocks("tables.md", "python")[0], {})
+    quoted = re.findall(r"^> (.*)", (ROOT / "docs" / "tables.md").read_text("utf-8"), re.MULTILINE)
+    assert capsys.readouterr().out.splitlines()[-1].partition(" under ")[2] == " ".join(quoted).partition(" under ")[2]
+
+
+def test_the_comparison_prints_what_the_page_shows(capsys):
+    with pytest.raises(SystemExit):
+        main(shlex.split(blocks("compare.md", "sh")[0].replace("\\\n", ""))[1:])
+    assert capsys.readouterr().out.startswith(blocks("compare.md", "text")[0])
+
+
+def test_the_comparison_example_runs(tmp_path):
+    exec(blocks("compare.md", "python")[0], {})
+    assert (tmp_path / "gains.pdf").read_bytes().startswith(b"%PDF")
