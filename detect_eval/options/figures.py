@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from detect_eval.errors import InputError
 from detect_eval.options.declare import TEXT, Kind, OptionGroup, choice, number, option
 
 INCHES = {"column": 3.25, "page": 6.75, "slide": 10.0}
 FORMATS = ("pdf", "svg", "png")
 SMALLEST_TEXT = 7.0
+POINTS_PER_INCH = 72
+_LEAST_WIDTH = 18
+"""In font sizes."""
 
 
 def _width(value: Any, folder: Path) -> str | float:
@@ -37,6 +41,21 @@ class LookOptions(OptionGroup):
     font_size: float | None = option(
         None, number(SMALLEST_TEXT, 40), "Size of the figures' text, in points. Default: 8, and 16 on a slide."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.figure_width and self.font_size and self.font_size * _LEAST_WIDTH > self.width_in_points("column"):
+            most = self.width_in_points("column") / _LEAST_WIDTH
+            raise InputError(
+                f"--font-size {self.font_size:g} leaves no room for a plot at --figure-width {self.figure_width}. "
+                f"Give a size of at most {int(most)}, or a wider figure."
+            )
+
+    def width_in_points(self, default: str) -> float:
+        """With no width given, that of the `default` name, or more if the text is large."""
+        named = self.figure_width or default
+        width = POINTS_PER_INCH * (INCHES[named] if isinstance(named, str) else named)
+        return width if self.figure_width else max(width, (self.font_size or 0) * _LEAST_WIDTH)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import LookOptions
-from detect_eval.plots.captions import operating_point
+from detect_eval.plots.captions import operating_point, users_text
 from detect_eval.plots.legend import Entry
 from detect_eval.plots.lines import point
 from detect_eval.plots.sheet import Sheet, new_sheet
@@ -21,7 +21,7 @@ from detect_eval.result import Result
 def reliability(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
     """How often predictions of each confidence are right, and how many there are."""
     total = int(checked(result).deployment.calibration.count.sum())
-    with new_sheet(ax, LookOptions.of(options), ()) as sheet:
+    with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
         sheet.y_scale("Precision")
         sheet.x_scale("Confidence")
         if total:

@@ -9,6 +9,11 @@ from detect_eval.result import Result
 _PROTOCOLS = {"coco": "COCO", "voc": "VOC", "voc07": "VOC 2007", "dota": "DOTA"}
 
 
+def users_text(source: Result | ConfusionMatrix) -> tuple[str, ...]:
+    """All that a figure may show of the user's own words. The reason for a threshold can name a file."""
+    return (*source.classes, source.choice.reason) if isinstance(source, Result) else source.classes
+
+
 def conditions(result: Result) -> str:
     """ "IoU 0.5, COCO protocol", with the geometry and the matching rule where they are not the usual ones."""
     shape = "" if result.geometry == "box" else f"{result.geometry} "
@@ -36,4 +41,4 @@ def _threshold(applied: float | Floats | None) -> str:
     if np.ndim(applied) == 0:
         return f"Threshold {applied}"
     low, high = np.min(applied), np.max(applied)
-    return f"Per-class thresholds, all {low}" if low == high else f"Per-class thresholds {low} to {high}"
+    return f"Thresholds all {low}" if low == high else f"Thresholds {low} to {high}"

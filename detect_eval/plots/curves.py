@@ -14,8 +14,8 @@ from detect_eval.metrics.counts import Counts, Scores
 from detect_eval.metrics.curves import ClassCurves, Curve
 from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import LookOptions
-from detect_eval.plots.captions import operating_point
-from detect_eval.plots.intervals import draw_intervals
+from detect_eval.plots.captions import operating_point, users_text
+from detect_eval.plots.intervals import error_bar, threshold_ranges
 from detect_eval.plots.legend import Entry
 from detect_eval.plots.lines import MEASURES, point, recall_line, score_range, step_line, value_at
 from detect_eval.plots.selection import without_objects, worst_first
@@ -54,14 +54,16 @@ def precision_recall_curve(result: Result, ax: Axes | None = None, **options: An
     whole, counts = _Whole.of(checked(result)), result.per_class
     ap_name, ap = _average_precision(result)
     named = _Named.of(result, ap if ap_name else counts.f1, ap_name or "F1")
-    with new_sheet(ax, LookOptions.of(options), result.classes) as sheet:
+    with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
         bold = recall_line(sheet, whole.curve, **_bold(sheet))
         precision, recall = (whole.at_threshold(measure) for measure in ("precision", "recall"))
         at = whole.words(f"precision {decimal(precision, 2)}, recall {decimal(recall, 2)}")
         entries = [Entry((bold, point(sheet, recall, precision)), "", at)]
         if result.choice.per_class is not None:
             scores = whole.scores
-            words = f"precision {decimal(scores.precision, 2)}, recall {decimal(scores.recall, 2)} per class"
+            words = (
+                f"precision {decimal(scores.precision, 2)}, recall {decimal(scores.recall, 2)} at per-class thresholds"
+            )
             entries.append(Entry(point(sheet, scores.recall, scores.precision, marker="D"), "", words))
         if named.are_few_of_many:
             dots = point(sheet, counts.recall, counts.precision, "#999999", 2.2, markeredgewidth=0, zorder=1.8)
@@ -76,33 +78,42 @@ def precision_recall_curve(result: Result, ax: Axes | None = None, **options: An
 
 
 def _against_threshold(result: Result, measure: str, ax: Axes | None, options: LookOptions) -> Axes:
-    whole, ends = _Whole.of(result), score_range([result])
+    ends = score_range([result])
     values = getattr(result.per_class, measure)
     named = _Named.of(result, values, "F1" if measure == "f1" else measure)
-    with new_sheet(ax, options, result.classes) as sheet:
-        bold, value = step_line(sheet, whole.curve, measure, ends, **_bold(sheet)), whole.at_threshold(measure)
-        if result.threshold is None:
-            entries = [Entry(bold, "", whole.name)]
-        else:
-            sheet.ax.axvline(result.threshold, color=MUTED, linewidth=0.5 * sheet.style.stroke, zorder=1.9)
-            entries = [Entry((bold, point(sheet, result.threshold, value)), "", whole.words(decimal(value, 2)))]
-        if result.choice.per_class is not None:
-            value = getattr(whole.scores, measure)
-            level = sheet.ax.axhline(value, color=INK, linewidth=0.7 * sheet.style.stroke, linestyle=(0, (6, 3)))
-            entries.append(Entry(level, "", f"{decimal(value, 2)} at per-class thresholds"))
-        entries += draw_intervals(sheet, result, measure, ends)
+    with new_sheet(ax, options, users_text(result)) as sheet:
+        entries = _draw_whole(sheet, result, measure, ends)
         classes = named.entries(sheet, lambda curve, look: step_line(sheet, curve, measure, ends, **look))
         if named.are_few_of_many:
             classes.append(_band(sheet, result, measure, ends))
         elif result.choice.per_class is not None:
             for number, label in enumerate(named.labels):
-                point(sheet, result.choice.per_class[label], values[label], COLOURS[number], 4)
+                point(sheet, result.choice.per_class[label], values[label], COLOURS[number], 4, zorder=4)
         sheet.legend(entries)
         sheet.legend(classes)
         sheet.caption(operating_point(result), named.sentence)
         sheet.y_scale(MEASURES[measure])
         sheet.x_scale("Confidence threshold", *ends)
         return _placed(sheet, result)
+
+
+def _draw_whole(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> list[Entry]:
+    """The bold line, the operating point and its uncertainty."""
+    whole, threshold, stroke = _Whole.of(result), result.threshold, sheet.style.stroke
+    bold, value = step_line(sheet, whole.curve, measure, ends, **_bold(sheet)), whole.at_threshold(measure)
+    entries = [Entry(bold, "", whole.name)]
+    if threshold is not None:
+        sheet.ax.axvline(threshold, color=MUTED, linewidth=0.5 * stroke, zorder=1.9)
+        entries = [Entry((bold, point(sheet, threshold, value)), "", whole.words(decimal(value, 2)))]
+    if measure == "f1":
+        entries += threshold_ranges(sheet, result, ends)
+    if result.choice.per_class is None:
+        return entries if threshold is None else entries + error_bar(sheet, result, measure, threshold)
+    # Per-class thresholds are no one place on this axis: they give a level, with its error bar near the end.
+    value = getattr(whole.scores, measure)
+    level = sheet.ax.axhline(value, color=INK, linewidth=0.6 * stroke, linestyle=(0, (8, 4)))
+    entries.append(Entry(level, "", f"{decimal(value, 2)} at per-class thresholds"))
+    return entries + error_bar(sheet, result, measure, ends[1] - 0.06 * (ends[1] - ends[0]))
 
 
 @dataclass(frozen=True)
@@ -117,7 +128,7 @@ class _Whole:
 
     @classmethod
     def of(cls, result: Result) -> "_Whole":
-        if result.options.average == "micro":
+        if result.options.average == "micro" and len(result.classes) > 1:
             return cls("all classes (micro)", result.curves.micro, result.threshold, result.micro)
         return cls("all classes", result.curves.mean, result.threshold, result.mean)
 
@@ -143,6 +154,8 @@ class _Named:
     def of(cls, result: Result, values: Floats, measure: str) -> "_Named":
         objects = result.per_class.objects
         present = np.flatnonzero(objects)
+        if len(objects) == 1:
+            return cls(result, values, measure, present[:0], False, "")
         if len(present) <= len(COLOURS):
             return cls(result, values, measure, present, False, without_objects(objects))
         order, among = worst_first(values, objects, len(COLOURS))
@@ -156,7 +169,7 @@ class _Named:
             name = result.classes[label]
             line = draw(result.curves.per_class[name], line_look(number) | {"linewidth": 0.8 * sheet.style.stroke})
             at = "" if result.choice.per_class is None or prefix else f" at {result.choice.per_class[label]}"
-            entries.append(Entry(line, name or '""', f"{prefix}{decimal(self.values[label], 2)}{at}"))
+            entries.append(Entry(line, name or '""', f"({prefix}{decimal(self.values[label], 2)}{at})"))
         return entries
 
 

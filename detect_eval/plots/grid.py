@@ -9,9 +9,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgb
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.plots.labels import shortened
+from detect_eval.plots.labels import in_two_lines, line_count, shortened, wrapped
 from detect_eval.plots.sheet import Sheet
-from detect_eval.plots.style import INK
+from detect_eval.plots.style import INK, Style
 
 _MOST_CLASSES = 100
 _EMPTY, _BLUES, _ORANGES = "#f5f5f5", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")
@@ -65,7 +65,7 @@ def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
     cells = np.column_stack([left[column], top[row]])[:, None] + corners * extent[:, None]
     look = {"edgecolors": "white", "linewidths": 0.6 * sheet.style.stroke, "clip_on": False}
     ax.add_collection(PolyCollection(list(cells), facecolors=colours[row, column], **look), autolim=False)
-    is_dark = colours**2.2 @ [0.2126, 0.7152, 0.0722] < 0.2
+    is_dark = colours**2.2 @ [0.2126, 0.7152, 0.0722] < 0.23
     for (r, c), text in layout.texts.items():
         type_ = sheet.style.text(colour="white" if is_dark[r, c] else INK)
         ax.text(x[c], y[r], text, ha="center", va="center_baseline", in_layout=False, **type_)
@@ -87,8 +87,12 @@ def _largest_layout(sheet: Sheet, grid: Grid) -> _Layout:
     """With all classes if they fit, else with as many as do. Pooling a single class would gain nothing."""
     count = len(grid.classes)
     most = min(int(sheet.width / (2.1 * sheet.style.small)), _MOST_CLASSES)
-    if count <= max(most, 2) and ((whole := _layout(sheet, grid, count)).fits or count <= 2):
-        return whole
+    if count <= max(most, 2):
+        for roomy in (True, False):
+            if (whole := _layout(sheet, grid, count, roomy=roomy)).fits:
+                return whole
+        if count <= 2:
+            return whole
     low, high = min(1, len(grid.priority)), min(most, count - 2, len(grid.priority))
     while low < high:
         middle = (low + high + 1) // 2
@@ -96,34 +100,41 @@ def _largest_layout(sheet: Sheet, grid: Grid) -> _Layout:
     return _layout(sheet, grid, low)
 
 
-def _layout(sheet: Sheet, grid: Grid, count: int) -> _Layout:
+def _layout(sheet: Sheet, grid: Grid, count: int, *, roomy: bool = False) -> _Layout:
+    """With `count` classes. If `roomy`, long names get more space."""
     style, others = sheet.style, len(grid.classes) - count
     shown = np.sort(grid.priority[:count]) if others else np.arange(count)
     values = np.nan_to_num(np.asarray(grid.table(shown), np.float64))
     texts = {(r, c): grid.write(values[r, c]) for r, c in np.argwhere(values).tolist()}
-    names = shortened([grid.classes[label] for label in shown], min(0.3 * sheet.width, 16 * style.small), style)
-    names += [f"{others:,} others"] * (others > 0)
-    rows, columns = (names + [word] * grid.has_background for word in ("missed", "false alarm"))
+    names, name_room = [grid.classes[label] for label in shown], min(0.3 * sheet.width, 16 * style.small)
+    pool = [f"{others:,} others"] * (others > 0)
+    rows = (in_two_lines if roomy else shortened)(names, name_room, style) + pool + ["missed"] * grid.has_background
+    columns = shortened(names, name_room * (1.4 if roomy else 1), style) + pool + ["false alarm"] * grid.has_background
+    label_height = max(map(line_count, rows), default=1) * style.line
+    around = 2 * sheet.gap + style.leading * style.size + sheet.gap * grid.has_background
 
-    # Classes share one width; the pooled and background columns, whose numbers are longer, take what they need.
-    least = np.full(len(values), 1.5 * style.small)
+    least = np.full(len(values), 1.2 * style.line)
     for (_, column), text in texts.items():
-        least[column] = max(least[column], style.measure(text) + 0.5 * style.small)
-    least[:count] = least[:count].max(initial=0)
-    apart = sheet.gap * grid.has_background
-    margin = 2 * sheet.gap + 1.3 * style.size + max(map(style.measure, rows), default=0)
-    room = sheet.width - margin - apart
+        least[column] = max(least[column], style.measure(text) + 0.45 * style.small)
+    if others:
+        # Columns of uneven width are worth it only to show every class.
+        least[:count] = least[:count].max(initial=0)
+    room = sheet.width - around - max(map(style.measure, rows), default=0)
     widths = _widened(least, room, max(4, 32 / max(len(values), 4)) * style.small)
 
-    upright = names + ["false\nalarm"] * grid.has_background
-    slanted = any(style.measure(label) + sheet.gap > width for label, width in zip(upright, widths, strict=True))
-    columns = columns if slanted else upright
+    upright = _upright(columns, widths - sheet.gap, style)
     sheet.caption(grid.caption(shown))
-    depth = sheet.label_depth(columns, slanted) + 2 * sheet.gap + 1.3 * style.size
-    available = (sheet.plot_height - depth - apart) / max(len(values), 1)
-    height = max(min(available, widths.min(initial=np.inf)), style.line * 1.1)
-    fits = least.sum() <= room and available >= style.line * 1.1
-    return _Layout(shown, values, texts, rows, columns, slanted, widths, height, bool(fits))
+    available = (sheet.plot_height - around - sheet.label_depth(upright or columns, not upright)) / max(len(values), 1)
+    height = max(min(available, widths.min(initial=np.inf)), 1.1 * label_height)
+    fits = least.sum() <= room and available >= 1.1 * label_height
+    return _Layout(shown, values, texts, rows, upright or columns, not upright, widths, height, bool(fits))
+
+
+def _upright(labels: list[str], widths: Floats, style: Style) -> list[str] | None:
+    """The labels in at most two lines of whole words, if each then fits under its column."""
+    lines = [wrapped(label, width, style) for label, width in zip(labels, widths, strict=True)]
+    fit = all(line_count(new) <= 2 and new.split() == old.split() for new, old in zip(lines, labels, strict=True))
+    return lines if fit else None
 
 
 def _widened(least: Floats, room: float, enough: float) -> Floats:

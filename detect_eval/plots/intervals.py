@@ -1,8 +1,10 @@
 """Draw how far the operating point can be trusted."""
 
 import math
+from typing import Any
 
 import numpy as np
+from matplotlib.transforms import offset_copy
 
 from detect_eval.deploy.uncertainty import Interval
 from detect_eval.plots.legend import Entry
@@ -14,42 +16,36 @@ from detect_eval.result import Result
 _RULER_HEIGHT = 0.035
 
 
-def draw_intervals(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> list[Entry]:
-    """The measure's interval at the operating point; and for F1 also those of the threshold, and what to expect."""
-    uncertainty, threshold = result.deployment.uncertainty, result.threshold
-    if uncertainty is None or threshold is None:
-        return []
-    ax, stroke, entries = sheet.ax, sheet.style.stroke, []
-    interval: Interval = getattr(uncertainty, measure)
-    if _is_defined(interval):
-        bar = ax.errorbar(
-            threshold,
-            interval.low,
-            [[0], [interval.high - interval.low]],
-            fmt="none",
-            color=INK,
-            elinewidth=0.7 * stroke,
-            capsize=2.2 * stroke,
-            capthick=0.7 * stroke,
-            zorder=4,
-        )
-        entries.append(Entry(bar, "", f"95% interval {interval.low:.2f}–{interval.high:.2f}"))
-    if measure != "f1":
-        return entries
+def threshold_ranges(sheet: Sheet, result: Result, ends: tuple[float, float]) -> list[Entry]:
+    """Where the threshold would fall on other images, and where it costs next to nothing to put it."""
+    uncertainty, options, entries = result.deployment.uncertainty, result.options, []
+    if uncertainty and _is_defined(chosen := uncertainty.threshold):
+        span = sheet.ax.axvspan(*_within(chosen, ends), color=SKY, alpha=0.22, linewidth=0, zorder=1.2)
+        which = "threshold" if options.threshold is None and options.thresholds is None else "best threshold"
+        entries.append(Entry(span, "", f"{which}, 95%: {_range(chosen, ends)}"))
+    if uncertainty and _is_defined(near := uncertainty.near_best):
+        look: dict[str, Any] = {"color": "#2b6a99", "linewidth": 3 * sheet.style.stroke, "solid_capstyle": "butt"}
+        ruler = sheet.ax.plot(_within(near, ends), [_RULER_HEIGHT] * 2, **look)[0]
+        best = "best" if options.beta == 1 else f"best F{options.beta:g}"
+        entries.append(Entry(ruler, "", f"within 1% of {best}: {_range(near, ends)}"))
+    return entries
 
-    if not math.isnan(expected := uncertainty.cross_validated_f1):
-        cross = point(sheet, threshold, expected, size=4, marker="x", markeredgecolor=INK, zorder=4.5)
-        entries.append(Entry(cross, "", f"cross-validated {expected:.2f}"))
-    if _is_defined(uncertainty.threshold):
-        span = ax.axvspan(*_within(uncertainty.threshold, ends), color=SKY, alpha=0.22, linewidth=0, zorder=1.2)
-        is_given = result.options.threshold is not None or result.options.thresholds is not None
-        which = "best threshold" if is_given else "threshold"
-        entries.append(Entry(span, "", f"{which}, 95%: {_range(uncertainty.threshold, ends)}"))
-    if _is_defined(uncertainty.near_best):
-        look = {"color": "#2b6a99", "linewidth": 3 * stroke, "solid_capstyle": "butt", "zorder": 2.5}
-        ruler = ax.plot(_within(uncertainty.near_best, ends), [_RULER_HEIGHT] * 2, **look)[0]
-        best = "best" if result.options.beta == 1 else f"best F{result.options.beta:g}"
-        entries.append(Entry(ruler, "", f"within 1% of {best}: {_range(uncertainty.near_best, ends)}"))
+
+def error_bar(sheet: Sheet, result: Result, measure: str, x: float) -> list[Entry]:
+    """The measure's interval at the operating point, drawn at `x`; and the F1 to expect on new images."""
+    uncertainty, stroke, entries = result.deployment.uncertainty, sheet.style.stroke, []
+    if uncertainty and _is_defined(interval := getattr(uncertainty, measure)):
+        look: dict[str, Any] = {"elinewidth": 0.7 * stroke, "capthick": 0.7 * stroke, "capsize": 3 * stroke}
+        reach = [[0], [interval.high - interval.low]]
+        bar = sheet.ax.errorbar(x, interval.low, reach, fmt="none", color=INK, zorder=6, **look)
+        name = "F1, 95%:" if measure == "f1" else "95% interval"
+        entries.append(Entry(bar, "", f"{name} {interval.low:.2f}–{interval.high:.2f}"))
+    if uncertainty and measure == "f1" and not math.isnan(expected := uncertainty.cross_validated_f1):
+        # Beside the bar and pointing at it, as it would be lost under the operating point's dot.
+        beside = offset_copy(sheet.ax.transData, sheet.ax.figure.figure, 5.5 * stroke, 0, units="points")
+        mark = point(sheet, x, expected, size=5, marker="<", markerfacecolor="white", markeredgecolor=INK)
+        mark.set_transform(beside)
+        entries.append(Entry(mark, "", f"cross-validated {expected:.2f}"))
     return entries
 
 

@@ -1,11 +1,14 @@
 """Fit text into a given width."""
 
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from os.path import commonprefix
 
 from detect_eval.plots.style import Style
+
+_BREAK = re.compile(r"(?<=\S) |(?<=\w[_/])(?=\w)")
 
 
 def shortened(names: Sequence[str], room: float, style: Style) -> list[str]:
@@ -29,17 +32,26 @@ def shortened(names: Sequence[str], room: float, style: Style) -> list[str]:
 
 
 def wrapped(text: str, room: float, style: Style, size: float | None = None) -> str:
-    """The text in lines at most `room` wide, broken at spaces where there are any."""
+    """The text in lines at most `room` wide, broken between words where there are several."""
     lines = []
     for rest in text.split("\n"):
         while style.measure(rest, size) > room and len(rest) > 1:
-            spaces = [place for place, character in enumerate(rest) if character == " " and place]
-            ends = spaces if spaces and style.measure(rest[: spaces[0]], size) <= room else range(1, len(rest))
+            breaks = [found.start() for found in _BREAK.finditer(rest)]
+            ends = breaks if breaks and style.measure(rest[: breaks[0]], size) <= room else range(1, len(rest))
             end = ends[max(bisect_right(ends, room, key=lambda end: style.measure(rest[:end], size)) - 1, 0)]
             lines.append(rest[:end])
             rest = rest[end:].lstrip(" ")
         lines.append(rest)
     return "\n".join(lines)
+
+
+def in_two_lines(names: Sequence[str], room: float, style: Style) -> list[str]:
+    """As `shortened`, but a long name first takes a second line."""
+    for length in (2, 1.8, 1.6, 1.4, 1.2):
+        labels = [wrapped(name, room, style) for name in shortened(names, length * room, style)]
+        if max(map(line_count, labels), default=0) <= 2:
+            return labels
+    return shortened(names, room, style)
 
 
 def line_count(text: str) -> int:

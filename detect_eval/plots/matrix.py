@@ -1,6 +1,7 @@
 """The figures of the confusion matrix."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,16 +9,17 @@ from matplotlib.axes import Axes
 
 from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.errors import InputError
-from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.metrics.matrix import Cell, ConfusionMatrix
 from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import LookOptions
+from detect_eval.plots.captions import users_text
 from detect_eval.plots.grid import Grid, draw_grid, holds_all
-from detect_eval.plots.labels import shortened
+from detect_eval.plots.labels import line_count, shortened
 from detect_eval.plots.pooling import most_confused, pooled
 from detect_eval.plots.rows import label_room, name_rows, row_capacity, rows_height
 from detect_eval.plots.sheet import new_sheet
 from detect_eval.plots.source import matrix_of
-from detect_eval.plots.style import BLUE
+from detect_eval.plots.style import BLUE, Style
 from detect_eval.result import Result
 
 _MOST_CONFUSIONS = 15
@@ -45,10 +47,11 @@ def confusion_matrix(
     look, grid, width = LookOptions.of(options), _grid(matrix, point, by), "column"
     if ax is None and look.figure_width is None:
         # The counts decide, so that the normalised figure has the same width.
-        with new_sheet(None, look, matrix.classes) as trial:
+        with new_sheet(None, look, users_text(source)) as trial:
             width = "column" if holds_all(trial, _grid(matrix, point, None)) else "page"
-    with new_sheet(ax, look, matrix.classes, width) as sheet:
-        return draw_grid(sheet, grid)
+    with new_sheet(ax, look, users_text(source), width) as sheet:
+        with_sign = replace(grid, write=lambda value: f"{_percent(value)}%")
+        return draw_grid(sheet, with_sign if by and holds_all(sheet, with_sign) else grid)
 
 
 @takes_options(LookOptions)
@@ -63,29 +66,38 @@ def top_confusions(
     matrix, point = matrix_of(source, threshold)
     every = matrix.largest_confusions()
     objects = dict(zip(matrix.classes, matrix.per_class.objects.tolist(), strict=True))
-    with new_sheet(ax, LookOptions.of(options), matrix.classes) as sheet:
+    with new_sheet(ax, LookOptions.of(options), users_text(source)) as sheet:
         cells = every[: min(row_capacity(sheet), _MOST_CONFUSIONS)]
         if not cells:
             sheet.caption(point)
             sheet.ax.set_axis_off()
             sheet.message("No class was taken for another.")
             return sheet.place(3 * sheet.style.line)
-        counts = [cell.boxes for cell in cells]
         columns = {
-            "Count": [f"{count:,}" for count in counts],
+            "Count": [f"{cell.boxes:,}" for cell in cells],
             "Share": [f"{_percent(100 * cell.boxes / objects[str(cell.truth)])}%" for cell in cells],
         }
-        names = list(dict.fromkeys(str(name) for cell in cells for name in (cell.truth, cell.predicted)))
-        room = (label_room(sheet, columns, 0.72) - sheet.style.measure(" → ")) / 2
-        short = dict(zip(names, shortened(names, room, sheet.style), strict=True))
-        sheet.ax.barh(range(len(cells)), counts, height=0.68, color=BLUE)
-        name_rows(sheet, [f"{short[str(cell.truth)]} → {short[str(cell.predicted)]}" for cell in cells], columns)
+        labels = _pairs(cells, label_room(sheet, columns, 0.7), sheet.style)
+        lines = line_count(labels[0])
+        counts = [cell.boxes for cell in cells[: row_capacity(sheet, lines)]]
+        shown = len(counts)
+        sheet.ax.barh(range(shown), counts, height=0.68, color=BLUE)
+        name_rows(sheet, labels[:shown], {heading: column[:shown] for heading, column in columns.items()})
         sheet.x_scale("Confusions", 0, counts[0], whole=True)
         share = _percent(100 * sum(counts) / sum(cell.boxes for cell in every))
-        left_out = f"The {len(cells)} largest of {len(every):,} pairs, with {share}% of all confusions."
+        left_out = f"The {shown} largest of {len(every):,} pairs, with {share}% of all confusions."
         reading = "Ground truth → predicted; the share is of the true class."
-        sheet.caption(point, reading, left_out * (len(every) > len(cells)))
-        return sheet.place(rows_height(sheet, len(cells)))
+        sheet.caption(point, reading, left_out * (len(every) > shown))
+        return sheet.place(rows_height(sheet, shown, lines))
+
+
+def _pairs(cells: list[Cell], room: float, style: Style) -> list[str]:
+    """Each pair on one line if all fit whole, else on two."""
+    names = list(dict.fromkeys(str(name) for cell in cells for name in (cell.truth, cell.predicted)))
+    short = dict(zip(names, shortened(names, room - style.measure("→ "), style), strict=True))
+    pairs = [(short[str(cell.truth)], short[str(cell.predicted)]) for cell in cells]
+    arrow = " → " if all(style.measure(" → ".join(pair)) <= room for pair in pairs) else "\n→ "
+    return [arrow.join(pair) for pair in pairs]
 
 
 def _grid(matrix: ConfusionMatrix, point: str, by: str | None) -> Grid:
@@ -98,7 +110,7 @@ def _grid(matrix: ConfusionMatrix, point: str, by: str | None) -> Grid:
         has_background=matrix.has_background,
         priority=most_confused(matrix),
         table=table,
-        write=_percent if by else "{:,.0f}".format,
+        write=_percent if by else "{:.0f}".format,
         caption=lambda shown: " ".join(filter(None, [point, by and _SHARES_OF[by], _pooling(matrix, shown)])),
         darkest=100 if by else None,
     )

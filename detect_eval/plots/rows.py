@@ -5,15 +5,13 @@ from collections.abc import Mapping, Sequence
 from detect_eval.plots.sheet import Sheet
 from detect_eval.plots.style import MUTED
 
-_PITCH = 1.55
-"""From one row to the next, in font sizes."""
 _OTHER_LINES = 11
 """About what the caption, the axis and the legend take."""
 
 
-def row_capacity(sheet: Sheet) -> int:
-    """How many rows fit."""
-    return max(int((sheet.plot_height - _OTHER_LINES * sheet.style.line) / (_PITCH * sheet.style.small)), 4)
+def row_capacity(sheet: Sheet, lines: int = 1) -> int:
+    """How many rows fit, with so many lines of text in each."""
+    return max(int((sheet.plot_height - _OTHER_LINES * sheet.style.line) / _pitch(sheet, lines)), 4 // lines)
 
 
 def label_room(sheet: Sheet, columns: Mapping[str, Sequence[str]], share: float) -> float:
@@ -38,9 +36,13 @@ def name_rows(sheet: Sheet, labels: Sequence[str], columns: Mapping[str, Sequenc
     sheet.right += reach
 
 
-def rows_height(sheet: Sheet, count: int) -> float:
+def rows_height(sheet: Sheet, count: int, lines: int = 1) -> float:
     """The plot's height for `sheet.place`. A few rows get more air than many."""
-    return (max(count, 1) + 0.2) * sheet.style.small * (2 if count <= 8 else _PITCH)
+    return (max(count, 1) + 0.2) * max(_pitch(sheet, lines), 2 * sheet.style.small * (count <= 8))
+
+
+def _pitch(sheet: Sheet, lines: int) -> float:
+    return (lines + 0.2) * sheet.style.line
 
 
 def _widths(sheet: Sheet, columns: Mapping[str, Sequence[str]]) -> list[float]:

@@ -15,11 +15,11 @@ from detect_eval.plots.embedding import true_type_fonts
 from detect_eval.plots.style import own_settings
 from detect_eval.report.folder import write_file
 
-_DOTS_PER_INCH = 300
+DOTS_PER_INCH = 300
 _UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
-def figure_bytes(drawn: Axes | Figure, file_type: str, dpi: float = _DOTS_PER_INCH) -> bytes:
+def figure_bytes(drawn: Axes | Figure, file_type: str, dpi: float = DOTS_PER_INCH) -> bytes:
     """The whole figure as "pdf", "svg" or "png"."""
     figure: Any = drawn.figure.figure if isinstance(drawn, Axes) else drawn
     buffer = BytesIO()

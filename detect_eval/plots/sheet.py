@@ -6,35 +6,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Affine2D, Bbox, Transform, offset_copy
+from matplotlib.transforms import Bbox, Transform, offset_copy
 
-from detect_eval.options.figures import LookOptions
-from detect_eval.plots.embedding import true_type_fonts
+from detect_eval.options.figures import POINTS_PER_INCH, LookOptions
+from detect_eval.plots.figure import Inset, box_in_points, new_axes, points_to_figure
 from detect_eval.plots.labels import line_count, wrapped
 from detect_eval.plots.legend import Entry as Entry
-from detect_eval.plots.legend import Key
-from detect_eval.plots.saving import figure_bytes
-from detect_eval.plots.style import FAINT, LINE_HEIGHT, MUTED, POINTS_PER_INCH, Style, own_settings
+from detect_eval.plots.legend import legend_of
+from detect_eval.plots.style import FAINT, MUTED, Style, own_settings
 
 _EDGE = 2.0
-
-
-class PrintFigure(Figure):
-    """A figure that keeps its fonts under a plain `savefig`."""
-
-    def savefig(self, *args: Any, **keywords: Any) -> None:
-        with own_settings(), true_type_fonts(self):
-            super().savefig(*args, **{"dpi": 300, **keywords})
-
-
-class PrintAxes(Axes):
-    """Axes that show their figure in a notebook, since pyplot does not know of it."""
-
-    def _repr_svg_(self) -> str:
-        return figure_bytes(self, "svg").decode()
 
 
 @contextmanager
@@ -51,17 +34,13 @@ class Sheet:
 
     def __init__(self, ax: Axes | None, style: Style) -> None:
         self.style, self.is_own = style, ax is None
-        if ax is None:
-            figure = PrintFigure()
-            FigureCanvasAgg(figure)
-            ax = figure.add_subplot(axes_class=PrintAxes)
-        self.ax = ax
+        self.ax = ax = new_axes() if ax is None else ax
         self.slot = Bbox.from_bounds(0, 0, style.width, style.most_height) if self.is_own else _slot(ax, style)
         self.left = self.right = self.bottom = _EDGE
         self.headroom = 0.0
         self.gap = style.small * 0.45
         self._caption = ""
-        self._legends: list[Key] = []
+        self._legends: list[tuple[Legend, float]] = []
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[:].set(linewidth=0.6 * style.stroke, edgecolor=MUTED)
         ax.set_axisbelow(True)
@@ -84,10 +63,15 @@ class Sheet:
     def y_axis(self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False) -> None:
         style, axis = self.style, self.ax.yaxis
         reach = self._ticks(axis, grid) + max(map(style.measure, labels), default=0)
-        axis.set_ticks(places, labels, **style.text(), va="center_baseline")
+        axis.set_ticks(
+            places,
+            labels,
+            **style.text(),
+            va="center_baseline" if max(map(line_count, labels), default=1) == 1 else "center",
+        )
         axis.set_label_text(title, **style.text(style.size))
         axis.set_label_coords(0, 0.5, self.shifted(-reach - self.gap, 0))
-        self.left = _EDGE + reach + bool(title) * (self.gap + style.size * LINE_HEIGHT)
+        self.left = _EDGE + reach + bool(title) * (self.gap + style.size * style.leading)
 
     def x_axis(
         self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False, slanted: bool = False
@@ -96,10 +80,10 @@ class Sheet:
         slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else {"va": "top"}
         reach = self._ticks(axis, grid, style.small * 0.35 * slanted) + self.label_depth(labels, slanted)
         axis.set_ticks(places, labels, **style.text(), **slant)
-        title = wrapped(title, self.plot_width, style, style.size)
+        title = wrapped(title, self.plot_width + 2 * (min(self.left, self.right) - _EDGE), style, style.size)
         axis.set_label_text(title, **style.text(style.size))
         axis.set_label_coords(0.5, 0, self.shifted(0, -reach - self.gap / 2))
-        self.bottom = _EDGE + reach + self.gap / 2 + line_count(title) * style.size * LINE_HEIGHT
+        self.bottom = _EDGE + reach + self.gap / 2 + line_count(title) * style.size * style.leading
 
     def label_depth(self, labels: Sequence[str], slanted: bool) -> float:
         """How far labels hang under the plot."""
@@ -124,13 +108,18 @@ class Sheet:
         self.ax.set_xlim(low, high)
 
     def caption(self, *sentences: str) -> None:
-        """What the figure shows, in small type above it. Pass users' text through `style.drawable`."""
-        self._caption = wrapped(" ".join(filter(None, sentences)), self.width, self.style)
+        """What the figure shows, in small type above it."""
+        text = self.style.drawable(" ".join(filter(None, sentences)))
+        # A sentence starts a new line where that takes no more room.
+        choices = (text.replace(". ", ".\n"), text.replace(". ", ".\n", 1), text)
+        self._caption = min((wrapped(choice, self._text_width, self.style) for choice in choices), key=line_count)
 
     def legend(self, entries: Sequence[Entry]) -> None:
         """A legend under the plot, where it hides nothing, in as many columns as fit. Another goes under it."""
         if entries:
-            self._legends.append(Key.of(entries, self.width, self.style))
+            legend = legend_of(self.ax, entries, self.width, self.style)
+            height = legend.get_window_extent().height * POINTS_PER_INCH / self.ax.figure.dpi
+            self._legends.append((legend, self.gap + height + _EDGE / 2))
 
     def message(self, text: str) -> None:
         """Say in the middle of the plot why it is empty. Call it after the axes."""
@@ -154,13 +143,16 @@ class Sheet:
             height = min(height, self.plot_height)
         left = self.left + (self.plot_width - width) / 2
         box = Bbox.from_bounds(slot.x0 + left, slot.y1 - self._top - height, width, height)
-        ax.set_position(box.transformed(_points_to_figure(ax)))
-        ax.set_in_layout(True)
+        if self.is_own:
+            ax.set_position(box.transformed(points_to_figure(ax)))
+            ax.set_in_layout(True)
+        else:
+            ax.set_axes_locator(Inset(box.get_points() - box_in_points(ax).get_points(), ax.get_subplotspec()))
         self._draw_heading(_EDGE - left)
         drop = self.bottom - _EDGE
-        for number, key in enumerate(self._legends):
-            legend = key.legend(ax, self.shifted(_EDGE - left, -drop - self.gap))
-            drop += self.gap + key.height
+        for number, (legend, legend_height) in enumerate(self._legends):
+            legend.set_bbox_to_anchor((0, 0), self.shifted(_EDGE - left, -drop - self.gap))
+            drop += legend_height
             if number == 0:
                 ax.legend_ = legend
             else:
@@ -168,8 +160,13 @@ class Sheet:
         return ax
 
     @property
+    def _text_width(self) -> float:
+        """A little short, since some fonts' kerning widens a long line."""
+        return 0.985 * self.width
+
+    @property
     def _title(self) -> str:
-        return wrapped(self.style.drawable(self.style.title or ""), self.width, self.style, self._title_size)
+        return wrapped(self.style.drawable(self.style.title or ""), self._text_width, self.style, self._title_size)
 
     @property
     def _title_size(self) -> float:
@@ -181,11 +178,11 @@ class Sheet:
 
     @property
     def _top(self) -> float:
-        return _EDGE + self._caption_height + line_count(self._title) * self._title_size * LINE_HEIGHT
+        return _EDGE + self._caption_height + line_count(self._title) * self._title_size * self.style.leading
 
     @property
     def _legend_height(self) -> float:
-        return sum(self.gap + key.height for key in self._legends)
+        return sum(height for _, height in self._legends)
 
     def _draw_heading(self, left: float) -> None:
         style = self.style
@@ -212,15 +209,8 @@ class Sheet:
 
 def _slot(ax: Axes, style: Style) -> Bbox:
     """The room of the user's Axes, in points: their box, and the margins that any axis labels would take."""
-    cell = ax.get_subplotspec()
-    figure: Any = ax.figure
-    box = (cell.get_position(figure) if cell else ax.get_position()).transformed(_points_to_figure(ax).inverted())
-    margin = 3 * style.size
+    box, margin = box_in_points(ax), 3 * style.size
     return Bbox.from_extents(max(box.x0 - margin, 0), max(box.y0 - margin, 0), box.x1, box.y1)
-
-
-def _points_to_figure(ax: Axes) -> Transform:
-    return Affine2D().scale(*(ax.figure.dpi / POINTS_PER_INCH / ax.figure.bbox.size))
 
 
 def _round_numbers(low: float, high: float, steps: int, whole: bool = False) -> tuple[list[float], list[str]]:

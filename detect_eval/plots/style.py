@@ -7,16 +7,13 @@ from functools import cache, lru_cache
 from typing import Any
 
 import matplotlib
+from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from detect_eval.options.figures import INCHES, SMALLEST_TEXT, LookOptions
+from detect_eval.options.figures import POINTS_PER_INCH, SMALLEST_TEXT, LookOptions
 from detect_eval.plots.fonts import fonts_for
 from detect_eval.report.text import printable
-
-POINTS_PER_INCH = 72
-LINE_HEIGHT = 1.3
-"""The room that a line of text takes, in font sizes."""
 
 INK, MUTED, FAINT = "#1a1a1a", "#555555", "#e4e4e4"
 # Okabe and Ito's palette, which stays distinct under colour blindness; its yellow is too pale for a line.
@@ -60,9 +57,7 @@ class Style:
     @classmethod
     def of(cls, options: LookOptions, names: Iterable[str], default_width: str = "column") -> "Style":
         """`names` is all the users' text that the figure may show."""
-        named = options.figure_width or default_width
-        width = POINTS_PER_INCH * (INCHES[named] if isinstance(named, str) else named)
-        slide = named == "slide"
+        width, slide = options.width_in_points(default_width), options.figure_width == "slide"
         fonts = fonts_for(frozenset(printable("".join([*names, options.figure_title or ""]))), options.font)
         size = options.font_size or (16 if slide else 8)
         most_height = width * 0.65 if slide else max(width, min(1.6 * width, 8 * POINTS_PER_INCH))
@@ -76,7 +71,12 @@ class Style:
     @property
     def line(self) -> float:
         """The height of a line of small text."""
-        return self.small * LINE_HEIGHT
+        return self.small * self.leading
+
+    @property
+    def leading(self) -> float:
+        """The room that a line of text takes, in font sizes."""
+        return _leading(self.families)
 
     @property
     def stroke(self) -> float:
@@ -113,3 +113,9 @@ def _advances(families: tuple[str, ...]) -> Callable[[str], float]:
     # matplotlib may measure only the ink, so the character stands between two others.
     bars = width("||")
     return cache(lambda character: width(f"|{character}|") - bars)
+
+
+@lru_cache(maxsize=32)
+def _leading(families: tuple[str, ...]) -> float:
+    text = Figure(dpi=POINTS_PER_INCH).text(0, 0, "Ály\nÁly", fontproperties=_font(families, 50), usetex=False)
+    return max(float(text.get_window_extent().height) / 100, 1.3)

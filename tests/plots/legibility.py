@@ -9,6 +9,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
+from detect_eval.plots.style import own_settings
+
 
 def drawn_text(figure):
     """Each line of text that a real draw puts down: (text, size in points, the outline of its ink in pixels)."""
@@ -23,7 +25,7 @@ def drawn_text(figure):
             to_pixels = Affine2D().scale(figure.dpi / 72).rotate_deg(angle).translate(x, renderer.height - y)
             lines.append((text, font.get_size_in_points(), shapely.Polygon(to_pixels.transform(np.array(corners)))))
 
-    with mock.patch.object(RendererAgg, "draw_text", record):
+    with own_settings(), mock.patch.object(RendererAgg, "draw_text", record):
         FigureCanvasAgg(figure).draw()
     return lines
 

@@ -9,6 +9,7 @@ from detect_eval.options.run import Options
 
 NAMES = {
     "plain": ["person", "car", "traffic light", "dog", "bicycle", "fire hydrant", "bus"],
+    "words": ["worker without a helmet", "speed_limit_120_km_h", "stop", "pedestrian crossing ahead"],
     "long": [
         "vehicle/commercial/articulated lorry with a refrigerated trailer, seen from behind",
         "vehicle/commercial/articulated lorry with a flatbed trailer, seen from behind",
