@@ -7,11 +7,16 @@ import numpy as np
 from detect_eval.arrays import Bools, Floats, Ints, running_count, starts_run
 from detect_eval.deploy.evidence import Evidence
 
-# The chance of passing a floor that does not hold: one side of a 95% interval.
-RISK = 0.025
+# The nominal chance of passing a floor that does not hold. The promise is 5%: the rest is room for the approximations.
+_RISK = 0.025
+# The stages that lie past the floor lose their share, so precision starts with more.
+_PRECISION_RISK = 0.035
 _STAGES = 8
 # Entry n is the z-score to reach with n + 1 shares of the risk.
-_CRITICAL = np.array([-NormalDist().inv_cdf(RISK * shares / _STAGES) for shares in range(1, _STAGES + 1)])
+_CRITICAL = np.array([-NormalDist().inv_cdf(_PRECISION_RISK * shares / _STAGES) for shares in range(1, _STAGES + 1)])
+_ONE_TEST = -NormalDist().inv_cdf(_RISK)
+# The last stage must start before the floor is reached, and few detectors keep more boxes per object than this there.
+_KEPT_PER_OBJECT = 0.85
 
 
 def precision_holds(evidence: Evidence, floor: Floats) -> Bools:
@@ -37,10 +42,10 @@ def precision_holds(evidence: Evidence, floor: Floats) -> Bools:
 
 
 def _stage(evidence: Evidence, floor: Floats) -> Ints:
-    """Stages grow geometrically, from the fewest predictions that could show the floor to the most; -1 before that."""
+    """Stages grow geometrically from the fewest predictions that could show the floor; -1 before that."""
     objects = np.maximum(evidence.objects, 1)
-    most = objects / floor
-    flawless_images = np.log(RISK / _STAGES) / np.log(np.minimum(floor, 1 - 1e-9))
+    most = _KEPT_PER_OBJECT * objects
+    flawless_images = np.log(_PRECISION_RISK / _STAGES) / np.log(np.minimum(floor, 1 - 1e-9))
     fewest = np.clip(flawless_images * evidence.objects_objects / objects, 0.5, 0.6 * most)
     progress = np.log(np.maximum(evidence.tp + evidence.fp, 0.1) / fewest) / np.log(most / fewest)
     stage: Ints = np.floor(_STAGES * progress).clip(-1, _STAGES - 1).astype(np.int64)
@@ -50,7 +55,7 @@ def _stage(evidence: Evidence, floor: Floats) -> Ints:
 def recall_holds(evidence: Evidence, floor: Floats) -> Bools:
     """Recall only rises as the threshold falls, so a wrong pass anywhere means one at the floor: one test suffices."""
     e = evidence
-    holds: Bools = share_z(e.tp, e.objects, e.tp_tp, e.tp_objects, e.objects_objects, floor) >= _CRITICAL[-1]
+    holds: Bools = share_z(e.tp, e.objects, e.tp_tp, e.tp_objects, e.objects_objects, floor) >= _ONE_TEST
     return holds
 
 
@@ -62,7 +67,7 @@ def false_alarms_hold(evidence: Evidence, limit: Floats) -> Bools:
     spread = np.maximum((evidence.fp_fp - fp * (fp / evidence.images) + burst**2) / fp, 1)
     seen, allowed = evidence.fp / spread + 0.5, np.maximum(limit * evidence.images / spread, 1e-12)
     deviance = 2 * (seen * np.log(seen / allowed) - seen + allowed)
-    holds: Bools = (seen < allowed) & (deviance >= _CRITICAL[-1] ** 2)
+    holds: Bools = (seen < allowed) & (deviance >= _ONE_TEST**2)
     return holds
 
 

@@ -13,7 +13,6 @@ from detect_eval.deploy.objectives import FBeta, just_over, objective_of, thresh
 from detect_eval.deploy.per_class import class_thresholds
 from detect_eval.deploy.resampling import ImageGroups
 from detect_eval.deploy.thresholds import ThresholdsFile
-from detect_eval.errors import InputError
 from detect_eval.joining.wording import counted, examples
 from detect_eval.metrics.ranking import Ranking
 from detect_eval.options.declare import flag_name
@@ -163,13 +162,7 @@ def _stored(ranking: Ranking, path: Path) -> Choice:
         if getattr(stored, option) != value
     ]
     notes += [f"The run that wrote {path.name} fell short. {sentence}" for sentence in stored.unmet]
-    if stored.per_class and (unlisted := [name for name in ranking.classes if stored.listed_as(name) is None]):
-        if len(unlisted) == len(ranking.classes):
-            raise InputError(
-                f"{path} has thresholds for {examples(list(stored.thresholds))}, and none for this run's classes "
-                f"({examples(unlisted)}). Name the classes alike in both runs, with --classes or --class-map."
-            )
-        notes.append(f"{path.name} does not list {examples(unlisted)}: its single threshold, {stored.single}, is used.")
+    notes += stored.unlisted_notes(ranking.classes, "this run")
     return Choice(
         threshold=stored.single,
         reason=f"from {path.name}: {stored.objective}",

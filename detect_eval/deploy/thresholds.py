@@ -103,35 +103,52 @@ class Thresholds:
             return name
         return self._model_names.get(name) or self._plain_names.get(plain_name(name))
 
-    def class_numbers(self, format_name: str, numbering: str = "id") -> dict[int, str | None]:
-        """What class numbers meant in the validation predictions, if those had this format. Else empty."""
-        labels = self.model_labels
+    def unlisted_notes(self, names: Sequence[str], owner: str) -> list[str]:
+        """A note if some of these classes have no threshold of their own. If none has, the names must be wrong."""
+        unlisted = [name for name in names if self.listed_as(name) is None]
+        if not self.per_class or not unlisted:
+            return []
+        if len(unlisted) == len(names):
+            raise InputError(
+                f"The thresholds are for the classes {examples(list(self.thresholds))}, and those of {owner} are "
+                f"{examples(unlisted)}. Give the classes the names that they had when the thresholds were chosen."
+            )
+        return [f"The thresholds do not list {examples(unlisted)}, so the single one, {self.single}, is used there."]
+
+    def names_of_numbers(self, numbers: Sequence[int], format_name: str, numbering: str) -> list[str | None] | None:
+        """The classes behind bare numbers from a source of this format; None if that cannot be told.
+
+        They mean what they meant in the validation predictions, if those had the same format.
+        """
+        labels, keys = self.model_labels, list(map(str, numbers))
         if labels is None or (labels.format, labels.numbering) != (format_name, numbering):
-            return {}
-        return {n: name for key, name in labels.classes.items() if isinstance(n := number_or_text(key), int)}
+            return list(keys) if set(keys) <= self.thresholds.keys() else None
+        # A number that was never predicted there is one of the classes that never were: no matter which, if they agree.
+        never_predicted = self.thresholds.keys() - set(labels.classes.values())
+        unseen = set(keys) - labels.classes.keys()
+        if unseen and (
+            len(unseen) > len(never_predicted) or {self.thresholds[n] for n in never_predicted} != {self.single}
+        ):
+            return None
+        return [labels.classes.get(key) for key in keys]
 
     def to_json(self) -> bytes:
         head = {"format": FORMAT, "format_version": FORMAT_VERSION, "detect_eval_version": __version__}
         return json_bytes(head | plain(self))
 
     def _named(self, keys: list[int | str], names: Sequence[str] | Mapping[int, str] | None) -> list[str | None]:
+        numbers = [key for key in keys if isinstance(key, int)]
         known: Mapping[int, str | None]
         if names is None:
-            known = self.class_numbers("memory") or {
-                key: str(key) for key in keys if isinstance(key, int) and str(key) in self.thresholds
-            }
+            known = dict(zip(numbers, self.names_of_numbers(numbers, "memory", "id") or (), strict=False))
         else:
             known = {
                 int(n): str(name) for n, name in (names.items() if isinstance(names, Mapping) else enumerate(names))
             }
-            if not any(map(self.listed_as, known.values())):
-                raise InputError(
-                    f"None of the names ({examples(list(known.values()))}) has a threshold. The classes are "
-                    f"{examples(list(self.thresholds))}: pass the names of the model that was evaluated."
-                )
-        if unknown := [key for key in keys if isinstance(key, int) and key not in known]:
+            self.unlisted_notes(list(map(str, known.values())), "`names`")
+        if unknown := [number for number in numbers if number not in known]:
             raise InputError(
-                f"The thresholds go by class name, and class {examples(unknown)} has none. "
+                f"The thresholds go by class name, and there is none for class {examples(unknown)}. "
                 "Pass the model's names, as a list or a dict by number: keep(scores, classes, names=...)."
             )
         return [known[key] if isinstance(key, int) else key for key in keys]

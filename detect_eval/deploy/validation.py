@@ -17,7 +17,7 @@ from detect_eval.options.threshold import ThresholdOptions
 
 _REPEATS = 4
 # A smaller gain than this is not worth a threshold for each class.
-_WORTH_F = 0.001
+_WORTH_F = 0.002
 _WORTH_SHARE_OF_COST = 0.005
 
 

@@ -1,5 +1,7 @@
 """Options for choosing the threshold, and for what is required of the result."""
 
+# ruff: noqa: RUF009 - `option` makes a dataclass field, not a shared default.
+
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -53,7 +55,7 @@ class ThresholdOptions(ResamplingOptions):
     miss_cost: float | None = option(None, _PRICE, "Choose the least cost, at this price for a miss.")
     false_alarm_cost: float | None = option(None, _PRICE, "The price of a false alarm. A price left out is 1.")
     per_class: bool = option(False, FLAG, "Choose a threshold for each class, and report at those.")
-    require: tuple[Requirement, ...] = option(  # noqa: RUF009 - it makes a field
+    require: tuple[Requirement, ...] = option(
         (),
         Kind("TEST", f"a test such as {EXAMPLES}", _requirements, repeatable=True),
         f"Exit with status 1 unless this holds, as in {EXAMPLES}. May be repeated.",

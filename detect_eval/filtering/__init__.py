@@ -1,0 +1,1 @@
+"""Copy a predictions file or folder without the predictions that its thresholds drop."""

@@ -1,0 +1,99 @@
+"""Decide which predictions to keep, with no ground truth to say what their numbers mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detect_eval.arrays import Bools
+from detect_eval.data.inputs import ClassTable, Predictions
+from detect_eval.data.keys import named_classes
+from detect_eval.data.layouts import move_score, share_that_fits, thinned
+from detect_eval.deploy.thresholds import Thresholds
+from detect_eval.errors import InputError
+from detect_eval.formats.class_names import class_names
+from detect_eval.joining.numbering import MEANINGS, Numbering
+from detect_eval.joining.wording import examples
+from detect_eval.options.layout import ORDERS, Layout
+
+_ROWS_TO_JUDGE = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    keep: Bools
+    """Per prediction, in file order."""
+    notes: tuple[str, ...]
+
+
+def select(predictions: Predictions, thresholds: Thresholds) -> Selection:
+    _check_score_column(predictions)
+    rows, notes = predictions.rows, [f"The run that chose the thresholds fell short. {s}" for s in thresholds.unmet]
+    if not thresholds.per_class or len(rows) == 0:
+        return Selection(rows.score >= thresholds.single, tuple(notes))
+    names = _class_names(predictions, thresholds)
+    used = [names[label] for label in np.flatnonzero(np.bincount(rows.label))]
+    notes += thresholds.unlisted_notes([name for name in used if name is not None], predictions.origin.name)
+    return Selection(rows.score >= thresholds.for_classes(names).take(rows.label), tuple(notes))
+
+
+def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str | None]:
+    """For each of the file's classes; None for one that the single threshold serves."""
+    theirs, options = predictions.classes, predictions.options
+    if theirs.ids is not None and options.classes is not None:
+        return list(_from_list(predictions, named_classes(class_names(options.classes))))
+    if theirs.names is not None or theirs.ids is None:
+        return list(theirs.labels)
+    if options.class_numbering:
+        raise InputError("--class-numbering says how the numbers go with a list of names. Give that with --classes.")
+    names = thresholds.names_of_numbers(theirs.ids, predictions.format, theirs.numbering)
+    if names is None:
+        raise InputError(
+            f"{predictions.origin.name}: the classes are bare numbers ({examples(theirs.ids)}), and the thresholds, "
+            "which go by name, were not chosen on a file numbered like this one. Name the numbers with --classes: a "
+            "data.yaml, a COCO file or one name a line."
+        )
+    return names
+
+
+def _from_list(predictions: Predictions, model: ClassTable) -> list[str]:
+    """The names under the one numbering that fits, of those that the format allows."""
+    theirs, stated = predictions.classes, predictions.options.class_numbering
+    has_own_ids = list(model.keys) != list(range(len(model)))
+    if stated:
+        allowed = [stated]
+    elif theirs.numbering == "index":
+        allowed = ["index", "id"]
+    elif has_own_ids and theirs.numbering == "id":
+        allowed = ["id"]
+    else:
+        allowed = ["index", "index+1", "id", *["coco91"] * (len(model) == 80)]
+    numberings = [Numbering.of(name, np.array(theirs.ids, np.int64), model, model) for name in allowed]
+    outcomes = {tuple(numbering.names()): numbering.name for numbering in reversed(numberings) if numbering.valid.all()}
+    if len(outcomes) == 1:
+        return list(*outcomes)
+    if outcomes:
+        choices = " or ".join(f"{name} ({MEANINGS[name]})" for name in reversed(outcomes.values()))
+        raise InputError(
+            f"{predictions.origin.name}: the class numbers fit the names of --classes in more than one way. "
+            f"Pass --class-numbering {choices}."
+        )
+    unknown = [number for number, valid in zip(theirs.keys, numberings[0].valid, strict=True) if not valid]
+    raise InputError(
+        f"{predictions.origin.name}: --classes has no name for class {examples(unknown)}, read as "
+        f"{MEANINGS[allowed[0]]}. Give the model's full list, or say how it counts with --class-numbering."
+    )
+
+
+def _check_score_column(predictions: Predictions) -> None:
+    """An evaluation settles the score's place in a row of text by the overlaps. Here only the numbers can."""
+    layout, stated = predictions.layout, predictions.options.predictions_layout or Layout()
+    if not layout.score or stated.score or predictions.layout_is != "guessed" or len(predictions) < _ROWS_TO_JUDGE:
+        return
+    other = "score-last" if layout.score == "score-second" else "score-second"
+    box, score = move_score(thinned(predictions.rows.box), thinned(predictions.rows.score), layout.score, other)
+    fits = max(share_that_fits(box, Layout(order, layout.units)) for order in ORDERS)
+    if fits >= 0.9 and score.min() >= 0 and score.max() <= 1:
+        raise InputError(
+            f"{predictions.origin.name}: the score could be the second column or the last. Say which, with "
+            "--predictions-layout score-second or --predictions-layout score-last."
+        )
