@@ -4,6 +4,7 @@ import re
 import struct
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,9 @@ class KeyColumn:
         self._codes = _Codes()
 
     def extend(self, keys: Sequence[Any] | NDArray[Any]) -> None:
+        if not isinstance(keys, np.ndarray):
+            with suppress(struct.error, TypeError):
+                keys = np.frombuffer(struct.pack(f"{len(keys)}q", *keys), np.int64)
         if isinstance(keys, np.ndarray) and _are_integers(keys):
             self.extend_integers(keys)
         else:

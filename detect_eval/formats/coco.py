@@ -1,6 +1,6 @@
 """COCO: annotation files, results lists and JSON Lines, and Ultralytics' predictions.json."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from detect_eval.formats.json_files import DECODING_ERRORS
 from detect_eval.formats.source import Source
 
 _WHAT = "COCO JSON"
+_RESULTS = "a COCO results list"
 _SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox")
 
 
@@ -72,7 +73,7 @@ def coco_in_memory(data: Any, name: str, is_truth: bool) -> Contents:
     if isinstance(data, dict):
         return _from_document(json_files.converted(data, _DocumentInMemory, name, "COCO data"), name, is_truth)
     columns = RecordColumns(Origin(name))
-    columns.add(json_files.converted(data, list[RecordInMemory], name, "a COCO results list"))
+    columns.add(json_files.converted(data, list[RecordInMemory], name, _RESULTS))
     return _from_results(columns)
 
 
@@ -88,17 +89,24 @@ def _starts_json_lines(head: bytes, path: Path) -> bool:
 
 
 def _read_list(path: Path) -> RecordColumns:
+    try:
+        return _gather(json_files.list_pieces(path), path)
+    except DECODING_ERRORS:
+        pass
+    # Either a cut fell inside a record or the file is broken; the whole file tells which, and where.
+    try:
+        return _gather(json_files.exact_pieces(path, _RESULTS), path)
+    except DECODING_ERRORS as error:
+        raise json_files.explain(error, str(path), _RESULTS) from None
+
+
+def _gather(pieces: Iterable[bytes], path: Path) -> RecordColumns:
     columns = RecordColumns(Origin(str(path)))
     try:
-        for piece in json_files.list_pieces(path):
-            if not columns.add_plain_results(piece):
-                columns.add(json_files.decode(piece, list[Record]))
+        for piece in pieces:
+            columns.add_json(piece)
     except msgspec.ValidationError as error:
-        raise json_files.explain(error, str(path), "a COCO results list", records=columns.count) from None
-    except DECODING_ERRORS:
-        # Either a cut fell inside a record or the file is broken; the whole file tells which, and where.
-        columns = RecordColumns(columns.origin)
-        columns.add(json_files.read_json(path, list[Record], "a COCO results list"))
+        raise json_files.explain(error, str(path), _RESULTS, records=columns.count) from None
     return columns
 
 
@@ -108,8 +116,7 @@ def _read_lines(path: Path) -> RecordColumns:
     for lines in json_files.line_pieces(path):
         piece = json_files.as_list(lines)
         try:
-            if not columns.add_plain_results(piece):
-                columns.add(json_files.decode(piece, list[Record]))
+            columns.add_json(piece)
         except DECODING_ERRORS as error:
             raise json_files.explain(
                 error, str(path), _WHAT, piece, records=columns.count, lines=lines_before
@@ -187,7 +194,7 @@ def _image_table(images: list[_Image], name: str) -> ImageTable:
     chosen = np.empty(len(ids), np.int64)
     chosen[place] = np.arange(len(images))
     if len(ids) < len(images):
-        differs = np.array([images[row].file_name != image.file_name for row, image in zip(chosen[place], images)])  # noqa: B905
+        differs = np.array([images[last].file_name != images[row].file_name for row, last in enumerate(chosen[place])])
         Origin(name, "image").refuse(differs, "another image has the same id. Give each image an id of its own.")
     images = list(map(images.__getitem__, chosen.tolist()))
     names = [image.file_name or (image.coco_url or "").rpartition("/")[2] for image in images]

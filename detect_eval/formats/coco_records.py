@@ -14,13 +14,13 @@ from detect_eval.data.contents import segment_column
 from detect_eval.data.inputs import Origin
 from detect_eval.data.keys import KeyColumn
 from detect_eval.errors import InputError
-from detect_eval.formats.json_files import DECODING_ERRORS
+from detect_eval.formats.json_files import DECODING_ERRORS, decode
 from detect_eval.formats.masks import box_of_segmentation
 
 Id = int | float | str
 _NO_BOX = (np.nan,) * 4
-# Longer than `null`, `[]` and `[[]]`, however they are indented, is whatever holds a digit.
-_SHORTEST_SURE_SHAPE = 200
+# No `null`, `[]` or `[[]]` is longer than this, however it is indented.
+_LONGEST_EMPTY_SHAPE = 100
 
 
 class Record(msgspec.Struct, gc=False):
@@ -80,7 +80,12 @@ class RecordColumns:
         self._corners: list[tuple[Any, Floats]] = []
         self._segments: list[tuple[int, Anything]] = []
 
-    def add_plain_results(self, piece: bytes) -> bool:
+    def add_json(self, piece: bytes) -> None:
+        """From a JSON list of records."""
+        if not self._add_plain_results(piece):
+            self.add(decode(piece, list[Record]))
+
+    def _add_plain_results(self, piece: bytes) -> bool:
         """The quick way for a JSON list of the usual results. False, with nothing added, for any other piece."""
         try:
             results = _PLAIN_RESULTS.decode(piece)
@@ -163,7 +168,7 @@ class RecordColumns:
 def _shape_or_none(segment: Any) -> Any:
     """None for the empty lists that exporters write where there is no outline."""
     if isinstance(segment, msgspec.Raw):
-        return segment if len(segment) > _SHORTEST_SURE_SHAPE or bytes(segment).strip(b'[]{}"nul \t\r\n') else None
+        return segment if len(segment) > _LONGEST_EMPTY_SHAPE or bytes(segment).strip(b'[]{}"nul \t\r\n') else None
     return None if isinstance(segment, list) and segment == [[]] else segment
 
 

@@ -12,7 +12,7 @@ from detect_eval.formats.masks import run_lengths_of_patch
 from detect_eval.formats.source import Source
 from detect_eval.formats.xml_files import number, optional_number, read_xml
 
-MAX_FRAMES = 10_000_000
+MAX_FRAMES = 2_000_000
 
 
 def read_cvat(source: Source) -> Contents:

@@ -38,7 +38,13 @@ class TextTable:
         return Origin(str(self.path), "line", numbers=self.lines)
 
     def numbers(self, column: int) -> Floats:
-        return parse_numbers(self.columns[column], self.origin, self.header[column])
+        cells, name = self.columns[column], self.header[column]
+        if self.separator == ";":
+            # Spreadsheets that separate with semicolons mark thousands with a point: 950 and 1.050.
+            with_point = [row for row, cell in enumerate(cells) if "." in cell]
+            if len(with_point) < len(cells):
+                _refuse_thousands(cells, with_point, self.origin, name)
+        return parse_numbers(cells, self.origin, name)
 
 
 @dataclass(frozen=True)
@@ -121,9 +127,17 @@ def _fitted(row: tuple[Any, ...], path: Path, heading: Heading) -> tuple[Any, ..
     return (*cells[:width], *[""] * (width - len(cells)), line)
 
 
-def may_mark_thousands(with_comma: Sequence[str]) -> bool:
-    """Whether all these numbers are like 1,234."""
-    return bool(with_comma) and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", number) for number in with_comma)
+def may_mark_thousands(numbers: Sequence[str]) -> bool:
+    """Whether all these numbers are like 1,234 or 1.234."""
+    return bool(numbers) and all(re.fullmatch(r"-?[1-9]\d{0,2}[,.]\d{3}", number) for number in numbers)
+
+
+def _refuse_thousands(cells: Sequence[str], rows: list[int], origin: Origin, name: str) -> None:
+    if may_mark_thousands([cells[row] for row in rows]):
+        raise InputError(
+            f"{origin.locate(rows[0])}: in {name} {cells[rows[0]]!r} the mark may stand for thousands or for decimals. "
+            "Save the table with commas between cells, decimal points, and no thousands separator."
+        )
 
 
 def parse_numbers(cells: Sequence[str], origin: Origin, name: str) -> Floats:
@@ -132,12 +146,7 @@ def parse_numbers(cells: Sequence[str], origin: Origin, name: str) -> Floats:
         return np.fromiter(map(float, cells), np.float64, len(cells))
     except ValueError:
         pass
-    with_comma = [row for row, cell in enumerate(cells) if "," in cell]
-    if may_mark_thousands([cells[row] for row in with_comma]):
-        raise InputError(
-            f"{origin.locate(with_comma[0])}: in {name} {cells[with_comma[0]]!r} the comma may mark thousands or "
-            "decimals. Save the numbers with a decimal point and no thousands separator."
-        )
+    _refuse_thousands(cells, [row for row, cell in enumerate(cells) if "," in cell], origin, name)
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
         try:

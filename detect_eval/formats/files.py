@@ -47,9 +47,14 @@ def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise not_utf8(path, data.count(b"\n", 0, error.start) + 1) from None
-    if "\0" in text:
-        raise not_utf8(path, text.count("\n", 0, text.index("\0")) + 1)
+    refuse_binary(path, data)
     return text
+
+
+def refuse_binary(path: str | Path, data: bytes) -> None:
+    """UTF-16 and binary files hold null bytes, which no text does."""
+    if b"\0" in data:
+        raise not_utf8(path, data.count(b"\n", 0, data.index(b"\0")) + 1)
 
 
 def not_utf8(path: str | Path, line: int) -> InputError:
@@ -83,7 +88,9 @@ def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[st
                     continue
                 if entry.is_dir():
                     waiting.append(f"{prefix}{entry.name}/")
-                elif suffixes is None or suffix_of(entry.name) in suffixes:
+                elif (suffixes is None or suffix_of(entry.name) in suffixes) and (
+                    entry.is_file() or entry.is_symlink()
+                ):
                     found.append(prefix + entry.name)
     return sorted(found)
 

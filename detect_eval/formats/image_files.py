@@ -50,7 +50,8 @@ def read_image_sizes(path: Path) -> tuple[list[str], Floats]:
     table = read_table(path, lambda header: len(_size_columns(header)) == 3, "file_name, width and height")
     name, *sides = _size_columns(table.header)
     sizes = np.column_stack([table.numbers(side) for side in sides])
-    table.origin.refuse(~((sizes > 0) & (sizes <= LARGEST_SIDE)).all(axis=1), "no image has such a size. Correct it.")
+    possible = (sizes > 1) & (sizes <= LARGEST_SIDE) & (sizes == np.rint(sizes))
+    table.origin.refuse(~possible.all(axis=1), "the size is not a whole number of pixels. Write it like 1920.")
     last = {image: row for row, image in enumerate(table.columns[name])}
     repeated = sizes[[last[image] for image in table.columns[name]]]
     table.origin.refuse((repeated != sizes).any(axis=1), "a later row gives this image another size. Remove one.")

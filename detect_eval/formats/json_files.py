@@ -98,6 +98,13 @@ def list_pieces(path: Path) -> Iterator[bytes]:
         yield b"".join(waiting)
 
 
+def exact_pieces(path: Path, what: str) -> Iterator[bytes]:
+    """As `list_pieces`, never cut wrongly, at the cost of holding the file and parsing it twice."""
+    records = read_json(path, list[msgspec.Raw], what)
+    for start in range(0, len(records), 1000):
+        yield b"[%s]" % b",".join(records[start : start + 1000])
+
+
 def line_pieces(path: Path) -> Iterator[list[bytes]]:
     """A file of JSON Lines, a few lines at a time."""
     with opening(path), path.open("rb") as file:

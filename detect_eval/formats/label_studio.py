@@ -108,7 +108,7 @@ def _add_task(task: _Task, labelling: _Labelling, shapes: DrawnShapes, place: st
     # With a <Rectangle> tag, a region's class is a result of its own with the same id.
     classes = {region.id: region.value.labels for region in labelling.result if region.value.labels}
     for region in labelling.result:
-        kind, value = region.type.lower().removesuffix("labels"), region.value
+        kind, value = region.type.strip().lower().removesuffix("labels"), region.value
         if kind in ("rectangle", "polygon", "ellipse"):
             names = value.rectanglelabels or value.polygonlabels or value.ellipselabels or classes.get(region.id)
             if names and len(names) > 1:

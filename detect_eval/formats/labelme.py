@@ -19,6 +19,10 @@ class _Shape(msgspec.Struct, gc=False):
     score: float | None = None
     difficult: bool | None = None
 
+    @property
+    def kind(self) -> str:
+        return (self.shape_type or "polygon").strip().lower()
+
 
 class _Document(msgspec.Struct, rename="camel"):
     shapes: list[_Shape]
@@ -37,7 +41,7 @@ def read_labelme(source: Source) -> Contents:
         # Polygons with the same label and group are the parts of one object.
         parts: dict[object, list[_Shape]] = {}
         for number, shape in enumerate(document.shapes):
-            grouped = shape.group_id is not None and shape.shape_type in (None, "polygon")
+            grouped = shape.group_id is not None and shape.kind == "polygon"
             parts.setdefault((shape.label, shape.group_id) if grouped else number, []).append(shape)
         for group in parts.values():
             _add_object(group, shapes)
@@ -46,7 +50,7 @@ def read_labelme(source: Source) -> Contents:
 
 def _add_object(parts: list[_Shape], shapes: DrawnShapes) -> None:
     shape = parts[0]
-    kind, points = shape.shape_type or "polygon", shape.points
+    kind, points = shape.kind, shape.points
     if kind == "polygon":
         shapes.add_polygon(shape.label, [part.points for part in parts], shape.score)
     elif kind in ("rectangle", "mask") and len(points) in (2, 4):

@@ -10,6 +10,8 @@ from detect_eval.arrays import Ints
 from detect_eval.data.boxes import envelope
 from detect_eval.errors import InputError
 
+MAX_MASK_PIXELS = 2**28
+
 
 class _RunLengths(msgspec.Struct):
     size: tuple[int, int]
@@ -64,7 +66,9 @@ def run_lengths_of_patch(runs: Ints, patch: tuple[int, int, int, int], size: tup
     left, top, columns, rows = patch
     width, height = size
     inside = 0 <= left < left + columns <= width and 0 <= top < top + rows <= height
-    if not inside or width * height >= 2**32 or not 0 <= runs.min() <= runs.max() <= runs.sum() == rows * columns:
+    if width * height > MAX_MASK_PIXELS:
+        raise ValueError(f"masks are read in images of up to {MAX_MASK_PIXELS:,} pixels. Export polygons or boxes.")
+    if not inside or not 0 <= runs.min() <= runs.max() <= runs.sum() == rows * columns:
         raise ValueError("the mask's run lengths do not fill its box, or the box is not in the image. Export it again.")
     mask = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rows, columns)
     x, y = np.nonzero(np.diff(mask.T, axis=1, prepend=False, append=False))

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from detect_eval.errors import InputError
-from detect_eval.formats.files import not_utf8, read_head, suffix_of
+from detect_eval.formats.files import read_head, refuse_binary, suffix_of
 from detect_eval.formats.source import Source
 from detect_eval.options.reading import FORMAT_NAMES
 
@@ -63,8 +63,7 @@ def _of_file(path: str, source: Source) -> str:
             raise InputError(f"{path}: this is {what}. Unpack it, or save it as JSON, CSV or Parquet.")
     if head.startswith(b"<"):
         return "cvat" if re.search(rb"<annotations[\s/>]", head) else "voc"
-    if b"\0" in head:
-        raise not_utf8(path, 1)
+    refuse_binary(path, head)
     if not head and suffix_of(path) not in (".txt", ".jsonl", ".ndjson"):
         raise InputError(f"{path}: the file is empty. Write it again; an empty list of results is `[]`.")
     if head.startswith((b"[", b"{")) or _KINDS.get(suffix_of(path)) == ".json":

@@ -137,7 +137,7 @@ def _images(table: Table, roles: Roles) -> tuple[Ints, ImageTable]:
         table.origin.refuse(
             image == keys.index(""), f"{table.header[columns[0]]} is empty. Name the image on each row."
         )
-    place, ids = factorise([_number_unless_padded(key) for key in keys])
+    place, ids = factorise([_number_unless_padded(key) if isinstance(key, str) else key for key in keys])
     image = renumbered(image, place)
     names = None
     if len(columns) == 2:
@@ -170,8 +170,8 @@ def _holds_boxes(table: Table, roles: Roles, sizes: Floats) -> bool:
     return not np.allclose(table.numbers(roles.box[2]) - table.numbers(roles.box[0]), sizes[:, 0], atol=1e-3)
 
 
-def _number_unless_padded(key: Key) -> Key:
-    return key if isinstance(key, str) and key[:1] == "0" and key[1:2].isdecimal() else number_or_text(key)
+def _number_unless_padded(key: str) -> Key:
+    return key if key[:1] == "0" and key[1:2].isdecimal() else number_or_text(key)
 
 
 def _classes(columns: list[tuple[Ints, list[Key]]]) -> tuple[Ints, ClassTable]:

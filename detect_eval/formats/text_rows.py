@@ -12,7 +12,7 @@ from detect_eval.data.inputs import ImageTable, Key, Origin
 from detect_eval.data.keys import KeyColumn
 from detect_eval.errors import InputError
 from detect_eval.formats.delimited import may_mark_thousands
-from detect_eval.formats.files import not_utf8, read_head, read_text
+from detect_eval.formats.files import read_head, read_text, refuse_binary
 from detect_eval.formats.source import Source
 
 _BATCH_LINES = 20_000
@@ -183,8 +183,7 @@ def named_rows(batches: Iterable[Batch], count: int, expected: str) -> tuple[Int
 
 def _first_lines(path: str) -> list[str]:
     head = read_head(path)
-    if b"\0" in head:
-        raise not_utf8(path, 1)
+    refuse_binary(path, head)
     lines = _lines_of(head.decode(errors="replace"))[0]
     # The head may end inside a line.
     return lines[: min(20, max(len(lines) - 1, 1))]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, starts_run
-from detect_eval.data.dataset import Detections, Objects, Rows
+from detect_eval.data.dataset import Detections, Objects
 from detect_eval.data.inputs import GroundTruth, Input, Predictions
 from detect_eval.geometry.pairs import Pairs, overlapping_boxes
 from detect_eval.joining.coordinates import AnyRows
@@ -16,7 +16,7 @@ from detect_eval.joining.pairing import Pairing, has_boxes
 FEW_BOXES = 10
 _MATCH_IOU = 0.5
 _MOST_OBJECTS = 1000
-_MOST_IN_ONE_IMAGE = 300
+_MOST_PAIRS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,17 +91,12 @@ def draw_sample(truth: GroundTruth, predictions: Predictions, pairing: Pairing, 
     objects = _rows_of(truth.rows, pairing.of_truth, chosen)
     objects = objects.take(~objects.crowd)
     found = _rows_of(predictions.rows, pairing.of_predictions, chosen)
-    if len(found) > 2 * budget:
-        found = found.take(np.sort(np.argpartition(found.score, -2 * budget)[-2 * budget :]))
-    if len(objects) > 2 * _MOST_OBJECTS:
-        objects = _best_placed(objects, found)
+    # Even if all the boxes of a crowded image lie on one spot, their pairs stay few.
+    most_in_an_image = int(np.bincount(objects.image).max(initial=1))
+    most = max(min(2 * budget, _MOST_PAIRS // most_in_an_image), FEW_BOXES)
+    if len(found) > most:
+        found = found.take(np.sort(np.argpartition(found.score, -most)[-most:]))
     return Sample(objects, found)
-
-
-def _best_placed(objects: Objects, predictions: Rows) -> Objects:
-    """Few enough objects that their pairs with the predictions stay within bounds, even if all lie on one spot."""
-    most = max(_MOST_IN_ONE_IMAGE, 10_000_000 // max(len(predictions), 1))
-    return objects.take(slice(None, None, len(objects) // most + 1))
 
 
 def images_with_boxes(side: Input, pairing: Pairing) -> Bools:

@@ -110,7 +110,7 @@ def settle_layouts(present: Readings) -> tuple[Readings, list[str]]:
 def _best_supported(present: Readings) -> Readings:
     sample = present.sample
     # No other reading can do three times as well as one that fits most objects closely.
-    if not sample.size or np.count_nonzero(sample.best_iou >= 0.75) >= 0.4 * len(sample.objects):
+    if not sample.size or np.count_nonzero(sample.best_iou >= 0.75) >= 0.4 * sample.size:
         return present
     # Between two changes that do equally well, the one to a guess is the likelier.
     trials = sorted(present.rivals(), key=lambda trial: trial[0].side.layout_is != "guessed")

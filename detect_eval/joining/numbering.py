@@ -14,7 +14,7 @@ from detect_eval.joining.wording import examples
 
 UNKNOWN = -1
 # COCO's 80 classes keep the ids that they had among the 91 first planned.
-COCO_IDS = np.setdiff1d(np.arange(1, 91), [12, 26, 29, 30, 45, 66, 68, 69, 71, 83])
+COCO_IDS = np.delete(np.arange(91), [0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83])
 MEANINGS = {
     "id": "the ground truth's own class ids",
     "index": "places in the list of classes, counted from 0",
@@ -93,7 +93,7 @@ def numberings_to_try(usual: Sequence[str], numbers: Ints, truth: ClassTable, mo
     names = [*usual, "index", "index+1"]
     if truth.ids is not None:
         names += ["id", "id+1", "id-1"]
-        if max(truth.ids, default=0) > 11 and np.isin(truth.ids, COCO_IDS).all():
+        if max(truth.ids, default=0) > 11 and set(truth.ids) <= set(COCO_IDS.tolist()):
             names.append("coco80")
     if (len(listed) == 80 or not listed.declared) and numbers.max(initial=0) > 11:
         names.append("coco91")
@@ -107,8 +107,9 @@ def check_fixed(candidates: Sequence[Candidate], true_classes: Ints, predictions
     if not usual.possible:
         raise unknown_class(usual.numbering, predictions, best if best.possible and best.agreement else None)
     # A detector may call every cat a dog, but a shift moves every class.
-    several = len(set(true_classes[best.agrees & ~usual.agrees].tolist())) >= min(2, len(usual.numbering.table))
-    if best.against(usual).is_won(5) and best.agreement >= 0.5 * len(best.agrees) and several:
+    moved = set(true_classes[best.agrees & ~usual.agrees].tolist())
+    plain = len(moved) > 1 or (len(usual.numbering.table) == 1 and best.agreement >= FEW_BOXES)
+    if plain and best.against(usual).is_won(5) and best.agreement >= 0.5 * len(best.agrees):
         raise InputError(
             f"{predictions.origin.name}: the class numbers are shifted. Of {len(usual.agrees):,} sampled boxes that "
             f"overlap an object, {usual.agreement:,} have its class as written, and {best.agreement:,} if the numbers "

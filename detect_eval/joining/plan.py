@@ -7,13 +7,13 @@ import numpy as np
 
 from detect_eval.arrays import Ints
 from detect_eval.data.contents import count_flat_boxes
-from detect_eval.data.dataset import ANY_CLASS, Dataset, Detections, Images, Objects
+from detect_eval.data.dataset import ANY_CLASS, Dataset, Detections, Images, ModelClasses, Objects
 from detect_eval.data.inputs import GroundTruth, Input, Key, Predictions
 from detect_eval.data.keys import find_keys, renumbered
 from detect_eval.errors import InputError
-from detect_eval.joining.classes import DROPPED
 from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
 from detect_eval.joining.pairing import LEFT_OUT
+from detect_eval.joining.true_classes import DROPPED
 from detect_eval.options.layout import Layout
 
 
@@ -61,6 +61,12 @@ class JoinPlan:
             predictions=self.detections(predictions, keep_segments=keep_segments),
             in_pixels=self.in_pixels,
             notes=self.notes,
+            model_classes=ModelClasses(
+                format=predictions.format,
+                numbering=predictions.classes.numbering,
+                keys=self.predictions.classes.keys,
+                places=self.predictions.classes.places,
+            ),
         )
 
     def objects(self, truth: GroundTruth, *, keep_segments: bool = False) -> Objects:

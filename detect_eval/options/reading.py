@@ -1,7 +1,5 @@
 """Options for reading and joining the two inputs."""
 
-# ruff: noqa: RUF009 - `option` makes a dataclass field, not a shared default.
-
 import operator
 import os
 import re

@@ -54,6 +54,13 @@ def test_a_faulty_row_is_named(row, cause, tmp_path):
         de.read_ground_truth(save(tmp_path / "a.csv", f"Title\n{CLEAN}{row}"))
 
 
+def test_points_that_may_mark_thousands_are_refused(tmp_path):
+    with pytest.raises(de.InputError, match=r"line 3: in x2 '1.050' the mark may stand for thousands"):
+        de.read_ground_truth(save(tmp_path / "a.csv", "file;class;x1;y1;x2;y2\na;cat;0;0;950;9\na;cat;0;0;1.050;9"))
+    with pytest.raises(de.InputError, match="line 2: the size is not a whole number"):
+        joined([[]], [], image_sizes=save(tmp_path / "a.csv", "file;width;height\n0;1.920;1.080"))
+
+
 def test_a_row_with_only_an_image_is_a_negative(tmp_path):
     data = joined(save(tmp_path / "a.csv", CLEAN + "c.jpg,,,,,\n"), [])
     assert (len(data.images), len(data.objects), data.classes) == (3, 2, ("big dog", "cat"))

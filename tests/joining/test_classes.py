@@ -139,6 +139,15 @@ def test_names_join_despite_case_and_spacing_and_an_extra_one_is_a_class():
     assert has_note(data, "no class 'A'")
 
 
+def test_spellings_of_one_class_count_once_but_letters_and_numbers_stay_apart():
+    truth = named("cat", "Cat", "cat", "a", "A", "size 1-2", "size 12")
+    data = joined(truth, named("cat", "CAT.", scored=True))
+    assert data.classes == ("A", "cat", "a", "size 1-2", "size 12")
+    assert data.predictions.label.tolist() == [1, 1]
+    assert has_note(data, "'Cat' as 'cat'")
+    assert "Cat" in joined(truth, [], class_map="Cat=Cat").classes
+
+
 def test_no_name_in_common_is_refused_with_a_rule():
     pair = named(*["person"] * 12), named(*["pedestrian"] * 12, scored=True)
     with pytest.raises(de.InputError, match="--class-map 'pedestrian=person'"):

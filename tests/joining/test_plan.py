@@ -8,7 +8,7 @@ from detect_eval.formats.parquet import predictions_from_arrow
 from detect_eval.joining import plan_join
 from detect_eval.options.reading import ReadingOptions
 from tests.formats import writers
-from tests.formats.scenes import joined, scene
+from tests.formats.scenes import coco_truth, joined, result, scene
 
 DATA = scene()
 
@@ -24,6 +24,12 @@ def test_a_plan_pickles_and_applies_to_any_part_of_the_rows(tmp_path):
         assert np.array_equal(
             np.concatenate([getattr(part, column) for part in parts]), getattr(DATA.predictions, column)
         )
+
+
+def test_the_data_set_records_what_the_models_class_numbers_became():
+    model = joined(coco_truth({}), [result(category_id=2), result()], class_map="cat=").model_classes
+    assert (model.format, list(model.keys), model.places[1]) == ("memory", [1, 2], 0)
+    assert model.places[0] < 0
 
 
 def test_a_coco_pair_in_order_is_joined_without_copying_its_boxes(tmp_path):
