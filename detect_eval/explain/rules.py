@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Ints, ratio
+from detect_eval.arrays import Bools, Floats, Ints, ratio
 from detect_eval.explain.features import Trait
 from detect_eval.explain.tree import UNKNOWN, Branch, Feature, Limits, grow, information_gain
 
@@ -19,8 +19,8 @@ _MIN_IMAGES = 5
 _FALSE_RULE_RISK = 0.005
 # In standard errors: how clearly each condition must matter, given the others.
 _NEEDED_WHEN_GROWN, _NEEDED_WHEN_HELD_OUT = 2.5, 1.64
-# On much data even a slight excess is certain. A rule worth reading raises the odds of failure this many times.
-_MIN_ODDS_RATIO = 2.0
+# On much data even a slight excess is certain. A rule worth reading raises the odds and the rate by these factors.
+_MIN_ODDS_RATIO, _MIN_RATE_RATIO = 2.0, 1.25
 
 Conjunction = tuple[Branch, ...]
 
@@ -73,17 +73,24 @@ class _Cases:
     def excess(self, inside: Bools, among: Bools) -> float:
         """In standard errors, how much more often boxes fail inside than outside; 0 if the excess is slight.
 
-        The boxes of an image tend to fail together, so the variance is summed by image.
+        The boxes of an image tend to fail together, and the variance allows for that.
         """
         rows = np.flatnonzero(among)
-        within, failed = inside.take(rows), self.failed.take(rows)
+        within, failed, image = inside.take(rows), self.failed.take(rows), self.image.take(rows)
         (good_out, bad_out), (good_in, bad_in) = np.bincount(2 * within + failed, minlength=4).reshape(2, 2).tolist()
+        boxes_in, boxes_out = good_in + bad_in, good_out + bad_out
         if bad_in * good_out <= _MIN_ODDS_RATIO * good_in * bad_out:
             return 0.0
-        share, rate = (good_in + bad_in) / len(rows), (bad_in + bad_out) / len(rows)
-        by_image = np.bincount(self.image.take(rows), (within - share) * (failed - rate))
-        independent = len(rows) * share * (1 - share) * rate * (1 - rate)
-        return float(by_image.sum()) / math.sqrt(max(float(np.square(by_image).sum()), independent))
+        rate_in, rate_out = bad_in / boxes_in, bad_out / boxes_out
+        per_image, in_per_image = np.bincount(image), np.bincount(image, within)
+        images = min(np.count_nonzero(in_per_image), np.count_nonzero(per_image - in_per_image))
+        if rate_in < _MIN_RATE_RATIO * rate_out or images < _MIN_IMAGES:
+            return 0.0
+        share, rate = boxes_in / len(rows), (bad_in + bad_out) / len(rows)
+        together = _correlation_within(image, failed - np.where(within, rate_in, rate_out))
+        by_box, by_image = boxes_in * (1 - share), float(np.square(in_per_image - share * per_image).sum())
+        variance = rate * (1 - rate) * max(by_box, by_box + together * (by_image - by_box))
+        return float((bad_in - boxes_in * rate) / math.sqrt(variance))
 
     def needs(self, rule: Conjunction, among: Bools) -> list[float]:
         """Per condition, its `excess` among the boxes that meet the others."""
@@ -96,6 +103,14 @@ class _Cases:
     def gain(self, inside: Bools, among: Bools) -> float:
         tally = np.bincount((2 * inside + self.failed)[among], minlength=4).reshape(2, 2)
         return float(information_gain(tally[:, 1], tally.sum(axis=1)))
+
+
+def _correlation_within(image: Ints, residual: Floats) -> float:
+    """How alike two boxes of one image are, from 0 to 1; 1 where that cannot be told."""
+    sizes, squares = np.bincount(image), np.square(residual).sum()
+    products = np.square(np.bincount(image, residual)).sum() - squares
+    correlation = ratio(products * len(image), squares * (sizes * (sizes - 1)).sum())
+    return float(np.nan_to_num(correlation, nan=1).clip(0, 1))
 
 
 def find_rules(traits: Sequence[Trait], failed: Bools, image: Ints, *, failure: str, subject: str) -> list[Rule]:

@@ -7,7 +7,7 @@ const LEAST_CONTEXT = 48;
 /** Whether the matrix counts this box at this stop. Python wrote one bit per stop. */
 const isCounted = (box, stop) => (parseInt(boxes.stops[box][stop >> 2], 16) & (8 >> (stop & 3))) !== 0;
 const canBeDrawn = (box) => boxes.outlines === null || box < boxes.outlines.truth.length;
-const scoreText = (score) => String(Number(score.toPrecision(3)));
+const scoreText = (score) => score.toPrecision(3);
 
 function shapesOf(box) {
   return ["truth", "predicted"].flatMap((side) => {
@@ -71,7 +71,7 @@ function card(name, lines, shapes, picture, view) {
 
 function boxLines(box) {
   const [predicted, truth, nearest] = [boxes.predicted, boxes.truth, boxes.nearest].map((of) => data.classes[of[box]]);
-  const overlap = `IoU ${boxes.iou[box]?.toFixed(2)}`;
+  const overlap = `IoU\u00a0${boxes.iou[box]?.toFixed(2)}`;
   if (predicted === undefined) {
     const found = boxes.foundAt[box];
     return [`${truth}, missed`, found === null ? "at every threshold" : `found at score ${scoreText(found)}`];
@@ -80,7 +80,7 @@ function boxLines(box) {
   if (truth !== undefined) {
     return [claim, boxes.predicted[box] === boxes.truth[box] ? overlap : `labelled ${truth}, ${overlap}`];
   }
-  if (nearest === undefined) return [claim, "no object here"];
+  if (nearest === undefined) return [claim, "no label here"];
   return [claim, `${data.errorTypes[boxes.error[box]]}: ${overlap} with ${nearest}`];
 }
 

@@ -42,6 +42,7 @@ const COLUMNS = [
     title: "AP",
     value: (label) => Number(data.ap[label]),
     text: (ap) => (Number.isNaN(ap) ? "-" : ap.toFixed(3)),
+    mean: () => data.meanAp,
     worstIsLow: true,
   },
 ];

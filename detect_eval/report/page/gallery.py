@@ -17,12 +17,12 @@ from detect_eval.geometry.pairs import Pairs
 from detect_eval.report.page.pictures import Pictures
 from detect_eval.report.text import printable
 
-MOST_BOXES = 12_000
+MOST_BOXES = 16_000
 _MOST_IN_A_CELL = 300
 _MOST_MISTAKES = 24
 _MOST_IMAGES = 8
 _MOST_IN_AN_IMAGE = 60
-# A box that is in its cell only at other thresholds waits this many times longer for a place.
+# A correct box waits this many times longer for a place, as does one that is in its cell only at other thresholds.
 _LATER = 3
 _MOST_OUTLINED = 1_500
 _MOST_RINGS = 8
@@ -100,7 +100,7 @@ def _ranks(ordered_group: Ints) -> Ints:
 
 
 def _fair_share(like: BoxTable, sweep: Sweep) -> Pairs:
-    """Boxes for every cell, the most wanted first: each cell's first, then each cell's second, and so on.
+    """Boxes for every cell, the most wanted first. A cell's share grows with the square root of its count.
 
     Within a cell, those counted at the run's own threshold lead. Predictions go by falling score and misses from
     the least nearly found, as these stay in their cell over the widest range of thresholds.
@@ -117,11 +117,18 @@ def _fair_share(like: BoxTable, sweep: Sweep) -> Pairs:
     group = (2 * cell + elsewhere).take(by_merit)
     by_group = stable_order(group)
     order, rank = by_merit.take(by_group), _ranks(group.take(by_group))
-    order, rank = order[rank < _MOST_IN_A_CELL], rank[rank < _MOST_IN_A_CELL]
-    wait = np.where(elsewhere.take(order), _LATER * (rank + 1), rank)
-    # Mistakes are what people come to see.
-    wait = wait * (1 + (predicted == truth).take(order))
-    return entries.take(order.take(stable_order(wait)[:MOST_BOXES]))
+    _, cell_number = np.unique(cell.take(order)[rank == 0], return_inverse=True)
+    cell_number = cell_number.take(np.cumsum(rank == 0) - 1)
+    size = 1 + np.bincount(cell_number, ~elsewhere.take(order)).take(cell_number)
+    order, rank, size = (column[rank < _MOST_IN_A_CELL] for column in (order, rank, size))
+
+    elsewhere, correct = elsewhere.take(order), (predicted == truth).take(order)
+    wait = (rank + 1) * np.where(elsewhere, _LATER, 1) * np.where(correct, _LATER, 1) / np.sqrt(size)
+    # Even the smallest cell has a box to show, if not the first claim on a picture.
+    chosen = np.argsort(np.where((rank == 0) & ~elsewhere, wait - wait.max(initial=0), wait), kind="stable")[
+        :MOST_BOXES
+    ]
+    return entries.take(order.take(chosen.take(np.argsort(wait.take(chosen), kind="stable"))))
 
 
 def _drawn_object(boxes: BoxTable) -> Ints:

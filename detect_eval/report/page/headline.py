@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
 from detect_eval.report.text import counted, decimal
 from detect_eval.result import Result
@@ -58,7 +59,7 @@ def _figures(result: Result) -> list[Figure]:
         for key, name in (("f1", "F1"), ("precision", "precision"), ("recall", "recall"))
     ]
     ious = "IoU 0.5 to 0.95" if result.options.protocol == "coco" else f"IoU {result.iou:g}"
-    return [*figures, Figure("mAP", decimal(result.map), f"{ious}, all scores")]
+    return [*figures, Figure("mAP", decimal(result.map), ious)]
 
 
 def _range(interval: Interval | None) -> str:
@@ -74,8 +75,11 @@ def _expectations(result: Result) -> list[str]:
         f"{int(pooled.fp):,} of its {counted(int(pooled.tp + pooled.fp), 'prediction')} "
         f"{'is' if pooled.fp == 1 else 'are'} wrong."
     ]
-    if uncertainty is not None and not math.isnan(uncertainty.cross_validated_f1):
-        sentences.append(f"On new images of this kind, expect F1 near {decimal(uncertainty.cross_validated_f1)}.")
-    if uncertainty is not None and not math.isnan((flat := uncertainty.near_best).low):
-        sentences.append(f"Any threshold from {flat.low:g} to {flat.high:g} is within 1% of the best.")
+    if uncertainty is None:
+        return sentences
+    if result.choice.tuned and not math.isnan(expected := uncertainty.cross_validated_f1):
+        sentences.append(f"On new images of this kind, expect {uncertainty.average} F1 near {decimal(expected)}.")
+    if not math.isnan((flat := uncertainty.near_best).low):
+        goal = FBeta(result.options.beta, uncertainty.average).name
+        sentences.append(f"Thresholds from {flat.low} to {flat.high} come within 1% of the best {goal}.")
     return sentences

@@ -24,8 +24,8 @@ function update(changes) {
   drawMatrix(state, choose);
   drawLargestErrors(state, reveal);
   drawCell(state);
-  drawCurve(state);
   drawClasses(state, sort, showClass);
+  drawCurve(state);
 }
 
 function moveTo(stop) {

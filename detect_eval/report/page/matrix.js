@@ -1,7 +1,7 @@
 // The confusion matrix, its largest errors, and the boxes behind the chosen cell.
 
-const MOST_CLASSES_SHOWN = 14;
-const CLASSES_BESIDE_THE_REST = 11;
+const MOST_CLASSES_SHOWN = 20;
+const CLASSES_BESIDE_THE_REST = 12;
 const LARGEST_ERRORS = 6;
 const CARDS_AT_ONCE = 24;
 const isPooled = data.classes.length > MOST_CLASSES_SHOWN;
@@ -66,6 +66,7 @@ function drawMatrix({ cells, axis, chosen }, choose) {
   const heading = (scope, line) =>
     html("th", { scope, title: line.name, class: line.label < BACKGROUND ? "" : "special" }, html("span", {}, line.name));
   byId("matrix").classList.toggle("crowded", axis.length > 7);
+  byId("matrix-and-boxes").classList.toggle("uneven", axis.length > 11);
   redraw(byId("matrix"), [
     html("thead", {}, html("tr", {}, html("td"), axis.map((line) => heading("col", line)))),
     html(
@@ -114,7 +115,7 @@ function drawCell({ stop, cells, chosen: { row, column }, cards }) {
 
   const shown = known.slice(0, cards);
   const sentences = [`${counted(total, "box", "boxes")} at threshold ${data.stops[stop].label}.`];
-  if (shown.length < total) sentences.push(`Showing ${whole(shown.length)}.`);
+  if (shown.length < known.length) sentences.push(`Showing ${whole(shown.length)}.`);
   if (known.length < total) {
     const rest = stop === data.ownStop ? "boxes.csv lists all" : "run again with this --threshold for all";
     sentences.push(`This page holds ${whole(known.length)} of them; ${rest}.`);

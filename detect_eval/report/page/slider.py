@@ -27,6 +27,7 @@ def slider_data(result: Result, sweep: Sweep) -> dict[str, Any]:
         "stops": [_stop(result, sweep, stop) for stop in range(len(sweep))],
         "objects": result.ranking.objects.tolist(),
         "ap": list(map(decimal, result.ap.per_class.tolist())),
+        "meanAp": decimal(result.map),
         "classThresholds": None if per_class is None else list(map(str, per_class.tolist())),
         "perClass": {
             **{name: _changes(getattr(counts, name).T) for name in ("tp", "fp", "fn")},

@@ -1,0 +1,122 @@
+"""The box table, and all that is counted from it, against the matrix."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import detect_eval as de
+from detect_eval.explain.sweep import Sweep, round_thresholds
+from detect_eval.matching.second_pass import assign
+from detect_eval.metrics.matrix import detection_matrix
+from tests.scenes import box, cells, evaluate, random_scene
+
+RUNS = [
+    {},
+    {"threshold": 0.3, "iou": 0.3},
+    {"iou": 0.05},
+    {"matching": "class-blind"},
+    {"per_class": True},
+    {"protocol": "voc"},
+    {"protocol": "dota", "geometry": "rotated"},
+]
+
+
+def results(options, seeds=25):
+    return (evaluate(*random_scene(seed), resamples=0, **options) for seed in range(seeds))
+
+
+@pytest.mark.parametrize("options", RUNS, ids=str)
+def test_every_count_agrees_with_the_matrix(options):
+    for result in results(options):
+        explanation, matrix, pooled = result.explanation, cells(result.confusion_matrix()), result.per_class.pooled
+        rows = [row for row in explanation.boxes.records() if row["outcome"] != "ignored"]
+        assert Counter((row["predicted"], row["truth"]) for row in rows) == matrix
+        assert {cell: len(explanation.cell(*cell)) for cell in matrix} == matrix
+
+        boxes = explanation.boxes
+        assert sorted(boxes.prediction[boxes.prediction >= 0]) == result.assignment.kept.tolist()
+        assert set(boxes.object.tolist()) - {-1} == set(range(len(result.dataset.objects)))
+
+        kinds = explanation.error_types.values()
+        assert sum(kind.false_positives for kind in kinds) == pooled.fp
+        assert sum(kind.false_negatives for kind in kinds) == pooled.fn
+        counts = explanation.slices["object size"].counts
+        assert (counts.tp.sum(), counts.fp.sum(), counts.fn.sum()) == (pooled.tp, pooled.fp, pooled.fn)
+        errors = Counter(row["image"] for row in rows if row["outcome"] != "correct")
+        worst = explanation.worst_images.records()
+        assert {row["image"]: row["errors"] for row in worst} == errors
+        assert [row["errors"] for row in worst] == sorted(errors.values(), reverse=True)
+
+
+@pytest.mark.parametrize("options", RUNS, ids=str)
+def test_the_sweep_gives_the_matchers_cells_and_boxes_at_its_stops(options):
+    for result in results(options, seeds=12):
+        matching = result.matching
+        sweep = Sweep.of(matching, result.threshold, result.choice.per_class)
+        rows, columns, values = sweep.cells()
+        entries = sweep.entries()
+        counted = sweep.counted(entries, range(len(sweep)))
+        for stop in {*range(0, len(sweep), 7), sweep.own_stop, len(sweep) - 1}:
+            fates = result.assignment if stop == sweep.own_stop else assign(matching, sweep.point(stop))
+            swept = np.zeros((len(result.classes) + 1,) * 2, int)
+            swept[rows, columns] = values[:, stop]
+            assert swept.tolist() == detection_matrix(matching, fates, None).counts.tolist()
+            expected = [(p, -1) for p in fates.false_alarms] + [(-1, o) for o in fates.missed]
+            for pairs in (fates.hits, fates.confusions):
+                expected += zip(pairs.prediction, pairs.object, strict=True)
+            here = entries.take(counted[stop])
+            assert sorted(zip(here.prediction, here.object, strict=True)) == sorted(expected)
+
+
+@pytest.mark.parametrize("scores", [[0.05, 0.99], [0, 1], [0.5], [0.0], [-8.3, 11], [3, 97], [1e-7, 3e-7], [1e15]])
+def test_the_ladder_spans_any_scores_in_a_bounded_number_of_steps(scores):
+    ladder = round_thresholds(np.array(scores, float))
+    assert 2 <= len(ladder) <= 103
+    assert (np.diff(ladder) > 0).all()
+    assert ladder[0] <= min(scores) <= max(scores) <= ladder[-1]
+
+
+def test_a_row_holds_both_partners():
+    objects = [box("cat", 0, 0, 10, 10), box("fox", 50, 50, 60, 60)]
+    predictions = [box("dog", 0, 0, 10, 8, 0.9), box("cat", 0, 0, 10, 10, 0.2), box("fox", 50, 50, 60, 53, 0.7)]
+    explanation = evaluate(objects, predictions, threshold=0.5).explanation
+    (confusion,) = explanation.cell("dog", "cat").records()
+    assert confusion == {
+        "image": "1.jpg",
+        "image_id": 1,
+        "outcome": "confused",
+        "error": "wrong class",
+        "predicted": "dog",
+        "truth": "cat",
+        "score": 0.9,
+        "iou": 0.8,
+        **{"predicted_left": 0, "predicted_top": 0, "predicted_width": 10, "predicted_height": 8},
+        **{"truth_left": 0, "truth_top": 0, "truth_width": 10, "truth_height": 10},
+        "nearest_truth": None,
+        "nearest_iou": None,
+        "found_at": 0.2,
+    }
+    (alarm,), (miss,) = explanation.cell("fox", None).records(), explanation.cell(None, "fox").records()
+    assert (alarm["error"], alarm["nearest_truth"], alarm["nearest_iou"]) == ("poor localisation", "fox", 0.3)
+    assert (miss["error"], miss["score"], miss["found_at"]) == ("poor localisation", None, None)
+    assert len(explanation.cell("cat", "dog")) == len(explanation.cell(None, None)) == 0
+    with pytest.raises(de.InputError, match="no class 'background'"):
+        explanation.cell("background", "cat")
+
+
+def test_label_mistakes_are_confident_and_not_explained_by_an_object():
+    objects = [box("cat", 20 * n, 0, 20 * n + 10, 10) for n in range(4)]
+    predictions = [
+        *(box("cat", 20 * n, 0, 20 * n + 10, 10, 0.8) for n in range(3)),
+        box("dog", 60, 0, 70, 10, 0.85),
+        box("fox", 0, 100, 10, 110, 0.95),
+        box("fox", 0, 200, 10, 210, 0.5),
+        box("cat", 0, 0, 10, 3, 0.99),
+        box("cat", 20, 0, 30, 10, 0.8),
+    ]
+    mistakes = evaluate(objects, predictions, threshold=0.1).explanation.label_mistakes.records()
+    assert [(row["predicted"], row["truth"], row["score"]) for row in mistakes] == [
+        ("fox", None, 0.95),
+        ("dog", "cat", 0.85),
+    ]
