@@ -10,11 +10,11 @@ from pycocotools import mask as coco_mask
 
 import detect_eval as de
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
+from detect_eval.data.run_lengths import decode_runs
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.geometry.choice import geometry_of
 from detect_eval.geometry.outlines import outlines, traced
 from detect_eval.geometry.pairs import candidate_pairs
-from detect_eval.geometry.run_lengths import decode_runs
 from detect_eval.geometry.segments import corners_of
 from detect_eval.options.run import Options
 from tests.scenes import box, cells, coco_pair, evaluate, pycocotools_eval, random_scene
@@ -196,7 +196,7 @@ def test_runs_and_traced_outlines_equal_the_pixels():
     for picture, code, own in zip(pictures, codes, np.split(runs, edges[1:-1]), strict=True):
         assert np.array_equal(np.repeat(np.arange(len(own)) % 2, own), picture.ravel("F"))
         y, x = np.indices(picture.shape) + 0.5
-        assert np.array_equal(shapely.contains_xy(traced(code), x, y), picture)
+        assert np.array_equal(shapely.contains_xy(traced(code["counts"], len(picture)), x, y), picture)
 
 
 def test_outlines_for_drawing():

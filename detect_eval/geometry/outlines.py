@@ -6,7 +6,9 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Rows
-from detect_eval.geometry.segments import Rings, corners_of, decoded, is_outline
+from detect_eval.data.run_lengths import BAD_CODE, Codes, RunLengths, decoded, rectangles
+from detect_eval.errors import InputError
+from detect_eval.geometry.segments import Rings, corners_of
 
 
 def outlines(rows: Rows, row: int, geometry_name: str) -> list[Floats]:
@@ -16,21 +18,18 @@ def outlines(rows: Rows, row: int, geometry_name: str) -> list[Floats]:
         return [corners_of(Rows(image=one.image, label=one.label, box=one.box))[0]]
     as_given = geometry_name == "rotated" and one.corners is not None
     segment = None if as_given or one.segments is None else decoded(one.segments[0])
-    if isinstance(segment, dict):
+    if isinstance(segment, RunLengths):
         import shapely
 
-        rings = shapely.get_rings(shapely.get_parts(traced(segment)))
+        counts = Codes.checked([segment], lambda _: InputError(BAD_CODE)).counts[0]
+        rings = shapely.get_rings(shapely.get_parts(traced(counts, segment.size[0])))
         return [shapely.get_coordinates(ring)[:-1] for ring in rings]
-    return Rings.parse({0: segment}).split() if is_outline(segment) else [corners_of(one)[0]]
+    return [corners_of(one)[0]] if segment is None else Rings.parse({0: segment}).split()
 
 
-def traced(segment: dict[str, Any]) -> Any:
+def traced(counts: bytes, height: int) -> Any:
     """A checked run-length code as the shapely shape that covers exactly its pixels."""
     import shapely
 
-    from detect_eval.geometry.masks import compressed
-    from detect_eval.geometry.run_lengths import rectangles
-
-    code = compressed(segment)
-    left, top, right, bottom = rectangles(code["counts"], code["size"][0]).T
+    left, top, right, bottom = rectangles(counts, height).T
     return shapely.simplify(shapely.union_all(np.atleast_1d(shapely.box(left, top, right, bottom))), 0)

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import shapely
 
-from detect_eval.arrays import Anything, Bools, Floats
+from detect_eval.arrays import Bools, Floats
 from detect_eval.data.dataset import Dataset, Objects
+from detect_eval.data.run_lengths import RunLengths
 from detect_eval.geometry.outlines import traced
-from detect_eval.geometry.segments import Rings, Side, corners_of, decoded, is_outline
+from detect_eval.geometry.quadrilaterals import is_convex, repaired, shared_area
+from detect_eval.geometry.segments import Rings, Side, corners_of
 from detect_eval.geometry.shapes import Geometry, Shapes
 
 
@@ -21,42 +23,20 @@ def polygon_geometry(dataset: Dataset, name: str) -> Geometry:
 
 
 def _overlap(pairs: Geometry) -> Floats:
-    first, second = (_as_polygons(shapes.detail) for shapes in (pairs.predictions, pairs.objects))
-    return np.minimum(pairs.overlap_from(shapely.area(shapely.intersection(first, second))), 1)
-
-
-def _as_polygons(detail: Anything | Floats | None) -> Anything:
-    """Corners stay numbers until a pair needs them, which nine predictions in ten never do."""
-    assert detail is not None
-    if detail.dtype == object:
-        return np.asarray(detail, object)
-    corners = np.asarray(detail, np.float64)
-    polygons = np.asarray(shapely.polygons(corners), object)
-    odd = ~_is_convex(corners)
-    polygons[odd] = _repaired(polygons[odd])
-    return polygons
-
-
-def _is_convex(corners: Floats) -> Bools:
-    """Per quadrilateral: every corner turns the same way."""
-    x, y = (np.ascontiguousarray(corners[:, :, axis].T) for axis in (0, 1))
-    following = [1, 2, 3, 0]
-    dx, dy = x[following] - x, y[following] - y
-    turn = dx * dy[following] - dy * dx[following]
-    convex: Bools = (turn.min(axis=0) > 0) | (turn.max(axis=0) < 0)
-    return convex
-
-
-def _repaired(polygons: Anything) -> Anything:
-    """Valid shapes that cover what the outlines enclose."""
-    return np.asarray(shapely.make_valid(polygons, method="structure", keep_collapsed=False), object)
+    first, second = pairs.predictions.detail, pairs.objects.detail
+    assert first is not None and second is not None
+    # Rotated boxes stay numbers until a pair needs them, which nine predictions in ten never do.
+    shared = (
+        shared_area(first, second) if pairs.name == "rotated" else shapely.area(shapely.intersection(first, second))
+    )
+    return np.minimum(pairs.overlap_from(shared), 1)
 
 
 def _rotated(side: Side, notes: list[str]) -> Shapes:
     rows = side.rows
     corners = corners_of(rows)
     if rows.corners is None and rows.segments is not None:
-        polygons = _as_polygons(_polygons(side, notes).detail)
+        polygons = np.asarray(_polygons(side, notes).detail, object)
         outline = shapely.get_exterior_ring(shapely.oriented_envelope(polygons))
         solid = np.flatnonzero(shapely.get_num_coordinates(outline) == 5)
         corners[solid] = shapely.get_coordinates(outline[solid]).reshape(-1, 5, 2)[:, :4]
@@ -66,10 +46,10 @@ def _rotated(side: Side, notes: list[str]) -> Shapes:
 
     (ax, ay), (bx, by) = ((corners[:, first + 2] - corners[:, first]).T for first in (0, 1))
     area = np.abs(ax * by - ay * bx) / 2
-    odd = np.flatnonzero(~_is_convex(corners))
+    odd = np.flatnonzero(~is_convex(corners))
     if len(odd):
         as_drawn = np.asarray(shapely.polygons(corners[odd]), object)
-        area[odd] = shapely.area(_repaired(as_drawn))
+        area[odd] = shapely.area(repaired(as_drawn))
         _note_faults(side, ~shapely.is_valid(as_drawn), area[odd], notes)
     if rows.corners is not None:
         return Shapes(rows.box, area, corners)
@@ -79,9 +59,7 @@ def _rotated(side: Side, notes: list[str]) -> Shapes:
 
 def _polygons(side: Side, notes: list[str]) -> Shapes:
     rows = side.rows
-    segments = [] if rows.segments is None else [decoded(segment) for segment in rows.segments]
-    outlines = {row: segment for row, segment in enumerate(segments) if is_outline(segment)}
-    coded = {row: segment for row, segment in enumerate(segments) if isinstance(segment, dict)}
+    outlines, coded = side.segments()
     polygons = np.full(len(rows), shapely.Polygon(), object)
 
     plain = np.setdiff1d(np.arange(len(rows)), [*outlines, *coded])
@@ -98,7 +76,7 @@ def _polygons(side: Side, notes: list[str]) -> Shapes:
         shapely.multipolygons(parts, indices=rings.row, out=polygons)
 
     invalid = ~shapely.is_valid(polygons)
-    polygons[invalid] = _repaired(polygons[invalid])
+    polygons[invalid] = repaired(polygons[invalid])
     area = shapely.area(polygons)
     _note_faults(side, invalid, area, notes)
     bounds = np.nan_to_num(shapely.bounds(polygons))
@@ -106,14 +84,13 @@ def _polygons(side: Side, notes: list[str]) -> Shapes:
     return Shapes(bounds, area, polygons)
 
 
-def _crowd_outlines(coded: dict[int, Any], side: Side) -> list[Any]:
+def _crowd_outlines(coded: dict[int, RunLengths], side: Side) -> list[Any]:
     """COCO stores crowds as masks even where all else is a polygon. Tracing is too slow for more than those."""
-    from detect_eval.geometry.masks import checked_codes
-
     for row in coded:
         if not (isinstance(side.rows, Objects) and side.rows.crowd[row]):
             raise side.error(row, "it is a run-length mask, not a polygon. Use --geometry mask.")
-    return [traced(code) for code in checked_codes(coded, side).values()]
+    codes = side.checked(coded)
+    return [traced(counts, height) for counts, height in zip(codes.counts, codes.size[:, 0], strict=True)]
 
 
 def _note_faults(side: Side, invalid: Bools, area: Floats, notes: list[str]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets
 from detect_eval.data.dataset import Dataset, Rows
+from detect_eval.data.run_lengths import BAD_CODE, Codes, RunLengths, decoded
 from detect_eval.errors import InputError
 
 # No image is this large; pycocotools would try to draw the edge pixel by pixel.
@@ -33,15 +34,24 @@ class Side:
         source = "The predictions" if self.noun == "prediction" else "The ground truth"
         return InputError(f"{source}, image {self.dataset.images.names[image]!r}, {self.noun} {nth}: {cause}")
 
+    def segments(self) -> tuple[dict[int, Any], dict[int, RunLengths]]:
+        """By row: the outlines, each a list of rings, and the run-length codes."""
+        outlines, coded = {}, {}
+        for row, segment in enumerate([] if self.rows.segments is None else self.rows.segments.tolist()):
+            try:
+                shape = decoded(segment)
+            except (msgspec.MsgspecError, RecursionError):
+                raise self.error(
+                    row, "the segmentation is damaged: neither polygons nor `size` and `counts`. Correct it."
+                ) from None
+            if type(shape) is RunLengths:
+                coded[row] = shape
+            elif shape is not None:
+                outlines[row] = shape
+        return outlines, coded
 
-def decoded(segment: Any) -> Any:
-    """A list of rings, a run-length dict, or something empty."""
-    return msgspec.json.decode(segment) if type(segment) is msgspec.Raw and segment else segment
-
-
-def is_outline(segment: Any) -> bool:
-    """Of a decoded segment: it is a list with rings in it."""
-    return isinstance(segment, list | tuple | np.ndarray) and len(segment) > 0
+    def checked(self, coded: dict[int, RunLengths]) -> Codes:
+        return Codes.checked(list(coded.values()), lambda place: self.error(list(coded)[place], BAD_CODE))
 
 
 def corners_of(rows: Rows) -> Floats:
