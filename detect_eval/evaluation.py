@@ -11,7 +11,7 @@ from detect_eval.geometry.choice import geometry_of
 from detect_eval.joining import join
 from detect_eval.matching.first_pass import match
 from detect_eval.options.declare import takes_options
-from detect_eval.options.run import Options
+from detect_eval.options.run import InputOptions, Options
 from detect_eval.result import Result
 
 
@@ -39,16 +39,12 @@ def evaluate_sources(
     announce("Reading the predictions")
     predictions = load_predictions(predictions, options)
     announce("Matching")
-    dataset = _joined(truth, predictions, options)
+    dataset = joined(truth, predictions, options)
     del truth, predictions  # Joining may have copied them.
     return evaluate_dataset(dataset, options)
 
 
-def evaluate_inputs(truth: GroundTruth, predictions: Predictions, options: Options) -> Result:
-    return evaluate_dataset(_joined(truth, predictions, options), options)
-
-
-def _joined(truth: GroundTruth, predictions: Predictions, options: Options) -> Dataset:
+def joined(truth: GroundTruth, predictions: Predictions, options: InputOptions) -> Dataset:
     dataset = join(truth, predictions, options, keep_segments=options.needs_segments)
     if options.geometry is None and truth.has_segments and predictions.has_segments:
         note = "Both inputs have masks or polygons, which were not used. To compare those, pass --geometry mask."

@@ -218,11 +218,11 @@ class Result:
     @takes_options(FigureOptions)
     def save(self, folder: str | PathLike[str], **options: Any) -> list[Path]:
         """Write all that `detect-eval run -o` writes, and return the paths."""
-        from detect_eval.report.contents import result_files, with_font_notes
+        from detect_eval.report.contents import result_files, with_output_notes
         from detect_eval.report.folder import write_folder
 
         figures = FigureOptions.of(options)
-        return write_folder(Path(folder), result_files(with_font_notes(self, figures), figures))
+        return write_folder(Path(folder), result_files(with_output_notes(self, figures), figures))
 
     def __str__(self) -> str:
         from detect_eval.report.summary import summary
@@ -230,7 +230,7 @@ class Result:
         return summary(self)
 
     def __repr__(self) -> str:
-        return f"Result(threshold={self.threshold}, f1={self.mean.f1:.3f}, map={self.map:.3f}, classes={len(self.classes)})"
+        return f"<Result: threshold {self.threshold}, mean F1 {self.mean.f1:.3f}, mAP {self.map:.3f}>"
 
     def _repr_html_(self) -> str:
         from detect_eval.report.notebook import result_html

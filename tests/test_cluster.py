@@ -15,8 +15,6 @@ from benchmarks.synthetic import Workload, generate
 from detect_eval.cluster import graph
 from tests.command import SAMPLE_PAIR, run
 
-pytestmark = pytest.mark.xdist_group("cluster")
-
 
 @pytest.fixture(scope="module")
 def client():

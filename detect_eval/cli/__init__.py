@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from detect_eval.cli.apply import apply
 from detect_eval.cli.compare import compare
+from detect_eval.cli.flags import GroupedHelp
 from detect_eval.cli.run import run
 from detect_eval.errors import InputError
 from detect_eval.version import __version__
@@ -14,11 +16,12 @@ from detect_eval.version import __version__
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command()(run)
-app.command()(compare)
+for command in (run, compare, apply):
+    app.command(cls=GroupedHelp, short_help=command.__doc__)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from detect_eval.cli.flags import with_flags
 from detect_eval.cli.run import TruthArgument
-from detect_eval.cli.terminal import print_json, progress
+from detect_eval.cli.terminal import progress, show
 from detect_eval.options.compare import CompareOptions
 
 
@@ -37,9 +37,4 @@ def compare(
             written = write_folder(options.output, comparison_files(comparison, options))
         shown = comparison.to_dict() if options.json else str(comparison)
 
-    if options.json:
-        print_json(shown)
-    else:
-        print(shown)
-        if written:
-            print(f"\nWrote {len(written)} files to {options.output}")
+    show(shown, written)

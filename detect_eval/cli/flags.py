@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from detect_eval.errors import InputError
 from detect_eval.options.declare import FLAG, OptionGroup, flag_name
@@ -20,6 +21,20 @@ _CONFIG = inspect.Parameter(
         Path | None, typer.Option(metavar="FILE.toml", help="Read options from this file. Flags win over it.")
     ],
 )
+
+
+class GroupedHelp(TyperCommand):
+    """Plain help with a heading for each option group. The boxed kind cuts long flags short at 80 columns."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 def with_flags(group: type[OptionGroup]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -47,16 +62,13 @@ def _flag(group: type[OptionGroup], entry: Field[Any]) -> inspect.Parameter:
     kind, name = entry.metadata["kind"], flag_name(entry.name)
     home = next(base for base in reversed(group.__mro__) if entry.name in getattr(base, "__dataclass_fields__", ()))
     description = entry.metadata["description"]
-    is_choice = "|" in kind.metavar
-    if is_choice:
-        description += f" ({kind.metavar.replace('|', ', ')})"
     if entry.default not in (None, ()) and kind is not FLAG:
         description += f" Default: {','.join(entry.default) if isinstance(entry.default, tuple) else entry.default}."
     flag = typer.Option(
         f"{name}/--no-{name[2:]}" if kind is FLAG else name,
         *filter(None, [entry.metadata["short"]]),
-        metavar="WORD" if is_choice else kind.metavar or None,
-        help=description.replace("[", r"\["),
+        metavar=kind.metavar or None,
+        help=description,
         show_default=False,
         rich_help_panel=home.__doc__,
     )

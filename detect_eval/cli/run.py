@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from detect_eval.cli.flags import with_flags
-from detect_eval.cli.terminal import print_json, progress
+from detect_eval.cli.terminal import progress, show
 from detect_eval.options.run import RunOptions
 
 TruthArgument = Annotated[Path, typer.Argument(metavar="TRUTH", help="The ground truth: a file or a folder.")]
@@ -28,21 +28,16 @@ def run(
     with progress() as step:
         result = evaluate_sources(truth, predictions, options, step)
         if options.output:
-            from detect_eval.report.contents import result_files, with_font_notes
+            from detect_eval.report.contents import result_files, with_output_notes
             from detect_eval.report.folder import write_folder
 
             step("Drawing figures and writing the report")
-            result = with_font_notes(result, options)
+            result = with_output_notes(result, options)
             written = write_folder(options.output, result_files(result, options))
         step("Estimating uncertainty")
         shown = result.to_dict() if options.json else str(result)
 
-    if options.json:
-        print_json(shown)
-    else:
-        print(shown)
-        if written:
-            print(f"\nWrote {len(written)} files to {options.output}")
+    show(shown, written)
     for failure in result.deployment.failures:
         print(f"Not met: {failure}", file=sys.stderr)
     raise typer.Exit(1 if result.deployment.failures else 0)

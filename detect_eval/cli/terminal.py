@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 
@@ -21,10 +22,16 @@ def progress() -> Iterator[Callable[[str], None]]:
         yield lambda step: display.update(task, description=step)
 
 
-def print_json(data: Any) -> None:
-    """As UTF-8 whatever the locale, so that the bytes are those of the file."""
+def show(outcome: str | dict[str, Any], written: list[Path]) -> None:
+    """Print a summary and where its files went, or else JSON alone."""
+    if isinstance(outcome, str):
+        print(outcome)
+        if written:
+            print(f"\nWrote {len(written)} files to {written[0].parent}")
+        return
     from detect_eval.plain import json_bytes
 
+    # As UTF-8 whatever the locale, so that the bytes are those of the file.
     sys.stdout.flush()
-    sys.stdout.buffer.write(json_bytes(data))
+    sys.stdout.buffer.write(json_bytes(outcome))
     sys.stdout.buffer.flush()

@@ -15,9 +15,8 @@ from detect_eval.comparison.result import Comparison, Difference
 from detect_eval.data.dataset import Dataset
 from detect_eval.deploy.resampling import ImageGroups
 from detect_eval.errors import InputError
-from detect_eval.evaluation import evaluate_dataset
+from detect_eval.evaluation import evaluate_dataset, joined
 from detect_eval.formats import load_ground_truth, load_predictions
-from detect_eval.joining import join
 from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import takes_options
 from detect_eval.options.matching import MatchingOptions
@@ -49,7 +48,7 @@ def read_datasets(
         step(f"Reading model {number} of {len(sources)}")
         try:
             detections = load_predictions(source, options)
-            datasets[name] = join(objects, detections, options, keep_segments=options.needs_segments)
+            datasets[name] = joined(objects, detections, options)
         except InputError as error:
             if isinstance(source, str | os.PathLike) and os.fspath(source) in str(error):
                 raise

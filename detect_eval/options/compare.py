@@ -6,9 +6,7 @@ from typing import Any
 
 from detect_eval.options.declare import TEXTS, Kind, OptionGroup, option
 from detect_eval.options.figures import FigureOptions
-from detect_eval.options.matching import MatchingOptions
-from detect_eval.options.reading import ReadingOptions
-from detect_eval.options.run import OutputOptions
+from detect_eval.options.run import InputOptions, OutputOptions
 from detect_eval.options.threshold import ResamplingOptions
 
 
@@ -29,7 +27,7 @@ class ModelOptions(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComparisonOptions(ResamplingOptions, MatchingOptions, ReadingOptions, ModelOptions):
+class ComparisonOptions(ResamplingOptions, InputOptions, ModelOptions):
     """The keywords of `compare`."""
 
 

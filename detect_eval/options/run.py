@@ -21,7 +21,12 @@ class ClusterOptions(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ClusterOptions, ExplainOptions, ThresholdOptions, MatchingOptions, ReadingOptions):
+class InputOptions(MatchingOptions, ReadingOptions):
+    """All that leads from two inputs to their matching."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ClusterOptions, ExplainOptions, ThresholdOptions, InputOptions):
     """The keywords of `evaluate`."""
 
 

@@ -4,16 +4,16 @@ import textwrap
 
 import numpy as np
 
-from detect_eval.arrays import defined_mean
 from detect_eval.report import deployment, explanation
-from detect_eval.report.text import aligned, counted, decimal, printable
+from detect_eval.report.class_table import class_table
+from detect_eval.report.methods import ap_words, rules
+from detect_eval.report.text import counted, decimal, printable
 from detect_eval.result import Result
 
 _MOST_CLASSES = 30
 _WORST_CLASSES = 20
 _MOST_CONFUSIONS = 5
 _WIDTH = 100
-PROTOCOL_NAMES = {"coco": "COCO", "voc": "VOC (all-point)", "voc07": "VOC 2007 (11-point)", "dota": "DOTA (11-point)"}
 
 
 def summary(result: Result) -> str:
@@ -34,22 +34,18 @@ def note_lines(notes: tuple[str, ...]) -> list[str]:
 
 
 def _headline(result: Result) -> list[str]:
-    mean, options = result.mean, result.options
+    mean = result.mean
     threshold = "none" if result.threshold is None else result.threshold
     return [
         f"Threshold {threshold} ({result.choice.reason})",
         f"  mean F1 {decimal(mean.f1)}, precision {decimal(mean.precision)}, recall {decimal(mean.recall)}",
         f"  {counted(result.matching.image_count, 'image')}, {counted(int(result.ranking.objects.sum()), 'object')}, "
-        f"{counted(len(result.ranking), 'prediction')}; {result.geometry} IoU {result.iou:g}, "
-        f"{options.matching} matching, {options.protocol.upper()} protocol",
+        f"{counted(len(result.ranking), 'prediction')}; {rules(result)}",
     ]
 
 
 def _class_table(result: Result) -> list[str]:
-    counts, thresholds = result.per_class, result.choice.per_class
-    ap = {"AP": result.ap.per_class}
-    if result.options.protocol == "coco":
-        ap["AP50"] = result.ap.per_class_50
+    counts = result.per_class
     shown = np.flatnonzero(counts.objects + counts.fp > 0)
     empty, footer = len(result.classes) - len(shown), []
     if len(shown) > _MOST_CLASSES:
@@ -57,25 +53,7 @@ def _class_table(result: Result) -> list[str]:
         footer = [f"The {len(shown)} classes with the lowest F1, of {len(result.classes):,}. -o and --json list all."]
     elif empty:
         footer = [f"Not shown: {counted(empty, 'class', 'classes')} with no objects and no kept predictions."]
-
-    tallies = {"Objects": counts.objects, "TP": counts.tp, "FP": counts.fp, "FN": counts.fn}
-    ratios = {"Precision": counts.precision, "Recall": counts.recall, "F1": counts.f1, **ap}
-    rows = [["Class", *tallies, *ratios], []]
-    for label in shown:
-        numbers = [f"{column[label]:,}" for column in tallies.values()]
-        rows.append([result.classes[label], *numbers, *(decimal(column[label]) for column in ratios.values())])
-    means = [*vars(result.mean).values(), *map(defined_mean, ap.values())]
-    totals = [f"{column.sum():,}" for column in tallies.values()]
-    rows += [
-        [],
-        ["mean", *[""] * len(tallies), *map(decimal, means)],
-        ["micro", *totals, *map(decimal, vars(result.micro).values()), *[""] * len(ap)],
-    ]
-    if thresholds is not None:
-        column = ["Threshold", *(str(float(thresholds[label])) for label in shown), "", ""]
-        for row, cell in zip(filter(None, rows), column, strict=True):
-            row.insert(1, cell)
-    return aligned(rows) + footer
+    return class_table(result, shown.tolist()).lines() + footer
 
 
 def _confusions(result: Result) -> list[str]:
@@ -90,12 +68,9 @@ def _confusions(result: Result) -> list[str]:
 
 
 def _average_precision(result: Result) -> list[str]:
-    name = PROTOCOL_NAMES[result.options.protocol]
+    headline = f"mAP {decimal(result.map)}: {ap_words(result)}"
     if result.options.protocol != "coco":
-        return [f"mAP {decimal(result.map)}: {name} at IoU {result.iou:g}"]
+        return [headline]
     uncapped = "" if result.ap.uncapped is None else f"; {decimal(result.ap.uncapped)} without its cap of 100"
     cells = [f"{key:<5} {decimal(value):>5}" for key, value in result.coco.items()]
-    return [
-        f"mAP {decimal(result.map)}: {name}, IoU 0.5 to 0.95{uncapped}",
-        *("  " + "   ".join(half) for half in (cells[:6], cells[6:])),
-    ]
+    return [headline + uncapped, *("  " + "   ".join(half) for half in (cells[:6], cells[6:]))]
