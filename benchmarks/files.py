@@ -87,3 +87,40 @@ def per_image(dataset: Dataset) -> tuple[list[dict], list[dict]]:
     return dicts(dataset.objects, iscrowd=dataset.objects.crowd), dicts(
         dataset.predictions, scores=dataset.predictions.score
     )
+
+
+def write_masks(dataset: Dataset, folder: Path) -> tuple[Path, Path]:
+    """Ellipses: polygons in the truth, and run-length codes with no boxes in the results."""
+    from pycocotools import mask
+
+    width, height = dataset.images.sizes[0].astype(int).tolist()
+    objects, predictions = dataset.objects, dataset.predictions
+    codes = mask.frPyObjects(ellipses(predictions.box)[:, 0].tolist(), height, width)
+    segments = [{"size": code["size"], "counts": code["counts"].decode()} for code in codes]
+    results = coco_records(predictions, score=predictions.score, segmentation=segments)
+    for record in results:
+        del record["bbox"]
+    area = objects.box[:, 2] * objects.box[:, 3] * np.pi / 4
+    return _write_pair(folder, coco_truth(dataset, segmentation=ellipses(objects.box), area=area), results)
+
+
+def write_rotated(dataset: Dataset, folder: Path) -> tuple[Path, Path]:
+    """Each image turned by its own angle, and each box by a little more. hotcoco reads `obb` and we read `rbox`."""
+    rng = np.random.default_rng(0)
+    image_angle = rng.uniform(-np.pi / 2, np.pi / 2, len(dataset.images))
+
+    def turned(rows: Rows) -> dict[str, np.ndarray]:
+        centre = (rows.box[:, :2] + rows.box[:, 2:] / 2) @ [1, 1j] * np.exp(1j * image_angle[rows.image]) + 800 + 800j
+        angle = image_angle[rows.image] + rng.normal(0, 0.05, len(rows))
+        box = np.column_stack([centre.real, centre.imag, rows.box[:, 2:], angle]).round(3)
+        return {"obb": box, "rbox": box}
+
+    results = coco_records(dataset.predictions, score=dataset.predictions.score, **turned(dataset.predictions))
+    return _write_pair(folder, coco_truth(dataset, **turned(dataset.objects)), results)
+
+
+def _write_pair(folder: Path, truth: dict, results: list) -> tuple[Path, Path]:
+    paths = folder / "truth.json", folder / "results.json"
+    for path, data in zip(paths, (truth, results), strict=True):
+        path.write_bytes(_as_python_writes(data))
+    return paths

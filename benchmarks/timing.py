@@ -1,0 +1,90 @@
+"""Time calls and whole processes, and print the results as Markdown tables."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+COMMAND = [sys.executable, "-m", "detect_eval"]
+REPEATS = 5
+# Anything slower than this is run once, and anything slower than the limit is stopped.
+SLOW_SECONDS, LIMIT_SECONDS = 6, 60
+
+# A child's peak memory starts from its parent's, so a small process stands between the benchmark and what it times.
+_LAUNCHER = """
+import os, subprocess, sys, threading, time
+start = time.perf_counter()
+child = subprocess.Popen(sys.argv[3:])
+timer = threading.Timer(float(sys.argv[2]), child.kill)
+timer.start()
+_, status, usage = os.wait4(child.pid, 0)
+timer.cancel()
+print(time.perf_counter() - start, usage.ru_maxrss, os.waitstatus_to_exitcode(status), file=open(sys.argv[1], "w"))
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def run_once(command: list, limit: float = LIMIT_SECONDS) -> Run | None:
+    """None if it had to be stopped."""
+    with tempfile.NamedTemporaryFile("r") as record:
+        launched = [sys.executable, "-c", _LAUNCHER, record.name, str(limit), *map(str, command)]
+        done = subprocess.run(launched, capture_output=True, text=True, cwd=ROOT, check=True)
+        seconds, peak, status = map(float, record.read().split())
+    if status < 0 and seconds >= limit:
+        return None
+    if status:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return Run(seconds, int(peak) * (1 if sys.platform == "darwin" else 1024), done.stdout)
+
+
+def run_process(command: list, limit: float = LIMIT_SECONDS) -> Run | None:
+    """The run of median length."""
+    first = run_once(command, limit)
+    if first is None or first.seconds > SLOW_SECONDS:
+        return first
+    return sorted([first, *(run_once(command) for _ in range(REPEATS - 1))], key=lambda run: run.seconds)[REPEATS // 2]
+
+
+def seconds_of(call: Callable[[], object], repeats: int = REPEATS) -> float:
+    """The median time of a call."""
+    times = []
+    while len(times) < repeats and sum(times) < SLOW_SECONDS:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def shown(seconds: float | None) -> str:
+    return f"> {LIMIT_SECONDS}" if seconds is None else f"{seconds:.3f}" if seconds < 1 else f"{seconds:.3g}"
+
+
+def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    print(f"\n### {title}\n", *("| " + " | ".join(line) + " |" for line in lines), sep="\n", flush=True)
+
+
+def machine() -> str:
+    import platform
+
+    info = Path("/proc/cpuinfo")
+    names = (
+        [line.partition(": ")[2] for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    processor = names[0] if names else platform.machine()
+    return f"{processor}, {os.cpu_count()} cores, {memory:.0f} GiB, {platform.system()}, Python {platform.python_version()}"

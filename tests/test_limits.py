@@ -1,0 +1,48 @@
+"""Awkward shapes of data: right answers in bounded memory, or a refusal."""
+
+import tracemalloc
+
+import pytest
+
+from benchmarks import awkward
+from detect_eval import InputError
+from detect_eval.evaluation import evaluate_dataset
+from detect_eval.geometry import pairs
+from detect_eval.options.run import Options
+
+
+def with_peak_megabytes(dataset):
+    tracemalloc.start()
+    try:
+        result = evaluate_dataset(dataset, Options(resamples=20))
+        result.to_dict()
+        return result, tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_one_crowded_image_needs_no_table_of_all_pairs():
+    result, peak = with_peak_megabytes(awkward.one_crowded_image())
+    assert result.mean.f1 > 0.8 and peak < 100
+
+
+def test_many_classes_need_no_dense_matrix():
+    result, peak = with_peak_megabytes(awkward.many_classes(images=300))
+    assert len(result.classes) == 13_000 and peak < 100
+
+
+def test_a_stack_of_predictions_finds_one_object_once():
+    counts = evaluate_dataset(awkward.stacked(3000, 1), Options(threshold=0)).per_class
+    assert (counts.tp.tolist(), counts.fp.tolist()) == ([1], [2999])
+
+
+def test_stacks_on_both_sides_pair_off():
+    counts = evaluate_dataset(awkward.stacked(300, 200), Options(threshold=0)).per_class
+    assert (counts.tp.tolist(), counts.fp.tolist()) == ([200], [100])
+
+
+@pytest.mark.parametrize("limit", ["MAX_PAIRS_TRIED", "MAX_PAIRS_KEPT"])
+def test_too_many_pairs_are_refused(limit, monkeypatch):
+    monkeypatch.setattr(pairs, limit, 59_999)
+    with pytest.raises(InputError, match=r"More than 59,999 pairs.*non-maximum suppression"):
+        evaluate_dataset(awkward.stacked(300, 200), Options())
