@@ -38,7 +38,7 @@ def features(folder: Path) -> None:
     for name, workload in INPUTS.items():
         dataset = generate(workload)
         (folder / "other").mkdir(exist_ok=True)
-        other = replace(dataset, predictions=replace(dataset.predictions, box=dataset.predictions.box + [1, 0, 0, 0]))
+        other = replace(dataset, predictions=replace(dataset.predictions, box=dataset.predictions.box * 1.005))
         second = files.write_coco(other, folder / "other", polygons=False)[1]
         columns[name] = _time_features(*files.write_coco(dataset, folder, polygons=True), second, folder)
     rows = [[feature, *(column[feature] for column in columns.values())] for feature in columns["the sample"]]

@@ -1,6 +1,8 @@
 """Time calls and whole processes, and print the results as Markdown tables."""
 
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -77,14 +79,8 @@ def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
 
 
 def machine() -> str:
-    import platform
-
     info = Path("/proc/cpuinfo")
-    names = (
-        [line.partition(": ")[2] for line in info.read_text().splitlines() if "model name" in line]
-        if info.exists()
-        else []
-    )
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    processor = names[0] if names else platform.machine()
-    return f"{processor}, {os.cpu_count()} cores, {memory:.0f} GiB, {platform.system()}, Python {platform.python_version()}"
+    hardware = f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB"
+    return f"{hardware}, {platform.system()}, Python {platform.python_version()}"

@@ -58,12 +58,10 @@ def _class_table(result: Result) -> list[str]:
 
 def _confusions(result: Result) -> list[str]:
     objects = dict(zip(result.classes, result.per_class.objects.tolist(), strict=True))
-    lines = [
-        printable(
-            f"  {truth} was called {predicted} {counted(boxes, 'time')} ({boxes / objects[str(truth)]:.1%} of its objects)"
-        )
-        for predicted, truth, boxes in result.confusion_matrix().largest_confusions(_MOST_CONFUSIONS)
-    ]
+    lines = []
+    for predicted, truth, boxes in result.confusion_matrix().largest_confusions(_MOST_CONFUSIONS):
+        share = f"{boxes / objects[str(truth)]:.1%} of its objects"
+        lines.append(printable(f"  {truth} was called {predicted} {counted(boxes, 'time')} ({share})"))
     return ["Largest confusions", *lines] if lines else []
 
 
