@@ -1,6 +1,6 @@
 """Options for the figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,11 @@ class LookOptions(OptionGroup):
                 f"--font-size {self.font_size:g} leaves no room for a plot at --figure-width {self.figure_width}. "
                 f"Give a size of at most {int(most)}, or a wider figure."
             )
+
+    @property
+    def look(self) -> dict[str, Any]:
+        """These options alone, as the keywords of a plot."""
+        return {entry.name: getattr(self, entry.name) for entry in fields(LookOptions)}
 
     def width_in_points(self, default: str) -> float:
         """With no width given, that of the `default` name, or more if the text is large."""

@@ -41,7 +41,7 @@ def _draw_bins(sheet: Sheet, result: Result) -> list[Entry]:
     score, precision = bins.mean_score[filled], bins.precision[filled]
     line = ax.plot(score, precision, color=BLUE, linewidth=1.3 * stroke, zorder=3)[0]
     ideal = ax.plot([0, 1], [0, 1], color=MUTED, linewidth=0.7 * stroke, linestyle=(0, (4, 2.5)))[0]
-    look = {"color": "#d4d4d4", "edgecolor": "white", "linewidth": 0.6 * stroke}
+    look: dict[str, Any] = {"color": "#d4d4d4", "edgecolor": "white", "linewidth": 0.6 * stroke}
     bars = ax.bar(bins.edges[:-1], bins.count / bins.count.sum(), np.diff(bins.edges), align="edge", **look)
     entries = [
         Entry((line, point(sheet, score, precision, BLUE, 4.5)), "", f"calibration error {bins.error:.3f}"),

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from detect_eval.arrays import Ints, defined_mean
+from detect_eval.arrays import defined_mean
 from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import LookOptions
 from detect_eval.plots.captions import operating_point, users_text
-from detect_eval.plots.labels import in_two_lines, line_count, shortened
+from detect_eval.plots.labels import line_count
 from detect_eval.plots.legend import Entry
 from detect_eval.plots.lines import point
-from detect_eval.plots.rows import label_room, name_rows, row_capacity, rows_height
-from detect_eval.plots.selection import without_objects, worst_first
+from detect_eval.plots.rows import class_labels, label_room, name_rows, row_capacity, rows_height
+from detect_eval.plots.selection import class_rows, without_objects
 from detect_eval.plots.sheet import new_sheet
 from detect_eval.plots.source import checked
 from detect_eval.plots.style import BLUE, VERMILION
@@ -31,7 +31,7 @@ def per_class(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
     """
     counts = checked(result).per_class
     with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
-        groups, sentence = _rows(result, row_capacity(sheet) - 1)
+        groups, sentence = class_rows(counts.f1, counts.objects, row_capacity(sheet) - 1, top_share=1 / 3)
         measures = (counts.f1, counts.precision, counts.recall, result.ap.per_class)
         f1, precision, recall, ap = ([defined_mean(values[group]) for group in groups] for values in measures)
         columns = {
@@ -41,17 +41,15 @@ def per_class(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
         }
         if sheet.width < 26 * sheet.style.small:
             columns = {"F1": columns["F1"]}
-        single = [result.classes[group[0]] for group in groups if len(group) == 1]
-        fit = in_two_lines if len(groups) <= row_capacity(sheet, lines=2) else shortened
-        names = iter(fit(single, label_room(sheet, columns, 0.48), sheet.style))
-        labels = [
-            next(names) if len(group) == 1 else "mean" if group is groups[-1] else f"{len(group):,} others"
-            for group in groups
-        ]
+        labels = class_labels(sheet, result.classes, groups, label_room(sheet, columns, 0.48))
         rows = range(len(groups))
         colours = [_CLASS_BAR if len(group) == 1 else _MEAN_BAR for group in groups]
         bars = sheet.ax.barh(rows, np.nan_to_num(f1), height=0.72, color=colours)
-        hollow = {"markerfacecolor": "none", "markeredgecolor": VERMILION, "markeredgewidth": 0.9 * sheet.style.stroke}
+        hollow: dict[str, Any] = {
+            "markerfacecolor": "none",
+            "markeredgecolor": VERMILION,
+            "markeredgewidth": 0.9 * sheet.style.stroke,
+        }
         entries = [
             Entry(bars[0], "", "F1"),
             Entry(point(sheet, precision, rows, BLUE, 3.6, marker="D", markeredgewidth=0), "", "precision"),
@@ -62,19 +60,3 @@ def per_class(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
         sheet.legend(entries)
         sheet.caption(operating_point(result), sentence, without_objects(counts.objects))
         return sheet.place(rows_height(sheet, len(groups), max(map(line_count, labels))))
-
-
-def _rows(result: Result, most: int) -> tuple[list[Ints], str]:
-    """The classes of each row, all of them last; and the sentence for any that are pooled."""
-    f1, objects = result.per_class.f1, result.per_class.objects
-    present = np.flatnonzero(objects)
-    if len(present) <= 1:
-        return [present], ""
-    if len(present) <= most:
-        return [*present[np.argsort(-f1[present], kind="stable"), None], present], ""
-    order, among = worst_first(f1, objects, most - 1)
-    top = max((most - 1) // 3, 1)
-    best, worst = order[::-1][:top], order[: most - 1 - top][::-1]
-    others = np.setdiff1d(present, np.append(best, worst))
-    sentence = f"Of {len(present):,} classes, the {len(best)} best and {len(worst)} worst{among}, and the others' mean."
-    return [*best[:, None], others, *worst[:, None], present], sentence

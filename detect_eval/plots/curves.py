@@ -57,13 +57,11 @@ def precision_recall_curve(result: Result, ax: Axes | None = None, **options: An
     with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
         bold = recall_line(sheet, whole.curve, **_bold(sheet))
         precision, recall = (whole.at_threshold(measure) for measure in ("precision", "recall"))
-        at = whole.words(f"precision {decimal(precision, 2)}, recall {decimal(recall, 2)}")
+        at = whole.words(_both(precision, recall))
         entries = [Entry((bold, point(sheet, recall, precision)), "", at)]
         if result.choice.per_class is not None:
             scores = whole.scores
-            words = (
-                f"precision {decimal(scores.precision, 2)}, recall {decimal(scores.recall, 2)} at per-class thresholds"
-            )
+            words = f"{_both(scores.precision, scores.recall)} at per-class thresholds"
             entries.append(Entry(point(sheet, scores.recall, scores.precision, marker="D"), "", words))
         if named.are_few_of_many:
             dots = point(sheet, counts.recall, counts.precision, "#999999", 2.2, markeredgewidth=0, zorder=1.8)
@@ -158,7 +156,7 @@ class _Named:
             return cls(result, values, measure, present[:0], False, "")
         if len(present) <= len(COLOURS):
             return cls(result, values, measure, present, False, without_objects(objects))
-        order, among = worst_first(values, objects, len(COLOURS))
+        order, among = worst_first(values, objects)
         which = f"Of {len(present):,} classes, the {_WORST_CLASSES} of lowest {measure}{among} are named."
         return cls(result, values, measure, order[:_WORST_CLASSES], True, f"{which} {without_objects(objects)}".strip())
 
@@ -171,6 +169,10 @@ class _Named:
             at = "" if result.choice.per_class is None or prefix else f" at {result.choice.per_class[label]}"
             entries.append(Entry(line, name or '""', f"({prefix}{decimal(self.values[label], 2)}{at})"))
         return entries
+
+
+def _both(precision: float, recall: float) -> str:
+    return f"precision {decimal(precision, 2)}, recall {decimal(recall, 2)}"
 
 
 def _bold(sheet: Sheet) -> dict[str, Any]:

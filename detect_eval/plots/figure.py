@@ -21,7 +21,7 @@ class PrintFigure(Figure):
     """A figure that keeps its fonts under a plain `savefig`."""
 
     def savefig(self, *args: Any, **keywords: Any) -> None:
-        with own_settings(), true_type_fonts(self):
+        with own_settings(), true_type_fonts([self]):
             super().savefig(*args, **{"dpi": DOTS_PER_INCH, **keywords})
 
 
@@ -45,7 +45,7 @@ def box_in_points(ax: Axes) -> Bbox:
 
 
 def points_to_figure(ax: Axes) -> Transform:
-    return Affine2D().scale(*(ax.figure.dpi / POINTS_PER_INCH / ax.figure.bbox.size))
+    return Affine2D().scale(*(ax.figure.dpi / POINTS_PER_INCH / np.array(ax.figure.bbox.size)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,6 @@ class Inset:
         """`tight_layout` asks the locator for this."""
         return self.cell
 
-    def __call__(self, ax: Axes, renderer: object) -> Bbox:
+    def __call__(self, ax: Any, renderer: object) -> Bbox:
         low, high = box_in_points(ax).get_points() + self.shift
         return Bbox([low, np.maximum(high, low + 1)]).transformed(points_to_figure(ax))

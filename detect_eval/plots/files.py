@@ -2,13 +2,12 @@
 
 import unicodedata
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
 from matplotlib.axes import Axes
 
-from detect_eval.options.figures import FigureOptions, LookOptions
+from detect_eval.options.figures import FigureOptions
 from detect_eval.plots.calibration import reliability
 from detect_eval.plots.classes import per_class
 from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve
@@ -35,8 +34,7 @@ def figures(result: Result, options: FigureOptions) -> dict[str, Axes]:
         "per_class": per_class,
         "reliability": reliability,
     }
-    look = {entry.name: getattr(options, entry.name) for entry in fields(LookOptions)}
-    return {name: draw(result, **look) for name, draw in drawers.items()}
+    return {name: draw(result, **options.look) for name, draw in drawers.items()}
 
 
 def figure_files(result: Result, options: FigureOptions) -> dict[str, bytes]:

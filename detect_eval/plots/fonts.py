@@ -1,6 +1,7 @@
 """Find installed fonts that can draw the users' names."""
 
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -39,6 +40,13 @@ def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
     return Fonts(tuple(families), "".join(sorted(missing)))
 
 
+def regular(families: Sequence[str], size: float) -> FontProperties:
+    """The upright, regular face, whatever matplotlib's settings are."""
+    return FontProperties(
+        family=list(families), style="normal", variant="normal", weight="normal", stretch="normal", size=size
+    )
+
+
 def _installed(family: str) -> str:
     if family not in fontManager.get_font_names():
         _learn_of_new_fonts()
@@ -72,5 +80,5 @@ def _fallbacks(characters: set[str]) -> list[str]:
 
 
 def _covered(family: str, characters: set[str]) -> set[str]:
-    font = get_font(findfont(FontProperties([family], "normal", "normal", "normal", "normal")))
+    font = get_font(findfont(regular([family], 10)))
     return {character for character in characters if font.get_char_index(ord(character))}

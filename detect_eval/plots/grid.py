@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -63,7 +64,7 @@ def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     extent = np.column_stack([layout.widths[column], np.full(len(row), layout.height)])
     cells = np.column_stack([left[column], top[row]])[:, None] + corners * extent[:, None]
-    look = {"edgecolors": "white", "linewidths": 0.6 * sheet.style.stroke, "clip_on": False}
+    look: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6 * sheet.style.stroke, "clip_on": False}
     ax.add_collection(PolyCollection(list(cells), facecolors=colours[row, column], **look), autolim=False)
     is_dark = colours**2.2 @ [0.2126, 0.7152, 0.0722] < 0.23
     for (r, c), text in layout.texts.items():
@@ -106,7 +107,7 @@ def _layout(sheet: Sheet, grid: Grid, count: int, *, roomy: bool = False) -> _La
     shown = np.sort(grid.priority[:count]) if others else np.arange(count)
     values = np.nan_to_num(np.asarray(grid.table(shown), np.float64))
     texts = {(r, c): grid.write(values[r, c]) for r, c in np.argwhere(values).tolist()}
-    names, name_room = [grid.classes[label] for label in shown], min(0.3 * sheet.width, 16 * style.small)
+    names, name_room = [grid.classes[label] for label in shown.tolist()], min(0.3 * sheet.width, 16 * style.small)
     pool = [f"{others:,} others"] * (others > 0)
     rows = (in_two_lines if roomy else shortened)(names, name_room, style) + pool + ["missed"] * grid.has_background
     columns = shortened(names, name_room * (1.4 if roomy else 1), style) + pool + ["false alarm"] * grid.has_background

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,8 +25,11 @@ class Entry(NamedTuple):
     detail: str = ""
 
 
-def legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style) -> Legend:
-    """A legend in as few rows as the width allows, to be anchored by its upper left corner."""
+def legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style, *, extra: bool) -> Legend:
+    """A legend in as few rows as the width allows, to be anchored by its upper left corner.
+
+    Axes have one legend of their own; an `extra` one is added beside that.
+    """
     handle = (_HANDLE + _HANDLE_GAP) * style.small
     labels = _labels(entries, width - handle, style)
     for rows in range(1, len(labels) + 1):
@@ -33,10 +37,9 @@ def legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style) ->
         gaps = (len(columns) - 1) * _COLUMN_GAP * style.small
         if gaps + sum(handle + max(map(style.measure, column)) for column in columns) <= width:
             break
-    handles: list[Any] = [entry.handle for entry in entries]
-    legend = Legend(
-        ax,
-        handles,
+    make: Any = partial(Legend, ax) if extra else ax.legend
+    legend: Legend = make(
+        [entry.handle for entry in entries],
         ["name"] * len(labels),  # matplotlib would drop a label that starts with an underscore.
         loc="upper left",
         ncols=len(columns),
@@ -51,6 +54,8 @@ def legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style) ->
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=label, **style.text())
+    if extra:
+        ax.add_artist(legend).set_clip_on(False)
     return legend
 
 

@@ -58,9 +58,16 @@ def recall_line(sheet: Sheet, curve: Curve, **look: Any) -> Line2D:
 def point(sheet: Sheet, x: Any, y: Any, colour: str = INK, size: float = 5, **look: Any) -> Line2D:
     """A dot, or several, above the lines. `size` is in line widths."""
     stroke = sheet.style.stroke
-    dot = {"marker": "o", "markeredgecolor": "white", "markeredgewidth": 0.6 * stroke, "zorder": 5, "clip_on": False}
+    dot: dict[str, Any] = {
+        "marker": "o",
+        "markeredgecolor": "white",
+        "markeredgewidth": 0.6 * stroke,
+        "zorder": 5,
+        "clip_on": False,
+    }
     return sheet.ax.plot(x, y, linestyle="", color=colour, markersize=size * stroke, **dot | look)[0]
 
 
 def _line(sheet: Sheet, x: Floats, y: Floats, **look: Any) -> Line2D:
-    return sheet.ax.plot(x, y, **{"linewidth": sheet.style.stroke, "solid_capstyle": "butt"} | look)[0]
+    plain: dict[str, Any] = {"linewidth": sheet.style.stroke, "solid_capstyle": "butt"}
+    return sheet.ax.plot(x, y, **plain | look)[0]

@@ -50,6 +50,9 @@ def confusion_matrix(
         with new_sheet(None, look, users_text(source)) as trial:
             width = "column" if holds_all(trial, _grid(matrix, point, None)) else "page"
     with new_sheet(ax, look, users_text(source), width) as sheet:
+        if not matrix.classes:
+            sheet.caption(point)
+            return sheet.blank("There are no classes.")
         with_sign = replace(grid, write=lambda value: f"{_percent(value)}%")
         return draw_grid(sheet, with_sign if by and holds_all(sheet, with_sign) else grid)
 
@@ -70,9 +73,7 @@ def top_confusions(
         cells = every[: min(row_capacity(sheet), _MOST_CONFUSIONS)]
         if not cells:
             sheet.caption(point)
-            sheet.ax.set_axis_off()
-            sheet.message("No class was taken for another.")
-            return sheet.place(3 * sheet.style.line)
+            return sheet.blank("No class was taken for another.")
         columns = {
             "Count": [f"{cell.boxes:,}" for cell in cells],
             "Share": [f"{_percent(100 * cell.boxes / objects[str(cell.truth)])}%" for cell in cells],

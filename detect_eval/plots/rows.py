@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from detect_eval.arrays import Ints
+from detect_eval.plots.labels import in_two_lines, shortened
 from detect_eval.plots.sheet import Sheet
 from detect_eval.plots.style import MUTED
 
@@ -17,6 +19,16 @@ def row_capacity(sheet: Sheet, lines: int = 1) -> int:
 def label_room(sheet: Sheet, columns: Mapping[str, Sequence[str]], share: float) -> float:
     """This share of the width that the columns leave."""
     return share * (sheet.width - sum(_widths(sheet, columns)))
+
+
+def class_labels(sheet: Sheet, classes: Sequence[str], groups: list[Ints], room: float) -> list[str]:
+    """For the rows of `selection.class_rows`. Long names take two lines if there is height for that."""
+    fit = in_two_lines if len(groups) <= row_capacity(sheet, lines=2) else shortened
+    names = iter(fit([classes[group[0]] for group in groups if len(group) == 1], room, sheet.style))
+    return [
+        next(names) if len(group) == 1 else "mean" if group is groups[-1] else f"{len(group):,} others"
+        for group in groups
+    ]
 
 
 def name_rows(sheet: Sheet, labels: Sequence[str], columns: Mapping[str, Sequence[str]]) -> None:

@@ -16,28 +16,37 @@ from detect_eval.plots.style import own_settings
 from detect_eval.report.folder import write_file
 
 DOTS_PER_INCH = 300
-_UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+# A date would change the bytes. Harder compression of a PNG gains little and takes longer than drawing it.
+_KEYWORDS: dict[str, dict[str, Any]] = {
+    "pdf": {"metadata": {"CreationDate": None}},
+    "svg": {"metadata": {"Date": None}},
+    "png": {"pil_kwargs": {"compress_level": 3}},
+}
 
 
-def figure_bytes(drawn: Axes | Figure, file_type: str, dpi: float = DOTS_PER_INCH) -> bytes:
-    """The whole figure as "pdf", "svg" or "png"."""
-    figure: Any = drawn.figure.figure if isinstance(drawn, Axes) else drawn
-    buffer = BytesIO()
-    with own_settings(), true_type_fonts(figure) if file_type == "pdf" else nullcontext():
-        Figure.savefig(figure, buffer, format=file_type, dpi=dpi, metadata=_UNDATED[file_type])
-    return buffer.getvalue()
+def rendered(drawn: Mapping[str, Axes | Figure], file_types: Sequence[str]) -> dict[str, bytes]:
+    """Each whole figure as each of "pdf", "svg" and "png" that is asked for, by file name."""
+    figures: dict[str, Any] = {name: each.figure.figure for name, each in drawn.items()}
+    files = {}
+    for file_type in file_types:
+        with own_settings(), true_type_fonts(figures.values()) if file_type == "pdf" else nullcontext():
+            for name, figure in figures.items():
+                buffer = BytesIO()
+                Figure.savefig(figure, buffer, format=file_type, dpi=DOTS_PER_INCH, **_KEYWORDS[file_type])
+                files[f"{name}.{file_type}"] = buffer.getvalue()
+    return files
 
 
-def rendered(figures: Mapping[str, Axes], file_types: Sequence[str]) -> dict[str, bytes]:
-    """Each figure in each file type, by file name."""
-    return {f"{name}.{kind}": figure_bytes(ax, kind) for name, ax in figures.items() for kind in file_types}
+def figure_bytes(drawn: Axes | Figure, file_type: str) -> bytes:
+    (content,) = rendered({"": drawn}, [file_type]).values()
+    return content
 
 
 def save(drawn: Axes | Figure, path: str | PathLike[str]) -> Path:
     """Write a figure, or the figure of an Axes, as PDF, SVG or PNG at its true size."""
     target = Path(path)
     file_type = target.suffix.lower().removeprefix(".")
-    if file_type not in _UNDATED:
+    if file_type not in _KEYWORDS:
         raise InputError(f"Cannot tell the file type of {target}. End its name in .pdf, .svg or .png.")
     write_file(target, figure_bytes(drawn, file_type))
     return target

@@ -18,6 +18,8 @@ from detect_eval.plots.legend import legend_of
 from detect_eval.plots.style import FAINT, MUTED, Style, own_settings
 
 _EDGE = 2.0
+_SLACK = 1.015
+"""Some fonts' kerning makes a long line a little wider than its characters."""
 
 
 @contextmanager
@@ -62,7 +64,7 @@ class Sheet:
 
     def y_axis(self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False) -> None:
         style, axis = self.style, self.ax.yaxis
-        reach = self._ticks(axis, grid) + max(map(style.measure, labels), default=0)
+        reach = self._ticks(axis, grid) + _SLACK * max(map(style.measure, labels), default=0)
         axis.set_ticks(
             places,
             labels,
@@ -112,12 +114,12 @@ class Sheet:
         text = self.style.drawable(" ".join(filter(None, sentences)))
         # A sentence starts a new line where that takes no more room.
         choices = (text.replace(". ", ".\n"), text.replace(". ", ".\n", 1), text)
-        self._caption = min((wrapped(choice, self._text_width, self.style) for choice in choices), key=line_count)
+        self._caption = min((wrapped(choice, self.width / _SLACK, self.style) for choice in choices), key=line_count)
 
     def legend(self, entries: Sequence[Entry]) -> None:
         """A legend under the plot, where it hides nothing, in as many columns as fit. Another goes under it."""
         if entries:
-            legend = legend_of(self.ax, entries, self.width, self.style)
+            legend = legend_of(self.ax, entries, self.width, self.style, extra=bool(self._legends))
             height = legend.get_window_extent().height * POINTS_PER_INCH / self.ax.figure.dpi
             self._legends.append((legend, self.gap + height + _EDGE / 2))
 
@@ -126,6 +128,12 @@ class Sheet:
         lines = wrapped(text, 0.9 * self.plot_width, self.style)
         self.ax.text(0.5, 0.5, lines, transform=self.ax.transAxes, ha="center", va="center", **self.style.text())
         self.ax.grid(False)
+
+    def blank(self, text: str) -> Axes:
+        """Place the sheet with only its caption and this message."""
+        self.ax.set_axis_off()
+        self.message(text)
+        return self.place(3 * self.style.line)
 
     def place(self, height: float | None = None, width: float | None = None) -> Axes:
         """Give the plot this size, by default that of a curve, and put the caption and legend around it."""
@@ -138,7 +146,7 @@ class Sheet:
         if self.is_own:
             slot = Bbox.from_bounds(0, 0, slot.width, math.ceil(under + height + self._top))
             whole: Any = ax.figure
-            whole.set_size_inches(slot.size / POINTS_PER_INCH)
+            whole.set_size_inches(slot.width / POINTS_PER_INCH, slot.height / POINTS_PER_INCH)
         else:
             height = min(height, self.plot_height)
         left = self.left + (self.plot_width - width) / 2
@@ -150,23 +158,14 @@ class Sheet:
             ax.set_axes_locator(Inset(box.get_points() - box_in_points(ax).get_points(), ax.get_subplotspec()))
         self._draw_heading(_EDGE - left)
         drop = self.bottom - _EDGE
-        for number, (legend, legend_height) in enumerate(self._legends):
+        for legend, legend_height in self._legends:
             legend.set_bbox_to_anchor((0, 0), self.shifted(_EDGE - left, -drop - self.gap))
             drop += legend_height
-            if number == 0:
-                ax.legend_ = legend
-            else:
-                ax.add_artist(legend).set_clip_on(False)
         return ax
 
     @property
-    def _text_width(self) -> float:
-        """A little short, since some fonts' kerning widens a long line."""
-        return 0.985 * self.width
-
-    @property
     def _title(self) -> str:
-        return wrapped(self.style.drawable(self.style.title or ""), self._text_width, self.style, self._title_size)
+        return wrapped(self.style.drawable(self.style.title or ""), self.width / _SLACK, self.style, self._title_size)
 
     @property
     def _title_size(self) -> float:

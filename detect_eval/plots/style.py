@@ -8,11 +8,10 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from detect_eval.options.figures import POINTS_PER_INCH, SMALLEST_TEXT, LookOptions
-from detect_eval.plots.fonts import fonts_for
+from detect_eval.plots.fonts import fonts_for, regular
 from detect_eval.report.text import printable
 
 INK, MUTED, FAINT = "#1a1a1a", "#555555", "#e4e4e4"
@@ -98,9 +97,7 @@ class Style:
         return "".join(f"[{ord(c):04X}]" if c in self.missing else c for c in printable(text))
 
 
-@lru_cache(maxsize=32)
-def _font(families: tuple[str, ...], size: float) -> FontProperties:
-    return FontProperties(list(families), "normal", "normal", "normal", "normal", size)
+_font = lru_cache(maxsize=32)(regular)
 
 
 @lru_cache(maxsize=32)

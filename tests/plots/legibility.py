@@ -2,14 +2,13 @@
 
 from unittest import mock
 
+import matplotlib
 import numpy as np
 import shapely
 from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from matplotlib.collections import PolyCollection
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
-
-from detect_eval.plots.style import own_settings
 
 
 def drawn_text(figure):
@@ -25,7 +24,8 @@ def drawn_text(figure):
             to_pixels = Affine2D().scale(figure.dpi / 72).rotate_deg(angle).translate(x, renderer.height - y)
             lines.append((text, font.get_size_in_points(), shapely.Polygon(to_pixels.transform(np.array(corners)))))
 
-    with own_settings(), mock.patch.object(RendererAgg, "draw_text", record):
+    # Unhinted, as in the saved files; all other settings are the user's.
+    with matplotlib.rc_context({"text.hinting": "no_hinting"}), mock.patch.object(RendererAgg, "draw_text", record):
         FigureCanvasAgg(figure).draw()
     return lines
 

@@ -1,0 +1,52 @@
+"""Redraw docs/images/ from the sample and from synthetic data: `python -m docs.draw_gallery`."""
+
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from PIL import Image
+
+import detect_eval as de
+from benchmarks.synthetic import WORKLOADS, Workload, generate
+from detect_eval import plots
+from detect_eval.evaluation import evaluate_dataset
+from detect_eval.options.figures import FigureOptions
+from detect_eval.options.run import Options
+from detect_eval.plots.comparison import comparison_figures
+from detect_eval.plots.files import figures
+from detect_eval.plots.saving import figure_bytes
+
+ROOT = Path(__file__).resolve().parents[1]
+SAMPLE, IMAGES = ROOT / "sample_data", ROOT / "docs" / "images"
+NAMES = ("自行车", "велосипед", "$5 & 10% off", "worker without a helmet")
+
+
+def gallery() -> dict[str, Axes]:
+    truth = SAMPLE / "ground_truth.json"
+    models = {"baseline": SAMPLE / "predictions_baseline.json", "improved": SAMPLE / "predictions.json"}
+    compared = comparison_figures(de.compare(truth, models), FigureOptions())
+    many = evaluate_dataset(generate(WORKLOADS["long-tail"]), Options())
+    named = evaluate_dataset(replace(generate(Workload(100, len(NAMES), 8, 25)), classes=NAMES), Options())
+    return {
+        **figures(de.evaluate(truth, models["improved"]), FigureOptions()),
+        **{f"compare_{name}": ax for name, ax in compared.items()},
+        "many_confusion_matrix": plots.confusion_matrix(many, figure_width="column", normalise="column"),
+        "many_f1_curve": plots.f1_curve(many),
+        "many_per_class": plots.per_class(many),
+        "names": plots.confusion_matrix(named),
+    }
+
+
+def main() -> None:
+    IMAGES.mkdir(exist_ok=True)
+    for name, ax in gallery().items():
+        # A palette keeps the repository small.
+        image = Image.open(BytesIO(figure_bytes(ax, "png"))).convert("RGB")
+        image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+            IMAGES / f"{name}.png", optimize=True
+        )
+
+
+if __name__ == "__main__":
+    main()

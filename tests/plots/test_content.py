@@ -1,0 +1,204 @@
+"""The figures show the result's own numbers, and say what they leave out."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import detect_eval as de
+from detect_eval import plots
+from detect_eval.evaluation import evaluate_dataset
+from detect_eval.options.figures import FigureOptions, LookOptions
+from detect_eval.options.run import Options
+from detect_eval.plots.curves import class_values
+from detect_eval.plots.files import figures
+from detect_eval.plots.labels import in_two_lines, shortened
+from detect_eval.plots.style import COLOURS, Style, line_look
+from detect_eval.plots.thinning import thinned
+from tests.plots.legibility import faults, words
+from tests.plots.results import dataset, names, result
+
+
+def table(ax):
+    """The cells' texts by the labels of their row and column."""
+    rows = dict(zip(ax.get_yticks(), (label.get_text() for label in ax.get_yticklabels()), strict=True))
+    columns = dict(zip(ax.get_xticks(), (" ".join(t.get_text().split()) for t in ax.get_xticklabels()), strict=True))
+    cells = [text for text in ax.texts if text.get_gid() != "caption"]
+    return {(rows[text.get_position()[1]], columns[text.get_position()[0]]): text.get_text() for text in cells}
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_the_matrix_shows_each_count_in_its_place():
+    ax = plots.confusion_matrix(result(4))
+    cells = result(4).confusion_matrix().cells()
+    assert table(ax) == {(c.predicted or "missed", c.truth or "false alarm"): str(c.boxes) for c in cells}
+    assert (ax.get_ylabel(), ax.get_xlabel()) == ("Predicted", "Ground truth")
+    assert len(ax.collections[0].get_paths()) == 5 * 5 - 1
+
+
+@pytest.mark.parametrize("classes", [80, 1203])
+def test_pooling_keeps_the_totals_and_the_largest_confusion(classes):
+    matrix = result(classes).confusion_matrix()
+    ax = plots.confusion_matrix(result(classes))
+    cells = {place: int(text) for place, text in table(ax).items()}
+    shown = {label.get_text() for label in ax.get_yticklabels()} & set(matrix.classes)
+    assert sum(cells.values()) == matrix.total
+    for name in shown:
+        label = matrix.classes.index(name)
+        assert sum(count for (_, column), count in cells.items() if column == name) == matrix.counts[:, label].sum()
+        assert sum(count for (row, _), count in cells.items() if row == name) == matrix.counts[label].sum()
+    largest = matrix.largest_confusions(1)[0]
+    assert cells[largest.predicted, largest.truth] == largest.boxes
+    hidden = sum(cell.boxes for cell in matrix.largest_confusions() if not {cell.predicted, cell.truth} & shown)
+    assert f"The {len(shown)} most confused of {classes:,} classes" in words(ax)
+    assert f"includes {hidden} confused" in words(ax)
+
+
+def test_a_classifiers_matrix_normalises_either_way():
+    matrix = de.ConfusionMatrix.from_counts([[999, 30], [1, 10]], ["a", "b"])
+    by_column, by_row = (plots.confusion_matrix(matrix, normalise=by) for by in ("column", "row"))
+    assert table(by_column) == {("a", "a"): ">99%", ("b", "a"): "<1%", ("a", "b"): "75%", ("b", "b"): "25%"}
+    assert table(by_row) == {("a", "a"): "97%", ("a", "b"): "3%", ("b", "a"): "9%", ("b", "b"): "91%"}
+    assert "each ground-truth column" in words(by_column)
+    assert "each predicted row" in words(by_row)
+    assert "missed" not in words(by_row)
+    assert faults(by_row) == []
+
+
+def test_the_matrix_at_another_threshold():
+    ax = plots.confusion_matrix(result(4), threshold=0.9)
+    assert table(ax)["person", "person"] == str(result(4).confusion_matrix(0.9).counts[0, 0])
+    assert "Threshold 0.9, IoU 0.5, COCO protocol." in words(ax)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"threshold": 0.8}, {"threshold": 1.5}, {"min_precision": 0.9}, {"beta": 2}, {"per_class": True}]
+)
+def test_the_legend_is_true_however_the_threshold_was_chosen(options):
+    evaluated = result(4, **options)
+    f1 = evaluated.confusion_matrix(evaluated.threshold).per_class.mean.f1
+    ax = plots.f1_curve(evaluated)
+    assert legend(ax)[0] == f"all classes {f1:.2f} at {evaluated.threshold}"
+    assert (f"{evaluated.mean.f1:.2f} at per-class thresholds" in legend(ax)) == ("per_class" in options)
+    assert faults(ax) == []
+
+
+def test_the_bold_line_is_the_average_that_chose_the_threshold():
+    evaluated = result(80, average="micro")
+    assert (
+        legend(plots.f1_curve(evaluated))[0] == f"all classes (micro) {evaluated.micro.f1:.2f} at {evaluated.threshold}"
+    )
+
+
+def test_the_f1_figure_shows_the_uncertainty_if_there_is_any():
+    uncertainty = result(4).deployment.uncertainty
+    shown = words(plots.f1_curve(result(4)))
+    for interval in (uncertainty.f1, uncertainty.threshold, uncertainty.near_best):
+        assert f"{interval.low:.2f}–{interval.high:.2f}" in shown
+    assert f"cross-validated {uncertainty.cross_validated_f1:.2f}" in shown
+    assert len(legend(plots.f1_curve(result(4, resamples=0)))) == 1
+
+
+def test_the_drawn_steps_agree_with_the_matrix_for_scores_outside_0_to_1():
+    data = dataset(4, images=20)
+    data = replace(data, predictions=replace(data.predictions, score=np.round(data.predictions.score * 30 - 12)))
+    evaluated = evaluate_dataset(data, Options(resamples=0))
+    ax = plots.f1_curve(evaluated)
+    assert ax.get_xlim() == (-20, 20)
+    x, y = ax.lines[0].get_path().vertices.T
+    level = x[:-1] > x[1:]
+    assert level.sum() > 20
+    for threshold, drawn in zip(((x[:-1] + x[1:]) / 2)[level], y[1:][level], strict=True):
+        assert drawn == pytest.approx(evaluated.confusion_matrix(threshold).per_class.mean.f1)
+
+
+@pytest.mark.parametrize("measure", ["f1", "precision", "recall"])
+def test_the_band_is_taken_from_each_classs_true_value(measure):
+    evaluated = result(80)
+    thresholds = np.sort([0, 0.3, evaluated.ranking.score[40], 0.99, 1])
+    expected = np.array([getattr(evaluated.confusion_matrix(t).per_class, measure) for t in thresholds]).T
+    present = evaluated.per_class.objects > 0
+    np.testing.assert_allclose(
+        class_values(evaluated.curves.per_class, measure, thresholds)[present], expected[present]
+    )
+
+
+def test_many_classes_name_the_worst_and_count_the_rest():
+    evaluated = result(1203)
+    counts = evaluated.per_class
+    worst = evaluated.classes[np.where(counts.objects >= 10, counts.f1, 2).argmin()]
+    for draw in (plots.f1_curve, plots.per_class):
+        shown = words(draw(evaluated))
+        assert worst in shown
+        assert f"Of {np.count_nonzero(counts.objects):,} classes" in shown
+        assert f"Left out: {np.count_nonzero(counts.objects == 0):,} classes with no objects." in shown
+    *rows, mean = (label.get_text() for label in plots.per_class(evaluated).get_yticklabels())
+    assert mean == "mean"
+    pooled = [int(row.split()[0]) if re.fullmatch(r"\d+ others", row) else 1 for row in rows]
+    assert sum(pooled) == np.count_nonzero(counts.objects)
+
+
+def test_bars_and_points_are_the_results_numbers():
+    evaluated = result(4)
+    confusions = evaluated.confusion_matrix().largest_confusions()
+    ax = plots.top_confusions(evaluated)
+    assert [bar.get_width() for bar in ax.patches] == [cell.boxes for cell in confusions]
+    assert [t.get_text() for t in ax.get_yticklabels()] == [f"{c.truth} → {c.predicted}" for c in confusions]
+    widths = [bar.get_width() for bar in plots.per_class(evaluated).patches]
+    assert widths == pytest.approx([*sorted(evaluated.per_class.f1, reverse=True), evaluated.mean.f1])
+    bins = evaluated.deployment.calibration
+    np.testing.assert_allclose(plots.reliability(evaluated).lines[0].get_data(), [bins.mean_score, bins.precision])
+
+
+def test_every_figure_states_its_conditions():
+    evaluated = result(4, threshold=0.25, iou=0.6, protocol="voc", matching="class-blind")
+    for ax in figures(evaluated, FigureOptions()).values():
+        assert "Threshold 0.25 (as given), IoU 0.6, VOC protocol, class-blind matching." in words(ax)
+
+
+def test_thinning_keeps_the_ends_and_the_extremes():
+    rng = np.random.default_rng(0)
+    x, y = np.sort(rng.random(100_000))[::-1], rng.random(100_000)
+    y[:5] = np.nan
+    kept = thinned(x, y)
+    assert len(kept) < 2500
+    assert {5, np.nanargmax(y), np.nanargmin(y), len(x) - 1} <= set(kept)
+    assert not np.isnan(y[kept]).any()
+
+
+@pytest.mark.parametrize("fit", [shortened, in_two_lines])
+@pytest.mark.parametrize("kind", ["long", "scripts", "markup"])
+def test_shortened_names_fit_and_stay_distinct(fit, kind):
+    listed = [*names(kind, 30), *(f"{'x' * 30} {a} {'y' * 30} {b} {'z' * 30}" for a in "ab" for b in "cd")]
+    style = Style.of(LookOptions(), listed)
+    labels = fit(listed, 50, style)
+    assert len(set(labels)) == len(listed)
+    assert max(map(style.measure, labels)) <= 50
+
+
+def test_lines_differ_in_greyscale():
+    assert len({line_look(number)["linestyle"] for number in range(len(COLOURS))}) == len(COLOURS)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plots.f1_curve(result(4).confusion_matrix()), "takes the Result"),
+        (lambda: plots.confusion_matrix(np.eye(2)), "from_counts"),
+        (lambda: plots.confusion_matrix(result(4), normalise="true"), "'column' or 'row'"),
+        (lambda: plots.confusion_matrix(result(4).confusion_matrix(), threshold=0.5), "already counted"),
+        (lambda: plots.f1_curve(result(4), figure_width="wide"), "column, page, slide"),
+        (lambda: plots.f1_curve(result(4), font_size=5), "at least 7"),
+        (lambda: plots.f1_curve(result(4), font_size=20, figure_width="column"), "leaves no room"),
+        (lambda: plots.f1_curve(result(4), font="DejaVu Serf"), "Try DejaVu Serif"),
+        (lambda: plots.save(plots.reliability(result(4)), "figure.jpg"), "file type"),
+        (lambda: FigureOptions.of({"figure_formats": "pdf,jpg"}), "pdf, svg and png"),
+    ],
+)
+def test_bad_input_is_explained(call, message):
+    with pytest.raises(de.InputError, match=message):
+        call()

@@ -1,0 +1,134 @@
+"""The saved files: their size, fonts and bytes; and matplotlib's state afterwards."""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from PIL import Image
+
+import detect_eval as de
+from detect_eval import plots
+from detect_eval.options.figures import FigureOptions
+from detect_eval.plots import fonts
+from detect_eval.plots.files import figure_files, font_notes
+from detect_eval.plots.saving import figure_bytes, rendered
+from tests.plots.legibility import words
+from tests.plots.results import NAMES, result
+
+needs_poppler = pytest.mark.skipif(not shutil.which("pdffonts"), reason="poppler-utils is not installed")
+STEMS = (
+    *("confusion_matrix", "confusion_matrix_normalised", "f1_curve", "precision_curve", "recall_curve"),
+    *("precision_recall_curve", "top_confusions", "per_class", "reliability"),
+)
+
+
+def poppler(*command):
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    assert done.stderr == ""
+    return done.stdout
+
+
+def test_the_folder_has_every_figure_at_true_size_with_no_bitmap_or_type_3_font():
+    files = figure_files(result(4, "markup"), FigureOptions())
+    assert set(files) == {f"{stem}.{kind}" for stem in STEMS for kind in ("pdf", "svg", "png")}
+    for stem in STEMS:
+        pdf, svg = files[f"{stem}.pdf"], files[f"{stem}.svg"]
+        assert re.search(rb"/MediaBox \[ 0 0 234 ", pdf)
+        assert b"/FontFile2" in pdf
+        assert not re.search(rb"/Type3|/Subtype /Image", pdf)
+        assert ElementTree.fromstring(svg).get("width") == "234pt"
+        assert b"<image" not in svg
+        assert Image.open(io.BytesIO(files[f"{stem}.png"])).width == 3.25 * 300
+
+
+@pytest.mark.parametrize(("width", "inches"), [("Page", 6.75), ("slide", 10), ("4.5", 4.5), (5, 5)])
+def test_the_width_is_as_asked(width, inches):
+    assert plots.confusion_matrix(result(4), figure_width=width).figure.get_figwidth() == inches
+
+
+def test_a_large_matrix_takes_the_page_by_default():
+    assert [plots.confusion_matrix(result(count)).figure.get_figwidth() for count in (4, 20)] == [3.25, 6.75]
+
+
+def test_formats_can_be_chosen():
+    assert FigureOptions.of({"figure_formats": "PNG, pdf"}).figure_formats == ("pdf", "png")
+    assert figure_files(result(4), FigureOptions.of({"figure_formats": "none"})) == {}
+
+
+@needs_poppler
+@pytest.mark.parametrize("kind", ["scripts", "markup"])
+def test_names_are_text_in_embedded_true_type_fonts(kind, tmp_path):
+    if font_notes(NAMES[kind], FigureOptions()):
+        pytest.skip("no CJK font is installed")
+    ax = plots.per_class(result(6, kind), figure_width="page")
+    ax.figure.savefig(tmp_path / "plain.pdf")
+    for path in (plots.save(ax, tmp_path / "ours.pdf"), tmp_path / "plain.pdf"):
+        listed = poppler("pdffonts", path).splitlines()[2:]
+        assert listed
+        assert all(re.search(r"CID TrueType +Identity-H +yes yes yes", line) for line in listed)
+        text = poppler("pdftotext", path, "-")
+        assert all(name.replace("\n", r"\n") in text for name in NAMES[kind])
+
+
+def test_a_missing_font_gives_one_note_and_no_empty_boxes(monkeypatch):
+    monkeypatch.setattr(fonts, "_fallbacks", lambda characters: [])
+    names = ("猫", "犬", "кот")
+    (note,) = font_notes(names, FigureOptions())
+    assert "2 names" in note
+    assert "Noto Sans CJK" in note
+    assert "[732B]" in words(plots.confusion_matrix(de.ConfusionMatrix.from_labels(names, names)))
+    assert font_notes(("кот", "é"), FigureOptions()) == ()
+
+
+def test_a_font_installed_after_matplotlib_listed_them_is_found(monkeypatch):
+    if font_notes(("鳥",), FigureOptions()):
+        pytest.skip("no CJK font is installed")
+    monkeypatch.setattr(fontManager, "ttflist", [entry for entry in fontManager.ttflist if "mpl-data" in entry.fname])
+    assert font_notes(("馬",), FigureOptions()) == ()
+
+
+def test_another_process_with_other_settings_writes_the_same_bytes(tmp_path):
+    (tmp_path / "matplotlibrc").write_text(
+        "font.family: serif\nsavefig.bbox: tight\naxes.grid: True\ntext.usetex: True"
+    )
+    script = """
+import sys
+from pathlib import Path
+from detect_eval import plots
+from detect_eval.plots.saving import rendered
+from tests.plots.results import result
+for name, content in rendered({"f1": plots.f1_curve(result(4, "scripts"))}, ["pdf", "svg", "png"]).items():
+    Path(sys.argv[1], name).write_bytes(content)
+assert "matplotlib.pyplot" not in sys.modules
+"""
+    settings = {"MATPLOTLIBRC": str(tmp_path), "PYTHONHASHSEED": "7", "SOURCE_DATE_EPOCH": "86400"}
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=root, env=os.environ | settings)
+    for name, content in rendered({"f1": plots.f1_curve(result(4, "scripts"))}, ["png", "svg", "pdf"]).items():
+        assert (tmp_path / name).read_bytes() == content, name
+
+
+def test_matplotlibs_state_is_left_alone():
+    with matplotlib.rc_context({"font.size": 17, "pdf.fonttype": 3}):
+        before, known = matplotlib.rcParams.copy(), list(fontManager.ttflist)
+        ax = plots.f1_curve(result(4), Figure().subplots())
+        assert b"/Type3" not in figure_bytes(ax, "pdf")
+        assert dict.items(matplotlib.rcParams) == dict.items(before)
+        assert fontManager.ttflist == known
+    assert ax.xaxis.label.get_fontfamily() == ["DejaVu Sans"]
+
+
+def test_a_new_figure_shows_in_a_notebook_and_can_be_changed():
+    ax = plots.f1_curve(result(4))
+    assert "all classes" in ax._repr_svg_()
+    ax.get_legend().remove()
+    assert "all classes" not in ax._repr_svg_()
