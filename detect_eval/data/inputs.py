@@ -151,6 +151,11 @@ class Input:
         """Whether any row has a polygon or a mask."""
         return self.rows.segments is not None
 
+    @property
+    def labels_may_be_names(self) -> bool:
+        """Whether a class written 50 may be the name "50", as a coin's or a speed limit's is."""
+        return self.format not in ("coco", "yolo", "memory")
+
     def __repr__(self) -> str:
         counts = f"{len(self):,} boxes, {len(self.images):,} images, {len(self.classes):,} classes"
         return f"<{type(self).__name__} ({self.format}): {counts}>"

@@ -61,9 +61,9 @@ def read_coco(source: Source) -> Contents:
     path = source.only_file()
     head = read_head(path)
     if head.startswith(b"["):
-        return _from_results(_read_list(path))
+        return _from_results(_read_list(path, source.is_truth))
     if _starts_json_lines(head, path):
-        return _from_results(_read_lines(path))
+        return _from_results(_read_lines(path, source.is_truth))
     contents = _from_document(json_files.read_json(path, _Document, _WHAT), str(path), source.is_truth)
     return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
 
@@ -72,7 +72,7 @@ def coco_in_memory(data: Any, name: str, is_truth: bool) -> Contents:
     """From the dict or the list that the JSON would hold."""
     if isinstance(data, dict):
         return _from_document(json_files.converted(data, _DocumentInMemory, name, "COCO data"), name, is_truth)
-    columns = RecordColumns(Origin(name))
+    columns = RecordColumns(Origin(name), is_truth)
     columns.add(json_files.converted(data, list[RecordInMemory], name, _RESULTS))
     return _from_results(columns)
 
@@ -88,20 +88,20 @@ def _starts_json_lines(head: bytes, path: Path) -> bool:
         return path.suffix.lower() in (".jsonl", ".ndjson")
 
 
-def _read_list(path: Path) -> RecordColumns:
+def _read_list(path: Path, is_truth: bool) -> RecordColumns:
     try:
-        return _gather(json_files.list_pieces(path), path)
+        return _gather(json_files.list_pieces(path), path, is_truth)
     except DECODING_ERRORS:
         pass
     # Either a cut fell inside a record or the file is broken; the whole file tells which, and where.
     try:
-        return _gather(json_files.exact_pieces(path, _RESULTS), path)
+        return _gather(json_files.exact_pieces(path, _RESULTS), path, is_truth)
     except DECODING_ERRORS as error:
         raise json_files.explain(error, str(path), _RESULTS) from None
 
 
-def _gather(pieces: Iterable[bytes], path: Path) -> RecordColumns:
-    columns = RecordColumns(Origin(str(path)))
+def _gather(pieces: Iterable[bytes], path: Path, is_truth: bool) -> RecordColumns:
+    columns = RecordColumns(Origin(str(path)), is_truth)
     try:
         for piece in pieces:
             columns.add_json(piece)
@@ -110,8 +110,8 @@ def _gather(pieces: Iterable[bytes], path: Path) -> RecordColumns:
     return columns
 
 
-def _read_lines(path: Path) -> RecordColumns:
-    columns = RecordColumns(Origin(str(path)))
+def _read_lines(path: Path, is_truth: bool) -> RecordColumns:
+    columns = RecordColumns(Origin(str(path)), is_truth)
     lines_before = 0
     for lines in json_files.line_pieces(path):
         piece = json_files.as_list(lines)
@@ -131,8 +131,8 @@ def _from_results(columns: RecordColumns) -> Contents:
     names = _file_names(columns, ids)
     if names and all(number_or_text(Path(name).stem) == key for name, key in zip(names, ids, strict=True)):
         classes = replace(classes, numbering="ultralytics")
-    shapes = columns.shapes()
-    return Contents(
+    shapes = columns.finished()
+    contents = Contents(
         origin=columns.origin,
         images=ImageTable(ids=ids, names=names),
         classes=classes,
@@ -141,6 +141,7 @@ def _from_results(columns: RecordColumns) -> Contents:
         only_predictions=shapes["score"] is not None,
         **shapes,
     )
+    return _with_notes(contents, columns.annotation_ids)
 
 
 def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
@@ -157,7 +158,7 @@ def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
 
 def _from_document(document: _Document, name: str, is_truth: bool) -> Contents:
     records = document.annotations
-    columns = RecordColumns(Origin(name, "annotation"))
+    columns = RecordColumns(Origin(name, "annotation"), is_truth)
     columns.add(records)
     image, image_ids = columns.images.factorised()
     label, class_ids = columns.labels.factorised()
@@ -171,9 +172,10 @@ def _from_document(document: _Document, name: str, is_truth: bool) -> Contents:
     else:
         label, classes = classes_from(label, class_ids)
     contents = Contents(
-        origin=columns.origin, images=images, classes=classes, image=image, label=label, **columns.shapes()
+        origin=columns.origin, images=images, classes=classes, image=image, label=label, **columns.finished()
     )
-    return _with_truth_fields(contents, document) if is_truth else contents
+    is_lvis = any(image.neg_category_ids is not None for image in (document.images or [])[:1])
+    return _with_notes(contents, columns.annotation_ids, is_lvis)
 
 
 def _listed(column: Ints, keys: list[Key], listed: Sequence[Key], origin: Origin, field: str, section: str) -> Ints:
@@ -231,12 +233,10 @@ def _unused_parents(categories: list[_Category], used: set[Key]) -> dict[int, st
     }
 
 
-def _with_truth_fields(contents: Contents, document: _Document) -> Contents:
-    records = document.annotations
-    crowd = np.array([bool(record.iscrowd) for record in records], np.bool_)
-    ignored = np.array([bool(record.ignore) for record in records], np.bool_)
-    area = np.array([record.area for record in records], np.float64)
-    ids = [record.id for record in records if record.id is not None]
+def _with_notes(contents: Contents, ids: list[Id], is_lvis: bool = False) -> Contents:
+    """Say where ground truth is counted otherwise than by its usual tools."""
+    if contents.crowd is None or contents.ignored is None:
+        return contents
     distinct = set(ids)
     notes = []
     if 0 in distinct:
@@ -249,14 +249,14 @@ def _with_truth_fields(contents: Contents, document: _Document) -> Contents:
             f"Annotation ids are repeated ({len(ids) - len(distinct):,} of {len(ids):,}). Each annotation counts; "
             "pycocotools differs here, and puts the last one with an id in place of the others."
         )
-    if flagged := int(np.count_nonzero(ignored & ~crowd)):
+    if flagged := int(np.count_nonzero(contents.ignored & ~contents.crowd)):
         notes.append(
             f"Annotations marked `ignore` ({flagged:,}) are neither found nor missed; pycocotools differs here, "
             "and disregards the flag."
         )
-    if document.images and document.images[0].neg_category_ids is not None:
+    if is_lvis:
         notes.append(
             "This is LVIS ground truth, and its federated rules are not applied: a prediction of a class that was "
             "not checked in its image counts as a false alarm, so AP is lower than LVIS's own."
         )
-    return replace(contents, crowd=crowd, ignored=ignored, area=area, notes=tuple(notes))
+    return replace(contents, notes=tuple(notes))

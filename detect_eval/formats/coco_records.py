@@ -15,7 +15,6 @@ from detect_eval.data.inputs import Origin
 from detect_eval.data.keys import KeyColumn
 from detect_eval.errors import InputError
 from detect_eval.formats.json_files import DECODING_ERRORS, decode
-from detect_eval.formats.masks import box_of_segmentation
 
 Id = int | float | str
 _NO_BOX = (np.nan,) * 4
@@ -68,13 +67,15 @@ _PACKED_RESULT = _packed_result_type()
 class RecordColumns:
     """Columns that grow in place, so that neither a whole file nor all its records are ever held."""
 
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
+    def __init__(self, origin: Origin, is_truth: bool) -> None:
+        self.origin, self.is_truth = origin, is_truth
         self.count = 0
         self._scored = False
         self.images = KeyColumn()
         self.labels = KeyColumn()
         self.file_names: dict[tuple[Id, str | None], None] = {}
+        self.annotation_ids: list[Id] = []
+        self._crowd, self._ignored, self._area = bytearray(), bytearray(), bytearray()
         self._box = bytearray()
         self._score = bytearray()
         self._corners: list[tuple[Any, Floats]] = []
@@ -120,37 +121,35 @@ class RecordColumns:
         if any(segments) and (column := segment_column(list(map(_shape_or_none, segments)))) is not None:
             self._segments.append((self.count, column))
         self._box += self._boxes_of(records).data
+        if self.is_truth:
+            self.annotation_ids += [record.id for record in records if record.id is not None]
+            self._crowd += bytes([bool(record.iscrowd) for record in records])
+            self._ignored += bytes([bool(record.ignore) for record in records])
+            self._area += np.array([record.area for record in records], np.float64).data
         self.count += len(records)
 
     def _boxes_of(self, records: Sequence[Record]) -> Floats:
-        boxes = [record.bbox or () for record in records]
-        turned = [row for row, record in enumerate(records) if record.poly or record.rbox]
-        if turned or set(map(len, boxes)) - {4}:
-            boxes = [self._upright_box(record, row) for row, record in enumerate(records)]
+        boxes = [record.bbox or _NO_BOX for record in records]
+        if set(map(len, boxes)) - {4}:
+            row = next(row for row, box in enumerate(boxes) if len(box) != 4)
+            raise InputError(
+                f"{self.origin.locate(self.count + row)}: bbox has {len(boxes[row])} numbers. Write four: left, top, "
+                "width and height. A rotated box goes in `poly`, as four corners."
+            )
         box = np.frombuffer(bytearray(struct.pack(f"{4 * len(boxes)}d", *chain.from_iterable(boxes)))).reshape(-1, 4)
-        if turned:
+        if turned := [row for row, record in enumerate(records) if record.poly or record.rbox]:
             corners = _corners_of([records[row] for row in turned])
             box[turned] = envelope(corners)
             self._corners.append((np.array(turned) + self.count, corners))
+        if bare := [row for row in np.flatnonzero(np.isnan(box[:, 0])).tolist() if _has_no_box(records[row])]:
+            from detect_eval.formats.masks import boxes_of_segmentations
+
+            shapes = [records[row].segmentation for row in bare]
+            box[bare] = boxes_of_segmentations(shapes, lambda at: self.origin.locate(self.count + bare[at]))
         return box
 
-    def _upright_box(self, record: Record, row: int) -> tuple[float, ...]:
-        if record.poly or record.rbox:
-            return _NO_BOX
-        if record.bbox and len(record.bbox) == 4:
-            return record.bbox
-        place = self.origin.locate(self.count + row)
-        if record.bbox:
-            raise InputError(
-                f"{place}: bbox has {len(record.bbox)} numbers. Write four: left, top, width and height. "
-                "A rotated box goes in `poly`, as four corners."
-            )
-        if (shape := _shape_or_none(record.segmentation or None)) is None:
-            raise InputError(f"{place}: there is no bbox. Add one: left, top, width and height.")
-        return box_of_segmentation(shape, place)
-
-    def shapes(self) -> dict[str, Any]:
-        """The `box`, `score`, `corners` and `segments` of `Contents`."""
+    def finished(self) -> dict[str, Any]:
+        """The columns of `Contents`, apart from the image and the class."""
         box, score = np.frombuffer(self._box).reshape(-1, 4), np.frombuffer(self._score)
         corners = segments = None
         if self._corners:
@@ -162,7 +161,20 @@ class RecordColumns:
             segments = np.full(self.count, None, object)
             for start, column in self._segments:
                 segments[start : start + len(column)] = column
-        return {"box": box, "score": score if self._scored else None, "corners": corners, "segments": segments}
+        columns: dict[str, Any] = {
+            "box": box,
+            "score": score if self._scored else None,
+            "corners": corners,
+            "segments": segments,
+        }
+        if self.is_truth:
+            crowd, ignored = (np.frombuffer(flags, np.bool_) for flags in (self._crowd, self._ignored))
+            columns |= {"crowd": crowd, "ignored": ignored, "area": np.frombuffer(self._area)}
+        return columns
+
+
+def _has_no_box(record: Record) -> bool:
+    return not (record.bbox or record.poly or record.rbox)
 
 
 def _shape_or_none(segment: Any) -> Any:

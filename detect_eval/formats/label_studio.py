@@ -129,6 +129,7 @@ def _add_region(kind: str, region: _Region, label: str | None, score: float | No
     if kind == "polygon":
         shapes.add_polygon(label, [[pixels(*point) for point in value.points or ()]], score)
     elif kind == "ellipse":
+        # x and y are the centre, as Label Studio draws it, though its manual calls them the corner.
         radii = pixels(value.radius_x, value.radius_y)
         shapes.add_ellipse(label, pixels(value.x, value.y), radii, value.rotation or 0, score)
     else:

@@ -1,56 +1,40 @@
 """Boxes for shapes that come without one, and run-length codes for masks held in arrays."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Ints
+from detect_eval.arrays import Floats, Ints
 from detect_eval.data.boxes import envelope
+from detect_eval.data.run_lengths import BAD_CODE, Codes, RunLengths, decoded
 from detect_eval.errors import InputError
 
 MAX_MASK_PIXELS = 2**28
 
 
-class _RunLengths(msgspec.Struct):
-    size: tuple[int, int]
-    counts: Any
-
-
-def box_of_segmentation(segmentation: Any, place: str) -> tuple[float, ...]:
-    """Left, top, width and height of a COCO `segmentation`."""
-    try:
-        shape = msgspec.json.decode(segmentation) if isinstance(segmentation, msgspec.Raw) else segmentation
-        if isinstance(shape, dict):
-            return _box_of_run_lengths(msgspec.convert(shape, _RunLengths))
-        points = np.concatenate([np.ravel(ring) for ring in shape], dtype=np.float64).reshape(1, -1, 2)
-        return tuple(envelope(points)[0].tolist())
-    except (ValueError, TypeError, OverflowError, msgspec.MsgspecError):
-        problem = "there is no bbox, and the segmentation is neither polygons nor a run-length code"
-        raise InputError(f"{place}: {problem}. Correct it, or add a bbox.") from None
-
-
-def _box_of_run_lengths(mask: _RunLengths) -> tuple[float, ...]:
-    from pycocotools import mask as coco_mask
-
-    height, width = mask.size
-    # pycocotools divides by the height, and counts pixels in 32 bits.
-    if min(height, width) < 1 or height * width >= 2**32:
-        raise ValueError(mask.size)
-    code: Any = {"size": [height, width], "counts": mask.counts}
-    if isinstance(mask.counts, list):
-        code = coco_mask.frPyObjects(code, height, width)
-    elif not _is_whole_code(mask.counts.encode() if isinstance(mask.counts, str) else mask.counts):
-        raise ValueError(mask.counts)
-    return tuple(coco_mask.toBbox(code).tolist())
-
-
-def _is_whole_code(counts: Any) -> bool:
-    """pycocotools reads past the end of a code whose last letter promises another."""
-    return (
-        isinstance(counts, bytes) and b"0" <= counts[-1:] < b"P" and not counts.translate(None, bytes(range(48, 112)))
-    )
+def boxes_of_segmentations(segmentations: Sequence[Any], locate: Callable[[int], str]) -> Floats:
+    """Left, top, width and height of each COCO `segmentation`. `locate` says where one of them is from."""
+    box = np.empty((len(segmentations), 4))
+    masks: dict[int, RunLengths] = {}
+    for row, segmentation in enumerate(segmentations):
+        try:
+            shape = decoded(segmentation)
+            if isinstance(shape, RunLengths):
+                masks[row] = shape
+            else:
+                points = np.concatenate([np.ravel(ring) for ring in shape], dtype=np.float64)
+                box[row] = envelope(points.reshape(1, -1, 2))
+        except (ValueError, TypeError, OverflowError, msgspec.MsgspecError):
+            problem = "there is no bbox, and no polygon or mask to take it from"
+            raise InputError(f"{locate(row)}: {problem}. Add one: left, top, width and height.") from None
+    if rows := list(masks):
+        box[rows] = Codes.checked(
+            list(masks.values()), lambda at: InputError(f"{locate(rows[at])}: {BAD_CODE}")
+        ).boxes()
+    return box
 
 
 def encode_masks(masks: NDArray[Any]) -> list[Any]:

@@ -126,4 +126,7 @@ def _read_file(path: str) -> Contents:
             if file.metadata.num_rows > MAX_ROWS:
                 raise InputError(f"{path}: more than {MAX_ROWS:,} rows do not fit one process. Use --scheduler.")
             fetch = lambda name: file.read([name]).column(name)  # noqa: E731
-            return read_columns(_ArrowColumns(file.schema_arrow.names, fetch, Origin(path, "row")))
+            contents = read_columns(_ArrowColumns(file.schema_arrow.names, fetch, Origin(path, "row")))
+        # pyarrow would keep its buffers for later use, while the evaluation needs the room.
+        pyarrow.default_memory_pool().release_unused()
+        return contents

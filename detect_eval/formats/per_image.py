@@ -16,7 +16,7 @@ from detect_eval.data.contents import SWAPPED, Contents, segment_column
 from detect_eval.data.inputs import ClassTable, ImageTable, Key, Origin
 from detect_eval.data.keys import classes_from, factorise, find_keys, named_classes, plain_key, renumbered
 from detect_eval.errors import InputError
-from detect_eval.formats.masks import box_of_segmentation, encode_masks
+from detect_eval.formats.masks import boxes_of_segmentations, encode_masks
 from detect_eval.options.layout import PIXEL_XYWH, PIXEL_XYXY
 
 
@@ -98,7 +98,7 @@ def _from_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
         raise ValueError(f"the dict has the keys {found}. Give it 'boxes' and 'labels', and 'scores' for predictions")
     segments = encode_masks(to_array(masks)) if masks is not None and (keep_masks or boxes is None) else None
     if boxes is None:
-        box = np.array([box_of_segmentation(mask, "a mask") for mask in segments or ()]).reshape(-1, 4)
+        box = boxes_of_segmentations(segments or (), lambda row: f"mask {row + 1}")
         box[:, 2:] += box[:, :2]
     else:
         box = to_array(boxes, np.float64)

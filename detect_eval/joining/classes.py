@@ -43,6 +43,8 @@ def join_classes(
     predicted, true = predicted[true >= 0], true[true >= 0]
     theirs = predictions.classes
     notes = true_classes.notes
+    if table.names is None and theirs.names and truth.labels_may_be_names and all(map(str.isdecimal, theirs.names)):
+        table = replace(table, names=table.labels)
     by_name = theirs.ids is None or (theirs.names is not None and table.names is not None)
     if by_name and (theirs.ids is None or not (options.class_numbering or options.predictions_classes)):
         _require_true_names(truth, table, predictions)
@@ -54,7 +56,7 @@ def join_classes(
         through_a_list = usual != ["id"] and not options.class_numbering
     joined = _assembled(true_classes, of_truth, names, predictions)
     notes += check_rules(rules, {*table.labels, *names, *(model.labels if model else ())})
-    if not rules or not by_name:
+    if not (options.class_numbering or (rules and by_name)):
         notes += _check_agreement(joined, joined.of_predictions[predicted], true, predictions, through_a_list)
     if table.names is None and theirs.names is not None and theirs.ids is not None:
         joined = _with_model_names(joined, theirs)
@@ -66,6 +68,8 @@ def _with_given_names(truth: GroundTruth, given: ClassTable | None) -> tuple[Cla
     own = truth.classes
     if given is None or own.ids is None or (own.names is not None and not own.guessed_names):
         return own, np.arange(len(own))
+    if truth.labels_may_be_names and own.numbering == "id" and set(own.labels) <= set(given.labels):
+        return given, find_keys(own.labels, given.labels)
     place = find_keys(own.ids, given.keys)
     if own.guessed_names:
         # The list that was found nearby may be longer than the one given.

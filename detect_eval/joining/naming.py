@@ -30,6 +30,18 @@ class Naming:
 
     def usual_numberings(self, by_image_id: bool) -> list[str]:
         """What the formats allow, likeliest first."""
+        theirs, names = self.predictions, self.true_classes.table.names
+        usual = self._by_number(by_image_id)
+        if (
+            names
+            and self.true_classes.table.ids
+            and theirs.labels_may_be_names
+            and set(theirs.classes.labels) <= set(names)
+        ):
+            return ["name", *usual]
+        return usual
+
+    def _by_number(self, by_image_id: bool) -> list[str]:
         table, kind = self.true_classes.table, self.predictions.classes.numbering
         has_ids = table.ids is not None and table.numbering == "id"
         listed = table if self.model is None else self.model

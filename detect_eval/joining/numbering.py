@@ -7,7 +7,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Ints
 from detect_eval.data.inputs import ClassTable, Predictions
-from detect_eval.data.keys import find_integers
+from detect_eval.data.keys import find_integers, find_keys
 from detect_eval.errors import InputError
 from detect_eval.joining.evidence import FEW_BOXES, Contest
 from detect_eval.joining.wording import examples
@@ -23,6 +23,7 @@ MEANINGS = {
     "coco80": "places among COCO's 80 classes, counted from 0",
     "id+1": "the ground truth's class ids plus 1",
     "id-1": "the ground truth's class ids minus 1",
+    "name": "the classes' names",
 }
 
 
@@ -41,11 +42,13 @@ class Numbering:
     @classmethod
     def of(cls, name: str, numbers: Ints, truth: ClassTable, model: ClassTable | None) -> "Numbering":
         """`model` is the list of names that the user gave for the predictions."""
-        by_truth_id = name in ("id", "id+1", "id-1", "coco80") and truth.ids is not None
+        by_truth_id = name in ("id", "id+1", "id-1", "coco80", "name") and truth.ids is not None
         table = truth if model is None or (by_truth_id and model.counts_from_zero) else model
         known = np.arange(len(table)) if table.ids is None else np.array(table.ids, np.int64)
         if name in ("id", "id+1", "id-1"):
             ids = numbers - int(name[2:] or 0)
+        elif name == "name":
+            ids = _pick(known, find_keys(list(map(str, numbers.tolist())), table.labels))
         elif name == "coco80":
             ids = _pick(COCO_IDS, numbers)
         else:

@@ -15,7 +15,7 @@ FORMAT_NAMES = (
     *("coco", "yolo", "voc", "voc-results", "text", "kitti", "dota"),
     *("cvat", "labelme", "label-studio", "createml", "open-images", "csv", "json-rows", "parquet"),
 )
-NUMBERINGS = ("id", "index", "index+1", "coco91", "coco80", "id+1", "id-1")
+NUMBERINGS = ("id", "index", "index+1", "coco91", "coco80", "id+1", "id-1", "name")
 LARGEST_SIDE = 1e9
 
 Size: TypeAlias = tuple[float, float]

@@ -124,6 +124,13 @@ def test_flags_and_areas():
     np.testing.assert_array_equal(data.objects.area, [7, np.nan, np.nan, np.nan])
 
 
+def test_a_bare_list_of_annotations_keeps_its_flags(tmp_path):
+    annotations = coco_truth({"iscrowd": 1, "area": 7})["annotations"]
+    for source in (annotations, save(tmp_path / "a.json", annotations), save(tmp_path / "a.jsonl", annotations[0])):
+        rows = de.read_ground_truth(source).rows
+        assert (rows.crowd.tolist(), rows.area.tolist()) == ([True], [7])
+
+
 def test_roboflows_parent_is_no_class_and_other_repeated_names_are_told_apart():
     truth = coco_truth({})
     truth["categories"] = [
@@ -159,7 +166,7 @@ def test_results_without_a_box_take_it_from_their_shape(tmp_path):
     shapes = [code, {"size": [4, 4], "counts": [5, 2, 9]}, [[1, 2, 8, 2, 4, 9]]]
     read = de.read_predictions(save(tmp_path / "a.json", [result(bbox=[], segmentation=shape) for shape in shapes]))
     assert read.rows.box.tolist() == [[10, 5, 12, 4], [1, 1, 1, 2], [1, 2, 7, 7]]
-    with pytest.raises(de.InputError, match="record 1: there is no bbox"):
+    with pytest.raises(de.InputError, match="record 1: the run-length code is damaged"):
         de.read_predictions([result(bbox=None, segmentation={"size": [0, 0], "counts": "o"})])
 
 

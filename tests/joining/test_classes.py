@@ -116,6 +116,19 @@ def test_numbers_against_names_need_a_list(tmp_path):
         joined(tmp_path / "c", numbers, classes=["a", "b"])
 
 
+@pytest.mark.parametrize("names", [("10", "20", "5", "50"), ("3", "2", "1", "0")])
+@pytest.mark.parametrize(
+    ("truth", "predictions"), [("coco", "csv"), ("voc", "coco"), ("voc", "yolo"), ("yolo", "voc"), ("voc", "csv")]
+)
+def test_classes_whose_names_are_numbers(names, truth, predictions, tmp_path):
+    data = scene(classes=names)
+    pair = (
+        getattr(writers, truth)(data, data.objects, tmp_path / "a"),
+        getattr(writers, predictions)(data, data.predictions, tmp_path / "b"),
+    )
+    assert_same(joined(*pair, classes=names if "yolo" in (truth, predictions) else None), data)
+
+
 def test_a_list_in_the_wrong_order_is_refused(tmp_path):
     pair = writers.voc(INNER, INNER.objects, tmp_path / "a"), writers.yolo(INNER, INNER.predictions, tmp_path / "b")
     with pytest.raises(de.InputError, match="another order"):

@@ -1,0 +1,33 @@
+"""The examples in docs/formats.md are what it says they are."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tests.formats.scenes import coco_truth, joined, save
+from tests.real_data import ROOT
+
+PAGE = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
+EXAMPLES = re.findall(r'```\w+ title="(.+?)"\n(.*?)```', PAGE, re.DOTALL)
+
+
+@pytest.mark.parametrize(("name", "text"), EXAMPLES, ids=[name for name, _ in EXAMPLES])
+def test_each_example_is_the_same_cat(name, text, tmp_path):
+    save(tmp_path / name, text)
+    path, options = tmp_path / name.partition("/")[0], {"classes": ["cat"], "image_sizes": "640x480"}
+    if name.startswith("truth"):
+        data = joined(path, [], **options)
+        rows = data.objects
+    else:
+        data = joined(coco_truth(images=[{"id": 1, "file_name": "a.jpg"}], categories=["cat"]), path, **options)
+        rows = data.predictions
+        assert rows.score.tolist() == [0.9]
+    assert data.classes == ("cat",)
+    np.testing.assert_allclose(rows.box, [[64, 48, 256, 192]])
+
+
+def test_the_python_example_finds_its_cat():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    assert names["result"].coco["AP"] == 1
