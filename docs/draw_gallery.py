@@ -43,7 +43,7 @@ def main() -> None:
     for name, ax in gallery().items():
         # A palette keeps the repository small.
         image = Image.open(BytesIO(figure_bytes(ax, "png"))).convert("RGB")
-        image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        image.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(
             IMAGES / f"{name}.png", optimize=True
         )
 

@@ -15,7 +15,7 @@ from detect_eval.plots.sheet import Sheet
 from detect_eval.plots.style import INK, Style
 
 _MOST_CLASSES = 100
-_EMPTY, _BLUES, _ORANGES = "#f5f5f5", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")
+_EMPTY, _BLUES, _ORANGES = "#f1f1f1", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")
 
 
 @dataclass(frozen=True, kw_only=True)

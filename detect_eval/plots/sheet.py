@@ -18,6 +18,8 @@ from detect_eval.plots.legend import legend_of
 from detect_eval.plots.style import FAINT, MUTED, Style, own_settings
 
 _EDGE = 2.0
+# With a set spacing, labels of one line and of two start at the same height.
+_UPRIGHT: dict[str, Any] = {"va": "top", "linespacing": 1.15}
 _SLACK = 1.015
 """Some fonts' kerning makes a long line a little wider than its characters."""
 
@@ -79,7 +81,7 @@ class Sheet:
         self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False, slanted: bool = False
     ) -> None:
         style, axis = self.style, self.ax.xaxis
-        slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else {"va": "top"}
+        slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else _UPRIGHT
         reach = self._ticks(axis, grid, style.small * 0.35 * slanted) + self.label_depth(labels, slanted)
         axis.set_ticks(places, labels, **style.text(), **slant)
         title = wrapped(title, self.plot_width + 2 * (min(self.left, self.right) - _EDGE), style, style.size)
