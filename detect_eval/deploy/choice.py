@@ -13,10 +13,11 @@ from detect_eval.deploy.objectives import FBeta, just_over, objective_of, thresh
 from detect_eval.deploy.per_class import class_thresholds
 from detect_eval.deploy.resampling import ImageGroups
 from detect_eval.deploy.thresholds import ThresholdsFile
+from detect_eval.errors import InputError
 from detect_eval.joining.wording import counted, examples
 from detect_eval.metrics.ranking import Ranking
 from detect_eval.options.declare import flag_name
-from detect_eval.options.threshold import ThresholdOptions
+from detect_eval.options.threshold import NOT_CLASS_BLIND, ThresholdOptions
 
 _CLASSES_NAMED = 5
 
@@ -154,6 +155,8 @@ def _notes(ranking: Ranking, threshold: float) -> tuple[str, ...]:
 def _stored(ranking: Ranking, path: Path) -> Choice:
     source = ThresholdsFile.read(path)
     stored, matching = source.thresholds, ranking.matching
+    if stored.per_class and matching.options.class_blind:
+        raise InputError(f"{path} has a threshold for each class. {NOT_CLASS_BLIND}")
     ours = {"geometry": matching.geometry} | {o: getattr(matching.options, o) for o in ("iou", "matching", "protocol")}
     notes = [
         f"{path.name} was chosen with {flag_name(option)} {getattr(stored, option)}, and this run uses {value}. Its "

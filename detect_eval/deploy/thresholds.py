@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from detect_eval.arrays import Bools, Floats
 from detect_eval.data.keys import factorise, number_or_text
 from detect_eval.errors import InputError
-from detect_eval.formats.delimited import plain_name
 from detect_eval.formats.files import read_bytes
 from detect_eval.formats.json_files import DECODING_ERRORS, decode, explain
 from detect_eval.joining.wording import examples
@@ -98,10 +97,10 @@ class Thresholds:
         return np.array([self.single if threshold is None else threshold for threshold in listed], np.float64)
 
     def listed_as(self, name: str | None) -> str | None:
-        """The listed class behind a name, which may be the model's own or differ in case and spacing."""
+        """The listed class behind a name, which may be the model's own or differ in letter case."""
         if name is None or name in self.thresholds:
             return name
-        return self._model_names.get(name) or self._plain_names.get(plain_name(name))
+        return self._model_names.get(name) or self._caseless_names.get(name.casefold())
 
     def unlisted_notes(self, names: Sequence[str], owner: str) -> list[str]:
         """A note if some of these classes have no threshold of their own. If none has, the names must be wrong."""
@@ -159,9 +158,9 @@ class Thresholds:
         return {key: name for key, name in classes.items() if isinstance(number_or_text(key), str)}
 
     @cached_property
-    def _plain_names(self) -> dict[str, str]:
-        counts = Counter(map(plain_name, self.thresholds))
-        return {plain_name(name): name for name in self.thresholds if counts[plain_name(name)] == 1}
+    def _caseless_names(self) -> dict[str, str]:
+        counts = Counter(map(str.casefold, self.thresholds))
+        return {name.casefold(): name for name in self.thresholds if counts[name.casefold()] == 1}
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,8 @@ def uncertainty(
     sweep = Sweep.of(ranking, cut, groups, options)
 
     scores = _scores(ranking, choice.applied, groups, np.vstack([np.ones_like(weights[0]), weights]), f_beta.pooled)
-    precision, recall, f1 = (_interval(column[0], column[1:]) for column in scores.T)
+    trials = int(np.count_nonzero(np.bincount(ranking.matching.object_image)))
+    precision, recall, f1 = (_interval(column[0], column[1:], trials) for column in scores.T)
     expected = apparent = float(scores[0, 2])
     if choice.tuned:
         expected = verdict.per_class_f1 if verdict else cross_validated_f1(ranking, sweep, groups, options.average)
@@ -103,10 +104,14 @@ def _scores(ranking: Ranking, applied: float | Floats, groups: ImageGroups, weig
     return in_blocks(scores, weights, max(len(table.group), 3 * classes))
 
 
-def _interval(estimate: float, resampled: Floats) -> Interval:
+def _interval(estimate: float, resampled: Floats, images_with_objects: int) -> Interval:
     defined = resampled[~np.isnan(resampled)]
     if np.isnan(estimate) or len(defined) == 0:
         return Interval(np.nan, np.nan)
+    if estimate in (0, 1):
+        # Every resample of a flawless sample is flawless too. This is the exact binomial interval, an image a trial.
+        reach = _TAILS[0] ** (1 / images_with_objects)
+        return Interval(reach, 1.0) if estimate else Interval(0.0, 1 - reach)
     # These plotting positions keep the tails at 2.5% each, however few the resamples.
     low, high = np.quantile(defined, _TAILS, method="weibull")
     # Resampling drops objects of rare classes, which moves a mean over classes. Counting on a sample moves it likewise.

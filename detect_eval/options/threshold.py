@@ -1,7 +1,5 @@
 """Options for choosing the threshold, and for what is required of the result."""
 
-# ruff: noqa: RUF009 - `option` makes a dataclass field, not a shared default.
-
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,10 @@ from detect_eval.options.declare import FLAG, PATH, Kind, OptionGroup, choice, f
 from detect_eval.options.requirement import EXAMPLES, Requirement
 
 FLOORS = ("min_precision", "max_false_alarms_per_image", "min_recall")
+NOT_CLASS_BLIND = (
+    "That does not go with --matching class-blind, where dropping one class's prediction changes another class's "
+    "matches. Use the default matching, or one threshold."
+)
 _PRICES = ("miss_cost", "false_alarm_cost")
 _SHARE = number(0, 1, above_low=True)
 _PRICE = number(1e-12, 1e12)
@@ -81,10 +83,7 @@ class ThresholdOptions(ResamplingOptions):
                 raise InputError(f"{flags[0]} and {flags[1]} each decide the threshold. Leave one out.{hint}")
         # Where this group stands alone there is no matching to clash with.
         if self.per_class and getattr(self, "class_blind", False):
-            raise InputError(
-                "--per-class does not go with --matching class-blind, where dropping one class's prediction changes "
-                "another class's matches. Leave one out."
-            )
+            raise InputError(f"--per-class chooses a threshold for each class. {NOT_CLASS_BLIND}")
 
     def _set(self, *names: str) -> list[str]:
         """Those of the options that are not at their default."""
