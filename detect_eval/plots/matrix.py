@@ -20,6 +20,7 @@ from detect_eval.plots.rows import label_room, name_rows, row_capacity, rows_hei
 from detect_eval.plots.sheet import new_sheet
 from detect_eval.plots.source import matrix_of
 from detect_eval.plots.style import BLUE, Style
+from detect_eval.report.text import counted
 from detect_eval.result import Result
 
 _MOST_CONFUSIONS = 15
@@ -125,7 +126,7 @@ def _pooling(matrix: ConfusionMatrix, shown: Ints) -> str:
     if not (table[count].any() or table[:, count].any()):
         return f"The other {total - count:,} of {total:,} classes are empty."
     confused = table[count, count] - np.delete(matrix.per_class.tp, shown).sum()
-    hidden = f", and their diagonal cell includes {confused:,} confused with each other" * bool(confused)
+    hidden = f", and their diagonal cell includes {counted(int(confused), 'confusion')} among them" * bool(confused)
     return f"The {count} most confused of {total:,} classes; the others are pooled{hidden}."
 
 

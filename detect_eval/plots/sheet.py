@@ -18,8 +18,6 @@ from detect_eval.plots.legend import legend_of
 from detect_eval.plots.style import FAINT, MUTED, Style, own_settings
 
 _EDGE = 2.0
-# With a set spacing, labels of one line and of two start at the same height.
-_UPRIGHT: dict[str, Any] = {"va": "top", "linespacing": 1.15}
 _SLACK = 1.015
 """Some fonts' kerning makes a long line a little wider than its characters."""
 
@@ -81,7 +79,7 @@ class Sheet:
         self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False, slanted: bool = False
     ) -> None:
         style, axis = self.style, self.ax.xaxis
-        slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else _UPRIGHT
+        slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else {"va": "top"}
         reach = self._ticks(axis, grid, style.small * 0.35 * slanted) + self.label_depth(labels, slanted)
         axis.set_ticks(places, labels, **style.text(), **slant)
         title = wrapped(title, self.plot_width + 2 * (min(self.left, self.right) - _EDGE), style, style.size)
@@ -158,7 +156,9 @@ class Sheet:
             ax.set_in_layout(True)
         else:
             ax.set_axes_locator(Inset(box.get_points() - box_in_points(ax).get_points(), ax.get_subplotspec()))
-        self._draw_heading(_EDGE - left)
+        # Over a narrow plot, which is centred, the heading moves in as far as its length allows.
+        longest = max(self.style.measure(self._caption), self.style.measure(self._title, self._title_size))
+        self._draw_heading(_EDGE - left + max(min(left - self.left, self.width - _SLACK * longest), 0))
         drop = self.bottom - _EDGE
         for legend, legend_height in self._legends:
             legend.set_bbox_to_anchor((0, 0), self.shifted(_EDGE - left, -drop - self.gap))

@@ -55,7 +55,7 @@ def test_pooling_keeps_the_totals_and_the_largest_confusion(classes):
     assert cells[largest.predicted, largest.truth] == largest.boxes
     hidden = sum(cell.boxes for cell in matrix.largest_confusions() if not {cell.predicted, cell.truth} & shown)
     assert f"The {len(shown)} most confused of {classes:,} classes" in words(ax)
-    assert f"includes {hidden} confused" in words(ax)
+    assert f"includes {hidden} confusion" in words(ax)
 
 
 def test_a_classifiers_matrix_normalises_either_way():
