@@ -12,6 +12,10 @@ from detect_eval.explain.tree import Feature, number_text
 from detect_eval.geometry.pairs import overlapping_boxes
 
 _LEAST_OVERLAP = 0.2
+_IDIOMS = {
+    "in images with under 1 objects": "in images with no objects",
+    "in images with at least 1 objects": "in images with objects",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,10 @@ class Trait:
     number: Callable[[float], str] = number_text
     of_image: bool = False
     """All the boxes of an image share it."""
+
+    def says(self, value: str) -> str:
+        sentence = self.phrase.format(value)
+        return _IDIOMS.get(sentence, sentence)
 
 
 def _per_cent(share: float) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -43,7 +44,9 @@ def read_metadata(path: Path, images: Images) -> Metadata:
     table = _read_table(path)
     names = list(map(plain_name, table.header))
     keys = [names.index(name) for name in _KEY_COLUMNS if name in names]
-    key, image = _best_key(table, keys, images)
+    # Names are no use where the ground truth has only ids. A plain `id` or `frame` could fit those by accident.
+    image_ids = [key for key in keys[1:] if names[key] in ("imageid", "imgid")]
+    key, image = _best_key(table, [keys[0], *image_ids], images)
     if not (image >= 0).any():
         given = f"starts with {table.columns[key][0]!r:.80}" if len(image) else "is empty"
         raise InputError(
@@ -100,7 +103,7 @@ def _column(table: TextTable, place: int, image: Ints, row: Ints) -> Column:
     """`image` is per row of the table, and `row` per image."""
     name, cells = table.header[place], table.columns[place]
     numbers = _numbers(table, place)
-    key = np.array([cell.casefold() for cell in cells], object) if numbers is None else numbers
+    key = np.array([_folded(cell) for cell in cells], object) if numbers is None else numbers
     given = (key != "" if numbers is None else ~np.isnan(numbers)) & (image >= 0)
     _, first, number = np.unique(key[given], return_index=True, return_inverse=True)
     code = np.full(len(cells) + 1, NOT_GIVEN)
@@ -109,6 +112,11 @@ def _column(table: TextTable, place: int, image: Ints, row: Ints) -> Column:
     table.origin.refuse(differs, f"a later row gives this image another {name}. Keep one row for each image.")
     values = tuple(cells[place] for place in np.flatnonzero(given).take(first).tolist())
     return Column(name, values, code.take(row), None if numbers is None else np.append(numbers, np.nan).take(row))
+
+
+def _folded(text: str) -> str:
+    """Values that differ only in letter case, or in how a letter is encoded, are one value."""
+    return normalize("NFKC", text).casefold()
 
 
 def _numbers(table: TextTable, place: int) -> Floats | None:

@@ -216,9 +216,9 @@ def _condition(branch: Branch, trait: Trait) -> Condition:
     feature = branch.feature
     if feature.cuts is None:
         value = feature.values[branch.first]
-        return Condition(feature.name, trait.phrase.format(value), value=value)
+        return Condition(feature.name, trait.says(value), value=value)
     if branch.first == 0:
         cut = float(feature.cuts[branch.last])
-        return Condition(feature.name, trait.phrase.format(f"under {trait.number(cut)}"), under=cut)
+        return Condition(feature.name, trait.says(f"under {trait.number(cut)}"), under=cut)
     cut = float(feature.cuts[branch.first - 1])
-    return Condition(feature.name, trait.phrase.format(f"at least {trait.number(cut)}"), at_least=cut)
+    return Condition(feature.name, trait.says(f"at least {trait.number(cut)}"), at_least=cut)

@@ -14,16 +14,24 @@ from detect_eval.matching.result import ABSORBED, HIT, Matching
 from detect_eval.matching.second_pass import assign, with_stored_overlaps
 from detect_eval.metrics.counts import ClassCounts
 
-_MOST_STEPS = 100
+_MOST_STEPS, _FEWEST_STEPS = 100, 5
+# The second pass goes through the confusable pairs at every stop. Where they are very many, the stops are fewer.
+_MOST_PAIRS_IN_ALL = 5_000_000
 
 
-def round_thresholds(score: Floats) -> Floats:
-    """Up to about a hundred evenly spaced round numbers that span the scores."""
+def round_thresholds(score: Floats, steps: int = _MOST_STEPS) -> Floats:
+    """Evenly spaced round numbers that span the scores in about `steps` steps or fewer."""
     low, high = (float(score.min()), float(score.max())) if len(score) else (0.0, 1.0)
-    least_step = max(high - low, 1e-9 * abs(high), 1e-12) / _MOST_STEPS if high > low else max(abs(high), 1) / 100
+    least_step = max(high - low, 1e-9 * abs(high), 1e-12) / steps if high > low else max(abs(high), 1) / steps
     digits = -math.floor(math.log10(least_step))
     step = next(step for factor in (1, 2, 5, 10) if (step := factor * 10.0**-digits) >= least_step * (1 - 1e-9))
     return np.array([round(n * step, digits) for n in range(math.floor(low / step), math.floor(high / step) + 2)])
+
+
+def _mislabelled(matching: Matching) -> Bools:
+    """Per match of the first pass: it joins two classes, as only class-blind matching allows."""
+    mislabelled: Bools = (matching.flags.take(matching.taken.prediction) & (HIT | ABSORBED)) == 0
+    return mislabelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +39,7 @@ class Sweep:
     """A *stop* is one operating point. Thresholds rise along the stops, and the run's own point is among them."""
 
     matching: Matching
+    """With stored overlaps."""
     thresholds: Floats
     """Per stop. Where the run has a threshold per class, its stop's number only places it among the others."""
     own_stop: int
@@ -38,7 +47,11 @@ class Sweep:
 
     @classmethod
     def of(cls, matching: Matching, threshold: float | None, per_class: Floats | None) -> "Sweep":
-        ladder = round_thresholds(matching.score)
+        matching = with_stored_overlaps(matching)
+        assert isinstance(matching.overlaps, Pairs)
+        confusable = len(matching.overlaps) + np.count_nonzero(_mislabelled(matching))
+        steps = max(min(_MOST_PAIRS_IN_ALL // max(int(confusable), 1), _MOST_STEPS), _FEWEST_STEPS)
+        ladder = round_thresholds(matching.score, steps)
         own = -math.inf if threshold is None else threshold
         ladder = ladder[(ladder != own) | (per_class is not None)]
         stop = int(np.searchsorted(ladder, own))
@@ -69,11 +82,10 @@ class Sweep:
     @cached_property
     def confusions(self) -> list[Pairs]:
         """Per stop. The second pass runs at each, on the few predictions that can bear on it."""
-        stored = with_stored_overlaps(self.matching)
+        stored = self.matching
         pairs, taken = stored.overlaps, stored.taken
         assert isinstance(pairs, Pairs)
-        mislabelled = (stored.flags.take(taken.prediction) & (HIT | ABSORBED)) == 0
-        taken = taken.take(np.isin(taken.object, pairs.object) | mislabelled)
+        taken = taken.take(np.isin(taken.object, pairs.object) | _mislabelled(stored))
         rows = np.union1d(pairs.prediction, taken.prediction)
         few = replace(
             stored,
@@ -87,7 +99,8 @@ class Sweep:
     def cells(self) -> tuple[Ints, Ints, Ints]:
         """The cells that hold a box at some stop: their rows, their columns, and their counts as (cells, stops)."""
         matching, counts, background = self.matching, self.counts, len(self.matching.classes)
-        stop, confused = self._all_confusions
+        confused = Pairs.concatenate(self.confusions)
+        stop = np.repeat(np.arange(len(self)), list(map(len, self.confusions)))
         row, column = matching.label.take(confused.prediction), matching.object_label.take(confused.object)
         cell, number = np.unique(row.astype(np.int64) * background + column, return_inverse=True)
 
@@ -104,15 +117,14 @@ class Sweep:
 
     def entries(self) -> Pairs:
         """All that a cell may count at some stop: pairs, and predictions or objects alone (the other is `NO_ROW`)."""
-        matching, confused = self.matching, self._all_confusions[1]
+        matching = self.matching
         hits = matching.taken.take((matching.flags.take(matching.taken.prediction) & HIT) != 0)
-        _, first = np.unique(confused.prediction * len(matching.object_label) + confused.object, return_index=True)
         alarms = np.flatnonzero((matching.flags & (HIT | ABSORBED)) == 0)
         misses = np.flatnonzero(matching.object_counts)
         return Pairs.concatenate(
             [
                 hits,
-                confused.take(first),
+                self._distinct_confusions(),
                 Pairs(alarms, np.full(len(alarms), NO_ROW), np.full(len(alarms), np.nan)),
                 Pairs(np.full(len(misses), NO_ROW), misses, np.full(len(misses), np.nan)),
             ]
@@ -141,7 +153,11 @@ class Sweep:
             )
         return counted
 
-    @cached_property
-    def _all_confusions(self) -> tuple[Ints, Pairs]:
-        """Every stop's confusions end to end, and the stop of each."""
-        return np.repeat(np.arange(len(self)), list(map(len, self.confusions))), Pairs.concatenate(self.confusions)
+    def _distinct_confusions(self) -> Pairs:
+        # Most pairs last from one stop to the next. Leaving those out first makes the sort short.
+        partner, fresh = np.full(len(self.matching.object_label), NO_ROW), []
+        for confused in self.confusions:
+            fresh.append(confused.take(partner.take(confused.object) != confused.prediction))
+            partner[confused.object] = confused.prediction
+        pairs = Pairs.concatenate(fresh)
+        return pairs.take(np.unique(pairs.prediction * len(partner) + pairs.object, return_index=True)[1])

@@ -86,6 +86,7 @@ def test_absent_values_form_a_slice_and_are_noted(explain):
     [
         ("camera,weather\na,rain\n", "no header was found"),
         ("file_name,weather\nx.jpg,rain\n", "no row is about an evaluated image"),
+        ("file_name,frame\nx.jpg,1\n", "no row is about an evaluated image"),
         ("file_name,weather\n", "is empty"),
         ("file_name,weather\n1.jpg,\n", "only names images"),
         ("file_name,site,site\n1.jpg,a,b\n", "2 columns are called 'site'"),

@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 from detect_eval.data.dataset import Images
-from detect_eval.report.page import pictures
 from detect_eval.report.page.pictures import Pictures
 from tests.scenes import evaluate
 
@@ -17,12 +16,12 @@ EMPTY = evaluate([], []).dataset
 NO_IMAGES = np.zeros(0, int)
 
 
-def taken(folder, names, size=(np.nan, np.nan), region=(0, 0, 10, 10), whole=NO_IMAGES, in_pixels=True):
+def taken(folder, names, size=(np.nan, np.nan), region=(0, 0, 10, 10), room=10**7, in_pixels=True):
     """The pictures for one box in each image."""
     count = len(names)
     images = Images(ids=names, names=names, sizes=np.tile(np.array(size, float), (count, 1)), folder=folder)
     dataset, regions = replace(EMPTY, images=images, in_pixels=in_pixels), np.tile(np.array(region, float), (count, 1))
-    return Pictures.of(dataset, np.arange(count), regions, np.ones(count, bool), whole)
+    return Pictures.of(dataset, np.arange(count), regions, np.arange(count), NO_IMAGES, room)
 
 
 def decoded(picture):
@@ -99,11 +98,10 @@ def test_sixteen_bit_images_keep_their_contrast(tmp_path):
     assert lightest > 245
 
 
-def test_the_budget_of_bytes_holds(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "MOST_BYTES", 3_000)
+def test_the_budget_of_bytes_holds(tmp_path):
     names = [f"{number}.png" for number in range(12)]
     for name in names:
         save(tmp_path / name)
-    found = taken(tmp_path, names)
+    found = taken(tmp_path, names, room=3_000)
     assert 0 < sum(len(picture["source"]) for picture in found.pictures) <= 3_000
     assert "only the first boxes" in found.notes[0]

@@ -6,7 +6,7 @@ const LEAST_CONTEXT = 48;
 
 /** Whether the matrix counts this box at this stop. Python wrote one bit per stop. */
 const isCounted = (box, stop) => (parseInt(boxes.stops[box][stop >> 2], 16) & (8 >> (stop & 3))) !== 0;
-const canBeDrawn = (box) => boxes.outlines === null || box < boxes.outlines.truth.length;
+const lacksOutline = (box) => boxes.outlines !== null && !(box in boxes.outlines);
 const scoreText = (score) => score.toPrecision(3);
 
 function shapesOf(box) {
@@ -14,7 +14,7 @@ function shapesOf(box) {
     const sides = boxes[`${side}Box`][box];
     if (sides === null) return [];
     const [left, top, width, height] = sides;
-    const path = boxes.outlines?.[side][box] ?? `M${left} ${top}h${width}v${height}h${-width}Z`;
+    const path = boxes.outlines?.[box]?.[side] ?? `M${left} ${top}h${width}v${height}h${-width}Z`;
     return [{ side, path, sides }];
   });
 }
@@ -63,7 +63,7 @@ function card(name, lines, shapes, picture, view) {
     html("p", { class: "file", title: name }, name),
   );
   if (!picture) {
-    return html("li", { class: "plain" }, shapes.length ? drawing(shapes, null, viewAround(shapes)) : null, caption);
+    return html("li", { class: "plain" }, drawing(shapes, null, viewAround(shapes)), caption);
   }
   const attributes = { type: "button", "aria-label": `Enlarge ${name}`, click: () => enlarge(shapes, picture, caption) };
   return html("li", {}, html("button", attributes, drawing(shapes, picture, view)), caption);
@@ -78,7 +78,7 @@ function boxLines(box) {
   }
   const claim = `${predicted} ${scoreText(boxes.score[box])}`;
   if (truth !== undefined) {
-    return [claim, boxes.predicted[box] === boxes.truth[box] ? overlap : `labelled ${truth}, ${overlap}`];
+    return [claim, boxes.predicted[box] === boxes.truth[box] ? overlap : `on ${truth}, ${overlap}`];
   }
   if (nearest === undefined) return [claim, "no label here"];
   return [claim, `${data.errorTypes[boxes.error[box]]}: ${overlap} with ${nearest}`];
@@ -86,11 +86,13 @@ function boxLines(box) {
 
 function boxCard(box) {
   const picture = data.pictures[boxes.picture[box]];
-  const shapes = canBeDrawn(box) ? shapesOf(box) : [];
+  const shapes = shapesOf(box);
   const [left, top, width, height] = (boxes.predictedBox[box] ?? boxes.truthBox[box]).map((number) =>
     data.inPixels ? Math.round(number) : number,
   );
-  const lines = [...boxLines(box), ...(picture ? [] : [`${width} × ${height} at ${left}, ${top}`])];
+  const lines = boxLines(box);
+  if (!picture) lines.push(`${width} × ${height} at ${left}, ${top}`);
+  if (lacksOutline(box)) lines.push("only the envelope is drawn");
   return card(data.imageNames[boxes.image[box]], lines, shapes, picture, picture && viewAround(shapes, picture));
 }
 
@@ -103,6 +105,7 @@ function imageCard(image) {
   ].filter((text) => !text.startsWith("0"));
   const drawn = image.boxes.length < image.errors ? ` (${image.boxes.length} drawn)` : "";
   const lines = [`${counted(image.errors, "error")}${drawn}, ${whole(image.correct)} correct`, kinds.join(", ")];
+  if (image.boxes.some(lacksOutline)) lines.push("some are drawn as envelopes");
   // The object that a false alarm merely comes close to is no error.
   const errorShapes = (box) => shapesOf(box).filter(({ side }) => boxes[side][box] >= 0);
   return card(image.image, lines, image.boxes.flatMap(errorShapes), picture, picture?.window);

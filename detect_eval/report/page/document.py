@@ -19,12 +19,15 @@ from detect_eval.version import __version__
 
 _SCRIPTS = ("common.js", "cards.js", "matrix.js", "curve.js", "classes.js", "main.js")
 _MOST_SLICES = 31
+_MOST_DATA_BYTES = 9_300_000
 
 
 def report_html(result: Result) -> str:
     explanation = result.explanation
     sweep = Sweep.of(result.matching, result.threshold, result.choice.per_class)
-    gallery = Gallery.of(explanation, sweep)
+    opening = headline(result)
+    numbers = slider_data(result, sweep) | {"ownPoint": opening.point}
+    gallery = Gallery.of(explanation, sweep, _MOST_DATA_BYTES - len(msgspec.json.encode(numbers)))
     style, script = _asset("report.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -36,8 +39,8 @@ def report_html(result: Result) -> str:
         "base-uri 'none'; form-action 'none'",
         style=style,
         script=script,
-        data=_json_for_script({**slider_data(result, sweep), **gallery.data}),
-        headline=headline(result),
+        data=_json_for_script(numbers | gallery.data),
+        headline=opening,
         explanation=explanation,
         error_types=tables.error_type_table(result),
         largest_gain=max((kind.ap_gain for kind in explanation.error_types.values() if kind.ap_gain > 0), default=1),

@@ -1,13 +1,16 @@
 """The boxes that the page can show: some behind each cell, the likely label mistakes, and the worst images' errors."""
 
 import math
+import time
 from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, falling_order, offsets, spread, stable_order, starts_run
-from detect_eval.data.dataset import Rows
+from detect_eval.arrays import Floats, Ints, falling_order, spread, stable_order, starts_run
 from detect_eval.explain.boxes import CORRECT, IGNORED, NO_ROW, BoxTable, looked_up
 from detect_eval.explain.error_types import ERROR_TYPES
 from detect_eval.explain.explanation import Explanation
@@ -24,7 +27,8 @@ _MOST_IMAGES = 8
 _MOST_IN_AN_IMAGE = 60
 # A correct box waits this many times longer for a place, as does one that is in its cell only at other thresholds.
 _LATER = 3
-_MOST_OUTLINED = 1_500
+_MOST_OUTLINED = 2_000
+_MOST_SECONDS_OUTLINING = 1.0
 _MOST_RINGS = 8
 _MOST_POINTS = 80
 
@@ -35,48 +39,49 @@ class Gallery:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, explanation: Explanation, sweep: Sweep) -> "Gallery":
+    def of(cls, explanation: Explanation, sweep: Sweep, most_bytes: int) -> "Gallery":
+        """The page numbers its boxes through: the label mistakes, the worst images' errors, and those of the cells."""
         mistakes = explanation.label_mistakes.take(slice(_MOST_MISTAKES))
         worst = explanation.worst_images.image[:_MOST_IMAGES]
         in_worst = _errors_in(explanation.boxes, worst)
-        in_cells = _fair_share(explanation.boxes, sweep)
         parts = [Pairs(part.prediction, part.object, part.iou) for part in (mistakes, in_worst)]
-        entries = Pairs.concatenate([*parts, in_cells])
-        boxes = _as_table(entries, explanation.boxes)
-        edges = offsets(np.array([len(mistakes), len(in_worst)])).tolist()
+        entries = Pairs.concatenate([*parts, _fair_share(explanation.boxes, sweep)])
+        boxes, cells_start = _as_table(entries, explanation.boxes), len(mistakes) + len(in_worst)
+        # The label mistakes take turns with the cells, so that a short budget leaves pictures for both.
+        turn = np.concatenate([_LATER * np.arange(len(mistakes)), np.arange(len(boxes) - cells_start)])
+        wanted = np.r_[: len(mistakes), cells_start : len(boxes)].take(stable_order(turn))
 
-        geometry, dataset = sweep.matching.geometry, explanation.dataset
-        drawn = len(boxes) if geometry == "box" else min(len(boxes), _MOST_OUTLINED)
-        shown = boxes.take(slice(drawn))
-        wants_crop = (np.arange(drawn) < edges[1]) | (np.arange(drawn) >= edges[2])
-        pictures = Pictures.of(dataset, shown.image, _surroundings(shown), wants_crop, worst)
+        dataset, geometry = explanation.dataset, sweep.matching.geometry
         images, image = np.unique(boxes.image, return_inverse=True)
         digits = 1 if dataset.in_pixels else 4
-        stops = np.packbits(sweep.counted(entries, range(len(sweep))).T, axis=1)
+        names = [printable(dataset.images.names[place]) for place in images.tolist()]
+        traced = np.insert(wanted, min(len(wanted), _MOST_MISTAKES * _LATER), np.arange(len(mistakes), cells_start))
+        columns = {
+            "image": image.tolist(),
+            "stops": [row.tobytes().hex() for row in np.packbits(sweep.counted(entries, range(len(sweep))).T, axis=1)],
+            **_facts(boxes, digits),
+            "outlines": None if geometry == "box" else _outlines(boxes, traced, geometry, digits),
+        }
+        room = most_bytes - len(msgspec.json.encode([names, columns]))
+        pictures = Pictures.of(dataset, boxes.image, _surroundings(boxes), wanted, worst, room)
+        worst_images = [
+            {
+                **{name: row[name] for name in ("errors", "missed", "false_alarms", "confused", "correct")},
+                "image": printable(row["image"]),
+                "picture": pictures.of_image.get(place, NO_ROW),
+                "boxes": (len(mistakes) + np.flatnonzero(in_worst.image == place)).tolist(),
+            }
+            for place, row in zip(worst.tolist(), explanation.worst_images.records(_MOST_IMAGES), strict=True)
+        ]
         data = {
             "inPixels": dataset.in_pixels,
             "errorTypes": ERROR_TYPES,
-            "imageNames": [printable(dataset.images.names[place]) for place in images.tolist()],
+            "imageNames": names,
             "pictures": pictures.pictures,
-            "boxes": {
-                "image": image.tolist(),
-                "picture": pictures.of_box.tolist(),
-                "stops": [row.tobytes().hex() for row in stops],
-                **_facts(boxes, digits),
-                "outlines": None if geometry == "box" else _outlines(shown, geometry, digits),
-            },
-            "mistakesEnd": edges[1],
-            "cellsStart": edges[2],
-            "worstImages": [
-                {
-                    **row,
-                    "image": printable(row["image"]),
-                    "image_id": None,
-                    "picture": pictures.of_image.get(place, NO_ROW),
-                    "boxes": (edges[1] + np.flatnonzero(in_worst.image == place)).tolist(),
-                }
-                for place, row in zip(worst.tolist(), explanation.worst_images.records(_MOST_IMAGES), strict=True)
-            ],
+            "boxes": {**columns, "picture": pictures.of_box.tolist()},
+            "mistakesEnd": len(mistakes),
+            "cellsStart": cells_start,
+            "worstImages": worst_images,
         }
         return cls(data, pictures.notes)
 
@@ -161,20 +166,28 @@ def _facts(boxes: BoxTable, digits: int) -> dict[str, Any]:
         "error": boxes.error.tolist(),
         "score": boxes.score.round(6).tolist(),
         "foundAt": boxes.found_at.round(6).tolist(),
-        "iou": np.fmax(boxes.iou, boxes.nearest_iou).round(3).tolist(),
+        # Rounded down, so that a box just short of the IoU does not seem to reach it.
+        "iou": (np.floor(100 * np.fmax(boxes.iou, boxes.nearest_iou) + 1e-9) / 100).tolist(),
         "predictedBox": listed(predicted_box),
         "truthBox": listed(truth_box),
     }
 
 
-def _outlines(boxes: BoxTable, geometry: str, digits: int) -> dict[str, list[str | None]]:
-    def paths(side: Rows, rows: Ints) -> list[str | None]:
-        traced = {row: _svg_path(outlines(side, row, geometry), digits) for row in set(rows.tolist()) - {NO_ROW}}
-        return list(map(traced.get, rows.tolist()))
+def _outlines(boxes: BoxTable, wanted: Ints, geometry: str, digits: int) -> dict[int, dict[str, str]]:
+    """For the first of the wanted boxes, each side's shape as an SVG path. Tracing a mask takes milliseconds."""
+    sides = {
+        "predicted": (boxes.dataset.predictions, boxes.prediction),
+        "truth": (boxes.dataset.objects, _drawn_object(boxes)),
+    }
 
+    @cache
+    def path(side: str, row: int) -> str:
+        return _svg_path(outlines(sides[side][0], row, geometry), digits)
+
+    deadline = time.monotonic() + _MOST_SECONDS_OUTLINING
     return {
-        "predicted": paths(boxes.dataset.predictions, boxes.prediction),
-        "truth": paths(boxes.dataset.objects, _drawn_object(boxes)),
+        box: {side: path(side, int(rows[box])) for side, (_, rows) in sides.items() if rows[box] != NO_ROW}
+        for box in takewhile(lambda _: time.monotonic() < deadline, wanted[:_MOST_OUTLINED].tolist())
     }
 
 

@@ -31,7 +31,7 @@ class Headline:
 def headline(result: Result) -> Headline:
     options = result.options
     if result.choice.per_class is not None:
-        title, point = "A threshold for each class", "the per-class thresholds"
+        title, point = "Per-class thresholds", "the per-class thresholds"
     elif result.threshold is None:
         title, point = "No threshold", "no threshold, with every prediction kept"
     else:
@@ -81,5 +81,5 @@ def _expectations(result: Result) -> list[str]:
         sentences.append(f"On new images of this kind, expect {uncertainty.average} F1 near {decimal(expected)}.")
     if not math.isnan((flat := uncertainty.near_best).low):
         goal = FBeta(result.options.beta, uncertainty.average).name
-        sentences.append(f"Thresholds from {flat.low} to {flat.high} come within 1% of the best {goal}.")
+        sentences.append(f"A single threshold from {flat.low} to {flat.high} is within 1% of the best {goal}.")
     return sentences

@@ -114,7 +114,8 @@ function drawCell({ stop, cells, chosen: { row, column }, cards }) {
   known.sort((a, b) => hasPicture(b) - hasPicture(a) || merit(b) - merit(a));
 
   const shown = known.slice(0, cards);
-  const sentences = [`${counted(total, "box", "boxes")} at threshold ${data.stops[stop].label}.`];
+  const point = stop === data.ownStop ? data.ownPoint : `threshold ${data.stops[stop].label}`;
+  const sentences = [`${counted(total, "box", "boxes")} at ${point}.`];
   if (shown.length < known.length) sentences.push(`Showing ${whole(shown.length)}.`);
   if (known.length < total) {
     const rest = stop === data.ownStop ? "boxes.csv lists all" : "run again with this --threshold for all";

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 import time
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +13,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.arrays import Floats, Ints
 from detect_eval.data.dataset import Dataset
 from detect_eval.parallel import THREADS, thread_map
 from detect_eval.report.page.image_files import Unusable, locate, read_image
 from detect_eval.report.text import counted
 
-MOST_BYTES = 4_500_000
-MOST_SECONDS = 1.0
+_MOST_BYTES = 5_000_000
 _MOST_CROPS = 700
 _CROP_SIDE = 192
 _WHOLE_SIDE = 800
@@ -44,26 +44,32 @@ class Pictures:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, dataset: Dataset, image: Ints, region: Floats, wants_crop: Bools, whole: Ints) -> "Pictures":
-        """Per box, the most wanted first: its image and its corners. The images in `whole` are wanted entire."""
+    def of(cls, dataset: Dataset, image: Ints, region: Floats, wanted: Ints, whole: Ints, room: int) -> "Pictures":
+        """`image` and `region` (the corners) are per box, and `wanted` lists boxes, the most wanted first.
+
+        The images in `whole` are wanted entire. `room` is how many bytes the page has left.
+        """
         pictures: list[Picture] = []
         of_image: dict[int, int] = {}
         of_box = np.full(len(image), -1)
         if dataset.images.folder is None:
             return cls(pictures, of_box, of_image, ("To see pictures here, give the images' folder with --images.",))
-        jobs = _jobs(dataset, image, np.flatnonzero(wants_crop)[:_MOST_CROPS], whole)
+        jobs = _jobs(dataset, image, wanted[:_MOST_CROPS], whole)
         faults: dict[str, list[str]] = defaultdict(list)
-        deadline, size, done = time.monotonic() + MOST_SECONDS, 0, 0
-        while done < len(jobs) and size < MOST_BYTES and time.monotonic() < deadline:
+        start, room, size, done = time.monotonic(), min(room, _MOST_BYTES), 0, 0
+        while done < len(jobs) and size < room and time.monotonic() - start < _seconds_allowed(done):
             batch = jobs[done : done + 2 * THREADS]
             done += len(batch)
-            for job, made in zip(batch, thread_map(lambda job: job.run(region), batch), strict=True):
+            # Pillow warns of odd EXIF data and of large images; what matters becomes a note.
+            with warnings.catch_warnings(action="ignore"):
+                results = thread_map(lambda job: job.run(region), batch)
+            for job, made in zip(batch, results, strict=True):
                 if isinstance(made, Unusable):
                     faults[str(made)].append(dataset.images.names[job.image])
                     continue
                 for boxes, picture in made:
                     size += len(picture["source"])
-                    if size > MOST_BYTES:
+                    if size > room:
                         break
                     if picture["whole"]:
                         of_image[job.image] = len(pictures)
@@ -73,7 +79,7 @@ class Pictures:
             f"No picture for {counted(len(names), 'image')}, such as {names[0]!r}: {cause}."
             for cause, names in faults.items()
         ]
-        if pictures and (done < len(jobs) or size > MOST_BYTES):
+        if done < len(jobs) or size > room:
             notes.append("To keep this page small and quick to write, only the first boxes of a cell have pictures.")
         return cls(pictures, of_box, of_image, tuple(notes))
 
@@ -106,6 +112,11 @@ class _Job:
         windows = (_window(region[box] * np.tile(scale, 2), pixels.size) for box in self.crops)
         crops = [([box], _picture(pixels, w, scale, whole=False)) for box, w in zip(self.crops, windows, strict=True)]
         return [([], _picture(pixels, entire, scale, whole=True)), *crops] if self.needs_whole else [*crops]
+
+
+def _seconds_allowed(images_done: int) -> float:
+    """Large photographs decode slowly, and a page with hardly any pictures is of little use."""
+    return 5.0 if images_done < 100 else 1.0
 
 
 def _jobs(dataset: Dataset, image: Ints, cropped: Ints, whole: Ints) -> list[_Job]:
