@@ -75,6 +75,13 @@ def test_another_programs_file_is_not_overwritten(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"metrics.json": "Detectron2's"}
 
 
+def test_a_file_that_the_user_copied_in_stays_theirs(tmp_path):
+    (tmp_path / "thresholds.json").write_bytes(b"1")
+    write_folder(tmp_path, {"thresholds.json": b"1"})
+    write_folder(tmp_path, {"a.csv": b"2"})
+    assert (tmp_path / "thresholds.json").read_bytes() == b"1"
+
+
 def test_the_list_of_our_files_cannot_reach_outside_the_folder(tmp_path):
     (tmp_path / "precious").write_text("mine")
     write_folder(tmp_path / "out", {"a.csv": b"1"})

@@ -9,6 +9,7 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
+from detect_eval.accumulator import Accumulator
 from detect_eval.errors import InputError
 from detect_eval.evaluation import evaluate_sources
 from detect_eval.options.run import Options
@@ -59,7 +60,7 @@ def evaluate_on_cluster(truth: Any, predictions: Any, options: Options, announce
 
 def _match_all(
     client: Any, truth: Any, pieces: list[Any], name: str, options: Options, announce: Callable[[str], None]
-) -> list[Any]:
+) -> list[Accumulator]:
     from detect_eval.cluster import tasks
 
     def submit(function: Callable[..., Any], *arguments: Any) -> Any:

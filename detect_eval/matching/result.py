@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -88,10 +89,11 @@ class Matching:
             placed = zip(parts, first_rows, first_objects, strict=True)
             return Pairs.concatenate([getattr(part, name).shifted(*first) for part, *first in placed])
 
-        columns = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+        names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+        columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return replace(
             parts[0],
-            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns},
+            **columns,
             contenders=Contenders.concatenate([part.contenders for part in parts], first_rows),
             taken=pairs("taken"),
             overlaps=pairs("overlaps"),

@@ -16,23 +16,26 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
     """Make `files` the folder's results: those of an earlier run go, and everything else stays as it is."""
     with staging(folder) as scratch:
         earlier = _earlier_files(folder)
+        ours = dict(files)
         for name in files:
             path = folder / name
-            if os.path.lexists(path) and (name not in earlier or path.is_dir()):
+            if name not in earlier and path.is_file() and path.read_bytes() == files[name]:
+                del ours[name]  # Such as a thresholds.json that the user copied here: it stays theirs.
+            elif os.path.lexists(path) and (name not in earlier or path.is_dir()):
                 raise InputError(
                     f"{path} exists and detect-eval did not write it, so nothing was written. "
                     "Choose another folder for -o, or move that file away."
                 )
-        for name, content in files.items():
+        for name, content in ours.items():
             (scratch / name).write_bytes(content)
         # Until the end the list names old and new files alike, so a run that is cut short can be repeated.
-        write_file(folder / MANIFEST, _manifest(earlier | files.keys()))
-        for name in files:
+        write_file(folder / MANIFEST, _manifest(earlier | ours.keys()))
+        for name in ours:
             (scratch / name).replace(folder / name)
         for name in earlier - files.keys():
             if not (folder / name).is_dir():
                 (folder / name).unlink(missing_ok=True)
-        write_file(folder / MANIFEST, _manifest(files))
+        write_file(folder / MANIFEST, _manifest(ours))
     return [folder / name for name in files]
 
 
