@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,13 @@ from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import FigureOptions, LookOptions
 from detect_eval.plots.captions import conditions
 from detect_eval.plots.grid import Grid, draw_grid, holds_all
-from detect_eval.plots.labels import shortened
+from detect_eval.plots.labels import line_count, shortened
 from detect_eval.plots.legend import Entry
 from detect_eval.plots.lines import point, recall_line, score_range, step_line
 from detect_eval.plots.pooling import most_confused, pooled
-from detect_eval.plots.rows import label_room, name_rows, row_capacity, rows_height
+from detect_eval.plots.rows import class_labels, label_room, name_rows, row_capacity, rows_height
 from detect_eval.plots.saving import rendered
-from detect_eval.plots.selection import without_objects, worst_first
+from detect_eval.plots.selection import class_rows, without_objects
 from detect_eval.plots.sheet import Sheet, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_look
 from detect_eval.report.text import decimal
@@ -103,7 +102,7 @@ def class_gains(
     """
     difference, objects = _checked(comparison).difference(model, baseline), comparison.baseline.ranking.objects
     with new_sheet(ax, LookOptions.of(options), [*comparison.names, *comparison.classes]) as sheet:
-        groups, sentence = _class_rows(difference, objects, row_capacity(sheet) - 1)
+        groups, sentence = class_rows(difference.class_f1, objects, row_capacity(sheet) - 1, 0.5)
         f1, ap = (
             [defined_mean(gain[group]) for group in groups] for gain in (difference.class_f1, difference.class_ap)
         )
@@ -114,19 +113,16 @@ def class_gains(
         }
         if sheet.width < 28 * sheet.style.small:
             columns = {"ΔF1": columns["ΔF1"]}
-        is_single = [len(group) == 1 for group in groups[:-1]]
-        single = [comparison.classes[group[0]] for group in groups[:-1] if len(group) == 1]
-        names = iter(shortened(single, label_room(sheet, columns, 0.48), sheet.style))
-        labels = [next(names) if len(group) == 1 else f"{len(group):,} others" for group in groups[:-1]] + ["mean"]
+        labels = class_labels(sheet, comparison.classes, groups, label_room(sheet, columns, 0.48))
         colours = [
-            (BLUE if gain > 0 else ORANGE) if own else _POOLED_BAR
-            for gain, own in zip(f1, [*is_single, False], strict=True)
+            _POOLED_BAR if len(group) != 1 else BLUE if gain > 0 else ORANGE
+            for group, gain in zip(groups, f1, strict=True)
         ]
         sheet.ax.barh(range(len(groups)), np.nan_to_num(f1), height=0.72, color=colours)
         name_rows(sheet, labels, columns)
         _gain_scale(sheet, "Gain in F1", np.array(f1))
         sheet.caption(_minus(sheet, comparison, difference), sentence, without_objects(objects))
-        return sheet.place(rows_height(sheet, len(groups)))
+        return sheet.place(rows_height(sheet, len(groups), max(map(line_count, labels))))
 
 
 @takes_options(LookOptions)
@@ -148,9 +144,7 @@ def matrix_difference(
         if len(difference.matrix.values):
             return draw_grid(sheet, _grid(sheet, comparison, difference))
         sheet.caption(_minus(sheet, comparison, difference))
-        sheet.ax.set_axis_off()
-        sheet.message("The two matrices are the same.")
-        return sheet.place(3 * sheet.style.line)
+        return sheet.blank("The two matrices are the same.")
 
 
 COMPARISON_FIGURES: dict[str, Callable[..., Axes]] = {
@@ -160,14 +154,13 @@ COMPARISON_FIGURES: dict[str, Callable[..., Axes]] = {
 
 def comparison_figures(comparison: Comparison, options: LookOptions) -> dict[str, Axes]:
     """Every figure, by the stem of its file name. Of several models, a figure of one ends in that model's place."""
-    look = {entry.name: getattr(options, entry.name) for entry in fields(LookOptions)}
     figures = {}
     for stem, draw in COMPARISON_FIGURES.items():
         if draw in (class_gains, matrix_difference) and len(comparison.names) > 2:
             for place, name in enumerate(comparison.names[1:], 2):
-                figures[f"{stem}_{place}"] = draw(comparison, model=name, **look)
+                figures[f"{stem}_{place}"] = draw(comparison, model=name, **options.look)
         else:
-            figures[stem] = draw(comparison, **look)
+            figures[stem] = draw(comparison, **options.look)
     return figures
 
 
@@ -216,19 +209,6 @@ def _gain_scale(sheet: Sheet, title: str, values: Any) -> None:
 
 def _signed(gain: float) -> str:
     return decimal(abs(gain), 2) if math.isnan(gain) or abs(gain) < 0.005 else f"{gain:+.2f}".replace("-", "−")
-
-
-def _class_rows(difference: Difference, objects: Ints, most: int) -> tuple[list[Ints], str]:
-    """The classes of each row, all of them last; and the sentence for any that are pooled."""
-    present, gain = np.flatnonzero(objects), difference.class_f1
-    if len(present) <= most:
-        return [*present[np.argsort(-gain[present], kind="stable"), None], present], ""
-    order, among = worst_first(gain, objects, most - 1)
-    each = (most - 1) // 2
-    best, worst = order[::-1][:each], order[:each][::-1]
-    others = np.setdiff1d(present, np.append(best, worst))
-    sentence = f"Of {len(present):,} classes, the {each} highest and {each} lowest{among}, and the others' mean."
-    return [*best[:, None], others, *worst[:, None], present], sentence
 
 
 def _grid(sheet: Sheet, comparison: Comparison, difference: Difference) -> Grid:
