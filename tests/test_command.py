@@ -82,6 +82,13 @@ def test_a_file_that_the_user_copied_in_stays_theirs(tmp_path):
     assert (tmp_path / "thresholds.json").read_bytes() == b"1"
 
 
+def test_a_comparison_does_not_replace_a_runs_results(tmp_path):
+    run("run", *SAMPLE_PAIR, "-o", tmp_path, "--figure-formats", "none")
+    outcome = run("compare", *SAMPLE_PAIR, PREDICTIONS, "-o", tmp_path, "--figure-formats", "none")
+    assert outcome.status == 2 and "another detect-eval command" in outcome.err
+    assert (tmp_path / "thresholds.json").exists()
+
+
 def test_the_list_of_our_files_cannot_reach_outside_the_folder(tmp_path):
     (tmp_path / "precious").write_text("mine")
     write_folder(tmp_path / "out", {"a.csv": b"1"})

@@ -34,7 +34,7 @@ def compare(
 
             step("Drawing figures")
             comparison = with_output_notes(comparison, options)
-            written = write_folder(options.output, comparison_files(comparison, options))
+            written = write_folder(options.output, comparison_files(comparison, options), "compare")
         shown = comparison.to_dict() if options.json else str(comparison)
 
     show(shown, written)

@@ -154,7 +154,7 @@ class Comparison:
         from detect_eval.report.folder import write_folder
 
         figures = FigureOptions.of(options)
-        return write_folder(Path(folder), comparison_files(with_output_notes(self, figures), figures))
+        return write_folder(Path(folder), comparison_files(with_output_notes(self, figures), figures), "compare")
 
     def __str__(self) -> str:
         from detect_eval.report.comparison import comparison_summary

@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 from detect_eval.errors import InputError
 
 MANIFEST = ".detect-eval"
-_MANIFEST_HEADER = "# The files that detect-eval wrote here. Its next run replaces or removes these and no others."
+_HEADER = "# The files that `detect-eval {}` wrote here. Its next run replaces or removes these and no others."
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
+def write_folder(folder: Path, files: Mapping[str, bytes], command: str = "run") -> list[Path]:
     """Make `files` the folder's results: those of an earlier run go, and everything else stays as it is."""
     with staging(folder) as scratch:
-        earlier = _earlier_files(folder)
+        earlier = _earlier_files(folder, command)
         ours = dict(files)
         for name in files:
             path = folder / name
@@ -29,13 +29,13 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
         for name, content in ours.items():
             (scratch / name).write_bytes(content)
         # Until the end the list names old and new files alike, so a run that is cut short can be repeated.
-        write_file(folder / MANIFEST, _manifest(earlier | ours.keys()))
+        write_file(folder / MANIFEST, _manifest(earlier | ours.keys(), command))
         for name in ours:
             (scratch / name).replace(folder / name)
         for name in earlier - files.keys():
             if not (folder / name).is_dir():
                 (folder / name).unlink(missing_ok=True)
-        write_file(folder / MANIFEST, _manifest(ours))
+        write_file(folder / MANIFEST, _manifest(ours, command))
     return [folder / name for name in files]
 
 
@@ -58,12 +58,18 @@ def staging(folder: Path) -> Iterator[Path]:
         raise InputError(f"Cannot write into {folder}: {cause}. Choose another place for -o.") from None
 
 
-def _earlier_files(folder: Path) -> set[str]:
+def _earlier_files(folder: Path, command: str) -> set[str]:
     manifest = folder / MANIFEST
     lines = manifest.read_text("utf-8", "replace").splitlines() if manifest.is_file() else []
     # Only what is really in this folder: a line of the list can never name a path elsewhere.
-    return set(lines[1:]) & {path.name for path in folder.iterdir()}
+    earlier = set(lines[1:]) & {path.name for path in folder.iterdir()}
+    if earlier and f"`detect-eval {command}`" not in lines[0]:
+        raise InputError(
+            f"{folder} holds the results of another detect-eval command, which `{command}` would replace, so nothing "
+            "was written. Choose another folder for -o, such as one inside it."
+        )
+    return earlier
 
 
-def _manifest(names: Iterable[str]) -> bytes:
-    return "\n".join([_MANIFEST_HEADER, *sorted(names), ""]).encode()
+def _manifest(names: Iterable[str], command: str) -> bytes:
+    return "\n".join([_HEADER.format(command), *sorted(names), ""]).encode()
