@@ -2,40 +2,21 @@
 
 import io
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from detect_eval.cli.apply import apply
 from detect_eval.cli.compare import compare
-from detect_eval.cli.flags import GroupedHelp
 from detect_eval.cli.run import run
 from detect_eval.errors import InputError
 from detect_eval.version import __version__
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+
+@click.group(
+    commands=[run, compare, apply], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
 )
-for command in (run, compare, apply):
-    app.command(cls=GroupedHelp, short_help=command.__doc__)(command)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"detect-eval {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _top(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def app() -> None:
     """Evaluate object detectors: confusion matrix, F1 curves, mAP and the threshold to deploy."""
 
 

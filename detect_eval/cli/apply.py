@@ -1,41 +1,31 @@
 """`detect-eval apply`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
+from detect_eval.cli.flags import ANY_PATH
 from detect_eval.options.reading import NUMBERINGS, ReadingOptions
 
 
-def apply(
-    thresholds: Annotated[Path, typer.Argument(metavar="THRESHOLDS.json", help="The file that `run -o` wrote.")],
-    predictions: Annotated[
-        Path, typer.Argument(metavar="PREDICTIONS", help="A file or a folder. It is left as it is.")
-    ],
-    output: Annotated[
-        Path,
-        typer.Option("--output", "-o", metavar="PATH", help="The file to write; for a folder, a new or empty one."),
-    ],
-    classes: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="Names for class numbers: a data.yaml, a COCO file or one name a line. Needed for per-class "
-            "thresholds that were chosen on predictions in another format.",
-        ),
-    ] = None,
-    class_numbering: Annotated[
-        str | None,
-        typer.Option(metavar="NUMBERING", help=f"How the numbers go with --classes: {', '.join(NUMBERINGS)}."),
-    ] = None,
-    predictions_format: Annotated[
-        str | None, typer.Option(metavar="FORMAT", help="As for `run`. Default: told from the content.")
-    ] = None,
-    predictions_layout: Annotated[
-        str | None, typer.Option(metavar="LAYOUT", help="As for `run`: for rows of text, score-second or score-last.")
-    ] = None,
-) -> None:
+@click.command(short_help="Filter a predictions file by stored thresholds.")
+@click.argument("thresholds", type=ANY_PATH, metavar="THRESHOLDS.json")
+@click.argument("predictions", type=ANY_PATH)
+@click.option(
+    "-o", "--output", type=ANY_PATH, required=True, help="The file to write; for a folder, a new or empty one."
+)
+@click.option(
+    "--classes",
+    metavar="FILE",
+    help="Names for class numbers: a data.yaml, a COCO file or one name a line. Needed for per-class thresholds that "
+    "were chosen on predictions in another format.",
+)
+@click.option(
+    "--class-numbering", metavar="NUMBERING", help=f"How the numbers go with --classes: {', '.join(NUMBERINGS)}."
+)
+@click.option("--predictions-format", metavar="FORMAT", help="As for `run`. Default: told from the content.")
+@click.option("--predictions-layout", metavar="LAYOUT", help="As for `run`: for text, score-second or score-last.")
+def apply(thresholds: Path, predictions: Path, output: Path, **reading: str | None) -> None:
     """Copy predictions without those under their threshold. The format and every other field stay as they are."""
     from detect_eval.deploy.thresholds import read_thresholds
     from detect_eval.filtering.registry import filtered_files
@@ -45,14 +35,7 @@ def apply(
     from detect_eval.report.summary import note_lines
     from detect_eval.report.text import counted, printable
 
-    options = ReadingOptions.of(
-        {
-            "classes": classes,
-            "class_numbering": class_numbering,
-            "predictions_format": predictions_format,
-            "predictions_layout": predictions_layout,
-        }
-    )
+    options = ReadingOptions.of(reading)
     stored = read_thresholds(thresholds)
     check_destination(predictions, output, [path for path in (thresholds, options.classes) if isinstance(path, Path)])
     found = load_predictions(predictions, options)

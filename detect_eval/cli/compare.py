@@ -1,31 +1,27 @@
 """`detect-eval compare`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from detect_eval.cli.flags import with_flags
-from detect_eval.cli.run import TruthArgument
+from detect_eval.cli.flags import ANY_PATH, OptionsCommand
 from detect_eval.cli.terminal import progress, show
 from detect_eval.options.compare import CompareOptions
 
 
-@with_flags(CompareOptions)
-def compare(
-    truth: TruthArgument,
-    predictions: Annotated[
-        list[Path],
-        typer.Argument(metavar="PREDICTIONS...", help="Each model's output. The first is the baseline."),
-    ],
-    options: CompareOptions,
-) -> None:
-    """Compare two or more detectors, and say whether a gain is more than noise."""
+@click.command(cls=OptionsCommand, group=CompareOptions, short_help="Compare two or more detectors.")
+@click.argument("truth", type=ANY_PATH)
+@click.argument("predictions", type=ANY_PATH, nargs=-1, required=True)
+def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions) -> None:
+    """Compare two or more detectors, and say whether a gain is more than noise.
+
+    PREDICTIONS is a file or a folder for each model. The first is the baseline.
+    """
     from detect_eval.comparison import compare_datasets, read_datasets
 
     written = []
     with progress() as step:
-        datasets = read_datasets(truth, predictions, options, step)
+        datasets = read_datasets(truth, list(predictions), options, step)
         step("Matching and resampling")
         comparison = compare_datasets(datasets, options)
         if options.output:

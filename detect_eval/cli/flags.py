@@ -1,81 +1,55 @@
 """Turn an option group into a command's flags and the keys of its TOML file."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import Field, fields
-from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer.core import TyperCommand
+import click
 
 from detect_eval.errors import InputError
 from detect_eval.options.declare import FLAG, OptionGroup, flag_name
 
-_CONFIG = inspect.Parameter(
-    "config",
-    inspect.Parameter.KEYWORD_ONLY,
-    default=None,
-    annotation=Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Read options from this file. Flags win over it.")
-    ],
-)
+# Whether a path can be read is for the readers to say, in their own words.
+ANY_PATH = click.Path(path_type=Path, readable=False)
 
 
-class GroupedHelp(TyperCommand):
-    """Plain help with a heading for each option group. The boxed kind cuts long flags short at 80 columns."""
+class OptionsCommand(click.Command):
+    """A command with `--config` and a flag for each option of a group. Its function gets them, checked, as `options`."""
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
+    def __init__(self, *, group: type[OptionGroup], callback: Callable[..., None], **settings: Any) -> None:
+        def call(config: Path | None, **values: Any) -> None:
+            flags = {entry.name: values.pop(entry.name) for entry in fields(group)}
+            typed = group.converted({name: value for name, value in flags.items() if value != ()}, Path())
+            callback(**values, options=group(**(_read_config(config, group) if config else {}) | typed))
+
+        super().__init__(callback=call, **settings)
+        help_text = "Read options from this file. Flags win over it."
+        self.params.append(click.Option(["--config"], type=ANY_PATH, metavar="FILE.toml", help=help_text))
+        self.params += map(_flag, fields(group))
+        # An option's heading is the docstring of the group that declares it.
+        bases = [base for base in group.__mro__ if issubclass(base, OptionGroup)]
+        self._headings = {entry.name: str(base.__doc__) for base in bases for entry in fields(base)}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
-                sections.setdefault(heading, []).append(record)
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(self._headings.get(str(parameter.name), "Options"), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
 
 
-def with_flags(group: type[OptionGroup]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command `--config` and a flag per option; it receives them, checked, as its last parameter, `options`."""
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        own = list(inspect.signature(command).parameters.values())[:-1]
-        parameters = [*own, _CONFIG, *(_flag(group, entry) for entry in fields(group))]
-
-        @wraps(command)
-        def call(config: Path | None, **values: Any) -> None:
-            arguments = {parameter.name: values.pop(parameter.name) for parameter in own}
-            from_file = _read_config(config, group) if config else {}
-            typed = {name: value for name, value in values.items() if value not in (None, [])}
-            command(**arguments, options=group(**from_file | group.converted(typed, Path())))
-
-        vars(call)["__signature__"] = inspect.Signature(parameters)
-        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return call
-
-    return decorate
-
-
-def _flag(group: type[OptionGroup], entry: Field[Any]) -> inspect.Parameter:
-    kind, name = entry.metadata["kind"], flag_name(entry.name)
-    home = next(base for base in reversed(group.__mro__) if entry.name in getattr(base, "__dataclass_fields__", ()))
-    description = entry.metadata["description"]
-    if entry.default not in (None, ()) and kind is not FLAG:
+def _flag(entry: Field[Any]) -> click.Option:
+    """It gives text, or None if not typed: the option's own kind checks that, as it does the file's values."""
+    kind, name, description = entry.metadata["kind"], flag_name(entry.name), entry.metadata["description"]
+    if kind is FLAG:
+        return click.Option([f"{name}/--no-{name[2:]}"], default=None, help=description)
+    if entry.default not in (None, ()):
         description += f" Default: {','.join(entry.default) if isinstance(entry.default, tuple) else entry.default}."
-    flag = typer.Option(
-        f"{name}/--no-{name[2:]}" if kind is FLAG else name,
-        *filter(None, [entry.metadata["short"]]),
-        metavar=kind.metavar or None,
-        help=description,
-        show_default=False,
-        rich_help_panel=home.__doc__,
-    )
-    # Flags arrive as text, or None if not typed: the option's own kind checks them, as it does the file's values.
-    value_type = bool if kind is FLAG else list[str] if kind.repeatable else str
-    annotation = Annotated[value_type | None, flag]  # type: ignore[valid-type]
-    return inspect.Parameter(entry.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    names = [name, *filter(None, [entry.metadata["short"]])]
+    return click.Option(names, multiple=kind.repeatable, metavar=kind.metavar, help=description)
 
 
 def _read_config(path: Path, group: type[OptionGroup]) -> dict[str, Any]:

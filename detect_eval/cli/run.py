@@ -2,26 +2,22 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from detect_eval.cli.flags import with_flags
+from detect_eval.cli.flags import ANY_PATH, OptionsCommand
 from detect_eval.cli.terminal import progress, show
 from detect_eval.options.run import RunOptions
 
-TruthArgument = Annotated[Path, typer.Argument(metavar="TRUTH", help="The ground truth: a file or a folder.")]
 
+@click.command(cls=OptionsCommand, group=RunOptions, short_help="Evaluate one detector.")
+@click.argument("truth", type=ANY_PATH)
+@click.argument("predictions", type=ANY_PATH)
+def run(truth: Path, predictions: Path, options: RunOptions) -> None:
+    """Evaluate one detector: the threshold to deploy, the confusion matrix, curves and mAP.
 
-@with_flags(RunOptions)
-def run(
-    truth: TruthArgument,
-    predictions: Annotated[
-        Path, typer.Argument(metavar="PREDICTIONS", help="The detector's output: a file or a folder.")
-    ],
-    options: RunOptions,
-) -> None:
-    """Evaluate one detector: the threshold to deploy, the confusion matrix, curves and mAP."""
+    TRUTH and PREDICTIONS are each a file or a folder, in any supported format.
+    """
     from detect_eval.evaluation import evaluate_sources
 
     written = []
@@ -40,4 +36,4 @@ def run(
     show(shown, written)
     for failure in result.deployment.failures:
         print(f"Not met: {failure}", file=sys.stderr)
-    raise typer.Exit(1 if result.deployment.failures else 0)
+    sys.exit(1 if result.deployment.failures else 0)
