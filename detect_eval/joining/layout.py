@@ -8,13 +8,15 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Rows
-from detect_eval.data.inputs import Input
+from detect_eval.data.inputs import Input, Predictions
 from detect_eval.data.layouts import LARGEST_NORMALISED, looks_normalised, share_normalised, share_that_fits, thinned
 from detect_eval.errors import InputError
 from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
 from detect_eval.joining.evidence import FEW_BOXES, Contest, Sample
 from detect_eval.options.layout import ORDERS, Layout
 
+# Among millions of unclipped predictions, a few are several times the size of their image.
+_LARGEST_UNCLIPPED = 10.0
 _ORDER_IN_WORDS = {
     "xyxy": "left, top, right, bottom",
     "xywh": "left, top, width, height",
@@ -154,10 +156,11 @@ def check_units(truth: Reading, predictions: Reading) -> list[str]:
     for reading in (truth, predictions):
         if reading.layout.normalised and len(reading.side):
             box = with_score_placed(reading.side.rows, reading.side.layout, reading.layout).box
-            if box.max() > LARGEST_NORMALISED:
+            largest = _LARGEST_UNCLIPPED if isinstance(reading.side, Predictions) else LARGEST_NORMALISED
+            if box.max() > largest:
                 problem = "the box should be normalised to 0..1, and has a number far above 1"
                 fix = f"Correct it, or if all are in pixels, pass {reading.side.layout_option} pixels"
-                reading.side.origin.refuse((box > LARGEST_NORMALISED).any(axis=1), f"{problem}. {fix}.")
+                reading.side.origin.refuse((box > largest).any(axis=1), f"{problem}. {fix}.")
     suspects = [reading for reading in (truth, predictions) if _looks_normalised(reading)]
     for suspect in suspects:
         other = predictions if suspect is truth else truth

@@ -71,6 +71,11 @@ def test_predictions_without_scores_are_refused(text, tmp_path):
         de.read_predictions(folder_of(tmp_path, a=text))
 
 
+def test_an_unclipped_prediction_may_be_larger_than_its_image(tmp_path):
+    predictions = folder_of(tmp_path / "found", a=f"{BOX} 0.9\n{BOX} 0.8\n0 0.5 0.5 3 1 0.1")
+    assert joined(folder_of(tmp_path / "truth", a=BOX), predictions).predictions.box[2].tolist() == [-1, 0, 3, 1]
+
+
 def test_scores_of_exactly_one_are_scores(tmp_path):
     assert de.read_predictions(folder_of(tmp_path, a=f"{BOX} 1\n{BOX} 1")).rows.score.tolist() == [1, 1]
 
