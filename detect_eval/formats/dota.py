@@ -20,7 +20,7 @@ def read_dota(source: Source) -> Contents:
     files = TextFiles.of(source)
     if not source.is_truth and not any(map(is_dota_row, files.sample()[:1])):
         return read_class_results(source)
-    names, numbers, difficult = KeyColumn(), bytearray(), []
+    names, numbers, difficult = KeyColumn(), bytearray(), bytearray()
     for batch in files.batches():
         rows = [line.split() for line in batch.lines]
         short = np.array([len(words) < 9 for words in rows])
@@ -28,7 +28,7 @@ def read_dota(source: Source) -> Contents:
         flags = [words.pop() if len(words) > 9 and is_number(words[-1]) else "0" for words in rows]
         numbers += batch.floats([words[:8] for words in rows]).data
         names.extend([" ".join(words[8:]) for words in rows])
-        difficult += [float(flag) != 0 for flag in flags]
+        difficult += bytes(float(flag) != 0 for flag in flags)
     label, classes = classes_from(*names.factorised())
     corners = np.frombuffer(numbers).reshape(-1, 4, 2)
     return Contents(
@@ -39,5 +39,5 @@ def read_dota(source: Source) -> Contents:
         label=label,
         box=envelope(corners),
         corners=corners,
-        ignored=np.array(difficult, np.bool_),
+        ignored=np.frombuffer(difficult, np.bool_),
     )

@@ -12,7 +12,7 @@ import numpy as np
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import ImageTable, Origin
-from detect_eval.data.keys import classes_from, factorise, find_keys
+from detect_eval.data.keys import classes_from, find_keys
 from detect_eval.errors import InputError
 from detect_eval.formats.source import Source
 from detect_eval.options.layout import PIXEL_XYXY
@@ -33,11 +33,13 @@ class DrawnShapes:
         self._sizes: list[tuple[float | None, float | None]] = []
         self._places: list[str] = []
         self._starts: list[int] = []
-        self._labels: list[Any] = []
+        # Arrays, not lists: the garbage collector would walk a list of millions again and again.
+        self._labels = array("i")
+        self._classes: dict[Any, int] = {}
         self._numbers = array("d")
         self._positions = array("i")
         self._position = 0
-        self._difficult: list[int] = []
+        self._difficult = array("i")
         self._turns: dict[int, tuple[float, float, float]] = {}
         self._corners: dict[int, Sequence[Point]] = {}
         self._segments: dict[int, Any] = {}
@@ -66,7 +68,7 @@ class DrawnShapes:
         if difficult:
             self._difficult.append(len(self._labels))
         self._position += 1
-        self._labels.append(label)
+        self._labels.append(self._classes.setdefault(label, len(self._classes)))
         self._positions.append(self._position)
         self._numbers.extend((*box, math.nan if score is None else score))
 
@@ -95,11 +97,10 @@ class DrawnShapes:
 
     def contents(self, *, complete: bool, listed_classes: Iterable[str] = (), notes: Sequence[str] = ()) -> Contents:
         """`listed_classes` are kept even if they have no shapes."""
-        place, keys = factorise(self._labels)
-        label, classes = classes_from(place, [*keys, *listed_classes])
+        label, classes = classes_from(np.array(self._labels), [*self._classes, *listed_classes])
         numbers = np.frombuffer(self._numbers).reshape(-1, 5)
         ignored = np.zeros(len(label), np.bool_)
-        ignored[self._difficult] = True
+        ignored[np.array(self._difficult)] = True
         segments = None
         if self._segments:
             segments = np.fromiter(map(self._segments.get, range(len(label))), object, len(label))

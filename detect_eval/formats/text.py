@@ -20,7 +20,7 @@ def read_text_boxes(source: Source) -> Contents:
         raise scores_in_truth(files.name)
     if found == {4} and not source.is_truth:
         raise no_scores(files.name)
-    difficult: list[bool] = []
+    difficult = bytearray()
     batches = (_without_marks(batch, difficult) for batch in files.batches()) if source.is_truth else files.batches()
     expected = "name x1 y1 x2 y2" if source.is_truth else "name score x1 y1 x2 y2"
     label, keys, numbers = named_rows(batches, count, expected)
@@ -35,16 +35,16 @@ def read_text_boxes(source: Source) -> Contents:
         label=label,
         box=box,
         score=score,
-        ignored=np.array(difficult, np.bool_) if source.is_truth else None,
+        ignored=np.frombuffer(difficult, np.bool_) if source.is_truth else None,
         layout=layout,
         layout_is="guessed",
     )
 
 
-def _without_marks(batch: Batch, difficult: list[bool]) -> Batch:
+def _without_marks(batch: Batch, difficult: bytearray) -> Batch:
     """Take off the word `difficult` that may end a row, and record which rows had it."""
     marked = [line.rstrip().endswith((" difficult", "\tdifficult")) for line in batch.lines]
-    difficult += marked
+    difficult += bytes(marked)
     return (
         replace(batch, lines=[line.rstrip().removesuffix("difficult") for line in batch.lines])
         if any(marked)

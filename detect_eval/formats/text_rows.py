@@ -36,15 +36,16 @@ def trailing_numbers(words: Sequence[str]) -> int:
     return next((count for count, word in enumerate(reversed(words[1:])) if not is_number(word)), len(words) - 1)
 
 
-def _lines_of(text: str) -> tuple[list[str], Sequence[int]]:
+def _lines_of(text: str) -> tuple[Sequence[str], Sequence[int]]:
     """The lines that hold something, with spaces between their words; and their numbers."""
     if "," in text or ";" in text:
         text = _with_spaces(text)
-    lines = text.splitlines()
+    # The garbage collector walks a tuple of strings once, and a list again and again.
+    lines = tuple(text.splitlines())
     if all(map(str.strip, lines)) and "#" not in text and ":" not in text:
         return lines, range(1, len(lines) + 1)
     numbers = [n for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip().lower().startswith(_HEADERS)]
-    return [lines[number - 1] for number in numbers], numbers
+    return tuple(lines[number - 1] for number in numbers), numbers
 
 
 def _with_spaces(text: str) -> str:
@@ -62,7 +63,7 @@ def _with_spaces(text: str) -> str:
 class Batch:
     """Some lines, and where they are from."""
 
-    lines: list[str]
+    lines: Sequence[str]
     origin: Origin
 
     def refuse(self, row: int, problem: str) -> InputError:
@@ -129,19 +130,20 @@ class TextFiles:
         return [line.split() for lines in islice(filled, 20) for line in lines]
 
     def batches(self) -> Iterator[Batch]:
-        lines: list[str] = []
+        lines: list[Sequence[str]] = []
         numbers: list[Sequence[int]] = []
-        first = 0
+        first = waiting = 0
         for file, path in enumerate(self.paths):
             found, found_numbers = _lines_of(read_text(path))
             self._counts.append(len(found))
-            lines += found
+            waiting += len(found)
+            lines.append(found)
             numbers.append(found_numbers)
-            if len(lines) >= _BATCH_LINES or file == len(self.paths) - 1:
-                yield from self._cut(lines, numbers, first)
-                lines, numbers, first = [], [], file + 1
+            if waiting >= _BATCH_LINES or file == len(self.paths) - 1:
+                yield from self._cut(tuple(chain.from_iterable(lines)), numbers, first)
+                lines, numbers, first, waiting = [], [], file + 1, 0
 
-    def _cut(self, lines: list[str], numbers: list[Sequence[int]], first_file: int) -> Iterator[Batch]:
+    def _cut(self, lines: Sequence[str], numbers: list[Sequence[int]], first_file: int) -> Iterator[Batch]:
         starts = offsets(np.array(self._counts[first_file:]))[:-1]
         if all(isinstance(run, range) for run in numbers):
             line_numbers = (np.arange(1, len(lines) + 1) - np.repeat(starts, self._counts[first_file:])).astype(
@@ -181,7 +183,7 @@ def named_rows(batches: Iterable[Batch], count: int, expected: str) -> tuple[Int
     return *names.factorised(), np.frombuffer(numbers).reshape(-1, count)
 
 
-def _first_lines(path: str) -> list[str]:
+def _first_lines(path: str) -> Sequence[str]:
     head = read_head(path)
     refuse_binary(path, head)
     lines = _lines_of(head.decode(errors="replace"))[0]
