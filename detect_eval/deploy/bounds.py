@@ -11,12 +11,14 @@ from detect_eval.deploy.evidence import Evidence
 _RISK = 0.025
 # The stages that lie past the floor lose their share, so precision starts with more.
 _PRECISION_RISK = 0.035
-_STAGES = 8
+# Each stage's shares of it. The early stages hold few predictions, fail by chance, and so get less.
+_SHARES = (1, 1, 2, 2, 2, 3, 3, 2)
+_STAGES = len(_SHARES)
 # Entry n is the z-score to reach with n + 1 shares of the risk.
-_CRITICAL = np.array([-NormalDist().inv_cdf(_PRECISION_RISK * shares / _STAGES) for shares in range(1, _STAGES + 1)])
+_CRITICAL = np.array([-NormalDist().inv_cdf(_PRECISION_RISK * (n + 1) / sum(_SHARES)) for n in range(sum(_SHARES))])
 _ONE_TEST = -NormalDist().inv_cdf(_RISK)
-# The last stage must start before the floor is reached, and few detectors keep more boxes per object than this there.
-_KEPT_PER_OBJECT = 0.85
+# The stages span up to this many kept predictions per object, so that the last starts before most floors are reached.
+_KEPT_PER_OBJECT = 0.7
 
 
 def precision_holds(evidence: Evidence, floor: Floats) -> Bools:
@@ -26,30 +28,33 @@ def precision_holds(evidence: Evidence, floor: Floats) -> Bools:
     fallback procedure. The points are split into stages that each hold a share of the risk. Within a stage they are
     tested by falling threshold until one fails, and a stage that passes whole hands its risk on to the next.
     """
-    e, kept = evidence, evidence.tp + evidence.fp
-    z = share_z(e.tp, kept, e.tp_tp, e.tp_tp + e.tp_fp, e.tp_tp + 2 * e.tp_fp + e.fp_fp, floor)
-    stage_of_point = _stage(evidence, floor)
+    e, kept_kept = evidence, evidence.tp_tp + 2 * evidence.tp_fp + evidence.fp_fp
+    z = share_z(e.tp, e.tp + e.fp, e.tp_tp, e.tp_tp + e.tp_fp, kept_kept, floor)
+    stage_of_point = _stage(evidence, kept_kept, floor)
     holds, shares = np.zeros(len(z), np.bool_), np.zeros(len(e.edges) - 1, np.int64)
-    for stage in range(_STAGES):
+    for stage, own_shares in enumerate(_SHARES):
+        shares += own_shares
         points = np.flatnonzero(stage_of_point == stage)
         part = e.part.take(points)
-        fails = z.take(points) < _CRITICAL.take(shares.take(part))
+        fails = z.take(points) < _CRITICAL.take(shares.take(part) - 1)
         failures, first = running_count(fails), np.flatnonzero(starts_run(part))
         holds[points] = failures[1:] == np.repeat(failures.take(first), np.diff(first, append=len(points)))
-        shares += 1
         shares[part[fails]] = 0
     return holds
 
 
-def _stage(evidence: Evidence, floor: Floats) -> Ints:
-    """Stages grow geometrically from the fewest predictions that could show the floor; -1 before that."""
-    objects = np.maximum(evidence.objects, 1)
-    most = _KEPT_PER_OBJECT * objects
+def _stage(evidence: Evidence, kept_kept: Ints, floor: Floats) -> Ints:
+    """Stages grow geometrically. A point is -1, and is not tested, if even flawless predictions would fail there."""
+    objects, kept = np.maximum(evidence.objects, 1), evidence.tp + evidence.fp
     flawless_images = np.log(_PRECISION_RISK / _STAGES) / np.log(np.minimum(floor, 1 - 1e-9))
-    fewest = np.clip(flawless_images * evidence.objects_objects / objects, 0.5, 0.6 * most)
-    progress = np.log(np.maximum(evidence.tp + evidence.fp, 0.1) / fewest) / np.log(most / fewest)
-    stage: Ints = np.floor(_STAGES * progress).clip(-1, _STAGES - 1).astype(np.int64)
-    return stage
+    enough = flawless_images * np.maximum(evidence.objects_objects / objects, 1)
+    # Where evidence is scarce, the stages reach further.
+    most = np.clip(2 * enough, _KEPT_PER_OBJECT * objects, 0.95 * objects)
+    fewest = np.minimum(enough, 0.6 * most)
+    progress = np.log(np.maximum(kept, 0.1) / fewest) / np.log(most / fewest)
+    stage = np.floor(_STAGES * progress).clip(-1, _STAGES - 1).astype(np.int64)
+    flawless_z = share_z(kept, kept, kept_kept, kept_kept, kept_kept, floor)
+    return np.where(flawless_z >= _CRITICAL.take(np.cumsum(_SHARES) - 1).take(stage), stage, -1)
 
 
 def recall_holds(evidence: Evidence, floor: Floats) -> Bools:

@@ -121,7 +121,9 @@ class Thresholds:
         """
         labels, keys = self.model_labels, list(map(str, numbers))
         if labels is None or (labels.format, labels.numbering) != (format_name, numbering):
-            return list(keys) if set(keys) <= self.thresholds.keys() else None
+            # Classes may be named by their numbers, but names such as "7" may also stand for other numbers.
+            renumbered = labels is not None and any(name not in (key, None) for key, name in labels.classes.items())
+            return list(keys) if set(keys) <= self.thresholds.keys() and not renumbered else None
         # A number that was never predicted there is one of the classes that never were: no matter which, if they agree.
         never_predicted = self.thresholds.keys() - set(labels.classes.values())
         unseen = set(keys) - labels.classes.keys()
@@ -191,8 +193,11 @@ def read_thresholds(path: str | PathLike[str]) -> Thresholds:
 
 def _check_head(document: object, path: Path) -> None:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(f"{path} is not a thresholds file. Give the thresholds.json that `detect-eval run -o` writes.")
-    if (version := msgspec.convert(document, _Head).format_version) > FORMAT_VERSION:
+        raise InputError(
+            f'{path} is not a thresholds file: it lacks "format": "{FORMAT}". Give the thresholds.json that '
+            "`detect-eval run -o` writes."
+        )
+    if (version := msgspec.convert(document, _Head, strict=False).format_version) > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and detect-eval {__version__} reads up to version {FORMAT_VERSION}. "
             "Upgrade detect-eval."

@@ -57,7 +57,6 @@ def uncertainty(
 
     scores = _scores(ranking, choice.applied, groups, np.vstack([np.ones_like(weights[0]), weights]), f_beta.pooled)
     trials = int(np.count_nonzero(np.bincount(ranking.matching.object_image)))
-    precision, recall, f1 = (_interval(column[0], column[1:], trials) for column in scores.T)
     expected = apparent = float(scores[0, 2])
     if choice.tuned:
         expected = verdict.per_class_f1 if verdict else cross_validated_f1(ranking, sweep, groups, options.average)
@@ -65,10 +64,11 @@ def uncertainty(
     chosen = choice.threshold if choice.tuned else threshold_at(ranking.score, best)
     # Tuning for F1 flatters the images that it saw, by about as much as cross-validation takes off.
     flattery = 0 if options.floors else max(apparent - expected, 0)
+    precision, recall, f1 = (_interval(column[0], column[1:], flattery, trials) for column in scores.T)
     return Uncertainty(
         average=options.average,
         threshold=Interval(min(threshold.low, chosen), max(threshold.high, chosen)),
-        f1=Interval(max(f1.low - flattery, 0), f1.high),
+        f1=f1,
         precision=precision,
         recall=recall,
         near_best=near_best,
@@ -104,7 +104,7 @@ def _scores(ranking: Ranking, applied: float | Floats, groups: ImageGroups, weig
     return in_blocks(scores, weights, max(len(table.group), 3 * classes))
 
 
-def _interval(estimate: float, resampled: Floats, images_with_objects: int) -> Interval:
+def _interval(estimate: float, resampled: Floats, flattery: float, images_with_objects: int) -> Interval:
     defined = resampled[~np.isnan(resampled)]
     if np.isnan(estimate) or len(defined) == 0:
         return Interval(np.nan, np.nan)
@@ -117,7 +117,7 @@ def _interval(estimate: float, resampled: Floats, images_with_objects: int) -> I
     # Resampling drops objects of rare classes, which moves a mean over classes. Counting on a sample moves it likewise.
     bias = defined.mean() - estimate
     low, high = low - bias - max(bias, 0), high - bias - min(bias, 0)
-    return Interval(float(np.clip(low, 0, estimate)), float(np.clip(high, estimate, 1)))
+    return Interval(float(np.clip(low - flattery, 0, estimate)), float(np.clip(high, estimate, 1)))
 
 
 def _threshold_range(score: Floats, cuts: Ints, chosen: Ints) -> Interval:

@@ -40,7 +40,10 @@ def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str |
     """For each of the file's classes; None for one that the single threshold serves."""
     theirs, options = predictions.classes, predictions.options
     if theirs.ids is not None and options.classes is not None:
-        return list(_from_list(predictions, named_classes(class_names(options.classes))))
+        model = class_names(options.classes)
+        listed = [model[number] for number in _places_in_list(predictions, named_classes(model))]
+        _check_not_renamed(listed, set(model.values()), thresholds)
+        return list(listed)
     if theirs.names is not None or theirs.ids is None:
         return list(theirs.labels)
     if options.class_numbering:
@@ -55,8 +58,8 @@ def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str |
     return names
 
 
-def _from_list(predictions: Predictions, model: ClassTable) -> list[str]:
-    """The names under the one numbering that fits, of those that the format allows."""
+def _places_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
+    """The list's own numbers for the classes, under the one numbering that fits, of those that the format allows."""
     theirs, stated = predictions.classes, predictions.options.class_numbering
     has_own_ids = list(model.keys) != list(range(len(model)))
     if stated:
@@ -68,7 +71,9 @@ def _from_list(predictions: Predictions, model: ClassTable) -> list[str]:
     else:
         allowed = ["index", "index+1", "id", *["coco91"] * (len(model) == 80)]
     numberings = [Numbering.of(name, np.array(theirs.ids, np.int64), model, model) for name in allowed]
-    outcomes = {tuple(numbering.names()): numbering.name for numbering in reversed(numberings) if numbering.valid.all()}
+    outcomes = {
+        tuple(numbering.ids.tolist()): numbering.name for numbering in reversed(numberings) if numbering.valid.all()
+    }
     if len(outcomes) == 1:
         return list(*outcomes)
     if outcomes:
@@ -82,6 +87,18 @@ def _from_list(predictions: Predictions, model: ClassTable) -> list[str]:
         f"{predictions.origin.name}: --classes has no name for class {examples(unknown)}, read as "
         f"{MEANINGS[allowed[0]]}. Give the model's full list, or say how it counts with --class-numbering."
     )
+
+
+def _check_not_renamed(used: list[str], model: set[str], thresholds: Thresholds) -> None:
+    """A name without a threshold may be a class that the validation run knew by another, through its class map."""
+    unlisted = [name for name in used if thresholds.listed_as(name) is None]
+    labels = thresholds.model_labels
+    evaluated = [name for name in labels.classes.values() if name is not None] if labels else []
+    if unlisted and (len(set(evaluated)) < len(evaluated) or set(evaluated) - set(map(thresholds.listed_as, model))):
+        raise InputError(
+            f"The thresholds do not list {examples(unlisted)}, and the run that chose them renamed or merged classes. "
+            f"In --classes, name each number as it was evaluated: {examples(list(thresholds.thresholds))}."
+        )
 
 
 def _check_score_column(predictions: Predictions) -> None:

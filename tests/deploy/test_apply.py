@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -172,6 +173,24 @@ def test_numbers_mean_what_they_meant_in_validation_only_in_the_same_format(tmp_
     assert len(json.loads(applied(stored, shifted).read_text())) == len(chosen.assignment.kept)
     for source in (SAMPLE_PAIR[1], folder_of(tmp_path / "yolo", a="1 0.5 0.5 0.2 0.2 0.3")):
         assert "--classes" in run("apply", stored, source, "-o", tmp_path / "out").err
+
+
+def test_a_list_of_names_must_follow_the_class_map_of_the_validation_run(tmp_path):
+    chosen = de.evaluate(*SAMPLE_PAIR, per_class=True, class_map="dime=nickel").deployment.thresholds
+    stored = save(
+        tmp_path / "t.json", replace(chosen, thresholds=chosen.thresholds | {"nickel": 0.1}).to_json().decode()
+    )
+    source = folder_of(tmp_path / "yolo", a="2 0.5 0.5 0.2 0.2 0.3")
+    outcome = run("apply", stored, source, "-o", tmp_path / "out", "--classes", "penny,nickel,dime,quarter")
+    assert outcome.status == 2 and "renamed or merged" in outcome.err
+    assert (applied(stored, source, "--classes", "penny,nickel,nickel,quarter") / "a.txt").read_text()
+
+
+def test_a_number_is_not_taken_for_a_class_that_is_named_by_another_number(tmp_path):
+    labels = {"format": "coco", "numbering": "id", "classes": {"1": "0", "2": "1"}}
+    stored = edited(tmp_path, thresholds={"0": 0.2, "1": 0.8}, model_labels=labels)
+    source = save(tmp_path / "in.csv", "filename,class_id,score,xmin,ymin,xmax,ymax\na.jpg,1,0.5,1,2,30,40\n")
+    assert "--classes" in run("apply", stored, source, "-o", tmp_path / "out.csv").err
 
 
 def test_a_score_column_that_is_in_doubt_must_be_stated(single, tmp_path):

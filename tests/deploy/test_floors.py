@@ -51,6 +51,14 @@ def test_many_boxes_in_few_images_show_less_than_in_many(floor):
     assert evaluate(*flawless(4, 30), **floor).deployment.failures
 
 
+@pytest.mark.parametrize(("floor", "too_few", "enough"), [(0.8, 13, 20), (0.9, 28, 40), (0.99, 298, 400)])
+def test_a_flawless_sample_needs_little_more_than_the_exact_binomial_bound_does(floor, too_few, enough):
+    assert floor**too_few > 0.05
+    assert evaluate(*flawless(too_few, 1), min_precision=floor).deployment.failures
+    for images in range(enough, 3 * enough, enough // 5):
+        assert not evaluate(*flawless(images, 1), min_precision=floor).deployment.failures
+
+
 def test_no_false_alarms_in_100_images_show_what_poisson_allows():
     # The exact upper bound for a count of 0 is -log(0.025) = 3.7.
     assert not evaluate(*flawless(100, 1), max_false_alarms_per_image=0.04).deployment.failures
