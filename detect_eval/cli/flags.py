@@ -15,7 +15,7 @@ ANY_PATH = click.Path(path_type=Path, readable=False)
 
 
 class OptionsCommand(click.Command):
-    """A command with `--config` and a flag for each option of a group. Its function gets them, checked, as `options`."""
+    """A command with `--config` and a flag for each option of a group. Its function gets them as `options`."""
 
     def __init__(self, *, group: type[OptionGroup], callback: Callable[..., None], **settings: Any) -> None:
         def call(config: Path | None, **values: Any) -> None:

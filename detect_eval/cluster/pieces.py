@@ -11,8 +11,7 @@ from detect_eval.arrays import blocks, offsets
 from detect_eval.data.contents import Contents
 from detect_eval.errors import InputError
 from detect_eval.formats.files import suffix_of
-from detect_eval.formats.parquet import SUFFIXES, arrow_contents
-from detect_eval.formats.parquet import _reading as reading_parquet
+from detect_eval.formats.parquet import SUFFIXES, arrow_contents, reading_parquet
 from detect_eval.formats.source import Source
 from detect_eval.options.reading import ReadingOptions
 

@@ -3,12 +3,12 @@
 from detect_eval.arrays import Bools
 from detect_eval.data.inputs import Origin
 from detect_eval.filtering.records import Copies, all_but, dropped_by_file
-from detect_eval.formats.parquet import _reading
+from detect_eval.formats.parquet import reading_parquet
 
 
 def filter_parquet(origin: Origin, keep: Bools) -> Copies:
     for path, dropped in dropped_by_file(origin, keep).items():
-        with _reading(str(path)):
+        with reading_parquet(str(path)):
             import pyarrow.parquet
 
             with pyarrow.OSFile(str(path)) as stream:

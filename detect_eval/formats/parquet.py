@@ -83,7 +83,7 @@ def arrow_contents(table: Any, name: str) -> Contents:
     import pyarrow
 
     whole = pyarrow.Table.from_batches([table]) if isinstance(table, pyarrow.RecordBatch) else table
-    with _reading(name):
+    with reading_parquet(name):
         return with_units(read_columns(_ArrowColumns(whole.column_names, whole.column, Origin(name, "row"))))
 
 
@@ -97,7 +97,7 @@ def predictions_from_arrow(table: Any, name: str, options: ReadingOptions) -> Pr
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading_parquet(name: str) -> Iterator[None]:
     try:
         import pyarrow
     except ImportError:
@@ -117,7 +117,7 @@ def read_parquet(source: Source) -> Contents:
 
 
 def _read_file(path: str) -> Contents:
-    with _reading(path):
+    with reading_parquet(path):
         import pyarrow.parquet
 
         # Opened here, so that pyarrow never takes a path for the address of a remote store.
