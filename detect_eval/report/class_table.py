@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from detect_eval.arrays import defined_mean
-from detect_eval.report.layout import Table
+from detect_eval.report.markup.table import Table
 from detect_eval.report.methods import ap_words, operating_point
 from detect_eval.report.text import DASH, decimal
 from detect_eval.result import Result

@@ -8,7 +8,7 @@ import numpy as np
 
 from detect_eval.comparison import Comparison, Difference, Gain
 from detect_eval.report.class_table import threshold_column
-from detect_eval.report.layout import Best, Table
+from detect_eval.report.markup.table import Best, Table
 from detect_eval.report.methods import ap_words, matching_words, rules
 from detect_eval.report.summary import note_lines
 from detect_eval.report.text import DASH, counted, decimal, printable

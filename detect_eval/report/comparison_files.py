@@ -12,9 +12,9 @@ from detect_eval.plain import json_bytes
 from detect_eval.plots.comparison import comparison_figure_files
 from detect_eval.plots.files import font_notes
 from detect_eval.report.comparison import comparison_methods, difference_table, model_table
-from detect_eval.report.latex import latex
-from detect_eval.report.markdown import markdown
-from detect_eval.report.spreadsheet import Coded, Column
+from detect_eval.report.markup.latex import latex
+from detect_eval.report.markup.markdown import markdown
+from detect_eval.report.markup.spreadsheet import Coded, Column
 from detect_eval.report.tables import class_columns, matrix_names, overall_curve_columns, stated_csv
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from detect_eval.arrays import defined_mean
 from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
-from detect_eval.report.spreadsheet import Column, csv_bytes
+from detect_eval.report.markup.spreadsheet import Column, csv_bytes
 from detect_eval.report.text import counted, decimal, printable
 from detect_eval.result import Result
 

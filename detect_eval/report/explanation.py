@@ -7,14 +7,14 @@ from detect_eval.explain.explanation import Explanation
 from detect_eval.plain import json_bytes, plain
 from detect_eval.report.explanation_tables import (
     NO_RULES,
-    Table,
     error_type_table,
     label_mistake_table,
     slice_table,
     worst_image_table,
 )
-from detect_eval.report.spreadsheet import Coded, Column, csv_bytes
-from detect_eval.report.text import aligned, printable
+from detect_eval.report.markup.spreadsheet import Coded, Column, csv_bytes
+from detect_eval.report.markup.table import Table
+from detect_eval.report.text import printable
 from detect_eval.result import Result
 
 _MOST_SLICES = 12
@@ -36,9 +36,7 @@ def summary_lines(result: Result) -> list[str]:
 
 
 def _lines(table: Table) -> list[str]:
-    if not table.rows:
-        return []
-    return [*aligned([table.header, [], *table.rows], left=table.text_columns), *filter(None, [table.footer])]
+    return [*table.lines(), *filter(None, [table.caption])] if table.body else []
 
 
 def explanation_files(result: Result) -> dict[str, bytes]:

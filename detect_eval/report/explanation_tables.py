@@ -1,22 +1,12 @@
 """The explanation as tables of text, for the terminal and the report page alike."""
 
-from dataclasses import dataclass
-
 from detect_eval.explain.explanation import Explanation
 from detect_eval.explain.slices import Slices
+from detect_eval.report.markup.table import Table
 from detect_eval.report.text import decimal
 from detect_eval.result import Result
 
 NO_RULES = "None: the errors are spread evenly, or there are too few images to tell."
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[str]]
-    footer: str = ""
-    text_columns: int = 1
-    """How many columns, from the left, hold words and not numbers."""
 
 
 def error_type_table(result: Result) -> Table:
@@ -25,8 +15,8 @@ def error_type_table(result: Result) -> Table:
         [kind.name, f"{kind.false_positives:,}", f"{kind.false_negatives:,}", decimal(kind.ap_gain)]
         for kind in explanation.error_types.values()
     ]
-    footer = f"FP and FN are at the threshold. A gain adds to {ap} {decimal(explanation.ap)}, which takes every score."
-    return Table(["Error type", "FP", "FN", f"{ap} gain if fixed"], rows, footer)
+    caption = f"FP and FN are at the threshold. A gain adds to {ap} {decimal(explanation.ap)}, which takes every score."
+    return Table(caption=caption, header=["Error type", "FP", "FN", f"{ap} gain if fixed"], body=rows)
 
 
 def slice_table(division: Slices, most: int) -> Table:
@@ -38,9 +28,9 @@ def slice_table(division: Slices, most: int) -> Table:
         ]
         for row in division.most_telling(most)
     ]
-    footer = f"The {most} with the most errors, of {len(division.values):,}. slices.csv lists all."
+    caption = f"The {most} with the most errors, of {len(division.values):,}. slices.csv lists all."
     header = [f"By {division.by}", "Images", "Objects", "TP", "FP", "FN", "Precision", "Recall", "F1"]
-    return Table(header, rows, footer if len(division.values) > most else "")
+    return Table(caption=caption if len(division.values) > most else "", header=header, body=rows)
 
 
 def worst_image_table(explanation: Explanation, most: int) -> Table:
@@ -49,9 +39,9 @@ def worst_image_table(explanation: Explanation, most: int) -> Table:
         for row in explanation.worst_images.records(most)
     ]
     total = len(explanation.worst_images)
-    footer = f"The first {most} of {total:,} images with errors. worst_images.csv lists all."
+    caption = f"The first {most} of {total:,} images with errors. worst_images.csv lists all."
     header = ["Worst images", "Errors", "Missed", "False alarms", "Confused", "Correct"]
-    return Table(header, rows, footer if total > most else "")
+    return Table(caption=caption if total > most else "", header=header, body=rows)
 
 
 def label_mistake_table(explanation: Explanation, most: int) -> Table:
@@ -60,5 +50,6 @@ def label_mistake_table(explanation: Explanation, most: int) -> Table:
         for row in explanation.label_mistakes.take(slice(most)).records()
     ]
     total = len(explanation.label_mistakes)
-    footer = f"The {most} most confident, of {total:,}. label_mistakes.csv lists all."
-    return Table(["Likely label mistakes", "Predicted", "Labelled", "Score"], rows, footer if total > most else "", 3)
+    caption = f"The {most} most confident, of {total:,}. label_mistakes.csv lists all."
+    header = ["Likely label mistakes", "Predicted", "Labelled", "Score"]
+    return Table(caption=caption if total > most else "", header=header, body=rows, left=3)

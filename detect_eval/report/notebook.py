@@ -1,7 +1,6 @@
 """Results as a notebook shows them."""
 
-from collections.abc import Iterable, Sequence
-from html import escape
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +8,8 @@ import numpy as np
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.report import deployment
 from detect_eval.report.class_table import class_table
-from detect_eval.report.layout import Best, Table
+from detect_eval.report.markup.html import escaped, html, html_caption, html_cell
+from detect_eval.report.markup.table import Table
 from detect_eval.report.tables import matrix_names
 from detect_eval.report.text import counted, decimal
 from detect_eval.result import Result
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 30
 _MOST_CLASSES_IN_A_GRID = 25
-_CAPTION = "caption-side:bottom;text-align:left;font-size:smaller;color:inherit;opacity:.75"
 
 
 def result_html(result: Result) -> str:
@@ -31,11 +30,11 @@ def result_html(result: Result) -> str:
         left_out = [f"The {_MOST_ROWS} classes with the lowest F1, of {len(result.classes):,}. per_class has them all."]
     threshold = "none" if result.threshold is None else result.threshold
     headline = (
-        f"<p><strong>Threshold {threshold}</strong> ({_text(result.choice.reason)}): "
+        f"<p><strong>Threshold {threshold}</strong> ({escaped(result.choice.reason)}): "
         f"mean F1 {decimal(mean.f1)}, precision {decimal(mean.precision)}, recall {decimal(mean.recall)}; "
         f"mAP {decimal(result.map)}</p>"
     )
-    trust = "<br>".join(_text(line.strip()) for line in deployment.summary_lines(result))
+    trust = "<br>".join(escaped(line.strip()) for line in deployment.summary_lines(result))
     return _block([headline, trust and f"<p>{trust}</p>", html(class_table(result, labels))], left_out, result.notes)
 
 
@@ -64,52 +63,27 @@ def matrix_html(matrix: ConfusionMatrix) -> str:
     return _block([html(table)])
 
 
-def html(table: Table) -> str:
-    def rows(cells: Sequence[Sequence[str]], tag: str) -> str:
-        return "".join(
-            f"<tr>{''.join(_cell(tag, cell, 'left' if n < table.left else 'right') for n, cell in enumerate(row))}</tr>"
-            for row in cells
-        )
-
-    table = table.printable()
-    return (
-        f'<table><caption style="{_CAPTION}">{_text(table.caption)}</caption>'
-        f"<thead>{rows([table.header], 'th')}</thead><tbody>{rows(table.body, 'td')}</tbody>"
-        f'<tfoot style="border-top:1px solid">{rows(table.footer, "td")}</tfoot></table>'
-    )
-
-
 def _grid(matrix: ConfusionMatrix, caption: str) -> str:
     names, share = matrix_names(matrix), np.nan_to_num(matrix.normalised())
 
     def heading(place: int, align: str) -> str:
-        return _cell("th", names[place], align, "font-style:italic" if place == len(matrix.classes) else "")
+        return html_cell("th", names[place], align, "font-style:italic" if place == len(matrix.classes) else "")
 
     def count(row: int, column: int) -> str:
         text = "" if row == column == len(matrix.classes) else f"{matrix.counts[row, column]:,}"
         # A see-through shade suits light and dark themes.
-        return _cell("td", text, "center", f"background:rgba(0,114,178,{0.6 * share[row, column]:.2f})")
+        return html_cell("td", text, "center", f"background:rgba(0,114,178,{0.6 * share[row, column]:.2f})")
 
     places = range(matrix.size)
     body = "".join(f"<tr>{heading(row, 'left')}{''.join(count(row, n) for n in places)}</tr>" for row in places)
     return (
-        f'<table><caption style="{_CAPTION}">{_text(caption)}</caption><thead>'
+        f"<table>{html_caption(caption)}<thead>"
         f'<tr><th></th><th colspan="{max(matrix.size, 1)}" style="text-align:center">Ground truth</th></tr>'
-        f"<tr>{_cell('th', 'Predicted', 'left')}{''.join(heading(n, 'center') for n in places)}</tr>"
+        f"<tr>{html_cell('th', 'Predicted', 'left')}{''.join(heading(n, 'center') for n in places)}</tr>"
         f"</thead><tbody>{body}</tbody></table>"
     )
 
 
-def _cell(tag: str, cell: str, align: str, style: str = "") -> str:
-    text = f"<strong>{_text(cell)}</strong>" if isinstance(cell, Best) else _text(cell)
-    return f'<{tag} style="text-align:{align};{style}">{text}</{tag}>'
-
-
 def _block(parts: Iterable[str], sentences: Iterable[str] = (), notes: Iterable[str] = ()) -> str:
-    paragraphs = (f"<p>{_text(text)}</p>" for text in (*sentences, *(f"Note: {note}" for note in notes)))
+    paragraphs = (f"<p>{escaped(text)}</p>" for text in (*sentences, *(f"Note: {note}" for note in notes)))
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join([*parts, *paragraphs])}</div>'
-
-
-def _text(text: str) -> str:
-    # MathJax pairs dollar signs only within one element, so this holds where the classes above are stripped too.
-    return escape(text).replace("$", "<span>$</span>")

@@ -4,9 +4,9 @@ from detect_eval.comparison import Comparison
 from detect_eval.errors import InputError
 from detect_eval.report.class_table import class_table
 from detect_eval.report.comparison import comparison_methods, model_table
-from detect_eval.report.latex import latex
-from detect_eval.report.layout import Table
-from detect_eval.report.markdown import markdown
+from detect_eval.report.markup.latex import latex
+from detect_eval.report.markup.markdown import markdown
+from detect_eval.report.markup.table import Table
 from detect_eval.report.methods import result_methods
 from detect_eval.result import Result
 

@@ -9,10 +9,10 @@ from detect_eval.arrays import ratio
 from detect_eval.metrics.curves import Curve
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.report.class_table import class_table
-from detect_eval.report.latex import latex
-from detect_eval.report.markdown import markdown
+from detect_eval.report.markup.latex import latex
+from detect_eval.report.markup.markdown import markdown
+from detect_eval.report.markup.spreadsheet import Coded, Column, csv_bytes
 from detect_eval.report.methods import operating_point, result_methods
-from detect_eval.report.spreadsheet import Coded, Column, csv_bytes
 from detect_eval.result import Result
 
 # A square table grows with the square of the classes: here it has four million cells.

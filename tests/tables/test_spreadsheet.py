@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 
-from detect_eval.report.spreadsheet import Coded, csv_bytes
+from detect_eval.report.markup.spreadsheet import Coded, csv_bytes
 
 
 def read(content, **dialect):

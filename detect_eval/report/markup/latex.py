@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from detect_eval.report.layout import Best, Table
+from detect_eval.report.markup.table import Best, Table
 from detect_eval.report.text import DASH
 
 _MOST_ROWS_ON_A_PAGE = 40

@@ -4,7 +4,7 @@ import re
 
 from rich.cells import cell_len
 
-from detect_eval.report.layout import Best, Table
+from detect_eval.report.markup.table import Best, Table
 
 # The colon, the at sign and the dot after "www" would start an emoji or a link.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
