@@ -1,13 +1,14 @@
 """Time detect-eval beside its peers, after checking that the answers agree. Prints Markdown."""
 
 import argparse
+import compileall
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import awkward, cluster, features, peers
 from benchmarks.synthetic import WORKLOADS
-from benchmarks.timing import machine
+from benchmarks.timing import ROOT, machine
 
 PEERS = peers.FAST_PEERS + peers.SLOW_PEERS
 SECTIONS = {
@@ -26,6 +27,9 @@ def main() -> None:
     for name, choices in {"sections": SECTIONS, "workloads": WORKLOADS, "peers": PEERS}.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices), help="default: all")
     asked = parser.parse_args()
+    # pip compiled the peers when it installed them; a checkout may not be compiled.
+    for package in ("detect_eval", "benchmarks"):
+        compileall.compile_dir(ROOT / package, quiet=1)
     print(machine())
     print(", ".join(f"{name} {version(name)}" for name in ["detect-eval", "numpy", *asked.peers]))
     with tempfile.TemporaryDirectory() as folder:

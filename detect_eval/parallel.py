@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -23,3 +23,10 @@ def thread_map(function: Callable[[Item], Value], items: Iterable[Item]) -> list
         return list(pool.map(function, work))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def together(first: Callable[[], Item], second: Callable[[], Value]) -> tuple[Item, Value]:
+    """The results of two calls, made side by side."""
+    calls: list[Callable[[], Any]] = [first, second]
+    one, other = thread_map(lambda call: call(), calls)
+    return one, other

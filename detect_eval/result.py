@@ -26,6 +26,7 @@ from detect_eval.metrics.threshold import ClassOptima, class_optima
 from detect_eval.options.declare import number, takes_options
 from detect_eval.options.figures import FigureOptions
 from detect_eval.options.run import Options
+from detect_eval.parallel import together
 from detect_eval.plain import plain, records
 from detect_eval.version import __version__
 
@@ -50,13 +51,8 @@ class Result:
     @classmethod
     def of(cls, matching: Matching, options: Options, dataset: Dataset | None) -> "Result":
         ranking = Ranking.of(matching)
-        return cls(
-            options=options,
-            ranking=ranking,
-            choice=choose(ranking, options),
-            ap=average_precision(ranking),
-            dataset=dataset,
-        )
+        choice, ap = together(lambda: choose(ranking, options), lambda: average_precision(ranking))
+        return cls(options=options, ranking=ranking, choice=choice, ap=ap, dataset=dataset)
 
     @property
     def matching(self) -> Matching:
@@ -136,7 +132,7 @@ class Result:
     @cached_property
     def class_optima(self) -> ClassOptima:
         """Each class's own F1-optimal threshold, and its F1 there."""
-        return class_optima(self.curves.per_class)
+        return class_optima(self.ranking)
 
     @cached_property
     def deployment(self) -> Deployment:
@@ -175,6 +171,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The content of metrics.json: plain Python values, with None for what is undefined."""
         counts, matrix = self.per_class, self._matrix
+        optima, deployment = together(lambda: self.class_optima, self.deployment.to_dict)
         head = {
             "format_version": FORMAT_VERSION,
             "detect_eval_version": __version__,
@@ -199,8 +196,8 @@ class Result:
             **{name: getattr(counts, name) for name in ("objects", "tp", "fp", "fn", "precision", "recall", "f1")},
             ap=self.ap.per_class,
             ap50=self.ap.per_class_50,
-            best_threshold=self.class_optima.threshold,
-            best_f1=self.class_optima.f1,
+            best_threshold=optima.threshold,
+            best_f1=optima.f1,
         )
         return {
             **plain(head),
@@ -208,7 +205,7 @@ class Result:
             "matrix": [
                 {"predicted": cell.predicted, "truth": cell.truth, "count": cell.boxes} for cell in matrix.cells()
             ],
-            **self.deployment.to_dict(),
+            **deployment,
             **({"errors": self.explanation.to_dict()} if self.options.wants_explanation else {}),
             "notes": list(self.notes),
         }

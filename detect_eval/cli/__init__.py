@@ -1,5 +1,6 @@
 """The `detect-eval` command."""
 
+import gc
 import io
 import sys
 
@@ -24,6 +25,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a requirement is not met, and 2 on bad input or usage."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
+    gc.set_threshold(200_000)
     try:
         app(arguments, prog_name="detect-eval")
     except InputError as error:
@@ -31,3 +34,5 @@ def main(arguments: list[str] | None = None) -> None:
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # Nor need it sweep a process that is about to end.

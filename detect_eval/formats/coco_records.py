@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from itertools import chain
+from math import nan
 from typing import Any
 
 import msgspec
@@ -17,7 +18,8 @@ from detect_eval.errors import InputError
 from detect_eval.formats.json_files import DECODING_ERRORS, decode
 
 Id = int | float | str
-_NO_BOX = (np.nan,) * 4
+_NO_BOX = (nan,) * 4
+_RECORDS_AT_ONCE = 2048
 # No `null`, `[]` or `[[]]` is longer than this, however it is indented.
 _LONGEST_EMPTY_SHAPE = 100
 
@@ -110,11 +112,16 @@ class RecordColumns:
         return True
 
     def add(self, records: Sequence[Record]) -> None:
+        # Each column is a pass over the records, so they are taken as many at a time as stay in the cache.
+        for start in range(0, len(records), _RECORDS_AT_ONCE):
+            self._add_few(records[start : start + _RECORDS_AT_ONCE])
+
+    def _add_few(self, records: Sequence[Record]) -> None:
         self.images.extend([record.image_id for record in records])
         self.labels.extend([record.category_id for record in records])
         scores = [record.score for record in records]
-        self._scored |= any(score is not None for score in scores)
-        self._score += np.array(scores, np.float64).data
+        self._scored = self._scored or scores.count(None) < len(scores)
+        self._score += _doubles(scores)
         if any([record.file_name for record in records]):  # noqa: C419 - twice as fast as a generator
             self.file_names.update(dict.fromkeys([(record.image_id, record.file_name) for record in records]))
         segments = [record.segmentation or None for record in records]
@@ -123,9 +130,9 @@ class RecordColumns:
         self._box += self._boxes_of(records).data
         if self.is_truth:
             self.annotation_ids += [record.id for record in records if record.id is not None]
-            self._crowd += bytes([bool(record.iscrowd) for record in records])
-            self._ignored += bytes([bool(record.ignore) for record in records])
-            self._area += np.array([record.area for record in records], np.float64).data
+            self._crowd += bytes([1 if record.iscrowd else 0 for record in records])
+            self._ignored += bytes([1 if record.ignore else 0 for record in records])
+            self._area += _doubles([record.area for record in records])
         self.count += len(records)
 
     def _boxes_of(self, records: Sequence[Record]) -> Floats:
@@ -171,6 +178,11 @@ class RecordColumns:
             crowd, ignored = (np.frombuffer(flags, np.bool_) for flags in (self._crowd, self._ignored))
             columns |= {"crowd": crowd, "ignored": ignored, "area": np.frombuffer(self._area)}
         return columns
+
+
+def _doubles(numbers: Sequence[float | None]) -> bytes:
+    """As float64, with NaN for None. Several times faster than `np.array`."""
+    return struct.pack(f"{len(numbers)}d", *[nan if number is None else number for number in numbers])
 
 
 def _has_no_box(record: Record) -> bool:

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data.combine import concatenate
-from detect_eval.data.contents import Contents, as_ground_truth, as_predictions
-from detect_eval.data.inputs import GroundTruth, Key, Origin, Predictions
+from detect_eval.data.contents import Contents
+from detect_eval.data.inputs import Key, Origin
 from detect_eval.data.keys import factorise, factorise_integers, renumbered
 from detect_eval.errors import InputError
 from detect_eval.formats.frames import FrameColumns
 from detect_eval.formats.source import Source
 from detect_eval.formats.tables import read_columns, with_units
-from detect_eval.options.reading import ReadingOptions
 
 SUFFIXES = (".parquet", ".parq", ".pq")
 # A small file can hold very many equal rows.
@@ -85,15 +84,6 @@ def arrow_contents(table: Any, name: str) -> Contents:
     whole = pyarrow.Table.from_batches([table]) if isinstance(table, pyarrow.RecordBatch) else table
     with reading_parquet(name):
         return with_units(read_columns(_ArrowColumns(whole.column_names, whole.column, Origin(name, "row"))))
-
-
-def ground_truth_from_arrow(table: Any, name: str, options: ReadingOptions) -> GroundTruth:
-    """`name` is what messages call the table."""
-    return as_ground_truth(arrow_contents(table, name), "parquet", options)
-
-
-def predictions_from_arrow(table: Any, name: str, options: ReadingOptions) -> Predictions:
-    return as_predictions(arrow_contents(table, name), "parquet", options)
 
 
 @contextmanager

@@ -68,11 +68,7 @@ class Curves:
     @cached_property
     def per_class(self) -> ClassCurves:
         ranking = self.ranking
-        score = ranking.score.take(ranking.by_class)
-        ends_tie = np.ones(len(score), np.bool_)
-        np.not_equal(score[:-1], score[1:], out=ends_tie[:-1])
-        ends_tie[ranking.class_edges[ranking.class_edges > 0] - 1] = True
-        point = np.flatnonzero(ends_tie)
+        score, point = ranking.class_score, ranking.class_cuts - 1
         counts = self._class_counts
         at_points = Counts(counts.tp.take(point), counts.fp.take(point), counts.fn.take(point))
         return ClassCurves(ranking.classes, np.searchsorted(point, ranking.class_edges), score.take(point), at_points)

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Bits, Bools, Floats, Ints, falling_order, running_count, sort_with_rows, stable_order
+from detect_eval.arrays import (
+    Bits,
+    Bools,
+    Floats,
+    Ints,
+    falling_order,
+    running_count,
+    sort_with_rows,
+    stable_order,
+    starts_run,
+)
 from detect_eval.matching.result import ABSORBED, HIT, Matching
 from detect_eval.metrics.counts import ClassCounts
 
@@ -84,9 +94,19 @@ class Ranking:
     @cached_property
     def cuts(self) -> Ints:
         """The cut at each distinct score, rising. Tied scores enter together."""
-        ends_tie = np.ones(len(self), np.bool_)
-        np.not_equal(self.score[:-1], self.score[1:], out=ends_tie[:-1])
-        return np.flatnonzero(ends_tie) + 1
+        return np.flatnonzero(np.append(starts_run(self.score), True))[1:]
+
+    @cached_property
+    def class_score(self) -> Floats:
+        """`score` in class order."""
+        return self.score.take(self.by_class)
+
+    @property
+    def class_cuts(self) -> Ints:
+        """In class order, where each run of one class's equal scores ends."""
+        ends_tie = np.append(starts_run(self.class_score), True)
+        ends_tie[self.class_edges] = True
+        return np.flatnonzero(ends_tie)[1:]
 
     def cut_at(self, threshold: float) -> int:
         """How many predictions have `score >= threshold`."""

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, running_count, starts_run
-from detect_eval.metrics.curves import ClassCurves
+from detect_eval.arrays import Floats, running_count, starts_run
+from detect_eval.matching.result import ABSORBED, HIT
 from detect_eval.metrics.ranking import Ranking
 
 # Wider than the rounding error of a running sum; whatever lies within it is compared exactly.
@@ -105,16 +105,26 @@ class ClassOptima:
     f1: Floats
 
 
-def class_optima(curves: ClassCurves) -> ClassOptima:
+def class_optima(ranking: Ranking) -> ClassOptima:
     """Each class's best point. On few objects these overfit: see `per_class` for thresholds to deploy."""
-    threshold, best_f1 = np.full((2, len(curves)), np.nan)
-    labels: Ints = np.flatnonzero(np.diff(curves.edges) > 0)
+    threshold, best_f1 = np.full((2, len(ranking.classes)), np.nan)
+    labels = np.flatnonzero((np.diff(ranking.class_edges) > 0) & (ranking.objects > 0))
     if len(labels) == 0:
         return ClassOptima(threshold, best_f1)
-    start, stop, f1 = curves.edges.take(labels), curves.edges.take(labels + 1), np.nan_to_num(curves.counts.f1)
-    at_top = np.flatnonzero(f1 == np.repeat(np.maximum.reduceat(f1, start), stop - start))
-    point = at_top[np.searchsorted(at_top, start)]
-    has_objects = curves.counts.tp[point] + curves.counts.fn[point] > 0
-    for label, best, end in zip(labels[has_objects], point[has_objects], stop[has_objects], strict=True):
-        threshold[label], best_f1[label] = threshold_for(curves.threshold[best:end], 1), f1[best]
+    # All in class order. As for one threshold, the best cut ends the first tie or one that holds a true positive.
+    hits, absorbed = (np.flatnonzero((ranking.class_flags & flag) != 0) for flag in (HIT, ABSORBED))
+    inside = np.sort(np.concatenate([hits, ranking.class_edges.take(labels)]))
+    every_cut = ranking.class_cuts
+    cut = every_cut.take(np.searchsorted(every_cut, inside, side="right"))
+    first = np.searchsorted(inside, ranking.class_edges.take(labels))
+    cuts_per_class = np.diff(first, append=len(cut))
+    start = np.repeat(ranking.class_edges.take(labels), cuts_per_class)
+    tp, not_counted = (np.searchsorted(places, cut) - np.searchsorted(places, start) for places in (hits, absorbed))
+    f1 = 2 * tp / (np.repeat(ranking.objects.take(labels), cuts_per_class) + cut - start - not_counted)
+
+    at_top = np.flatnonzero(f1 == np.repeat(np.maximum.reduceat(f1, first), cuts_per_class))
+    best = at_top.take(np.searchsorted(at_top, first))
+    best_f1[labels] = f1.take(best)
+    for label, end in zip(labels.tolist(), cut.take(best).tolist(), strict=True):
+        threshold[label] = threshold_for(ranking.class_score[end - 1 : ranking.class_edges[label + 1]], 1)
     return ClassOptima(threshold, best_f1)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 import detect_eval as de
-from detect_eval.formats.parquet import predictions_from_arrow
+from detect_eval.formats import load_predictions
 from detect_eval.joining import plan_join
 from detect_eval.options.reading import ReadingOptions
 from tests.formats import writers
@@ -16,10 +16,8 @@ DATA = scene()
 def test_a_plan_pickles_and_applies_to_any_part_of_the_rows(tmp_path):
     options, table = ReadingOptions(), pa.table(writers.columns(DATA, DATA.predictions))
     truth = de.read_ground_truth(writers.coco(DATA, DATA.objects, tmp_path))
-    plan = pickle.loads(pickle.dumps(plan_join(truth, predictions_from_arrow(table, "all", options), options)))
-    parts = [
-        plan.detections(predictions_from_arrow(table.slice(start, 3), "part", options)) for start in range(0, 48, 3)
-    ]
+    plan = pickle.loads(pickle.dumps(plan_join(truth, load_predictions(table, options), options)))
+    parts = [plan.detections(load_predictions(table.slice(start, 3), options)) for start in range(0, 48, 3)]
     for column in ("image", "label", "box", "score"):
         assert np.array_equal(
             np.concatenate([getattr(part, column) for part in parts]), getattr(DATA.predictions, column)
