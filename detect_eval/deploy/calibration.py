@@ -32,10 +32,10 @@ def calibration(ranking: Ranking) -> Calibration:
     edges = np.arange(BINS + 1) / BINS
     count, hits, total = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), np.zeros(BINS)
     if len(ranking) and ranking.score[-1] >= 0 and ranking.score[0] <= 1:
+        hit, counted = ranking.hit, ranking.counted
         cuts = [*map(ranking.cut_at, edges[:-1]), 0]
         for number, places in enumerate(map(slice, cuts[1:], cuts)):
-            counted = ranking.counted[places]
-            count[number], hits[number] = np.count_nonzero(counted), np.count_nonzero(ranking.hit[places])
-            total[number] = ranking.score[places].sum(where=counted)
+            count[number], hits[number] = np.count_nonzero(counted[places]), np.count_nonzero(hit[places])
+            total[number] = ranking.score[places].sum(where=counted[places])
     error = float(ratio(np.abs(total - hits).sum(), count.sum()))
     return Calibration(edges, count, ratio(total, count), ratio(hits, count), error)

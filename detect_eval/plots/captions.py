@@ -4,9 +4,8 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.report.methods import rules
 from detect_eval.result import Result
-
-_PROTOCOLS = {"coco": "COCO", "voc": "VOC", "voc07": "VOC 2007", "dota": "DOTA"}
 
 
 def users_text(source: Result | ConfusionMatrix) -> tuple[str, ...]:
@@ -15,10 +14,8 @@ def users_text(source: Result | ConfusionMatrix) -> tuple[str, ...]:
 
 
 def conditions(result: Result) -> str:
-    """ "IoU 0.5, COCO protocol", with the geometry and the matching rule where they are not the usual ones."""
-    shape = "" if result.geometry == "box" else f"{result.geometry} "
-    rule = ", class-blind matching" * result.options.class_blind
-    return f"{shape}IoU {result.iou:g}, {_PROTOCOLS[result.options.protocol]} protocol{rule}"
+    """ "IoU 0.5, COCO protocol". Room is short, so the usual geometry goes without saying."""
+    return rules(result).removeprefix("box ")
 
 
 def operating_point(result: Result) -> str:

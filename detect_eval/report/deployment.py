@@ -5,7 +5,8 @@ import numpy as np
 from detect_eval.arrays import defined_mean
 from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
-from detect_eval.report.markup.spreadsheet import Column, csv_bytes
+from detect_eval.report.markup.spreadsheet import Column
+from detect_eval.report.tables import class_thresholds, stated_csv
 from detect_eval.report.text import counted, decimal, printable
 from detect_eval.result import Result
 
@@ -17,12 +18,11 @@ def summary_lines(result: Result) -> list[str]:
 
 
 def deployment_files(result: Result) -> dict[str, bytes]:
-    deployment, source, classes = result.deployment, result.choice.source, len(result.classes)
-    applied = np.nan if result.choice.applied is None else result.choice.applied
-    by_image: dict[str, Column] = {"class": result.classes, "threshold": np.broadcast_to(applied, classes)}
+    deployment, source = result.deployment, result.choice.source
+    by_image: dict[str, Column] = {"class": result.classes, "threshold": class_thresholds(result)}
     return {
         "thresholds.json": source.content if source else deployment.thresholds.to_json(),
-        "image_level.csv": csv_bytes(by_image | deployment.image_level_columns()),
+        "image_level.csv": stated_csv(by_image | deployment.image_level_columns(), result),
     }
 
 

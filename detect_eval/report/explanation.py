@@ -12,8 +12,9 @@ from detect_eval.report.explanation_tables import (
     slice_table,
     worst_image_table,
 )
-from detect_eval.report.markup.spreadsheet import Coded, Column, csv_bytes
+from detect_eval.report.markup.spreadsheet import Coded, Column, repeated
 from detect_eval.report.markup.table import Table
+from detect_eval.report.tables import class_thresholds, stated_csv
 from detect_eval.report.text import printable
 from detect_eval.result import Result
 
@@ -66,15 +67,10 @@ def _box_csv(boxes: BoxTable, result: Result) -> bytes:
         name: Coded(*column) if isinstance(column, Named) else column
         for name, column in boxes.compact_columns().items()
     }
-    if result.choice.per_class is not None:
-        deciding_class = np.where(boxes.predicted < 0, boxes.truth, boxes.predicted)
-        columns["threshold"] = Coded(result.choice.per_class.tolist(), deciding_class)
-    return _csv(columns, result)
+    deciding_class = np.where(boxes.predicted < 0, boxes.truth, boxes.predicted)
+    return stated_csv(columns | {"threshold": Coded(class_thresholds(result).tolist(), deciding_class)}, result)
 
 
 def _csv(columns: dict[str, Column], result: Result) -> bytes:
-    """With the conditions in every row. The run's IoU is `iou_threshold`, since a box has an `iou` of its own."""
-    first = np.zeros(len(next(iter(columns.values()))), np.intp)
     threshold = result.threshold if result.choice.per_class is None else "per class"
-    conditions = {"threshold": threshold, "iou_threshold": result.iou, "protocol": result.options.protocol}
-    return csv_bytes(columns | {name: Coded([v], first) for name, v in conditions.items() if name not in columns})
+    return stated_csv(columns | {"threshold": repeated(threshold, columns)}, result)

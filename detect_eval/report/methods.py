@@ -5,6 +5,7 @@ from detect_eval.result import Result
 from detect_eval.version import __version__
 
 _SHAPES = {"box": "box", "rotated": "rotated-box", "polygon": "polygon", "mask": "mask"}
+_PROTOCOLS = {"coco": "COCO", "voc": "VOC", "voc07": "VOC 2007", "dota": "DOTA"}
 _INTERPOLATION = {
     "voc": "the PASCAL VOC all-point",
     "voc07": "the PASCAL VOC 2007 11-point",
@@ -32,8 +33,8 @@ def matching_words(result: Result, images: int) -> str:
     ends = ", with inclusive pixel ends" if options.inclusive_ends and result.geometry == "box" else ""
     return (
         f"Detections on {counted(images, 'image')} were evaluated with detect-eval {__version__} under the "
-        f"{options.protocol.upper()} protocol, matching predictions in order of falling confidence, one to one, to "
-        f"objects {objects} at a {_SHAPES[result.geometry]} IoU {reach} {result.iou:g}{ends}"
+        f"{_PROTOCOLS[options.protocol]} protocol, matching predictions in order of falling confidence, one to one, "
+        f"to objects {objects} at a {_SHAPES[result.geometry]} IoU {reach} {result.iou:g}{ends}"
     )
 
 
@@ -51,8 +52,9 @@ def operating_point(result: Result) -> str:
 
 
 def rules(result: Result) -> str:
+    """ "box IoU 0.5, COCO protocol", and the matching rule if it is not the usual one."""
     blind = ", class-blind matching" if result.options.class_blind else ""
-    return f"{_SHAPES[result.geometry]} IoU {result.iou:g}{blind}, {result.options.protocol.upper()} protocol"
+    return f"{_SHAPES[result.geometry]} IoU {result.iou:g}, {_PROTOCOLS[result.options.protocol]} protocol{blind}"
 
 
 def _threshold_words(result: Result) -> str:

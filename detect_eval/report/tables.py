@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import ratio
+from detect_eval.arrays import Floats, ratio
 from detect_eval.metrics.curves import Curve
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.report.class_table import class_table
 from detect_eval.report.markup.latex import latex
 from detect_eval.report.markup.markdown import markdown
-from detect_eval.report.markup.spreadsheet import Coded, Column, csv_bytes
+from detect_eval.report.markup.spreadsheet import Coded, Column, csv_bytes, repeated
 from detect_eval.report.methods import operating_point, result_methods
 from detect_eval.result import Result
 
@@ -43,11 +43,14 @@ def table_notes(result: Result) -> tuple[str, ...]:
 
 
 def stated_csv(columns: dict[str, Column], result: Result) -> bytes:
-    """With the IoU and the protocol in every row, so that they survive filtering and joining."""
-    first = np.zeros(len(next(iter(columns.values()))), np.intp)
-    return csv_bytes(
-        {**columns, "iou": Coded([result.iou], first), "protocol": Coded([result.options.protocol], first)}
-    )
+    """With the run's conditions in every row, so that they survive filtering and joining. `iou` is left for a box."""
+    conditions = {"iou_threshold": result.iou, "protocol": result.options.protocol}
+    return csv_bytes(columns | {name: repeated(value, columns) for name, value in conditions.items()})
+
+
+def class_thresholds(result: Result) -> Floats:
+    """The threshold that each class is counted at; NaN if there is none."""
+    return np.broadcast_to(np.nan if result.choice.applied is None else result.choice.applied, len(result.classes))
 
 
 def background_name(classes: Collection[str]) -> str:
@@ -67,7 +70,7 @@ def class_columns(result: Result) -> dict[str, Column]:
     counts, matrix, beta = result.per_class, result.confusion_matrix(), result.options.beta
     return {
         "class": result.classes,
-        "threshold": np.broadcast_to(_applied(result), len(result.classes)),
+        "threshold": class_thresholds(result),
         **_named(counts, "objects", "tp", "fp", "fn"),
         "tn": matrix.true_negatives,
         **_named(counts, "precision", "recall", "f1"),
@@ -99,7 +102,7 @@ def _square_files(result: Result) -> dict[str, bytes]:
 
 def _cell_columns(result: Result) -> dict[str, Column]:
     matrix = result.confusion_matrix()
-    names, applied = matrix_names(matrix), _applied(result)
+    names = matrix_names(matrix)
 
     def share(index: Any) -> Column:
         return ratio(matrix.values, np.bincount(index, matrix.values).take(index))
@@ -111,7 +114,7 @@ def _cell_columns(result: Result) -> dict[str, Column]:
         "share_of_truth": share(matrix.columns),
         "share_of_predicted": share(matrix.rows),
         # Under per-class thresholds a cell has that of its predicted class, and a miss that of its true class.
-        "threshold": np.broadcast_to(applied, len(matrix.classes)).take(
+        "threshold": class_thresholds(result).take(
             np.where(matrix.rows < len(matrix.classes), matrix.rows, matrix.columns)
         ),
     }
@@ -142,7 +145,3 @@ def _ratios(curve: Curve, prefix: str) -> dict[str, Column]:
 
 def _named(source: object, *names: str) -> dict[str, Column]:
     return {name: getattr(source, name) for name in names}
-
-
-def _applied(result: Result) -> Any:
-    return np.nan if result.choice.applied is None else result.choice.applied

@@ -49,7 +49,7 @@ def test_a_worked_example():
     predictions = [box("cat", 0, 0, 10, 10, 0.9), box("dog", 20, 0, 30, 10, 0.8), box("dog", 50, 0, 60, 10, 0.7)]
     files = table_files(evaluate(objects, predictions, threshold=0.25, iou=0.6))
     assert files["confusion_cells.csv"].decode().splitlines() == [
-        "predicted,truth,count,share_of_truth,share_of_predicted,threshold,iou,protocol",
+        "predicted,truth,count,share_of_truth,share_of_predicted,threshold,iou_threshold,protocol",
         "cat,cat,1,0.5,1.0,0.25,0.6,coco",
         "dog,cat,1,0.5,0.5,0.25,0.6,coco",
         "dog,background,1,1.0,0.5,0.25,0.6,coco",
@@ -87,3 +87,15 @@ def test_without_predictions_there_is_no_threshold_and_no_curve(objects):
 def test_the_boxes_are_not_needed():
     result = result_with("abc")
     assert table_files(Result.of(result.matching, result.options, None)) == table_files(result)
+
+
+def test_every_file_names_the_runs_conditions_alike(tmp_path):
+    result = evaluate([box("cat", 0, 0, 9, 9)], [box("cat", 0, 0, 9, 9, 0.5)], iou=0.6, protocol="voc07")
+    files = {path.name: path.read_text() for path in result.save(tmp_path, figure_formats="none")}
+    sheets = [name for name in files if name.endswith(".csv") and not name.startswith("confusion_matrix")]
+    assert {"boxes.csv", "image_level.csv", "per_class.csv"} <= set(sheets)
+    for name in sheets:
+        header, *rows = files[name].splitlines()
+        assert header.endswith(",iou_threshold,protocol") and all(row.endswith(",0.6,voc07") for row in rows), name
+    for name in ("confusion_matrix.csv", "per_class.md", "methods.txt", "report.html"):
+        assert "VOC 2007 protocol" in files[name], name

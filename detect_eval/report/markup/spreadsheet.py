@@ -61,6 +61,11 @@ def csv_bytes(columns: Mapping[str, Column]) -> bytes:
     return content if content.isascii() else codecs.BOM_UTF8 + content
 
 
+def repeated(value: Value, beside: Mapping[str, Column]) -> Coded:
+    """A column as long as the others, with one value in every row."""
+    return Coded([value], np.zeros(len(next(iter(beside.values()))), np.intp))
+
+
 def _rows(columns: list[NDArray[Any]]) -> bytearray:
     """A flat JSON list is CSV but for brackets and line ends, and msgspec writes numbers far faster than repr."""
     width = len(columns)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
+from detect_eval.report.methods import rules
 from detect_eval.report.text import counted, decimal
 from detect_eval.result import Result
 
@@ -29,7 +30,6 @@ class Headline:
 
 
 def headline(result: Result) -> Headline:
-    options = result.options
     if result.choice.per_class is not None:
         title, point = "Per-class thresholds", "the per-class thresholds"
     elif result.threshold is None:
@@ -44,9 +44,8 @@ def headline(result: Result) -> Headline:
         failures=result.deployment.failures,
         figures=_figures(result),
         conditions=f"{counted(result.matching.image_count, 'image')}, "
-        f"{counted(int(result.ranking.objects.sum()), 'object')}, {counted(len(result.ranking), 'prediction')}. "
-        f"{result.geometry.capitalize()} IoU {result.iou:g}, {options.matching} matching, "
-        f"{options.protocol.upper()} protocol.",
+        f"{counted(int(result.ranking.objects.sum()), 'object')}, {counted(len(result.ranking), 'prediction')}; "
+        f"{rules(result)}.",
     )
 
 
