@@ -88,9 +88,8 @@ def _by_floors(ranking: Ranking, options: ThresholdOptions) -> Choice:
     if np.isnan(threshold):
         threshold = threshold_at(ranking.score, FBeta(average="micro").best_cut(ranking) or 0)
     if not options.per_class:
-        return Choice(
-            threshold=threshold, reason=floor_reason(options), shortfalls=_shortfalls(pooled, {0: None}, options)
-        )
+        shortfalls = _shortfalls(pooled, {0: None}, options)
+        return Choice(threshold=threshold, reason=floor_reason(options, met=not shortfalls), shortfalls=shortfalls)
 
     own = clear_floors(gather(ranking, per_class=True), options)
     per_class, notes = np.where(np.isnan(own.threshold), threshold, own.threshold), []
@@ -105,12 +104,13 @@ def _by_floors(ranking: Ranking, options: ThresholdOptions) -> Choice:
             "Such a class gets a threshold above all of its predictions."
         )
     names: dict[int, str | None] = {label: ranking.classes[label] for label in np.flatnonzero(ranking.objects).tolist()}
+    shortfalls = _shortfalls(own, names, options)
     return Choice(
         threshold=threshold,
-        reason=floor_reason(options),
+        reason=floor_reason(options, met=not shortfalls),
         per_class=per_class,
         notes=tuple(notes),
-        shortfalls=_shortfalls(own, names, options),
+        shortfalls=shortfalls,
     )
 
 

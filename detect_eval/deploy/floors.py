@@ -77,7 +77,8 @@ def clear_floors(evidence: Evidence, options: ThresholdOptions) -> FloorChoice:
     return FloorChoice(threshold, shown)
 
 
-def floor_reason(options: ThresholdOptions) -> str:
+def floor_reason(options: ThresholdOptions, *, met: bool) -> str:
+    """Captions and the methods sentence quote this, so it must not claim a floor that was missed."""
     limits = " and ".join(FLOORS[name].words(limit) for name, limit in options.floors.items())
     goal = (
         "highest recall"
@@ -87,7 +88,8 @@ def floor_reason(options: ThresholdOptions) -> str:
         else "highest precision"
     )
     scope = "in each class" if options.per_class else "over all classes"
-    return f"{goal} with {limits} {scope}, by {'a confidence bound' if options.floor_by == 'bound' else 'the estimate'}"
+    test = "a confidence bound" if options.floor_by == "bound" else "the estimate"
+    return f"{goal} with {limits} {scope}, by {test}" if met else f"{limits} {scope} was sought by {test}, and not met"
 
 
 def _hardest_shown(

@@ -13,7 +13,14 @@ from detect_eval.result import Result
 
 def summary_lines(result: Result) -> list[str]:
     """Indented lines that follow the threshold's headline."""
-    parts = (_objective_lines, _uncertainty_lines, _per_class_lines, _image_lines, _requirement_lines)
+    parts = (
+        _operating_point_lines,
+        _objective_lines,
+        _uncertainty_lines,
+        _per_class_lines,
+        _image_lines,
+        _requirement_lines,
+    )
     return [f"  {printable(line)}" for part in parts for line in part(result)]
 
 
@@ -24,6 +31,14 @@ def deployment_files(result: Result) -> dict[str, bytes]:
         "thresholds.json": source.content if source else deployment.thresholds.to_json(),
         "image_level.csv": stated_csv(by_image | deployment.image_level_columns(), result),
     }
+
+
+def _operating_point_lines(result: Result) -> list[str]:
+    """The headline has the single threshold, which does not give the scores of per-class ones."""
+    own = result.choice.per_class
+    if own is None or (own == result.threshold).all():
+        return []
+    return [f"all scores are at the per-class thresholds, {own.min()} to {own.max()}, and not at {result.threshold}"]
 
 
 def _objective_lines(result: Result) -> list[str]:
@@ -64,18 +79,21 @@ def _uncertainty_lines(result: Result) -> list[str]:
 
 
 def _per_class_lines(result: Result) -> list[str]:
-    verdict = result.deployment.per_class_verdict
+    verdict, options = result.deployment.per_class_verdict, result.options
     if verdict is None:
         return []
     advice = (
         "the per-class thresholds" if verdict.deploy == "per-class" else f"the single threshold, {result.threshold}"
     )
-    if result.options.floors:
+    if options.floors:
         advice += ": the floors depend on them"
-    elif verdict.deploy == "single":
-        advice += ": run again without --per-class"
+    else:
+        # The line above gives F1, which need not be what decided.
+        goal = "cost" if options.prices else f"F{options.beta:g}"
+        advice += f" (judged by {goal})" * (goal != "F1")
+        advice += ": run again without --per-class" * (verdict.deploy == "single")
     return [
-        f"expect {result.options.average} F1 {decimal(verdict.per_class_f1)} on new images with per-class thresholds, "
+        f"expect {options.average} F1 {decimal(verdict.per_class_f1)} on new images with per-class thresholds, "
         f"{decimal(verdict.single_f1)} with one (cross-validated)",
         f"deploy {advice}",
     ]

@@ -3,10 +3,12 @@ import math
 import numpy as np
 import pytest
 
+import detect_eval as de
 from detect_eval.deploy.bounds import share_z
 from detect_eval.deploy.choice import choose
 from detect_eval.deploy.evidence import gather
 from detect_eval.options.run import Options
+from detect_eval.plots.captions import operating_point
 from tests.command import SAMPLE_PAIR, run
 from tests.deploy.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, truth_of
 from tests.scenes import box, evaluate, random_scene
@@ -114,3 +116,11 @@ def test_a_floor_that_cannot_be_shown_gives_status_1_and_the_best_that_can():
     assert outcome.status == 1
     assert "precision >= 0.99 cannot be shown on 120 images. The best that can is 0.9" in outcome.err
     assert run("run", *SAMPLE_PAIR, "--min-precision", 0.85, "--json").json()["unmet_floors"] == []
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+def test_no_output_claims_a_floor_that_was_missed(per_class):
+    for floor, met in ((0.7, True), (0.99, False)):
+        result = de.evaluate(*SAMPLE_PAIR, min_precision=floor, per_class=per_class, resamples=0)
+        for text in (de.methods_sentence(result), result.deployment.thresholds.objective, operating_point(result)):
+            assert (f"with precision >= {floor}" in text, "not met" in text) == (met, not met)
