@@ -169,7 +169,7 @@ def _stored(ranking: Ranking, path: Path) -> Choice:
     return Choice(
         threshold=stored.single,
         reason=f"from {path.name}: {stored.objective}",
-        per_class=stored.for_classes(ranking.classes) if stored.per_class else None,
+        per_class=stored.by_name(ranking.classes) if stored.per_class else None,
         notes=tuple(notes),
         tuned=False,
         source=source,

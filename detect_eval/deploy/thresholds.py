@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -25,6 +25,9 @@ FORMAT = "detect-eval thresholds"
 # Stored files must open in every later release: add optional keys freely, but change no meaning without a new version.
 FORMAT_VERSION = 1
 _MOST_BYTES = 256 * 2**20
+
+Names: TypeAlias = Sequence[str] | Mapping[int, str]
+"""A model's class names: a list, or a dict by number."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,13 +60,7 @@ class Thresholds:
     """The floors that those images could not show."""
     model_labels: ModelLabels | None = None
 
-    def keep(
-        self,
-        scores: ArrayLike,
-        classes: ArrayLike | None = None,
-        *,
-        names: Sequence[str] | Mapping[int, str] | None = None,
-    ) -> Bools:
+    def keep(self, scores: ArrayLike, classes: ArrayLike | None = None, *, names: Names | None = None) -> Bools:
         """Which predictions to keep, in the shape of `scores`.
 
         `classes` holds each prediction's class name, or its number in `names`, such as a model's own list. It is not
@@ -73,17 +70,17 @@ class Thresholds:
             boxes = boxes[thresholds.keep(scores, labels, names=model.names)]
         """
         try:
-            score = np.asarray(scores, np.float64)
+            score, label = np.asarray(scores, np.float64), None if classes is None else np.asarray(classes)
         except (TypeError, ValueError) as error:
-            raise InputError(f"The scores cannot be read as numbers ({error}). Pass an array, on the CPU.") from None
-        if classes is not None and np.shape(classes) != score.shape:
-            raise InputError(f"The scores have shape {score.shape} and the classes {np.shape(classes)}. Give one each.")
+            raise InputError(f"The scores or classes cannot be read ({error}). Pass arrays, on the CPU.") from None
+        if label is not None and label.shape != score.shape:
+            raise InputError(f"The scores have shape {score.shape} and the classes {label.shape}. Give one each.")
         if not self.per_class:
             return score >= self.single
-        if classes is None:
+        if label is None:
             raise InputError("These thresholds differ by class. Pass each prediction's class beside its score.")
-        place, keys = factorise(np.asarray(classes).ravel())
-        return score >= self.for_classes(self._named(keys, names)).take(place).reshape(score.shape)
+        place, keys = factorise(label.ravel())
+        return score >= self.by_name(self._named(keys, names)).take(place).reshape(score.shape)
 
     @property
     def single(self) -> float:
@@ -91,7 +88,11 @@ class Thresholds:
             raise InputError("There is no threshold: its run had no predictions or no objects. Run on other data.")
         return self.threshold
 
-    def for_classes(self, names: Sequence[str | None]) -> Floats:
+    def for_classes(self, names: Names) -> Floats:
+        """The thresholds of a model's classes, by rising class number."""
+        return self.by_name(list(self._by_number(names).values()))
+
+    def by_name(self, names: Sequence[str | None]) -> Floats:
         """The threshold for each name; the single one for a class that is not listed."""
         listed = (self.thresholds.get(known) if (known := self.listed_as(name)) else None for name in names)
         return np.array([self.single if threshold is None else threshold for threshold in listed], np.float64)
@@ -137,22 +138,34 @@ class Thresholds:
         head = {"format": FORMAT, "format_version": FORMAT_VERSION, "detect_eval_version": __version__}
         return json_bytes(head | plain(self))
 
-    def _named(self, keys: list[int | str], names: Sequence[str] | Mapping[int, str] | None) -> list[str | None]:
+    def _named(self, keys: list[int | str], names: Names | None) -> list[str | None]:
+        if "" in keys:
+            raise InputError("A prediction has no class. Give each a name or a number.")
+        # Text such as "7" is a class number, unless a class has that name.
+        keys = [key if key in self.thresholds else number_or_text(key) for key in keys]
         numbers = [key for key in keys if isinstance(key, int)]
         known: Mapping[int, str | None]
         if names is None:
             known = dict(zip(numbers, self.names_of_numbers(numbers, "memory", "id") or (), strict=False))
         else:
-            known = {
-                int(n): str(name) for n, name in (names.items() if isinstance(names, Mapping) else enumerate(names))
-            }
-            self.unlisted_notes(list(map(str, known.values())), "`names`")
+            known = self._by_number(names)
         if unknown := [number for number in numbers if number not in known]:
             raise InputError(
                 f"The thresholds go by class name, and there is none for class {examples(unknown)}. "
                 "Pass the model's names, as a list or a dict by number: keep(scores, classes, names=...)."
             )
         return [known[key] if isinstance(key, int) else key for key in keys]
+
+    def _by_number(self, names: Names) -> dict[int, str]:
+        try:
+            pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
+            known = dict(sorted((int(number), str(name)) for number, name in pairs))
+        except (TypeError, ValueError):
+            known = {}
+        if not known or isinstance(names, str):
+            raise InputError(f"`names` is a list of class names, or a dict of them by number, not {names!r:.80}.")
+        self.unlisted_notes(list(known.values()), "`names`")
+        return known
 
     @cached_property
     def _model_names(self) -> dict[str, str | None]:

@@ -33,7 +33,7 @@ def select(predictions: Predictions, thresholds: Thresholds) -> Selection:
     names = _class_names(predictions, thresholds)
     used = [names[label] for label in np.flatnonzero(np.bincount(rows.label))]
     notes += thresholds.unlisted_notes([name for name in used if name is not None], predictions.origin.name)
-    return Selection(rows.score >= thresholds.for_classes(names).take(rows.label), tuple(notes))
+    return Selection(rows.score >= thresholds.by_name(names).take(rows.label), tuple(notes))
 
 
 def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str | None]:

@@ -106,6 +106,11 @@ def test_the_keep_mask_takes_names_or_numbers_in_any_shape(tmp_path):
         ([0, -1], COINS, "none for class -1"),
         ([0, 1], ["cat", "dog"], "are for the classes"),
         ([0], COINS, "shape"),
+        (["0", "1"], None, "Pass the model's names"),
+        ([0, np.nan], COINS, "has no class"),
+        ([[0], [1, 2]], COINS, "cannot be read"),
+        ([0, 1], {"penny": 0, "nickel": 1}, "a dict of them by number"),
+        ([0, 1], "data.yaml", "a list of class names"),
     ],
 )
 def test_the_keep_mask_never_guesses_a_class(classes, names, message):
@@ -129,3 +134,11 @@ def test_numbers_need_no_names_where_the_thresholds_came_from_arrays():
 
 def test_a_single_threshold_needs_no_classes():
     assert de.evaluate(*SAMPLE_PAIR).deployment.thresholds.keep([0.44, 0.45, np.nan]).tolist() == [False, True, False]
+
+
+def test_a_models_names_may_be_a_dict_and_its_numbers_text(tmp_path):
+    stored = de.read_thresholds(edited(tmp_path, thresholds={"penny": 0.25, "dime": 0.75}))
+    assert stored.for_classes({1: "penny", 0: "dime"}).tolist() == [0.75, 0.25]
+    assert stored.keep([0.3, 0.7], ["0", "2"], names=COINS).tolist() == [True, False]
+    with pytest.raises(de.InputError, match="are for the classes"):
+        stored.for_classes(["cat", "dog"])
