@@ -168,6 +168,6 @@ class BoxTable:
             "found_at": self.found_at,
         }
 
-    def records(self) -> list[dict[str, Any]]:
-        """A plain dict per row, with None for what does not apply."""
-        return records(**self.columns())
+    def records(self, most: int | None = None) -> list[dict[str, Any]]:
+        """A plain dict for each row, or for the first few, with None for what does not apply."""
+        return records(**self.take(slice(most)).columns())

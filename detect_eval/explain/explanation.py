@@ -35,6 +35,15 @@ class Explanation:
     assignment: Assignment
     options: ExplainOptions
 
+    def check_inputs(self) -> None:
+        """Read the image metadata now, and raise InputError if it or the size ranges cannot be used."""
+        if any(column.name == slices.OBJECT_SIZE for column in self._metadata.columns):
+            raise InputError(f"{self.options.image_metadata}: the name {slices.OBJECT_SIZE!r} is taken. Rename it.")
+        if self.options.size_ranges and not self.dataset.in_pixels:
+            raise InputError(
+                "--size-ranges needs pixels, and both inputs are normalised. Give --images or --image-sizes."
+            )
+
     @cached_property
     def boxes(self) -> BoxTable:
         """Every object and every kept prediction, by image."""
@@ -71,15 +80,10 @@ class Explanation:
     @cached_property
     def slices(self) -> dict[str, slices.Slices]:
         """The counts by "object size", and by each column of the image metadata."""
+        self.check_inputs()
         found = [slices.by_column(self.boxes, column) for column in self._metadata.columns]
-        if any(column.by == slices.OBJECT_SIZE for column in found):
-            raise InputError(f"{self.options.image_metadata}: the name {slices.OBJECT_SIZE!r} is taken. Rename it.")
         if self.dataset.in_pixels:
             found.insert(0, slices.by_size(self.boxes, *self._areas, self.options.size_ranges or slices.COCO_SIDES))
-        elif self.options.size_ranges:
-            raise InputError(
-                "--size-ranges needs pixels, and both inputs are normalised. Give --images or --image-sizes."
-            )
         return {division.by: division for division in found}
 
     @cached_property
@@ -104,7 +108,7 @@ class Explanation:
             "worst_images": self.worst_images.records(_MOST_LISTED),
             "confident_score": plain(self.confident_score),
             "label_mistake_count": len(self.label_mistakes),
-            "label_mistakes": self.label_mistakes.take(slice(_MOST_LISTED)).records(),
+            "label_mistakes": self.label_mistakes.records(_MOST_LISTED),
             "notes": list(self.notes),
         }
 

@@ -1,5 +1,6 @@
 """Read the user's table of facts about each image."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,9 +16,13 @@ from detect_eval.formats.delimited import MAX_TITLE_LINES, TextTable, find_headi
 from detect_eval.formats.files import read_text
 from detect_eval.formats.image_files import IMAGE_COLUMNS
 from detect_eval.joining.images import find_images
+from detect_eval.joining.wording import examples
 
 _KEY_COLUMNS = (*IMAGE_COLUMNS, "photo", "picture", "name", "stem", "id")
 NOT_GIVEN = -1
+_NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*")
+# A column in which this share of the distinct values are numbers was meant to hold nothing else.
+_MOSTLY = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,19 @@ def read_metadata(path: Path, images: Images) -> Metadata:
     if unused := np.count_nonzero(image < 0):
         first = table.columns[key][int(np.argmin(image))]
         notes.append(f"{path.name}: no evaluated image fits {unused:,} of its rows, such as {first!r}.")
-    return Metadata(tuple(_column(table, place, image, row) for place in facts), tuple(notes))
+    columns = tuple(_column(table, place, image, row) for place in facts)
+    return Metadata(columns, (*notes, *(note for column in columns for note in _stray_text_notes(column, path))))
+
+
+def _stray_text_notes(column: Column, path: Path) -> list[str]:
+    """One cell such as #DIV/0! turns a column of numbers into categories."""
+    strays = [value for value in column.values if not _NUMBER.fullmatch(value)]
+    if column.numbers is not None or not 0 < len(strays) <= (1 - _MOSTLY) * len(column.values):
+        return []
+    return [
+        f"{path.name}: the column {column.name!r} is taken as categories, since it holds {examples(strays)}. "
+        "To have it taken as numbers, empty such cells."
+    ]
 
 
 def _read_table(path: Path) -> TextTable:

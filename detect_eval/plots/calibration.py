@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from detect_eval.joining.wording import counted
 from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import LookOptions
 from detect_eval.plots.captions import operating_point, users_text
@@ -13,7 +14,6 @@ from detect_eval.plots.lines import point
 from detect_eval.plots.sheet import Sheet, new_sheet
 from detect_eval.plots.source import checked
 from detect_eval.plots.style import BLUE, MUTED
-from detect_eval.report.text import counted
 from detect_eval.result import Result
 
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.errors import InputError
+from detect_eval.joining.wording import counted
 from detect_eval.metrics.matrix import Cell, ConfusionMatrix
 from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import LookOptions
@@ -20,7 +21,6 @@ from detect_eval.plots.rows import label_room, name_rows, row_capacity, rows_hei
 from detect_eval.plots.sheet import new_sheet
 from detect_eval.plots.source import matrix_of
 from detect_eval.plots.style import BLUE, Style
-from detect_eval.report.text import counted
 from detect_eval.result import Result
 
 _MOST_CONFUSIONS = 15

@@ -3,7 +3,7 @@
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.report.text import counted
+from detect_eval.joining.wording import counted
 
 # With fewer objects a class is best or worst by luck, and a long tail has hundreds that score 0 or 1.
 _ENOUGH_OBJECTS = 10
@@ -43,4 +43,4 @@ def class_rows(value: Floats, objects: Ints, most: int, top_share: float) -> tup
 def without_objects(objects: Ints) -> str:
     """The sentence for classes that have no recall, and so no place in a figure of classes."""
     count = np.count_nonzero(objects == 0)
-    return f"Left out: {counted(int(count), 'class', 'classes')} with no objects." * bool(count)
+    return f"Left out: {counted(int(count), 'class')} with no objects." * bool(count)

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from detect_eval.comparison import Comparison, Difference, Gain
+from detect_eval.joining.wording import counted
 from detect_eval.report.class_table import threshold_column
 from detect_eval.report.markup.table import Best, Table
 from detect_eval.report.methods import ap_words, matching_words, rules
 from detect_eval.report.summary import note_lines
-from detect_eval.report.text import DASH, counted, decimal, printable
+from detect_eval.report.text import DASH, decimal, printable
 from detect_eval.result import Result
 
 _MOST_CHANGES = 3
@@ -140,9 +141,7 @@ def _class_changes(difference: Difference) -> list[str]:
         count = int(np.count_nonzero(gain > 0))
         largest = np.argsort(-gain, kind="stable")[: min(count, _MOST_CHANGES)]
         listed = ", ".join(f"{difference.matrix.classes[label]} {signed(change[label])}" for label in largest)
-        lines += [
-            f"  {word} in {counted(count, 'class', 'classes')}: {listed}{', ...' * (count > len(largest))}"
-        ] * bool(count)
+        lines += [f"  {word} in {counted(count, 'class')}: {listed}{', ...' * (count > len(largest))}"] * bool(count)
     return (
         list(map(printable, [f"F1 by class, {difference.model} against {difference.baseline}", *lines]))
         if lines

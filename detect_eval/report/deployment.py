@@ -5,9 +5,10 @@ import numpy as np
 from detect_eval.arrays import defined_mean
 from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
+from detect_eval.joining.wording import counted
 from detect_eval.report.markup.spreadsheet import Column
 from detect_eval.report.tables import class_thresholds, stated_csv
-from detect_eval.report.text import counted, decimal, printable
+from detect_eval.report.text import decimal, printable
 from detect_eval.result import Result
 
 

@@ -47,7 +47,7 @@ def worst_image_table(explanation: Explanation, most: int) -> Table:
 def label_mistake_table(explanation: Explanation, most: int) -> Table:
     rows = [
         [row["image"], row["predicted"], "(no label)" if row["truth"] is None else row["truth"], decimal(row["score"])]
-        for row in explanation.label_mistakes.take(slice(most)).records()
+        for row in explanation.label_mistakes.records(most)
     ]
     total = len(explanation.label_mistakes)
     caption = f"The {most} most confident, of {total:,}. label_mistakes.csv lists all."

@@ -1,6 +1,6 @@
 """How the numbers were made, in words for a caption or a paper's methods section."""
 
-from detect_eval.report.text import counted
+from detect_eval.joining.wording import counted
 from detect_eval.result import Result
 from detect_eval.version import __version__
 

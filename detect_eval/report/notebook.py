@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from detect_eval.joining.wording import counted
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.report import deployment
 from detect_eval.report.class_table import class_table
 from detect_eval.report.markup.html import escaped, html, html_caption, html_cell
 from detect_eval.report.markup.table import Table
 from detect_eval.report.tables import matrix_names
-from detect_eval.report.text import counted, decimal
+from detect_eval.report.text import decimal
 from detect_eval.result import Result
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def matrix_html(matrix: ConfusionMatrix) -> str:
     if len(matrix.classes) <= _MOST_CLASSES_IN_A_GRID:
         return _block([_grid(matrix, f"Counts{point}, shaded by their share of the column.")])
     table = Table(
-        caption=f"The largest confusions among {counted(len(matrix.classes), 'class', 'classes')}{point}. "
+        caption=f"The largest confusions among {counted(len(matrix.classes), 'class')}{point}. "
         "counts and cells() have the whole matrix.",
         header=["Ground truth", "Predicted", "Count"],
         body=[[str(c.truth), str(c.predicted), f"{c.boxes:,}"] for c in matrix.largest_confusions(_MOST_ROWS)],

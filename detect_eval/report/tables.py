@@ -11,7 +11,7 @@ from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.report.class_table import class_table
 from detect_eval.report.markup.latex import latex
 from detect_eval.report.markup.markdown import markdown
-from detect_eval.report.markup.spreadsheet import Coded, Column, csv_bytes, repeated
+from detect_eval.report.markup.spreadsheet import Coded, Column, Value, csv_bytes, repeated
 from detect_eval.report.methods import operating_point, result_methods
 from detect_eval.result import Result
 
@@ -44,7 +44,7 @@ def table_notes(result: Result) -> tuple[str, ...]:
 
 def stated_csv(columns: dict[str, Column], result: Result) -> bytes:
     """With the run's conditions in every row, so that they survive filtering and joining. `iou` is left for a box."""
-    conditions = {"iou_threshold": result.iou, "protocol": result.options.protocol}
+    conditions: dict[str, Value] = {"iou_threshold": result.iou, "protocol": result.options.protocol}
     return csv_bytes(columns | {name: repeated(value, columns) for name, value in conditions.items()})
 
 

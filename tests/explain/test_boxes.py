@@ -120,3 +120,8 @@ def test_label_mistakes_are_confident_and_not_explained_by_an_object():
         ("fox", None, 0.95),
         ("dog", "cat", 0.85),
     ]
+
+
+def test_records_can_be_cut_short_like_the_worst_images():
+    boxes = evaluate([box("cat", 0, 0, 9, 9, image=image) for image in range(3)], []).explanation.boxes
+    assert len(boxes.records()) == 3 and boxes.records(2) == boxes.records()[:2]

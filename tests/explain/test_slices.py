@@ -107,3 +107,17 @@ def test_many_numbers_are_divided_into_even_ranges_and_every_column_adds_up(tmp_
     assert np.allclose(slices["altitude"].images, [80] * 5, atol=10)
     for division in slices.values():
         assert {name: total.sum() for name, total in vars(division.counts).items()} == vars(result.per_class.pooled)
+
+
+@pytest.mark.parametrize("stray", ["#DIV/0!", "inf", "about 3"])
+def test_one_bad_cell_among_numbers_is_named(tmp_path, stray):
+    objects = [box("cat", 0, 0, 9, 9, image=image) for image in range(40)]
+    rows = "".join(f"{n}.jpg,{n / 4},cam{n}\n" for n in range(2, 41))
+    (tmp_path / "facts.csv").write_text(f"file_name,speed,camera\n1.jpg,{stray},7\n{rows}")
+    (note,) = evaluate(objects, [], image_metadata=tmp_path / "facts.csv").explanation.notes
+    assert f"'speed' is taken as categories, since it holds {stray!r}" in note
+
+
+def test_bad_metadata_can_be_found_before_anything_is_explained(explain):
+    with pytest.raises(de.InputError, match="is taken"):
+        explain("file_name,object size\n1.jpg,a\n").check_inputs()
