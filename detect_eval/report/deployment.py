@@ -5,6 +5,7 @@ import numpy as np
 from detect_eval.arrays import defined_mean
 from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
+from detect_eval.deploy.validation import PerClassVerdict
 from detect_eval.joining.wording import counted
 from detect_eval.report.markup.spreadsheet import Column
 from detect_eval.report.tables import class_thresholds, stated_csv
@@ -80,24 +81,27 @@ def _uncertainty_lines(result: Result) -> list[str]:
 
 
 def _per_class_lines(result: Result) -> list[str]:
-    verdict, options = result.deployment.per_class_verdict, result.options
+    verdict = result.deployment.per_class_verdict
     if verdict is None:
         return []
-    advice = (
-        "the per-class thresholds" if verdict.deploy == "per-class" else f"the single threshold, {result.threshold}"
-    )
-    if options.floors:
-        advice += ": the floors depend on them"
-    else:
-        # The line above gives F1, which need not be what decided.
-        goal = "cost" if options.prices else f"F{options.beta:g}"
-        advice += f" (judged by {goal})" * (goal != "F1")
-        advice += ": run again without --per-class" * (verdict.deploy == "single")
     return [
-        f"expect {options.average} F1 {decimal(verdict.per_class_f1)} on new images with per-class thresholds, "
+        f"expect {result.options.average} F1 {decimal(verdict.per_class_f1)} on new images with per-class thresholds, "
         f"{decimal(verdict.single_f1)} with one (cross-validated)",
-        f"deploy {advice}",
+        f"deploy {what_to_deploy(result, verdict)}",
     ]
+
+
+def what_to_deploy(result: Result, verdict: PerClassVerdict) -> str:
+    """Follows the word "deploy"."""
+    options = result.options
+    if options.floors:
+        return "the per-class thresholds: the floors depend on them"
+    # The figures beside this advice are F1, which need not be what decided it.
+    goal = "cost" if options.prices else f"F{options.beta:g}"
+    judged = "" if goal == "F1" else f" (judged by {goal})"
+    if verdict.deploy == "per-class":
+        return f"the per-class thresholds{judged}"
+    return f"the single threshold, {result.threshold}{judged}: run again without --per-class"
 
 
 def _image_lines(result: Result) -> list[str]:

@@ -6,6 +6,7 @@ import pytest
 from benchmarks.threshold_population import Population
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
+from detect_eval.report.page import report_html
 from tests.deploy.samples import ALIKE, DIFFERENT, evaluated, truth_of
 
 
@@ -78,3 +79,9 @@ def test_the_summary_says_which_thresholds_its_scores_belong_to():
     assert f"per-class thresholds, {own.min()} to {own.max()}, and not at {result.threshold}" in str(result)
     assert "judged by" not in str(result)
     assert "(judged by cost)" in str(evaluated(DIFFERENT, 300, per_class=True, miss_cost=5, resamples=0))
+
+
+def test_the_report_page_gives_the_same_advice_as_the_summary():
+    result = evaluated(ALIKE, 300, per_class=True, resamples=0)
+    advice = f"eploy the single threshold, {result.threshold}: run again without --per-class"
+    assert advice in str(result) and advice in report_html(result)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
 from detect_eval.joining.wording import counted
+from detect_eval.report.deployment import what_to_deploy
 from detect_eval.report.methods import rules
 from detect_eval.report.text import decimal
 from detect_eval.result import Result
@@ -75,6 +76,8 @@ def _expectations(result: Result) -> list[str]:
         f"{int(pooled.fp):,} of its {counted(int(pooled.tp + pooled.fp), 'prediction')} "
         f"{'is' if pooled.fp == 1 else 'are'} wrong."
     ]
+    if verdict := result.deployment.per_class_verdict:
+        sentences.append(f"Deploy {what_to_deploy(result, verdict)}.")
     if uncertainty is None:
         return sentences
     if result.choice.tuned and not math.isnan(expected := uncertainty.cross_validated_f1):
