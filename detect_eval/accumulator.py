@@ -1,5 +1,6 @@
 """Evaluate batch by batch, and across processes."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,12 +10,14 @@ from detect_eval.data.inputs import Key
 from detect_eval.data.keys import plain_key
 from detect_eval.errors import InputError
 from detect_eval.evaluation import evaluate_sources
-from detect_eval.formats.per_image import ImageRecord, snapshot
+from detect_eval.formats.per_image import ImageRecord, snapshot, to_array
 from detect_eval.matching.result import Matching
 from detect_eval.options.declare import takes_options
 from detect_eval.options.run import Options
 from detect_eval.result import Result
 
+# The targets and the predictions of one image.
+_Image = tuple[ImageRecord, ImageRecord]
 _NO_IDS = (
     "Images were merged from several accumulators without an image_id, so one that a distributed sampler repeated "
     "cannot be recognised. Put `image_id` in the targets, or pass `image_ids` to update()."
@@ -39,10 +42,10 @@ class Accumulator:
 
     def reset(self) -> None:
         """Forget all images, as for a new epoch."""
-        # The truth and the predictions of each image by its id, or of each in turn where there are no ids.
-        self._by_id: dict[Key, tuple[ImageRecord, ImageRecord]] = {}
-        self._in_turn: list[tuple[ImageRecord, ImageRecord]] = []
+        self._by_id: dict[Key, _Image] = {}
+        self._in_turn: list[_Image] = []
         self._merged_without_ids = False
+        self._computed: set[Key] = set()
         # Runs of images that a cluster's workers have matched already, by their first image.
         self._matched: dict[int, Matching] = {}
 
@@ -58,21 +61,14 @@ class Accumulator:
 
         The numbers are copied, so the tensors may be reused. `image_ids` stands in for an "image_id" in each target.
         """
-        keep_masks = self._options.needs_segments
-        found = snapshot(predictions, is_truth=False, keep_masks=keep_masks)
-        true = snapshot(targets, is_truth=True, keep_masks=keep_masks)
-        if len(found) != len(true):
-            raise InputError(
-                f"The batch has predictions for {len(found)} images and targets for {len(true)}. Give both for each."
-            )
-        ids = _batch_ids(true, found, image_ids)
-        for image_id, target, prediction in zip(ids, true, found, strict=True):
-            target.image_id = prediction.image_id = image_id
-            if prediction.scores is None and len(prediction.boxes):
+        images = _batch(predictions, targets, image_ids, keep_masks=self._options.needs_segments)
+        for target, prediction in images:
+            if target.image_id in self._computed and not _same_boxes(self._by_id[target.image_id][1], prediction):
                 raise InputError(
-                    "The predictions have no scores. update() takes the predictions first, then the targets."
+                    f"Image {target.image_id!r} is in a result already, with other predictions. "
+                    "Call reset() before a new epoch."
                 )
-        self._add(list(zip(true, found, strict=True)))
+        self._add(images)
 
     def merge(self, *others: "Accumulator") -> Self:
         """Add other accumulators' images to this one, and return it."""
@@ -97,16 +93,17 @@ class Accumulator:
         images = [*self._by_id.values(), *self._in_turn]
         if not images:
             raise InputError("The accumulator has no images. Call update() before compute().")
+        self._computed = set(self._by_id)
         result = evaluate_sources([true for true, _ in images], [found for _, found in images], self._options)
         return replace(result, added_notes=(_NO_IDS,)) if self._merged_without_ids else result
 
-    def _add(self, images: list[tuple[ImageRecord, ImageRecord]]) -> None:
+    def _add(self, images: list[_Image]) -> None:
         """All of the images or, if one is refused, none."""
-        new: dict[Key, tuple[ImageRecord, ImageRecord]] = {}
+        new: dict[Key, _Image] = {}
         for image in images:
             if (image_id := image[0].image_id) is not None:
                 first = self._by_id.get(image_id) or new.setdefault(image_id, image)
-                if first is not image and not _same_objects(first[0], image[0]):
+                if first is not image and not _same_boxes(first[0], image[0]):
                     raise InputError(
                         f"Image id {image_id!r} was given twice with different targets. Give each image an id that "
                         "is its own in the whole data set, not its place in a batch."
@@ -118,20 +115,44 @@ class Accumulator:
         self._in_turn += unnamed
 
 
-def _batch_ids(true: list[ImageRecord], found: list[ImageRecord], given: Any) -> list[Key | None]:
-    if given is not None:
-        ids = [plain_key(key.item() if hasattr(key, "item") else key) for key in given]
-        if len(ids) != len(true):
-            raise InputError(f"There are {len(ids)} image_ids for {len(true)} images. Give one for each.")
-        return list(ids)
-    pairs = [(target.image_id, prediction.image_id) for target, prediction in zip(true, found, strict=True)]
-    for ours, theirs in pairs:
-        if ours is not None and theirs is not None and ours != theirs:
+def _batch(predictions: Any, targets: Any, image_ids: Any, *, keep_masks: bool) -> list[_Image]:
+    for side in (predictions, targets):
+        if not isinstance(side, Iterable) or (isinstance(side, Mapping) and "boxes" in side):
+            raise InputError("update() takes two lists with an entry for each image. Put a single image in a list.")
+    found = snapshot(predictions, is_truth=False, keep_masks=keep_masks)
+    true = snapshot(targets, is_truth=True, keep_masks=keep_masks)
+    if len(found) != len(true):
+        raise InputError(f"The batch has predictions for {len(found)} images and targets for {len(true)}. Give both.")
+    if any(record.scores is None and len(record.boxes) for record in found):
+        raise InputError("The predictions have no scores. update() takes the predictions first, then the targets.")
+    numbers = [
+        column.ravel() for record in (*found, *true) for column in (record.boxes, record.scores) if column is not None
+    ]
+    if numbers and not np.isfinite(np.concatenate(numbers)).all():
+        raise InputError("A box or a score in the batch is NaN or infinite. Check whether training has diverged.")
+
+    given = [None] * len(true) if image_ids is None else _plain_ids(image_ids)
+    if len(given) != len(true):
+        raise InputError(f"There are {len(given)} image_ids for {len(true)} images. Give one for each.")
+    for image_id, target, prediction in zip(given, true, found, strict=True):
+        own = [key for key in (target.image_id, prediction.image_id) if key is not None]
+        if image_id is None and len(set(own)) > 1:
             raise InputError(
-                f"The targets of image {ours!r} stand beside predictions for {theirs!r}. List both in one order."
+                f"The targets of image {own[0]!r} stand beside predictions for {own[1]!r}. List both in one order."
             )
-    return [theirs if ours is None else ours for ours, theirs in pairs]
+        target.image_id = prediction.image_id = next(iter(own), None) if image_id is None else image_id
+    return list(zip(true, found, strict=True))
 
 
-def _same_objects(first: ImageRecord, second: ImageRecord) -> bool:
-    return np.array_equal(first.labels, second.labels) and np.array_equal(first.boxes, second.boxes, equal_nan=True)
+def _plain_ids(given: Any) -> list[Key | None]:
+    try:
+        return [
+            None if key is None else plain_key(key if isinstance(key, str | int) else to_array(key).item())
+            for key in given
+        ]
+    except (TypeError, ValueError):
+        raise InputError("image_ids must be a list with one number or name for each image.") from None
+
+
+def _same_boxes(first: ImageRecord, second: ImageRecord) -> bool:
+    return all(np.array_equal(getattr(first, name), getattr(second, name)) for name in ("labels", "boxes", "scores"))

@@ -74,6 +74,11 @@ def test_the_callers_arrays_may_be_reused_and_reset_forgets():
         (TARGETS[20:22], PREDICTIONS[20:22], None, "predictions first"),
         (PREDICTIONS[20:22], TARGETS[21:23], None, "in one order"),
         (PREDICTIONS[20:22], TARGETS[20:22], [99, 1], "different targets"),
+        (PREDICTIONS[20], TARGETS[20], None, "in a list"),
+        (None, TARGETS[20:22], None, "two lists"),
+        (PREDICTIONS[20:22], TARGETS[20:22], 3, "image_ids must be a list"),
+        ([PREDICTIONS[20] | {"scores": np.full(12, np.nan)}], TARGETS[20:21], None, "NaN"),
+        (without_ids(PREDICTIONS[20:22]), without_ids(TARGETS[20:22]), [None, None], "to all, or to none"),
         (PREDICTIONS[20:22], TARGETS[20:22], [99], "1 image_ids for 2"),
         (without_ids(PREDICTIONS[20:22]), without_ids(TARGETS[20:22]), None, "to all, or to none"),
     ],
@@ -83,6 +88,14 @@ def test_a_bad_batch_is_refused_whole(predictions, targets, image_ids, message):
     with pytest.raises(de.InputError, match=message):
         accumulator.update(predictions, targets, image_ids=image_ids)
     assert accumulator.compute().to_dict()["images"] == 9
+
+
+def test_a_new_epoch_without_reset_is_refused_and_not_taken_for_repeats():
+    accumulator = accumulated(range(9))
+    accumulator.compute()
+    accumulator.update(PREDICTIONS[:1], TARGETS[:1])
+    with pytest.raises(de.InputError, match=r"reset\(\)"):
+        accumulator.update([PREDICTIONS[0] | {"scores": PREDICTIONS[0]["scores"] / 2}], TARGETS[:1])
 
 
 def test_different_options_do_not_merge():
