@@ -5,6 +5,7 @@ import socket
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import LocalCluster, WorkerPlugin
@@ -93,6 +94,15 @@ def test_a_bad_row_on_a_worker_is_a_message(client, files, tmp_path):
     pq.write_table(arrow_table(rows, score=rows.score), tmp_path / "bad.parquet", row_group_size=300)
     with pytest.raises(de.InputError, match=r"bad.parquet \(after its first 600 rows\), row 101: the score"):
         de.evaluate(files[0], tmp_path / "bad.parquet", scheduler=client.scheduler.address)
+
+
+def test_a_piece_whose_class_names_all_look_like_numbers(client, tmp_path):
+    truth = pa.table(
+        {"image": ["a", "b"], "class": ["50", "stop"], "xmin": [0, 0], "ymin": [0, 0], "xmax": [9, 9], "ymax": [9, 9]}
+    )
+    for row in range(2):
+        pq.write_table(truth.slice(row, 1).append_column("score", [[0.9]]), tmp_path / f"{row}.parquet")
+    assert_same(de.evaluate(truth, tmp_path, scheduler=client.scheduler.address), de.evaluate(truth, tmp_path))
 
 
 def test_other_formats_are_refused():

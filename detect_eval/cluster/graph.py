@@ -12,6 +12,7 @@ from typing import Any
 from detect_eval.accumulator import Accumulator
 from detect_eval.errors import InputError
 from detect_eval.evaluation import evaluate_sources
+from detect_eval.options.declare import expanded
 from detect_eval.options.run import Options
 from detect_eval.result import Result
 
@@ -41,7 +42,11 @@ def evaluate_on_cluster(truth: Any, predictions: Any, options: Options, announce
         raise InputError("With a scheduler, the predictions must be the path of a Parquet file or of a folder of them.")
     if options.wants_explanation:
         raise InputError(f"{_NO_BOXES} Leave out --explain and the slicing options, or run without --scheduler.")
-    pieces = pieces_of(Path(predictions), options, _ROWS_AT_ONCE)
+    if options.geometry in ("polygon", "mask"):
+        raise InputError(
+            f"Parquet tables hold boxes, upright or rotated, and no other shapes. Leave out --geometry {options.geometry}."
+        )
+    pieces = pieces_of(_absolute(predictions), options, _ROWS_AT_ONCE)
     if not pieces:
         return evaluate_sources(truth, predictions, replace(options, scheduler=None), announce)
 
@@ -73,8 +78,9 @@ def _match_all(
     )
     surveys = [submit(tasks.survey, piece, options, _SAMPLE_ROWS // len(pieces)) for piece in pieces]
     planned = submit(tasks.plan, truth, surveys, name, options, _ROWS_AT_ONCE)
-    join_plan, dataset, partitioning = (submit(getitem, planned, place) for place in range(3))
-    edges, runs_of_piece = vars(partitioning.result()).values()
+    join_plan, dataset = submit(getitem, planned, 0), submit(getitem, planned, 1)
+    partitioning = submit(getitem, planned, 2).result()
+    edges, runs_of_piece = partitioning.edges, partitioning.runs_of_piece
 
     announce("Matching on the workers")
     parts: list[list[Any]] = [[] for _ in edges[1:]]
@@ -108,4 +114,4 @@ def _connected(distributed: Any, scheduler: str) -> Iterator[Any]:
 
 def _absolute(source: Any) -> Any:
     """Workers have another working directory."""
-    return Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else source
+    return expanded(source).absolute() if isinstance(source, str | os.PathLike) else source

@@ -35,7 +35,7 @@ class Piece:
 
 
 def pieces_of(path: Path, options: ReadingOptions, rows_per_piece: int) -> list[Piece]:
-    source = Source(path.expanduser().absolute(), False, options)
+    source = Source(path, False, options)
     if not source.is_folder and suffix_of(path.name) not in SUFFIXES and source.stated_format != "parquet":
         raise InputError(f"{path}: --scheduler takes a Parquet file, or a folder of them. Convert it, or run without.")
     pieces, first_row = [], 0

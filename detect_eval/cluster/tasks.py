@@ -12,6 +12,7 @@ from detect_eval.cluster.pieces import Piece
 from detect_eval.data.combine import concatenate
 from detect_eval.data.contents import Contents, as_predictions
 from detect_eval.data.dataset import Dataset, Detections
+from detect_eval.data.inputs import ClassTable
 from detect_eval.formats import load_ground_truth
 from detect_eval.geometry.choice import geometry_of
 from detect_eval.joining import JoinPlan, plan_join
@@ -88,8 +89,11 @@ def plan(
 def split(piece: Piece, join_plan: JoinPlan, edges: Ints, runs: list[int], options: Options) -> list[Detections]:
     """The piece's joined rows for each of the given runs of images."""
     predictions = as_predictions(piece.read(), "parquet", options)
+    classes = predictions.classes
+    if any(isinstance(key, str) for key in join_plan.predictions.classes.keys):
+        classes = ClassTable(names=classes.labels)  # A piece on its own takes names such as "50" for numbers.
     numbered = replace(predictions.rows, file_row=piece.first_row + np.arange(len(predictions)))
-    rows = join_plan.detections(replace(predictions, rows=numbered), keep_segments=options.needs_segments)
+    rows = join_plan.detections(replace(predictions, rows=numbered, classes=classes))
     first = np.searchsorted(rows.image, edges)
     # Copies, not views: a worker can then free or move each on its own.
     return [rows.take(np.arange(first[run], first[run + 1])) for run in runs]
