@@ -23,7 +23,7 @@ from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
 from detect_eval.metrics.protocols import AveragePrecision, average_precision
 from detect_eval.metrics.ranking import Ranking
 from detect_eval.metrics.threshold import ClassOptima, class_optima
-from detect_eval.options.declare import number, takes_options
+from detect_eval.options.declare import expanded, number, takes_options
 from detect_eval.options.figures import FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.parallel import together
@@ -155,11 +155,11 @@ class Result:
 
     def _counting_notes(self) -> list[str]:
         notes = []
-        if len(self.ranking) == 0:
-            notes.append("There are no predictions: every object is missed and AP is 0 (pycocotools fails on this).")
         if not self.ranking.objects.any():
-            notes.append("There are no objects: every prediction is a false alarm, and recall and AP are undefined.")
-        elif len(self.ranking) and not self.ranking.hit.any():
+            notes.append("There are no objects to find, so recall, AP and the best threshold are undefined.")
+        elif len(self.ranking) == 0:
+            notes.append("There are no predictions: every object is missed and AP is 0 (pycocotools fails on this).")
+        elif not self.ranking.hit.any():
             notes.append("No prediction matches an object of its class, so no threshold is better than another.")
         if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
             notes.append(
@@ -219,7 +219,7 @@ class Result:
         from detect_eval.report.folder import write_folder
 
         figures = FigureOptions.of(options)
-        return write_folder(Path(folder), result_files(with_output_notes(self, figures), figures))
+        return write_folder(expanded(folder), result_files(with_output_notes(self, figures), figures))
 
     def __str__(self) -> str:
         from detect_eval.report.summary import summary

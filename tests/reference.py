@@ -60,7 +60,7 @@ def matrix(objects, predictions, threshold, iou=0.5, *, blind=False, voc=False):
     cells = Counter()
     for prediction in by_score(kept):
         target = partner[prediction]
-        if target is None and not blind:
+        if target is None:
             target = best_of(prediction, [o for o in free if o.label != prediction.label], iou)
             free = [o for o in free if o is not target]
         if target is None or not target.ignored:

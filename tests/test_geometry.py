@@ -147,6 +147,29 @@ def test_parts_of_a_polygon_that_overlap_count_once():
     assert de.evaluate(*with_segments(parts, SQUARE), geometry="polygon").assignment.hits.iou.tolist() == [1]
 
 
+@pytest.mark.parametrize("geometry", ["polygon", "mask"])
+@pytest.mark.parametrize("form", [(8,), (4, 2), (1, 4, 2)])
+def test_a_ring_is_read_however_it_is_nested(form, geometry):
+    result = de.evaluate(*with_segments(np.reshape(SQUARE, form).tolist(), SQUARE), geometry=geometry)
+    assert result.assignment.hits.iou.tolist() == [1]
+
+
+def test_a_mask_with_another_box_than_its_own_is_noted():
+    def notes(predicted):
+        return [
+            note
+            for note in de.evaluate(*with_segments(encoded(predicted), SQUARE), geometry="mask").notes
+            if "APs" in note
+        ]
+
+    assert notes([[0, 0, 15, 0, 15, 20, 0, 20]]) and not notes(SQUARE)
+
+
+def test_inclusive_ends_are_refused_for_other_shapes():
+    with pytest.raises(de.InputError, match="Only upright boxes"):
+        de.evaluate(*with_segments(SQUARE, SQUARE), geometry="polygon", pixel_ends="inclusive")
+
+
 def test_a_crowd_stored_as_a_mask_absorbs_a_polygon():
     result = de.evaluate(*with_segments([[2, 2, 9, 2, 9, 9]], encoded(SQUARE), crowd=True), geometry="polygon")
     assert result.assignment.absorbed.iou.tolist() == [1]
@@ -175,12 +198,13 @@ def test_unused_masks_are_pointed_out():
         (encoded(SQUARE) | {"counts": "ÿÿ"}, "mask", "damaged"),
         (encoded(SQUARE) | {"counts": [5, 5]}, "mask", "damaged"),
         (encoded(SQUARE) | {"counts": [160005, -5]}, "mask", "damaged"),
+        (7, "mask", "damaged"),
         ({"counts": "0"}, "mask", "damaged"),
         (encoded(SQUARE, 160), "mask", "160x160 but the image is 400x400"),
         (encoded(SQUARE), "polygon", "--geometry mask"),
-        ([[0, 0, 5, 5, 9]], "polygon", "x, y pairs"),
-        ([[0, 0, 5, "five", 9, 0]], "mask", "x, y pairs"),
-        ([[0, 0, 5, 1e12, 9, 0]], "mask", "x, y pairs"),
+        ([[0, 0, 5, 5, 9]], "polygon", "x1, y1, x2, y2"),
+        ([[0, 0, 5, "five", 9, 0]], "mask", "x1, y1, x2, y2"),
+        ([[0, 0, 5, 1e12, 9, 0]], "mask", "x1, y1, x2, y2"),
     ],
 )
 def test_bad_shapes_are_refused_by_image_and_number(segment, geometry, message):

@@ -14,6 +14,7 @@ def test_four_classes_without_background():
     assert (round(counts.mean.precision, 4), round(counts.mean.recall, 4)) == (0.7619, 0.7639)
     assert (matrix.specificity[0], matrix.class_accuracy[0]) == (17 / 21, 19 / 24)
     assert matrix.two_by_two("A").tolist() == [[2, 4], [1, 17]]
+    assert "[1 1 5 0]" in str(matrix)
     assert matrix.largest_confusions(1) == [("A", "B", 3)]
 
 
@@ -50,6 +51,8 @@ def test_an_empty_column_is_undefined():
         (lambda: ConfusionMatrix.from_counts([[1, 2], [3, 4]], ["a", "a"]), "same name"),
         (lambda: ConfusionMatrix.from_labels([1, 2], [1]), "one length"),
         (lambda: ConfusionMatrix.from_labels([1, 2], ["1", "2"]), "all text or all numbers"),
+        (lambda: ConfusionMatrix.from_labels(["a", np.nan], ["a", "a"]), "none missing"),
+        (lambda: ConfusionMatrix.from_labels([[1], [1, 2]], [1, 2]), "all text or all numbers"),
         (lambda: ConfusionMatrix.from_labels([1, np.nan], [1, 1]), "NaN"),
         (lambda: ConfusionMatrix.from_labels(["a"], ["b"], ["a"]), "'b' is not in"),
     ],

@@ -12,6 +12,8 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
     """The geometry that the options name; by default rotated where both sides are, else box."""
     both_rotated = dataset.objects.corners is not None and dataset.predictions.corners is not None
     name = options.geometry or ("rotated" if both_rotated else "box")
+    if name != "box" and options.pixel_ends == "inclusive":
+        raise InputError(f"Only upright boxes have inclusive ends, not the {name} geometry. Leave out --pixel-ends.")
     if name == "mask":
         from detect_eval.geometry.masks import mask_geometry
 

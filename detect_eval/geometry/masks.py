@@ -16,6 +16,10 @@ from detect_eval.geometry.shapes import Geometry, Shapes
 
 _MASK = np.dtype([("counts", object), ("size", np.int64, 2)])
 _NO_SIZE = "a mask needs its image's size, under 2^32 pixels. Give --images or --image-sizes, or use polygon geometry."
+_OWN_AREAS = (
+    "The predictions have boxes of their own beside their masks. Size ranges follow the masks; pycocotools differs "
+    "here, and takes the boxes' areas for APs, APm and APl."
+)
 
 
 def mask_geometry(dataset: Dataset) -> Geometry:
@@ -69,7 +73,10 @@ def _shapes(side: Side, masks: np.ndarray[Any, Any], outlines: dict[int, Any], s
     area = codes.areas()
     if empty := np.count_nonzero(area == 0):
         notes.append(f"Masks with no pixels, which match nothing: {empty:,} among the {side.noun}s.")
-    return Shapes(codes.boxes(), area, masks)
+    box = codes.boxes()
+    if side.rows is side.dataset.predictions and not np.allclose(box, rows.box, atol=1):
+        notes.append(_OWN_AREAS)
+    return Shapes(box, area, masks)
 
 
 def _codes(masks: Any) -> Codes:

@@ -95,6 +95,6 @@ def _crowd_outlines(coded: dict[int, RunLengths], side: Side) -> list[Any]:
 
 def _note_faults(side: Side, invalid: Bools, area: Floats, notes: list[str]) -> None:
     if crossing := np.count_nonzero(invalid & (area > 0)):
-        notes.append(f"Self-crossing outlines, taken as all that they enclose: {crossing:,} among the {side.noun}s.")
+        notes.append(f"Outlines that cross or touch themselves, and were mended: {crossing:,} among the {side.noun}s.")
     if flat := np.count_nonzero(area == 0):
         notes.append(f"Outlines that enclose no area, and so match nothing: {flat:,} among the {side.noun}s.")

@@ -40,7 +40,7 @@ class Side:
         for row, segment in enumerate([] if self.rows.segments is None else self.rows.segments.tolist()):
             try:
                 shape = decoded(segment)
-            except (msgspec.MsgspecError, RecursionError):
+            except (msgspec.MsgspecError, TypeError, RecursionError):
                 raise self.error(
                     row, "the segmentation is damaged: neither polygons nor `size` and `counts`. Correct it."
                 ) from None
@@ -78,19 +78,18 @@ class Rings:
         """From the outlines of some rows."""
         try:
             return cls.parse(outlines)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, LookupError):
             for row, outline in outlines.items():
                 try:
                     cls.parse({row: outline})
-                except (TypeError, ValueError):
-                    cause = f"its polygon is not lists of x, y pairs of numbers under {MAX_COORDINATE:,}. Correct it."
+                except (TypeError, ValueError, LookupError):
+                    cause = f"its polygon is not [[x1, y1, x2, y2, ...], ...] with numbers under {MAX_COORDINATE:,}. Correct it."
                     raise side.error(row, cause) from None
             raise
 
     @classmethod
     def parse(cls, outlines: dict[int, Any]) -> "Rings":
-        # Some tools write a single ring without the list around it.
-        nested = [outline if hasattr(outline[0], "__len__") else [outline] for outline in outlines.values()]
+        nested = list(map(_flat_rings, outlines.values()))
         rings = list(chain.from_iterable(nested))
         numbers = np.array([len(ring) for ring in rings], np.int64)
         flat = np.fromiter(chain.from_iterable(rings), np.float64, int(numbers.sum()))
@@ -102,3 +101,12 @@ class Rings:
 
     def split(self) -> list[Floats]:
         return [self.points[start:stop] for start, stop in pairwise(self.edges.tolist())]
+
+
+def _flat_rings(outline: Any) -> Any:
+    """COCO's `[[x1, y1, x2, y2, ...], ...]`, also from a ring on its own and from rings written point by point."""
+    if not hasattr(outline[0], "__len__"):
+        return [outline]
+    if len(outline[0]) and hasattr(outline[0][0], "__len__"):
+        return [np.ravel(ring) for ring in outline]
+    return [np.ravel(outline)] if all(len(point) == 2 for point in outline) else outline

@@ -71,7 +71,7 @@ def confusable_pairs(matching: Matching, spare: Bools, free: Bools) -> Pairs:
     overlaps = matching.overlaps
     if isinstance(overlaps, Pairs):
         return overlaps.take(spare.take(overlaps.prediction) & free.take(overlaps.object))
-    if matching.options.class_blind or len(matching.classes) < 2:
+    if len(matching.classes) < 2:
         return Pairs.concatenate([])
     pairs = pairs_within_images(matching, np.flatnonzero(spare), np.flatnonzero(free), least_iou(matching.options))
     return pairs.take(matching.label.take(pairs.prediction) != matching.object_label.take(pairs.object))

@@ -1,5 +1,6 @@
 """The confusion matrix: rows are predictions, columns are ground truth, background is last."""
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from detect_eval.matching.result import Matching
 from detect_eval.matching.second_pass import Assignment
 from detect_eval.metrics.counts import ClassCounts
 
+_MOST_CLASSES_SHOWN = 30
+
 
 class Cell(NamedTuple):
     """A cell of the matrix by class names. None is the background, since a class may be named "background"."""
@@ -23,7 +26,7 @@ class Cell(NamedTuple):
     boxes: int
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ConfusionMatrix:
     """Counts of predicted class against true class. Only the non-zero cells are stored.
 
@@ -72,7 +75,8 @@ class ConfusionMatrix:
         cls, truth: ArrayLike, predicted: ArrayLike, classes: Sequence[Any] | None = None
     ) -> "ConfusionMatrix":
         """From a classifier's two label lists. `classes` gives the labels' order; by default they are sorted."""
-        true, guessed = np.asarray(truth), np.asarray(predicted)
+        # As objects, so that NumPy turns no number or missing label into text.
+        true, guessed = np.asarray(truth, object), np.asarray(predicted, object)
         if true.ndim != 1 or true.shape != guessed.shape:
             raise InputError(
                 f"The labels must be two lists of one length, not of shapes {true.shape}, {guessed.shape}."
@@ -173,6 +177,11 @@ class ConfusionMatrix:
             raise InputError(f"There is no class {name!r}. The matrix's `classes` lists the names.")
         index, counts = self.classes.index(name), self.per_class
         return np.array([[counts.tp[index], counts.fp[index]], [counts.fn[index], self.true_negatives[index]]])
+
+    def __repr__(self) -> str:
+        names = [*self.classes, "(background)"][: self.size]
+        head = f"<ConfusionMatrix: predictions in rows, ground truth in columns, of {reprlib.repr(names)}>"
+        return f"{head}\n{self.counts}" if self.size <= _MOST_CLASSES_SHOWN else head
 
     def _repr_html_(self) -> str:
         # Presentation sits above this module and loads only when a notebook asks for it.

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
@@ -52,7 +53,7 @@ class OptionGroup:
             from difflib import get_close_matches
 
             close = get_close_matches(name, declared, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The options are: {', '.join(sorted(declared))}."
+            hint = f"Did you mean {close[0]!r}?" if close else "The options are the flags that --help lists."
             raise InputError(f"There is no option {name!r}. {hint}")
         return {name: _convert(declared[name], value, folder) for name, value in values.items() if value is not None}
 
@@ -133,10 +134,15 @@ def _texts(value: Any, folder: Path) -> tuple[str, ...]:
     return tuple(_text(item, folder) for item in ([value] if isinstance(value, str) else value))
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` as the home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's method raises for a name such as "~results"
+
+
 def _path(value: Any, folder: Path) -> Path:
     if value == "":
         raise ValueError(value)
-    return folder / Path(value).expanduser()
+    return folder / expanded(value)
 
 
 FLAG = Kind("", "true or false", _flag)
