@@ -43,9 +43,7 @@ def evaluate_on_cluster(truth: Any, predictions: Any, options: Options, announce
     if options.wants_explanation:
         raise InputError(f"{_NO_BOXES} Leave out --explain and the slicing options, or run without --scheduler.")
     if options.geometry in ("polygon", "mask"):
-        raise InputError(
-            f"Parquet tables hold boxes, upright or rotated, and no other shapes. Leave out --geometry {options.geometry}."
-        )
+        raise InputError(f"Parquet tables hold only upright or rotated boxes. Leave out --geometry {options.geometry}.")
     pieces = pieces_of(_absolute(predictions), options, _ROWS_AT_ONCE)
     if not pieces:
         return evaluate_sources(truth, predictions, replace(options, scheduler=None), announce)

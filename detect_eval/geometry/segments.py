@@ -14,6 +14,7 @@ from detect_eval.errors import InputError
 
 # No image is this large; pycocotools would try to draw the edge pixel by pixel.
 MAX_COORDINATE = 10_000_000
+_BAD_POLYGON = f"its polygon is not [[x1, y1, x2, y2, ...], ...] with numbers under {MAX_COORDINATE:,}. Correct it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +84,7 @@ class Rings:
                 try:
                     cls.parse({row: outline})
                 except (TypeError, ValueError, LookupError):
-                    cause = f"its polygon is not [[x1, y1, x2, y2, ...], ...] with numbers under {MAX_COORDINATE:,}. Correct it."
-                    raise side.error(row, cause) from None
+                    raise side.error(row, _BAD_POLYGON) from None
             raise
 
     @classmethod
