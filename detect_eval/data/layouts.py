@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats
-from detect_eval.data.boxes import to_xywh
+from detect_eval.data.boxes import least_side, to_xywh
 from detect_eval.options.layout import Layout
 
 # Detectors that do not clip write normalised coordinates somewhat past 1.
@@ -84,3 +84,11 @@ def _score_places(rows: Floats, stated: str | None, usual: str) -> list[str | No
     if abs(second - last) > 0.3:
         return ["score-second" if second > last else "score-last"]
     return [usual, "score-second" if usual == "score-last" else "score-last"]
+
+
+def class_is_at_other_end(usual: Floats, other: Floats, box: Floats) -> bool:
+    """Whether rows read better with the column `other` as their class than with `usual`; `box` is what is then left."""
+    if len(box) < 2 or not (np.all(other == np.rint(other)) and np.all(least_side(box, "xyxy") > 0)):
+        return False
+    # Classes repeat, or count up from 0 or 1; coordinates do neither.
+    return bool(len(np.unique(other)) < len(np.unique(usual)) or other.max() <= len(box) < usual.min())

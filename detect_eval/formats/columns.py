@@ -7,14 +7,14 @@ from itertools import product
 from detect_eval.data.inputs import Certainty
 from detect_eval.formats.delimited import plain_name
 
-IMAGE_IDS = ("imageid", "imgid", "frameid")
+IMAGE_IDS = ("imageid", "imgid", "frameid", "imageids", "imgids", "imageindex", "imageidx")
 IMAGE_NAMES = (
     *("filename", "file", "imagepath", "filepath", "path", "imagename", "imagefile", "imagefilename", "imgname"),
-    *("imgpath", "image", "img", "frame"),
+    *("imgpath", "image", "img", "frame", "filenames", "paths", "imagepaths", "imagenames", "images"),
 )
 _CLASSES = (
     *("classname", "categoryname", "labelname", "label", "class", "category", "labels", "cls", "name"),
-    *("categoryid", "classid", "labelid", "classindex"),
+    *("categoryid", "classid", "labelid", "classindex", "classes", "classids", "categoryids"),
 )
 _SCORES = ("score", "confidence", "conf", "scores", "confidencescore", "probability", "prob")
 _CORNER_PAIRS = (
@@ -39,6 +39,7 @@ _BOXES: list[tuple[str, str, Certainty]] = [
     ("xyxy", "xyxy", "certain"),
     ("bbox", "xywh", "usual"),
     ("box", "xywh", "usual"),
+    ("boxes", "xyxy", "usual"),
 ]
 EXPECTED = "the image, the class and the box, such as `filename,class,xmin,ymin,xmax,ymax`, and `score` for predictions"
 
@@ -62,9 +63,19 @@ class Roles:
     """The image's width and height, or neither."""
 
     @property
+    def images(self) -> list[int]:
+        return [column for column in (self.image_id, self.image_name) if column is not None]
+
+    @property
     def used(self) -> list[int]:
-        single = (self.image_id, self.image_name, self.score, self.crowd, self.ignored, self.area)
-        return [*self.classes, *self.box, *self.size, *(column for column in single if column is not None)]
+        single = (self.score, self.crowd, self.ignored, self.area)
+        return [
+            *self.images,
+            *self.classes,
+            *self.box,
+            *self.size,
+            *(column for column in single if column is not None),
+        ]
 
 
 def find_roles(header: Sequence[str]) -> Roles | None:

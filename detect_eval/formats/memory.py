@@ -11,7 +11,7 @@ from detect_eval.data.inputs import ImageTable, Origin
 from detect_eval.data.keys import classes_from, factorise
 from detect_eval.errors import InputError
 from detect_eval.formats.coco import coco_in_memory, is_coco_record
-from detect_eval.formats.columns import is_header
+from detect_eval.formats.columns import find_roles
 from detect_eval.formats.per_image import from_records, refuse_fractional_classes, snapshot, to_array
 
 
@@ -55,9 +55,17 @@ def _is_one_image(data: Any) -> bool:
 def _is_table(data: Any) -> bool:
     """Whether this is a dict of columns, or a list of rows that are not COCO's."""
     first = data[0] if isinstance(data, list) and data else data
-    if not isinstance(first, Mapping) or "boxes" in first or len(first) > 200:
+    if not isinstance(first, Mapping) or len(first) > 200 or not (roles := find_roles(list(map(str, first)))):
         return False
-    return is_header(list(map(str, first))) and (first is data or not is_coco_record(first))
+    if first is not data:
+        return "boxes" not in first and not is_coco_record(first)
+    # One image's dict has the same keys as a table, but a single id.
+    images = list(first.values())[roles.images[0]]
+    return "boxes" not in first or (_length(images) > 1 and _length(images) == _length(first["boxes"]))
+
+
+def _length(column: Any) -> int:
+    return len(column) if isinstance(column, list | tuple) or getattr(column, "ndim", 0) else 0
 
 
 def _without_added_outlines(dataset: dict[str, Any]) -> dict[str, Any]:
@@ -76,9 +84,10 @@ def _without_added_outlines(dataset: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_results_array(rows: Floats, name: str) -> Contents:
-    """pycocotools' array of results: image id, left, top, width, height, score, category id."""
+    """pycocotools' array of results."""
     origin = Origin(name, "row")
-    refuse_fractional_classes(rows[:, 6], origin)
+    columns = "image_id, x, y, width, height, score, category_id"
+    refuse_fractional_classes(rows[:, 6], origin, f"Order the columns as {columns}.")
     image, ids = factorise(rows[:, 0])
     label, classes = classes_from(*factorise(rows[:, 6]))
     return Contents(

@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Floats, offsets
+from detect_eval.arrays import Floats, Ints, offsets
 from detect_eval.data.boxes import envelope, to_xywh, upright_corners
 from detect_eval.data.contents import SWAPPED, Contents, segment_column
 from detect_eval.data.inputs import ClassTable, ImageTable, Key, Origin
 from detect_eval.data.keys import classes_from, factorise, find_keys, named_classes, plain_key, renumbered
+from detect_eval.data.layouts import class_is_at_other_end, thinned
 from detect_eval.errors import InputError
 from detect_eval.formats.masks import boxes_of_segmentations, encode_masks
 from detect_eval.options.layout import PIXEL_XYWH, PIXEL_XYXY
+
+_TRUE_COLUMNS = "x1, y1, x2, y2, class"
+_PREDICTED_COLUMNS = "x1, y1, x2, y2, score, class"
 
 
 @dataclass(slots=True)
@@ -37,6 +41,8 @@ class ImageRecord:
     file_name: str | None = None
     size: tuple[float, float] | None = None
     class_names: Mapping[int, str] | None = None
+    from_array: bool = False
+    """Only their order said what the columns are."""
 
 
 def to_array(value: Any, dtype: Any = None) -> NDArray[Any]:
@@ -75,14 +81,14 @@ def _record_of(entry: Any, is_truth: bool, keep_masks: bool) -> ImageRecord:
 
 
 def _from_array(rows: Floats, is_truth: bool) -> ImageRecord:
-    columns = "x1, y1, x2, y2, class" if is_truth else "x1, y1, x2, y2, score, class"
+    columns = _TRUE_COLUMNS if is_truth else _PREDICTED_COLUMNS
     width = columns.count(",") + 1
     if not rows.size:
         rows = rows.reshape(0, width)
     if rows.ndim != 2 or rows.shape[1] != width:
         swapped = f" {SWAPPED[:-1]}" if rows.ndim == 2 and rows.shape[1] in (5, 6) else ""
         raise ValueError(f"the array has shape {rows.shape}. Give one row for each box: {columns}.{swapped}")
-    return ImageRecord(rows[:, :4], rows[:, -1], None if is_truth else rows[:, 4])
+    return ImageRecord(rows[:, :4], rows[:, -1], None if is_truth else rows[:, 4], from_array=True)
 
 
 def _optional(value: Any, dtype: Any = None) -> NDArray[Any] | None:
@@ -104,7 +110,9 @@ def _from_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
         box = to_array(boxes, np.float64)
     image_id = entry.get("image_id")
     if image_id is not None and not isinstance(image_id, int | str):
-        image_id = to_array(image_id).item()
+        if (ids := to_array(image_id)).size != 1:
+            raise ValueError(f"image_id has {ids.size} values. Give each image an entry of its own, with one id")
+        image_id = ids.item()
     return ImageRecord(
         box,
         to_array(entry["labels"]).reshape(-1),
@@ -159,7 +167,7 @@ def _checked(record: ImageRecord) -> ImageRecord:
     if not record.boxes.size or record.boxes.shape == (4,):
         record.boxes = record.boxes.reshape(-1, 4)
     if record.boxes.ndim != 2 or record.boxes.shape[1] != 4:
-        raise ValueError(f"the boxes have shape {record.boxes.shape}. Give four numbers for each box")
+        raise ValueError(f"the boxes have shape {record.boxes.shape}. Give four numbers a box, and one entry an image")
     if record.labels.dtype == object and not all(isinstance(label, str | int) for label in record.labels):
         raise ValueError("a label is neither a name nor a whole number. Correct it")
     for name in ("labels", "scores", "crowd", "ignored", "area", "corners", "segments"):
@@ -174,8 +182,13 @@ def from_records(records: Sequence[ImageRecord], name: str, is_truth: bool) -> C
     images = _image_table(records, name)
     origin = Origin(name, "box", _Parts(name, images.ids), offsets(counts)[:-1].tolist())
     filled = [record for record in records if len(record.boxes)]
-    label, classes = _classes(filled, records, origin)
     box = np.concatenate([record.boxes for record in filled] or [np.zeros((0, 4))])
+    labels = np.concatenate([record.labels for record in filled] or [np.zeros(0, np.int64)])
+    score = _column(filled, "scores", np.nan)
+    if filled and all(record.from_array for record in filled):
+        _check_column_order([box, labels] if score is None else [box, score, labels], origin, is_truth)
+    refuse_fractional_classes(labels, origin, "Give whole numbers or names as the labels.")
+    label, classes = _classes(labels, records)
     corners = None
     if any(record.corners is not None for record in records):
         corners = np.concatenate(list(map(_corners, records)))
@@ -193,7 +206,7 @@ def from_records(records: Sequence[ImageRecord], name: str, is_truth: bool) -> C
         label=label,
         box=box if corners is None else envelope(corners),
         layout=PIXEL_XYXY if corners is None else PIXEL_XYWH,
-        score=_column(filled, "scores", np.nan),
+        score=score,
         crowd=_column(filled, "crowd", False),
         ignored=_column(filled, "ignored", False),
         # In torchmetrics' dicts an area of 0 means that none is stated.
@@ -246,9 +259,18 @@ def _image_table(records: Sequence[ImageRecord], name: str) -> ImageTable:
     return ImageTable(ids=ids, names=named, sizes=sizes, complete=True)
 
 
-def _classes(filled: Sequence[ImageRecord], records: Sequence[ImageRecord], origin: Origin) -> tuple[Any, ClassTable]:
-    column = np.concatenate([record.labels for record in filled] or [np.zeros(0, np.int64)])
-    refuse_fractional_classes(column, origin)
+def _check_column_order(columns: Sequence[Floats], origin: Origin, is_truth: bool) -> None:
+    fix = (
+        f"Order the columns as {_TRUE_COLUMNS if is_truth else _PREDICTED_COLUMNS}, or name them: give each image a "
+        "dict with 'boxes' and 'labels', and 'scores' for predictions."
+    )
+    refuse_fractional_classes(columns[-1], origin, fix)
+    rows = np.column_stack(list(map(thinned, columns)))
+    if any(class_is_at_other_end(rows[:, -1], leading, rows[:, -4:]) for leading in rows[:, :-4].T):
+        raise InputError(f"{origin.name}: the rows seem to have their class before the box. {fix}")
+
+
+def _classes(column: NDArray[Any], records: Sequence[ImageRecord]) -> tuple[Ints, ClassTable]:
     label, classes = classes_from(*factorise(column))
     names: dict[int, str] = {}
     for known in {id(record.class_names): record.class_names for record in records}.values():
@@ -259,7 +281,7 @@ def _classes(filled: Sequence[ImageRecord], records: Sequence[ImageRecord], orig
     return renumbered(label, find_keys(classes.ids, table.keys)), table
 
 
-def refuse_fractional_classes(column: NDArray[Any], origin: Origin) -> None:
+def refuse_fractional_classes(column: NDArray[Any], origin: Origin, fix: str) -> None:
     if column.dtype.kind == "f":
         faulty = ~np.isfinite(column) | (column != np.rint(column))
-        origin.refuse(faulty, "the class is not a whole number. Check the order of the columns.")
+        origin.refuse(faulty, f"the class is not a whole number. {fix}")

@@ -6,6 +6,7 @@ from functools import cached_property
 from os.path import isdir, isfile
 from pathlib import Path
 
+from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.errors import InputError
 from detect_eval.formats.files import IMAGE_SUFFIXES, list_files, suffix_of
 from detect_eval.options.layout import Layout
@@ -23,6 +24,10 @@ class Source:
     @property
     def format_option(self) -> str:
         return "--truth-format" if self.is_truth else "--predictions-format"
+
+    @property
+    def layout_option(self) -> str:
+        return (GroundTruth if self.is_truth else Predictions).layout_option
 
     @property
     def stated_format(self) -> str | None:

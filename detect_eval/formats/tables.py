@@ -131,7 +131,7 @@ def _one_for_each(group: Ints, count: int, values: Ints) -> Ints | None:
 
 
 def _images(table: Table, roles: Roles) -> tuple[Ints, ImageTable]:
-    columns = [column for column in (roles.image_id, roles.image_name) if column is not None]
+    columns = roles.images
     image, keys = table.keys(columns[0])
     if "" in keys:
         table.origin.refuse(
@@ -159,7 +159,7 @@ def _images(table: Table, roles: Roles) -> tuple[Ints, ImageTable]:
             if np.array_equal(sizes[image], written, equal_nan=True) and _holds_boxes(table, roles, written)
             else None
         )
-    by_name = plain_name(table.header[columns[0]]) not in (*IMAGE_IDS, "image", "frame")
+    by_name = plain_name(table.header[columns[0]]) not in (*IMAGE_IDS, "image", "images", "frame")
     return image, ImageTable(ids=ids, names=names, sizes=sizes, known_by="name" if by_name else "id")
 
 

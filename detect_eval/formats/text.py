@@ -1,15 +1,18 @@
 """Plain text, one file for each image: `name [score] x1 y1 x2 y2`, or another order of the numbers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from detect_eval.arrays import Floats, Ints
 from detect_eval.data.contents import SWAPPED, Contents
+from detect_eval.data.inputs import Key
 from detect_eval.data.keys import classes_from
-from detect_eval.data.layouts import guess_layout, split_score
+from detect_eval.data.layouts import class_is_at_other_end, guess_layout, split_score, thinned
 from detect_eval.errors import InputError
 from detect_eval.formats.source import Source
-from detect_eval.formats.text_rows import Batch, TextFiles, named_rows, trailing_numbers
+from detect_eval.formats.text_rows import Batch, TextFiles, is_number, named_rows, trailing_numbers
 
 
 def read_text_boxes(source: Source) -> Contents:
@@ -24,8 +27,13 @@ def read_text_boxes(source: Source) -> Contents:
     batches = (_without_marks(batch, difficult) for batch in files.batches()) if source.is_truth else files.batches()
     expected = "name x1 y1 x2 y2" if source.is_truth else "name score x1 y1 x2 y2"
     label, keys, numbers = named_rows(batches, count, expected)
-    label, classes = classes_from(label, keys)
     layout = guess_layout(numbers, source.stated_layout, usual_score="score-second")
+    if layout.order != "xyxy" and not source.stated_layout.order and _ends_with_class(label, keys, numbers):
+        raise InputError(
+            f"{files.name}: the rows seem to have their class last. Write them as `{expected}`; or if it is first, "
+            f"state how the boxes are written with {source.layout_option}."
+        )
+    label, classes = classes_from(label, keys)
     box, score = split_score(numbers, layout.score)
     return Contents(
         origin=files.origin,
@@ -39,6 +47,13 @@ def read_text_boxes(source: Source) -> Contents:
         layout=layout,
         layout_is="guessed",
     )
+
+
+def _ends_with_class(label: Ints, keys: Sequence[Key], numbers: Floats) -> bool:
+    if not all(is_number(str(key)) for key in keys):
+        return False
+    rows = np.column_stack([np.array(keys, np.float64)[thinned(label)], thinned(numbers)])
+    return class_is_at_other_end(rows[:, 0], rows[:, -1], rows[:, :4])
 
 
 def _without_marks(batch: Batch, difficult: bytearray) -> Batch:

@@ -144,3 +144,41 @@ def test_a_layout_applies_to_arrays():
 def test_faulty_values(predictions, cause):
     with pytest.raises(de.InputError, match=cause):
         joined(coco_truth({}), predictions)
+
+
+def per_image_rows(rows, *columns):
+    x, y, width, height = rows.box.round().T
+    known = {"box": np.column_stack([x, y, x + width, y + height]), "class": rows.label}
+    table = np.column_stack([rows.score if name == "score" else known[name] for name in columns])
+    return [table[rows.image == image] for image in range(len(DATA.images))]
+
+
+@pytest.mark.parametrize("images", [1, 3, 12])
+@pytest.mark.parametrize(
+    "columns", ["class box", "class score box", "score class box", "class box score", "box class score"]
+)
+def test_arrays_with_another_order_of_columns_are_refused(columns, images):
+    read, rows = (de.read_predictions, DATA.predictions) if "score" in columns else (de.read_ground_truth, DATA.objects)
+    with pytest.raises(de.InputError, match="Order the columns as x1, y1, x2, y2"):
+        read(per_image_rows(rows, *columns.split())[:images])
+
+
+def test_a_class_number_above_its_box_is_no_coordinate():
+    assert de.read_ground_truth([[[0, 0, 10, 10, 17], [20, 0, 30, 10, 17], [5, 5, 9, 9, 40]]]).classes.ids == [17, 40]
+
+
+@pytest.mark.parametrize("image_key", ["image_id", "image_ids", "images"])
+def test_a_dict_of_whole_columns_keeps_its_images_apart(image_key):
+    def columns(rows):
+        corners = np.hstack([rows.box[:, :2], rows.box[:, :2] + rows.box[:, 2:]])
+        return {image_key: rows.image, "boxes": corners, "labels": rows.label}
+
+    predictions = {**columns(DATA.predictions), "scores": DATA.predictions.score}
+    assert_same(joined(columns(DATA.objects), predictions, classes=CLASSES), DATA)
+
+
+def test_one_images_dict_is_no_table():
+    truth = {"image_id": np.array([7]), "boxes": [[0, 0, 5, 5], [1, 1, 6, 6]], "labels": [1, 2]}
+    assert list(de.read_ground_truth(truth).images.ids) == [7]
+    with pytest.raises(de.InputError, match="image_id has 2 values"):
+        de.read_ground_truth([{**truth, "image_id": [7, 8]}])

@@ -209,3 +209,11 @@ def test_dota_headers_and_difficult_flags(tmp_path):
     objects = truth_of(tmp_path, f"imagesource:GoogleEarth\r\ngsd:0.1\r\n{corners} ship 2\r\n{corners} ship\r\n")
     assert objects.ignored.tolist() == [True, False]
     assert objects.corners[1].tolist() == [[5, 0], [10, 5], [5, 10], [0, 5]]
+
+
+def test_rows_that_end_with_their_class_are_refused(tmp_path):
+    rows = "237 91 413 232 0\n40 60 90 200 1\n141 20 300 90 0"
+    with pytest.raises(de.InputError, match=r"class last.*--truth-layout"):
+        truth_of(tmp_path, rows)
+    assert len(truth_of(tmp_path, rows, truth_layout="xywh")) == 3
+    assert len(truth_of(tmp_path, "0 10 10 50 50\n1 60 10 90 50")) == 2
