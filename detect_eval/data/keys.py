@@ -22,6 +22,8 @@ def plain_key(value: Any) -> Key:
     """An integer for `7` and `7.0`, empty text for a missing value, and text for anything else."""
     if isinstance(value, str):
         return str(value)
+    if hasattr(value, "numel") and value.numel() == 1:  # A tensor.
+        value = value.item()
     whole = isinstance(value, int | np.integer) or (isinstance(value, float | np.floating) and value.is_integer())
     return int(value) if whole and abs(int(value)) < _LARGEST else _as_text(value)
 

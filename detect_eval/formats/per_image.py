@@ -53,7 +53,15 @@ def to_array(value: Any, dtype: Any = None) -> NDArray[Any]:
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
     elif type(value).__module__.startswith("cupy"):
         value = value.get()
+    elif isinstance(value, list | tuple) and _holds_tensors(value):
+        value = list(map(to_array, value))
     return np.array(value, dtype)
+
+
+def _holds_tensors(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return hasattr(value, "detach")
 
 
 def snapshot(batch: Iterable[Any], *, is_truth: bool, keep_masks: bool = True) -> list[ImageRecord]:
@@ -188,6 +196,9 @@ def from_records(records: Sequence[ImageRecord], name: str, is_truth: bool) -> C
     if filled and all(record.from_array for record in filled):
         _check_column_order([box, labels] if score is None else [box, score, labels], origin, is_truth)
     refuse_fractional_classes(labels, origin, "Give whole numbers or names as the labels.")
+    if labels.dtype.kind in "if" and labels.min(initial=0) < 0:
+        padding = (labels < 0) & (box == box[:, :1]).all(axis=1)
+        origin.refuse(padding, "the row has a negative class and no box, as padding has. Remove such rows.")
     label, classes = _classes(labels, records)
     corners = None
     if any(record.corners is not None for record in records):

@@ -35,6 +35,12 @@ class Tensor:
         assert self._on_cpu
         return self._values
 
+    def numel(self):
+        return self._values.size
+
+    def item(self):
+        return self._values.item()
+
 
 def per_image(rows):
     corners = np.hstack([rows.box[:, :2], rows.box[:, :2] + rows.box[:, 2:]])
@@ -182,3 +188,15 @@ def test_one_images_dict_is_no_table():
     assert list(de.read_ground_truth(truth).images.ids) == [7]
     with pytest.raises(de.InputError, match="image_id has 2 values"):
         de.read_ground_truth([{**truth, "image_id": [7, 8]}])
+
+
+def test_tensors_may_stand_in_lists_and_for_keys():
+    entry = {"boxes": [Tensor([0, 0, 5, 5])], "labels": [Tensor(3)], "scores": (Tensor(0.5),)}
+    row = {"image_id": Tensor(7), "label": Tensor(3), "bbox": [0, 0, 5, 5], "score": 0.5}
+    for loaded in map(de.read_predictions, ({Tensor([7]): entry}, [row])):
+        assert (list(loaded.images.ids), loaded.classes.ids, loaded.rows.score.tolist()) == ([7], [3], [0.5])
+
+
+def test_padding_is_not_a_class():
+    with pytest.raises(de.InputError, match=r"image 0, box 2: .* padding"):
+        de.read_ground_truth(np.array([[[0, 0, 5, 5, 0], [-1, -1, -1, -1, -1]]]))
