@@ -13,6 +13,7 @@ from detect_eval.formats.source import Source
 from detect_eval.formats.xml_files import number, optional_number, read_xml
 
 MAX_FRAMES = 2_000_000
+_WITHOUT_AREA = ("points", "polyline", "skeleton", "cuboid")
 
 
 def read_cvat(source: Source) -> Contents:
@@ -29,7 +30,10 @@ def read_cvat(source: Source) -> Contents:
         shapes.start_image(name, width, height, f"{path}, image {name!r}")
         for element in image:
             try:
-                _add_shape(element, shapes, width, height)
+                if element.tag in _WITHOUT_AREA:
+                    shapes.skip(element.tag)
+                elif element.tag != "tag":
+                    _add_shape(element, shapes, width, height)
             except InputError:
                 raise
             except (ValueError, OverflowError) as error:
@@ -74,7 +78,7 @@ def _add_shape(element: Element, shapes: DrawnShapes, width: float | None, heigh
     degrees = number(element.get("rotation") or "0", "rotation")
     if element.tag == "box":
         left, top, right, bottom = box = numbers("xtl", "ytl", "xbr", "ybr")
-        shapes.add_box(label, box, score, difficult=attributes.get("difficult", "").lower() in ("1", "true"))
+        shapes.add_box(label, box, score)
         shapes.turn_last(degrees, ((left + right) / 2, (top + bottom) / 2))
     elif element.tag == "polygon":
         pairs = (point.partition(",") for point in element.get("points", "").split(";"))
@@ -88,5 +92,7 @@ def _add_shape(element: Element, shapes: DrawnShapes, width: float | None, heigh
         code = run_lengths_of_patch(runs, (left, top, columns, rows), (int(width or 0), int(height or 0)))
         shapes.add_box(label, (left, top, left + columns, top + rows), score)
         shapes.outline_last(code)
-    elif element.tag != "tag":
-        shapes.skip(element.tag)
+    else:
+        raise shapes.unknown_type(element.tag, "box, polygon, ellipse and mask")
+    if attributes.get("difficult", "").lower() in ("1", "true"):
+        shapes.mark_last_difficult()

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
-from detect_eval.data.contents import Contents
+from detect_eval.data.contents import Contents, count_flat_boxes
 from detect_eval.data.inputs import ImageTable, Origin
 from detect_eval.data.keys import classes_from, find_keys
 from detect_eval.errors import InputError
 from detect_eval.formats.source import Source
-from detect_eval.options.layout import PIXEL_XYXY
+from detect_eval.options.layout import PIXEL_XYWH, PIXEL_XYXY
 
 Point = tuple[float, float]
 Box = Sequence[float]
@@ -57,20 +57,24 @@ class DrawnShapes:
         """About the shape that would be added next."""
         return InputError(f"{self._places[-1]}, {self._unit} {self._position + 1}: {problem}")
 
+    def unknown_type(self, kind: str, known: str) -> InputError:
+        return self.refuse(f"its type {kind!r:.60} is not known. Make it one of {known}, or remove it.")
+
     def skip(self, kind: str) -> None:
         """Pass over a shape that has no area, or none that can be read."""
         self._position += 1
         self._skipped[kind] += 1
 
-    def add_box(self, label: Any, box: Box, score: float | None = None, *, difficult: bool = False) -> None:
+    def add_box(self, label: Any, box: Box, score: float | None = None) -> None:
         if label is None or not str(label).strip():
             raise self.refuse("it has no class. Give it one, or remove it.")
-        if difficult:
-            self._difficult.append(len(self._labels))
         self._position += 1
         self._labels.append(self._classes.setdefault(label, len(self._classes)))
         self._positions.append(self._position)
         self._numbers.extend((*box, math.nan if score is None else score))
+
+    def mark_last_difficult(self) -> None:
+        self._difficult.append(len(self._labels) - 1)
 
     def turn_last(self, degrees: float, pivot: Point) -> None:
         """Clockwise on screen."""
@@ -106,6 +110,11 @@ class DrawnShapes:
             segments = np.fromiter(map(self._segments.get, range(len(label))), object, len(label))
         if self._skipped:
             kinds = ", ".join(f"{count:,} of type {kind}" for kind, count in self._skipped.most_common(5))
+            if not len(label):
+                raise InputError(
+                    f"{self._source.path}: no shape is a box or a polygon ({kinds}). Export boxes or polygons, "
+                    "or masks as COCO JSON."
+                )
             notes = [
                 *notes,
                 f"Some shapes in {self._source.path.name} are not boxes or polygons and were left out: {kinds}.",
@@ -139,7 +148,7 @@ class DrawnShapes:
 
     def _with_corners(self, contents: Contents) -> Contents:
         box = to_xywh(contents.box, "xyxy")
-        contents.origin.refuse((box[:, 2:] < 0).any(axis=1), "the box has a negative width or height. Correct it.")
+        count_flat_boxes(box, "xywh", contents.origin, None)  # Refuses a negative side, which a turn would hide.
         corners = upright_corners(box)
         if self._turns:
             rows, turns = list(self._turns), np.array(list(self._turns.values()))
@@ -147,7 +156,7 @@ class DrawnShapes:
             box[rows] = envelope(corners[rows])
         if self._corners:
             corners[list(self._corners)] = list(self._corners.values())
-        return replace(contents, box=box, corners=corners, layout=replace(PIXEL_XYXY, order="xywh"))
+        return replace(contents, box=box, corners=corners, layout=PIXEL_XYWH)
 
 
 def box_around(points: Sequence[Point]) -> Box:

@@ -15,7 +15,7 @@ from detect_eval.formats.json_files import read_json
 from detect_eval.formats.source import Source
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
-_WHOLE_IMAGE_OR_DETAIL = ("choices", "labels", "number", "rating", "relation", "taxonomy", "textarea")
+_WHOLE_IMAGE_OR_DETAIL = ("choices", "datetime", "labels", "number", "rating", "relation", "taxonomy", "textarea")
 
 
 class _Value(msgspec.Struct, gc=False):
@@ -108,14 +108,18 @@ def _add_task(task: _Task, labelling: _Labelling, shapes: DrawnShapes, place: st
     # With a <Rectangle> tag, a region's class is a result of its own with the same id.
     classes = {region.id: region.value.labels for region in labelling.result if region.value.labels}
     for region in labelling.result:
-        kind, value = region.type.strip().lower().removesuffix("labels"), region.value
-        if kind in ("rectangle", "polygon", "ellipse"):
+        written, value = region.type.strip().lower(), region.value
+        if (kind := written.removesuffix("labels")) in ("rectangle", "polygon", "ellipse"):
             names = value.rectanglelabels or value.polygonlabels or value.ellipselabels or classes.get(region.id)
             if names and len(names) > 1:
                 raise shapes.refuse(f"it has several classes ({', '.join(names)}). Give it one.")
             score = next((score for score in (region.score, value.score, labelling.score) if score is not None), None)
             _add_region(kind, region, names[0] if names else None, score, shapes)
-        elif region.type not in _WHOLE_IMAGE_OR_DETAIL:
+        elif written in _WHOLE_IMAGE_OR_DETAIL:
+            continue
+        elif value.height or value.points or value.radius_x:
+            raise shapes.unknown_type(region.type, "rectanglelabels, polygonlabels and ellipselabels")
+        else:
             shapes.skip(region.type)
 
 

@@ -1,6 +1,7 @@
 """LabelMe, one JSON file for each image."""
 
 import math
+from typing import Any
 
 import msgspec
 
@@ -10,6 +11,8 @@ from detect_eval.formats.files import image_name
 from detect_eval.formats.json_files import read_json
 from detect_eval.formats.source import Source
 
+_WITHOUT_AREA = ("point", "points", "line", "linestrip", "cuboid")
+
 
 class _Shape(msgspec.Struct, gc=False):
     label: str | int | None
@@ -18,6 +21,7 @@ class _Shape(msgspec.Struct, gc=False):
     group_id: int | str | None = None
     score: float | None = None
     difficult: bool | None = None
+    flags: dict[str, Any] | None = None
 
     @property
     def kind(self) -> str:
@@ -44,18 +48,21 @@ def read_labelme(source: Source) -> Contents:
             grouped = shape.group_id is not None and shape.kind == "polygon"
             parts.setdefault((shape.label, shape.group_id) if grouped else number, []).append(shape)
         for group in parts.values():
-            _add_object(group, shapes)
+            if group[0].kind in _WITHOUT_AREA:
+                shapes.skip(group[0].kind)
+            else:
+                _add_object(group, shapes)
     return shapes.contents(complete=False)
 
 
 def _add_object(parts: list[_Shape], shapes: DrawnShapes) -> None:
     shape = parts[0]
     kind, points = shape.kind, shape.points
-    if kind == "polygon":
+    if kind in ("polygon", "quadrilateral"):
         shapes.add_polygon(shape.label, [part.points for part in parts], shape.score)
     elif kind in ("rectangle", "mask") and len(points) in (2, 4):
         # The corners are in the order they were dragged.
-        shapes.add_box(shape.label, box_around(points), shape.score, difficult=bool(shape.difficult))
+        shapes.add_box(shape.label, box_around(points), shape.score)
     elif kind in ("oriented_rectangle", "rotation") and len(points) == 4:
         shapes.add_corners(shape.label, points, shape.score)
     elif kind == "circle" and len(points) == 2:
@@ -64,4 +71,6 @@ def _add_object(parts: list[_Shape], shapes: DrawnShapes) -> None:
     elif kind in ("rectangle", "mask", "oriented_rectangle", "rotation", "circle"):
         raise shapes.refuse(f"a {kind} cannot have {len(points)} points. Draw it again, or remove it.")
     else:
-        shapes.skip(kind)
+        raise shapes.unknown_type(kind, "rectangle, oriented_rectangle, polygon, circle and mask")
+    if shape.difficult or (shape.flags or {}).get("difficult"):
+        shapes.mark_last_difficult()

@@ -34,13 +34,14 @@ def read_voc(source: Source) -> Contents:
 def _add_object(element: Element, shapes: DrawnShapes) -> None:
     name, written_score = element.findtext("name"), element.findtext("score") or element.findtext("confidence")
     score = number(written_score, "the score") if written_score else None
-    difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "2", "true", "yes")
     if (turned := element.find("robndbox")) is not None:
         x, y, width, height, radians = (number(turned.findtext(tag), tag) for tag in ("cx", "cy", "w", "h", "angle"))
-        shapes.add_box(name, box_about(x, y, width, height), score, difficult=difficult)
+        shapes.add_box(name, box_about(x, y, width, height), score)
         shapes.turn_last(math.degrees(radians), (x, y))
     elif (box := element.find("bndbox")) is not None:
         corners = [number(box.findtext(tag), tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
-        shapes.add_box(name, corners, score, difficult=difficult)
+        shapes.add_box(name, corners, score)
     else:
         raise ValueError("there is no <bndbox>. Add one, or remove the object.")
+    if (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "2", "true", "yes"):
+        shapes.mark_last_difficult()

@@ -140,3 +140,26 @@ def test_label_studio_counts_one_labelling_of_a_task(tmp_path):
 def test_label_studios_uploads_are_found_by_either_name(name, tmp_path):
     truth = save(tmp_path / "a.json", [task({"result": [region(x=0, y=0, width=1, height=2, rectanglelabels=["a"])]})])
     assert joined(truth, [result(image_id=name)]).predictions.image.tolist() == [0]
+
+
+def test_an_unknown_type_of_shape_is_refused(tmp_path):
+    with pytest.raises(de.InputError, match="shape 2: its type 'rectangel'"):
+        labelme(tmp_path, ("point", [[1, 1]]), ("rectangel", [[0, 0], [5, 5]]))
+    with pytest.raises(de.InputError, match="shape 1: its type 'bbox'"):
+        cvat(tmp_path, '<bbox label="a" xtl="3" ytl="4" xbr="7" ybr="6"/>')
+    with pytest.raises(de.InputError, match="region 1: its type 'rectangelabels'"):
+        read(tmp_path, "a.json", [task({"result": [region("rectangelabels", x=0, y=0, width=1, height=2)]})])
+
+
+def test_an_export_of_brush_strokes_alone_is_refused(tmp_path):
+    with pytest.raises(de.InputError, match=r"no shape is a box or a polygon \(1 of type brushlabels"):
+        read(tmp_path, "a.json", [task({"result": [region("brushlabels", rle=[0, 1], brushlabels=["a"])]})])
+
+
+def test_any_shape_may_be_difficult(tmp_path):
+    polygon = '<polygon label="a" points="1,2;8,2;4,9">{}</polygon>'
+    shapes = polygon.format("") + polygon.format('<attribute name="difficult">true</attribute>')
+    assert cvat(tmp_path, shapes).objects.ignored.tolist() == [False, True]
+    marks = ({"flags": {}}, {"difficult": True}, {"flags": {"difficult": True}})
+    listed = [{"label": "a", "points": [[0, 0], [2, 0], [0, 2]], **mark} for mark in marks]
+    assert read(tmp_path, "a.json", {"shapes": listed}).objects.ignored.tolist() == [False, True, True]
