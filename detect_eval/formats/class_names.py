@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,10 @@ from detect_eval.options.reading import ClassMap, ClassNames
 MAX_SETTINGS_BYTES = 4 * 2**20
 MAX_CLASSES = 1_000_000
 MAX_YAML_DEPTH = 50
+_NUMBERED_LINES = (
+    re.compile(r"(?P<number>[0-9]{1,9})(?P<gap>[:,;\s]+)(?P<name>.+)"),
+    re.compile(r"(?P<name>.+)(?P<gap>[:,;\t]) *(?P<number>[0-9]{1,9})"),
+)
 
 
 def read_yaml(path: Path) -> Any:
@@ -46,17 +51,33 @@ def class_names(given: ClassNames) -> dict[int, str]:
         from detect_eval.formats.json_files import read_json
 
         return names_in(read_json(given, object, "a list of class names"), given)
-    lines = [line.strip() for line in read_text(given, MAX_SETTINGS_BYTES).strip().splitlines()]
-    return names_in(_numbered(list(filter(None, lines))), given)
+    # LabelMe's list starts with a class that it numbers -1.
+    lines = [line for line in map(str.strip, _lines(given)) if line not in ("", "__ignore__")]
+    if any(line.endswith("{") for line in lines):
+        raise InputError(f"{given}: this is not a plain list. Write one name a line, or lines such as `1: cat`.")
+    below_header = _numbered(lines[1:]) if lines and re.search(r"[,;\t]", lines[0]) else None
+    return names_in(_numbered(lines) or below_header or lines, given)
 
 
-def _numbered(lines: list[str]) -> Any:
-    """Lines such as `0: cat` number themselves, if all are like that and count upwards from 0 or 1."""
-    rows = [found for line in lines if (found := re.fullmatch(r"([0-9]{1,9})\s*[:,;\t ]\s*(.+)", line))]
-    numbers = [int(row[1]) for row in rows]
-    if len(rows) == len(lines) > 1 and numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(rows))):
-        return {row[1]: row[2] for row in rows}
-    return lines
+def _lines(path: Path) -> list[str]:
+    """Without empty lines and comments."""
+    lines = read_text(path, MAX_SETTINGS_BYTES).splitlines()
+    return [line for line in lines if line.strip(" \t,;") and not line.startswith("# ")]
+
+
+def _numbered(lines: list[str]) -> dict[str, str] | None:
+    """Lines such as `0: cat` or `cat,0` number themselves, if all are like that and count upwards from 0 or 1."""
+    for pattern in _NUMBERED_LINES:
+        rows = [found for line in lines if (found := pattern.fullmatch(line))]
+        if len(rows) < max(len(lines), 2):
+            continue
+        numbers = [int(row["number"]) for row in rows]
+        steps = {after - before for before, after in pairwise(numbers)}
+        # "1 cent" and "5 cent" are names.
+        gaps_allowed = any(row["gap"] != " " for row in rows)
+        if numbers[0] <= 1 and (steps == {1} or (gaps_allowed and min(steps) > 0)):
+            return {row["number"]: row["name"].strip('" ') for row in rows}
+    return None
 
 
 def names_in(document: Any, path: Path) -> dict[int, str]:
@@ -95,7 +116,7 @@ def class_map(given: ClassMap) -> dict[str, str | None]:
     if given.suffix.lower() in (".yaml", ".yml", ".json"):
         rules = read_yaml(given)
     else:
-        lines = [line for line in read_text(given, MAX_SETTINGS_BYTES).splitlines() if line.strip(" \t,;")]
+        lines = _lines(given)
         rules = next(filter(None, (_pairs(lines, separator) for separator in "=\t;,:")), None)
     if not isinstance(rules, dict) or not all(isinstance(new, str) for new in rules.values()):
         raise InputError(f"{given}: this is not a class map. Write one rule a line: `truck=car`, or `kite=` to drop.")

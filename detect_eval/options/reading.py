@@ -32,7 +32,8 @@ def _is_path(value: Any) -> bool:
 def _class_names(value: Any, folder: Path) -> ClassNames:
     if _is_path(value):
         path: Path = PATH.convert(value, folder)
-        if "," not in str(value) or os.path.exists(path):  # noqa: PTH110 - Path.exists fails on a long list of names
+        is_names = isinstance(value, str) and re.fullmatch(r".*,.*|[^./\\]+", value)
+        if not is_names or os.path.exists(path):  # noqa: PTH110 - Path.exists fails on a long list of names
             return path
         value = [name.strip() for name in str(value).split(",")]
     if isinstance(value, set | frozenset):
@@ -55,7 +56,14 @@ def _class_map(value: Any, folder: Path) -> ClassMap:
             rule for entry in map(str, entries) for rule in (entry.split(",") if entry.count("=") > 1 else [entry])
         ]
         value = dict(rule.split("=") for rule in rules)
-    return {str(old).strip(): None if new is None else str(new).strip() or None for old, new in value.items()}
+    return {str(old).strip(): _new_name(new) for old, new in value.items()}
+
+
+def _new_name(value: Any) -> str | None:
+    """None drops the class. TOML has no null, so false does too."""
+    if value is True or isinstance(value, list | tuple | set | Mapping):
+        raise TypeError(value)
+    return None if value is None or value is False else str(value).strip() or None
 
 
 def _size(value: Any) -> Size:
@@ -75,7 +83,7 @@ def _image_sizes(value: Any, folder: Path) -> ImageSizes:
         return {_image_key(image): _size(size) for image, size in value.items()}
     try:
         return _size(value)
-    except TypeError:
+    except (TypeError, ValueError):
         return [_size(size) for size in value]
 
 

@@ -217,3 +217,29 @@ def test_rows_that_end_with_their_class_are_refused(tmp_path):
         truth_of(tmp_path, rows)
     assert len(truth_of(tmp_path, rows, truth_layout="xywh")) == 3
     assert len(truth_of(tmp_path, "0 10 10 50 50\n1 60 10 90 50")) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("id,name\n0,cat\n1,dog", {0: "cat", 1: "dog"}),
+        ("name;id\ncat;1\ndog;2", {1: "cat", 2: "dog"}),
+        ("cat,0\ndog,1", {0: "cat", 1: "dog"}),
+        ("0  cat\n1  dog\n12  stop sign", {0: "cat", 1: "dog", 12: "stop sign"}),
+        ("# Our classes\ncat\ndog", {0: "cat", 1: "dog"}),
+        ("__ignore__\n_background_\ncat", {0: "_background_", 1: "cat"}),
+        ("1 cent\n5 cent", {0: "1 cent", 1: "5 cent"}),
+        ("note\n1 euro\n2 euro", {0: "note", 1: "1 euro", 2: "2 euro"}),
+    ],
+)
+def test_headers_comments_and_numbers_in_a_list_of_classes_are_no_names(text, expected, tmp_path):
+    assert class_names(save(tmp_path / "names.txt", text)) == expected
+
+
+def test_a_tensorflow_label_map_is_not_read_as_one_name_a_line(tmp_path):
+    with pytest.raises(de.InputError, match="one name a line"):
+        class_names(save(tmp_path / "map.pbtxt", "item {\n id: 1\n name: 'cat'\n}"))
+
+
+def test_one_class_needs_no_comma(tmp_path):
+    assert joined(folder_of(tmp_path, a=BOX), [], classes="cat").classes == ("cat",)
