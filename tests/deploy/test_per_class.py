@@ -82,6 +82,6 @@ def test_the_summary_says_which_thresholds_its_scores_belong_to():
 
 
 def test_the_report_page_gives_the_same_advice_as_the_summary():
-    result = evaluated(ALIKE, 300, per_class=True, resamples=0)
+    result = evaluated(replace(ALIKE, classes=1), 300, per_class=True, resamples=0)
     advice = f"eploy the single threshold, {result.threshold}: run again without --per-class"
     assert advice in str(result) and advice in report_html(result)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.explain.sweep import Sweep, round_thresholds
+from detect_eval.explain.stops import Stops, round_thresholds
 from detect_eval.matching.second_pass import assign
 from detect_eval.metrics.matrix import detection_matrix
 from tests.scenes import box, cells, evaluate, random_scene
@@ -50,15 +50,15 @@ def test_every_count_agrees_with_the_matrix(options):
 
 
 @pytest.mark.parametrize("options", RUNS, ids=str)
-def test_the_sweep_gives_the_matchers_cells_and_boxes_at_its_stops(options):
+def test_each_stop_has_the_matchers_cells_and_boxes(options):
     for result in results(options, seeds=12):
         matching = result.matching
-        sweep = Sweep.of(matching, result.threshold, result.choice.per_class)
-        rows, columns, values = sweep.cells()
-        entries = sweep.entries()
-        counted = sweep.counted(entries, range(len(sweep)))
-        for stop in {*range(0, len(sweep), 7), sweep.own_stop, len(sweep) - 1}:
-            fates = result.assignment if stop == sweep.own_stop else assign(matching, sweep.point(stop))
+        stops = Stops.of(matching, result.threshold, result.choice.per_class)
+        rows, columns, values = stops.cells()
+        entries = stops.entries()
+        counted = stops.counted(entries, range(len(stops)))
+        for stop in {*range(0, len(stops), 7), stops.own_stop, len(stops) - 1}:
+            fates = result.assignment if stop == stops.own_stop else assign(matching, stops.point(stop))
             swept = np.zeros((len(result.classes) + 1,) * 2, int)
             swept[rows, columns] = values[:, stop]
             assert swept.tolist() == detection_matrix(matching, fates, None).counts.tolist()

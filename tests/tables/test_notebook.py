@@ -2,7 +2,7 @@ import numpy as np
 
 import detect_eval as de
 from detect_eval.report.notebook import matrix_html
-from tests.scenes import evaluate
+from tests.scenes import box, evaluate
 from tests.tables.markup import AWKWARD, Page, result_with
 
 
@@ -25,7 +25,7 @@ def test_of_many_classes_the_worst_are_shown_and_that_is_said():
 
 
 def test_an_empty_result_shows_its_notes():
-    assert "Note: There are no predictions" in Page(evaluate([], [])._repr_html_()).text
+    assert "Note: There are no predictions" in Page(evaluate([box("cat", 0, 0, 9, 9)], [])._repr_html_()).text
 
 
 def test_a_matrix_shows_its_counts_with_a_blank_corner():

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import msgspec
 
-from detect_eval.explain.sweep import Sweep
+from detect_eval.explain.stops import Stops
 from detect_eval.report import explanation_tables as tables
 from detect_eval.report.page.gallery import Gallery
 from detect_eval.report.page.headline import headline
@@ -24,10 +24,10 @@ _MOST_DATA_BYTES = 9_300_000
 
 def report_html(result: Result) -> str:
     explanation = result.explanation
-    sweep = Sweep.of(result.matching, result.threshold, result.choice.per_class)
+    stops = Stops.of(result.matching, result.threshold, result.choice.per_class)
     opening = headline(result)
-    numbers = slider_data(result, sweep) | {"ownPoint": opening.point}
-    gallery = Gallery.of(explanation, sweep, _MOST_DATA_BYTES - len(msgspec.json.encode(numbers)))
+    numbers = slider_data(result, stops) | {"ownPoint": opening.point}
+    gallery = Gallery.of(explanation, stops, _MOST_DATA_BYTES - len(msgspec.json.encode(numbers)))
     style, script = _asset("report.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -14,7 +14,7 @@ from detect_eval.arrays import Floats, Ints, falling_order, spread, stable_order
 from detect_eval.explain.boxes import CORRECT, IGNORED, NO_ROW, BoxTable, looked_up
 from detect_eval.explain.error_types import ERROR_TYPES
 from detect_eval.explain.explanation import Explanation
-from detect_eval.explain.sweep import Sweep
+from detect_eval.explain.stops import Stops
 from detect_eval.geometry.outlines import outlines
 from detect_eval.geometry.pairs import Pairs
 from detect_eval.report.page.pictures import Pictures
@@ -39,26 +39,26 @@ class Gallery:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, explanation: Explanation, sweep: Sweep, most_bytes: int) -> "Gallery":
+    def of(cls, explanation: Explanation, stops: Stops, most_bytes: int) -> "Gallery":
         """The page numbers its boxes through: the label mistakes, the worst images' errors, and those of the cells."""
         mistakes = explanation.label_mistakes.take(slice(_MOST_MISTAKES))
         worst = explanation.worst_images.image[:_MOST_IMAGES]
         in_worst = _errors_in(explanation.boxes, worst)
         parts = [Pairs(part.prediction, part.object, part.iou) for part in (mistakes, in_worst)]
-        entries = Pairs.concatenate([*parts, _fair_share(explanation.boxes, sweep)])
+        entries = Pairs.concatenate([*parts, _fair_share(explanation.boxes, stops)])
         boxes, cells_start = _as_table(entries, explanation.boxes), len(mistakes) + len(in_worst)
         # The label mistakes take turns with the cells, so that a short budget leaves pictures for both.
         turn = np.concatenate([_LATER * np.arange(len(mistakes)), np.arange(len(boxes) - cells_start)])
         wanted = np.r_[: len(mistakes), cells_start : len(boxes)].take(stable_order(turn))
 
-        dataset, geometry = explanation.dataset, sweep.matching.geometry
+        dataset, geometry = explanation.dataset, stops.matching.geometry
         images, image = np.unique(boxes.image, return_inverse=True)
         digits = 1 if dataset.in_pixels else 4
         names = [printable(dataset.images.names[place]) for place in images.tolist()]
         traced = np.insert(wanted, min(len(wanted), _MOST_MISTAKES * _LATER), np.arange(len(mistakes), cells_start))
         columns = {
             "image": image.tolist(),
-            "stops": [row.tobytes().hex() for row in np.packbits(sweep.counted(entries, range(len(sweep))).T, axis=1)],
+            "stops": [row.tobytes().hex() for row in np.packbits(stops.counted(entries, range(len(stops))).T, axis=1)],
             **_facts(boxes, digits),
             "outlines": None if geometry == "box" else _outlines(boxes, traced, geometry, digits),
         }
@@ -104,19 +104,19 @@ def _ranks(ordered_group: Ints) -> Ints:
     return spread(np.zeros_like(sizes), sizes)
 
 
-def _fair_share(like: BoxTable, sweep: Sweep) -> Pairs:
+def _fair_share(like: BoxTable, stops: Stops) -> Pairs:
     """Boxes for every cell, the most wanted first. A cell's share grows with the square root of its count.
 
     Within a cell, those counted at the run's own threshold lead. Predictions go by falling score and misses from
     the least nearly found, as these stay in their cell over the widest range of thresholds.
     """
-    entries = sweep.entries()
+    entries = stops.entries()
     boxes = _as_table(entries, like)
-    elsewhere = ~sweep.counted(entries, range(sweep.own_stop, sweep.own_stop + 1))[0]
+    elsewhere = ~stops.counted(entries, range(stops.own_stop, stops.own_stop + 1))[0]
     predicted, truth = boxes.predicted.astype(np.int64), boxes.truth
     cell = (predicted + 1) * (len(like.dataset.classes) + 1) + truth + 1
     merit, misses = boxes.score, np.flatnonzero(entries.prediction < 0)
-    lowest = float(sweep.matching.score.min(initial=0)) - 1
+    lowest = float(stops.matching.score.min(initial=0)) - 1
     merit[misses] = -np.nan_to_num(boxes.take(misses).found_at, nan=lowest)
     by_merit = falling_order(merit)[0]
     group = (2 * cell + elsewhere).take(by_merit)

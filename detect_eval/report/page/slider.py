@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets
-from detect_eval.explain.sweep import Sweep
+from detect_eval.explain.stops import Stops
 from detect_eval.metrics.counts import ClassCounts
 from detect_eval.report.tables import background_name
 from detect_eval.report.text import decimal, printable
@@ -17,14 +17,14 @@ _CURVE_POINTS = 500
 _RATIOS = ("precision", "recall", "f1")
 
 
-def slider_data(result: Result, sweep: Sweep) -> dict[str, Any]:
-    counts, per_class = sweep.counts, result.choice.per_class
-    rows, columns, values = sweep.cells()
+def slider_data(result: Result, stops: Stops) -> dict[str, Any]:
+    counts, per_class = stops.counts, result.choice.per_class
+    rows, columns, values = stops.cells()
     return {
         "classes": list(map(printable, result.classes)),
         "background": background_name(result.classes),
-        "ownStop": sweep.own_stop,
-        "stops": [_stop(result, sweep, stop) for stop in range(len(sweep))],
+        "ownStop": stops.own_stop,
+        "stops": [_stop(result, stops, stop) for stop in range(len(stops))],
         "objects": result.ranking.objects.tolist(),
         "ap": list(map(decimal, result.ap.per_class.tolist())),
         "meanAp": decimal(result.map),
@@ -34,14 +34,14 @@ def slider_data(result: Result, sweep: Sweep) -> dict[str, Any]:
             **{name: _changes(_thousandths(getattr(counts, name)).T) for name in _RATIOS},
         },
         "cells": {"row": rows.tolist(), "column": columns.tolist(), "count": _changes(values)},
-        "curve": _curve(result, sweep),
+        "curve": _curve(result, stops),
     }
 
 
-def _stop(result: Result, sweep: Sweep, stop: int) -> dict[str, Any]:
-    counts = ClassCounts(sweep.counts.tp[stop], sweep.counts.fp[stop], sweep.counts.fn[stop])
-    threshold = float(sweep.thresholds[stop])
-    label = "per class" if np.ndim(sweep.point(stop)) else str(threshold) if math.isfinite(threshold) else "none"
+def _stop(result: Result, stops: Stops, stop: int) -> dict[str, Any]:
+    counts = ClassCounts(stops.counts.tp[stop], stops.counts.fp[stop], stops.counts.fn[stop])
+    threshold = float(stops.thresholds[stop])
+    label = "per class" if np.ndim(stops.point(stop)) else str(threshold) if math.isfinite(threshold) else "none"
     return {
         "label": label,
         "threshold": threshold,
@@ -66,10 +66,10 @@ def _thousandths(ratios: Floats) -> Ints:
     return rounded.take(place).reshape(ratios.shape)
 
 
-def _curve(result: Result, sweep: Sweep) -> dict[str, Any]:
+def _curve(result: Result, stops: Stops) -> dict[str, Any]:
     """The exact mean curves, read off at the stops and between them."""
-    stops = sweep.thresholds[np.isfinite(sweep.thresholds)]
-    thresholds = np.union1d(stops, np.linspace(stops[0], stops[-1], _CURVE_POINTS))
+    finite = stops.thresholds[np.isfinite(stops.thresholds)]
+    thresholds = np.union1d(finite, np.linspace(finite[0], finite[-1], _CURVE_POINTS))
     curve = result.curves.mean
     points_kept = len(curve) - np.searchsorted(curve.threshold[::-1], thresholds)
     with_none_kept = 0.0 if result.ranking.objects.any() else np.nan

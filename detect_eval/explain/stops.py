@@ -35,7 +35,7 @@ def _mislabelled(matching: Matching) -> Bools:
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class Stops:
     """A *stop* is one operating point. Thresholds rise along the stops, and the run's own point is among them."""
 
     matching: Matching
@@ -46,7 +46,7 @@ class Sweep:
     own_point: float | Floats
 
     @classmethod
-    def of(cls, matching: Matching, threshold: float | None, per_class: Floats | None) -> "Sweep":
+    def of(cls, matching: Matching, threshold: float | None, per_class: Floats | None) -> "Stops":
         matching = with_stored_overlaps(matching)
         assert isinstance(matching.overlaps, Pairs)
         confusable = len(matching.overlaps) + np.count_nonzero(_mislabelled(matching))
