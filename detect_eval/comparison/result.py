@@ -16,7 +16,7 @@ from detect_eval.comparison.gain import FEWEST_IMAGES, Evidence, Gain
 from detect_eval.errors import InputError
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.compare import ComparisonOptions
-from detect_eval.options.declare import takes_options
+from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.figures import FigureOptions
 from detect_eval.plain import plain, records
 from detect_eval.result import FORMAT_VERSION, Result
@@ -154,7 +154,7 @@ class Comparison:
         from detect_eval.report.folder import write_folder
 
         figures = FigureOptions.of(options)
-        return write_folder(Path(folder), comparison_files(with_output_notes(self, figures), figures), "compare")
+        return write_folder(expanded(folder), comparison_files(with_output_notes(self, figures), figures), "compare")
 
     def __str__(self) -> str:
         from detect_eval.report.comparison import comparison_summary

@@ -58,7 +58,8 @@ class Choice:
 def choose(ranking: Ranking, options: ThresholdOptions) -> Choice:
     check_class_names(options.require, ranking.classes)
     if options.threshold is not None:
-        return Choice(threshold=options.threshold, reason="as given", tuned=False)
+        notes = _out_of_reach(ranking, options.threshold)
+        return Choice(threshold=options.threshold, reason="as given", notes=notes, tuned=False)
     if options.thresholds is not None:
         return _stored(ranking, options.thresholds)
     if len(ranking) == 0 or not ranking.objects.any():
@@ -144,11 +145,21 @@ def shortfall_sentences(shortfalls: tuple[Shortfall, ...], images: int) -> list[
 def _notes(ranking: Ranking, threshold: float) -> tuple[str, ...]:
     if threshold > ranking.score[0]:
         return ("The best threshold keeps no prediction at all: none is worth its false alarms under this objective.",)
-    if threshold > ranking.score[-1]:
+    if threshold > ranking.score[-1] or not ranking.hit.any():
         return ()
     return (
         f"The best threshold keeps every prediction, down to the lowest score ({ranking.score[-1]:g}). The file "
         "was probably cut above the true optimum: run the detector again with a lower confidence cut.",
+    )
+
+
+def _out_of_reach(ranking: Ranking, threshold: float) -> tuple[str, ...]:
+    """A note if a threshold that was given keeps nothing, as 50 does of scores from 0 to 1."""
+    if len(ranking) == 0 or threshold <= ranking.score[0]:
+        return ()
+    return (
+        f"The threshold {threshold} keeps no prediction: the scores run from {ranking.score[-1]:g} to "
+        f"{ranking.score[0]:g}. Check that it is on the same scale.",
     )
 
 
@@ -166,10 +177,12 @@ def _stored(ranking: Ranking, path: Path) -> Choice:
     ]
     notes += [f"The run that wrote {path.name} fell short. {sentence}" for sentence in stored.unmet]
     notes += stored.unlisted_notes(ranking.classes, "this run")
+    per_class = stored.by_name(ranking.classes) if stored.per_class else None
+    notes += _out_of_reach(ranking, stored.single if per_class is None else float(per_class.min(initial=np.inf)))
     return Choice(
         threshold=stored.single,
         reason=f"from {path.name}: {stored.objective}",
-        per_class=stored.by_name(ranking.classes) if stored.per_class else None,
+        per_class=per_class,
         notes=tuple(notes),
         tuned=False,
         source=source,

@@ -18,6 +18,7 @@ from detect_eval.errors import InputError
 from detect_eval.formats.files import read_bytes
 from detect_eval.formats.json_files import DECODING_ERRORS, decode, explain
 from detect_eval.joining.wording import examples
+from detect_eval.options.declare import expanded
 from detect_eval.plain import json_bytes, plain
 from detect_eval.version import __version__
 
@@ -201,7 +202,7 @@ class ThresholdsFile:
 
 def read_thresholds(path: str | PathLike[str]) -> Thresholds:
     """Read the thresholds.json that `detect-eval run -o` or `Result.save` wrote."""
-    return ThresholdsFile.read(Path(path).expanduser()).thresholds
+    return ThresholdsFile.read(expanded(path)).thresholds
 
 
 def _check_head(document: object, path: Path) -> None:

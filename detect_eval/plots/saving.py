@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from detect_eval.errors import InputError
+from detect_eval.options.declare import expanded
 from detect_eval.plots.embedding import true_type_fonts
 from detect_eval.plots.style import own_settings
 from detect_eval.report.folder import write_file
@@ -44,7 +45,7 @@ def figure_bytes(drawn: Axes | Figure, file_type: str) -> bytes:
 
 def save(drawn: Axes | Figure, path: str | PathLike[str]) -> Path:
     """Write a figure, or the figure of an Axes, as PDF, SVG or PNG at its true size."""
-    target = Path(path)
+    target = expanded(path)
     file_type = target.suffix.lower().removeprefix(".")
     if file_type not in _KEYWORDS:
         raise InputError(f"Cannot tell the file type of {target}. End its name in .pdf, .svg or .png.")

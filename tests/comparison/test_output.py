@@ -4,11 +4,13 @@ import sys
 
 import pytest
 
+import detect_eval as de
 from benchmarks.paired_bootstrap import variant
 from detect_eval.cli import main
 from detect_eval.comparison import compare, compare_datasets
 from detect_eval.options.compare import ComparisonOptions
 from detect_eval.report.paper import latex_table, markdown_table, methods_sentence
+from tests.command import SAMPLE_PAIR
 from tests.comparison.test_compare import NEW, OLD, TRUTH
 from tests.scenes import box, coco_pair
 from tests.tables.markup import AWKWARD, Page, compiled, csv_records, dataset_with, needs_latex
@@ -127,3 +129,13 @@ detect_eval.cli.main()
     out = subprocess.check_output([sys.executable, "-c", script, "compare", TRUTH, OLD, NEW], cwd=tmp_path, text=True)
     assert "by more than noise" in out and out.endswith("False\n")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_saving_understands_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    truth, predictions = SAMPLE_PAIR
+    comparison = de.compare(truth, [predictions, predictions], resamples=0)
+    comparison.save("~/models", figure_formats="none")
+    de.plots.save(de.plots.gains(comparison), "~/gains.svg")
+    assert (tmp_path / "models" / "metrics.json").is_file() and (tmp_path / "gains.svg").is_file()

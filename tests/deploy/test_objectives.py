@@ -128,3 +128,8 @@ def test_results_need_no_boxes_and_no_particular_geometry(options):
 def test_options_that_clash_are_refused_before_anything_is_read(options, message):
     with pytest.raises(de.InputError, match=message):
         de.evaluate("absent.json", "absent.json", **options)
+
+
+def test_a_file_with_no_hit_is_not_said_to_be_cut_too_high():
+    notes = evaluate([box("cat", 0, 0, 9, 9)], [box("dog", 0, 0, 9, 9, 0.5)]).notes
+    assert notes and not any("cut above" in note for note in notes)

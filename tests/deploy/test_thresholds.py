@@ -142,3 +142,14 @@ def test_a_models_names_may_be_a_dict_and_its_numbers_text(tmp_path):
     assert stored.keep([0.3, 0.7], ["0", "2"], names=COINS).tolist() == [True, False]
     with pytest.raises(de.InputError, match="are for the classes"):
         stored.for_classes(["cat", "dog"])
+
+
+def test_a_given_threshold_above_every_score_is_noted(tmp_path):
+    stored = edited(tmp_path, thresholds=dict.fromkeys(COINS, 50))
+    for options, noted in (({"threshold": 50}, True), ({"thresholds": stored}, True), ({"threshold": 0.9937}, False)):
+        assert any("keeps no prediction" in note for note in de.evaluate(*SAMPLE_PAIR, **options).notes) == noted
+
+
+def test_a_path_that_only_looks_like_a_home_folder_is_bad_input():
+    with pytest.raises(de.InputError, match="no such file"):
+        de.read_thresholds("~no-such-user/thresholds.json")
