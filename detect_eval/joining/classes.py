@@ -129,8 +129,11 @@ def _check_agreement(
     astray = {
         pair: n for pair, n in pairs.most_common() if 0 <= pair[0] != pair[1] and n >= max(3, 0.8 * totals[pair[0]])
     }
+    fix = "name the model's classes in its own order with --predictions-classes, or rename them with --class-map"
     if sum(astray.values()) < max(FEW_BOXES, 0.25 * len(true)):
-        return []
+        if (count := np.count_nonzero(predicted >= 0)) < 3 or (predicted == true).any():
+            return []
+        return [f"None of {count:,} sampled boxes that overlap an object has its class. If that is a mix-up, {fix}."]
     first, second = (joined.names[place] for place in next(iter(astray)))
     finding = f"{sum(astray.values()):,} of {len(true):,} sampled boxes that overlap an object follow such a pattern"
     pattern = f"predictions of {first!r} nearly always lie on {second!r}, and {finding}"
@@ -139,7 +142,6 @@ def _check_agreement(
             f"{predictions.origin.name}: no predicted class is in the ground truth, yet {pattern}. Say which classes "
             f"are the same, as in --class-map {f'{first}={second}'!r}."
         )
-    fix = "name the model's classes in its own order with --predictions-classes, or rename them with --class-map"
     if through_a_list and len(astray) > 1:
         raise InputError(
             f"{predictions.origin.name}: the classes seem to be in another order: {pattern}. If so, {fix}; if not, "

@@ -7,12 +7,14 @@ import numpy as np
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Images
 from detect_eval.data.inputs import GroundTruth, Predictions
+from detect_eval.formats.files import IMAGE_SUFFIXES, suffix_of
 from detect_eval.joining.classes import join_classes
 from detect_eval.joining.evidence import Sample, draw_sample, images_with_boxes
 from detect_eval.joining.layout import Reading, Readings, check_units, settle_layouts
 from detect_eval.joining.pairing import Pairing, pair_images
 from detect_eval.joining.plan import JoinPlan, Lookup, SidePlan
 from detect_eval.joining.sizes import known_sizes, sizes_lacking
+from detect_eval.joining.splits import refuse_unpredicted_split
 from detect_eval.joining.wording import counted, examples
 from detect_eval.options.reading import ReadingOptions
 
@@ -35,8 +37,10 @@ def plan_join(truth: GroundTruth, predictions: Predictions, options: ReadingOpti
     sides = Reading.of(truth, options.truth_layout), Reading.of(predictions, options.predictions_layout)
     unit_notes = check_units(*sides)
     trials = [_try(pairing, truth, predictions, sides, options) for pairing in pair_images(truth, predictions, options)]
-    trial = trials[-1] if trials[-1].readings.sample.hits >= 2 * trials[0].readings.sample.hits + 3 else trials[0]
+    trial = trials[-1] if trials[-1].readings.sample.fits_better_than(trials[0].readings.sample) else trials[0]
     pairing, images = trial.pairing, trial.pairing.images
+    if options.image_list is None and not truth.images.complete:
+        refuse_unpredicted_split(images, images_with_boxes(predictions, pairing), truth.origin.name)
     readings, layout_notes = settle_layouts(trial.readings)
     classes = join_classes(truth, predictions, options, readings.sample, pairing.by_id)
     notes = [
@@ -119,7 +123,7 @@ def _image_notes(truth: GroundTruth, predictions: Predictions, trial: _Trial) ->
     pairing, notes = trial.pairing, []
     theirs = predictions.images
     numbers_for_ids = theirs.known_by == truth.images.known_by == "id" and theirs.names is None
-    if numbers_for_ids and not pairing.by_id:
+    if numbers_for_ids and not pairing.by_id and not IMAGE_SUFFIXES.intersection(map(suffix_of, theirs.labels[:1])):
         notes.append("The predictions' image ids were matched to the stems of the file names, not to the images' ids.")
     without = np.flatnonzero(~images_with_boxes(predictions, pairing))
     if len(without) and len(predictions) and theirs.known_by != "position":

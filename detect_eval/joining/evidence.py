@@ -46,6 +46,16 @@ class Sample:
     def hits(self) -> int:
         return int(np.count_nonzero(self.best_iou))
 
+    def fits_better_than(self, other: "Sample") -> bool:
+        """By more than chance. A video's neighbouring frames overlap as often as the right ones, but less closely."""
+        if self.hits >= 2 * other.hits + 3:
+            return True
+        ours, theirs = self.best_iou, other.best_iou
+        if min(len(ours), len(theirs)) < 2:
+            return False
+        standard_error = np.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs))
+        return bool(ours.mean() - theirs.mean() > 3 * standard_error + 0.02)
+
     def class_pairs(self) -> tuple[Ints, Ints]:
         """The predicted and the true class of each overlapped object, by the most confident prediction on it."""
         pairs = self.pairs

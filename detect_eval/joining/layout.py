@@ -17,6 +17,7 @@ from detect_eval.options.layout import ORDERS, Layout
 
 # Among millions of unclipped predictions, a few are several times the size of their image.
 _LARGEST_UNCLIPPED = 10.0
+_CLOSE_IOU = 0.75
 _ORDER_IN_WORDS = {
     "xyxy": "left, top, right, bottom",
     "xywh": "left, top, width, height",
@@ -95,9 +96,8 @@ class Readings:
 
 def settle_layouts(present: Readings) -> tuple[Readings, list[str]]:
     """The readings to use, and notes on them."""
-    settled = _best_supported(present)
+    settled, notes = _best_supported(present)
     _refuse_corner_or_centre(settled)
-    notes = []
     for before, reading in ((present.truth, settled.truth), (present.predictions, settled.predictions)):
         is_yolo = reading.layout in (Layout("cxcywh", "normalised"), Layout("cxcywh", "normalised", "score-last"))
         if reading.side.layout_is == "guessed" and len(reading.side) and not (is_yolo or before.stated.order):
@@ -109,29 +109,31 @@ def settle_layouts(present: Readings) -> tuple[Readings, list[str]]:
     return settled, notes
 
 
-def _best_supported(present: Readings) -> Readings:
+def _best_supported(present: Readings) -> tuple[Readings, list[str]]:
+    """With a note where a scene is too small to refuse, but only another reading makes it overlap."""
     sample = present.sample
     # No other reading can do three times as well as one that fits most objects closely.
-    if not sample.size or np.count_nonzero(sample.best_iou >= 0.75) >= 0.4 * sample.size:
-        return present
+    if not sample.size or np.count_nonzero(sample.best_iou >= _CLOSE_IOU) >= 0.4 * sample.size:
+        return present, []
     # Between two changes that do equally well, the one to a guess is the likelier.
     trials = sorted(present.rivals(), key=lambda trial: trial[0].side.layout_is != "guessed")
     if not trials:
-        return present
+        return present, []
     before, rival, outcome = max(trials, key=lambda trial: round(float(trial[2].sample.best_iou.sum()), 6))
     contest = Contest.of(outcome.sample.best_iou.round(6), sample.best_iou.round(6))
     if contest.wins < 0.25 * sample.size:
-        return present
+        return present, []
     guessed = rival.side.layout_is == "guessed"
     if guessed and contest.is_won(5):
-        return outcome
+        return outcome, []
+    doubt = (
+        f"{rival.side.origin.name}: the boxes seem to be written as {rival.in_words}, not as {before.in_words}: "
+        f"read so, they fit {contest.wins:,} of {len(sample.objects):,} sampled objects better and "
+        f"{contest.losses:,} worse. If they are, pass {rival.option}; if not, {before.option}."
+    )
     if contest.is_won(3 if guessed else 6):
-        raise InputError(
-            f"{rival.side.origin.name}: the boxes seem to be written as {rival.in_words}, not as {before.in_words}: "
-            f"read so, they fit {contest.wins:,} of {len(sample.objects):,} sampled objects better and "
-            f"{contest.losses:,} worse. If they are, pass {rival.option}; if not, {before.option}."
-        )
-    return present
+        raise InputError(doubt)
+    return present, [doubt] if not sample.hits and np.count_nonzero(outcome.sample.best_iou >= _CLOSE_IOU) > 1 else []
 
 
 def _refuse_corner_or_centre(readings: Readings) -> None:

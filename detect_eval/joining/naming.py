@@ -79,9 +79,24 @@ class Naming:
             else:
                 chosen, note = settle_open(candidates, usual, self.predictions, scene_size)
                 notes += filter(None, [note])
+        self._refuse_one_sided_rule(chosen, mapped)
         return [
             str(n) if by_rule else name for n, by_rule, name in zip(theirs.keys, mapped, chosen.names(), strict=True)
         ]
+
+    def _refuse_one_sided_rule(self, numbering: Numbering, mapped: Bools) -> None:
+        """A rule for a number reaches only the predictions, and would leave the objects of its class unfound."""
+        true_classes, numbers = self.true_classes, self.predictions.classes.labels
+        codes, names = true_classes.codes(numbering), numbering.names()
+        targets = {true_classes.places.get(true_classes.respelt(numbers[row]) or "") for row in np.flatnonzero(mapped)}
+        for row in np.flatnonzero(mapped & (codes >= 0)).tolist():
+            if codes[row] not in targets:
+                rule = f"{names[row]}={true_classes.rules.get(numbers[row]) or ''}"
+                raise InputError(
+                    f"--class-map names the number {numbers[row]}, which the ground truth calls {names[row]!r}, so "
+                    f"the rule would reach only the predictions. Use the name, as in --class-map {rule!r}; or give "
+                    "the model's own names with --predictions-classes."
+                )
 
     def _without_a_list(self) -> list[str]:
         table, numbers = self.true_classes.table, self.predictions.classes.labels

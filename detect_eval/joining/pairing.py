@@ -11,6 +11,7 @@ from detect_eval.data.inputs import GroundTruth, ImageTable, Input, Key, Predict
 from detect_eval.errors import InputError
 from detect_eval.formats.files import IMAGE_SUFFIXES, list_files
 from detect_eval.joining.images import find_images, match_ids, match_names, spelt_loosely
+from detect_eval.joining.splits import without_other_splits
 from detect_eval.joining.wording import counted, examples
 from detect_eval.options.reading import ImageList, ReadingOptions
 
@@ -156,7 +157,8 @@ def _with_negatives(pairing: Pairing, truth: GroundTruth, predictions: Predictio
     labelled = match_names(images.labels, files, truth.origin.name) if files else np.zeros(0, np.int64)
     extra: list[Key]
     if len(labelled) and (labelled >= 0).all():
-        extra = [files[row] for row in np.setdiff1d(np.arange(len(files)), labelled).tolist()]
+        unlabelled = [files[row] for row in np.setdiff1d(np.arange(len(files)), labelled).tolist()]
+        extra = [*without_other_splits(unlabelled, [files[row] for row in labelled.tolist()])]
         names = [predictions.images.labels[row] for row in unknown.tolist()]
         found = match_names(names, extra, predictions.origin.name)
         place[unknown] = np.where(found < 0, LEFT_OUT, found + len(images))

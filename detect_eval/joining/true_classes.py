@@ -10,9 +10,7 @@ import numpy as np
 from detect_eval.arrays import Ints
 from detect_eval.data.inputs import ClassTable
 from detect_eval.errors import InputError
-from detect_eval.joining.numbering import (
-    Numbering,
-)
+from detect_eval.joining.numbering import Numbering
 from detect_eval.joining.wording import examples
 
 DROPPED = -2

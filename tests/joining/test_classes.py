@@ -195,3 +195,27 @@ def test_a_coco_model_on_a_small_data_set(tmp_path):
     pair = writers.coco(INNER, INNER.objects, tmp_path), results(INNER, numbers, tmp_path, by_stem=False)
     assert_same(joined(*pair, predictions_classes=model, class_map=["insect=ant", "*="]), expected)
     assert_same(joined(*pair, class_map={3: "ant", 17: "bee", 18: "cat", 46: "dog", "*": None}), expected)
+
+
+def test_a_small_scene_in_which_no_class_agrees_says_so(tmp_path):
+    small = scene(images=2)
+    names = [*CLASSES[1:], CLASSES[0]]
+    truth = writers.voc(small, small.objects, tmp_path / "truth")
+    predictions = writers.PREDICTION_WRITERS["yolo"](small, small.predictions, tmp_path / "found")
+    assert has_note(joined(truth, predictions, classes=names), "None of 6 sampled boxes")
+    assert not joined(truth, predictions, classes=CLASSES).notes
+
+
+@pytest.mark.parametrize("new", [None, 1])
+def test_a_rule_for_the_number_of_a_named_class_is_refused(new):
+    truth = coco_truth({}, {"category_id": 2, "bbox": [20, 0, 10, 10]})
+    predictions = [result(), result(category_id=2, bbox=[20, 0, 10, 10])]
+    with pytest.raises(de.InputError, match="--class-map 'dog="):
+        joined(truth, predictions, class_map={2: new})
+    assert joined(truth, predictions, class_map={2: "dog"}).classes == ("cat", "dog")
+
+
+def test_false_drops_a_class_and_a_list_is_no_name():
+    assert joined(coco_truth({}), [], class_map={"dog": False}).classes == ("cat",)
+    with pytest.raises(de.InputError, match="--class-map takes"):
+        joined(coco_truth({}), [], class_map={"pet": ["cat", "dog"]})

@@ -138,3 +138,40 @@ def test_two_normalised_sides_need_no_sizes(tmp_path):
     without, with_sizes = de.evaluate(*pair).coco, de.evaluate(*pair, image_sizes="640x480").coco
     assert np.isnan(without["APm"])
     assert without["AP"] == pytest.approx(with_sizes["AP"])
+
+
+@pytest.mark.parametrize("written", ["stem", "id"])
+def test_a_videos_frame_numbers_are_not_taken_for_the_ids_of_their_neighbours(written):
+    # File 0.jpg has id 1, and so on. The object moves so slowly that it overlaps itself in the next frame.
+    images = [{"id": frame + 1, "file_name": f"{frame}.jpg"} for frame in range(30)]
+    boxes = {frame: [10 * frame, 0, 100, 100] for frame in range(1, 29)}
+    truth = coco_truth(*({"image_id": frame + 1, "bbox": box} for frame, box in boxes.items()), images=images)
+    data = joined(truth, [result(image_id=frame + (written == "id"), bbox=box) for frame, box in boxes.items()])
+    assert data.predictions.image.tolist() == data.objects.image.tolist()
+
+
+def two_splits(root):
+    for split, stem in (("train", "a"), ("val", "b")):
+        folder_of(root / "labels" / split, **{stem: BOX})
+        (root / "images" / split).mkdir(parents=True)
+        for name in (stem, f"empty_{stem}"):
+            Image.new("L", (8, 8)).save(root / "images" / split / f"{name}.png")
+    return root
+
+
+def test_a_split_without_predictions_is_not_counted_as_missed(tmp_path):
+    root, predictions = two_splits(tmp_path / "data"), folder_of(tmp_path / "found", b=f"{BOX} 0.9")
+    with pytest.raises(de.InputError, match=r"no predictions for 'train'.*--split val"):
+        joined(root, predictions)
+    assert len(joined(root, predictions, split="val").objects) == 1
+    assert len(joined(root, folder_of(predictions, a=f"{BOX} 0.9")).objects) == 2
+
+
+def test_the_images_of_another_split_are_no_negatives(tmp_path):
+    root = two_splits(tmp_path)
+    assert list(joined(root / "labels/val", [], images=root / "images").images.names) == ["b", "val/empty_b.png"]
+
+
+def test_file_names_in_a_column_called_image_need_no_note():
+    truth = coco_truth({}, images=[{"id": 1, "file_name": "a.jpg"}])
+    assert not joined(truth, [{"image": "a.jpg", "class": "cat", "bbox": [0, 0, 10, 10], "score": 0.9}]).notes

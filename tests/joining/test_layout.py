@@ -121,3 +121,12 @@ def test_options_given_when_reading_hold_when_joining(tmp_path):
     reversed_labels = replace(DATA.predictions, label=3 - DATA.predictions.label)
     predictions = de.read_predictions(writers.yolo(DATA, reversed_labels, tmp_path / "found"), classes=CLASSES[::-1])
     assert_same(join(truth, predictions, ReadingOptions()), DATA)
+
+
+def test_a_scene_too_small_to_refuse_names_the_layout_that_would_overlap():
+    truth = coco_truth({"bbox": [100, 100, 20, 20]}, {"bbox": [200, 50, 20, 20]})
+    corners = [[100, 100, 120, 120], [200, 50, 220, 70]]
+    data = joined(truth, [result(bbox=box) for box in corners])
+    assert data.predictions.box.tolist() == corners
+    assert has_note(data, "--predictions-layout xyxy")
+    assert not joined(truth, [result(bbox=[300, 300, 20, 20])]).notes
