@@ -36,11 +36,11 @@ def deployment_files(result: Result) -> dict[str, bytes]:
 
 
 def _operating_point_lines(result: Result) -> list[str]:
-    """The headline has the single threshold, which does not give the scores of per-class ones."""
+    """The headline has the per-class thresholds, and the advice below also speaks of the single one."""
     own = result.choice.per_class
     if own is None or (own == result.threshold).all():
         return []
-    return [f"all scores are at the per-class thresholds, {own.min()} to {own.max()}, and not at {result.threshold}"]
+    return [f"all scores are at the per-class thresholds, and not at the single one, {result.threshold}"]
 
 
 def _objective_lines(result: Result) -> list[str]:

@@ -4,10 +4,11 @@ import textwrap
 
 import numpy as np
 
+from detect_eval.joining.wording import counted
 from detect_eval.report import deployment, explanation
 from detect_eval.report.class_table import class_table
 from detect_eval.report.methods import ap_words, rules
-from detect_eval.report.text import counted, decimal, printable
+from detect_eval.report.text import decimal, printable
 from detect_eval.result import Result
 
 _MOST_CLASSES = 30
@@ -35,9 +36,11 @@ def note_lines(notes: tuple[str, ...]) -> list[str]:
 
 def _headline(result: Result) -> list[str]:
     mean = result.mean
-    threshold = "none" if result.threshold is None else result.threshold
+    point = f"Threshold {'none' if result.threshold is None else result.threshold}"
+    if (own := result.choice.per_class) is not None and (own != result.threshold).any():
+        point = f"Thresholds {own.min()} to {own.max()}"
     return [
-        f"Threshold {threshold} ({result.choice.reason})",
+        f"{point} ({result.choice.reason})",
         f"  mean F1 {decimal(mean.f1)}, precision {decimal(mean.precision)}, recall {decimal(mean.recall)}",
         f"  {counted(result.matching.image_count, 'image')}, {counted(int(result.ranking.objects.sum()), 'object')}, "
         f"{counted(len(result.ranking), 'prediction')}; {rules(result)}",
@@ -52,7 +55,7 @@ def _class_table(result: Result) -> list[str]:
         shown = np.lexsort((-counts.fn - counts.fp, np.nan_to_num(counts.f1), counts.objects == 0))[:_WORST_CLASSES]
         footer = [f"The {len(shown)} classes with the lowest F1, of {len(result.classes):,}. -o and --json list all."]
     elif empty:
-        footer = [f"Not shown: {counted(empty, 'class', 'classes')} with no objects and no kept predictions."]
+        footer = [f"Not shown: {counted(empty, 'class')} with no objects and no kept predictions."]
     return class_table(result, shown.tolist()).lines() + footer
 
 

@@ -13,11 +13,6 @@ def decimal(value: float | None, digits: int = 3) -> str:
     return DASH if value is None or math.isnan(value) else f"{value:.{digits}f}"
 
 
-def counted(count: int, singular: str, plural: str | None = None) -> str:
-    """ "1 image", "5,000 images"."""
-    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
-
-
 def printable(text: str) -> str:
     """Users' text with control characters spelled out, so that it cannot steer a terminal or break a line."""
     return "".join(c if c.isprintable() or c in "\u00a0\u200d\u3000" else ascii(c)[1:-1] for c in text)

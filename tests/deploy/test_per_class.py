@@ -76,7 +76,8 @@ def test_the_table_is_at_the_printed_thresholds_under_either_comparison(options)
 def test_the_summary_says_which_thresholds_its_scores_belong_to():
     result = evaluated(DIFFERENT, 300, per_class=True, resamples=0)
     own = result.choice.per_class
-    assert f"per-class thresholds, {own.min()} to {own.max()}, and not at {result.threshold}" in str(result)
+    assert str(result).startswith(f"Thresholds {own.min()} to {own.max()} (")
+    assert f"and not at the single one, {result.threshold}" in str(result)
     assert "judged by" not in str(result)
     assert "(judged by cost)" in str(evaluated(DIFFERENT, 300, per_class=True, miss_cost=5, resamples=0))
 

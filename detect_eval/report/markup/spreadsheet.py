@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Anything, Ints
+from detect_eval.data.keys import factorise_integers
 from detect_eval.plain import plain
 
 Value: TypeAlias = str | int | float | None
@@ -82,7 +83,9 @@ def _rows(columns: list[NDArray[Any]]) -> bytearray:
 def _cells(column: Column) -> NDArray[Any]:
     """The column as numbers and finished text."""
     if isinstance(column, Coded):
-        return _encoded([*column.names, None]).take(column.index)
+        # Only the names in use: of a million images, few may have boxes.
+        place, used = factorise_integers(column.index)
+        return _encoded([column.names[name] if name >= 0 else None for name in used.tolist()]).take(place)
     if not isinstance(column, np.ndarray):
         return _encoded(column)
     if column.dtype.kind not in "biuf":
