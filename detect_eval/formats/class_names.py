@@ -6,14 +6,21 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from detect_eval.data.keys import number_or_text
+import numpy as np
+
+from detect_eval.data.keys import find_keys, number_or_text
 from detect_eval.errors import InputError
+from detect_eval.formats.delimited import find_heading, plain_name, table_blocks
 from detect_eval.formats.files import read_text
 from detect_eval.options.reading import ClassMap, ClassNames
 
 MAX_SETTINGS_BYTES = 4 * 2**20
 MAX_CLASSES = 1_000_000
 MAX_YAML_DEPTH = 50
+_TABLE_COLUMNS = (
+    ("id", "index", "number", "classid", "categoryid", "labelid", "classindex"),
+    ("name", "classname", "categoryname", "labelname", "class", "category", "label"),
+)
 _NUMBERED_LINES = (
     re.compile(r"(?P<number>[0-9]{1,9})(?P<gap>[:,;\s]+)(?P<name>.+)"),
     re.compile(r"(?P<name>.+)(?P<gap>[:,;\t]) *(?P<number>[0-9]{1,9})"),
@@ -51,12 +58,35 @@ def class_names(given: ClassNames) -> dict[int, str]:
         from detect_eval.formats.json_files import read_json
 
         return names_in(read_json(given, object, "a list of class names"), given)
+    return names_in(_named_in_table(given) or _named_in_lines(given), given)
+
+
+def _named_in_table(path: Path) -> dict[str, str] | None:
+    """Under a header with a column for the number and one for the name."""
+
+    def columns(header: list[str]) -> list[int]:
+        cells = list(map(plain_name, header))
+        places = (next((cells.index(name) for name in names if name in cells), None) for names in _TABLE_COLUMNS)
+        return [place for place in places if place is not None]
+
+    text = read_text(path, MAX_SETTINGS_BYTES)
+    if not (heading := find_heading(text, lambda header: len(columns(header)) == 2)) or heading.separator == " ":
+        return None
+    table = next(table_blocks(path, text, heading, rows=None))
+    numbers, names = (table.columns[column] for column in columns(table.header))
+    repeated = find_keys(numbers, numbers) != np.arange(len(numbers))
+    table.origin.refuse(repeated, "a later row has the same number. Give each class its own.")
+    return dict(zip(numbers, names, strict=True))
+
+
+def _named_in_lines(path: Path) -> dict[str, str] | list[str]:
     # LabelMe's list starts with a class that it numbers -1.
-    lines = [line for line in map(str.strip, _lines(given)) if line not in ("", "__ignore__")]
-    if any(line.endswith("{") for line in lines):
-        raise InputError(f"{given}: this is not a plain list. Write one name a line, or lines such as `1: cat`.")
-    below_header = _numbered(lines[1:]) if lines and re.search(r"[,;\t]", lines[0]) else None
-    return names_in(_numbered(lines) or below_header or lines, given)
+    lines = [line for line in map(str.strip, _lines(path)) if line not in ("", "__ignore__")]
+    numbered = _numbered(lines)
+    is_table = path.suffix.lower() in (".csv", ".tsv") and any(re.search(r"[,;\t]", line) for line in lines)
+    if not numbered and (is_table or any(line.endswith("{") for line in lines)):
+        raise InputError(f"{path}: this is not a plain list. Write one name a line, or a table headed `id,name`.")
+    return numbered or lines
 
 
 def _lines(path: Path) -> list[str]:

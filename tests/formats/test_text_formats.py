@@ -224,6 +224,7 @@ def test_rows_that_end_with_their_class_are_refused(tmp_path):
     [
         ("id,name\n0,cat\n1,dog", {0: "cat", 1: "dog"}),
         ("name;id\ncat;1\ndog;2", {1: "cat", 2: "dog"}),
+        ('Classes,\n"id","name",seen\n"0","cat",x\n"5","dog",', {0: "cat", 5: "dog"}),
         ("cat,0\ndog,1", {0: "cat", 1: "dog"}),
         ("0  cat\n1  dog\n12  stop sign", {0: "cat", 1: "dog", 12: "stop sign"}),
         ("# Our classes\ncat\ndog", {0: "cat", 1: "dog"}),
