@@ -65,7 +65,8 @@ def _is_table(data: Any) -> bool:
 
 
 def _length(column: Any) -> int:
-    return len(column) if isinstance(column, list | tuple) or getattr(column, "ndim", 0) else 0
+    dimensions: int = getattr(column, "ndim", 0)
+    return len(column) if dimensions or isinstance(column, list | tuple) else 0
 
 
 def _without_added_outlines(dataset: dict[str, Any]) -> dict[str, Any]:

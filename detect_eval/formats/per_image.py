@@ -81,15 +81,23 @@ def snapshot(batch: Iterable[Any], *, is_truth: bool, keep_masks: bool = True) -
 def _record_of(entry: Any, is_truth: bool, keep_masks: bool) -> ImageRecord:
     if isinstance(entry, Mapping):
         return _from_dict(entry, keep_masks)
+    if isinstance(entry, list) and len(entry) == 1 and hasattr(entry[0], "orig_shape"):
+        # An Ultralytics model returns a list, even for one image.
+        entry = entry[0]
     if hasattr(entry, "orig_shape") and hasattr(entry, "names"):
         return _from_results(entry, keep_masks)
     if hasattr(entry, "xyxy") and hasattr(entry, "class_id"):
         return _from_detections(entry, keep_masks)
-    return _from_array(to_array([] if entry is None else entry, np.float64), is_truth)
+    return _from_array([] if entry is None else entry, is_truth)
 
 
-def _from_array(rows: Floats, is_truth: bool) -> ImageRecord:
+def _from_array(entry: Any, is_truth: bool) -> ImageRecord:
     columns = _TRUE_COLUMNS if is_truth else _PREDICTED_COLUMNS
+    try:
+        rows = to_array(entry, np.float64)
+    except (ValueError, TypeError):
+        problem = f"this {type(entry).__name__} is not an array of numbers"
+        raise ValueError(f"{problem}. Give rows of {columns}, or a dict with 'boxes' and 'labels'") from None
     width = columns.count(",") + 1
     if not rows.size:
         rows = rows.reshape(0, width)

@@ -37,7 +37,10 @@ def plan_join(truth: GroundTruth, predictions: Predictions, options: ReadingOpti
     sides = Reading.of(truth, options.truth_layout), Reading.of(predictions, options.predictions_layout)
     unit_notes = check_units(*sides)
     trials = [_try(pairing, truth, predictions, sides, options) for pairing in pair_images(truth, predictions, options)]
-    trial = trials[-1] if trials[-1].readings.sample.fits_better_than(trials[0].readings.sample) else trials[0]
+    trial = trials[0]
+    for rival in trials[1:]:
+        if rival.readings.sample.fits_better_than(trial.readings.sample):
+            trial = rival
     pairing, images = trial.pairing, trial.pairing.images
     if options.image_list is None and not truth.images.complete:
         refuse_unpredicted_split(images, images_with_boxes(predictions, pairing), truth.origin.name)

@@ -1,6 +1,7 @@
 """Find the name behind each of the predictions' class numbers."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -88,7 +89,7 @@ class Naming:
         """A rule for a number reaches only the predictions, and would leave the objects of its class unfound."""
         true_classes, numbers = self.true_classes, self.predictions.classes.labels
         codes, names = true_classes.codes(numbering), numbering.names()
-        targets = {true_classes.places.get(true_classes.respelt(numbers[row]) or "") for row in np.flatnonzero(mapped)}
+        targets = {true_classes.places.get(true_classes.respelt(number) or "") for number in compress(numbers, mapped)}
         for row in np.flatnonzero(mapped & (codes >= 0)).tolist():
             if codes[row] not in targets:
                 rule = f"{names[row]}={true_classes.rules.get(numbers[row]) or ''}"

@@ -1,5 +1,6 @@
 """Decide which images are evaluated, and which of them each side's images are."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def has_boxes(images: ImageTable) -> Bools:
 
 
 def pair_images(truth: GroundTruth, predictions: Predictions, options: ReadingOptions) -> list[Pairing]:
-    """The ways in which the images can be paired: one, or two if the predictions' numbers may be ids or stems."""
+    """The ways in which the images can be paired: the usual one first, then any that overlaps may favour."""
     found = _readings(truth, predictions)
     lacking = [int(np.count_nonzero((place < 0) & has_boxes(predictions.images))) for place, _ in found]
     # Stems must account for every image to stand in for ids; one wrong id is then still reported as that.
@@ -49,7 +50,7 @@ def _readings(truth: GroundTruth, predictions: Predictions) -> list[tuple[Ints, 
     ours, theirs = truth.images, predictions.images
     both_named = all(table.names is not None or table.known_by == "name" for table in (ours, theirs))
     if not both_named and (theirs.known_by == "position" or (ours.known_by == "position" and theirs.complete)):
-        return [(_by_position(truth, predictions), True)]
+        return [(order, True) for order in _by_position(truth, predictions)]
     if ours.known_by == "name" or theirs.known_by != "id":
         return [(_by_name(ours, predictions), False)]
     by_id = match_ids(theirs, ours)
@@ -71,15 +72,25 @@ def _has_other_stems(images: ImageTable) -> bool:
     return any(stem.isdecimal() and stem != id_ for stem, id_ in stems)
 
 
-def _by_position(truth: GroundTruth, predictions: Predictions) -> Ints:
+def _by_position(truth: GroundTruth, predictions: Predictions) -> list[Ints]:
+    """A list follows another list. Against a file it follows the ids, or the names as a program may sort them."""
     if len(truth.images) != len(predictions.images):
         raise InputError(
             f"The ground truth has {counted(len(truth.images), 'image')} and the predictions have "
             f"{len(predictions.images):,}. Without ids they pair by position: give an entry for every image, even an "
             "empty one, or give each an image_id."
         )
-    given = truth.images.given_order
-    return given if given is not None and truth.format == "memory" else np.arange(len(truth.images))
+    given, names = truth.images.given_order, truth.images.labels
+    if given is not None and truth.format == "memory":
+        return [given]
+    rows = range(len(names))
+    by_name = (tuple(sorted(rows, key=keys.__getitem__)) for keys in (names, list(map(_with_padded_numbers, names))))
+    return [np.array(order, np.int64) for order in dict.fromkeys((tuple(rows), *by_name))]
+
+
+def _with_padded_numbers(name: str) -> str:
+    """So that 2 sorts before 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def _by_name(ours: ImageTable, predictions: Predictions) -> Ints:
@@ -110,7 +121,8 @@ def _completed(
     images = _with_folder(truth.images, options.images)
     pairing = Pairing(images, np.arange(len(images)), place, by_id)
     if predictions.images.known_by == "position" and by_id and truth.format != "memory":
-        pairing = _noted(pairing, "The predictions have no image ids, so they were taken to be in order of image id.")
+        order = "image id" if np.array_equal(place, pairing.of_truth) else "file name, as overlapping boxes show"
+        pairing = _noted(pairing, f"The predictions have no image ids, so they were taken to be in order of {order}.")
     if not images.complete:
         pairing = _with_negatives(pairing, truth, predictions)
     if options.image_list is not None:

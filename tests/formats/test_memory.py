@@ -200,3 +200,15 @@ def test_tensors_may_stand_in_lists_and_for_keys():
 def test_padding_is_not_a_class():
     with pytest.raises(de.InputError, match=r"image 0, box 2: .* padding"):
         de.read_ground_truth(np.array([[[0, 0, 5, 5, 0], [-1, -1, -1, -1, -1]]]))
+
+
+def test_an_ultralytics_models_list_for_one_image_stands_for_that_image():
+    results = [
+        as_results(rows, name) for rows, name in zip(per_image(DATA.predictions), DATA.images.names, strict=True)
+    ]
+    assert_same(joined(per_image(DATA.objects), [[entry] for entry in results], classes=CLASSES), DATA)
+
+
+def test_an_entry_that_is_no_array_is_told_what_to_be():
+    with pytest.raises(de.InputError, match=r"image 0: this list is not an array of numbers\. Give rows of x1"):
+        de.read_ground_truth([[["cat", 0, 0, 5, 5]]])

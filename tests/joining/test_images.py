@@ -175,3 +175,13 @@ def test_the_images_of_another_split_are_no_negatives(tmp_path):
 def test_file_names_in_a_column_called_image_need_no_note():
     truth = coco_truth({}, images=[{"id": 1, "file_name": "a.jpg"}])
     assert not joined(truth, [{"image": "a.jpg", "class": "cat", "bbox": [0, 0, 10, 10], "score": 0.9}]).notes
+
+
+@pytest.mark.parametrize("sort", [list, sorted])
+def test_a_list_without_ids_may_count_its_images_as_numbers_or_as_text(sort, tmp_path):
+    place = {f"im{number}": number for number in range(12)}
+    truth = folder_of(tmp_path, **{name: f"0 {50 * n} 0 {50 * n + 40} 40" for name, n in place.items()})
+    found = [[[50 * place[name], 0, 50 * place[name] + 40, 40, 0.9, 0]] for name in sort(place)]
+    data = joined(truth, found)
+    assert data.predictions.box.tolist() == data.objects.box.tolist()
+    assert has_note(data, "in order of file name" if sort is list else "in order of image id")
