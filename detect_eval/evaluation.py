@@ -27,9 +27,13 @@ def evaluate(truth: Any, predictions: Any, **options: Any) -> Result:
 
 
 def evaluate_sources(
-    truth: Any, predictions: Any, options: Options, announce: Callable[[str], None] = lambda step: None
+    truth: Any,
+    predictions: Any,
+    options: Options,
+    announce: Callable[[str], None] = lambda step: None,
+    read_ahead: Callable[[], Predictions | None] = lambda: None,
 ) -> Result:
-    """`announce` is told of each step as it starts."""
+    """`announce` is told of each step as it starts. `read_ahead` may have the predictions ready."""
     if options.scheduler is not None:
         from detect_eval.cluster.graph import evaluate_on_cluster
 
@@ -37,10 +41,11 @@ def evaluate_sources(
     announce("Reading the ground truth")
     truth = load_ground_truth(truth, options)
     announce("Reading the predictions")
-    predictions = load_predictions(predictions, options)
+    ready = read_ahead()
+    predictions = load_predictions(predictions, options) if ready is None else ready
     announce("Matching")
     dataset = joined(truth, predictions, options)
-    del truth, predictions  # Joining may have copied them.
+    del truth, predictions, ready  # Joining may have copied them.
     return evaluate_dataset(dataset, options)
 
 
@@ -53,4 +58,7 @@ def joined(truth: GroundTruth, predictions: Predictions, options: InputOptions) 
 
 
 def evaluate_dataset(dataset: Dataset, options: Options) -> Result:
-    return Result.of(match(dataset, geometry_of(dataset, options), options), options, dataset)
+    result = Result.of(match(dataset, geometry_of(dataset, options), options), options, dataset)
+    if options.wants_explanation:
+        result.explanation.check_inputs()
+    return result

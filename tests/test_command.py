@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 from dataclasses import fields
@@ -135,6 +136,34 @@ def test_a_bad_config_names_itself(text, message, tmp_path):
     assert outcome.status == 2 and "run.toml" in outcome.err and message in outcome.err
 
 
+def test_a_flag_displaces_the_rule_that_the_config_has_for_the_threshold(tmp_path):
+    (tmp_path / "run.toml").write_text("min_precision = 0.9\niou = 0.6")
+    outcome = run("run", *SAMPLE_PAIR, "--config", tmp_path / "run.toml", "--threshold", "0.5", "--json")
+    assert (outcome.json()["threshold"], outcome.json()["iou"]) == (0.5, 0.6)
+    assert "min_precision" in outcome.err
+
+
+def test_a_tilde_is_the_home_folder_or_else_a_plain_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert run("run", *SAMPLE_PAIR, "-o", "~nobody9", "--figure-formats", "none").status == 0
+    de.evaluate(*SAMPLE_PAIR).save("~/out", figure_formats="none")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "~nobody9"]
+
+
+def test_status_1_is_only_for_unmet_requirements(monkeypatch):
+    closed, pipe = os.pipe()
+    os.close(closed)
+    done = subprocess.run(
+        [sys.executable, "-m", "detect_eval", "run", *SAMPLE_PAIR], stdout=pipe, stderr=subprocess.PIPE
+    )
+    os.close(pipe)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert run("run", TRUTH).status == 2
+    monkeypatch.setattr("detect_eval.evaluation.evaluate_sources", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert run("run", *SAMPLE_PAIR).status == 130
+
+
 def changed(**fields):
     records = json.loads(PREDICTIONS.read_text())
     records[4] |= fields
@@ -195,6 +224,18 @@ def test_progress_shows_on_a_terminal():
     os.close(terminal)
     assert b"0:00:0" in os.read(screen, 1 << 16)
     assert json.loads(done.stdout)["format_version"] == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reads ahead")
+@pytest.mark.parametrize(
+    ("results", "status"), [(PREDICTIONS.read_text(), 0), (changed(bbox=[0, 0, -5, 5]), 2)], ids=["good", "bad"]
+)
+def test_reading_ahead_in_another_process_changes_nothing(results, status, tmp_path):
+    arguments = ["run", *written(tmp_path, TRUTH.read_text(), results), "--json"]
+    usual = run(*arguments)
+    arguments[2].write_text(results + " " * 4_000_000)
+    ahead = subprocess.run([sys.executable, "-m", "detect_eval", *arguments], capture_output=True, text=True)
+    assert (ahead.returncode, ahead.stdout, ahead.stderr) == (status, usual.out, usual.err)
 
 
 def modules_after(code):

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 
 import click
@@ -11,6 +12,8 @@ from detect_eval.cli.compare import compare
 from detect_eval.cli.run import run
 from detect_eval.errors import InputError
 from detect_eval.version import __version__
+
+_INTERRUPTED = 130
 
 
 @click.group(
@@ -22,13 +25,20 @@ def app() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 when done, 1 when a requirement is not met, and 2 on bad input or usage."""
+    """Exits with 0 when done, 1 only when a requirement is not met, and 2 on bad input or usage."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Or OpenBLAS's idle threads spin, from NumPy's import on, on the cores that reading and matching need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
     gc.set_threshold(200_000)
     try:
-        app(arguments, prog_name="detect-eval")
+        sys.exit(app(arguments, prog_name="detect-eval", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
     except InputError as error:
         from detect_eval.report.text import printable
 

@@ -31,10 +31,10 @@ def apply(thresholds: Path, predictions: Path, output: Path, **reading: str | No
     from detect_eval.filtering.registry import filtered_files
     from detect_eval.filtering.selection import select
     from detect_eval.formats import load_predictions
-    from detect_eval.joining.wording import counted
     from detect_eval.report.filtered import check_destination, write_filtered
     from detect_eval.report.summary import note_lines
     from detect_eval.report.text import printable
+    from detect_eval.wording import counted
 
     options = ReadingOptions.of(reading)
     stored = read_thresholds(thresholds)

@@ -1,5 +1,6 @@
 """Turn an option group into a command's flags and the keys of its TOML file."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
@@ -21,7 +22,7 @@ class OptionsCommand(click.Command):
         def call(config: Path | None, **values: Any) -> None:
             flags = {entry.name: values.pop(entry.name) for entry in fields(group)}
             typed = group.converted({name: value for name, value in flags.items() if value != ()}, Path())
-            callback(**values, options=group(**(_read_config(config, group) if config else {}) | typed))
+            callback(**values, options=group(**(_yielding_to(typed, config, group) if config else {}) | typed))
 
         super().__init__(callback=call, **settings)
         help_text = "Read options from this file. Flags win over it."
@@ -50,6 +51,23 @@ def _flag(entry: Field[Any]) -> click.Option:
         description += f" Default: {','.join(entry.default) if isinstance(entry.default, tuple) else entry.default}."
     names = [name, *filter(None, [entry.metadata["short"]])]
     return click.Option(names, multiple=kind.repeatable, metavar=kind.metavar, help=description)
+
+
+def _yielding_to(typed: dict[str, Any], config: Path, group: type[OptionGroup]) -> dict[str, Any]:
+    """The file's values, less those that a flag rules out, as --threshold does a floor."""
+
+    def agree(values: dict[str, Any]) -> bool:
+        try:
+            return bool(group(**values))
+        except InputError:
+            return False
+
+    stored = _read_config(config, group)
+    if agree(stored | typed) or not (agree(stored) and agree(typed)):
+        return stored
+    ruled_out = [name for name, value in stored.items() if not agree({name: value} | typed)]
+    print(f"The flags take the place of {', '.join(ruled_out)} in {config}.", file=sys.stderr)
+    return {name: value for name, value in stored.items() if name not in ruled_out}
 
 
 def _read_config(path: Path, group: type[OptionGroup]) -> dict[str, Any]:

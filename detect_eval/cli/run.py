@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from detect_eval.cli.flags import ANY_PATH, OptionsCommand
+from detect_eval.cli.read_ahead import read_ahead
 from detect_eval.cli.terminal import progress, show
 from detect_eval.options.run import RunOptions
 
@@ -18,11 +19,11 @@ def run(truth: Path, predictions: Path, options: RunOptions) -> None:
 
     TRUTH and PREDICTIONS are each a file or a folder, in any supported format.
     """
-    from detect_eval.evaluation import evaluate_sources
-
     written = []
-    with progress() as step:
-        result = evaluate_sources(truth, predictions, options, step)
+    with read_ahead(predictions, options) as ready, progress() as step:
+        from detect_eval.evaluation import evaluate_sources
+
+        result = evaluate_sources(truth, predictions, options, step, ready)
         if options.output:
             from detect_eval.report.contents import result_files, with_output_notes
             from detect_eval.report.folder import write_folder

@@ -1,10 +1,13 @@
 """Progress and output on the terminal."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from detect_eval.errors import InputError
 
 
 @contextmanager
@@ -24,14 +27,20 @@ def progress() -> Iterator[Callable[[str], None]]:
 
 def show(outcome: str | dict[str, Any], written: list[Path]) -> None:
     """Print a summary and where its files went, or else JSON alone."""
-    if isinstance(outcome, str):
-        print(outcome)
-        if written:
-            print(f"\nWrote {len(written)} files to {written[0].parent}")
-        return
     from detect_eval.plain import json_bytes
 
-    # As UTF-8 whatever the locale, so that the bytes are those of the file.
-    sys.stdout.flush()
-    sys.stdout.buffer.write(json_bytes(outcome))
-    sys.stdout.buffer.flush()
+    if sys.stdout is None:
+        return
+    try:
+        if isinstance(outcome, str):
+            print(outcome + (f"\n\nWrote {len(written)} files to {written[0].parent}" if written else ""))
+        else:
+            # As UTF-8 whatever the locale, so that the bytes are those of the file.
+            sys.stdout.buffer.write(json_bytes(outcome))
+        sys.stdout.flush()
+    except OSError as error:
+        # Or Python would fail again, flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` has all it wants, and the exit status should still be the evaluation's.
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"Cannot print the result: {error.strerror}. Check where the output goes.") from None

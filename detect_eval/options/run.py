@@ -1,8 +1,10 @@
 """The option groups put together."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from detect_eval.errors import InputError
 from detect_eval.options.declare import FLAG, PATH, TEXT, OptionGroup, option
 from detect_eval.options.explain import ExplainOptions
 from detect_eval.options.figures import FigureOptions
@@ -38,6 +40,11 @@ class OutputOptions(OptionGroup):
         None, PATH, "Write results into this folder. Without it, nothing is written.", short="-o"
     )
     json: bool = option(False, FLAG, "Print metrics.json, and nothing else, on standard output.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.output and os.path.isfile(self.output):  # noqa: PTH113 - Path's method raises for a name too long
+            raise InputError(f"{self.output} is a file, and -o takes a folder. Choose another name.")
 
 
 @dataclass(frozen=True, kw_only=True)
