@@ -2,4 +2,4 @@
 
 
 class InputError(ValueError):
-    """A file, array or option cannot be used. The message is one paragraph: the file, the record, the cause, the fix."""
+    """A file, array or option cannot be used. The message names the file, the record, the cause and the fix."""

@@ -14,10 +14,10 @@ from detect_eval.deploy.per_class import class_thresholds
 from detect_eval.deploy.resampling import ImageGroups
 from detect_eval.deploy.thresholds import ThresholdsFile
 from detect_eval.errors import InputError
-from detect_eval.joining.wording import counted, examples
 from detect_eval.metrics.ranking import Ranking
 from detect_eval.options.declare import flag_name
 from detect_eval.options.threshold import NOT_CLASS_BLIND, ThresholdOptions
+from detect_eval.wording import counted, examples
 
 _CLASSES_NAMED = 5
 

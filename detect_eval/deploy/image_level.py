@@ -46,8 +46,7 @@ def image_level(ranking: Ranking, applied: float | Floats | None) -> ImageLevel:
     negatives = matching.image_count - np.bincount(labelled_cells % classes, minlength=classes)
 
     # The rest works in class order, where each class's scores fall.
-    row = ranking.row.take(ranking.by_class)
-    score, image = matching.score.take(row), matching.image.take(row)
+    score, image = ranking.class_score, ranking.image.take(ranking.by_class)
     kept = score >= ranking.per_prediction(np.broadcast_to(-np.inf if applied is None else applied, classes))
     cells, top = _top_predictions(ranking, image)
     positive, negative = _among(top, cells, positive_cells), np.zeros(len(score), np.bool_)
@@ -59,10 +58,10 @@ def image_level(ranking: Ranking, applied: float | Floats | None) -> ImageLevel:
     at_start = negatives_before.take(ranking.class_edges)
 
     # A positive wins against each negative below its tie, and half against each within it.
-    tie_start, tie_end = _ties(score, positive, ranking.class_edges)
-    lost = (negatives_before.take(tie_start) + negatives_before.take(tie_end).astype(np.int64)) / 2 - at_start.take(
-        label
-    )
+    tie_edges = np.append(0, ranking.class_cuts)
+    tie = np.searchsorted(tie_edges, positive, side="right")
+    above, through = (negatives_before.take(tie_edges.take(edge)) for edge in (tie - 1, tie))
+    lost = above / 2 + through / 2 - at_start.take(label)
     wins = np.bincount(label, negatives.take(label) - lost, classes)
     silent_ties = (positives - np.bincount(label, minlength=classes)) * (negatives - np.diff(at_start))
 
@@ -99,12 +98,3 @@ def _among(top: Ints, cells: Ints, wanted: Ints) -> Ints:
     """The best predictions of those wanted cells that have any."""
     found = find_integers(wanted, cells)
     return top.take(found[found >= 0])
-
-
-def _ties(score: Floats, places: Ints, class_edges: Ints) -> tuple[Ints, Ints]:
-    """Where the run of equal scores around each place starts, and where it ends."""
-    starts = np.append(starts_run(score), True)
-    starts[class_edges] = True
-    edges = np.flatnonzero(starts)
-    after = np.searchsorted(edges, places, side="right")
-    return edges.take(after - 1), edges.take(after)

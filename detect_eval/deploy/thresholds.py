@@ -17,10 +17,10 @@ from detect_eval.data.keys import factorise, number_or_text
 from detect_eval.errors import InputError
 from detect_eval.formats.files import read_bytes
 from detect_eval.formats.json_files import DECODING_ERRORS, decode, explain
-from detect_eval.joining.wording import examples
 from detect_eval.options.declare import expanded
 from detect_eval.plain import json_bytes, plain
 from detect_eval.version import __version__
+from detect_eval.wording import examples
 
 FORMAT = "detect-eval thresholds"
 # Stored files must open in every later release: add optional keys freely, but change no meaning without a new version.

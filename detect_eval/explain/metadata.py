@@ -16,7 +16,7 @@ from detect_eval.formats.delimited import MAX_TITLE_LINES, TextTable, find_headi
 from detect_eval.formats.files import read_text
 from detect_eval.formats.image_files import IMAGE_COLUMNS
 from detect_eval.joining.images import find_images
-from detect_eval.joining.wording import examples
+from detect_eval.wording import examples
 
 _KEY_COLUMNS = (*IMAGE_COLUMNS, "photo", "picture", "name", "stem", "id")
 NOT_GIVEN = -1

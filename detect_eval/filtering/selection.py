@@ -12,8 +12,8 @@ from detect_eval.deploy.thresholds import Thresholds
 from detect_eval.errors import InputError
 from detect_eval.formats.class_names import class_names
 from detect_eval.joining.numbering import MEANINGS, Numbering
-from detect_eval.joining.wording import examples
 from detect_eval.options.layout import ORDERS, Layout
+from detect_eval.wording import examples
 
 _ROWS_TO_JUDGE = 10
 

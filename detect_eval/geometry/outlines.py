@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Floats
+from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Rows
 from detect_eval.data.run_lengths import BAD_CODE, Codes, RunLengths, decoded, rectangles
 from detect_eval.errors import InputError
@@ -15,7 +16,7 @@ def outlines(rows: Rows, row: int, geometry_name: str) -> list[Floats]:
     """The rings, each (points, 2), of the shape that this geometry compares."""
     one = rows.take(slice(row, row + 1))
     if geometry_name == "box":
-        return [corners_of(Rows(image=one.image, label=one.label, box=one.box))[0]]
+        return [upright_corners(one.box)[0]]
     as_given = geometry_name == "rotated" and one.corners is not None
     segment = None if as_given or one.segments is None else decoded(one.segments[0])
     if isinstance(segment, RunLengths):

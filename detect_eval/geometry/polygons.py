@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 
 from detect_eval.arrays import Bools, Floats
+from detect_eval.data.boxes import envelope
 from detect_eval.data.dataset import Dataset, Objects
 from detect_eval.data.run_lengths import RunLengths
 from detect_eval.geometry.outlines import traced
@@ -53,8 +54,7 @@ def _rotated(side: Side, notes: list[str]) -> Shapes:
         _note_faults(side, ~shapely.is_valid(as_drawn), area[odd], notes)
     if rows.corners is not None:
         return Shapes(rows.box, area, corners)
-    low = corners.min(axis=1)
-    return Shapes(np.hstack([low, corners.max(axis=1) - low]), area, corners)
+    return Shapes(envelope(corners), area, corners)
 
 
 def _polygons(side: Side, notes: list[str]) -> Shapes:

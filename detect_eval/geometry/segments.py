@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets
+from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Dataset, Rows
 from detect_eval.data.run_lengths import BAD_CODE, Codes, RunLengths, decoded
 from detect_eval.errors import InputError
@@ -57,11 +58,7 @@ class Side:
 
 def corners_of(rows: Rows) -> Floats:
     """(N, 4, 2): the rows' rotated corners, or else those of their boxes."""
-    if rows.corners is not None:
-        return rows.corners
-    unit_square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    corners: Floats = rows.box[:, None, :2] + rows.box[:, None, 2:] * unit_square
-    return corners
+    return upright_corners(rows.box) if rows.corners is None else rows.corners
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from detect_eval.formats.class_names import class_map, class_names
 from detect_eval.joining.evidence import FEW_BOXES, Sample
 from detect_eval.joining.naming import Naming
 from detect_eval.joining.true_classes import ABSENT, DROPPED, TrueClasses, check_rules
-from detect_eval.joining.wording import examples
 from detect_eval.options.reading import ReadingOptions
+from detect_eval.wording import examples
 
 
 @dataclass(frozen=True, eq=False)

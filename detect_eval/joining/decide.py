@@ -15,8 +15,8 @@ from detect_eval.joining.pairing import Pairing, pair_images
 from detect_eval.joining.plan import JoinPlan, Lookup, SidePlan
 from detect_eval.joining.sizes import known_sizes, sizes_lacking
 from detect_eval.joining.splits import refuse_unpredicted_split
-from detect_eval.joining.wording import counted, examples
 from detect_eval.options.reading import ReadingOptions
+from detect_eval.wording import counted, examples
 
 # Predictions to sample: enough to see a plain mistake, and enough to settle an open question.
 _TO_CHECK, _TO_SETTLE = 3_000, 30_000

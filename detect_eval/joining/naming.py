@@ -17,7 +17,7 @@ from detect_eval.joining.numbering import (
     unknown_class,
 )
 from detect_eval.joining.true_classes import TrueClasses
-from detect_eval.joining.wording import examples
+from detect_eval.wording import examples
 
 
 @dataclass(frozen=True, eq=False)

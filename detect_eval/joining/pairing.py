@@ -13,8 +13,8 @@ from detect_eval.errors import InputError
 from detect_eval.formats.files import IMAGE_SUFFIXES, list_files
 from detect_eval.joining.images import find_images, match_ids, match_names, spelt_loosely
 from detect_eval.joining.splits import without_other_splits
-from detect_eval.joining.wording import counted, examples
 from detect_eval.options.reading import ImageList, ReadingOptions
+from detect_eval.wording import counted, examples
 
 LEFT_OUT = -1
 

@@ -10,8 +10,8 @@ from detect_eval.errors import InputError
 from detect_eval.formats.files import IMAGE_SUFFIXES, list_files
 from detect_eval.joining.images import match_ids, match_names
 from detect_eval.joining.pairing import Pairing
-from detect_eval.joining.wording import counted, examples
 from detect_eval.options.reading import ImageSizes
+from detect_eval.wording import counted, examples
 
 
 def known_sizes(pairing: Pairing, predictions: Predictions, given: ImageSizes | None, needed: Bools) -> Floats:

@@ -6,7 +6,7 @@ from detect_eval.arrays import Bools
 from detect_eval.data.inputs import ImageTable
 from detect_eval.errors import InputError
 from detect_eval.formats.source import VALIDATION
-from detect_eval.joining.wording import examples
+from detect_eval.wording import examples
 
 _SPLITS = frozenset(("train", *VALIDATION, "test"))
 

@@ -11,7 +11,7 @@ from detect_eval.arrays import Ints
 from detect_eval.data.inputs import ClassTable
 from detect_eval.errors import InputError
 from detect_eval.joining.numbering import Numbering
-from detect_eval.joining.wording import examples
+from detect_eval.wording import examples
 
 DROPPED = -2
 ABSENT = -3

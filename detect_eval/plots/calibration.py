@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from detect_eval.joining.wording import counted
 from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import LookOptions
 from detect_eval.plots.captions import operating_point, users_text
@@ -15,6 +14,7 @@ from detect_eval.plots.sheet import Sheet, new_sheet
 from detect_eval.plots.source import checked
 from detect_eval.plots.style import BLUE, MUTED
 from detect_eval.result import Result
+from detect_eval.wording import counted
 
 
 @takes_options(LookOptions)

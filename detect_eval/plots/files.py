@@ -7,7 +7,6 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from detect_eval.joining.wording import counted
 from detect_eval.options.figures import FigureOptions
 from detect_eval.plots.calibration import reliability
 from detect_eval.plots.classes import per_class
@@ -17,6 +16,7 @@ from detect_eval.plots.saving import rendered
 from detect_eval.plots.style import Style
 from detect_eval.report.text import printable
 from detect_eval.result import Result
+from detect_eval.wording import counted
 
 _CJK_SCRIPTS = {"CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH"}
 

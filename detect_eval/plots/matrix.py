@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 
 from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.errors import InputError
-from detect_eval.joining.wording import counted
 from detect_eval.metrics.matrix import Cell, ConfusionMatrix
 from detect_eval.options.declare import takes_options
 from detect_eval.options.figures import LookOptions
@@ -22,6 +21,7 @@ from detect_eval.plots.sheet import new_sheet
 from detect_eval.plots.source import matrix_of
 from detect_eval.plots.style import BLUE, Style
 from detect_eval.result import Result
+from detect_eval.wording import counted
 
 _MOST_CONFUSIONS = 15
 _SHARES_OF = {"column": "Percent of each ground-truth column.", "row": "Percent of each predicted row."}

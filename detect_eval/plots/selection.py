@@ -3,7 +3,7 @@
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.joining.wording import counted
+from detect_eval.wording import counted
 
 # With fewer objects a class is best or worst by luck, and a long tail has hundreds that score 0 or 1.
 _ENOUGH_OBJECTS = 10

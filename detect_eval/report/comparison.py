@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from detect_eval.comparison import Comparison, Difference, Gain
-from detect_eval.joining.wording import counted
 from detect_eval.report.class_table import threshold_column
 from detect_eval.report.markup.table import Best, Table
 from detect_eval.report.methods import ap_words, matching_words, rules
 from detect_eval.report.summary import note_lines
 from detect_eval.report.text import DASH, decimal, printable
 from detect_eval.result import Result
+from detect_eval.wording import counted
 
 _MOST_CHANGES = 3
 _WIDTH = 100

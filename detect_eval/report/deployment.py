@@ -6,11 +6,11 @@ from detect_eval.arrays import defined_mean
 from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
 from detect_eval.deploy.validation import PerClassVerdict
-from detect_eval.joining.wording import counted
 from detect_eval.report.markup.spreadsheet import Column
 from detect_eval.report.tables import class_thresholds, stated_csv
 from detect_eval.report.text import decimal, printable
 from detect_eval.result import Result
+from detect_eval.wording import counted
 
 
 def summary_lines(result: Result) -> list[str]:

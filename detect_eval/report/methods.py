@@ -1,8 +1,8 @@
 """How the numbers were made, in words for a caption or a paper's methods section."""
 
-from detect_eval.joining.wording import counted
 from detect_eval.result import Result
 from detect_eval.version import __version__
+from detect_eval.wording import counted
 
 _SHAPES = {"box": "box", "rotated": "rotated-box", "polygon": "polygon", "mask": "mask"}
 _PROTOCOLS = {"coco": "COCO", "voc": "VOC", "voc07": "VOC 2007", "dota": "DOTA"}

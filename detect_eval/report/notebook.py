@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detect_eval.joining.wording import counted
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.report import deployment
 from detect_eval.report.class_table import class_table
@@ -14,6 +13,7 @@ from detect_eval.report.markup.table import Table
 from detect_eval.report.tables import matrix_names
 from detect_eval.report.text import decimal
 from detect_eval.result import Result
+from detect_eval.wording import counted
 
 if TYPE_CHECKING:
     from detect_eval.comparison import Comparison

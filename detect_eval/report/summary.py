@@ -4,12 +4,12 @@ import textwrap
 
 import numpy as np
 
-from detect_eval.joining.wording import counted
 from detect_eval.report import deployment, explanation
 from detect_eval.report.class_table import class_table
 from detect_eval.report.methods import ap_words, rules
 from detect_eval.report.text import decimal, printable
 from detect_eval.result import Result
+from detect_eval.wording import counted
 
 _MOST_CLASSES = 30
 _WORST_CLASSES = 20

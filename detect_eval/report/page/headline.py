@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from detect_eval.deploy.objectives import FBeta
 from detect_eval.deploy.uncertainty import Interval
-from detect_eval.joining.wording import counted
 from detect_eval.report.deployment import what_to_deploy
 from detect_eval.report.methods import rules
 from detect_eval.report.text import decimal
 from detect_eval.result import Result
+from detect_eval.wording import counted
 
 
 @dataclass(frozen=True)

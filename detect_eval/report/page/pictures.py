@@ -15,9 +15,9 @@ from PIL import Image
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data.dataset import Dataset
-from detect_eval.joining.wording import counted
 from detect_eval.parallel import THREADS, thread_map
 from detect_eval.report.page.image_files import Unusable, locate, read_image
+from detect_eval.wording import counted
 
 _MOST_BYTES = 5_000_000
 _MOST_CROPS = 700
