@@ -6,7 +6,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import awkward, cluster, features, peers
+from benchmarks import awkward, cluster, features, peers, readers
 from benchmarks.synthetic import WORKLOADS
 from benchmarks.timing import ROOT, machine
 
@@ -18,6 +18,7 @@ SECTIONS = {
     "features": lambda folder, asked: features.features(folder),
     "loop": lambda folder, asked: features.training_loop(),
     "awkward": lambda folder, asked: awkward.awkward(folder),
+    "readers": lambda folder, asked: readers.readers(folder),
     "cluster": lambda folder, asked: cluster.cluster(folder),
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.files import write_coco
 from benchmarks.synthetic import WORKLOADS, Workload, generate
-from benchmarks.timing import COMMAND, print_table, run_process, shown
+from benchmarks.timing import COMMAND, print_table, run_process, shown, with_children
 from detect_eval.data.dataset import Dataset, Images
 
 
@@ -60,6 +60,7 @@ def awkward(folder: Path) -> None:
     rows = []
     for name, make in SHAPES.items():
         command = [*COMMAND, "run", *write_coco(make(), folder, polygons=False)]
-        runs = run_process([*command, "--json"]), run_process([*command, "-o", folder / "awkward"])
+        commands = [*command, "--json"], [*command, "-o", folder / "awkward"]
+        runs = [with_children(run_process(each), each) for each in commands]
         rows.append([name, *(cell for run in runs for cell in (shown(run.seconds), f"{run.peak_bytes / 1e9:.2f}"))])
     print_table("Awkward shapes, whole process", ["", "--json, s", "GB", "-o, s", "GB"], rows)

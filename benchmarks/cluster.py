@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks.files import arrow_table
 from benchmarks.synthetic import WORKLOADS, generate
@@ -33,7 +34,6 @@ def write_data_set(folder: Path) -> tuple[Path, Path]:
 
 
 def cluster(folder: Path) -> None:
-    import psutil
     from distributed import LocalCluster
 
     from detect_eval.cluster.graph import ON_LOOPBACK

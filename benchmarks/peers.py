@@ -10,7 +10,17 @@ import numpy as np
 
 from benchmarks import files
 from benchmarks.synthetic import WORKLOADS, generate
-from benchmarks.timing import COMMAND, REPEATS, SLOW_SECONDS, Run, print_table, run_once, run_process, shown
+from benchmarks.timing import (
+    COMMAND,
+    REPEATS,
+    SLOW_SECONDS,
+    Run,
+    print_table,
+    run_once,
+    run_process,
+    shown,
+    with_children,
+)
 
 US = "detect-eval"
 FAST_PEERS = ["ultrafast-pycocotools", "hotcoco", "vernier"]
@@ -55,9 +65,8 @@ def check_agreement(name: str, theirs: dict, ours: dict, cap: int) -> None:
 
 
 def side_by_side(names: list[str], kind: str, pair: tuple[Path, Path], cap: int, *flags: str) -> dict[str, Timing]:
-    timings = {
-        US: replace(time_tool(US, kind, pair, cap), process=run_process([*COMMAND, "run", *pair, *JSON_ONLY, *flags]))
-    }
+    command = [*COMMAND, "run", *pair, *JSON_ONLY, *flags]
+    timings = {US: replace(time_tool(US, kind, pair, cap), process=with_children(run_process(command), command))}
     for name in names:
         timings[name] = time_tool(name, kind, pair, cap)
         if timings[name].answer:
@@ -91,6 +100,10 @@ def boxes(folder: Path, workloads: list[str], peers: list[str]) -> None:
     whole = rows(evaluators, lambda timing: timing.process.seconds) | {parquet: [run.seconds for run in from_parquet]}
     ratios = {"fastest peer / detect-eval": US, "fastest peer / detect-eval from Parquet": parquet}
     _print("Whole process from JSON, seconds", workloads, whole, ratios)
+    if {"coco", "coco-x10"} <= timings.keys():
+        once, tenfold = timings["coco"][US], timings["coco-x10"][US]
+        print(f"\nTen times the size takes {tenfold.in_memory / once.in_memory:.1f}x in memory", end="")
+        print(f" and {tenfold.process.seconds / once.process.seconds:.1f}x as a process.")
     peak = rows(evaluators, lambda timing: timing.process.peak_bytes / 1e9)
     _print("Peak memory from JSON, GB", workloads, peak, {"leanest peer / detect-eval": US}, missing="-")
 

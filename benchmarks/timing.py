@@ -1,5 +1,6 @@
 """Time calls and whole processes, and print the results as Markdown tables."""
 
+import contextlib
 import os
 import platform
 import re
@@ -9,8 +10,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "detect_eval"]
@@ -57,6 +60,16 @@ def run_process(command: list, limit: float = LIMIT_SECONDS) -> Run | None:
     if first is None or first.seconds > SLOW_SECONDS:
         return first
     return sorted([first, *(run_once(command) for _ in range(REPEATS - 1))], key=lambda run: run.seconds)[REPEATS // 2]
+
+
+def with_children(run: Run, command: list) -> Run:
+    """The run, with the peak of its processes added together, sampled in another run. Shared pages count twice."""
+    peak = run.peak_bytes
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=ROOT) as parent:
+        while parent.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, sum(process.memory_info().rss for process in [parent, *parent.children()]))
+    return replace(run, peak_bytes=peak)
 
 
 def seconds_of(call: Callable[[], object], repeats: int = REPEATS) -> float:
