@@ -14,6 +14,10 @@ Anything: TypeAlias = NDArray[np.object_]
 
 _KEY_BITS = 63
 
+# Once it has freed a block this large, glibc keeps freed memory for the next array instead of returning each
+# temporary to the system and faulting it in again, which is a fifth of an evaluation. The block is never touched.
+np.empty(31 << 20, np.uint8)
+
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
     """Divide, with NaN where the denominator is zero."""

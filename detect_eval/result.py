@@ -51,7 +51,7 @@ class Result:
     @classmethod
     def of(cls, matching: Matching, options: Options, dataset: Dataset | None) -> "Result":
         ranking = Ranking.of(matching)
-        choice, ap = together(lambda: choose(ranking, options), lambda: average_precision(ranking))
+        choice, ap = together(lambda: choose(ranking, options), lambda: average_precision(ranking), len(ranking))
         return cls(options=options, ranking=ranking, choice=choice, ap=ap, dataset=dataset)
 
     @property
@@ -171,7 +171,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The content of metrics.json: plain Python values, with None for what is undefined."""
         counts, matrix = self.per_class, self._matrix
-        optima, deployment = together(lambda: self.class_optima, self.deployment.to_dict)
+        optima, deployment = together(lambda: self.class_optima, self.deployment.to_dict, len(self.ranking))
         head = {
             "format_version": FORMAT_VERSION,
             "detect_eval_version": __version__,

@@ -29,8 +29,9 @@ def least_side(box: Floats, order: str | None) -> Floats:
 
 def envelope(points: Floats) -> Floats:
     """Left, top, width and height of the upright box around (N, points, 2)."""
-    low = points.min(axis=1)
-    return np.concatenate([low, points.max(axis=1) - low], axis=1)
+    by_point = np.ascontiguousarray(points.transpose(1, 0, 2))  # NumPy reduces a short inner axis slowly.
+    low = by_point.min(axis=0)
+    return np.concatenate([low, by_point.max(axis=0) - low], axis=1)
 
 
 def upright_corners(box: Floats) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets
+from detect_eval.arrays import Floats, Ints, offsets, starts_run
 from detect_eval.parallel import thread_map
 
 # pycocotools counts pixels in 32 bits, and its `area` fails on longer lists under NumPy 2.
@@ -114,7 +114,7 @@ def decode_runs(codes: Sequence[bytes]) -> tuple[Ints, Ints]:
     # A number is five bits a letter, lowest first. Its last letter lacks the "more" bit and holds the sign.
     last = np.flatnonzero(letters < _MORE)
     numbers = ((letters.take(last) ^ _SIGN).view(np.int8) - _SIGN).astype(np.int64)
-    longer = np.arange(len(last))[letters.take(last - 1) >= _MORE]
+    longer = np.flatnonzero(letters.take(last - 1) >= _MORE)
     for back in range(1, _MOST_LETTERS):
         numbers[longer] = numbers.take(longer) << 5 | letters.take(last.take(longer) - back) & (_MORE - 1)
         longer = longer[letters.take(last.take(longer) - back - 1, mode="wrap") >= _MORE]
@@ -124,9 +124,10 @@ def decode_runs(codes: Sequence[bytes]) -> tuple[Ints, Ints]:
     # From a code's fourth run on, the number is the difference from the run two before.
     edges = np.searchsorted(last, code_edges)
     restarts = np.minimum(edges[:-1, None] + np.arange(3), edges[1:, None] - 1).ravel()
+    restarts = restarts[starts_run(restarts)]
     for parity in (0, 1):
         chain = numbers[parity::2]
-        start = np.unique(restarts[restarts % 2 == parity] // 2)
+        start = restarts[restarts % 2 == parity] // 2
         if len(start):
             chain[start[1:]] -= np.add.reduceat(chain, start)[:-1]
             np.cumsum(chain, out=chain)

@@ -143,7 +143,7 @@ class RecordColumns:
                 f"{self.origin.locate(self.count + row)}: bbox has {len(boxes[row])} numbers. Write four: left, top, "
                 "width and height. A rotated box goes in `poly`, as four corners."
             )
-        box = np.frombuffer(bytearray(struct.pack(f"{4 * len(boxes)}d", *chain.from_iterable(boxes)))).reshape(-1, 4)
+        box = _table(boxes, 4)
         if turned := [row for row, record in enumerate(records) if record.poly or record.rbox]:
             corners = _corners_of([records[row] for row in turned])
             box[turned] = envelope(corners)
@@ -185,6 +185,11 @@ def _doubles(numbers: Sequence[float | None]) -> bytes:
     return struct.pack(f"{len(numbers)}d", *[nan if number is None else number for number in numbers])
 
 
+def _table(rows: Sequence[Any], width: int) -> Floats:
+    packed = struct.pack(f"{width * len(rows)}d", *chain.from_iterable(rows))
+    return np.frombuffer(bytearray(packed)).reshape(-1, width)
+
+
 def _has_no_box(record: Record) -> bool:
     return not (record.bbox or record.poly or record.rbox)
 
@@ -198,8 +203,10 @@ def _shape_or_none(segment: Any) -> Any:
 
 def _corners_of(records: Sequence[Record]) -> Floats:
     """From Ultralytics' `poly` where there is one, since the angle of `rbox` has changed meaning between versions."""
-    corners = np.array([record.poly or _NO_BOX * 2 for record in records]).reshape(-1, 4, 2)
+    corners = np.empty((len(records), 4, 2))
+    if rows := [row for row, record in enumerate(records) if record.poly]:
+        corners[rows] = _table([records[row].poly for row in rows], 8).reshape(-1, 4, 2)
     if rows := [row for row, record in enumerate(records) if not record.poly]:
-        rbox = np.array([records[row].rbox for row in rows])
+        rbox = _table([records[row].rbox for row in rows], 5)
         corners[rows] = turned_corners(to_xywh(rbox[:, :4], "cxcywh"), rbox[:, 4], rbox[:, :2])
     return corners

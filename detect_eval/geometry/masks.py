@@ -83,7 +83,7 @@ def _codes(masks: Any) -> Codes:
     return Codes(masks["counts"].tolist(), masks["size"])
 
 
-def _overlap(pairs: Geometry) -> Floats:
+def _overlap(pairs: Geometry, _needed: Floats) -> Floats:
     """One call to pycocotools for each run of pairs that share their object."""
     predictions, objects, crowd = _codes(pairs.predictions.detail), _codes(pairs.objects.detail), pairs.crowd.tolist()
     another = starts_run(np.fromiter(objects.counts, object, len(crowd))) | starts_run(pairs.crowd)

@@ -142,8 +142,10 @@ def _overlapping(geometry: Geometry, predictions: Ints, objects: Ints, min_iou: 
     shared = paired.envelope_intersection()
     if geometry.exact_overlap is not None:
         most_shared = np.minimum(shared, np.minimum(paired.predictions.area, paired.objects.area))
-        hopeful = np.flatnonzero(paired.overlap_from(most_shared) >= min_iou * (1 - _SLACK))
-        pairs = Pairs(predictions[hopeful], objects[hopeful], geometry.exact_overlap(paired.take(hopeful, hopeful)))
+        needed = paired.intersection_for(min_iou * (1 - _SLACK))
+        hopeful = np.flatnonzero((most_shared >= needed) & (most_shared > 0))
+        overlap = geometry.exact_overlap(paired.take(hopeful, hopeful), needed.take(hopeful))
+        pairs = Pairs(predictions.take(hopeful), objects.take(hopeful), overlap)
     else:
         pairs = Pairs(predictions, objects, paired.overlap_from(shared))
     return pairs.take(pairs.iou >= min_iou)

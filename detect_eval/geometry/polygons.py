@@ -23,12 +23,14 @@ def polygon_geometry(dataset: Dataset, name: str) -> Geometry:
     return Geometry(name, predictions, objects, dataset.objects.crowd, _overlap, tuple(notes))
 
 
-def _overlap(pairs: Geometry) -> Floats:
+def _overlap(pairs: Geometry, needed: Floats) -> Floats:
     first, second = pairs.predictions.detail, pairs.objects.detail
     assert first is not None and second is not None
     # Rotated boxes stay numbers until a pair needs them, which nine predictions in ten never do.
     shared = (
-        shared_area(first, second) if pairs.name == "rotated" else shapely.area(shapely.intersection(first, second))
+        shared_area(first, second, needed)
+        if pairs.name == "rotated"
+        else shapely.area(shapely.intersection(first, second))
     )
     return np.minimum(pairs.overlap_from(shared), 1)
 

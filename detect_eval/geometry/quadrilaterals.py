@@ -4,6 +4,8 @@ shapely clips by an upright rectangle several times faster than it intersects tw
 lines straight and can send any convex quadrilateral to the unit square, so most pairs are clipped there.
 """
 
+import math
+
 import numpy as np
 import shapely
 
@@ -36,18 +38,18 @@ def as_polygons(corners: Floats) -> Anything:
     return polygons
 
 
-def shared_area(first: Floats, second: Floats) -> Floats:
-    """Per pair of corners, each (N, 4, 2)."""
+def shared_area(first: Floats, second: Floats, needed: Floats) -> Floats:
+    """Per pair of corners, each (N, 4, 2). May be 0 where it is less than `needed`."""
     area = np.full(len(first), np.nan)
     convex = np.flatnonzero(is_convex(first) & is_convex(second))
     with np.errstate(all="ignore"):
-        area[convex] = _clipped_area(first.take(convex, axis=0), second.take(convex, axis=0))
+        area[convex] = _clipped_area(first.take(convex, axis=0), second.take(convex, axis=0), needed[convex])
     rest = np.flatnonzero(np.isnan(area))
     area[rest] = shapely.area(shapely.intersection(as_polygons(first[rest]), as_polygons(second[rest])))
     return area
 
 
-def _clipped_area(subject: Floats, window: Floats) -> Floats:
+def _clipped_area(subject: Floats, window: Floats, needed: Floats) -> Floats:
     """The shared area of convex pairs; NaN where clipping would not be sound."""
     # In the frame (s, t) the window's corners are (0, 0), (1, 0), (a, b) and (0, 1).
     origin = window[:, 0].T
@@ -55,13 +57,16 @@ def _clipped_area(subject: Floats, window: Floats) -> Floats:
     frame_area = ux * vy - uy * vx
     dx, dy = np.concatenate([subject, window[:, 2:3]], axis=1).T - origin[:, None]
     (*s, a), (*t, b) = (dx * vy - dy * vx) / frame_area, (ux * dy - uy * dx) / frame_area
+    # Envelopes are much tighter in this frame than in the image's.
+    spans = (np.minimum(np.max(own, 0), np.maximum(far, 1)) - np.min(own, 0).clip(0) for own, far in ((s, a), (t, b)))
+    hopeful = math.prod(span.clip(0) for span in spans) * np.abs(frame_area) >= needed
 
     # The map to (x, y) leaves three of those corners in place and sends (a, b) to (1, 1).
     k = a + b - 1
     weight = 1 - (a - k) * s / a - (b - k) * t / b
     x, y = k * s / (a * weight), k * t / (b * weight)
     gentle = np.minimum.reduce([a, b, k, *weight]) > _LEAST_WEIGHT
-    sound = np.flatnonzero(gentle & _clears_the_square(x, y))
+    sound = np.flatnonzero(hopeful & gentle & _clears_the_square(x, y))
 
     closed = np.stack([x, y]).T.take(sound, axis=0)[:, [0, *_FOLLOWING]].reshape(-1, 2)
     rings = np.arange(len(sound) + 1)
@@ -73,7 +78,7 @@ def _clipped_area(subject: Floats, window: Floats) -> Floats:
     weight = k + (a - k) * x + (b - k) * y
     back_s, back_t = a * x / weight, b * y / weight
     twice = (back_s[:-1] * back_t[1:] - back_s[1:] * back_t[:-1]) * ~starts_run(ring)[1:]
-    area = np.full(len(subject), np.nan)
+    area = np.where(hopeful, np.nan, 0.0)
     area[sound] = np.abs(np.bincount(ring[1:], twice, minlength=len(sound)) * frame_area.take(sound)) / 2
     return area
 

@@ -25,9 +25,9 @@ class Shapes:
         return cls(box, box[:, 2] * box[:, 3])
 
     def take(self, rows: Ints | slice) -> "Shapes":
-        detail = None if self.detail is None else self.detail[rows]
         if isinstance(rows, slice):
-            return Shapes(self.box[rows], self.area[rows], detail)
+            return Shapes(self.box[rows], self.area[rows], None if self.detail is None else self.detail[rows])
+        detail = None if self.detail is None else self.detail.take(rows, axis=0)
         return Shapes(self.box.take(rows, axis=0), self.area.take(rows), detail)
 
 
@@ -40,8 +40,9 @@ class Geometry:
     objects: Shapes
     crowd: Bools
     """Per object: its overlap is intersection over the prediction's area, not over the union."""
-    exact_overlap: Callable[["Geometry"], Floats] | None = None
-    """The overlap of prediction i with object i, for every i. None where the envelopes are the shapes."""
+    exact_overlap: Callable[["Geometry", Floats], Floats] | None = None
+    """The overlap of prediction i with object i, for every i; it may give 0 for a pair that shares less than the area
+    given for it. None where the envelopes are the shapes."""
     notes: tuple[str, ...] = ()
 
     def take(self, predictions: Ints | slice, objects: Ints | slice) -> Self:
@@ -60,6 +61,11 @@ class Geometry:
             np.copyto(whole, self.predictions.area, where=self.crowd)
         overlap: Floats = np.divide(intersection, whole, out=np.zeros(len(whole)), where=whole > 0)
         return overlap
+
+    def intersection_for(self, overlap: float) -> Floats:
+        """The area that prediction i and object i must share to reach this overlap."""
+        own = self.predictions.area
+        return overlap * np.where(self.crowd, own, (own + self.objects.area) / (1 + overlap))
 
     def envelope_intersection(self) -> Floats:
         """The area that the envelopes of prediction i and object i share, computed in pycocotools' order."""

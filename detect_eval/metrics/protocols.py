@@ -133,7 +133,7 @@ def average_precision(ranking: Ranking) -> AveragePrecision:
 
     over_cap = int(np.count_nonzero(ranking.flags & OVER_CAP))
     jobs = [(0, False)] * (over_cap > 0) + [(size, True) for size in range(len(SIZE_RANGES))]
-    measured = thread_map(lambda job: lanes.measure(job[0], STEPS, capped=job[1]), jobs)
+    measured = thread_map(lambda job: lanes.measure(job[0], STEPS, capped=job[1]), jobs, len(ranking))
     (ap, recall), *by_size = measured[-len(SIZE_RANGES) :]
     numbers = [
         *(defined_mean(values) for values in (ap, ap[0], ap[5])),
