@@ -121,7 +121,9 @@ def _is_pose(rows: Floats) -> bool:
             return True
         inside = (np.abs(points[..., :2] - centre) <= half).all(axis=2) | (points[..., :2] == 0).all(axis=2)
         size_outside = (np.abs(rows[:, None, 2:4] - centre) > half).any(axis=2)
-        if inside.mean() >= 0.9 and size_outside.mean() >= 0.3 and (step == 3 or points.shape[1] > 2):
+        # With one or two keypoints a row is as long as a triangle or a rotated box, so more is asked of the evidence.
+        is_distinct = step == 3 or points.shape[1] > 2 or (size_outside.mean() >= 0.5 and size_outside.sum() >= 5)
+        if inside.mean() >= 0.9 and size_outside.mean() >= 0.3 and is_distinct:
             return True
     return False
 
