@@ -20,7 +20,8 @@ RECALL_ROUNDING = 1e-3
 
 
 def tidecv_run(dataset, threshold=-np.inf):
-    tidecv = pytest.importorskip("tidecv")
+    # It imports OpenCV, which fails on a machine without libGL.
+    tidecv = pytest.importorskip("tidecv", exc_type=ImportError)
     truth, found = tidecv.Data("truth", max_dets=10**6), tidecv.Data("found")
     for image in range(len(dataset.images)):
         truth.add_image(image, str(image))
