@@ -79,7 +79,7 @@ class Diagnosis:
         """Per object, why it was not found at an operating point; `NO_ERROR` if it was, or is ignored."""
         kept = np.zeros(len(self.error), np.bool_)
         kept[assignment.kept] = True
-        error: Ints = np.append(self.error, MISSED).take(self.near_misses(kept))
+        error: Ints = np.append(self.error, np.int64(MISSED)).take(self.near_misses(kept))
         error[assignment.hits.object] = NO_ERROR
         error[~self.ranking.matching.object_counts] = NO_ERROR
         return error
