@@ -11,7 +11,7 @@ from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.errors import InputError
 from detect_eval.formats.registry import read_path
 from detect_eval.formats.source import Source
-from detect_eval.options.declare import takes_options
+from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.reading import ReadingOptions
 
 __all__ = ["load_ground_truth", "load_predictions", "read_ground_truth", "read_predictions"]
@@ -59,7 +59,7 @@ def _read(source: Any, options: ReadingOptions, *, is_truth: bool) -> tuple[Cont
     # Numbers that are not finite pass through a reader quietly, and are then refused with their record.
     with np.errstate(all="ignore"):
         if isinstance(source, str | os.PathLike):
-            return read_path(Source(Path(os.path.expanduser(source)), is_truth, options))  # noqa: PTH111 - never raises
+            return read_path(Source(expanded(source), is_truth, options))
         from detect_eval.formats.memory import read_memory
 
         return read_memory(source, is_truth), "memory"
