@@ -1,7 +1,6 @@
 """Read ground truth and predictions from files, folders and Python values."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
