@@ -36,7 +36,7 @@ def write_data_set(folder: Path) -> tuple[Path, Path]:
 def cluster(folder: Path) -> None:
     from distributed import LocalCluster
 
-    from detect_eval.cluster.graph import ON_LOOPBACK
+    from detect_eval.cluster import ON_LOOPBACK
 
     command = [*COMMAND, "run", *write_data_set(folder), "--json"]
     workers, done, peak = os.cpu_count(), threading.Event(), [0]

@@ -14,12 +14,12 @@ from functools import cache
 import numpy as np
 
 from benchmarks.threshold_population import Population, Truth
-from detect_eval.deploy.choice import choose
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.geometry.choice import geometry_of
+from detect_eval.geometry import geometry_of
 from detect_eval.matching.first_pass import match
-from detect_eval.metrics.ranking import Ranking
+from detect_eval.metrics.counts import Ranking
 from detect_eval.options.run import Options
+from detect_eval.thresholds.choice import choose
 
 SEED = 2026
 SIZES = (100, 300, 1000)

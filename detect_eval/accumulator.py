@@ -6,12 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from detect_eval.data.inputs import Key
-from detect_eval.data.keys import plain_key
-from detect_eval.errors import InputError
+from detect_eval.data.inputs import Key, plain_key
 from detect_eval.evaluation import evaluate_sources
 from detect_eval.formats.per_image import ImageRecord, snapshot, to_array
-from detect_eval.matching.result import Matching
+from detect_eval.matching.lanes import Matching
+from detect_eval.messages import InputError
 from detect_eval.options.declare import takes_options
 from detect_eval.options.run import Options
 from detect_eval.result import Result

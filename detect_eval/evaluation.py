@@ -7,7 +7,7 @@ from typing import Any
 from detect_eval.data.dataset import Dataset
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.formats import load_ground_truth, load_predictions
-from detect_eval.geometry.choice import geometry_of
+from detect_eval.geometry import geometry_of
 from detect_eval.joining import join
 from detect_eval.matching.first_pass import match
 from detect_eval.options.declare import takes_options
@@ -35,7 +35,7 @@ def evaluate_sources(
 ) -> Result:
     """`announce` is told of each step as it starts. `read_ahead` may have the predictions ready."""
     if options.scheduler is not None:
-        from detect_eval.cluster.graph import evaluate_on_cluster
+        from detect_eval.cluster import evaluate_on_cluster
 
         return evaluate_on_cluster(truth, predictions, options, announce)
     announce("Reading the ground truth")

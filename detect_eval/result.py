@@ -12,22 +12,21 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Dataset
-from detect_eval.deploy.choice import Choice, choose
-from detect_eval.deploy.deployment import Deployment
-from detect_eval.errors import InputError
-from detect_eval.matching.result import Matching
+from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import Assignment, assign
-from detect_eval.metrics.counts import ClassCounts, Scores
+from detect_eval.messages import InputError
+from detect_eval.metrics.average_precision import AveragePrecision, average_precision
+from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
 from detect_eval.metrics.curves import Curves
 from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
-from detect_eval.metrics.protocols import AveragePrecision, average_precision
-from detect_eval.metrics.ranking import Ranking
-from detect_eval.metrics.threshold import ClassOptima, class_optima
 from detect_eval.options.declare import expanded, number, takes_options
-from detect_eval.options.figures import FigureOptions
+from detect_eval.options.output import FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.parallel import together
 from detect_eval.plain import plain, records
+from detect_eval.thresholds.choice import Choice, choose
+from detect_eval.thresholds.deployment import Deployment
+from detect_eval.thresholds.objectives import ClassOptima, class_optima
 from detect_eval.version import __version__
 
 if TYPE_CHECKING:
@@ -215,14 +214,14 @@ class Result:
     @takes_options(FigureOptions)
     def save(self, folder: str | PathLike[str], **options: Any) -> list[Path]:
         """Write all that `detect-eval run -o` writes, and return the paths."""
-        from detect_eval.report.contents import result_files, with_output_notes
-        from detect_eval.report.folder import write_folder
+        from detect_eval.report.folder import result_files, with_output_notes
+        from detect_eval.writing import write_folder
 
         figures = FigureOptions.of(options)
         return write_folder(expanded(folder), result_files(with_output_notes(self, figures), figures))
 
     def __str__(self) -> str:
-        from detect_eval.report.summary import summary
+        from detect_eval.text.summary import summary
 
         return summary(self)
 
@@ -230,7 +229,7 @@ class Result:
         return f"<Result: threshold {self.threshold}, mean F1 {self.mean.f1:.3f}, mAP {self.map:.3f}>"
 
     def _repr_html_(self) -> str:
-        from detect_eval.report.notebook import result_html
+        from detect_eval.text.paper import result_html
 
         return result_html(self)
 

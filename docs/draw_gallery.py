@@ -11,7 +11,7 @@ import detect_eval as de
 from benchmarks.synthetic import WORKLOADS, Workload, generate
 from detect_eval import plots
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.options.figures import FigureOptions
+from detect_eval.options.output import FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.plots.comparison import comparison_figures
 from detect_eval.plots.files import figures

@@ -6,8 +6,8 @@ python -m docs.report_screenshot
 from pathlib import Path
 
 import detect_eval as de
-from detect_eval.report.page import report_html
-from tests.report_page.browser import chromium
+from detect_eval.report.document import report_html
+from tests.report.browser import chromium
 
 DOCS = Path(__file__).parent
 SAMPLE = DOCS.parent / "sample_data"

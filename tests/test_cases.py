@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.metrics.threshold import decimal_between
+from detect_eval.thresholds.objectives import decimal_between
 from tests.scenes import box, cells, coco_pair, evaluate
 
 CAT = box("cat", 0, 0, 100, 100)

@@ -11,16 +11,16 @@ import pytest
 from distributed import LocalCluster, WorkerPlugin
 
 import detect_eval as de
+import detect_eval.cluster
 from benchmarks.files import arrow_table, write_coco
 from benchmarks.synthetic import Workload, generate
-from detect_eval.cluster import graph
 from tests.command import SAMPLE_PAIR, run
 
 
 @pytest.fixture(scope="module")
 def client():
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **graph.ON_LOOPBACK) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **detect_eval.cluster.ON_LOOPBACK) as cluster,
         cluster.get_client() as client,
     ):
         yield client
@@ -42,13 +42,13 @@ def files(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(graph, "_ROWS_AT_ONCE", 500)
-    monkeypatch.setattr(graph, "_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(detect_eval.cluster, "_ROWS_AT_ONCE", 500)
+    monkeypatch.setattr(detect_eval.cluster, "_SAMPLE_ROWS", 1000)
 
 
 def assert_same(on_cluster, alone):
     assert on_cluster.dataset is None
-    assert on_cluster.to_dict() == alone.to_dict() | {"notes": [*alone.notes, graph._NO_BOXES]}
+    assert on_cluster.to_dict() == alone.to_dict() | {"notes": [*alone.notes, detect_eval.cluster._NO_BOXES]}
     assert on_cluster.confusion_matrix(0.02).cells() == alone.confusion_matrix(0.02).cells()
 
 
@@ -111,7 +111,7 @@ def test_other_formats_are_refused():
 
 
 def test_a_scheduler_that_does_not_answer_is_a_message(files, monkeypatch):
-    monkeypatch.setattr(graph, "_SECONDS_TO_CONNECT", 0.3)
+    monkeypatch.setattr(detect_eval.cluster, "_SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(de.InputError, match="No Dask scheduler answers"):

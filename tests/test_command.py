@@ -13,7 +13,7 @@ import pytest
 import detect_eval as de
 from detect_eval.options.declare import flag_name
 from detect_eval.options.run import RunOptions
-from detect_eval.report.folder import write_folder
+from detect_eval.writing import write_folder
 from tests.command import SAMPLE, SAMPLE_PAIR, run
 from tests.real_data import ROOT
 from tests.scenes import box, coco_pair

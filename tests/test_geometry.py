@@ -12,10 +12,9 @@ import detect_eval as de
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
 from detect_eval.data.run_lengths import decode_runs
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.geometry.choice import geometry_of
-from detect_eval.geometry.outlines import outlines, traced
-from detect_eval.geometry.pairs import candidate_pairs
-from detect_eval.geometry.segments import corners_of
+from detect_eval.geometry import geometry_of
+from detect_eval.geometry.segments import corners_of, outlines, traced
+from detect_eval.geometry.shapes import candidate_pairs
 from detect_eval.options.run import Options
 from tests.scenes import box, cells, coco_pair, evaluate, pycocotools_eval, random_scene
 

@@ -7,7 +7,7 @@ import pytest
 from benchmarks import awkward
 from detect_eval import InputError
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.geometry import pairs
+from detect_eval.geometry import shapes
 from detect_eval.options.run import Options
 
 
@@ -43,6 +43,6 @@ def test_stacks_on_both_sides_pair_off():
 
 @pytest.mark.parametrize("limit", ["MAX_PAIRS_TRIED", "MAX_PAIRS_KEPT"])
 def test_too_many_pairs_are_refused(limit, monkeypatch):
-    monkeypatch.setattr(pairs, limit, 59_999)
+    monkeypatch.setattr(shapes, limit, 59_999)
     with pytest.raises(InputError, match=r"More than 59,999 pairs.*non-maximum suppression"):
         evaluate_dataset(awkward.stacked(300, 200), Options())

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.geometry import pairs
-from detect_eval.matching import first_pass, greedy, second_pass
-from detect_eval.metrics import protocols
+from detect_eval.geometry import shapes
+from detect_eval.matching import first_pass, second_pass
+from detect_eval.metrics import average_precision
 from tests import reference
 from tests.scenes import CLASSES, cells, coco_pair, evaluate, named, pycocotools_eval, random_scene
 
@@ -27,9 +27,9 @@ def block_sizes(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(first_pass, "_PREDICTIONS_AT_ONCE", 5)
         monkeypatch.setattr(second_pass, "_PREDICTIONS_AT_ONCE", 3)
-        monkeypatch.setattr(greedy, "_OFFERS_AT_ONCE", 4)
-        monkeypatch.setattr(pairs, "_PAIRS_AT_ONCE", 7)
-        monkeypatch.setattr(protocols, "_CELLS_AT_ONCE", 30)
+        monkeypatch.setattr(first_pass, "_OFFERS_AT_ONCE", 4)
+        monkeypatch.setattr(shapes, "_PAIRS_AT_ONCE", 7)
+        monkeypatch.setattr(average_precision, "_CELLS_AT_ONCE", 30)
 
 
 def scenes(count, **kinds):

@@ -7,10 +7,8 @@ import sys
 
 import click
 
-from detect_eval.cli.apply import apply
-from detect_eval.cli.compare import compare
-from detect_eval.cli.run import run
-from detect_eval.errors import InputError
+from detect_eval.cli.commands import apply, compare, run
+from detect_eval.messages import InputError
 from detect_eval.version import __version__
 
 _INTERRUPTED = 130
@@ -40,7 +38,7 @@ def main(arguments: list[str] | None = None) -> None:
     except click.Abort:
         sys.exit(_INTERRUPTED)
     except InputError as error:
-        from detect_eval.report.text import printable
+        from detect_eval.text.words import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from detect_eval.errors import InputError
+from detect_eval.messages import InputError
 from detect_eval.options.declare import FLAG, OptionGroup, flag_name
 
 # Whether a path can be read is for the readers to say, in their own words.

@@ -1,24 +1,64 @@
-"""What the workers do: survey the pieces, plan the join, regroup the rows by image, and match."""
+"""What the workers do: read Parquet in pieces, plan the join, regroup the rows by image, and match."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 
 from detect_eval.accumulator import Accumulator
 from detect_eval.arrays import Ints, blocks, falling_order, offsets
-from detect_eval.cluster.pieces import Piece
-from detect_eval.data.combine import concatenate
-from detect_eval.data.contents import Contents, as_predictions
+from detect_eval.data.contents import Contents, as_predictions, concatenate
 from detect_eval.data.dataset import Dataset, Detections
 from detect_eval.data.inputs import ClassTable
 from detect_eval.formats import load_ground_truth
-from detect_eval.geometry.choice import geometry_of
+from detect_eval.formats.parquet import SUFFIXES, arrow_contents, reading_parquet
+from detect_eval.formats.source import Source, suffix_of
+from detect_eval.geometry import geometry_of
 from detect_eval.joining import JoinPlan, plan_join
 from detect_eval.matching.first_pass import match
 from detect_eval.matching.second_pass import with_stored_overlaps
+from detect_eval.messages import InputError
+from detect_eval.options.reading import ReadingOptions
 from detect_eval.options.run import Options
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive row groups of one file."""
+
+    path: str
+    row_groups: range
+    first_in_file: int
+    first_row: int
+    """Among the rows of all files."""
+
+    def read(self) -> Contents:
+        # Messages count rows from the piece's start, so they say where that is.
+        name = f"{self.path} (after its first {self.first_in_file:,} rows)" if self.first_in_file else self.path
+        with reading_parquet(self.path), pyarrow.OSFile(self.path) as stream:
+            table = pyarrow.parquet.ParquetFile(stream).read_row_groups(self.row_groups, use_threads=False)
+        return arrow_contents(table, name)
+
+
+def pieces_of(path: Path, options: ReadingOptions, rows_per_piece: int) -> list[Piece]:
+    source = Source(path, False, options)
+    if not source.is_folder and suffix_of(path.name) not in SUFFIXES and source.stated_format != "parquet":
+        raise InputError(f"{path}: --scheduler takes a Parquet file, or a folder of them. Convert it, or run without.")
+    pieces, first_row = [], 0
+    for name in map(source.path_of, source.files(*SUFFIXES)):
+        with reading_parquet(name), pyarrow.OSFile(name) as stream:
+            footer = pyarrow.parquet.read_metadata(stream)
+        edges = offsets(np.array([footer.row_group(n).num_rows for n in range(footer.num_row_groups)], np.int64))
+        for groups in blocks(edges, rows_per_piece):
+            start = int(edges[groups.start])
+            if edges[groups.stop] > start:
+                pieces.append(Piece(name, range(groups.start, groups.stop), start, first_row + start))
+        first_row += footer.num_rows
+    return pieces
 
 
 @dataclass(frozen=True, eq=False)

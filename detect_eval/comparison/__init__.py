@@ -7,21 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.comparison.alignment import check_comparable, common_image_places, with_common_classes
-from detect_eval.comparison.bootstrap import resampled_scores
-from detect_eval.comparison.gain import Gain
-from detect_eval.comparison.names import named_sources
-from detect_eval.comparison.result import Comparison, Difference
+from detect_eval.comparison.models import check_comparable, common_image_places, named_sources, with_common_classes
+from detect_eval.comparison.result import Comparison, Difference, resampled_scores
 from detect_eval.data.dataset import Dataset
-from detect_eval.deploy.resampling import ImageGroups
-from detect_eval.errors import InputError
 from detect_eval.evaluation import evaluate_dataset, joined
 from detect_eval.formats import load_ground_truth, load_predictions
-from detect_eval.options.compare import ComparisonOptions
+from detect_eval.messages import InputError
 from detect_eval.options.declare import takes_options
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.options.reading import ReadingOptions
-from detect_eval.options.run import Options
+from detect_eval.options.run import ComparisonOptions, Options
+from detect_eval.statistics.resampling import Gain, ImageGroups
 
 __all__ = ["Comparison", "Difference", "Gain", "compare"]
 

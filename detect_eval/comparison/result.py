@@ -1,7 +1,7 @@
-"""The result of a comparison."""
+"""The result of a comparison, and the paired bootstrap behind it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -11,15 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Floats
-from detect_eval.comparison.gain import FEWEST_IMAGES, Evidence, Gain
-from detect_eval.errors import InputError
+from detect_eval.arrays import Floats, Ints, defined_mean
+from detect_eval.messages import InputError
+from detect_eval.metrics.average_precision import RECALL_LEVELS, RecallSteps
+from detect_eval.metrics.counts import ClassCounts
 from detect_eval.metrics.matrix import ConfusionMatrix
-from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import expanded, takes_options
-from detect_eval.options.figures import FigureOptions
+from detect_eval.options.output import FigureOptions
+from detect_eval.options.run import ComparisonOptions
+from detect_eval.parallel import thread_map
 from detect_eval.plain import plain, records
 from detect_eval.result import FORMAT_VERSION, Result
+from detect_eval.statistics.resampling import FEWEST_IMAGES, Gain, GroupCounts, SampleSize
+from detect_eval.statistics.weighted_ap import WeightedAP
 from detect_eval.version import __version__
 
 # The numbers and examples in which notes of one kind differ.
@@ -86,8 +90,8 @@ class Comparison:
         return Difference(
             model=model,
             baseline=baseline,
-            f1=self._evidence.gain(new.mean.f1 - old.mean.f1, resampled[:, 0]),
-            map=self._evidence.gain(new.map - old.map, resampled[:, 1]),
+            f1=self._sample_size.gain(new.mean.f1 - old.mean.f1, resampled[:, 0]),
+            map=self._sample_size.gain(new.map - old.map, resampled[:, 1]),
             class_f1=np.where(old.ranking.objects > 0, new.per_class.f1 - old.per_class.f1, np.nan),
             class_ap=new.ap.per_class - old.ap.per_class,
             matrix=_minus(new.confusion_matrix(), old.confusion_matrix()),
@@ -105,11 +109,11 @@ class Comparison:
     @property
     def is_tested(self) -> bool:
         """Whether the differences have intervals."""
-        return self.options.resamples > 0 and self._evidence.images >= FEWEST_IMAGES
+        return self.options.resamples > 0 and self._sample_size.images >= FEWEST_IMAGES
 
     @cached_property
-    def _evidence(self) -> Evidence:
-        return Evidence.of(self.baseline.matching)
+    def _sample_size(self) -> SampleSize:
+        return SampleSize.of(self.baseline.matching)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -127,7 +131,7 @@ class Comparison:
         if self.options.resamples and not self.is_tested:
             notes.append(
                 f"Telling a gain from noise takes at least {FEWEST_IMAGES} images with objects, and this data has "
-                f"{self._evidence.images}. The differences have no intervals."
+                f"{self._sample_size.images}. The differences have no intervals."
             )
         return (*notes, *self.output_notes)
 
@@ -150,14 +154,14 @@ class Comparison:
     @takes_options(FigureOptions)
     def save(self, folder: str | PathLike[str], **options: Any) -> list[Path]:
         """Write all that `detect-eval compare -o` writes, and return the paths."""
-        from detect_eval.report.comparison_files import comparison_files, with_output_notes
-        from detect_eval.report.folder import write_folder
+        from detect_eval.report.folder import comparison_files, with_font_notes
+        from detect_eval.writing import write_folder
 
         figures = FigureOptions.of(options)
-        return write_folder(expanded(folder), comparison_files(with_output_notes(self, figures), figures), "compare")
+        return write_folder(expanded(folder), comparison_files(with_font_notes(self, figures), figures), "compare")
 
     def __str__(self) -> str:
-        from detect_eval.report.comparison import comparison_summary
+        from detect_eval.text.comparison import comparison_summary
 
         return comparison_summary(self)
 
@@ -165,7 +169,7 @@ class Comparison:
         return f"Comparison(models={list(self.names)}, classes={len(self.classes)})"
 
     def _repr_html_(self) -> str:
-        from detect_eval.report.notebook import comparison_html
+        from detect_eval.text.paper import comparison_html
 
         return comparison_html(self)
 
@@ -175,3 +179,62 @@ def _minus(new: ConfusionMatrix, old: ConfusionMatrix) -> ConfusionMatrix:
     values = np.bincount(place, np.concatenate([new.values, -old.values])).astype(np.int64)
     rows, columns = np.divmod(cell[values != 0], new.size)
     return replace(new, rows=rows, columns=columns, values=values[values != 0], threshold=None)
+
+
+_RESAMPLES_AT_ONCE = 10
+
+
+@dataclass(frozen=True, eq=False)
+class _Model:
+    group_of_image: Ints
+    kept: GroupCounts
+    """Under the key `2 * class` the false positives at the model's threshold, and under the next the true ones."""
+    ap: WeightedAP
+
+    @classmethod
+    def of(cls, result: Result, group_of_image: Ints) -> "_Model":
+        ranking = result.ranking
+        cut = len(ranking) if result.threshold is None else ranking.cut_at(result.threshold)
+        kept = np.flatnonzero(ranking.counted[:cut])
+        key = 2 * ranking.label.take(kept) + ranking.hit.take(kept)
+        return cls(
+            group_of_image, GroupCounts.of(key, group_of_image.take(ranking.image[kept])), WeightedAP.of(ranking)
+        )
+
+    def scores(self, weights: Ints, steps: Sequence[RecallSteps]) -> Floats:
+        """(resamples, 2): mean F1 and mAP."""
+        scores = np.empty((len(weights), 2))
+        kept = _dense(self.kept, weights, 2 * len(steps[0].objects))
+        for row, step in enumerate(steps):
+            fp, tp = kept[row, ::2], kept[row, 1::2]
+            counts = ClassCounts(tp, fp, step.objects - tp)
+            ap = self.ap.per_class(weights[row].take(self.group_of_image), step)
+            scores[row] = counts.mean_of(counts.f1), defined_mean(ap)
+        return scores
+
+
+def resampled_scores(results: Sequence[Result], groups: Sequence[Ints], weights: Ints) -> Floats:
+    """(models, resamples, 2): mean F1 at each model's own threshold, and mAP. NaN where no object was drawn.
+
+    The results have the same classes and objects. `groups` gives, per model, the group of each of its images, and
+    `weights`, as (resamples, groups), how often each group is drawn.
+    """
+    if len(weights) == 0:
+        return np.zeros((len(results), 0, 2))
+    models = [_Model.of(result, group) for result, group in zip(results, groups, strict=True)]
+    matching = results[0].matching
+    counted, levels = matching.object_counts, RECALL_LEVELS[matching.options.protocol]
+    objects = GroupCounts.of(matching.object_label[counted], groups[0].take(matching.object_image[counted]))
+
+    def score(first: int) -> Floats:
+        block = weights[first : first + _RESAMPLES_AT_ONCE]
+        steps = [RecallSteps.of(row, levels) for row in _dense(objects, block, len(matching.classes))]
+        return np.stack([model.scores(block, steps) for model in models])
+
+    return np.concatenate(thread_map(score, range(0, len(weights), _RESAMPLES_AT_ONCE)), axis=1)
+
+
+def _dense(counts: GroupCounts, weights: Ints, keys: int) -> Ints:
+    table = np.zeros((len(weights), keys), np.int64)
+    table[:, counts.keys] = counts.weighted(weights)
+    return table

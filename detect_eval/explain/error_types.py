@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, defined_mean, offsets, running_count, sort_with_rows, spread
-from detect_eval.matching.lanes import least_iou
-from detect_eval.matching.result import ABSORBED, HIT, Matching
+from detect_eval.matching.lanes import ABSORBED, HIT, Matching, least_iou
 from detect_eval.matching.second_pass import Assignment, pairs_within_images
-from detect_eval.metrics.ap import RECALL_LEVELS, RecallSteps
-from detect_eval.metrics.ranking import Ranking
+from detect_eval.metrics.average_precision import RECALL_LEVELS, RecallSteps
+from detect_eval.metrics.counts import Ranking
 from detect_eval.parallel import thread_map
 
 ERROR_TYPES = ("wrong class", "poor localisation", "both", "duplicate", "background", "missed")

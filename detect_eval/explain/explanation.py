@@ -8,18 +8,17 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Dataset
-from detect_eval.errors import InputError
-from detect_eval.explain import review, slices
-from detect_eval.explain.boxes import BoxTable
+from detect_eval.explain import slices
+from detect_eval.explain.boxes import BoxTable, WorstImages, confident_score, label_mistakes
 from detect_eval.explain.error_types import Diagnosis, ErrorType, error_types
-from detect_eval.explain.features import box_traits, metadata_traits, overlap_trait
-from detect_eval.explain.metadata import Metadata, read_metadata
-from detect_eval.explain.rules import Rule, find_rules
+from detect_eval.explain.rules import Rule, box_traits, find_rules, metadata_traits, overlap_trait
 from detect_eval.geometry.shapes import Geometry
+from detect_eval.joining.metadata import Metadata, read_metadata
 from detect_eval.matching.first_pass import object_areas
 from detect_eval.matching.second_pass import Assignment
-from detect_eval.metrics.ranking import Ranking
-from detect_eval.options.explain import ExplainOptions
+from detect_eval.messages import InputError
+from detect_eval.metrics.counts import Ranking
+from detect_eval.options.output import ExplainOptions
 from detect_eval.parallel import thread_map
 from detect_eval.plain import plain
 
@@ -54,18 +53,18 @@ class Explanation:
         return self.boxes.cell(predicted, truth)
 
     @cached_property
-    def worst_images(self) -> review.WorstImages:
-        return review.WorstImages.of(self.boxes)
+    def worst_images(self) -> WorstImages:
+        return WorstImages.of(self.boxes)
 
     @cached_property
     def confident_score(self) -> float:
         """The lower quartile of the correct predictions' scores."""
-        return review.confident_score(self.boxes)
+        return confident_score(self.boxes)
 
     @cached_property
     def label_mistakes(self) -> BoxTable:
         """Confusions, and false alarms on no object, that reach `confident_score`: the label may be at fault."""
-        return review.label_mistakes(self.boxes, self.confident_score)
+        return label_mistakes(self.boxes, self.confident_score)
 
     @property
     def error_types(self) -> dict[str, ErrorType]:

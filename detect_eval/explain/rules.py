@@ -1,15 +1,105 @@
 """Plain rules for where errors gather: proposed by a tree on half of the images, confirmed on the other half."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, ratio
-from detect_eval.explain.features import Trait
-from detect_eval.explain.tree import UNKNOWN, Branch, Feature, Limits, grow, information_gain
+from detect_eval.data.dataset import Dataset, Rows
+from detect_eval.explain.tree import UNKNOWN, Branch, Feature, Limits, grow, information_gain, number_text
+from detect_eval.geometry.shapes import overlapping_boxes
+from detect_eval.joining.metadata import Column
+
+_LEAST_OVERLAP = 0.2
+_IDIOMS = {
+    "in images with under 1 objects": "in images with no objects",
+    "in images with at least 1 objects": "in images with objects",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Trait:
+    """A feature of each box, and how a rule says it."""
+
+    feature: Feature
+    phrase: str
+    """With {} for the value or the range."""
+    number: Callable[[float], str] = number_text
+    of_image: bool = False
+    """All the boxes of an image share it."""
+
+    def says(self, value: str) -> str:
+        sentence = self.phrase.format(value)
+        return _IDIOMS.get(sentence, sentence)
+
+
+def _per_cent(share: float) -> str:
+    return number_text(round(100 * share, 10)) + "%"
+
+
+def box_traits(dataset: Dataset, boxes: Rows, area: Floats) -> list[Trait]:
+    """Class, size, aspect, position, and how many objects the image has."""
+    left, top, width, height = boxes.box.T
+    traits = [Trait(Feature("class", boxes.label, dataset.classes), "of class {}")]
+
+    def add(name: str, column: Floats, phrase: str, number: Callable[[float], str] = number_text) -> None:
+        traits.append(Trait(Feature.of_numbers(name, column), phrase, number))
+
+    if dataset.in_pixels:
+        add("size", np.sqrt(area), "{} px")
+    else:
+        add("size", np.sqrt(area), "{} of the image in size", _per_cent)
+    add("aspect", ratio(width, height), "{} times as wide as tall")
+    if dataset.in_pixels and np.isnan(dataset.images.sizes).all():
+        add("x", left + width / 2, "centred {} px from the left")
+        add("y", top + height / 2, "centred {} px from the top")
+    else:
+        across, down = dataset.images.sizes.take(boxes.image, axis=0).T if dataset.in_pixels else (1.0, 1.0)
+        add("x", (left + width / 2) / across, "centred {} of the way across", _per_cent)
+        add("y", (top + height / 2) / down, "centred {} of the way down", _per_cent)
+        gap = np.minimum(np.minimum(left, across - left - width) / across, np.minimum(top, down - top - height) / down)
+        add("edge", gap.clip(0), "{} of the image from its edge", _per_cent)
+
+    objects = np.bincount(dataset.objects.image, ~dataset.objects.ignored, len(dataset.images)).astype(np.float64)
+    return [*traits, _of_image(Feature.of_numbers("crowding", objects), "in images with {} objects", boxes.image)]
+
+
+def overlap_trait(objects: Rows) -> Trait:
+    """Each object's highest box IoU with another."""
+    pairs = overlapping_boxes(objects, objects, _LEAST_OVERLAP)
+    overlap = np.zeros(len(objects))
+    np.maximum.at(overlap, pairs.object, pairs.iou * (pairs.prediction != pairs.object))
+    # Slighter overlaps were not looked for, so no cut may lie among them.
+    feature = Feature.of_numbers("overlap", np.maximum(overlap, _LEAST_OVERLAP))
+    return Trait(feature, "with IoU {} to another object")
+
+
+def metadata_traits(columns: Sequence[Column], image: Ints) -> list[Trait]:
+    traits = []
+    for column in columns:
+        if column.numbers is None or len(column.values) <= 2:
+            feature = Feature(column.name, column.code, column.values)
+        elif _is_serial_number(column.numbers, len(column.values)):
+            continue
+        else:
+            feature = Feature.of_numbers(column.name, column.numbers)
+        name = column.name.replace("{", "{{").replace("}", "}}")
+        traits.append(_of_image(feature, f"where {name} is {{}}", image))
+    return traits
+
+
+def _is_serial_number(numbers: Floats, distinct: int) -> bool:
+    """A whole number that no two images share names the image, and says nothing about the next one."""
+    known = numbers[~np.isnan(numbers)]
+    return distinct == len(known) and bool((known == np.rint(known)).all())
+
+
+def _of_image(per_image: Feature, phrase: str, image: Ints) -> Trait:
+    return Trait(replace(per_image, code=per_image.code.take(image)), phrase, of_image=True)
+
 
 MOST_RULES = 4
 _MOST_CANDIDATES = 16

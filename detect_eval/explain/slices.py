@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, MISS, BoxTable, looked_up
-from detect_eval.explain.metadata import Column
 from detect_eval.explain.tree import number_text, round_cuts
+from detect_eval.joining.metadata import Column
 from detect_eval.metrics.counts import Counts
 from detect_eval.plain import records
 

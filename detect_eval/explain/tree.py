@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets, stable_order
-from detect_eval.metrics.threshold import decimal_between
+from detect_eval.thresholds.objectives import decimal_between
 
 UNKNOWN = -1
 _PERCENTILES = 100

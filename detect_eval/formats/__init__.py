@@ -7,9 +7,9 @@ import numpy as np
 
 from detect_eval.data.contents import SWAPPED, Contents, as_ground_truth, as_predictions
 from detect_eval.data.inputs import GroundTruth, Predictions
-from detect_eval.errors import InputError
 from detect_eval.formats.registry import read_path
 from detect_eval.formats.source import Source
+from detect_eval.messages import InputError
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.reading import ReadingOptions
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.data.keys import find_keys, number_or_text
-from detect_eval.errors import InputError
+from detect_eval.data.inputs import find_keys, number_or_text
 from detect_eval.formats.delimited import find_heading, plain_name, table_blocks
-from detect_eval.formats.files import read_text
+from detect_eval.formats.source import read_text
+from detect_eval.messages import InputError
 from detect_eval.options.reading import ClassMap, ClassNames
 
 MAX_SETTINGS_BYTES = 4 * 2**20

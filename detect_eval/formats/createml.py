@@ -3,10 +3,10 @@
 import msgspec
 
 from detect_eval.data.contents import Contents
-from detect_eval.errors import InputError
 from detect_eval.formats.drawn_shapes import DrawnShapes, box_about
 from detect_eval.formats.json_files import read_json
 from detect_eval.formats.source import Source
+from detect_eval.messages import InputError
 
 
 class _Coordinates(msgspec.Struct, gc=False):

@@ -8,17 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.data.combine import concatenate
-from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import Key, Origin
-from detect_eval.data.keys import factorise
-from detect_eval.errors import InputError
-from detect_eval.formats.columns import EXPECTED, is_header
-from detect_eval.formats.delimited import Heading, TextTable, find_heading, parse_numbers, table_blocks
-from detect_eval.formats.files import IMAGE_SUFFIXES, read_text, suffix_of
-from detect_eval.formats.source import Source
+from detect_eval.data.contents import Contents, concatenate
+from detect_eval.data.inputs import Key, Origin, factorise
+from detect_eval.formats.delimited import (
+    EXPECTED,
+    Heading,
+    TextTable,
+    find_heading,
+    is_header,
+    parse_numbers,
+    table_blocks,
+)
+from detect_eval.formats.source import IMAGE_SUFFIXES, Source, read_text, suffix_of
 from detect_eval.formats.tables import read_columns, with_units
 from detect_eval.formats.text_rows import is_number
+from detect_eval.messages import InputError
 
 # keras-retinanet's form, the one that goes without a header.
 _UNSTATED_HEADER = ["filename", "x1", "y1", "x2", "y2", "class"]

@@ -6,11 +6,10 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from detect_eval.data.contents import Contents
-from detect_eval.errors import InputError
-from detect_eval.formats.drawn_shapes import DrawnShapes
-from detect_eval.formats.masks import run_lengths_of_patch
+from detect_eval.data.run_lengths import run_lengths_of_patch
+from detect_eval.formats.drawn_shapes import DrawnShapes, number, optional_number, read_xml
 from detect_eval.formats.source import Source
-from detect_eval.formats.xml_files import number, optional_number, read_xml
+from detect_eval.messages import InputError
 
 MAX_FRAMES = 2_000_000
 _WITHOUT_AREA = ("points", "polyline", "skeleton", "cuboid")

@@ -6,10 +6,9 @@ import numpy as np
 
 from detect_eval.data.boxes import envelope
 from detect_eval.data.contents import Contents
-from detect_eval.data.keys import KeyColumn, classes_from
-from detect_eval.formats.class_results import read_class_results
+from detect_eval.data.inputs import KeyColumn, classes_from
 from detect_eval.formats.source import Source
-from detect_eval.formats.text_rows import TextFiles, is_number
+from detect_eval.formats.text_rows import TextFiles, is_number, read_class_results
 
 
 def is_dota_row(words: Sequence[str]) -> bool:

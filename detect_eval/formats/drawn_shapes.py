@@ -1,21 +1,22 @@
-"""Gather the shapes that labelling tools write one by one."""
+"""Gather the shapes that labelling tools write one by one, and parse their XML without entities."""
 
 import math
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
 from detect_eval.data.contents import Contents, count_flat_boxes
-from detect_eval.data.inputs import ImageTable, Origin
-from detect_eval.data.keys import classes_from, find_keys
-from detect_eval.errors import InputError
-from detect_eval.formats.source import Source
-from detect_eval.options.layout import PIXEL_XYWH, PIXEL_XYXY
+from detect_eval.data.inputs import ImageTable, Origin, classes_from, find_keys
+from detect_eval.formats.source import Source, read_bytes
+from detect_eval.messages import InputError
+from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
 
 Point = tuple[float, float]
 Box = Sequence[float]
@@ -168,3 +169,41 @@ def box_around(points: Sequence[Point]) -> Box:
 def box_about(x: float, y: float, width: float, height: float) -> Box:
     """From its centre and size."""
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+MAX_XML_BYTES = 2**30
+
+
+def read_xml(path: str | Path) -> ElementTree.Element:
+    data = read_bytes(path, MAX_XML_BYTES).lstrip()
+    try:
+        if b"<!DOCTYPE" not in data and b"\0" not in data:
+            # Without a DOCTYPE there are no entities, and the standard parser is several times faster.
+            return ElementTree.fromstring(data)
+        from defusedxml import ElementTree as guarded
+
+        return guarded.fromstring(data)
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path}: this is not valid XML ({error}). Correct it there, and save it as UTF-8.") from None
+    except (ValueError, LookupError):
+        raise InputError(
+            f"{path}: the XML declares entities, or an encoding that cannot be read. Remove its DOCTYPE, and save it "
+            "as UTF-8."
+        ) from None
+
+
+def number(text: str | None, name: str) -> float:
+    """ValueError, with words for a message, if it is absent or no number."""
+    try:
+        return float(text or "")
+    except ValueError:
+        problem = f"is {text!r:.60}, which is not a plain number" if text else "is missing"
+        raise ValueError(f"{name} {problem}. Write it like 1234.5.") from None
+
+
+def optional_number(text: str | None) -> float | None:
+    """For sizes, which tools leave empty or call Unknown."""
+    try:
+        return float(text or "")
+    except ValueError:
+        return None

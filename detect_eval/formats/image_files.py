@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.errors import InputError
-from detect_eval.formats.columns import IMAGE_IDS, IMAGE_NAMES
-from detect_eval.formats.delimited import plain_name, read_table
-from detect_eval.formats.files import read_text
+from detect_eval.formats.delimited import IMAGE_IDS, IMAGE_NAMES, plain_name, read_table
+from detect_eval.formats.source import read_text
+from detect_eval.messages import InputError
 from detect_eval.options.reading import LARGEST_SIDE
 
 IMAGE_COLUMNS = (*IMAGE_NAMES, *IMAGE_IDS)

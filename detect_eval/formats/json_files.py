@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from detect_eval.errors import InputError
-from detect_eval.formats.files import check_size, not_utf8, opening, read_bytes
+from detect_eval.formats.source import check_size, not_utf8, opening, read_bytes
+from detect_eval.messages import InputError
 
 Value = TypeVar("Value")
 

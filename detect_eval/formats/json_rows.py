@@ -4,9 +4,8 @@ from typing import Any
 
 from detect_eval.data.contents import Contents
 from detect_eval.formats import json_files
-from detect_eval.formats.files import read_bytes, read_head
-from detect_eval.formats.frames import read_frame
-from detect_eval.formats.source import Source
+from detect_eval.formats.memory import read_frame
+from detect_eval.formats.source import Source, read_bytes, read_head
 
 
 def read_json_rows(source: Source) -> Contents:

@@ -4,10 +4,10 @@ import numpy as np
 
 from detect_eval.data.contents import Contents
 from detect_eval.data.dataset import ANY_CLASS
-from detect_eval.data.keys import classes_from, renumbered
+from detect_eval.data.inputs import classes_from, renumbered
 from detect_eval.formats.source import Source
 from detect_eval.formats.text_rows import TextFiles, named_rows, trailing_numbers
-from detect_eval.options.layout import PIXEL_XYXY
+from detect_eval.options.reading import PIXEL_XYXY
 
 _ROW = "type truncated occluded alpha left top right bottom h w l x y z rotation_y"
 

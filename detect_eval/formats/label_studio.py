@@ -8,11 +8,10 @@ from urllib.parse import unquote
 import msgspec
 
 from detect_eval.data.contents import Contents
-from detect_eval.errors import InputError
 from detect_eval.formats.drawn_shapes import DrawnShapes, Point
-from detect_eval.formats.files import IMAGE_SUFFIXES, suffix_of
 from detect_eval.formats.json_files import read_json
-from detect_eval.formats.source import Source
+from detect_eval.formats.source import IMAGE_SUFFIXES, Source, suffix_of
+from detect_eval.messages import InputError
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _WHOLE_IMAGE_OR_DETAIL = ("choices", "datetime", "labels", "number", "rating", "relation", "taxonomy", "textarea")

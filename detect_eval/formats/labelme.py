@@ -7,9 +7,8 @@ import msgspec
 
 from detect_eval.data.contents import Contents
 from detect_eval.formats.drawn_shapes import DrawnShapes, Point, box_around
-from detect_eval.formats.files import image_name
 from detect_eval.formats.json_files import read_json
-from detect_eval.formats.source import Source
+from detect_eval.formats.source import Source, image_name
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip", "cuboid")
 

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Floats, Ints
-from detect_eval.data.combine import concatenate
-from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import Key, Origin
-from detect_eval.data.keys import factorise, factorise_integers, renumbered
-from detect_eval.errors import InputError
-from detect_eval.formats.frames import FrameColumns
+from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.data.contents import Contents, concatenate
+from detect_eval.data.inputs import Key, Origin, factorise, factorise_integers, renumbered
+from detect_eval.formats.filters import Copies, all_but, dropped_by_file
+from detect_eval.formats.memory import FrameColumns
 from detect_eval.formats.source import Source
 from detect_eval.formats.tables import read_columns, with_units
+from detect_eval.messages import InputError
 
 SUFFIXES = (".parquet", ".parq", ".pq")
 # A small file can hold very many equal rows.
@@ -120,3 +119,20 @@ def _read_file(path: str) -> Contents:
         # pyarrow would keep its buffers for later use, while the evaluation needs the room.
         pyarrow.default_memory_pool().release_unused()
         return contents
+
+
+def filter_parquet(origin: Origin, keep: Bools) -> Copies:
+    for path, dropped in dropped_by_file(origin, keep).items():
+        with reading_parquet(str(path)):
+            import pyarrow.parquet
+
+            with pyarrow.OSFile(str(path)) as stream:
+                file, sink = pyarrow.parquet.ParquetFile(stream), pyarrow.BufferOutputStream()
+                keep_row = all_but(dropped, file.metadata.num_rows)
+                codec = file.metadata.row_group(0).column(0).compression if file.num_row_groups else "SNAPPY"
+                compression = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}.get(codec, codec)
+                with pyarrow.parquet.ParquetWriter(sink, file.schema_arrow, compression=compression) as writer:
+                    for group in map(file.read_row_group, range(file.num_row_groups)):
+                        writer.write_table(group.filter(keep_row[: len(group)]))
+                        keep_row = keep_row[len(group) :]
+        yield path, sink.getvalue().to_pybytes()

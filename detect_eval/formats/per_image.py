@@ -11,14 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, Ints, offsets
-from detect_eval.data.boxes import envelope, to_xywh, upright_corners
+from detect_eval.data.boxes import class_is_at_other_end, envelope, thinned, to_xywh, upright_corners
 from detect_eval.data.contents import SWAPPED, Contents, segment_column
-from detect_eval.data.inputs import ClassTable, ImageTable, Key, Origin
-from detect_eval.data.keys import classes_from, factorise, find_keys, named_classes, plain_key, renumbered
-from detect_eval.data.layouts import class_is_at_other_end, thinned
-from detect_eval.errors import InputError
-from detect_eval.formats.masks import boxes_of_segmentations, encode_masks
-from detect_eval.options.layout import PIXEL_XYWH, PIXEL_XYXY
+from detect_eval.data.inputs import (
+    ClassTable,
+    ImageTable,
+    Key,
+    Origin,
+    classes_from,
+    factorise,
+    find_keys,
+    named_classes,
+    plain_key,
+    renumbered,
+)
+from detect_eval.data.run_lengths import boxes_of_segmentations, encode_masks
+from detect_eval.messages import InputError
+from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
 
 _TRUE_COLUMNS = "x1, y1, x2, y2, class"
 _PREDICTED_COLUMNS = "x1, y1, x2, y2, score, class"

@@ -7,10 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.data.boxes import envelope
+from detect_eval.data.boxes import envelope, looks_normalised
 from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import ClassTable, ImageTable, Key, Origin
-from detect_eval.data.keys import (
+from detect_eval.data.inputs import (
+    ClassTable,
+    ImageTable,
+    Key,
+    Origin,
     classes_from,
     distinct_names,
     factorise,
@@ -18,11 +21,9 @@ from detect_eval.data.keys import (
     number_or_text,
     renumbered,
 )
-from detect_eval.data.layouts import looks_normalised
-from detect_eval.errors import InputError
-from detect_eval.formats.columns import EXPECTED, IMAGE_IDS, Roles, find_roles
-from detect_eval.formats.delimited import plain_name
-from detect_eval.options.layout import Layout
+from detect_eval.formats.delimited import EXPECTED, IMAGE_IDS, Roles, find_roles, plain_name
+from detect_eval.messages import InputError
+from detect_eval.options.reading import Layout
 
 _NO = frozenset(("", "0", "-1", "false", "no", "n", "f"))
 _YES = frozenset(("1", "2", "true", "yes", "y", "t", "x"))

@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
+from detect_eval.data.boxes import class_is_at_other_end, guess_layout, split_score, thinned
 from detect_eval.data.contents import SWAPPED, Contents
-from detect_eval.data.inputs import Key
-from detect_eval.data.keys import classes_from
-from detect_eval.data.layouts import class_is_at_other_end, guess_layout, split_score, thinned
-from detect_eval.errors import InputError
+from detect_eval.data.inputs import Key, classes_from
 from detect_eval.formats.source import Source
 from detect_eval.formats.text_rows import Batch, TextFiles, is_number, named_rows, trailing_numbers
+from detect_eval.messages import InputError
 
 
 def read_text_boxes(source: Source) -> Contents:

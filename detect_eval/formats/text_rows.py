@@ -8,12 +8,13 @@ from itertools import chain, islice
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets
-from detect_eval.data.inputs import ImageTable, Key, Origin
-from detect_eval.data.keys import KeyColumn
-from detect_eval.errors import InputError
+from detect_eval.data.boxes import envelope
+from detect_eval.data.contents import Contents
+from detect_eval.data.inputs import ImageTable, Key, KeyColumn, Origin, classes_from
 from detect_eval.formats.delimited import may_mark_thousands
-from detect_eval.formats.files import read_head, read_text, refuse_binary
-from detect_eval.formats.source import Source
+from detect_eval.formats.source import Source, read_head, read_text, refuse_binary
+from detect_eval.messages import InputError
+from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
 
 _BATCH_LINES = 20_000
 _HEADERS = ("#", "imagesource:", "gsd:", "acquisition dates:")
@@ -195,3 +196,31 @@ def _is_companion(path: str) -> bool:
     if not _COMPANIONS.fullmatch(path.rpartition("/")[2][:-4].lower()):
         return False
     return not any(sum(map(is_number, line.split())) >= 4 for line in _first_lines(path)[:1])
+
+
+# VOC's comp4_det_test_, with the salt that py-faster-rcnn adds, and DOTA's Task1_.
+CLASS_PREFIX = re.compile(r"(comp\d(_[0-9a-f-]{36})?_)?det_[a-z0-9]+_|task[12]_", re.IGNORECASE)
+
+
+def read_class_results(source: Source) -> Contents:
+    files = TextFiles.of(source)
+    turned = any(trailing_numbers(words) == 9 for words in files.sample()[:1])
+    expected = "image score x1 y1 x2 y2" + " x3 y3 x4 y4" * turned
+    image, names, numbers = named_rows(files.batches(), 9 if turned else 5, expected)
+    stems = [stem.rpartition("/")[2] for stem in files.stems]
+    label, classes = classes_from(
+        files.file_of_row, [stem[found.end() :] if (found := CLASS_PREFIX.match(stem)) else stem for stem in stems]
+    )
+    corners = np.ascontiguousarray(numbers[:, 1:]).reshape(-1, 4, 2) if turned else None
+    return Contents(
+        origin=files.origin,
+        images=ImageTable(ids=names, known_by="name"),
+        classes=classes,
+        image=image,
+        label=label,
+        box=numbers[:, 1:] if corners is None else envelope(corners),
+        corners=corners,
+        score=numbers[:, 0],
+        layout=PIXEL_XYXY if corners is None else PIXEL_XYWH,
+        only_predictions=True,
+    )

@@ -1,14 +1,18 @@
 """Pascal VOC XML, one file for each image."""
 
 import math
+from pathlib import Path
+from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from detect_eval.arrays import Bools
 from detect_eval.data.contents import Contents
-from detect_eval.errors import InputError
-from detect_eval.formats.drawn_shapes import DrawnShapes, box_about
-from detect_eval.formats.files import image_name
-from detect_eval.formats.source import Source
-from detect_eval.formats.xml_files import number, optional_number, read_xml
+from detect_eval.data.inputs import Origin
+from detect_eval.formats.drawn_shapes import DrawnShapes, box_about, number, optional_number, read_xml
+from detect_eval.formats.filters import Copies, check_count
+from detect_eval.formats.source import Source, image_name
+from detect_eval.messages import InputError
+from detect_eval.options.reading import ReadingOptions
 
 
 def read_voc(source: Source) -> Contents:
@@ -45,3 +49,16 @@ def _add_object(element: Element, shapes: DrawnShapes) -> None:
         raise ValueError("there is no <bndbox>. Add one, or remove the object.")
     if (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "2", "true", "yes"):
         shapes.mark_last_difficult()
+
+
+def filter_voc(origin: Origin, keep: Bools) -> Copies:
+    source, row = Source(Path(origin.name), False, ReadingOptions()), 0
+    for path in map(Path, map(source.path_of, source.files(".xml"))):
+        root = read_xml(path)
+        objects = root.findall("object")
+        for element, kept in zip(objects, keep[row:], strict=False):
+            if not kept:
+                root.remove(element)
+        row += len(objects)
+        yield path, ElementTree.tostring(root, "utf-8") + b"\n"
+    check_count(row, keep, origin.name)

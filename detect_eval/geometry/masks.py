@@ -10,9 +10,9 @@ from pycocotools import mask as coco_mask
 from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.data.dataset import Dataset
 from detect_eval.data.run_lengths import MAX_PIXELS, Codes
-from detect_eval.errors import InputError
 from detect_eval.geometry.segments import Rings, Side, corners_of
 from detect_eval.geometry.shapes import Geometry, Shapes
+from detect_eval.messages import InputError
 
 _MASK = np.dtype([("counts", object), ("size", np.int64, 2)])
 _NO_SIZE = "a mask needs its image's size, under 2^32 pixels. Give --images or --image-sizes, or use polygon geometry."

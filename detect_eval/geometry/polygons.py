@@ -1,17 +1,16 @@
 """Rotated boxes and polygons: true IoU through shapely."""
 
+import math
 from typing import Any
 
 import numpy as np
 import shapely
 
-from detect_eval.arrays import Bools, Floats
+from detect_eval.arrays import Anything, Bools, Floats, starts_run
 from detect_eval.data.boxes import envelope
 from detect_eval.data.dataset import Dataset, Objects
 from detect_eval.data.run_lengths import RunLengths
-from detect_eval.geometry.outlines import traced
-from detect_eval.geometry.quadrilaterals import is_convex, repaired, shared_area
-from detect_eval.geometry.segments import Rings, Side, corners_of
+from detect_eval.geometry.segments import Rings, Side, corners_of, traced
 from detect_eval.geometry.shapes import Geometry, Shapes
 
 
@@ -100,3 +99,88 @@ def _note_faults(side: Side, invalid: Bools, area: Floats, notes: list[str]) -> 
         notes.append(f"Outlines that cross or touch themselves, and were mended: {crossing:,} among the {side.noun}s.")
     if flat := np.count_nonzero(area == 0):
         notes.append(f"Outlines that enclose no area, and so match nothing: {flat:,} among the {side.noun}s.")
+
+
+# The area that two quadrilaterals share.
+# shapely clips by an upright rectangle several times faster than it intersects two polygons. A perspective map keeps
+# lines straight and can send any convex quadrilateral to the unit square, so most pairs are clipped there.
+
+_FOLLOWING = [1, 2, 3, 0]
+# Pairs whose map would squeeze more than this, or which touch more nearly than this, are intersected as they are.
+_LEAST_WEIGHT = 0.1
+_CLEARANCE = 1e-7
+
+
+def is_convex(corners: Floats) -> Bools:
+    """Per quadrilateral of (N, 4, 2): every corner turns the same way."""
+    x, y = np.ascontiguousarray(corners.T)
+    dx, dy = x[_FOLLOWING] - x, y[_FOLLOWING] - y
+    turn = dx * dy[_FOLLOWING] - dy * dx[_FOLLOWING]
+    convex: Bools = (turn.min(axis=0) > 0) | (turn.max(axis=0) < 0)
+    return convex
+
+
+def repaired(polygons: Anything) -> Anything:
+    """Valid shapes that cover what the outlines enclose."""
+    return np.asarray(shapely.make_valid(polygons, method="structure", keep_collapsed=False), object)
+
+
+def as_polygons(corners: Floats) -> Anything:
+    polygons = np.asarray(shapely.polygons(corners), object)
+    odd = ~is_convex(corners)
+    polygons[odd] = repaired(polygons[odd])
+    return polygons
+
+
+def shared_area(first: Floats, second: Floats, needed: Floats) -> Floats:
+    """Per pair of corners, each (N, 4, 2). May be 0 where it is less than `needed`."""
+    area = np.full(len(first), np.nan)
+    convex = np.flatnonzero(is_convex(first) & is_convex(second))
+    with np.errstate(all="ignore"):
+        area[convex] = _clipped_area(first.take(convex, axis=0), second.take(convex, axis=0), needed[convex])
+    rest = np.flatnonzero(np.isnan(area))
+    area[rest] = shapely.area(shapely.intersection(as_polygons(first[rest]), as_polygons(second[rest])))
+    return area
+
+
+def _clipped_area(subject: Floats, window: Floats, needed: Floats) -> Floats:
+    """The shared area of convex pairs; NaN where clipping would not be sound."""
+    # In the frame (s, t) the window's corners are (0, 0), (1, 0), (a, b) and (0, 1).
+    origin = window[:, 0].T
+    (ux, uy), (vx, vy) = window[:, 1].T - origin, window[:, 3].T - origin
+    frame_area = ux * vy - uy * vx
+    dx, dy = np.concatenate([subject, window[:, 2:3]], axis=1).T - origin[:, None]
+    (*s, a), (*t, b) = (dx * vy - dy * vx) / frame_area, (ux * dy - uy * dx) / frame_area
+    # Envelopes are much tighter in this frame than in the image's.
+    spans = (np.minimum(np.max(own, 0), np.maximum(far, 1)) - np.min(own, 0).clip(0) for own, far in ((s, a), (t, b)))
+    hopeful = math.prod(span.clip(0) for span in spans) * np.abs(frame_area) >= needed
+
+    # The map to (x, y) leaves three of those corners in place and sends (a, b) to (1, 1).
+    k = a + b - 1
+    weight = 1 - (a - k) * s / a - (b - k) * t / b
+    x, y = k * s / (a * weight), k * t / (b * weight)
+    gentle = np.minimum.reduce([a, b, k, *weight]) > _LEAST_WEIGHT
+    sound = np.flatnonzero(hopeful & gentle & _clears_the_square(x, y))
+
+    closed = np.stack([x, y]).T.take(sound, axis=0)[:, [0, *_FOLLOWING]].reshape(-1, 2)
+    rings = np.arange(len(sound) + 1)
+    polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, closed, (5 * rings, rings))
+    points, ring = shapely.get_coordinates(shapely.clip_by_rect(polygons, 0, 0, 1, 1), return_index=True)
+
+    # Back to the frame, where areas are in proportion, for the shoelace formula.
+    (x, y), (a, b, k) = points.T, np.stack([a, b, k]).take(sound.take(ring), axis=1)
+    weight = k + (a - k) * x + (b - k) * y
+    back_s, back_t = a * x / weight, b * y / weight
+    twice = (back_s[:-1] * back_t[1:] - back_s[1:] * back_t[:-1]) * ~starts_run(ring)[1:]
+    area = np.where(hopeful, np.nan, 0.0)
+    area[sound] = np.abs(np.bincount(ring[1:], twice, minlength=len(sound)) * frame_area.take(sound)) / 2
+    return area
+
+
+def _clears_the_square(x: Floats, y: Floats) -> Bools:
+    """Per quadrilateral of (4, N): no corner of it or of the unit square is on the line of a side of the other."""
+    dx, dy = x[_FOLLOWING] - x, y[_FOLLOWING] - y
+    side_of_origin = dy * x - dx * y
+    distances = [x, x - 1, y, y - 1, side_of_origin, side_of_origin - dy, side_of_origin + dx, side_of_origin + dx - dy]
+    clear: Bools = np.abs(np.concatenate(distances)).min(axis=0) > _CLEARANCE
+    return clear

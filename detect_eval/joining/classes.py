@@ -1,20 +1,221 @@
 """Decide the evaluated classes, and which of them each side's classes are."""
 
+import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from unicodedata import normalize
 
 import numpy as np
 
-from detect_eval.arrays import Ints
-from detect_eval.data.inputs import ClassTable, GroundTruth, Predictions
-from detect_eval.data.keys import find_keys, named_classes
-from detect_eval.errors import InputError
+from detect_eval.arrays import Bools, Ints
+from detect_eval.data.inputs import ClassTable, GroundTruth, Predictions, find_keys, named_classes
 from detect_eval.formats.class_names import class_map, class_names
-from detect_eval.joining.evidence import FEW_BOXES, Sample
-from detect_eval.joining.naming import Naming
-from detect_eval.joining.true_classes import ABSENT, DROPPED, TrueClasses, check_rules
+from detect_eval.joining.numbering import (
+    Candidate,
+    Numbering,
+    check_fixed,
+    numberings_to_try,
+    settle_open,
+    unknown_class,
+)
+from detect_eval.joining.sample import FEW_BOXES, Sample
+from detect_eval.messages import InputError, examples
 from detect_eval.options.reading import ReadingOptions
-from detect_eval.wording import examples
+
+DROPPED = -2
+ABSENT = -3
+
+
+def _loosely(name: str) -> str:
+    """Without case, spaces, hyphens, underscores or a full stop. Short names such as "a", "A" and "A-" stay apart."""
+    if len(name) <= 2:
+        return name
+    return re.sub(
+        r"(?<=[^\W\d])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])|\.$", "", normalize("NFKC", name).strip()
+    ).casefold()
+
+
+class TrueClasses:
+    def __init__(self, table: ClassTable, rules: Mapping[str, str | None], labels: Ints) -> None:
+        """`labels` is the class of each object."""
+        self.table, self.rules = table, rules
+        self.slips = {} if table.declared or table.ids is not None else _slips(table.labels, labels, rules)
+        self.places: dict[str, int] = {}
+        renamed = [rules.get(usual := self.slips.get(name, name), usual) for name in table.labels]
+        self.lookup = np.array(
+            [DROPPED if name is None else self.places.setdefault(name, len(self.places)) for name in renamed], np.int64
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.slips:
+            return []
+        merged = ", ".join(f"{slip!r} as {usual!r}" for slip, usual in list(self.slips.items())[:3])
+        return [
+            f"The ground truth spells some classes in several ways, and each counts once ({merged}). "
+            "A --class-map rule for a spelling keeps it apart."
+        ]
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, str | None]:
+        """The class that each name of the ground truth has become, where no other name is like it."""
+        outcomes: dict[str, set[str | None]] = {}
+        for name in (*self.table.labels, *self.places):
+            usual = self.slips.get(name, name)
+            outcomes.setdefault(_loosely(name), set()).add(self.rules.get(usual, usual))
+        return {name: found.pop() for name, found in outcomes.items() if len(found) == 1}
+
+    def respelt(self, name: str) -> str | None:
+        """A predicted name after the class map, in the ground truth's spelling; None if it is dropped."""
+        new = self.rules.get(name, self.table.aliases.get(name, name))
+        if new is None or new in self.places:
+            return new
+        return self._by_loose_name.get(_loosely(new), new if name in self.rules else self.rules.get("*", new))
+
+    def codes(self, numbering: Numbering) -> Ints:
+        """The place of the class behind each number; negative if the ground truth lacks it."""
+        lookup = self.lookup
+        if numbering.table is not self.table:
+            lookup = np.array([self.places.get(self.respelt(name) or "", ABSENT) for name in numbering.table.labels])
+        return np.append(lookup, ABSENT)[numbering.place]
+
+
+def _slips(names: Sequence[str], labels: Ints, rules: Mapping[str, str | None]) -> dict[str, str]:
+    """Where names are typed for each box, the rarer spellings of a class and its usual one."""
+    loose = list(map(_loosely, names))
+    if len(set(loose)) == len(names):
+        return {}
+    usual: dict[str, str] = {}
+    for row in np.argsort(-np.bincount(labels[labels >= 0], minlength=len(names)), kind="stable").tolist():
+        usual.setdefault(loose[row], names[row])
+    return {
+        name: usual[key] for name, key in zip(names, loose, strict=True) if name != usual[key] and name not in rules
+    }
+
+
+def check_rules(rules: Mapping[str, str | None], known: set[str]) -> list[str]:
+    """A rule for an absent class is harmless, since one map serves many runs, unless it is a slip of the pen."""
+    unused = [name for name in rules if name != "*" and name not in known]
+    if not unused:
+        return []
+    from difflib import get_close_matches
+
+    unmapped = {name.casefold(): name for name in known - rules.keys() - set(rules.values())}
+    for name in [name for name in unused if not re.search(r"\d", name)][:20]:
+        if close := [unmapped[match] for match in get_close_matches(name.casefold(), unmapped, n=1, cutoff=0.8)]:
+            raise InputError(
+                f"--class-map names the class {name!r}, which neither side has. Did you mean {close[0]!r}?"
+            )
+    return [f"--class-map names {examples(unused)}, which neither side has."]
+
+
+@dataclass(frozen=True, eq=False)
+class Naming:
+    predictions: Predictions
+    true_classes: TrueClasses
+    model: ClassTable | None
+    predicted: Ints
+    """With `true`, the classes of the sample's overlapping pairs."""
+    true: Ints
+
+    def usual_numberings(self, by_image_id: bool) -> list[str]:
+        """What the formats allow, likeliest first."""
+        theirs, names = self.predictions, self.true_classes.table.names
+        usual = self._by_number(by_image_id)
+        if (
+            names
+            and self.true_classes.table.ids
+            and theirs.labels_may_be_names
+            and set(theirs.classes.labels) <= set(names)
+        ):
+            return ["name", *usual]
+        return usual
+
+    def _by_number(self, by_image_id: bool) -> list[str]:
+        table, kind = self.true_classes.table, self.predictions.classes.numbering
+        has_ids = table.ids is not None and table.numbering == "id"
+        listed = table if self.model is None else self.model
+        if listed.declared and not listed.counts_from_zero and not (has_ids and self.model is None):
+            # The user's list states a number for each name.
+            return ["id", "index"]
+        if kind == "index":
+            return ["index", "id"] if has_ids and self.model is None else ["index"]
+        if self.predictions.format == "memory" and self.model is None and table.ids is not None:
+            return ["id"]
+        if has_ids and by_image_id and kind == "id":
+            return ["id"] if self.model is None else ["index", "id", "index+1"]
+        places = ["index+1", "index"] if kind == "ultralytics" else ["index", "index+1"]
+        return places if not has_ids else [*places, "id"] if kind == "ultralytics" or self.model else ["id", *places]
+
+    def names(self, usual: list[str], stated: str | None, scene_size: int, notes: list[str]) -> list[str]:
+        theirs, table = self.predictions.classes, self.true_classes.table
+        numbers = np.array(theirs.ids, np.int64)
+        # The class map may speak of the numbers themselves, where they have no names yet.
+        rules = self.true_classes.rules
+        mapped = np.isin(numbers, [int(key) for key in rules if key.isdecimal() and key not in table.labels])
+        if mapped.all() or (mapped.any() and "*" in rules):
+            return list(map(str, numbers.tolist()))
+        if table.ids is None and self.model is None:
+            return self._without_a_list()
+        if stated:
+            chosen = self._numbering(stated, numbers, mapped)
+            if not chosen.valid.all():
+                raise unknown_class(chosen, self.predictions, None)
+        else:
+            candidates = self._candidates(numberings_to_try(usual, numbers, table, self.model), numbers, mapped)
+            if len(usual) == 1:
+                check_fixed(candidates, self.true, self.predictions)
+                chosen = candidates[0].numbering
+            else:
+                chosen, note = settle_open(candidates, usual, self.predictions, scene_size)
+                notes += filter(None, [note])
+        self._refuse_one_sided_rule(chosen, mapped)
+        return [
+            str(n) if by_rule else name for n, by_rule, name in zip(theirs.keys, mapped, chosen.names(), strict=True)
+        ]
+
+    def _refuse_one_sided_rule(self, numbering: Numbering, mapped: Bools) -> None:
+        """A rule for a number reaches only the predictions, and would leave the objects of its class unfound."""
+        true_classes, numbers = self.true_classes, self.predictions.classes.labels
+        codes, names = true_classes.codes(numbering), numbering.names()
+        targets = {true_classes.places.get(true_classes.respelt(number) or "") for number in compress(numbers, mapped)}
+        for row in np.flatnonzero(mapped & (codes >= 0)).tolist():
+            if codes[row] not in targets:
+                rule = f"{names[row]}={true_classes.rules.get(numbers[row]) or ''}"
+                raise InputError(
+                    f"--class-map names the number {numbers[row]}, which the ground truth calls {names[row]!r}, so "
+                    f"the rule would reach only the predictions. Use the name, as in --class-map {rule!r}; or give "
+                    "the model's own names with --predictions-classes."
+                )
+
+    def _without_a_list(self) -> list[str]:
+        table, numbers = self.true_classes.table, self.predictions.classes.labels
+        if len(table) == len(numbers) == 1 and numbers[0] in ("0", "1"):
+            return list(table.labels)
+        if not len(table) or set(numbers) <= {*table.labels, *table.aliases}:
+            return list(numbers)
+        raise InputError(
+            f"{self.predictions.origin.name}: the classes are bare numbers, and those of the ground truth are names "
+            f"({examples(table.labels)}). Give the model's names in order with --classes, such as a data.yaml."
+        )
+
+    def _numbering(self, name: str, numbers: Ints, mapped: Bools) -> Numbering:
+        numbering = Numbering.of(name, numbers, self.true_classes.table, self.model)
+        valid = numbering.valid | mapped
+        return replace(numbering, valid=valid | ("*" in self.true_classes.rules and name == "id"))
+
+    def _candidates(self, names: list[str], numbers: Ints, mapped: Bools) -> list[Candidate]:
+        """One for each distinct outcome."""
+        candidates: dict[bytes, Candidate] = {}
+        for name in names:
+            numbering = self._numbering(name, numbers, mapped)
+            codes = self.true_classes.codes(numbering)
+            candidate = Candidate(numbering, bool(numbering.valid.all()), codes[self.predicted] == self.true)
+            candidates.setdefault(codes.tobytes() + numbering.valid.tobytes(), candidate)
+        return list(candidates.values())
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,9 @@ from unicodedata import normalize
 import numpy as np
 
 from detect_eval.arrays import Ints
-from detect_eval.data.inputs import ImageTable, Key
-from detect_eval.data.keys import find_integers, find_keys, number_or_text
-from detect_eval.errors import InputError
-from detect_eval.formats.files import IMAGE_SUFFIXES
+from detect_eval.data.inputs import ImageTable, Key, find_integers, find_keys, number_or_text
+from detect_eval.formats.source import IMAGE_SUFFIXES
+from detect_eval.messages import InputError
 
 _AMBIGUOUS = -2
 

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from detect_eval.arrays import Floats
+from detect_eval.data.boxes import LARGEST_NORMALISED, looks_normalised, share_normalised, share_that_fits, thinned
 from detect_eval.data.dataset import Rows
 from detect_eval.data.inputs import Input, Predictions
-from detect_eval.data.layouts import LARGEST_NORMALISED, looks_normalised, share_normalised, share_that_fits, thinned
-from detect_eval.errors import InputError
 from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
-from detect_eval.joining.evidence import FEW_BOXES, Contest, Sample
-from detect_eval.options.layout import ORDERS, Layout
+from detect_eval.joining.sample import FEW_BOXES, Contest, Sample
+from detect_eval.messages import InputError
+from detect_eval.options.reading import ORDERS, Layout
 
 # Among millions of unclipped predictions, a few are several times the size of their image.
 _LARGEST_UNCLIPPED = 10.0

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from detect_eval.arrays import Bools, Ints
-from detect_eval.data.inputs import ClassTable, Predictions
-from detect_eval.data.keys import find_integers, find_keys
-from detect_eval.errors import InputError
-from detect_eval.joining.evidence import FEW_BOXES, Contest
-from detect_eval.wording import examples
+from detect_eval.data.inputs import ClassTable, Predictions, find_integers, find_keys
+from detect_eval.joining.sample import FEW_BOXES, Contest
+from detect_eval.messages import InputError, examples
 
 UNKNOWN = -1
 # COCO's 80 classes keep the ids that they had among the 91 first planned.

@@ -1,6 +1,7 @@
 """Decide which images are evaluated, and which of them each side's images are."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,12 +10,10 @@ import numpy as np
 from detect_eval.arrays import Bools, Ints
 from detect_eval.data.contents import sorted_images, take_images
 from detect_eval.data.inputs import GroundTruth, ImageTable, Input, Key, Predictions
-from detect_eval.errors import InputError
-from detect_eval.formats.files import IMAGE_SUFFIXES, list_files
+from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, list_files
 from detect_eval.joining.images import find_images, match_ids, match_names, spelt_loosely
-from detect_eval.joining.splits import without_other_splits
+from detect_eval.messages import InputError, counted, examples
 from detect_eval.options.reading import ImageList, ReadingOptions
-from detect_eval.wording import counted, examples
 
 LEFT_OUT = -1
 
@@ -212,3 +211,30 @@ def _restricted(pairing: Pairing, given: ImageList) -> Pairing:
     restricted = _moved(replace(pairing, notes=()), take_images(images, kept), new_place, pairing.of_predictions)
     neither = f" Neither side has the list's {examples(absent)}." if absent else ""
     return _noted(restricted, f"Only the listed images are evaluated: {len(kept):,} of {len(images):,}.{neither}")
+
+
+_SPLITS = frozenset(("train", *VALIDATION, "test"))
+
+
+def split_of(path: str) -> str | None:
+    """The folder on an image's path that is called after a split, such as `val` or `train2017`."""
+    return next((name for name in path.split("/")[:-1] if name.rstrip("0123456789") in _SPLITS), None)
+
+
+def without_other_splits(files: Sequence[str], labelled: Sequence[str]) -> list[str]:
+    """The image files, less those in a split that has no labelled image."""
+    splits = {None, *map(split_of, labelled)}
+    return [file for file in files if split_of(file) in splits]
+
+
+def refuse_unpredicted_split(images: ImageTable, predicted: Bools, source: str) -> None:
+    """All the objects of such a split would count as missed."""
+    if predicted.all() or not predicted.any():
+        return
+    splits = list(map(split_of, images.labels))
+    seen = {split for split, has_predictions in zip(splits, predicted.tolist(), strict=True) if has_predictions}
+    if None not in seen and (unseen := sorted(filter(None, set(splits) - seen))):
+        raise InputError(
+            f"{source}: this holds several splits, and there are no predictions for {examples(unseen)}. Choose one "
+            f"with --split {min(filter(None, seen))}, or the images with --image-list."
+        )

@@ -8,13 +8,12 @@ import numpy as np
 from detect_eval.arrays import Ints
 from detect_eval.data.contents import count_flat_boxes
 from detect_eval.data.dataset import ANY_CLASS, Dataset, Detections, Images, ModelClasses, Objects
-from detect_eval.data.inputs import GroundTruth, Input, Key, Predictions
-from detect_eval.data.keys import find_keys, renumbered
-from detect_eval.errors import InputError
+from detect_eval.data.inputs import GroundTruth, Input, Key, Predictions, find_keys, renumbered
+from detect_eval.joining.classes import DROPPED
 from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
 from detect_eval.joining.pairing import LEFT_OUT
-from detect_eval.joining.true_classes import DROPPED
-from detect_eval.options.layout import Layout
+from detect_eval.messages import InputError
+from detect_eval.options.reading import Layout
 
 
 @dataclass(frozen=True, eq=False)

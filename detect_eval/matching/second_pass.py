@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, blocks, falling_order
-from detect_eval.errors import InputError
-from detect_eval.geometry.pairs import Pairs, candidate_pairs
-from detect_eval.matching.first_pass import in_order_of_preference
-from detect_eval.matching.greedy import accept_offers
-from detect_eval.matching.lanes import least_iou
-from detect_eval.matching.result import ABSORBED, HIT, Matching
+from detect_eval.geometry.shapes import Pairs, candidate_pairs
+from detect_eval.matching.first_pass import accept_offers, in_order_of_preference
+from detect_eval.matching.lanes import ABSORBED, HIT, Matching, least_iou
+from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
 
 _PREDICTIONS_AT_ONCE = 1 << 16

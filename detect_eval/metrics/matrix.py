@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Floats, Ints, ratio
-from detect_eval.errors import InputError
-from detect_eval.matching.result import Matching
+from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import Assignment
+from detect_eval.messages import InputError
 from detect_eval.metrics.counts import ClassCounts
 
 _MOST_CLASSES_SHOWN = 30
@@ -185,7 +185,7 @@ class ConfusionMatrix:
 
     def _repr_html_(self) -> str:
         # Presentation sits above this module and loads only when a notebook asks for it.
-        from detect_eval.report.notebook import matrix_html
+        from detect_eval.text.paper import matrix_html
 
         return matrix_html(self)
 

@@ -8,7 +8,7 @@ from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from detect_eval.errors import InputError
+from detect_eval.messages import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

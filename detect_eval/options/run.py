@@ -3,14 +3,14 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from detect_eval.errors import InputError
-from detect_eval.options.declare import FLAG, PATH, TEXT, OptionGroup, option
-from detect_eval.options.explain import ExplainOptions
-from detect_eval.options.figures import FigureOptions
+from detect_eval.messages import InputError
+from detect_eval.options.declare import FLAG, PATH, TEXT, TEXTS, Kind, OptionGroup, option
 from detect_eval.options.matching import MatchingOptions
+from detect_eval.options.output import ExplainOptions, FigureOptions
 from detect_eval.options.reading import ReadingOptions
-from detect_eval.options.threshold import ThresholdOptions
+from detect_eval.options.threshold import ResamplingOptions, ThresholdOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,3 +50,29 @@ class OutputOptions(OptionGroup):
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(FigureOptions, Options, OutputOptions):
     """The flags of `detect-eval run`, which are also the keys of its TOML file."""
+
+
+def _names(value: Any, folder: Path) -> tuple[str, ...]:
+    names: tuple[str, ...] = TEXTS.convert(value, folder)
+    return tuple(name.strip() for name in names[0].split(",")) if len(names) == 1 else names
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(OptionGroup):
+    """Models"""
+
+    model_names: tuple[str, ...] = option(
+        (),
+        Kind("A,B", "a name for each model, with commas between", _names, repeatable=True),
+        "What to call the models, in order. Default: told from their paths.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonOptions(ResamplingOptions, InputOptions, ModelOptions):
+    """The keywords of `compare`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(FigureOptions, ComparisonOptions, OutputOptions):
+    """The flags of `detect-eval compare`, which are also the keys of its TOML file."""

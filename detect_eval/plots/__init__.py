@@ -5,10 +5,9 @@ from detect_eval import plots
 plots.save(plots.f1_curve(result, figure_width="column"), "f1.pdf")
 """
 
-from detect_eval.plots.calibration import reliability
 from detect_eval.plots.classes import per_class
 from detect_eval.plots.comparison import class_gains, f1_curves, gains, matrix_difference, precision_recall_curves
-from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve
+from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve, reliability
 from detect_eval.plots.matrix import confusion_matrix, top_confusions
 from detect_eval.plots.saving import save
 

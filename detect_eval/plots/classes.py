@@ -1,24 +1,118 @@
-"""The figure of each class's results."""
+"""Plots with a named row for each class or pair of classes, and which classes to name among many."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from detect_eval.arrays import defined_mean
+from detect_eval.arrays import Floats, Ints, defined_mean
+from detect_eval.messages import counted
 from detect_eval.options.declare import takes_options
-from detect_eval.options.figures import LookOptions
-from detect_eval.plots.captions import operating_point, users_text
-from detect_eval.plots.labels import line_count
-from detect_eval.plots.legend import Entry
+from detect_eval.options.output import LookOptions
 from detect_eval.plots.lines import point
-from detect_eval.plots.rows import class_labels, label_room, name_rows, row_capacity, rows_height
-from detect_eval.plots.selection import class_rows, without_objects
-from detect_eval.plots.sheet import new_sheet
+from detect_eval.plots.sheet import Entry, Sheet, new_sheet
 from detect_eval.plots.source import checked
-from detect_eval.plots.style import BLUE, VERMILION
-from detect_eval.report.text import decimal
+from detect_eval.plots.style import BLUE, MUTED, VERMILION, in_two_lines, line_count, shortened
 from detect_eval.result import Result
+from detect_eval.text.methods import figure_point, users_text
+from detect_eval.text.words import decimal
+
+# With fewer objects a class is best or worst by luck, and a long tail has hundreds that score 0 or 1.
+_ENOUGH_OBJECTS = 10
+
+
+def worst_first(value: Floats, objects: Ints, wanted: int = 8) -> tuple[Ints, str]:
+    """Classes with objects by rising value, the larger first among equals; and the words for any that were passed over.
+
+    Rare classes are passed over as long as `wanted` others remain. An undefined value counts as 0.
+    """
+    common, present = objects >= _ENOUGH_OBJECTS, objects > 0
+    passes_over = wanted <= common.sum() < present.sum() - 1
+    order = np.lexsort((-objects, np.nan_to_num(value)))
+    eligible = common if passes_over else present
+    return order[eligible[order]], f" with {_ENOUGH_OBJECTS} or more objects" * bool(passes_over)
+
+
+def class_rows(value: Floats, objects: Ints, most: int, top_share: float) -> tuple[list[Ints], str]:
+    """The classes of each of at most `most` rows by falling value, then a row of them all; and a sentence on pooling.
+
+    If they are too many, `top_share` of the rows go to the highest, one to the others, and the rest to the lowest.
+    """
+    present = np.flatnonzero(objects)
+    if len(present) <= 1:
+        return [present], ""
+    if len(present) <= most:
+        return [*present[np.argsort(-value[present], kind="stable"), None], present], ""
+    order, among = worst_first(value, objects)
+    shown = min(most - 1, len(order))
+    high = order[::-1][: max(int(shown * top_share), 1)]
+    low = order[: shown - len(high)][::-1]
+    others = np.setdiff1d(present, np.append(high, low))
+    which = f"Of {len(present):,} classes, the {len(high)} highest and {len(low)} lowest{among}, and the others' mean."
+    return [*high[:, None], others, *low[:, None], present], which
+
+
+def without_objects(objects: Ints) -> str:
+    """The sentence for classes that have no recall, and so no place in a figure of classes."""
+    count = np.count_nonzero(objects == 0)
+    return f"Left out: {counted(int(count), 'class')} with no objects." * bool(count)
+
+
+_OTHER_LINES = 11
+"""About what the caption, the axis and the legend take."""
+
+
+def row_capacity(sheet: Sheet, lines: int = 1) -> int:
+    """How many rows fit, with so many lines of text in each."""
+    return max(int((sheet.plot_height - _OTHER_LINES * sheet.style.line) / _pitch(sheet, lines)), 4 // lines)
+
+
+def label_room(sheet: Sheet, columns: Mapping[str, Sequence[str]], share: float) -> float:
+    """This share of the width that the columns leave."""
+    return share * (sheet.width - sum(_widths(sheet, columns)))
+
+
+def class_labels(sheet: Sheet, classes: Sequence[str], groups: list[Ints], room: float) -> list[str]:
+    """For the rows of `selection.class_rows`. Long names take two lines if there is height for that."""
+    fit = in_two_lines if len(groups) <= row_capacity(sheet, lines=2) else shortened
+    names = iter(fit([classes[group[0]] for group in groups if len(group) == 1], room, sheet.style))
+    return [
+        next(names) if len(group) == 1 else "mean" if group is groups[-1] else f"{len(group):,} others"
+        for group in groups
+    ]
+
+
+def name_rows(sheet: Sheet, labels: Sequence[str], columns: Mapping[str, Sequence[str]]) -> None:
+    """Label the rows at y = 0, 1, ... from the top, and write the columns. Call it before the x axis."""
+    ax, style = sheet.ax, sheet.style
+    sheet.y_axis("", range(len(labels)), labels)
+    ax.set_ylim(max(len(labels), 1) - 0.4, -0.6)
+    ax.spines["left"].set_visible(False)
+    sheet.headroom = style.line * bool(columns)
+    reach = 0.0
+    for (heading, cells), width in zip(columns.items(), _widths(sheet, columns), strict=True):
+        reach += width
+        ax.text(1, 1, heading, transform=sheet.shifted(reach, 0), ha="right", va="bottom", **style.text(colour=MUTED))
+        beside = sheet.shifted(reach, 0, ax.get_yaxis_transform())
+        for row, cell in enumerate(cells):
+            ax.text(1, row, cell, transform=beside, ha="right", va="center_baseline", **style.text())
+    sheet.right += reach
+
+
+def rows_height(sheet: Sheet, count: int, lines: int = 1) -> float:
+    """The plot's height for `sheet.place`. A few rows get more air than many."""
+    return (max(count, 1) + 0.2) * max(_pitch(sheet, lines), 2 * sheet.style.small * (count <= 8))
+
+
+def _pitch(sheet: Sheet, lines: int) -> float:
+    return (lines + 0.2) * sheet.style.line
+
+
+def _widths(sheet: Sheet, columns: Mapping[str, Sequence[str]]) -> list[float]:
+    measure = sheet.style.measure
+    return [sheet.style.small + max(map(measure, [heading, *cells])) for heading, cells in columns.items()]
+
 
 _CLASS_BAR, _MEAN_BAR = "#b5d5ec", "#cfcfcf"
 
@@ -58,5 +152,5 @@ def per_class(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
         name_rows(sheet, labels, columns)
         sheet.x_scale("")
         sheet.legend(entries)
-        sheet.caption(operating_point(result), sentence, without_objects(counts.objects))
+        sheet.caption(figure_point(result), sentence, without_objects(counts.objects))
         return sheet.place(rows_height(sheet, len(groups), max(map(line_count, labels))))

@@ -10,22 +10,26 @@ from matplotlib.lines import Line2D
 
 from detect_eval.arrays import Ints, defined_mean
 from detect_eval.comparison import Comparison, Difference
-from detect_eval.errors import InputError
+from detect_eval.messages import InputError
 from detect_eval.options.declare import takes_options
-from detect_eval.options.figures import FigureOptions, LookOptions
-from detect_eval.plots.captions import conditions
-from detect_eval.plots.grid import Grid, draw_grid, holds_all
-from detect_eval.plots.labels import line_count, shortened
-from detect_eval.plots.legend import Entry
+from detect_eval.options.output import FigureOptions, LookOptions
+from detect_eval.plots.classes import (
+    class_labels,
+    class_rows,
+    label_room,
+    name_rows,
+    row_capacity,
+    rows_height,
+    without_objects,
+)
 from detect_eval.plots.lines import point, recall_line, score_range, step_line
-from detect_eval.plots.pooling import most_confused, pooled
-from detect_eval.plots.rows import class_labels, label_room, name_rows, row_capacity, rows_height
+from detect_eval.plots.matrix import Grid, draw_grid, holds_all, most_confused, pooled
 from detect_eval.plots.saving import rendered
-from detect_eval.plots.selection import class_rows, without_objects
-from detect_eval.plots.sheet import Sheet, new_sheet
-from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_look
-from detect_eval.report.text import decimal
+from detect_eval.plots.sheet import Entry, Sheet, new_sheet
+from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_count, line_look, shortened
 from detect_eval.result import Result
+from detect_eval.text.methods import conditions
+from detect_eval.text.words import decimal
 
 _POOLED_BAR = "#b0b0b0"
 

@@ -1,4 +1,4 @@
-"""F1, precision and recall against the threshold, and precision against recall."""
+"""F1, precision and recall against the threshold, precision against recall, and reliability."""
 
 import math
 from collections.abc import Callable
@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.transforms import offset_copy
 
 from detect_eval.arrays import Floats, Ints, defined_mean
+from detect_eval.messages import counted
 from detect_eval.metrics.counts import Counts, Scores
 from detect_eval.metrics.curves import ClassCurves, Curve
 from detect_eval.options.declare import takes_options
-from detect_eval.options.figures import LookOptions
-from detect_eval.plots.captions import operating_point, users_text
-from detect_eval.plots.intervals import error_bar, threshold_ranges
-from detect_eval.plots.legend import Entry
+from detect_eval.options.output import LookOptions
+from detect_eval.plots.classes import without_objects, worst_first
 from detect_eval.plots.lines import MEASURES, point, recall_line, score_range, step_line, value_at
-from detect_eval.plots.selection import without_objects, worst_first
-from detect_eval.plots.sheet import Sheet, new_sheet
+from detect_eval.plots.sheet import Entry, Sheet, new_sheet
 from detect_eval.plots.source import checked
-from detect_eval.plots.style import COLOURS, INK, MUTED, line_look
-from detect_eval.report.text import decimal
+from detect_eval.plots.style import BLUE, COLOURS, INK, MUTED, SKY, line_look
 from detect_eval.result import Result
+from detect_eval.text.methods import figure_point, users_text
+from detect_eval.text.words import decimal
+from detect_eval.thresholds.uncertainty import Interval
 
 _WORST_CLASSES = 3
 _BAND_STEPS = 200
@@ -69,7 +70,7 @@ def precision_recall_curve(result: Result, ax: Axes | None = None, **options: An
         sheet.legend(entries)
         sheet.legend(named.entries(sheet, lambda curve, look: recall_line(sheet, curve, **look), f"{named.measure} "))
         mean_ap = f"m{ap_name} {decimal(defined_mean(ap), 3)}." if ap_name and counts.objects.any() else ""
-        sheet.caption(operating_point(result), mean_ap, named.sentence)
+        sheet.caption(figure_point(result), mean_ap, named.sentence)
         sheet.y_scale("Precision")
         sheet.x_scale("Recall")
         return _placed(sheet, result)
@@ -89,7 +90,7 @@ def _against_threshold(result: Result, measure: str, ax: Axes | None, options: L
                 point(sheet, result.choice.per_class[label], values[label], COLOURS[number], 4, zorder=4)
         sheet.legend(entries)
         sheet.legend(classes)
-        sheet.caption(operating_point(result), named.sentence)
+        sheet.caption(figure_point(result), named.sentence)
         sheet.y_scale(MEASURES[measure])
         sheet.x_scale("Confidence threshold", *ends)
         return _placed(sheet, result)
@@ -215,3 +216,91 @@ def class_values(curves: ClassCurves, measure: str, thresholds: Floats) -> Float
     counts = curves.counts
     values[kept > 0] = getattr(Counts(counts.tp[last], counts.fp[last], counts.fn[last]), measure)
     return values
+
+
+_RULER_HEIGHT = 0.035
+
+
+def threshold_ranges(sheet: Sheet, result: Result, ends: tuple[float, float]) -> list[Entry]:
+    """Where the threshold would fall on other images, and where it costs next to nothing to put it."""
+    uncertainty, options, entries = result.deployment.uncertainty, result.options, []
+    if uncertainty and _is_defined(chosen := uncertainty.threshold):
+        span = sheet.ax.axvspan(*_within(chosen, ends), color=SKY, alpha=0.22, linewidth=0, zorder=1.2)
+        which = "threshold" if options.threshold is None and options.thresholds is None else "best threshold"
+        entries.append(Entry(span, "", f"{which}, 95%: {_range(chosen, ends)}"))
+    if uncertainty and _is_defined(near := uncertainty.near_best):
+        look: dict[str, Any] = {"color": "#2b6a99", "linewidth": 3 * sheet.style.stroke, "solid_capstyle": "butt"}
+        ruler = sheet.ax.plot(_within(near, ends), [_RULER_HEIGHT] * 2, **look)[0]
+        best = "best" if options.beta == 1 else f"best F{options.beta:g}"
+        entries.append(Entry(ruler, "", f"within 1% of {best}: {_range(near, ends)}"))
+    return entries
+
+
+def error_bar(sheet: Sheet, result: Result, measure: str, x: float) -> list[Entry]:
+    """The measure's interval at the operating point, drawn at `x`; and the F1 to expect on new images."""
+    uncertainty, stroke, entries = result.deployment.uncertainty, sheet.style.stroke, []
+    if uncertainty and _is_defined(interval := getattr(uncertainty, measure)):
+        look: dict[str, Any] = {"elinewidth": 0.7 * stroke, "capthick": 0.7 * stroke, "capsize": 3 * stroke}
+        reach = [[0], [interval.high - interval.low]]
+        bar = sheet.ax.errorbar(x, interval.low, reach, fmt="none", color=INK, zorder=6, **look)
+        name = "F1, 95%:" if measure == "f1" else "95% interval"
+        entries.append(Entry(bar, "", f"{name} {interval.low:.2f}–{interval.high:.2f}"))
+    if uncertainty and measure == "f1" and not math.isnan(expected := uncertainty.cross_validated_f1):
+        # Beside the bar and pointing at it, as it would be lost under the operating point's dot.
+        beside = offset_copy(sheet.ax.transData, sheet.ax.figure.figure, 5.5 * stroke, 0, units="points")
+        mark = point(sheet, x, expected, size=5, marker="<", markerfacecolor="white", markeredgecolor=INK)
+        mark.set_transform(beside)
+        entries.append(Entry(mark, "", f"cross-validated {expected:.2f}"))
+    return entries
+
+
+def _is_defined(interval: Interval) -> bool:
+    return not math.isnan(interval.low + interval.high)
+
+
+def _within(interval: Interval, ends: tuple[float, float]) -> list[float]:
+    return [float(np.clip(end, *ends)) for end in (interval.low, interval.high)]
+
+
+def _range(interval: Interval, ends: tuple[float, float]) -> str:
+    """Thresholds to a hundredth of the axis, or finer if the interval is narrower than that."""
+    finest = min(ends[1] - ends[0], 100 * (interval.high - interval.low) or math.inf)
+    digits = int(np.clip(2 - math.floor(math.log10(finest)), 0, 6))
+    low, high = (f"{end:z.{digits}f}".replace("-", "−") for end in (interval.low, interval.high))
+    return f"{low} to {high}" if interval.low < 0 else f"{low}–{high}"
+
+
+@takes_options(LookOptions)
+def reliability(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+    """How often predictions of each confidence are right, and how many there are."""
+    total = int(checked(result).deployment.calibration.count.sum())
+    with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
+        sheet.y_scale("Precision")
+        sheet.x_scale("Confidence")
+        if total:
+            sheet.legend(_draw_bins(sheet, result))
+        elif result.ranking.counted.any():
+            sheet.message("Some scores lie outside 0 to 1, so they cannot be read as probabilities.")
+        else:
+            sheet.message("There are no predictions that count.")
+        everything = f"The bins hold {counted(total, 'prediction')}, kept or not." * bool(total)
+        sheet.caption(figure_point(result), everything)
+        return sheet.place()
+
+
+def _draw_bins(sheet: Sheet, result: Result) -> list[Entry]:
+    ax, stroke, bins = sheet.ax, sheet.style.stroke, result.deployment.calibration
+    filled = bins.count > 0
+    score, precision = bins.mean_score[filled], bins.precision[filled]
+    line = ax.plot(score, precision, color=BLUE, linewidth=1.3 * stroke, zorder=3)[0]
+    ideal = ax.plot([0, 1], [0, 1], color=MUTED, linewidth=0.7 * stroke, linestyle=(0, (4, 2.5)))[0]
+    look: dict[str, Any] = {"color": "#d4d4d4", "edgecolor": "white", "linewidth": 0.6 * stroke}
+    bars = ax.bar(bins.edges[:-1], bins.count / bins.count.sum(), np.diff(bins.edges), align="edge", **look)
+    entries = [
+        Entry((line, point(sheet, score, precision, BLUE, 4.5)), "", f"calibration error {bins.error:.3f}"),
+        Entry(ideal, "", "perfect calibration"),
+        Entry(bars[0], "", "share of predictions"),
+    ]
+    if result.threshold is not None and result.choice.per_class is None and 0 <= result.threshold <= 1:
+        entries.append(Entry(ax.axvline(result.threshold, color=MUTED, linewidth=0.5 * stroke), "", "threshold"))
+    return entries

@@ -7,16 +7,15 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from detect_eval.options.figures import FigureOptions
-from detect_eval.plots.calibration import reliability
+from detect_eval.messages import counted
+from detect_eval.options.output import FigureOptions
 from detect_eval.plots.classes import per_class
-from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve
+from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve, reliability
 from detect_eval.plots.matrix import confusion_matrix, top_confusions
 from detect_eval.plots.saving import rendered
 from detect_eval.plots.style import Style
-from detect_eval.report.text import printable
 from detect_eval.result import Result
-from detect_eval.wording import counted
+from detect_eval.text.words import printable
 
 _CJK_SCRIPTS = {"CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH"}
 

@@ -1,4 +1,4 @@
-"""Draw exact curves, thinned, and mark a point on them."""
+"""Draw exact curves, thinned, and mark a point on them. The numbers are never thinned."""
 
 import math
 from collections.abc import Iterable
@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.lines import Line2D
 
-from detect_eval.arrays import Floats
+from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.metrics.curves import Curve
 from detect_eval.plots.sheet import Sheet
 from detect_eval.plots.style import INK
-from detect_eval.plots.thinning import thinned
 from detect_eval.result import Result
 
 MEASURES = {"f1": "F1", "precision": "Precision", "recall": "Recall"}
@@ -71,3 +70,26 @@ def point(sheet: Sheet, x: Any, y: Any, colour: str = INK, size: float = 5, **lo
 def _line(sheet: Sheet, x: Floats, y: Floats, **look: Any) -> Line2D:
     plain: dict[str, Any] = {"linewidth": sheet.style.stroke, "solid_capstyle": "butt"}
     return sheet.ax.plot(x, y, **plain | look)[0]
+
+
+# Finer than a printed line is wide, at any of the named widths.
+_STRIPS = 600
+
+
+def thinned(x: Floats, y: Floats) -> Ints:
+    """The points to draw of a curve whose `x` never turns back. Undefined points are left out.
+
+    Each narrow strip of x keeps its first, last, lowest and highest point, so every peak survives, the optimum too.
+    """
+    defined = np.flatnonzero(~np.isnan(x + y))
+    if len(defined) <= _STRIPS:
+        return defined
+    x, y = x.take(defined), y.take(defined)
+    span = x[-1] - x[0]
+    start = np.flatnonzero(starts_run(((x - x[0]) / (span or 1) * _STRIPS).astype(np.int32)))
+    length = np.diff(start, append=len(x))
+    kept = [start, start + length - 1]
+    for extreme in (np.minimum, np.maximum):
+        at_extreme = np.flatnonzero(y == np.repeat(extreme.reduceat(y, start), length))
+        kept.append(at_extreme[np.searchsorted(at_extreme, start)])
+    return defined.take(np.unique(np.concatenate(kept)))

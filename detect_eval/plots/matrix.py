@@ -1,27 +1,198 @@
-"""The figures of the confusion matrix."""
+"""The figures of the confusion matrix: vector cells, each with its number, for as many classes as fit."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
 
 from detect_eval.arrays import Floats, Ints, ratio
-from detect_eval.errors import InputError
+from detect_eval.messages import InputError, counted
 from detect_eval.metrics.matrix import Cell, ConfusionMatrix
 from detect_eval.options.declare import takes_options
-from detect_eval.options.figures import LookOptions
-from detect_eval.plots.captions import users_text
-from detect_eval.plots.grid import Grid, draw_grid, holds_all
-from detect_eval.plots.labels import line_count, shortened
-from detect_eval.plots.pooling import most_confused, pooled
-from detect_eval.plots.rows import label_room, name_rows, row_capacity, rows_height
-from detect_eval.plots.sheet import new_sheet
+from detect_eval.options.output import LookOptions
+from detect_eval.plots.classes import label_room, name_rows, row_capacity, rows_height
+from detect_eval.plots.sheet import Sheet, new_sheet
 from detect_eval.plots.source import matrix_of
-from detect_eval.plots.style import BLUE, Style
+from detect_eval.plots.style import BLUE, INK, Style, in_two_lines, line_count, shortened, wrapped
 from detect_eval.result import Result
-from detect_eval.wording import counted
+from detect_eval.text.methods import users_text
+
+_MOST_CLASSES = 100
+_EMPTY, _BLUES, _ORANGES = "#f1f1f1", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    classes: Sequence[str]
+    has_background: bool
+    priority: Ints
+    """The classes worth showing if not all fit, the most first."""
+    table: Callable[[Ints], Floats | Ints]
+    """The values given the shown classes, laid out as by `pooling.pooled`. Cells of 0 or NaN stay empty."""
+    write: Callable[[float], str]
+    caption: Callable[[Ints], str]
+    """Given the shown classes. It must say so if some are pooled."""
+    signed: bool = False
+    """A difference: blue above zero and orange below. Otherwise the background's cells are orange."""
+    darkest: float | None = None
+    """The value of the darkest shade. Default: the largest outside the pooled classes."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Lengths are in points."""
+
+    shown: Ints
+    values: Floats
+    texts: dict[tuple[int, int], str]
+    row_labels: list[str]
+    column_labels: list[str]
+    slanted: bool
+    widths: Floats
+    height: float
+    fits: bool
+
+
+def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
+    """Draw the matrix and place the sheet."""
+    layout = _largest_layout(sheet, grid)
+    ax, size = sheet.ax, len(layout.values)
+    apart = sheet.gap * ((np.arange(size) == size - 1) & grid.has_background)
+    left = np.cumsum(layout.widths) - layout.widths + apart
+    top = np.arange(size) * layout.height + apart
+    x, y = left + layout.widths / 2, top + layout.height / 2
+
+    colours = _colours(grid, layout)
+    row, column = np.divmod(np.arange(size * size - grid.has_background), max(size, 1))
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    extent = np.column_stack([layout.widths[column], np.full(len(row), layout.height)])
+    cells = np.column_stack([left[column], top[row]])[:, None] + corners * extent[:, None]
+    look: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6 * sheet.style.stroke, "clip_on": False}
+    ax.add_collection(PolyCollection(list(cells), facecolors=colours[row, column], **look), autolim=False)
+    is_dark = colours**2.2 @ [0.2126, 0.7152, 0.0722] < 0.23
+    for (r, c), text in layout.texts.items():
+        type_ = sheet.style.text(colour="white" if is_dark[r, c] else INK)
+        ax.text(x[c], y[r], text, ha="center", va="center_baseline", in_layout=False, **type_)
+
+    sheet.caption(grid.caption(layout.shown))
+    sheet.y_axis("Predicted", y.tolist(), layout.row_labels)
+    sheet.x_axis("Ground truth", x.tolist(), layout.column_labels, slanted=layout.slanted)
+    width, height = max(layout.widths.sum() + apart.sum(), 1), max(size * layout.height + apart.sum(), 1)
+    ax.set(xlim=(0, width), ylim=(height, 0), frame_on=False)
+    return sheet.place(height, width)
+
+
+def holds_all(sheet: Sheet, grid: Grid) -> bool:
+    """Whether the sheet has room for every class that is worth showing."""
+    return len(_largest_layout(sheet, grid).shown) >= len(grid.priority)
+
+
+def _largest_layout(sheet: Sheet, grid: Grid) -> _Layout:
+    """With all classes if they fit, else with as many as do. Pooling a single class would gain nothing."""
+    count = len(grid.classes)
+    most = min(int(sheet.width / (2.1 * sheet.style.small)), _MOST_CLASSES)
+    if count <= max(most, 2):
+        for roomy in (True, False):
+            if (whole := _layout(sheet, grid, count, roomy=roomy)).fits:
+                return whole
+        if count <= 2:
+            return whole
+    low, high = min(1, len(grid.priority)), min(most, count - 2, len(grid.priority))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if _layout(sheet, grid, middle).fits else (low, middle - 1)
+    return _layout(sheet, grid, low)
+
+
+def _layout(sheet: Sheet, grid: Grid, count: int, *, roomy: bool = False) -> _Layout:
+    """With `count` classes. If `roomy`, long names get more space."""
+    style, others = sheet.style, len(grid.classes) - count
+    shown = np.sort(grid.priority[:count]) if others else np.arange(count)
+    values = np.nan_to_num(np.asarray(grid.table(shown), np.float64))
+    texts = {(r, c): grid.write(values[r, c]) for r, c in np.argwhere(values).tolist()}
+    names, name_room = [grid.classes[label] for label in shown.tolist()], min(0.3 * sheet.width, 16 * style.small)
+    pool = [f"{others:,} others"] * (others > 0)
+    rows = (in_two_lines if roomy else shortened)(names, name_room, style) + pool + ["missed"] * grid.has_background
+    columns = shortened(names, name_room * (1.4 if roomy else 1), style) + pool + ["false alarm"] * grid.has_background
+    label_height = max(map(line_count, rows), default=1) * style.line
+    around = 2 * sheet.gap + style.leading * style.size + sheet.gap * grid.has_background
+
+    least = np.full(len(values), 1.2 * style.line)
+    for (_, column), text in texts.items():
+        least[column] = max(least[column], style.measure(text) + 0.45 * style.small)
+    if others:
+        # Columns of uneven width are worth it only to show every class.
+        least[:count] = least[:count].max(initial=0)
+    room = sheet.width - around - max(map(style.measure, rows), default=0)
+    widths = _widened(least, room, max(4, 32 / max(len(values), 4)) * style.small)
+
+    upright = _upright(columns, widths - sheet.gap, style)
+    sheet.caption(grid.caption(shown))
+    available = (sheet.plot_height - around - sheet.label_depth(upright or columns, not upright)) / max(len(values), 1)
+    height = max(min(available, widths.min(initial=np.inf)), 1.1 * label_height)
+    fits = least.sum() <= room and available >= 1.1 * label_height
+    return _Layout(shown, values, texts, rows, upright or columns, not upright, widths, height, bool(fits))
+
+
+def _upright(labels: list[str], widths: Floats, style: Style) -> list[str] | None:
+    """The labels in at most two lines of whole words, if each then fits under its column."""
+    lines = [wrapped(label, width, style) for label, width in zip(labels, widths, strict=True)]
+    fit = all(line_count(new) <= 2 and new.split() == old.split() for new, old in zip(lines, labels, strict=True))
+    return lines if fit else None
+
+
+def _widened(least: Floats, room: float, enough: float) -> Floats:
+    """Widths that share the spare room, the narrowest first, and stop at `enough`."""
+    wider = np.sort(least)[::-1]
+    levels = (room - (np.cumsum(wider) - wider)) / np.arange(len(least), 0, -1)
+    widths: Floats = np.maximum(least, levels.min(initial=enough))
+    return widths
+
+
+def _colours(grid: Grid, layout: _Layout) -> Floats:
+    """(rows, columns, RGB). The shade follows the square root, so that small errors show beside a full diagonal."""
+    values, count = layout.values, len(layout.shown)
+    named = np.ones(len(values), np.bool_)
+    named[count : len(values) - grid.has_background] = False
+    darkest = grid.darkest or np.abs(values[np.ix_(named, named)]).max(initial=0) or 1
+    depth = np.sqrt(np.minimum(np.abs(values) / darkest, 1))
+    is_background = (np.arange(len(values)) == len(values) - 1) & grid.has_background
+    is_orange = values < 0 if grid.signed else is_background | is_background[:, None]
+
+    def shades(ramp: Sequence[str]) -> Floats:
+        channels = np.array([to_rgb(colour) for colour in ramp]).T
+        return np.stack([np.interp(depth, [0, 0.6, 1], channel) for channel in channels], axis=-1)
+
+    colours = np.where(is_orange[..., None], shades(_ORANGES), shades(_BLUES))
+    colours[values == 0] = to_rgb(_EMPTY)
+    return colours
+
+
+def most_confused(matrix: ConfusionMatrix) -> Ints:
+    """The classes that have boxes, by the largest confusion each is part of, so that pairs stay; then by errors."""
+    count = len(matrix.classes)
+    confused = np.flatnonzero((matrix.rows != matrix.columns) & (np.maximum(matrix.rows, matrix.columns) < count))
+    confused = confused[np.argsort(-np.abs(matrix.values[confused]), kind="stable")]
+    counts = matrix.per_class
+    by_errors = np.lexsort((-np.abs(counts.tp), -np.abs(counts.fp) - np.abs(counts.fn)))
+    by_errors = by_errors[np.isin(by_errors, [matrix.rows, matrix.columns])]
+    listed = np.append(np.column_stack([matrix.columns[confused], matrix.rows[confused]]), by_errors)
+    return listed[np.sort(np.unique(listed, return_index=True)[1])]
+
+
+def pooled(matrix: ConfusionMatrix, shown: Ints) -> Ints:
+    """The counts of the shown classes, then of all the others as one if there are any, then of the background."""
+    classes = len(shown) + (len(shown) < len(matrix.classes))
+    place = np.full(len(matrix.classes) + 1, len(shown))
+    place[shown], place[-1] = np.arange(len(shown)), classes
+    table = np.zeros((classes + matrix.has_background,) * 2, np.int64)
+    np.add.at(table, (place[matrix.rows], place[matrix.columns]), matrix.values)
+    return table
+
 
 _MOST_CONFUSIONS = 15
 _SHARES_OF = {"column": "Percent of each ground-truth column.", "row": "Percent of each predicted row."}

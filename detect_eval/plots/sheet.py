@@ -3,19 +3,134 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotSpec
 from matplotlib.legend import Legend
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Bbox, Transform, offset_copy
+from matplotlib.transforms import Affine2D, Bbox, Transform, offset_copy
 
-from detect_eval.options.figures import POINTS_PER_INCH, LookOptions
-from detect_eval.plots.figure import Inset, box_in_points, new_axes, points_to_figure
-from detect_eval.plots.labels import line_count, wrapped
-from detect_eval.plots.legend import Entry as Entry
-from detect_eval.plots.legend import legend_of
-from detect_eval.plots.style import FAINT, MUTED, Style, own_settings
+from detect_eval.arrays import Floats
+from detect_eval.options.output import POINTS_PER_INCH, LookOptions
+from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes, true_type_fonts
+from detect_eval.plots.style import FAINT, MUTED, Style, line_count, own_settings, shortened, wrapped
+
+
+class PrintFigure(Figure):
+    """A figure that keeps its fonts under a plain `savefig`."""
+
+    def savefig(self, *args: Any, **keywords: Any) -> None:
+        with own_settings(), true_type_fonts([self]):
+            super().savefig(*args, **{"dpi": DOTS_PER_INCH, **keywords})
+
+
+class PrintAxes(Axes):
+    """Axes that show their figure in a notebook, since pyplot does not know of it."""
+
+    def _repr_svg_(self) -> str:
+        return figure_bytes(self, "svg").decode()
+
+
+def new_axes() -> Axes:
+    """On a figure that pyplot does not keep, so that no backend starts and nothing has to be closed."""
+    figure = PrintFigure()
+    FigureCanvasAgg(figure)
+    return figure.add_axes((0, 0, 1, 1), axes_class=PrintAxes)
+
+
+def box_in_points(ax: Axes) -> Bbox:
+    """The place that the user, or their layout engine, gave to the Axes."""
+    return ax.get_position(original=True).transformed(points_to_figure(ax).inverted())
+
+
+def points_to_figure(ax: Axes) -> Transform:
+    return Affine2D().scale(*(ax.figure.dpi / POINTS_PER_INCH / np.array(ax.figure.bbox.size)))
+
+
+@dataclass(frozen=True, eq=False)
+class Inset:
+    """An Axes locator that keeps room for labels and legend inside that place, wherever a layout moves it."""
+
+    shift: Floats
+    """Of the lower left and the upper right corner, in points."""
+    cell: SubplotSpec | None
+
+    def get_subplotspec(self) -> SubplotSpec | None:
+        """`tight_layout` asks the locator for this."""
+        return self.cell
+
+    def __call__(self, ax: Any, renderer: object) -> Bbox:
+        low, high = box_in_points(ax).get_points() + self.shift
+        return Bbox([low, np.maximum(high, low + 1)]).transformed(points_to_figure(ax))
+
+
+# In font sizes.
+_HANDLE, _HANDLE_GAP, _COLUMN_GAP, _ROW_GAP = 2.2, 0.5, 1.0, 0.35
+
+
+class Entry(NamedTuple):
+    """A line of the legend. If it is too long the name is shortened, and the detail that follows it is kept."""
+
+    handle: Artist | tuple[Artist, ...]
+    name: str
+    detail: str = ""
+
+
+def legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style, *, extra: bool) -> Legend:
+    """A legend in as few rows as the width allows, to be anchored by its upper left corner.
+
+    Axes have one legend of their own; an `extra` one is added beside that.
+    """
+    handle = (_HANDLE + _HANDLE_GAP) * style.small
+    labels = _labels(entries, width - handle, style)
+    for rows in range(1, len(labels) + 1):
+        columns = _dealt(labels, math.ceil(len(labels) / rows))
+        gaps = (len(columns) - 1) * _COLUMN_GAP * style.small
+        if gaps + sum(handle + max(map(style.measure, column)) for column in columns) <= width:
+            break
+    make: Any = partial(Legend, ax) if extra else ax.legend
+    legend: Legend = make(
+        [entry.handle for entry in entries],
+        ["name"] * len(labels),  # matplotlib would drop a label that starts with an underscore.
+        loc="upper left",
+        ncols=len(columns),
+        prop=style.text()["fontproperties"],
+        frameon=False,
+        borderpad=0,
+        borderaxespad=0,
+        handlelength=_HANDLE,
+        handletextpad=_HANDLE_GAP,
+        columnspacing=_COLUMN_GAP,
+        labelspacing=_ROW_GAP,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, **style.text())
+    if extra:
+        ax.add_artist(legend).set_clip_on(False)
+    return legend
+
+
+def _labels(entries: Sequence[Entry], room: float, style: Style) -> list[str]:
+    details = [style.measure(f" {entry.detail}") for entry in entries if entry.name and entry.detail]
+    name_room = max(room - max(details, default=0), room / 2)
+    names = iter(shortened([entry.name for entry in entries if entry.name], name_room, style))
+    return [wrapped(f"{next(names) if entry.name else ''} {entry.detail}".strip(), room, style) for entry in entries]
+
+
+def _dealt(labels: list[str], count: int) -> list[list[str]]:
+    """As matplotlib deals a legend's entries: the first columns take one more."""
+    rows, longer = divmod(len(labels), count)
+    starts = [column * rows + min(column, longer) for column in range(count + 1)]
+    return [labels[start:stop] for start, stop in pairwise(starts)]
+
 
 _EDGE = 2.0
 _SLACK = 1.015

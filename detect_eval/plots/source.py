@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from detect_eval.errors import InputError
+from detect_eval.messages import InputError
 from detect_eval.metrics.matrix import ConfusionMatrix
-from detect_eval.plots.captions import matrix_point
 from detect_eval.result import Result
+from detect_eval.text.methods import matrix_point
 
 
 def checked(result: object) -> Result:

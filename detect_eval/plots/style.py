@@ -1,18 +1,98 @@
-"""Sizes, type and colours. Lengths are in points at the printed size."""
+"""Sizes, type and colours, and text that fits a width. Lengths are in points at the printed size."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+import re
+import unicodedata
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache, lru_cache
+from os.path import commonprefix
+from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, findSystemFonts, fontManager, get_font
 from matplotlib.textpath import text_to_path
 
-from detect_eval.options.figures import POINTS_PER_INCH, SMALLEST_TEXT, LookOptions
-from detect_eval.plots.fonts import fonts_for, regular
-from detect_eval.report.text import printable
+from detect_eval.messages import InputError
+from detect_eval.options.output import POINTS_PER_INCH, SMALLEST_TEXT, LookOptions
+from detect_eval.text.words import printable
+
+# It ships with matplotlib, so by default figures look the same on every machine.
+DEFAULT_FAMILY = "DejaVu Sans"
+
+
+@dataclass(frozen=True)
+class Fonts:
+    families: tuple[str, ...]
+    """Each character is drawn in the first of these that has it."""
+    missing: str
+    """The characters that no installed font has."""
+
+
+@lru_cache(maxsize=32)
+def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
+    """The chosen family, then as few others as will cover the characters."""
+    families = list(dict.fromkeys([_installed(family or DEFAULT_FAMILY), DEFAULT_FAMILY]))
+    missing = set(characters)
+    for name in families:
+        missing -= _covered(name, missing)
+    if missing:
+        _learn_of_new_fonts()
+        coverage = {name: _covered(name, missing) for name in _fallbacks(missing)}
+        while any(found & missing for found in coverage.values()):
+            families.append(max(coverage, key=lambda name: len(coverage[name] & missing)))
+            missing -= coverage[families[-1]]
+    return Fonts(tuple(families), "".join(sorted(missing)))
+
+
+def regular(families: Sequence[str], size: float) -> FontProperties:
+    """The upright, regular face, whatever matplotlib's settings are."""
+    return FontProperties(
+        family=list(families), style="normal", variant="normal", weight="normal", stretch="normal", size=size
+    )
+
+
+def _installed(family: str) -> str:
+    if family not in fontManager.get_font_names():
+        _learn_of_new_fonts()
+    names = {name.casefold(): name for name in sorted(fontManager.get_font_names())}
+    if family.casefold() in names:
+        return names[family.casefold()]
+    close = [names[name] for name in get_close_matches(family.casefold(), names, cutoff=0.5)]
+    raise InputError(f"--font: no font named {family!r} is installed. Try {', '.join(close or [DEFAULT_FAMILY])}.")
+
+
+def _learn_of_new_fonts() -> None:
+    """matplotlib lists the fonts once and for all, so it would never see one that was installed on our advice."""
+    for path in sorted(set(findSystemFonts()) - {entry.fname for entry in fontManager.ttflist}):
+        with suppress(OSError, RuntimeError):  # Broken and bitmap fonts.
+            fontManager.addfont(path)
+
+
+def _fallbacks(characters: set[str]) -> list[str]:
+    """The families with a regular face, the most fitting first."""
+    scripts = {unicodedata.name(character, "").partition(" ")[0] for character in characters}
+    # Chinese, Japanese and Korean share characters but shape them differently.
+    region = " JP" if scripts & {"HIRAGANA", "KATAKANA"} else " KR" if "HANGUL" in scripts else " SC"
+    names = {
+        entry.name
+        for entry in fontManager.ttflist
+        if (entry.style, entry.weight) == ("normal", 400)
+        and "lastresort" not in entry.name.replace(" ", "").lower()  # It has an empty box for every character.
+        and Path(entry.fname).is_file()
+    }
+    return sorted(names, key=lambda name: ("Sans" not in name, "Mono" in name, not name.endswith(region), name))
+
+
+def _covered(family: str, characters: set[str]) -> set[str]:
+    font = get_font(findfont(regular([family], 10)))
+    return {character for character in characters if font.get_char_index(ord(character))}
+
 
 INK, MUTED, FAINT = "#1a1a1a", "#555555", "#e4e4e4"
 # Okabe and Ito's palette, which stays distinct under colour blindness; its yellow is too pale for a line.
@@ -116,3 +196,76 @@ def _advances(families: tuple[str, ...]) -> Callable[[str], float]:
 def _leading(families: tuple[str, ...]) -> float:
     text = Figure(dpi=POINTS_PER_INCH).text(0, 0, "Ály\nÁly", fontproperties=_font(families, 50), usetex=False)
     return max(float(text.get_window_extent().height) / 100, 1.3)
+
+
+_BREAK = re.compile(r"(?<=\S) |(?<=\w[_/])(?=\w)")
+
+
+def shortened(names: Sequence[str], room: float, style: Style) -> list[str]:
+    """Users' names, each at most `room` wide and no two alike. A long one loses its middle."""
+    whole = [style.drawable(name) for name in names]
+    short = [_without_middle(name, room, style) for name in whole]
+    for label in _repeated(short):
+        # These differ only in what was cut, so show them from where they part.
+        alike = [place for place, other in enumerate(short) if other == label]
+        shared = commonprefix([whole[place] for place in alike])  # noqa: RUF071 (names, not paths)
+        start = max(*(shared.rfind(mark) + 1 for mark in " _-/"), len(shared) - 4)
+        for place in alike:
+            short[place] = _without_end("…" * (start > 0) + whole[place][start:], room, style)
+    repeated = _repeated(short)
+    return [
+        _without_end(label, room - style.measure(f" ({place + 1})"), style) + f" ({place + 1})"
+        if label in repeated
+        else label
+        for place, label in enumerate(short)
+    ]
+
+
+def wrapped(text: str, room: float, style: Style, size: float | None = None) -> str:
+    """The text in lines at most `room` wide, broken between words where there are several."""
+    lines = []
+    for rest in text.split("\n"):
+        while style.measure(rest, size) > room and len(rest) > 1:
+            breaks = [found.start() for found in _BREAK.finditer(rest)]
+            ends = breaks if breaks and style.measure(rest[: breaks[0]], size) <= room else range(1, len(rest))
+            end = ends[max(bisect_right(ends, room, key=lambda end: style.measure(rest[:end], size)) - 1, 0)]
+            lines.append(rest[:end])
+            rest = rest[end:].lstrip(" ")
+        lines.append(rest)
+    return "\n".join(lines)
+
+
+def in_two_lines(names: Sequence[str], room: float, style: Style) -> list[str]:
+    """As `shortened`, but a long name first takes a second line."""
+    for length in (2, 1.8, 1.6, 1.4, 1.2):
+        labels = [wrapped(name, room, style) for name in shortened(names, length * room, style)]
+        if max(map(line_count, labels), default=0) <= 2:
+            return labels
+    return shortened(names, room, style)
+
+
+def line_count(text: str) -> int:
+    return text.count("\n") + 1 if text else 0
+
+
+def _repeated(labels: list[str]) -> list[str]:
+    return [label for label, count in Counter(labels).items() if count > 1]
+
+
+def _without_middle(name: str, room: float, style: Style) -> str:
+    return _cut(name, room, style, end_share=0.4)
+
+
+def _without_end(name: str, room: float, style: Style) -> str:
+    return _cut(name, room, style, end_share=0)
+
+
+def _cut(name: str, room: float, style: Style, end_share: float) -> str:
+    if style.measure(name) <= room:
+        return name
+
+    def keeping(count: int) -> str:
+        end = int(count * end_share)
+        return f"{name[: count - end].rstrip()}…{name[len(name) - end :].lstrip()}"
+
+    return keeping(bisect_right(range(1, len(name)), room, key=lambda count: style.measure(keeping(count))))

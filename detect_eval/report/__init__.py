@@ -1,1 +1,1 @@
-"""Results for people: the summary, tables, the report page and the output folder."""
+"""The output folder, and its page: report.html."""

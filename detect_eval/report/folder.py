@@ -1,75 +1,171 @@
-"""Write files whole or not at all, and never over someone else's."""
+"""What `-o` writes, for one detector and for a comparison."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from detect_eval.errors import InputError
+import numpy as np
 
-MANIFEST = ".detect-eval"
-_HEADER = "# The files that `detect-eval {}` wrote here. Its next run replaces or removes these and no others."
-
-
-def write_folder(folder: Path, files: Mapping[str, bytes], command: str = "run") -> list[Path]:
-    """Make `files` the folder's results: those of an earlier run go, and everything else stays as it is."""
-    with staging(folder) as scratch:
-        earlier = _earlier_files(folder, command)
-        ours = dict(files)
-        for name in files:
-            path = folder / name
-            if name not in earlier and path.is_file() and path.read_bytes() == files[name]:
-                del ours[name]  # Such as a thresholds.json that the user copied here: it stays theirs.
-            elif os.path.lexists(path) and (name not in earlier or path.is_dir()):
-                raise InputError(
-                    f"{path} exists and detect-eval did not write it, so nothing was written. "
-                    "Choose another folder for -o, or move that file away."
-                )
-        for name, content in ours.items():
-            (scratch / name).write_bytes(content)
-        # Until the end the list names old and new files alike, so a run that is cut short can be repeated.
-        write_file(folder / MANIFEST, _manifest(earlier | ours.keys(), command))
-        for name in ours:
-            (scratch / name).replace(folder / name)
-        for name in earlier - files.keys():
-            if not (folder / name).is_dir():
-                (folder / name).unlink(missing_ok=True)
-        write_file(folder / MANIFEST, _manifest(ours, command))
-    return [folder / name for name in files]
+from detect_eval.comparison import Comparison
+from detect_eval.explain.boxes import BoxTable, Named
+from detect_eval.explain.explanation import Explanation
+from detect_eval.options.output import FigureOptions
+from detect_eval.plain import json_bytes, plain
+from detect_eval.plots.comparison import comparison_figure_files
+from detect_eval.plots.files import figure_files, font_notes
+from detect_eval.result import Result
+from detect_eval.text.comparison import comparison_methods, difference_table, model_table
+from detect_eval.text.markup import latex, markdown
+from detect_eval.text.spreadsheet import Coded, Column, repeated
+from detect_eval.text.tables import (
+    class_columns,
+    class_thresholds,
+    deployment_files,
+    matrix_names,
+    overall_curve_columns,
+    stated_csv,
+    table_files,
+    table_notes,
+)
 
 
-def write_file(path: Path, content: bytes) -> None:
-    """Replace one file atomically."""
-    with staging(path.parent) as scratch:
-        (scratch / path.name).write_bytes(content)
-        (scratch / path.name).replace(path)
+def result_files(result: Result, options: FigureOptions) -> dict[str, bytes]:
+    """Every file of the output folder, by name."""
+    return {
+        "metrics.json": json_bytes(result.to_dict()),
+        **table_files(result),
+        **deployment_files(result),
+        **(explanation_files(result) if result.dataset is not None else {}),
+        **figure_files(result, options),
+    }
 
 
-@contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """A scratch folder on the same file system, from which a rename is atomic."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=f"{MANIFEST}-", dir=folder) as scratch:
-            yield Path(scratch)
-    except OSError as error:
-        cause = "it is a file, not a folder" if folder.is_file() else error.strerror
-        raise InputError(f"Cannot write into {folder}: {cause}. Choose another place for -o.") from None
+def with_output_notes(result: Result, options: FigureOptions) -> Result:
+    """The result, with notes on what its files cannot show: a font that is not installed, a table too large."""
+    notes = (*font_notes(result.classes, options), *table_notes(result))
+    return replace(result, added_notes=(*result.added_notes, *notes)) if notes else result
 
 
-def _earlier_files(folder: Path, command: str) -> set[str]:
-    manifest = folder / MANIFEST
-    lines = manifest.read_text("utf-8", "replace").splitlines() if manifest.is_file() else []
-    # Only what is really in this folder: a line of the list can never name a path elsewhere.
-    earlier = set(lines[1:]) & {path.name for path in folder.iterdir()}
-    if earlier and f"`detect-eval {command}`" not in lines[0]:
-        raise InputError(
-            f"{folder} holds the results of another detect-eval command, which `{command}` would replace, so nothing "
-            "was written. Choose another folder for -o, such as one inside it."
-        )
-    return earlier
+def comparison_files(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
+    """Every file of the output folder, by name."""
+    tables = {"models": model_table(comparison), "differences": difference_table(comparison)}
+    sheets = {
+        "models": _models(comparison),
+        "differences": _differences(comparison),
+        "per_class": _classes(comparison),
+        "matrix_difference": _cells(comparison),
+        "curves": _by_model(comparison.names, [overall_curve_columns(r) for r in comparison.results.values()]),
+    }
+    return {
+        "metrics.json": json_bytes(comparison.to_dict()),
+        **{f"{name}.csv": stated_csv(columns, comparison.baseline) for name, columns in sheets.items()},
+        **{f"{name}.tex": latex(table).encode() for name, table in tables.items()},
+        **{f"{name}.md": markdown(table).encode() for name, table in tables.items()},
+        "methods.txt": f"{comparison_methods(comparison)}\n".encode(),
+        **comparison_figure_files(comparison, options),
+    }
 
 
-def _manifest(names: Iterable[str], command: str) -> bytes:
-    return "\n".join([_HEADER.format(command), *sorted(names), ""]).encode()
+def with_font_notes(comparison: Comparison, options: FigureOptions) -> Comparison:
+    """The comparison, with a note if the figures need a font that is not installed."""
+    return replace(comparison, output_notes=font_notes((*comparison.names, *comparison.classes), options))
+
+
+def _models(comparison: Comparison) -> dict[str, Column]:
+    rows = [
+        {
+            "model": name,
+            "threshold": result.threshold,
+            **vars(result.mean),
+            **{f"micro_{key}": value for key, value in vars(result.micro).items()},
+            "map": result.map,
+            **result.coco,
+        }
+        for name, result in comparison.results.items()
+    ]
+    return _columns(rows)
+
+
+def _differences(comparison: Comparison) -> dict[str, Column]:
+    rows = [
+        {"model": pair.model, "baseline": pair.baseline, "score": score, **vars(gain)}
+        for pair in comparison.differences
+        for score, gain in (("f1", pair.f1), ("map", pair.map))
+    ]
+    return _columns(rows)
+
+
+def _classes(comparison: Comparison) -> dict[str, Column]:
+    parts = []
+    for name, result in comparison.results.items():
+        difference = comparison.difference(name)
+        parts.append({**class_columns(result), "f1_gain": difference.class_f1, "ap_gain": difference.class_ap})
+    return _by_model(comparison.names, parts)
+
+
+def _cells(comparison: Comparison) -> dict[str, Column]:
+    names, parts = np.array(matrix_names(comparison.baseline.confusion_matrix()), object), []
+    for pair in comparison.against_baseline:
+        matrix, each = pair.matrix, len(pair.matrix.values)
+        part: dict[str, Column] = {
+            "baseline": [pair.baseline] * each,
+            "predicted": names.take(matrix.rows),
+            "truth": names.take(matrix.columns),
+            "difference": matrix.values,
+            "threshold": np.full(each, comparison.results[pair.model].threshold, np.float64),
+            "baseline_threshold": np.full(each, comparison.baseline.threshold, np.float64),
+        }
+        parts.append(part)
+    return _by_model(comparison.names[1:], parts)
+
+
+def _columns(rows: list[dict[str, Any]]) -> dict[str, Column]:
+    return {key: [row[key] for row in rows] for key in rows[0]}
+
+
+def _by_model(names: Sequence[str], parts: list[dict[str, Column]]) -> dict[str, Column]:
+    """The models' tables one under another, with the model's name first."""
+
+    def stacked(columns: list[Any]) -> Column:
+        is_array = isinstance(columns[0], np.ndarray)
+        return np.concatenate(columns) if is_array else [cell for column in columns for cell in column]
+
+    rows = [len(next(iter(part.values()))) for part in parts]
+    model = Coded(names, np.repeat(np.arange(len(names)), rows))
+    return {"model": model, **{key: stacked([part[key] for part in parts]) for key in parts[0]}}
+
+
+def _box_csv(boxes: BoxTable, result: Result) -> bytes:
+    columns: dict[str, Column] = {
+        name: Coded(*column) if isinstance(column, Named) else column
+        for name, column in boxes.compact_columns().items()
+    }
+    deciding_class = np.where(boxes.predicted < 0, boxes.truth, boxes.predicted)
+    return stated_csv(columns | {"threshold": Coded(class_thresholds(result).tolist(), deciding_class)}, result)
+
+
+def _csv(columns: dict[str, Column], result: Result) -> bytes:
+    threshold = result.threshold if result.choice.per_class is None else "per class"
+    return stated_csv(columns | {"threshold": repeated(threshold, columns)}, result)
+
+
+def _slice_columns(explanation: Explanation) -> dict[str, Column]:
+    rows = [{"by": by, **row} for by, division in explanation.slices.items() for row in division.records()]
+    return {name: [row[name] for row in rows] for name in (rows[0] if rows else ("by", "value"))}
+
+
+def explanation_files(result: Result) -> dict[str, bytes]:
+    from detect_eval.report.document import report_html
+
+    explanation = result.explanation
+    conditions = {"threshold": result.threshold, "iou": result.iou, "protocol": result.options.protocol}
+    per_class = result.choice.per_class
+    by_class = None if per_class is None else dict(zip(result.classes, per_class, strict=True))
+    return {
+        "errors.json": json_bytes(plain({**conditions, "class_thresholds": by_class}) | explanation.to_dict()),
+        "boxes.csv": _box_csv(explanation.boxes, result),
+        "label_mistakes.csv": _box_csv(explanation.label_mistakes, result),
+        "worst_images.csv": _csv(dict(explanation.worst_images.columns()), result),
+        "slices.csv": _csv(_slice_columns(explanation), result),
+        "report.html": report_html(result).encode(),
+    }

@@ -10,13 +10,11 @@ import pytest
 from benchmarks.paired_bootstrap import variant
 from benchmarks.synthetic import Workload, generate
 from detect_eval.comparison import compare_datasets
-from detect_eval.comparison.bootstrap import resampled_scores
-from detect_eval.comparison.gain import Evidence
+from detect_eval.comparison.result import resampled_scores
 from detect_eval.data.dataset import Images
-from detect_eval.deploy.resampling import ImageGroups
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.options.compare import ComparisonOptions
-from detect_eval.options.run import Options
+from detect_eval.options.run import ComparisonOptions, Options
+from detect_eval.statistics.resampling import ImageGroups, SampleSize
 from tests.scenes import box, evaluate, random_scene
 
 
@@ -79,7 +77,7 @@ def test_every_model_is_scored_on_the_same_resamples(images):
 @pytest.mark.parametrize(("images", "t"), [(10, 2.262), (31, 2.042), (5_000, 1.962)])
 def test_the_margin_is_students_t_times_the_standard_error(images, t):
     differences = np.tile([-0.01, 0.01], 500)
-    assert Evidence(images).gain(0, differences).high == pytest.approx(
+    assert SampleSize(images).gain(0, differences).high == pytest.approx(
         t * 0.01 * math.sqrt(images / (images - 1)), rel=0.003
     )
 
@@ -88,7 +86,7 @@ def test_the_margin_is_students_t_times_the_standard_error(images, t):
     ("value", "verdict"), [(0.03, "better"), (-0.03, "worse"), (0.01, "within noise"), (0, "within noise")]
 )
 def test_the_verdict_follows_the_interval(value, verdict):
-    assert Evidence(100).gain(value, value + np.tile([-0.01, 0.01, np.nan], 50)).verdict == verdict
+    assert SampleSize(100).gain(value, value + np.tile([-0.01, 0.01, np.nan], 50)).verdict == verdict
 
 
 def test_equally_good_models_are_seldom_told_apart_and_a_better_one_is():
@@ -111,7 +109,7 @@ def test_the_allowance_for_rare_classes_is_what_resampling_misses(images_of_clas
     drawn = weights.sum(axis=2)
     resampled = ((weights * values).sum(axis=2) / np.maximum(drawn, 1)).sum(axis=1) / (drawn > 0).sum(axis=1)
     matching = evaluate([box("cat", 0, 0, 9, 9, image=n) for n in range(images_of_class)] * 2, []).matching
-    assert Evidence.of(matching).variance_seen == pytest.approx(resampled.var() * values.size, rel=0.15)
+    assert SampleSize.of(matching).variance_seen == pytest.approx(resampled.var() * values.size, rel=0.15)
 
 
 def test_the_seed_fixes_the_intervals():

@@ -7,11 +7,11 @@ import pytest
 
 import detect_eval as de
 from detect_eval.comparison import compare, compare_datasets
-from detect_eval.comparison.names import model_names
-from detect_eval.options.compare import ComparisonOptions
+from detect_eval.comparison.models import model_names
+from detect_eval.options.run import ComparisonOptions
 from tests.real_data import REAL, ROOT, needs_real_data
 from tests.scenes import box, cells, coco_pair, random_scene
-from tests.tables.markup import dataset_with
+from tests.text.markup import dataset_with
 
 TRUTH, OLD, NEW = (
     ROOT / "sample_data" / f"{name}.json" for name in ("ground_truth", "predictions_baseline", "predictions")

@@ -4,12 +4,12 @@ import pytest
 from matplotlib.figure import Figure
 
 import detect_eval as de
-from detect_eval.options.figures import LookOptions
+from detect_eval.options.output import LookOptions
 from detect_eval.plots import comparison as plots
 from tests.comparison.test_compare import NEW, OLD, TRUTH
 from tests.comparison.test_output import comparison_of
 from tests.plots.legibility import faults, words
-from tests.tables.markup import AWKWARD
+from tests.text.markup import AWKWARD
 
 LONG = [f"yolo11x_imgsz1280_lr0.0{number}_mosaic_$copy$_paste_finetuned" for number in range(8)]
 

@@ -8,12 +8,12 @@ import detect_eval as de
 from benchmarks.paired_bootstrap import variant
 from detect_eval.cli import main
 from detect_eval.comparison import compare, compare_datasets
-from detect_eval.options.compare import ComparisonOptions
-from detect_eval.report.paper import latex_table, markdown_table, methods_sentence
+from detect_eval.options.run import ComparisonOptions
+from detect_eval.text.paper import latex_table, markdown_table, methods_sentence
 from tests.command import SAMPLE_PAIR
 from tests.comparison.test_compare import NEW, OLD, TRUTH
 from tests.scenes import box, coco_pair
-from tests.tables.markup import AWKWARD, Page, compiled, csv_records, dataset_with, needs_latex
+from tests.text.markup import AWKWARD, Page, compiled, csv_records, dataset_with, needs_latex
 
 
 def comparison_of(names, classes="abc", images=30):

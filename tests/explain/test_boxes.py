@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.explain.stops import Stops, round_thresholds
 from detect_eval.matching.second_pass import assign
 from detect_eval.metrics.matrix import detection_matrix
+from detect_eval.report.slider import Stops, round_thresholds
 from tests.scenes import box, cells, evaluate, random_scene
 
 RUNS = [

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from detect_eval.report.explanation import explanation_files
+from detect_eval.report.folder import explanation_files
 from tests.scenes import box, cells, evaluate, random_scene
 
 CAT, FOUND = box("cat", 0, 0, 10, 10), box("cat", 0, 0, 10, 10, 0.9)

@@ -5,8 +5,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.joining import join
-from detect_eval.options.layout import Layout
-from detect_eval.options.reading import ReadingOptions
+from detect_eval.options.reading import Layout, ReadingOptions
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, coco_truth, has_note, joined, result, save, scene
 

@@ -17,8 +17,8 @@ from PIL import Image
 
 import detect_eval as de
 from detect_eval import plots
-from detect_eval.options.figures import FigureOptions
-from detect_eval.plots import fonts
+from detect_eval.options.output import FigureOptions
+from detect_eval.plots import style
 from detect_eval.plots.files import figure_files, font_notes
 from detect_eval.plots.saving import figure_bytes, rendered
 from tests.plots.legibility import words
@@ -80,7 +80,7 @@ def test_names_are_text_in_embedded_true_type_fonts(kind, tmp_path):
 
 
 def test_a_missing_font_gives_one_note_and_no_empty_boxes(monkeypatch):
-    monkeypatch.setattr(fonts, "_fallbacks", lambda characters: [])
+    monkeypatch.setattr(style, "_fallbacks", lambda characters: [])
     names = ("猫", "犬", "кот")
     (note,) = font_notes(names, FigureOptions())
     assert "2 names" in note

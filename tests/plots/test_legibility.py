@@ -4,7 +4,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from detect_eval import plots
-from detect_eval.options.figures import FigureOptions
+from detect_eval.options.output import FigureOptions
 from detect_eval.plots.files import figures
 from tests.plots.legibility import faults, words
 from tests.plots.results import result

@@ -1,0 +1,1 @@
+"""What a sample of images says about new ones."""

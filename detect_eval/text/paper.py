@@ -1,0 +1,117 @@
+"""Text to paste into a paper, and results as a notebook shows them."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from detect_eval.comparison import Comparison
+from detect_eval.messages import InputError, counted
+from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.result import Result
+from detect_eval.text.comparison import comparison_methods, model_table
+from detect_eval.text.markup import Table, escaped, html, html_caption, html_cell, latex, markdown
+from detect_eval.text.methods import result_methods
+from detect_eval.text.summary import deployment_lines
+from detect_eval.text.tables import class_table, matrix_names
+from detect_eval.text.words import decimal
+
+
+def latex_table(evaluated: Result | Comparison) -> str:
+    """A booktabs table with its caption: a result's classes, or a comparison's models with the best values in bold."""
+    return latex(_table(evaluated))
+
+
+def markdown_table(evaluated: Result | Comparison) -> str:
+    """The same table as `latex_table`, in Markdown."""
+    return markdown(_table(evaluated))
+
+
+def methods_sentence(evaluated: Result | Comparison) -> str:
+    """How the numbers were made: the version, the matching rule, the IoU, the threshold and the kind of AP."""
+    return comparison_methods(evaluated) if isinstance(evaluated, Comparison) else result_methods(_result(evaluated))
+
+
+def _table(evaluated: Result | Comparison) -> Table:
+    return model_table(evaluated) if isinstance(evaluated, Comparison) else class_table(_result(evaluated))
+
+
+def _result(evaluated: object) -> Result:
+    if not isinstance(evaluated, Result):
+        raise InputError(f"Pass what `evaluate` or `compare` returned, not a {type(evaluated).__name__}.")
+    return evaluated
+
+
+if TYPE_CHECKING:
+    from detect_eval.comparison import Comparison
+
+_MOST_ROWS = 30
+_MOST_CLASSES_IN_A_GRID = 25
+
+
+def result_html(result: Result) -> str:
+    """The operating point, the classes and the notes; of many classes, those with the lowest F1."""
+    counts, mean = result.per_class, result.mean
+    labels, left_out = None, []
+    if len(result.classes) > _MOST_ROWS:
+        labels = np.lexsort((np.nan_to_num(counts.f1), counts.objects == 0))[:_MOST_ROWS].tolist()
+        left_out = [f"The {_MOST_ROWS} classes with the lowest F1, of {len(result.classes):,}. per_class has them all."]
+    threshold = "none" if result.threshold is None else result.threshold
+    headline = (
+        f"<p><strong>Threshold {threshold}</strong> ({escaped(result.choice.reason)}): "
+        f"mean F1 {decimal(mean.f1)}, precision {decimal(mean.precision)}, recall {decimal(mean.recall)}; "
+        f"mAP {decimal(result.map)}</p>"
+    )
+    trust = "<br>".join(escaped(line.strip()) for line in deployment_lines(result))
+    return _block([headline, trust and f"<p>{trust}</p>", html(class_table(result, labels))], left_out, result.notes)
+
+
+def comparison_html(comparison: "Comparison") -> str:
+    from detect_eval.text.comparison import difference_table, model_table, verdicts
+
+    tables = model_table(comparison), difference_table(comparison)
+    return _block(map(html, tables), verdicts(comparison), comparison.notes)
+
+
+def matrix_html(matrix: ConfusionMatrix) -> str:
+    """The counts, shaded by their share of the column; of many classes, the largest confusions."""
+    point = "" if matrix.iou is None else f" at IoU {matrix.iou:g}"
+    if matrix.threshold is not None:
+        per_class = np.ndim(matrix.threshold) > 0
+        point += f" and {'a threshold for each class' if per_class else f'threshold {matrix.threshold}'}"
+    if len(matrix.classes) <= _MOST_CLASSES_IN_A_GRID:
+        return _block([_grid(matrix, f"Counts{point}, shaded by their share of the column.")])
+    table = Table(
+        caption=f"The largest confusions among {counted(len(matrix.classes), 'class')}{point}. "
+        "counts and cells() have the whole matrix.",
+        header=["Ground truth", "Predicted", "Count"],
+        body=[[str(c.truth), str(c.predicted), f"{c.boxes:,}"] for c in matrix.largest_confusions(_MOST_ROWS)],
+        left=2,
+    )
+    return _block([html(table)])
+
+
+def _grid(matrix: ConfusionMatrix, caption: str) -> str:
+    names, share = matrix_names(matrix), np.nan_to_num(matrix.normalised())
+
+    def heading(place: int, align: str) -> str:
+        return html_cell("th", names[place], align, "font-style:italic" if place == len(matrix.classes) else "")
+
+    def count(row: int, column: int) -> str:
+        text = "" if row == column == len(matrix.classes) else f"{matrix.counts[row, column]:,}"
+        # A see-through shade suits light and dark themes.
+        return html_cell("td", text, "center", f"background:rgba(0,114,178,{0.6 * share[row, column]:.2f})")
+
+    places = range(matrix.size)
+    body = "".join(f"<tr>{heading(row, 'left')}{''.join(count(row, n) for n in places)}</tr>" for row in places)
+    return (
+        f"<table>{html_caption(caption)}<thead>"
+        f'<tr><th></th><th colspan="{max(matrix.size, 1)}" style="text-align:center">Ground truth</th></tr>'
+        f"<tr>{html_cell('th', 'Predicted', 'left')}{''.join(heading(n, 'center') for n in places)}</tr>"
+        f"</thead><tbody>{body}</tbody></table>"
+    )
+
+
+def _block(parts: Iterable[str], sentences: Iterable[str] = (), notes: Iterable[str] = ()) -> str:
+    paragraphs = (f"<p>{escaped(text)}</p>" for text in (*sentences, *(f"Note: {note}" for note in notes)))
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join([*parts, *paragraphs])}</div>'

@@ -1,0 +1,167 @@
+"""What to expect at the chosen operating point."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from detect_eval.arrays import defined_mean
+from detect_eval.metrics.average_precision import AveragePrecision
+from detect_eval.metrics.counts import ClassCounts, Ranking
+from detect_eval.metrics.curves import Calibration, calibration
+from detect_eval.metrics.image_level import ImageLevel, image_level
+from detect_eval.options.threshold import ThresholdOptions
+from detect_eval.plain import plain, records
+from detect_eval.statistics.resampling import ImageGroups
+from detect_eval.thresholds.choice import Choice, shortfall_sentences
+from detect_eval.thresholds.objectives import LeastCost
+from detect_eval.thresholds.requirements import Check, Measures
+from detect_eval.thresholds.stored import ModelLabels, Thresholds
+from detect_eval.thresholds.uncertainty import PerClassVerdict, Uncertainty, per_class_verdict, uncertainty
+
+_FEW_IMAGES = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Deployment:
+    """Each part is computed when first used."""
+
+    ranking: Ranking
+    choice: Choice
+    counts: ClassCounts
+    ap: AveragePrecision
+    options: ThresholdOptions
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty | None:
+        """None with `resamples=0`, and without predictions, objects or a second image."""
+        if not self._is_resampled:
+            return None
+        return uncertainty(self.ranking, self.choice, self.per_class_verdict, self._groups, self.options)
+
+    @cached_property
+    def per_class_verdict(self) -> PerClassVerdict | None:
+        """Whether to deploy per-class thresholds. None unless this run chose some, on two images or more."""
+        if not self.options.per_class or self.choice.threshold is None or self._images < 2:
+            return None
+        return per_class_verdict(self.ranking, self.choice.threshold, self._groups, self.options)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return calibration(self.ranking)
+
+    @cached_property
+    def image_level(self) -> ImageLevel:
+        return image_level(self.ranking, self.choice.applied)
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        """The outcome of each `require`."""
+        if not self.options.require:
+            return ()
+        measures = Measures(self.ranking.classes, self.counts, self.ap, self._images, self.calibration.error)
+        return tuple(map(measures.check, self.options.require))
+
+    @property
+    def cost(self) -> float | None:
+        """Of all misses and false alarms, if prices were given."""
+        prices = self.options.prices
+        return None if prices is None else LeastCost(*prices).of(self.counts)
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """A sentence for each floor and requirement of the user's that is not met."""
+        return (*self._unmet_floors, *(check.outcome for check in self.checks if not check.met))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if self._is_resampled and self._images < _FEW_IMAGES:
+            return (*self.choice.notes, f"With only {self._images} images, the 95% intervals are likely too narrow.")
+        return self.choice.notes
+
+    @cached_property
+    def thresholds(self) -> Thresholds:
+        """The content of thresholds.json. If the run was given such a file, that one."""
+        choice, matching = self.choice, self.ranking.matching
+        if choice.source:
+            return choice.source.thresholds
+        values = [choice.threshold] * len(matching.classes) if choice.per_class is None else choice.per_class.tolist()
+        expected = {
+            "images": self._images,
+            "objects": self.ranking.objects.sum(),
+            "mean": self.counts.mean,
+            "micro": self.counts.micro,
+            "false_alarms_per_image": self.counts.fp.sum() / max(self._images, 1),
+            "uncertainty": self.uncertainty,
+            "per_class_verdict": self.per_class_verdict,
+        }
+        return Thresholds(
+            threshold=choice.threshold,
+            per_class=choice.per_class is not None,
+            thresholds=dict(zip(matching.classes, values, strict=True)),
+            objective=choice.reason,
+            iou=matching.options.iou,
+            matching=matching.options.matching,
+            geometry=matching.geometry,
+            protocol=matching.options.protocol,
+            expected=plain(expected),
+            unmet=tuple(self._unmet_floors),
+            model_labels=self._model_labels,
+        )
+
+    def image_level_columns(self) -> dict[str, Any]:
+        """The per-class part of `image_level`, as a table."""
+        names = ("positives", "negatives", "true_positives", "true_negatives", "sensitivity", "specificity", "auc")
+        return {name: getattr(self.image_level, name) for name in names}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Top-level keys of metrics.json."""
+        by_image = self.image_level
+        head = {
+            "objective": self.choice.reason,
+            "cost": self.cost,
+            "uncertainty": self.uncertainty,
+            "per_class_verdict": self.per_class_verdict,
+            "unmet_floors": self.choice.shortfalls,
+            "requirements": self.checks,
+            "failures": self.failures,
+            "calibration": self.calibration,
+        }
+        return {
+            **plain(head),
+            "image_level": {
+                "empty_images": by_image.empty_images,
+                "left_empty": by_image.left_empty,
+                "mean_auc": plain(defined_mean(by_image.auc)),
+                "per_class": records(name=self.ranking.classes, **self.image_level_columns()),
+            },
+        }
+
+    def __repr__(self) -> str:
+        return f"Deployment(threshold={self.choice.threshold}, reason={self.choice.reason!r}, failures={self.failures})"
+
+    @property
+    def _images(self) -> int:
+        return self.ranking.matching.image_count
+
+    @property
+    def _is_resampled(self) -> bool:
+        return bool(self.options.resamples and self._images > 1 and len(self.ranking) and np.any(self.ranking.objects))
+
+    @cached_property
+    def _groups(self) -> ImageGroups:
+        return ImageGroups.of(self._images, self.options.seed)
+
+    @property
+    def _unmet_floors(self) -> list[str]:
+        return shortfall_sentences(self.choice.shortfalls, self._images)
+
+    @property
+    def _model_labels(self) -> ModelLabels | None:
+        model, names = self.ranking.matching.model_classes, self.ranking.classes
+        if model is None:
+            return None
+        pairs = zip(model.keys, model.places.tolist(), strict=True)
+        classes = {str(key): names[place] if place >= 0 else None for key, place in pairs}
+        return ModelLabels(format=model.format, numbering=model.numbering, classes=classes)

@@ -1,0 +1,118 @@
+"""Choose the best cut among those that clear the user's floors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints, ratio
+from detect_eval.options.threshold import ThresholdOptions
+from detect_eval.statistics.bounds import Evidence, false_alarms_hold, precision_holds, recall_holds
+from detect_eval.thresholds.objectives import decimal_between, just_over
+
+
+@dataclass(frozen=True, eq=False)
+class Floor:
+    """A kind of limit. A ceiling on false alarms is called a floor too."""
+
+    metric: str
+    sign: str
+    estimate: Callable[[Evidence], Floats]
+    holds: Callable[[Evidence, Floats], Bools]
+    ladder: Floats
+    """The limits to offer when the user's cannot be shown, from the easiest to the hardest."""
+
+    def test(self, evidence: Evidence, by_bound: bool, limit_per_part: Floats) -> Bools:
+        limit = limit_per_part.take(evidence.part)
+        if by_bound:
+            return self.holds(evidence, limit)
+        return self.estimate(evidence) >= limit if self.sign == ">=" else self.estimate(evidence) <= limit
+
+    def words(self, limit: float) -> str:
+        return f"{self.metric} {self.sign} {limit:.15g}"
+
+
+_SHARES = np.arange(1, 1000) / 1000
+_RATES = np.array([float(f"{digits}e{power}") for power in range(3, -10, -1) for digits in range(99, 9, -1)])
+FLOORS = {
+    "min_precision": Floor("precision", ">=", lambda e: ratio(e.tp, e.tp + e.fp), precision_holds, _SHARES),
+    "min_recall": Floor("recall", ">=", lambda e: ratio(e.tp, e.objects), recall_holds, _SHARES),
+    "max_false_alarms_per_image": Floor(
+        "false alarms per image", "<=", lambda e: e.fp / e.images, false_alarms_hold, _RATES
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class FloorChoice:
+    """Arrays are per part: per class, or one entry for the pooled counts."""
+
+    threshold: Floats
+    """NaN where the data shows nothing, or there are no predictions."""
+    shown: dict[str, Floats]
+    """By option name: the user's limit where it is cleared, else the best that is, else NaN."""
+
+
+def clear_floors(evidence: Evidence, options: ThresholdOptions) -> FloorChoice:
+    """Floors are settled in turn, each among the points that those before it leave."""
+    allowed, shown = np.ones(len(evidence.part), np.bool_), {}
+    for name, asked in options.floors.items():
+        test = partial(FLOORS[name].test, evidence, options.floor_by == "bound")
+        limit = np.full(len(evidence.edges) - 1, asked)
+        passed = allowed & test(limit)
+        if not (met := evidence.any_in_part(passed)).all():
+            limit = np.where(met, limit, _hardest_shown(evidence, test, allowed, FLOORS[name], asked))
+            unknown = np.isnan(limit)
+            passed = allowed & (test(np.where(unknown, asked, limit)) | unknown.take(evidence.part))
+        allowed, shown[name] = passed, limit
+
+    point = _best_point(evidence, allowed, options)
+    threshold = np.array(
+        list(map(_number, evidence.highest_dropped[point].tolist(), evidence.lowest_kept[point].tolist()))
+    )
+    threshold[np.isnan(list(shown.values())).all(axis=0)] = np.nan
+    return FloorChoice(threshold, shown)
+
+
+def floor_reason(options: ThresholdOptions, *, met: bool) -> str:
+    """Captions and the methods sentence quote this, so it must not claim a floor that was missed."""
+    limits = " and ".join(FLOORS[name].words(limit) for name, limit in options.floors.items())
+    goal = (
+        "highest recall"
+        if options.min_recall is None
+        else "best F1"
+        if len(options.floors) > 1
+        else "highest precision"
+    )
+    scope = "in each class" if options.per_class else "over all classes"
+    test = "a confidence bound" if options.floor_by == "bound" else "the estimate"
+    return f"{goal} with {limits} {scope}, by {test}" if met else f"{limits} {scope} was sought by {test}, and not met"
+
+
+def _hardest_shown(
+    evidence: Evidence, test: Callable[[Floats], Bools], allowed: Bools, floor: Floor, asked: float
+) -> Floats:
+    """Per part, a rung of the ladder that is cleared while the next is not; NaN if none is."""
+    ladder = floor.ladder[floor.ladder < asked if floor.sign == ">=" else floor.ladder > asked]
+    cleared, failed = np.full(len(evidence.edges) - 1, -1), np.full(len(evidence.edges) - 1, len(ladder))
+    for _ in range(len(ladder).bit_length()):
+        rung = np.maximum((cleared + failed) // 2, 0)
+        met = evidence.any_in_part(allowed & test(ladder.take(rung)))
+        cleared, failed = np.where(met, rung, cleared), np.where(met, failed, rung)
+    return np.append(ladder, np.nan).take(cleared)
+
+
+def _best_point(evidence: Evidence, allowed: Bools, options: ThresholdOptions) -> Ints:
+    """Per part, the allowed point that does best on what the floors leave open; among equals, the highest recall."""
+    tp, kept = evidence.tp, np.maximum(evidence.tp + evidence.fp, 1)
+    divisor = 1 if options.min_recall is None else kept + evidence.objects * (len(options.floors) > 1)
+    merit = np.where(allowed, tp / divisor, -1)
+    at_top = np.flatnonzero(merit == np.maximum.reduceat(merit, evidence.edges[:-1]).take(evidence.part))
+    return at_top.take(np.searchsorted(at_top, evidence.edges[1:]) - 1)
+
+
+def _number(dropped: float, kept: float) -> float:
+    if np.isnan(kept):
+        return dropped if np.isnan(dropped) else just_over(dropped)
+    return decimal_between(None if np.isnan(dropped) else dropped, kept)

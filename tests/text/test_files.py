@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+from detect_eval.result import Result
+from detect_eval.text import tables
+from detect_eval.text.tables import table_files, table_notes
+from tests.scenes import box, evaluate, random_scene
+from tests.text.markup import csv_records, csv_rows, result_with
+
+
+def numbers(cells):
+    return np.array([float(cell or "nan") for cell in cells])
+
+
+def column(records, name):
+    return numbers(record[name] for record in records)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("options", [{}, {"protocol": "voc07", "matching": "class-blind"}, {"per_class": True}])
+def test_the_files_hold_the_result_exactly(seed, options):
+    result = evaluate(*random_scene(seed), **options)
+    files, matrix, same = table_files(result), result.confusion_matrix(), np.testing.assert_array_equal
+
+    for name, cells in (("confusion_matrix", matrix.counts), ("confusion_matrix_normalised", matrix.normalised())):
+        header, *rows = csv_rows(files[f"{name}.csv"])
+        assert header[1:] == [row[0] for row in rows] == ["cat", "dog", "fox", "background"]
+        same([numbers(row[1:]) for row in rows], cells)
+    listed = [
+        (cell["predicted"], cell["truth"], int(cell["count"])) for cell in csv_records(files["confusion_cells.csv"])
+    ]
+    assert listed == [(row or "background", column or "background", n) for row, column, n in matrix.cells()]
+
+    per_class, stated = csv_records(files["per_class.csv"]), result.to_dict()["per_class"]
+    for key in ("threshold", "objects", "tp", "fp", "fn", "precision", "recall", "f1", "ap", "ap50", "best_f1"):
+        same(column(per_class, key), np.array([row[key] for row in stated], float))
+
+    overall, by_class = csv_records(files["curves.csv"]), csv_records(files["curves_per_class.csv"])
+    for key in ("precision", "recall", "f1"):
+        same(column(overall, f"mean_{key}"), getattr(result.curves.mean, key))
+        same(column(overall, f"micro_{key}"), getattr(result.curves.micro, key))
+    for name, curve in result.curves.per_class.items():
+        for key in ("threshold", "precision", "recall", "f1"):
+            same(column([row for row in by_class if row["class"] == name], key), getattr(curve, key))
+
+
+def test_a_worked_example():
+    objects = [box("cat", 0, 0, 10, 10), box("cat", 20, 0, 30, 10)]
+    predictions = [box("cat", 0, 0, 10, 10, 0.9), box("dog", 20, 0, 30, 10, 0.8), box("dog", 50, 0, 60, 10, 0.7)]
+    files = table_files(evaluate(objects, predictions, threshold=0.25, iou=0.6))
+    assert files["confusion_cells.csv"].decode().splitlines() == [
+        "predicted,truth,count,share_of_truth,share_of_predicted,threshold,iou_threshold,protocol",
+        "cat,cat,1,0.5,1.0,0.25,0.6,coco",
+        "dog,cat,1,0.5,0.5,0.25,0.6,coco",
+        "dog,background,1,1.0,0.5,0.25,0.6,coco",
+    ]
+    for name in ("confusion_matrix.csv", "confusion_matrix_normalised.csv", "per_class.tex", "per_class.md"):
+        assert "confidence threshold 0.25 (box IoU 0.6, COCO protocol)" in files[name].decode()
+
+
+def test_classes_named_background_stay_apart_from_the_background():
+    result = result_with(["Background", "(background)", "cat"])
+    files = table_files(result)
+    header, *rows = csv_rows(files["confusion_matrix.csv"])
+    assert header[1:] == ["Background", "(background)", "cat", "((background))"]
+    assert [list(map(int, row[1:])) for row in rows] == result.confusion_matrix().counts.tolist()
+    assert {cell["truth"] for cell in csv_records(files["confusion_cells.csv"])} == set(header[1:])
+
+
+def test_past_the_limit_the_cells_are_listed_and_a_note_says_so(monkeypatch):
+    result = result_with("abc")
+    whole = table_files(result)
+    assert table_notes(result) == ()
+    monkeypatch.setattr(tables, "MOST_CLASSES_IN_A_SQUARE", 2)
+    assert table_files(result) == {name: file for name, file in whole.items() if "confusion_matrix" not in name}
+    assert "confusion_cells.csv" in table_notes(result)[0]
+
+
+@pytest.mark.parametrize("objects", [[], [box("cat", 0, 0, 10, 10)]])
+def test_without_predictions_there_is_no_threshold_and_no_curve(objects):
+    files = table_files(evaluate(objects, []))
+    assert csv_records(files["curves.csv"]) == csv_records(files["curves_per_class.csv"]) == []
+    assert [row["threshold"] for row in csv_records(files["per_class.csv"])] == [""] * 3
+    assert b"no confidence threshold" in files["methods.txt"]
+
+
+def test_the_boxes_are_not_needed():
+    result = result_with("abc")
+    assert table_files(Result.of(result.matching, result.options, None)) == table_files(result)
+
+
+def test_every_file_names_the_runs_conditions_alike(tmp_path):
+    result = evaluate([box("cat", 0, 0, 9, 9)], [box("cat", 0, 0, 9, 9, 0.5)], iou=0.6, protocol="voc07")
+    files = {path.name: path.read_text() for path in result.save(tmp_path, figure_formats="none")}
+    sheets = [name for name in files if name.endswith(".csv") and not name.startswith("confusion_matrix")]
+    assert {"boxes.csv", "image_level.csv", "per_class.csv"} <= set(sheets)
+    for name in sheets:
+        header, *rows = files[name].splitlines()
+        assert header.endswith(",iou_threshold,protocol") and all(row.endswith(",0.6,voc07") for row in rows), name
+    for name in ("confusion_matrix.csv", "per_class.md", "methods.txt", "report.html"):
+        assert "VOC 2007 protocol" in files[name], name

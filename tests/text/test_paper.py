@@ -1,0 +1,71 @@
+import unicodedata
+
+import pytest
+
+import detect_eval as de
+from detect_eval.text.paper import latex_table, markdown_table, methods_sentence
+from tests.scenes import box, evaluate
+from tests.text.markup import AWKWARD, Page, compiled, needs_latex, result_with
+
+LONG = ("a very long name of a class that goes on and on", "snake_case_" * 5, "W" * 50, "short")
+
+
+def test_markdown_shows_names_as_they_are():
+    result = result_with([*AWKWARD, "猫", "two\nlines"])
+    page = Page.of_markdown(markdown_table(result))
+    assert [row[0] for row in page.rows] == ["Class", *AWKWARD, "猫", r"two\nlines", "mean", "micro"]
+    assert page.tags == {"p", "table", "thead", "tbody", "tr", "th", "td"}
+    assert [row[page.rows[0].index("F1")] for row in page.rows[1:3]] == [f"{f1:.3f}" for f1 in result.per_class.f1[:2]]
+
+
+def test_what_is_undefined_is_a_dash():
+    result = evaluate([box("cat", 0, 0, 9, 9)], [box("cat", 0, 0, 9, 9, 0.9)])
+    assert Page.of_markdown(markdown_table(result)).rows[2] == ["dog", *"0000", *"-----"]
+    assert r"dog & 0 & 0 & 0 & 0 & -- & -- & -- & -- & -- \\" in latex_table(result)
+
+
+@needs_latex
+def test_latex_prints_names_as_they_are(tmp_path):
+    names = [*AWKWARD, 'a"b', "x''y", "Łódź", "cafe\u0301s"]
+    text = unicodedata.normalize("NFC", compiled(tmp_path, latex_table(result_with(names))))
+    # TeX's default fonts draw an underscore as a rule, and have these signs only as accents.
+    printed = text.replace(" ", "").translate(str.maketrans("˜ˆ’", "~^'"))
+    for name in (*AWKWARD, 'a"b', "x''y", "cafés"):
+        assert name.replace("_", "").replace(" ", "") in printed.replace("_", "")
+
+
+@needs_latex
+def test_latex_fits_the_page_whatever_the_classes(tmp_path):
+    many = [f"kind{number}x" for number in range(150)]
+    results = [result_with(names) for names in (["one"], LONG, many[:40], [*many, *LONG])]
+    results += [result_with(LONG, per_class=True, protocol="voc"), evaluate([], [])]
+    text = compiled(tmp_path, *map(latex_table, results))
+    assert all(name in text for name in many)
+
+
+def test_latex_says_when_names_need_another_engine():
+    assert "XeLaTeX" in latex_table(result_with(["кот", "cat"]))
+    assert "XeLaTeX" not in latex_table(result_with(["Łódź", "café"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "phrases"),
+    [
+        ({}, ["COCO protocol", "of the same class", "box IoU of at least 0.5", "(best mean F1)", "IoU 0.5 to 0.95"]),
+        ({"matching": "class-blind", "iou": 0.75}, ["of any class", "at least 0.75", "under class-aware matching"]),
+        ({"protocol": "voc07", "threshold": 0.3}, ["inclusive pixel ends", "threshold 0.3 (as given)", "11-point"]),
+        ({"protocol": "dota"}, ["IoU above 0.5", "DOTA 11-point"]),
+        ({"protocol": "voc", "per_class": True}, ["threshold for each class", "all-point"]),
+    ],
+)
+def test_the_methods_sentence_states_the_rules(options, phrases):
+    result = result_with("abc", **options)
+    sentence = methods_sentence(result)
+    assert [phrase for phrase in [f"detect-eval {de.__version__}", *phrases] if phrase not in sentence] == []
+    assert "per_class" in options or f"threshold {result.threshold} " in sentence
+
+
+@pytest.mark.parametrize("write", [latex_table, markdown_table, methods_sentence])
+def test_anything_else_is_refused(write):
+    with pytest.raises(de.InputError, match="`evaluate` or `compare`"):
+        write("metrics.json")

@@ -1,0 +1,135 @@
+"""Each objective against a search over every score, and the options that choose one."""
+
+import json
+
+import numpy as np
+import pytest
+
+import detect_eval as de
+from detect_eval.text.tables import deployment_files
+from tests.scenes import box, coco_pair, evaluate, random_scene
+from tests.thresholds.samples import reference_counts
+
+RULES = [
+    ({}, {}),
+    ({"matching": "class-blind"}, {"blind": True}),
+    ({"protocol": "voc", "pixel_ends": "exclusive"}, {"voc": True}),
+]
+
+
+def rate(counts, images):
+    return counts.fp.sum() / images
+
+
+# For each set of options: the merit of some counts, or None if they are not allowed.
+MERITS = [
+    ({"beta": 2}, lambda c, n: c.mean_of(c.fbeta(2))),
+    ({"beta": 0.5, "average": "micro"}, lambda c, n: c.pooled.fbeta(0.5)),
+    ({"miss_cost": 0.3, "false_alarm_cost": 0.1}, lambda c, n: -3 * c.fn.sum() - c.fp.sum()),
+    ({"false_alarm_cost": 4}, lambda c, n: -c.fn.sum() - 4 * c.fp.sum()),
+    ({"min_precision": 0.3}, lambda c, n: c.micro.recall if c.micro.precision >= 0.3 else None),
+    ({"min_recall": 0.25}, lambda c, n: c.micro.precision if c.micro.recall >= 0.25 else None),
+    ({"max_false_alarms_per_image": 1.5}, lambda c, n: c.micro.recall if rate(c, n) <= 1.5 else None),
+    (
+        {"min_precision": 0.2, "min_recall": 0.2},
+        lambda c, n: c.micro.f1 if c.micro.precision >= 0.2 and c.micro.recall >= 0.2 else None,
+    ),
+]
+
+
+@pytest.mark.parametrize(("matching", "rule"), RULES)
+def test_each_objective_finds_the_best_of_all_thresholds(matching, rule):
+    compared = 0
+    for seed in range(50):
+        objects, predictions = random_scene(seed)
+        if not predictions or all(item.ignored for item in objects):
+            continue
+        thresholds = [np.inf, *sorted({item.score for item in predictions}, reverse=True)]
+        every = [reference_counts(objects, predictions, threshold, **rule) for threshold in thresholds]
+        for options, merit in MERITS:
+            result = evaluate(objects, predictions, floor_by="estimate", **options, **matching)
+            images = result.matching.image_count
+            allowed = [value for counts in every if (value := merit(counts, images)) is not None]
+            assert bool(result.deployment.failures) == (not allowed), (seed, options)
+            assert result.threshold not in thresholds
+            if allowed:
+                assert merit(result.per_class, images) == pytest.approx(max(allowed)), (seed, options)
+                compared += 1
+    assert compared > 100
+
+
+def test_equal_costs_go_to_the_highest_threshold():
+    objects = [box("cat", 0, 0, 9, 9), box("cat", 20, 0, 29, 9)]
+    strays = [box("cat", 50, 50, 59, 59, score) for score in (0.7, 0.6, 0.5)]
+    predictions = [box("cat", 0, 0, 9, 9, 0.9), *strays, box("cat", 20, 0, 29, 9, 0.4)]
+    result = evaluate(objects, predictions, miss_cost=0.3, false_alarm_cost=0.1)
+    assert (result.threshold, result.deployment.cost) == (0.8, 0.3)
+
+
+def test_it_may_be_cheapest_to_keep_nothing():
+    result = evaluate(
+        [box("cat", 0, 0, 9, 9)], [box("cat", 50, 50, 59, 59, 1.0), box("cat", 0, 0, 9, 9, 0.5)], false_alarm_cost=2
+    )
+    assert result.threshold > 1
+    assert any("keeps no prediction" in note for note in result.notes)
+
+
+EVERY_MODE = [
+    {},
+    {"threshold": 0.5},
+    {"average": "micro", "per_class": True},
+    {"per_class": True},
+    {"miss_cost": 3, "per_class": True},
+    {"min_precision": 1, "min_recall": 1, "max_false_alarms_per_image": 0},
+    {"min_precision": 0.5, "per_class": True},
+    {"min_recall": 0.5, "matching": "class-blind"},
+    {"max_false_alarms_per_image": 2, "per_class": True, "protocol": "voc"},
+]
+
+
+@pytest.mark.parametrize("options", EVERY_MODE, ids=str)
+def test_every_mode_reports_on_tiny_and_empty_scenes(options):
+    cat, hit = box("cat", 0, 0, 9, 9), box("cat", 0, 0, 9, 9, 0.9)
+    empty = [([], []), ([cat], []), ([], [hit]), ([cat], [hit]), ([box("dog", 0, 0, 9, 9)], [hit])]
+    pairs = [coco_pair(*scene, images=images) for scene in empty for images in (1, 3)]
+    for pair in pairs + [coco_pair(*random_scene(seed)) for seed in range(15)]:
+        result = de.evaluate(*pair, **options)
+        assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["failures"] == list(result.deployment.failures)
+        assert json.loads(deployment_files(result)["thresholds.json"])["threshold"] == result.threshold
+        assert "nan" not in str(result).split()
+        if result.threshold is not None:
+            assert np.isfinite(result.choice.applied).all()
+
+
+@pytest.mark.parametrize("options", [{"min_precision": 0.6}, {"per_class": True}])
+def test_results_need_no_boxes_and_no_particular_geometry(options):
+    truth, results = coco_pair(*random_scene(9))
+    result = de.evaluate(truth, results, **options)
+    expected = result.deployment.to_dict()
+    assert type(result).of(result.matching, result.options, None).deployment.to_dict() == expected
+    for geometry in ("rotated", "polygon"):
+        assert de.evaluate(truth, results, geometry=geometry, iou=0.5001, **options).deployment.to_dict() == (
+            de.evaluate(truth, results, iou=0.5001, **options).deployment.to_dict()
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"threshold": 0.5, "min_recall": 0.5}, "use --require"),
+        ({"threshold": 0.5, "thresholds": "t.json"}, "--threshold and --thresholds"),
+        ({"thresholds": "t.json", "per_class": True}, "--thresholds and --per-class"),
+        ({"beta": 2, "miss_cost": 2}, "--beta and --miss-cost"),
+        ({"per_class": True, "matching": "class-blind"}, "class-blind"),
+        ({"min_precision": 80}, "at most 1"),
+        ({"resamples": 5}, "too few"),
+    ],
+)
+def test_options_that_clash_are_refused_before_anything_is_read(options, message):
+    with pytest.raises(de.InputError, match=message):
+        de.evaluate("absent.json", "absent.json", **options)
+
+
+def test_a_file_with_no_hit_is_not_said_to_be_cut_too_high():
+    notes = evaluate([box("cat", 0, 0, 9, 9)], [box("dog", 0, 0, 9, 9, 0.5)]).notes
+    assert notes and not any("cut above" in note for note in notes)
