@@ -126,7 +126,7 @@ def per_class(trials: int) -> Iterator[Row]:
                     dataset = population.dataset(images, [SEED, images, trial])
                     result = evaluate_dataset(dataset, Options(per_class=True, resamples=0))
                     peaks = np.nan_to_num(result.class_optima.threshold, nan=result.threshold)
-                    scores = [truth.at(point).mean.f1 for point in (result.threshold, result.choice.per_class, peaks)]
+                    scores = [truth.at(point).mean.f1 for point in (result.threshold, result._choice.per_class, peaks)]
                     outcomes.append([*scores, result.deployment.per_class_verdict.deploy == "per-class"])
                 single, ours, naive, advised = np.mean(outcomes, axis=0)
                 row = {

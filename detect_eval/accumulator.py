@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
 from detect_eval.data.inputs import Key, plain_key
 from detect_eval.evaluation import evaluate_sources
 from detect_eval.formats.per_image import ImageRecord, snapshot, to_array
-from detect_eval.matching.lanes import Matching
 from detect_eval.messages import InputError
 from detect_eval.options.declare import takes_options
-from detect_eval.options.run import Options
+from detect_eval.options.run import Keywords, Options
 from detect_eval.result import Result
 
 # The targets and the predictions of one image.
@@ -35,7 +34,7 @@ class Accumulator:
     """
 
     @takes_options(Options)
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, **options: Unpack[Keywords]) -> None:
         self._options = Options.of(options)
         self.reset()
 
@@ -45,15 +44,6 @@ class Accumulator:
         self._in_turn: list[_Image] = []
         self._merged_without_ids = False
         self._computed: set[Key] = set()
-        # Runs of images that a cluster's workers have matched already, by their first image.
-        self._matched: dict[int, Matching] = {}
-
-    @classmethod
-    def of_matched(cls, first_image: int, matching: Matching, options: Options) -> Self:
-        """What a cluster's worker returns: no boxes, only their matching. It merges with others of its run."""
-        accumulator = cls()
-        accumulator._options, accumulator._matched = options, {first_image: matching}
-        return accumulator
 
     def update(self, predictions: Any, targets: Any, *, image_ids: Any = None) -> None:
         """Add a batch: two lists with an entry for each image, in any per-image form that `evaluate` takes.
@@ -81,20 +71,16 @@ class Accumulator:
                 had_images = bool(self._in_turn)
                 self._add([*other._by_id.values(), *other._in_turn])
                 self._merged_without_ids |= other._merged_without_ids or (had_images and bool(other._in_turn))
-                self._matched |= other._matched
         return self
 
     def compute(self) -> Result:
         """The result for all images so far. More can be added afterwards."""
-        if self._matched:
-            parts = [matching for _, matching in sorted(self._matched.items())]
-            return Result.of(Matching.concatenate(parts), self._options, None)
         images = [*self._by_id.values(), *self._in_turn]
         if not images:
             raise InputError("The accumulator has no images. Call update() before compute().")
         self._computed = set(self._by_id)
         result = evaluate_sources([true for true, _ in images], [found for _, found in images], self._options)
-        return replace(result, added_notes=(_NO_IDS,)) if self._merged_without_ids else result
+        return replace(result, _added_notes=(_NO_IDS,)) if self._merged_without_ids else result
 
     def _add(self, images: list[_Image]) -> None:
         """All of the images or, if one is refused, none."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from detect_eval.data.dataset import Dataset
 from detect_eval.data.inputs import GroundTruth, Predictions
@@ -11,12 +11,12 @@ from detect_eval.geometry import geometry_of
 from detect_eval.joining import join
 from detect_eval.matching.first_pass import match
 from detect_eval.options.declare import takes_options
-from detect_eval.options.run import InputOptions, Options
+from detect_eval.options.run import InputOptions, Keywords, Options
 from detect_eval.result import Result
 
 
 @takes_options(Options)
-def evaluate(truth: Any, predictions: Any, **options: Any) -> Result:
+def evaluate(truth: Any, predictions: Any, **options: Unpack[Keywords]) -> Result:
     """Evaluate a detector's predictions against the ground truth.
 
     Each input is a path, what `read_ground_truth` or `read_predictions` returned, or anything else that those accept.
@@ -37,7 +37,8 @@ def evaluate_sources(
     if options.scheduler is not None:
         from detect_eval.cluster import evaluate_on_cluster
 
-        return evaluate_on_cluster(truth, predictions, options, announce)
+        if result := evaluate_on_cluster(truth, predictions, options, announce):
+            return result
     announce("Reading the ground truth")
     truth = load_ground_truth(truth, options)
     announce("Reading the predictions")
@@ -58,7 +59,7 @@ def joined(truth: GroundTruth, predictions: Predictions, options: InputOptions) 
 
 
 def evaluate_dataset(dataset: Dataset, options: Options) -> Result:
-    result = Result.of(match(dataset, geometry_of(dataset, options), options), options, dataset)
+    result = Result._of(match(dataset, geometry_of(dataset, options), options), options, dataset)
     if options.wants_explanation:
         result.explanation.check_inputs()
     return result

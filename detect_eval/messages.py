@@ -1,10 +1,51 @@
 """The one error type for bad input, and the phrases that messages and notes share."""
 
+import re
 from collections.abc import Sequence
+
+# The words that are an option's value, and no English, when they follow a flag.
+_VALUES = (
+    "box|rotated|polygon|mask|class-blind|inclusive|exclusive|estimate|coco|voc|yolo|xyxy|xywh|cxcywh|yxyx|normalised"
+    "|pixels|score-second|score-last|index|id|name|train|val|valid|test|column|page|slide"
+)
+_FLAG = re.compile(
+    rf"""(?<!\S)'[^']*'                                  # the user's own text
+    | (?<![^\s(]) --(?P<flag>[a-z]+(-[a-z]+)*) (?![\w/]|\.\w)
+      (\ (?P<literal>'[^']*' | -?\d+(\.\d+)?(?!\w|,\d))
+      |\ (?P<word>({_VALUES}|\d)\d*([,+x-]\w+)*) (?!\w))?""",
+    re.VERBOSE,
+)
 
 
 class InputError(ValueError):
     """A file, array or option cannot be used. The message names the file, the record, the cause and the fix."""
+
+    @property
+    def with_flags(self) -> str:
+        """The message as it was written, for the command."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return in_keywords(self.with_flags)
+
+    def __repr__(self) -> str:
+        return f"InputError({str(self)!r})"
+
+
+def in_keywords(text: str) -> str:
+    """A message with Python's keywords in place of the command's flags. Other quoted text is the user's, and stays.
+
+    >>> print(in_keywords("Pass --geometry mask, --iou 0.7 or --images to read 'a --b.json'."))
+    Pass `geometry="mask"`, `iou=0.7` or `images` to read 'a --b.json'.
+    """
+
+    def keyword(found: re.Match[str]) -> str:
+        if not found["flag"]:
+            return found[0]
+        name, value = found["flag"].replace("-", "_"), found["literal"] or (found["word"] and f'"{found["word"]}"')
+        return f"`{name}={value}`" if value else f"`{name}`"
+
+    return _FLAG.sub(keyword, text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
 from detect_eval.metrics.curves import Curves
 from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
 from detect_eval.options.declare import expanded, number, takes_options
-from detect_eval.options.output import FigureOptions
+from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.parallel import together
 from detect_eval.plain import plain, records
@@ -40,35 +40,38 @@ class Result:
     """Everything about one detector on one data set, from one matching. Per-class arrays follow `classes`."""
 
     options: Options
-    ranking: Ranking
-    choice: Choice
+    """The options that it was evaluated with."""
     ap: AveragePrecision
-    dataset: Dataset | None
+    """AP by class."""
+    # The machinery, which this package shares and users do not need.
+    _ranking: Ranking
+    _choice: Choice
+    _dataset: Dataset | None
     """The joined boxes. None if only compact results were kept, as on a cluster."""
-    added_notes: tuple[str, ...] = ()
+    _added_notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, matching: Matching, options: Options, dataset: Dataset | None) -> "Result":
+    def _of(cls, matching: Matching, options: Options, dataset: Dataset | None) -> "Result":
         ranking = Ranking.of(matching)
         choice, ap = together(lambda: choose(ranking, options), lambda: average_precision(ranking), len(ranking))
-        return cls(options=options, ranking=ranking, choice=choice, ap=ap, dataset=dataset)
+        return cls(options=options, ap=ap, _ranking=ranking, _choice=choice, _dataset=dataset)
 
     @property
-    def matching(self) -> Matching:
-        return self.ranking.matching
+    def _matching(self) -> Matching:
+        return self._ranking.matching
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.matching.classes
+        return self._matching.classes
 
     @property
     def geometry(self) -> str:
-        return self.matching.geometry
+        return self._matching.geometry
 
     @property
     def threshold(self) -> float | None:
         """The confidence threshold to deploy. None if there are no predictions, or no objects, to choose it from."""
-        return self.choice.threshold
+        return self._choice.threshold
 
     @property
     def iou(self) -> float:
@@ -99,16 +102,16 @@ class Result:
             raise InputError(
                 f"A threshold is a finite number, or a dict of them by class, not {threshold!r}."
             ) from None
-        return detection_matrix(self.matching, assign(self.matching, point), point)
+        return detection_matrix(self._matching, assign(self._matching, point), point)
 
     @cached_property
-    def assignment(self) -> Assignment:
+    def _assignment(self) -> Assignment:
         """What became of each box at the operating point. With no threshold, every prediction is kept."""
-        return assign(self.matching, -math.inf if self.choice.applied is None else self.choice.applied)
+        return assign(self._matching, -math.inf if self._choice.applied is None else self._choice.applied)
 
     @cached_property
     def _matrix(self) -> ConfusionMatrix:
-        return detection_matrix(self.matching, self.assignment, self.choice.applied)
+        return detection_matrix(self._matching, self._assignment, self._choice.applied)
 
     @property
     def per_class(self) -> ClassCounts:
@@ -126,39 +129,39 @@ class Result:
     @cached_property
     def curves(self) -> Curves:
         """`curves.mean`, `curves.micro` and `curves.per_class[name]`."""
-        return Curves(self.ranking)
+        return Curves(self._ranking)
 
     @cached_property
     def class_optima(self) -> ClassOptima:
         """Each class's own F1-optimal threshold, and its F1 there."""
-        return class_optima(self.ranking)
+        return class_optima(self._ranking)
 
     @cached_property
     def deployment(self) -> Deployment:
         """How far to trust the threshold, and whether the user's requirements are met."""
-        return Deployment(self.ranking, self.choice, self.per_class, self.ap, self.options)
+        return Deployment(self._ranking, self._choice, self.per_class, self.ap, self.options)
 
     @cached_property
     def explanation(self) -> "Explanation":
         """The boxes behind each cell, error types, slices and failure rules."""
         from detect_eval.explain.explanation import Explanation
 
-        if self.dataset is None:
+        if self._dataset is None:
             raise InputError("Explaining errors needs the boxes, and this result was merged from compact parts.")
-        return Explanation(self.dataset, self.ranking, self.assignment, self.options)
+        return Explanation(self._dataset, self._ranking, self._assignment, self.options)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user should know about this run."""
-        return (*self.matching.notes, *self._counting_notes(), *self.deployment.notes, *self.added_notes)
+        return (*self._matching.notes, *self._counting_notes(), *self.deployment.notes, *self._added_notes)
 
     def _counting_notes(self) -> list[str]:
         notes = []
-        if not self.ranking.objects.any():
+        if not self._ranking.objects.any():
             notes.append("There are no objects to find, so recall, AP and the best threshold are undefined.")
-        elif len(self.ranking) == 0:
+        elif len(self._ranking) == 0:
             notes.append("There are no predictions: every object is missed and AP is 0 (pycocotools fails on this).")
-        elif not self.ranking.hit.any():
+        elif not self._ranking.hit.any():
             notes.append("No prediction matches an object of its class, so no threshold is better than another.")
         if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
             notes.append(
@@ -170,7 +173,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The content of metrics.json: plain Python values, with None for what is undefined."""
         counts, matrix = self.per_class, self._matrix
-        optima, deployment = together(lambda: self.class_optima, self.deployment.to_dict, len(self.ranking))
+        optima, deployment = together(lambda: self.class_optima, self.deployment.to_dict, len(self._ranking))
         head = {
             "format_version": FORMAT_VERSION,
             "detect_eval_version": __version__,
@@ -179,16 +182,16 @@ class Result:
             "protocol": self.options.protocol,
             "matching": self.options.matching,
             "geometry": self.geometry,
-            "images": self.matching.image_count,
-            "objects": self.ranking.objects.sum(),
-            "predictions": len(self.ranking),
+            "images": self._matching.image_count,
+            "objects": self._ranking.objects.sum(),
+            "predictions": len(self._ranking),
             "mean": self.mean,
             "micro": self.micro,
             "map": self.map,
             "coco": self.coco,
             "uncapped_ap": self.ap.uncapped,
         }
-        applied = self.choice.applied
+        applied = self._choice.applied
         per_class = records(
             name=self.classes,
             threshold=np.broadcast_to(np.nan if applied is None else applied, len(self.classes)),
@@ -212,7 +215,7 @@ class Result:
     # Presentation sits above this module and loads only when asked for.
 
     @takes_options(FigureOptions)
-    def save(self, folder: str | PathLike[str], **options: Any) -> list[Path]:
+    def save(self, folder: str | PathLike[str], **options: Unpack[FigureKeywords]) -> list[Path]:
         """Write all that `detect-eval run -o` writes, and return the paths."""
         from detect_eval.report.folder import result_files, with_output_notes
         from detect_eval.writing import write_folder

@@ -24,7 +24,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes], command: str = "run")
             elif os.path.lexists(path) and (name not in earlier or path.is_dir()):
                 raise InputError(
                     f"{path} exists and detect-eval did not write it, so nothing was written. "
-                    "Choose another folder for -o, or move that file away."
+                    "Choose another output folder, or move that file away."
                 )
         for name, content in ours.items():
             (scratch / name).write_bytes(content)
@@ -55,7 +55,7 @@ def staging(folder: Path) -> Iterator[Path]:
             yield Path(scratch)
     except OSError as error:
         cause = "it is a file, not a folder" if folder.is_file() else error.strerror
-        raise InputError(f"Cannot write into {folder}: {cause}. Choose another place for -o.") from None
+        raise InputError(f"Cannot write into {folder}: {cause}. Choose another place for the output.") from None
 
 
 def _earlier_files(folder: Path, command: str) -> set[str]:
@@ -66,7 +66,7 @@ def _earlier_files(folder: Path, command: str) -> set[str]:
     if earlier and f"`detect-eval {command}`" not in lines[0]:
         raise InputError(
             f"{folder} holds the results of another detect-eval command, which `{command}` would replace, so nothing "
-            "was written. Choose another folder for -o, such as one inside it."
+            "was written. Choose another output folder, such as one inside it."
         )
     return earlier
 

@@ -3,11 +3,13 @@
 import contextlib
 import io
 import json
+import re
 from dataclasses import dataclass
 
 import pytest
 
 from detect_eval.cli import main
+from detect_eval.messages import InputError
 from tests.real_data import ROOT
 
 SAMPLE = ROOT / "sample_data"
@@ -31,3 +33,11 @@ def run(*arguments):
         main([str(argument) for argument in arguments])
     out.seek(0)
     return Outcome(stop.value.code, out.read(), err.getvalue())
+
+
+@contextlib.contextmanager
+def refused(pattern):
+    """The block raises an InputError whose message, as the command prints it, matches."""
+    with pytest.raises(InputError) as raised:
+        yield raised
+    assert re.search(pattern, raised.value.with_flags), raised.value.with_flags

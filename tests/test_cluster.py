@@ -14,7 +14,7 @@ import detect_eval as de
 import detect_eval.cluster
 from benchmarks.files import arrow_table, write_coco
 from benchmarks.synthetic import Workload, generate
-from tests.command import SAMPLE_PAIR, run
+from tests.command import SAMPLE_PAIR, refused, run
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def small_pieces(monkeypatch):
 
 
 def assert_same(on_cluster, alone):
-    assert on_cluster.dataset is None
+    assert on_cluster._dataset is None
     assert on_cluster.to_dict() == alone.to_dict() | {"notes": [*alone.notes, detect_eval.cluster._NO_BOXES]}
     assert on_cluster.confusion_matrix(0.02).cells() == alone.confusion_matrix(0.02).cells()
 
@@ -92,7 +92,7 @@ def test_a_bad_row_on_a_worker_is_a_message(client, files, tmp_path):
     rows = generate(Workload(120, 6, 5, 10)).predictions
     rows.score[700] = np.nan
     pq.write_table(arrow_table(rows, score=rows.score), tmp_path / "bad.parquet", row_group_size=300)
-    with pytest.raises(de.InputError, match=r"bad.parquet \(after its first 600 rows\), row 101: the score"):
+    with refused(r"bad.parquet \(after its first 600 rows\), row 101: the score"):
         de.evaluate(files[0], tmp_path / "bad.parquet", scheduler=client.scheduler.address)
 
 
@@ -106,7 +106,7 @@ def test_a_piece_whose_class_names_all_look_like_numbers(client, tmp_path):
 
 
 def test_other_formats_are_refused():
-    with pytest.raises(de.InputError, match="takes a Parquet file"):
+    with refused("takes a Parquet file"):
         de.evaluate(*SAMPLE_PAIR, scheduler="local")
 
 
@@ -114,5 +114,5 @@ def test_a_scheduler_that_does_not_answer_is_a_message(files, monkeypatch):
     monkeypatch.setattr(detect_eval.cluster, "_SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
-        with pytest.raises(de.InputError, match="No Dask scheduler answers"):
+        with refused("No Dask scheduler answers"):
             de.evaluate(*files, scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")

@@ -14,7 +14,7 @@ import detect_eval as de
 from detect_eval.options.declare import flag_name
 from detect_eval.options.run import RunOptions
 from detect_eval.writing import write_folder
-from tests.command import SAMPLE, SAMPLE_PAIR, run
+from tests.command import SAMPLE, SAMPLE_PAIR, refused, run
 from tests.real_data import ROOT
 from tests.scenes import box, coco_pair
 
@@ -101,7 +101,7 @@ def test_the_list_of_our_files_cannot_reach_outside_the_folder(tmp_path):
 
 def test_a_write_that_fails_leaves_the_earlier_results_whole(tmp_path):
     write_folder(tmp_path, {"a.csv": b"1"})
-    with pytest.raises(de.InputError, match="Cannot write"):
+    with refused("Cannot write"):
         write_folder(tmp_path, {"a.csv": b"2", "b" * 300: b"2"})
     assert sorted(path.name for path in tmp_path.iterdir()) == [".detect-eval", "a.csv"]
     assert (tmp_path / "a.csv").read_bytes() == b"1"

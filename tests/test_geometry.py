@@ -16,6 +16,7 @@ from detect_eval.geometry import geometry_of
 from detect_eval.geometry.segments import corners_of, outlines, traced
 from detect_eval.geometry.shapes import candidate_pairs
 from detect_eval.options.run import Options
+from tests.command import refused
 from tests.scenes import box, cells, coco_pair, evaluate, pycocotools_eval, random_scene
 
 
@@ -63,7 +64,7 @@ def test_any_rotated_box_matches_itself_at_iou_1(height):
     boxes = [turned(3000 + 700 * n, 2000, 500, height, 7.3 * n) for n in range(50)]
     result = evaluate_dataset(quadrilaterals(boxes, boxes), Options(iou=1.0))
     assert (result.geometry, result.per_class.tp[0], result.coco["AP"]) == ("rotated", 50, 1)
-    np.testing.assert_allclose(result.assignment.hits.iou, 1, atol=1e-10, rtol=0)
+    np.testing.assert_allclose(result._assignment.hits.iou, 1, atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize("crowd", [False, True])
@@ -101,9 +102,9 @@ def test_upright_shapes_give_what_plain_boxes_give(geometry):
         if any(value % 1 for item in scene[0] + scene[1] for value in item.xywh):
             continue
         plain = evaluate(*scene)
-        sides = {name: getattr(plain.dataset, name) for name in ("objects", "predictions")}
+        sides = {name: getattr(plain._dataset, name) for name in ("objects", "predictions")}
         dataset = replace(
-            plain.dataset, **{name: replace(rows, corners=corners_of(rows)) for name, rows in sides.items()}
+            plain._dataset, **{name: replace(rows, corners=corners_of(rows)) for name, rows in sides.items()}
         )
         shaped = evaluate_dataset(dataset, Options(geometry=geometry))
         assert (shaped.threshold, cells(shaped.confusion_matrix())) == (
@@ -129,7 +130,7 @@ def encoded(rings, side=400):
 
 def test_a_self_crossing_outline_is_both_its_lobes_and_is_noted():
     result = de.evaluate(*with_segments([[0, 0, 20, 20, 20, 0, 0, 20]], SQUARE), geometry="polygon")
-    assert result.assignment.hits.iou.tolist() == [0.5]
+    assert result._assignment.hits.iou.tolist() == [0.5]
     assert any("cross" in note and "1 among the predictions" in note for note in result.notes)
 
 
@@ -143,14 +144,14 @@ def test_a_degenerate_outline_matches_nothing_and_is_noted(flat, geometry):
 
 def test_parts_of_a_polygon_that_overlap_count_once():
     parts = [[0, 0, 12, 0, 12, 20, 0, 20], [8, 0, 20, 0, 20, 20, 8, 20]]
-    assert de.evaluate(*with_segments(parts, SQUARE), geometry="polygon").assignment.hits.iou.tolist() == [1]
+    assert de.evaluate(*with_segments(parts, SQUARE), geometry="polygon")._assignment.hits.iou.tolist() == [1]
 
 
 @pytest.mark.parametrize("geometry", ["polygon", "mask"])
 @pytest.mark.parametrize("form", [(8,), (4, 2), (1, 4, 2)])
 def test_a_ring_is_read_however_it_is_nested(form, geometry):
     result = de.evaluate(*with_segments(np.reshape(SQUARE, form).tolist(), SQUARE), geometry=geometry)
-    assert result.assignment.hits.iou.tolist() == [1]
+    assert result._assignment.hits.iou.tolist() == [1]
 
 
 def test_a_mask_with_another_box_than_its_own_is_noted():
@@ -165,19 +166,19 @@ def test_a_mask_with_another_box_than_its_own_is_noted():
 
 
 def test_inclusive_ends_are_refused_for_other_shapes():
-    with pytest.raises(de.InputError, match="Only upright boxes"):
+    with refused("Only upright boxes"):
         de.evaluate(*with_segments(SQUARE, SQUARE), geometry="polygon", pixel_ends="inclusive")
 
 
 def test_a_crowd_stored_as_a_mask_absorbs_a_polygon():
     result = de.evaluate(*with_segments([[2, 2, 9, 2, 9, 9]], encoded(SQUARE), crowd=True), geometry="polygon")
-    assert result.assignment.absorbed.iou.tolist() == [1]
+    assert result._assignment.absorbed.iou.tolist() == [1]
 
 
 def test_rotated_geometry_fits_rectangles_to_outlines():
     diamond = [[10, 0, 20, 10, 10, 20, 5, 15, 0, 10]]
     result = de.evaluate(*with_segments(diamond, SQUARE), geometry="rotated", iou=0.4)
-    assert result.assignment.hits.iou == pytest.approx([0.5])
+    assert result._assignment.hits.iou == pytest.approx([0.5])
 
 
 def test_size_ranges_follow_the_shape_not_its_envelope():
@@ -207,7 +208,7 @@ def test_unused_masks_are_pointed_out():
     ],
 )
 def test_bad_shapes_are_refused_by_image_and_number(segment, geometry, message):
-    with pytest.raises(de.InputError, match=f"image '1.jpg', prediction 1: .*{message}"):
+    with refused(f"image '1.jpg', prediction 1: .*{message}"):
         de.evaluate(*with_segments(segment, SQUARE), geometry=geometry)
 
 
@@ -224,7 +225,7 @@ def test_runs_and_traced_outlines_equal_the_pixels():
 
 def test_outlines_for_drawing():
     triangle = [[0, 0, 20, 0, 20, 20]]
-    dataset = de.evaluate(*with_segments(encoded(SQUARE), triangle), geometry="mask").dataset
+    dataset = de.evaluate(*with_segments(encoded(SQUARE), triangle), geometry="mask")._dataset
     assert outlines(dataset.objects, 0, "mask")[0].ravel().tolist() == triangle[0]
     assert outlines(dataset.objects, 0, "box")[0].ravel().tolist() == SQUARE[0]
     assert shapely.Polygon(outlines(dataset.predictions, 0, "mask")[0]).equals(shapely.box(0, 0, 20, 20))

@@ -40,7 +40,7 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         from detect_eval.text.words import printable
 
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(error.with_flags)}", file=sys.stderr)
         sys.exit(2)
     finally:
         gc.freeze()  # Nor need it sweep a process that is about to end.

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from detect_eval.messages import InputError
-from detect_eval.options.declare import FLAG, OptionGroup, flag_name
+from detect_eval.options.declare import FLAG, OptionGroup, description, flag_name
 
 # Whether a path can be read is for the readers to say, in their own words.
 ANY_PATH = click.Path(path_type=Path, readable=False)
@@ -44,13 +44,11 @@ class OptionsCommand(click.Command):
 
 def _flag(entry: Field[Any]) -> click.Option:
     """It gives text, or None if not typed: the option's own kind checks that, as it does the file's values."""
-    kind, name, description = entry.metadata["kind"], flag_name(entry.name), entry.metadata["description"]
+    kind, name = entry.metadata["kind"], flag_name(entry.name)
     if kind is FLAG:
-        return click.Option([f"{name}/--no-{name[2:]}"], default=None, help=description)
-    if entry.default not in (None, ()):
-        description += f" Default: {','.join(entry.default) if isinstance(entry.default, tuple) else entry.default}."
+        return click.Option([f"{name}/--no-{name[2:]}"], default=None, help=description(entry))
     names = [name, *filter(None, [entry.metadata["short"]])]
-    return click.Option(names, multiple=kind.repeatable, metavar=kind.metavar, help=description)
+    return click.Option(names, multiple=kind.repeatable, metavar=kind.metavar, help=description(entry))
 
 
 def _yielding_to(typed: dict[str, Any], config: Path, group: type[OptionGroup]) -> dict[str, Any]:
@@ -83,4 +81,4 @@ def _read_config(path: Path, group: type[OptionGroup]) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Write one `key = value` a line.") from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error.with_flags}") from None

@@ -9,8 +9,7 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from detect_eval.accumulator import Accumulator
-from detect_eval.evaluation import evaluate_sources
+from detect_eval.matching.lanes import Matching
 from detect_eval.messages import InputError
 from detect_eval.options.declare import expanded
 from detect_eval.options.run import Options
@@ -31,7 +30,10 @@ _NO_BOXES = (
 )
 
 
-def evaluate_on_cluster(truth: Any, predictions: Any, options: Options, announce: Callable[[str], None]) -> Result:
+def evaluate_on_cluster(
+    truth: Any, predictions: Any, options: Options, announce: Callable[[str], None]
+) -> Result | None:
+    """None if the files hold no prediction, and so no work for a cluster."""
     try:
         import distributed
 
@@ -46,24 +48,24 @@ def evaluate_on_cluster(truth: Any, predictions: Any, options: Options, announce
         raise InputError(f"Parquet tables hold only upright or rotated boxes. Leave out --geometry {options.geometry}.")
     pieces = pieces_of(_absolute(predictions), options, _ROWS_AT_ONCE)
     if not pieces:
-        return evaluate_sources(truth, predictions, replace(options, scheduler=None), announce)
+        return None
 
     announce("Connecting to the cluster")
     with _connected(distributed, str(options.scheduler)) as client:
         try:
-            first, *rest = _match_all(client, _absolute(truth), pieces, str(predictions), options, announce)
+            matched = _match_all(client, _absolute(truth), pieces, str(predictions), options, announce)
         except distributed.KilledWorker as error:
             raise InputError(
                 f"Workers kept dying on the task {error.task}, most likely out of memory. Give them more, or write "
                 f"the Parquet files in row groups of at most {_ROWS_AT_ONCE:,} rows."
             ) from None
     announce("Merging")
-    return replace(first.merge(*rest).compute(), added_notes=(_NO_BOXES,))
+    return replace(Result._of(Matching.concatenate(matched), options, None), _added_notes=(_NO_BOXES,))
 
 
 def _match_all(
     client: Any, truth: Any, pieces: list[Any], name: str, options: Options, announce: Callable[[str], None]
-) -> list[Accumulator]:
+) -> list[Matching]:
     from detect_eval.cluster import tasks
 
     def submit(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
-from detect_eval.accumulator import Accumulator
 from detect_eval.arrays import Ints, blocks, falling_order, offsets
 from detect_eval.data.contents import Contents, as_predictions, concatenate
 from detect_eval.data.dataset import Dataset, Detections
@@ -20,6 +19,7 @@ from detect_eval.formats.source import Source, suffix_of
 from detect_eval.geometry import geometry_of
 from detect_eval.joining import JoinPlan, plan_join
 from detect_eval.matching.first_pass import match
+from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import with_stored_overlaps
 from detect_eval.messages import InputError
 from detect_eval.options.reading import ReadingOptions
@@ -139,7 +139,7 @@ def split(piece: Piece, join_plan: JoinPlan, edges: Ints, runs: list[int], optio
     return [rows.take(np.arange(first[run], first[run + 1])) for run in runs]
 
 
-def match_run(dataset: Dataset, parts: Sequence[Detections], images: range, options: Options) -> Accumulator:
+def match_run(dataset: Dataset, parts: Sequence[Detections], images: range, options: Options) -> Matching:
     """Match a run of images, given its rows from each piece in file order."""
     parts = parts or [replace(dataset.predictions.take(slice(0)), file_row=np.zeros(0, np.int64))]
     names = [name for name, column in vars(parts[0]).items() if column is not None]
@@ -147,4 +147,4 @@ def match_run(dataset: Dataset, parts: Sequence[Detections], images: range, opti
     objects = dataset.objects.take(slice(*np.searchsorted(dataset.objects.image, [images.start, images.stop])))
     run = replace(dataset, objects=objects, predictions=predictions.sorted_by_image())
     matching = match(run, geometry_of(run, options), options)
-    return Accumulator.of_matched(images.start, with_stored_overlaps(matching), options)
+    return with_stored_overlaps(matching)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -16,14 +16,16 @@ from detect_eval.messages import InputError
 from detect_eval.options.declare import takes_options
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.options.reading import ReadingOptions
-from detect_eval.options.run import ComparisonOptions, Options
+from detect_eval.options.run import ComparisonKeywords, ComparisonOptions, Options
 from detect_eval.statistics.resampling import Gain, ImageGroups
 
 __all__ = ["Comparison", "Difference", "Gain", "compare"]
 
 
 @takes_options(ComparisonOptions)
-def compare(truth: Any, predictions: Sequence[Any] | Mapping[str, Any], **options: Any) -> Comparison:
+def compare(
+    truth: Any, predictions: Sequence[Any] | Mapping[str, Any], **options: Unpack[ComparisonKeywords]
+) -> Comparison:
     """Evaluate two or more models against one ground truth, each at its own best threshold. The first is the baseline.
 
     `predictions` is a list, or a dict by model name, of anything that `evaluate` takes. The options are those of
@@ -48,7 +50,7 @@ def read_datasets(
         except InputError as error:
             if isinstance(source, str | os.PathLike) and os.fspath(source) in str(error):
                 raise
-            raise InputError(f"Model {name!r}: {error}") from None
+            raise InputError(f"Model {name!r}: {error.with_flags}") from None
     return datasets
 
 

@@ -134,9 +134,9 @@ def check_comparable(results: Mapping[str, Result]) -> None:
                 f"{first_name!r} would be compared by {first.geometry} IoU and {name!r} by {result.geometry} IoU. "
                 "Choose one for both with --geometry."
             )
-        for label in np.flatnonzero(result.ranking.objects != first.ranking.objects):
+        for label in np.flatnonzero(result._ranking.objects != first._ranking.objects):
             raise InputError(
-                f"The class {first.classes[label]!r} has {first.ranking.objects[label]:,} objects when the ground "
-                f"truth is joined with {first_name!r}, and {result.ranking.objects[label]:,} with {name!r}. Name the "
+                f"The class {first.classes[label]!r} has {first._ranking.objects[label]:,} objects when the ground "
+                f"truth is joined with {first_name!r}, and {result._ranking.objects[label]:,} with {name!r}. Name the "
                 "classes with --classes, and give any --class-map or --image-list to the comparison, not to one model."
             )

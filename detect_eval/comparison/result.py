@@ -7,17 +7,18 @@ from functools import cached_property
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, defined_mean
+from detect_eval.frozen import Frozen
 from detect_eval.messages import InputError
 from detect_eval.metrics.average_precision import RECALL_LEVELS, RecallSteps
 from detect_eval.metrics.counts import ClassCounts
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.declare import expanded, takes_options
-from detect_eval.options.output import FigureOptions
+from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import ComparisonOptions
 from detect_eval.parallel import thread_map
 from detect_eval.plain import plain, records
@@ -30,8 +31,8 @@ from detect_eval.version import __version__
 _PARTICULARS = re.compile(r"\d[\d,.]*|\([^)]*\)")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Difference:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Difference(Frozen):
     """`model` minus `baseline`, each at its own best threshold. Per-class arrays follow the comparison's `classes`."""
 
     model: str
@@ -57,7 +58,7 @@ class Difference:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Frozen):
     """Several models on one data set, each at its own best threshold. The first is the baseline."""
 
     options: ComparisonOptions
@@ -92,7 +93,7 @@ class Comparison:
             baseline=baseline,
             f1=self._sample_size.gain(new.mean.f1 - old.mean.f1, resampled[:, 0]),
             map=self._sample_size.gain(new.map - old.map, resampled[:, 1]),
-            class_f1=np.where(old.ranking.objects > 0, new.per_class.f1 - old.per_class.f1, np.nan),
+            class_f1=np.where(old._ranking.objects > 0, new.per_class.f1 - old.per_class.f1, np.nan),
             class_ap=new.ap.per_class - old.ap.per_class,
             matrix=_minus(new.confusion_matrix(), old.confusion_matrix()),
         )
@@ -113,7 +114,7 @@ class Comparison:
 
     @cached_property
     def _sample_size(self) -> SampleSize:
-        return SampleSize.of(self.baseline.matching)
+        return SampleSize.of(self.baseline._matching)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -152,7 +153,7 @@ class Comparison:
     # Presentation sits above this module and loads only when asked for.
 
     @takes_options(FigureOptions)
-    def save(self, folder: str | PathLike[str], **options: Any) -> list[Path]:
+    def save(self, folder: str | PathLike[str], **options: Unpack[FigureKeywords]) -> list[Path]:
         """Write all that `detect-eval compare -o` writes, and return the paths."""
         from detect_eval.report.folder import comparison_files, with_font_notes
         from detect_eval.writing import write_folder
@@ -193,7 +194,7 @@ class _Model:
 
     @classmethod
     def of(cls, result: Result, group_of_image: Ints) -> "_Model":
-        ranking = result.ranking
+        ranking = result._ranking
         cut = len(ranking) if result.threshold is None else ranking.cut_at(result.threshold)
         kept = np.flatnonzero(ranking.counted[:cut])
         key = 2 * ranking.label.take(kept) + ranking.hit.take(kept)
@@ -222,7 +223,7 @@ def resampled_scores(results: Sequence[Result], groups: Sequence[Ints], weights:
     if len(weights) == 0:
         return np.zeros((len(results), 0, 2))
     models = [_Model.of(result, group) for result, group in zip(results, groups, strict=True)]
-    matching = results[0].matching
+    matching = results[0]._matching
     counted, levels = matching.object_counts, RECALL_LEVELS[matching.options.protocol]
     objects = GroupCounts.of(matching.object_label[counted], groups[0].take(matching.object_image[counted]))
 

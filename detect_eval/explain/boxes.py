@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, ratio
 from detect_eval.data.dataset import Dataset, Images
 from detect_eval.explain.error_types import BACKGROUND, BOTH, ERROR_TYPES, Diagnosis, finders
+from detect_eval.frozen import Frozen
 from detect_eval.matching.second_pass import Assignment
 from detect_eval.messages import InputError
 from detect_eval.plain import records
@@ -40,7 +41,7 @@ class Named(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BoxTable:
+class BoxTable(Frozen):
     """One row for each count in the matrix: a prediction with its object, or either alone. Ignored boxes too.
 
     `pandas.DataFrame(table.columns())` makes a data frame, and `table.records()` a list of dicts.
@@ -177,8 +178,8 @@ class BoxTable:
 _CONFIDENT_QUANTILE = 0.25
 
 
-@dataclass(frozen=True, eq=False)
-class WorstImages:
+@dataclass(frozen=True, eq=False, repr=False)
+class WorstImages(Frozen):
     """The images that have errors: the most errors first, and among equals the fewest correct boxes."""
 
     images: Images

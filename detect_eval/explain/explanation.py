@@ -12,6 +12,7 @@ from detect_eval.explain import slices
 from detect_eval.explain.boxes import BoxTable, WorstImages, confident_score, label_mistakes
 from detect_eval.explain.error_types import Diagnosis, ErrorType, error_types
 from detect_eval.explain.rules import Rule, box_traits, find_rules, metadata_traits, overlap_trait
+from detect_eval.frozen import read_only
 from detect_eval.geometry.shapes import Geometry
 from detect_eval.joining.metadata import Metadata, read_metadata
 from detect_eval.matching.first_pass import object_areas
@@ -83,7 +84,7 @@ class Explanation:
         found = [slices.by_column(self.boxes, column) for column in self._metadata.columns]
         if self.dataset.in_pixels:
             found.insert(0, slices.by_size(self.boxes, *self._areas, self.options.size_ranges or slices.COCO_SIDES))
-        return {division.by: division for division in found}
+        return read_only({division.by: division for division in found})
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Floats, Ints
 from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, MISS, BoxTable, looked_up
 from detect_eval.explain.tree import number_text, round_cuts
+from detect_eval.frozen import Frozen
 from detect_eval.joining.metadata import Column
 from detect_eval.metrics.counts import Counts
 from detect_eval.plain import records
@@ -22,8 +23,8 @@ _MOST_NUMBERS = 31
 _RANGES = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Slices:
+@dataclass(frozen=True, eq=False, repr=False)
+class Slices(Frozen):
     """One way to divide the results. Classes are pooled, and the counts add up to the run's TP, FP and FN."""
 
     by: str

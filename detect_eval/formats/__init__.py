@@ -1,7 +1,7 @@
 """Read ground truth and predictions from files, folders and Python values."""
 
 import os
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from detect_eval.formats.registry import read_path
 from detect_eval.formats.source import Source
 from detect_eval.messages import InputError
 from detect_eval.options.declare import expanded, takes_options
-from detect_eval.options.reading import ReadingOptions
+from detect_eval.options.reading import ReadingKeywords, ReadingOptions
 
 __all__ = ["load_ground_truth", "load_predictions", "read_ground_truth", "read_predictions"]
 
 
 @takes_options(ReadingOptions)
-def read_ground_truth(source: Any, **options: Any) -> GroundTruth:
+def read_ground_truth(source: Any, **options: Unpack[ReadingKeywords]) -> GroundTruth:
     """Read labelled objects once, to evaluate against them many times.
 
     `source` is a file or folder in any supported format, COCO data (a dict or a pycocotools `COCO`), a data frame,
@@ -28,7 +28,7 @@ def read_ground_truth(source: Any, **options: Any) -> GroundTruth:
 
 
 @takes_options(ReadingOptions)
-def read_predictions(source: Any, **options: Any) -> Predictions:
+def read_predictions(source: Any, **options: Unpack[ReadingKeywords]) -> Predictions:
     """Read a detector's output.
 
     `source` is a file or folder in any supported format, COCO results (a list, an (N, 7) array or a pycocotools

@@ -19,6 +19,7 @@ from detect_eval.arrays import (
     spread,
     starts_run,
 )
+from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import COCO_CAP, CONTENDER, OVER_CAP, SIZE_RANGES, STEPS
 from detect_eval.metrics.counts import Ranking
 from detect_eval.parallel import thread_map
@@ -81,8 +82,8 @@ COCO_KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", 
 _CELLS_AT_ONCE = 1 << 19
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class AveragePrecision:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class AveragePrecision(Frozen):
     """AP under the run's protocol. Undefined values are NaN."""
 
     per_class: Floats

@@ -20,6 +20,7 @@ from detect_eval.arrays import (
     stable_order,
     starts_run,
 )
+from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import ABSORBED, HIT, Matching
 
 
@@ -32,8 +33,8 @@ class Scores:
     f1: float
 
 
-@dataclass(frozen=True, eq=False)
-class Counts:
+@dataclass(frozen=True, eq=False, repr=False)
+class Counts(Frozen):
     """True positives, false positives and false negatives, as arrays of one shape. A ratio of 0 / 0 is NaN."""
 
     tp: Ints
@@ -61,7 +62,7 @@ class Counts:
         return ratio((1 + beta**2) * self.tp, beta**2 * self.objects + self.tp + self.fp)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassCounts(Counts):
     """Counts with one entry per class."""
 

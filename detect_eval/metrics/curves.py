@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, ratio, running_count
+from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import Counts, Ranking
 
 
-@dataclass(frozen=True, eq=False)
-class Curve:
+@dataclass(frozen=True, eq=False, repr=False)
+class Curve(Frozen):
     """Point i holds the values when predictions with `score >= threshold[i]` are kept. Thresholds fall.
 
     `recall` against `precision` is the precision-recall curve.
@@ -32,8 +33,8 @@ class Curve:
         return len(self.threshold)
 
 
-@dataclass(frozen=True, eq=False)
-class ClassCurves(Mapping[str, Curve]):
+@dataclass(frozen=True, eq=False, repr=False)
+class ClassCurves(Frozen, Mapping[str, Curve]):
     """Each class's curve by name, with a point at each of that class's distinct scores."""
 
     classes: tuple[str, ...]
@@ -58,15 +59,18 @@ class ClassCurves(Mapping[str, Curve]):
         return len(self.classes)
 
 
-@dataclass(frozen=True, eq=False)
-class Curves:
+@dataclass(frozen=True, eq=False, repr=False)
+class Curves(Frozen):
     """The per-class, mean and micro curves, each computed when first used."""
 
-    ranking: Ranking
+    _ranking: Ranking
+
+    def __repr__(self) -> str:
+        return f"<Curves: mean, micro and per_class, of {len(self._ranking.classes):,} classes>"
 
     @cached_property
     def per_class(self) -> ClassCurves:
-        ranking = self.ranking
+        ranking = self._ranking
         score, point = ranking.class_score, ranking.class_cuts - 1
         counts = self._class_counts
         at_points = Counts(counts.tp.take(point), counts.fp.take(point), counts.fn.take(point))
@@ -75,7 +79,7 @@ class Curves:
     @cached_property
     def mean(self) -> Curve:
         """The plain average over the classes that have objects. Precision leaves out classes with nothing kept."""
-        ranking, counts = self.ranking, self._class_counts
+        ranking, counts = self._ranking, self._class_counts
         has_objects = counts.objects > 0
         last = ranking.cuts - 1
 
@@ -95,21 +99,21 @@ class Curves:
     @cached_property
     def micro(self) -> Curve:
         """From the counts of all classes pooled."""
-        ranking = self.ranking
+        ranking = self._ranking
         tp, kept = (running_count(flags).take(ranking.cuts) for flags in (ranking.hit, ranking.counted))
         return Curve.of(ranking.score.take(ranking.cuts - 1), Counts(tp, kept - tp, ranking.objects.sum() - tp))
 
     @cached_property
     def _class_counts(self) -> Counts:
-        tp, kept = self.ranking.class_totals()
-        return Counts(tp, kept - tp, self.ranking.per_prediction(self.ranking.objects) - tp)
+        tp, kept = self._ranking.class_totals()
+        return Counts(tp, kept - tp, self._ranking.per_prediction(self._ranking.objects) - tp)
 
 
 BINS = 10
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Frozen):
     """Predictions in bins of score, rising. Those on ignored objects are left out.
 
     If any score lies outside 0 to 1, scores are no probabilities: every bin is empty and the error is NaN.

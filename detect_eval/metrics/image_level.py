@@ -6,11 +6,12 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints, ratio, running_count, sort_with_rows, starts_run
 from detect_eval.data.inputs import find_integers
+from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import Ranking
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ImageLevel:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ImageLevel(Frozen):
     """Arrays are per class, and count images. An image says yes if it keeps a prediction of the class, anywhere.
 
     An image whose only objects of a class are ignored ones is neither a positive nor a negative for that class.

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.frozen import Frozen, read_only
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import Assignment
 from detect_eval.messages import InputError
@@ -27,7 +28,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ConfusionMatrix:
+class ConfusionMatrix(Frozen):
     """Counts of predicted class against true class. Only the non-zero cells are stored.
 
     >>> matrix = ConfusionMatrix.from_labels(truth=["cat", "cat", "dog"], predicted=["cat", "dog", "dog"])
@@ -114,8 +115,7 @@ class ConfusionMatrix:
         """The whole table: (K + 1, K + 1) with a background, else (K, K)."""
         table = np.zeros((self.size, self.size), np.int64)
         table[self.rows, self.columns] = self.values
-        table.flags.writeable = False
-        return table
+        return read_only(table)
 
     def normalised(self, by: Literal["column", "row"] = "column") -> Floats:
         """The table with each column (or row) summing to 1; NaN throughout an empty one."""

@@ -1,4 +1,7 @@
-"""How an option is declared: once, for the command line, the TOML file and Python's keywords."""
+"""How an option is declared: once, for the command line, the TOML file and Python's keywords.
+
+Beside each group stands a TypedDict with the types that its keywords take, for editors and type checkers.
+"""
 
 import inspect
 import math
@@ -6,11 +9,12 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, in_keywords
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+AnyPath: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,16 @@ class Kind:
 def option(default: Any, kind: Kind, description: str, *, short: str | None = None) -> Any:
     """A field of an option group."""
     return field(default=default, metadata={"kind": kind, "description": description, "short": short})
+
+
+def description(entry: Field[Any]) -> str:
+    """What an option does, and its default."""
+    text: str = entry.metadata["description"]
+    if entry.default in (None, ()) or entry.default is False:
+        return text
+    return (
+        f"{text} Default: {','.join(map(str, entry.default)) if isinstance(entry.default, tuple) else entry.default}."
+    )
 
 
 def flag_name(name: str) -> str:
@@ -53,7 +67,7 @@ class OptionGroup:
             from difflib import get_close_matches
 
             close = get_close_matches(name, declared, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else "The options are the flags that --help lists."
+            hint = f"Did you mean {close[0]!r}?" if close else "The reference in the manual lists them."
             raise InputError(f"There is no option {name!r}. {hint}")
         return {name: _convert(declared[name], value, folder) for name, value in values.items() if value is not None}
 
@@ -72,13 +86,15 @@ def _convert(entry: Field[Any], value: Any, folder: Path) -> Any:
 
 
 def takes_options(group: type[OptionGroup]) -> Callable[[Function], Function]:
-    """Show the group's options in place of `**options`, for `help()` and completion."""
+    """Show the group's options in place of `**options`, and describe each, for `help()` and notebooks."""
 
     def describe(function: Function) -> Function:
         signature = inspect.signature(function)
         own = [entry for entry in signature.parameters.values() if entry.kind is not entry.VAR_KEYWORD]
         added = [inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default) for f in fields(group)]
         vars(function)["__signature__"] = signature.replace(parameters=own + added)
+        lines = [f"    {f.name}: {in_keywords(description(f))}" for f in fields(group)]
+        function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), "", "Keyword Args:", *lines]).lstrip()
         return function
 
     return describe

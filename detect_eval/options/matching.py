@@ -1,6 +1,7 @@
 """Options that decide which prediction matches which object."""
 
 from dataclasses import dataclass
+from typing import Literal, TypedDict
 
 from detect_eval.options.declare import OptionGroup, choice, number, option
 
@@ -38,3 +39,11 @@ class MatchingOptions(OptionGroup):
     @property
     def needs_segments(self) -> bool:
         return self.geometry not in (None, "box")
+
+
+class MatchingKeywords(TypedDict, total=False):
+    iou: float
+    matching: Literal["class-aware", "class-blind"]
+    geometry: Literal["box", "rotated", "polygon", "mask"] | None
+    protocol: Literal["coco", "voc", "voc07", "dota"]
+    pixel_ends: Literal["inclusive", "exclusive"] | None

@@ -1,12 +1,13 @@
 """Options for explaining the errors, and for the figures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from detect_eval.messages import InputError
-from detect_eval.options.declare import FLAG, PATH, TEXT, Kind, OptionGroup, choice, number, option
+from detect_eval.options.declare import FLAG, PATH, TEXT, AnyPath, Kind, OptionGroup, choice, number, option
 
 
 def _rising_sides(value: Any, folder: Path) -> tuple[float, ...]:
@@ -38,6 +39,12 @@ class ExplainOptions(OptionGroup):
     def wants_explanation(self) -> bool:
         """The user asked for the explanation in the summary and in metrics.json."""
         return self.explain or self.image_metadata is not None or self.size_ranges is not None
+
+
+class ExplainKeywords(TypedDict, total=False):
+    explain: bool
+    image_metadata: AnyPath | None
+    size_ranges: str | float | Sequence[float] | None
 
 
 INCHES = {"column": 3.25, "page": 6.75, "slide": 10.0}
@@ -96,6 +103,13 @@ class LookOptions(OptionGroup):
         return width if self.figure_width else max(width, (self.font_size or 0) * _LEAST_WIDTH)
 
 
+class LookKeywords(TypedDict, total=False):
+    figure_width: str | float | None
+    figure_title: str | None
+    font: str | None
+    font_size: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class FigureOptions(LookOptions):
     """Figures"""
@@ -110,3 +124,8 @@ class FigureOptions(LookOptions):
         choice("column", "row"),
         "What sums to 100% in the normalised matrix: each ground-truth column, or each predicted row.",
     )
+
+
+class FigureKeywords(LookKeywords, total=False):
+    figure_formats: str | Sequence[str]
+    normalise: Literal["column", "row"]

@@ -3,12 +3,12 @@
 import operator
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypedDict
 
-from detect_eval.options.declare import PATH, TEXT, Kind, OptionGroup, choice, option
+from detect_eval.options.declare import PATH, TEXT, AnyPath, Kind, OptionGroup, choice, option
 
 ORDERS = ("xyxy", "xywh", "cxcywh", "yxyx")
 _WORDS = {
@@ -183,3 +183,18 @@ class ReadingOptions(OptionGroup):
     predictions_layout: Layout | None = option(
         None, _LAYOUT, "The same, and score-second or score-last, as in xywh,pixels,score-second."
     )
+
+
+class ReadingKeywords(TypedDict, total=False):
+    truth_format: str | None
+    predictions_format: str | None
+    split: str | None
+    classes: AnyPath | Sequence[str] | Mapping[int, str] | None
+    predictions_classes: AnyPath | Sequence[str] | Mapping[int, str] | None
+    class_map: AnyPath | Sequence[str] | Mapping[str, str | None] | None
+    class_numbering: str | None
+    images: AnyPath | None
+    image_sizes: AnyPath | Size | Sequence[Size] | Mapping[Any, Size] | None
+    image_list: AnyPath | Iterable[int | AnyPath] | None
+    truth_layout: str | Sequence[str] | None
+    predictions_layout: str | Sequence[str] | None

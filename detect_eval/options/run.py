@@ -1,16 +1,17 @@
 """The option groups put together."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from detect_eval.messages import InputError
 from detect_eval.options.declare import FLAG, PATH, TEXT, TEXTS, Kind, OptionGroup, option
-from detect_eval.options.matching import MatchingOptions
-from detect_eval.options.output import ExplainOptions, FigureOptions
-from detect_eval.options.reading import ReadingOptions
-from detect_eval.options.threshold import ResamplingOptions, ThresholdOptions
+from detect_eval.options.matching import MatchingKeywords, MatchingOptions
+from detect_eval.options.output import ExplainKeywords, ExplainOptions, FigureOptions
+from detect_eval.options.reading import ReadingKeywords, ReadingOptions
+from detect_eval.options.threshold import ResamplingKeywords, ResamplingOptions, ThresholdKeywords, ThresholdOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,10 @@ class InputOptions(MatchingOptions, ReadingOptions):
 @dataclass(frozen=True, kw_only=True)
 class Options(ClusterOptions, ExplainOptions, ThresholdOptions, InputOptions):
     """The keywords of `evaluate`."""
+
+
+class Keywords(ExplainKeywords, ThresholdKeywords, MatchingKeywords, ReadingKeywords, total=False):
+    scheduler: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +76,10 @@ class ModelOptions(OptionGroup):
 @dataclass(frozen=True, kw_only=True)
 class ComparisonOptions(ResamplingOptions, InputOptions, ModelOptions):
     """The keywords of `compare`."""
+
+
+class ComparisonKeywords(ResamplingKeywords, MatchingKeywords, ReadingKeywords, total=False):
+    model_names: str | Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,12 +3,24 @@
 import math
 import operator
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, TypedDict
 
 from detect_eval.messages import InputError
-from detect_eval.options.declare import FLAG, PATH, Kind, OptionGroup, choice, flag_name, number, option, whole_number
+from detect_eval.options.declare import (
+    FLAG,
+    PATH,
+    AnyPath,
+    Kind,
+    OptionGroup,
+    choice,
+    flag_name,
+    number,
+    option,
+    whole_number,
+)
 
 EXAMPLES = "'f1>=0.8' or 'recall[person]>=0.9'"
 SCORES = ("precision", "recall", "f1")
@@ -93,6 +105,11 @@ class ResamplingOptions(OptionGroup):
             raise InputError(f"--resamples {self.resamples} is too few for a 95% interval. Give 20 or more, or 0.")
 
 
+class ResamplingKeywords(TypedDict, total=False):
+    resamples: int
+    seed: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class ThresholdOptions(ResamplingOptions):
     """Threshold"""
@@ -145,3 +162,18 @@ class ThresholdOptions(ResamplingOptions):
     def _set(self, *names: str) -> list[str]:
         """Those of the options that are not at their default."""
         return [f.name for f in fields(self) if f.name in names and getattr(self, f.name) != f.default]
+
+
+class ThresholdKeywords(ResamplingKeywords, total=False):
+    threshold: float | None
+    thresholds: AnyPath | None
+    beta: float
+    average: Literal["mean", "micro"]
+    min_precision: float | None
+    min_recall: float | None
+    max_false_alarms_per_image: float | None
+    floor_by: Literal["bound", "estimate"]
+    miss_cost: float | None
+    false_alarm_cost: float | None
+    per_class: bool
+    require: str | Sequence[str]

@@ -1,7 +1,7 @@
 """Plots with a named row for each class or pair of classes, and which classes to name among many."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from detect_eval.arrays import Floats, Ints, defined_mean
 from detect_eval.messages import counted
 from detect_eval.options.declare import takes_options
-from detect_eval.options.output import LookOptions
+from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.lines import point
 from detect_eval.plots.sheet import Entry, Sheet, new_sheet
 from detect_eval.plots.source import checked
@@ -118,7 +118,7 @@ _CLASS_BAR, _MEAN_BAR = "#b5d5ec", "#cfcfcf"
 
 
 @takes_options(LookOptions)
-def per_class(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+def per_class(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Each class's F1, precision, recall, AP and number of objects, the best first.
 
     If not all fit, the best and the worst are shown, with the mean of the others between them.

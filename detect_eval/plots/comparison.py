@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +12,7 @@ from detect_eval.arrays import Ints, defined_mean
 from detect_eval.comparison import Comparison, Difference
 from detect_eval.messages import InputError
 from detect_eval.options.declare import takes_options
-from detect_eval.options.output import FigureOptions, LookOptions
+from detect_eval.options.output import FigureOptions, LookKeywords, LookOptions
 from detect_eval.plots.classes import (
     class_labels,
     class_rows,
@@ -35,7 +35,7 @@ _POOLED_BAR = "#b0b0b0"
 
 
 @takes_options(LookOptions)
-def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axes:
+def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Each model's mean F1 against the threshold, with a dot at its best."""
     ends = score_range(_checked(comparison).results.values())
 
@@ -51,7 +51,7 @@ def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Any) ->
 
 
 @takes_options(LookOptions)
-def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axes:
+def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Each model's mean precision against its mean recall as the threshold falls, with a dot at its best F1."""
 
     def draw(sheet: Sheet, result: Result, look: dict[str, Any]) -> tuple[Line2D, str]:
@@ -66,7 +66,7 @@ def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **op
 
 
 @takes_options(LookOptions)
-def gains(comparison: Comparison, ax: Axes | None = None, **options: Any) -> Axes:
+def gains(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Each model's gain over the baseline in mean F1 and in mAP, with its 95% interval."""
     pairs = _checked(comparison).against_baseline
     rows = np.arange(len(pairs))
@@ -98,13 +98,13 @@ def class_gains(
     *,
     model: str | None = None,
     baseline: str | None = None,
-    **options: Any,
+    **options: Unpack[LookKeywords],
 ) -> Axes:
     """Each class's gain or loss in F1: `model` minus `baseline`, by default the last model minus the first.
 
     If not all classes fit, the largest gains and losses are shown, with the mean of the others between them.
     """
-    difference, objects = _checked(comparison).difference(model, baseline), comparison.baseline.ranking.objects
+    difference, objects = _checked(comparison).difference(model, baseline), comparison.baseline._ranking.objects
     with new_sheet(ax, LookOptions.of(options), [*comparison.names, *comparison.classes]) as sheet:
         groups, sentence = class_rows(difference.class_f1, objects, row_capacity(sheet) - 1, 0.5)
         f1, ap = (
@@ -136,7 +136,7 @@ def matrix_difference(
     *,
     model: str | None = None,
     baseline: str | None = None,
-    **options: Any,
+    **options: Unpack[LookKeywords],
 ) -> Axes:
     """The counts of `model`'s matrix minus those of `baseline`'s, by default the last model's minus the first's."""
     difference, look = _checked(comparison).difference(model, baseline), LookOptions.of(options)

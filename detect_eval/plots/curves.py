@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,7 +15,7 @@ from detect_eval.messages import counted
 from detect_eval.metrics.counts import Counts, Scores
 from detect_eval.metrics.curves import ClassCurves, Curve
 from detect_eval.options.declare import takes_options
-from detect_eval.options.output import LookOptions
+from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.classes import without_objects, worst_first
 from detect_eval.plots.lines import MEASURES, point, recall_line, score_range, step_line, value_at
 from detect_eval.plots.sheet import Entry, Sheet, new_sheet
@@ -32,25 +32,25 @@ _BAND = "#d9d9d9"
 
 
 @takes_options(LookOptions)
-def f1_curve(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+def f1_curve(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """F1 against the threshold, with the operating point and how far to trust it."""
     return _against_threshold(checked(result), "f1", ax, LookOptions.of(options))
 
 
 @takes_options(LookOptions)
-def precision_curve(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+def precision_curve(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Precision against the threshold."""
     return _against_threshold(checked(result), "precision", ax, LookOptions.of(options))
 
 
 @takes_options(LookOptions)
-def recall_curve(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+def recall_curve(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Recall against the threshold."""
     return _against_threshold(checked(result), "recall", ax, LookOptions.of(options))
 
 
 @takes_options(LookOptions)
-def precision_recall_curve(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+def precision_recall_curve(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Precision against recall as the threshold falls, not interpolated."""
     whole, counts = _Whole.of(checked(result)), result.per_class
     ap_name, ap = _average_precision(result)
@@ -60,7 +60,7 @@ def precision_recall_curve(result: Result, ax: Axes | None = None, **options: An
         precision, recall = (whole.at_threshold(measure) for measure in ("precision", "recall"))
         at = whole.words(_both(precision, recall))
         entries = [Entry((bold, point(sheet, recall, precision)), "", at)]
-        if result.choice.per_class is not None:
+        if result._choice.per_class is not None:
             scores = whole.scores
             words = f"{_both(scores.precision, scores.recall)} at per-class thresholds"
             entries.append(Entry(point(sheet, scores.recall, scores.precision, marker="D"), "", words))
@@ -85,9 +85,9 @@ def _against_threshold(result: Result, measure: str, ax: Axes | None, options: L
         classes = named.entries(sheet, lambda curve, look: step_line(sheet, curve, measure, ends, **look))
         if named.are_few_of_many:
             classes.append(_band(sheet, result, measure, ends))
-        elif result.choice.per_class is not None:
+        elif result._choice.per_class is not None:
             for number, label in enumerate(named.labels):
-                point(sheet, result.choice.per_class[label], values[label], COLOURS[number], 4, zorder=4)
+                point(sheet, result._choice.per_class[label], values[label], COLOURS[number], 4, zorder=4)
         sheet.legend(entries)
         sheet.legend(classes)
         sheet.caption(figure_point(result), named.sentence)
@@ -106,7 +106,7 @@ def _draw_whole(sheet: Sheet, result: Result, measure: str, ends: tuple[float, f
         entries = [Entry((bold, point(sheet, threshold, value)), "", whole.words(decimal(value, 2)))]
     if measure == "f1":
         entries += threshold_ranges(sheet, result, ends)
-    if result.choice.per_class is None:
+    if result._choice.per_class is None:
         return entries if threshold is None else entries + error_bar(sheet, result, measure, threshold)
     # Per-class thresholds are no one place on this axis: they give a level, with its error bar near the end.
     value = getattr(whole.scores, measure)
@@ -167,7 +167,7 @@ class _Named:
         for number, label in enumerate(self.labels):
             name = result.classes[label]
             line = draw(result.curves.per_class[name], line_look(number) | {"linewidth": 0.8 * sheet.style.stroke})
-            at = "" if result.choice.per_class is None or prefix else f" at {result.choice.per_class[label]}"
+            at = "" if result._choice.per_class is None or prefix else f" at {result._choice.per_class[label]}"
             entries.append(Entry(line, name or '""', f"({prefix}{decimal(self.values[label], 2)}{at})"))
         return entries
 
@@ -181,8 +181,8 @@ def _bold(sheet: Sheet) -> dict[str, Any]:
 
 
 def _placed(sheet: Sheet, result: Result) -> Axes:
-    if len(result.ranking) == 0 or not result.ranking.objects.any():
-        sheet.message(f"There are no {'objects' if len(result.ranking) else 'predictions'}.")
+    if len(result._ranking) == 0 or not result._ranking.objects.any():
+        sheet.message(f"There are no {'objects' if len(result._ranking) else 'predictions'}.")
     return sheet.place()
 
 
@@ -196,7 +196,7 @@ def _average_precision(result: Result) -> tuple[str, Floats]:
 def _band(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> Entry:
     """From the 10th to the 90th percentile of the classes, wherever at least half of them have a value."""
     thresholds = np.linspace(*ends, _BAND_STEPS + 1)
-    values = np.sort(class_values(result.curves.per_class, measure, thresholds)[result.ranking.objects > 0], axis=0)
+    values = np.sort(class_values(result.curves.per_class, measure, thresholds)[result._ranking.objects > 0], axis=0)
     defined = np.count_nonzero(~np.isnan(values), axis=0)
     low, high = (values[np.round(q * (defined - 1)).astype(int), np.arange(len(thresholds))] for q in (0.1, 0.9))
     shown: Any = defined >= len(values) / 2
@@ -271,7 +271,7 @@ def _range(interval: Interval, ends: tuple[float, float]) -> str:
 
 
 @takes_options(LookOptions)
-def reliability(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
+def reliability(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """How often predictions of each confidence are right, and how many there are."""
     total = int(checked(result).deployment.calibration.count.sum())
     with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
@@ -279,7 +279,7 @@ def reliability(result: Result, ax: Axes | None = None, **options: Any) -> Axes:
         sheet.x_scale("Confidence")
         if total:
             sheet.legend(_draw_bins(sheet, result))
-        elif result.ranking.counted.any():
+        elif result._ranking.counted.any():
             sheet.message("Some scores lie outside 0 to 1, so they cannot be read as probabilities.")
         else:
             sheet.message("There are no predictions that count.")
@@ -301,6 +301,6 @@ def _draw_bins(sheet: Sheet, result: Result) -> list[Entry]:
         Entry(ideal, "", "perfect calibration"),
         Entry(bars[0], "", "share of predictions"),
     ]
-    if result.threshold is not None and result.choice.per_class is None and 0 <= result.threshold <= 1:
+    if result.threshold is not None and result._choice.per_class is None and 0 <= result.threshold <= 1:
         entries.append(Entry(ax.axvline(result.threshold, color=MUTED, linewidth=0.5 * stroke), "", "threshold"))
     return entries

@@ -20,8 +20,12 @@ def score_range(results: Iterable[Result]) -> tuple[float, float]:
     """The ends of the threshold axis: 0 to 1, or further if scores or thresholds lie outside that."""
     values = [0.0, 1.0]
     for result in results:
-        applied = result.choice.applied
-        values += [*result.ranking.score[:1], *result.ranking.score[-1:], *np.ravel([] if applied is None else applied)]
+        applied = result._choice.applied
+        values += [
+            *result._ranking.score[:1],
+            *result._ranking.score[-1:],
+            *np.ravel([] if applied is None else applied),
+        ]
     low, high = float(min(values)), float(max(values))
     step = 10.0 ** math.floor(math.log10((high - low) / 2))
     return math.floor(low / step) * step, math.ceil(high / step) * step

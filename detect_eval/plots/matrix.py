@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.messages import InputError, counted
 from detect_eval.metrics.matrix import Cell, ConfusionMatrix
 from detect_eval.options.declare import takes_options
-from detect_eval.options.output import LookOptions
+from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.classes import label_room, name_rows, row_capacity, rows_height
 from detect_eval.plots.sheet import Sheet, new_sheet
 from detect_eval.plots.source import matrix_of
@@ -205,7 +205,7 @@ def confusion_matrix(
     *,
     normalise: Literal["column", "row"] | bool | None = None,
     threshold: float | Mapping[str, float] | None = None,
-    **options: Any,
+    **options: Unpack[LookKeywords],
 ) -> Axes:
     """The matrix as counts, or with `normalise` as percentages of each "column" (ground truth) or "row" (predicted).
 
@@ -235,7 +235,7 @@ def top_confusions(
     ax: Axes | None = None,
     *,
     threshold: float | Mapping[str, float] | None = None,
-    **options: Any,
+    **options: Unpack[LookKeywords],
 ) -> Axes:
     """The pairs of classes that are most often taken for each other, as "truth → predicted"."""
     matrix, point = matrix_of(source, threshold)

@@ -29,7 +29,7 @@ _MOST_DATA_BYTES = 9_300_000
 
 def report_html(result: Result) -> str:
     explanation = result.explanation
-    stops = Stops.of(result.matching, result.threshold, result.choice.per_class)
+    stops = Stops.of(result._matching, result.threshold, result._choice.per_class)
     opening = headline(result)
     numbers = slider_data(result, stops) | {"ownPoint": opening.point}
     gallery = Gallery.of(explanation, stops, _MOST_DATA_BYTES - len(msgspec.json.encode(numbers)))
@@ -89,7 +89,7 @@ class Headline:
 
 
 def headline(result: Result) -> Headline:
-    if result.choice.per_class is not None:
+    if result._choice.per_class is not None:
         title, point = "Per-class thresholds", "the per-class thresholds"
     elif result.threshold is None:
         title, point = "No threshold", "no threshold, with every prediction kept"
@@ -98,12 +98,12 @@ def headline(result: Result) -> Headline:
     return Headline(
         title=title,
         point=point,
-        reason=result.choice.reason,
+        reason=result._choice.reason,
         expectations=_expectations(result),
         failures=result.deployment.failures,
         figures=_figures(result),
-        conditions=f"{counted(result.matching.image_count, 'image')}, "
-        f"{counted(int(result.ranking.objects.sum()), 'object')}, {counted(len(result.ranking), 'prediction')}; "
+        conditions=f"{counted(result._matching.image_count, 'image')}, "
+        f"{counted(int(result._ranking.objects.sum()), 'object')}, {counted(len(result._ranking), 'prediction')}; "
         f"{rules(result)}.",
     )
 
@@ -137,7 +137,7 @@ def _expectations(result: Result) -> list[str]:
         sentences.append(f"Deploy {what_to_deploy(result, verdict)}.")
     if uncertainty is None:
         return sentences
-    if result.choice.tuned and not math.isnan(expected := uncertainty.cross_validated_f1):
+    if result._choice.tuned and not math.isnan(expected := uncertainty.cross_validated_f1):
         sentences.append(f"On new images of this kind, expect {uncertainty.average} F1 near {decimal(expected)}.")
     if not math.isnan((flat := uncertainty.near_best).low):
         goal = FBeta(result.options.beta, uncertainty.average).name

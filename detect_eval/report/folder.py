@@ -35,7 +35,7 @@ def result_files(result: Result, options: FigureOptions) -> dict[str, bytes]:
         "metrics.json": json_bytes(result.to_dict()),
         **table_files(result),
         **deployment_files(result),
-        **(explanation_files(result) if result.dataset is not None else {}),
+        **(explanation_files(result) if result._dataset is not None else {}),
         **figure_files(result, options),
     }
 
@@ -43,7 +43,7 @@ def result_files(result: Result, options: FigureOptions) -> dict[str, bytes]:
 def with_output_notes(result: Result, options: FigureOptions) -> Result:
     """The result, with notes on what its files cannot show: a font that is not installed, a table too large."""
     notes = (*font_notes(result.classes, options), *table_notes(result))
-    return replace(result, added_notes=(*result.added_notes, *notes)) if notes else result
+    return replace(result, _added_notes=(*result._added_notes, *notes)) if notes else result
 
 
 def comparison_files(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
@@ -145,7 +145,7 @@ def _box_csv(boxes: BoxTable, result: Result) -> bytes:
 
 
 def _csv(columns: dict[str, Column], result: Result) -> bytes:
-    threshold = result.threshold if result.choice.per_class is None else "per class"
+    threshold = result.threshold if result._choice.per_class is None else "per class"
     return stated_csv(columns | {"threshold": repeated(threshold, columns)}, result)
 
 
@@ -159,7 +159,7 @@ def explanation_files(result: Result) -> dict[str, bytes]:
 
     explanation = result.explanation
     conditions = {"threshold": result.threshold, "iou": result.iou, "protocol": result.options.protocol}
-    per_class = result.choice.per_class
+    per_class = result._choice.per_class
     by_class = None if per_class is None else dict(zip(result.classes, per_class, strict=True))
     return {
         "errors.json": json_bytes(plain({**conditions, "class_thresholds": by_class}) | explanation.to_dict()),

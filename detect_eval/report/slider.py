@@ -173,14 +173,14 @@ _RATIOS = ("precision", "recall", "f1")
 
 
 def slider_data(result: Result, stops: Stops) -> dict[str, Any]:
-    counts, per_class = stops.counts, result.choice.per_class
+    counts, per_class = stops.counts, result._choice.per_class
     rows, columns, values = stops.cells()
     return {
         "classes": list(map(printable, result.classes)),
         "background": background_name(result.classes),
         "ownStop": stops.own_stop,
         "stops": [_stop(result, stops, stop) for stop in range(len(stops))],
-        "objects": result.ranking.objects.tolist(),
+        "objects": result._ranking.objects.tolist(),
         "ap": list(map(decimal, result.ap.per_class.tolist())),
         "meanAp": decimal(result.map),
         "classThresholds": None if per_class is None else list(map(str, per_class.tolist())),
@@ -227,7 +227,7 @@ def _curve(result: Result, stops: Stops) -> dict[str, Any]:
     thresholds = np.union1d(finite, np.linspace(finite[0], finite[-1], _CURVE_POINTS))
     curve = result.curves.mean
     points_kept = len(curve) - np.searchsorted(curve.threshold[::-1], thresholds)
-    with_none_kept = 0.0 if result.ranking.objects.any() else np.nan
+    with_none_kept = 0.0 if result._ranking.objects.any() else np.nan
     return {
         "threshold": thresholds.tolist(),
         **{

@@ -20,7 +20,7 @@ _WIDTH = 100
 
 
 def comparison_summary(comparison: Comparison) -> str:
-    objects = counted(int(comparison.baseline.ranking.objects.sum()), "object")
+    objects = counted(int(comparison.baseline._ranking.objects.sum()), "object")
     heading = (
         f"{len(comparison.names)} models, each at its own best threshold (* marks the best score)\n"
         f"  {counted(comparison.image_count, 'image')}, {objects}; {rules(comparison.baseline)}"

@@ -19,13 +19,13 @@ _INTERPOLATION = {
 
 def result_methods(result: Result) -> str:
     """One sentence with the version, the matching rule, the IoU, the threshold and the kind of AP."""
-    if result.choice.applied is None:
+    if result._choice.applied is None:
         threshold = "with no confidence threshold"
     else:
-        reason = result.choice.reason.removesuffix(", with a threshold for each class")
+        reason = result._choice.reason.removesuffix(", with a threshold for each class")
         threshold = f"at {_threshold_words(result)} ({reason})"
     return (
-        f"{matching_words(result, result.matching.image_count)}; precision, recall and F1 are reported {threshold}, "
+        f"{matching_words(result, result._matching.image_count)}; precision, recall and F1 are reported {threshold}, "
         f"and AP is {ap_words(result)}."
     )
 
@@ -62,14 +62,14 @@ def rules(result: Result) -> str:
 
 
 def _threshold_words(result: Result) -> str:
-    if result.choice.per_class is not None:
+    if result._choice.per_class is not None:
         return "a confidence threshold for each class"
     return "no confidence threshold" if result.threshold is None else f"confidence threshold {result.threshold}"
 
 
 def users_text(source: Result | ConfusionMatrix) -> tuple[str, ...]:
     """All that a figure may show of the user's own words. The reason for a threshold can name a file."""
-    return (*source.classes, source.choice.reason) if isinstance(source, Result) else source.classes
+    return (*source.classes, source._choice.reason) if isinstance(source, Result) else source.classes
 
 
 def conditions(result: Result) -> str:
@@ -79,7 +79,7 @@ def conditions(result: Result) -> str:
 
 def figure_point(result: Result) -> str:
     """ "Threshold 0.462 (best mean F1), IoU 0.5, COCO protocol." """
-    return f"{_threshold(result.choice.applied)} ({result.choice.reason}), {conditions(result)}."
+    return f"{_threshold(result._choice.applied)} ({result._choice.reason}), {conditions(result)}."
 
 
 def matrix_point(matrix: ConfusionMatrix, result: Result | None) -> str:

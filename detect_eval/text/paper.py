@@ -58,7 +58,7 @@ def result_html(result: Result) -> str:
         left_out = [f"The {_MOST_ROWS} classes with the lowest F1, of {len(result.classes):,}. per_class has them all."]
     threshold = "none" if result.threshold is None else result.threshold
     headline = (
-        f"<p><strong>Threshold {threshold}</strong> ({escaped(result.choice.reason)}): "
+        f"<p><strong>Threshold {threshold}</strong> ({escaped(result._choice.reason)}): "
         f"mean F1 {decimal(mean.f1)}, precision {decimal(mean.precision)}, recall {decimal(mean.recall)}; "
         f"mAP {decimal(result.map)}</p>"
     )

@@ -40,13 +40,13 @@ def note_lines(notes: tuple[str, ...]) -> list[str]:
 def _headline(result: Result) -> list[str]:
     mean = result.mean
     point = f"Threshold {'none' if result.threshold is None else result.threshold}"
-    if (own := result.choice.per_class) is not None and (own != result.threshold).any():
+    if (own := result._choice.per_class) is not None and (own != result.threshold).any():
         point = f"Thresholds {own.min()} to {own.max()}"
     return [
-        f"{point} ({result.choice.reason})",
+        f"{point} ({result._choice.reason})",
         f"  mean F1 {decimal(mean.f1)}, precision {decimal(mean.precision)}, recall {decimal(mean.recall)}",
-        f"  {counted(result.matching.image_count, 'image')}, {counted(int(result.ranking.objects.sum()), 'object')}, "
-        f"{counted(len(result.ranking), 'prediction')}; {rules(result)}",
+        f"  {counted(result._matching.image_count, 'image')}, {counted(int(result._ranking.objects.sum()), 'object')}, "
+        f"{counted(len(result._ranking), 'prediction')}; {rules(result)}",
     ]
 
 
@@ -95,7 +95,7 @@ def deployment_lines(result: Result) -> list[str]:
 
 def _operating_point_lines(result: Result) -> list[str]:
     """The headline has the per-class thresholds, and the advice below also speaks of the single one."""
-    own = result.choice.per_class
+    own = result._choice.per_class
     if own is None or (own == result.threshold).all():
         return []
     return [f"all scores are at the per-class thresholds, and not at the single one, {result.threshold}"]
@@ -103,7 +103,7 @@ def _operating_point_lines(result: Result) -> list[str]:
 
 def _objective_lines(result: Result) -> list[str]:
     """The numbers that an objective speaks of, where the headline does not show them."""
-    options, counts, images = result.options, result.per_class, max(result.matching.image_count, 1)
+    options, counts, images = result.options, result.per_class, max(result._matching.image_count, 1)
     lines = []
     if options.beta != 1:
         goal = FBeta(options.beta, options.average)
@@ -120,7 +120,7 @@ def _objective_lines(result: Result) -> list[str]:
 
 
 def _uncertainty_lines(result: Result) -> list[str]:
-    found, choice = result.deployment.uncertainty, result.choice
+    found, choice = result.deployment.uncertainty, result._choice
     if found is None:
         return []
     goal = FBeta(result.options.beta, found.average).name
@@ -176,7 +176,7 @@ def _image_lines(result: Result) -> list[str]:
 
 def _requirement_lines(result: Result) -> list[str]:
     checks = result.deployment.checks
-    lines = ["a floor is NOT MET: this is the best that the data can show"] if result.choice.shortfalls else []
+    lines = ["a floor is NOT MET: this is the best that the data can show"] if result._choice.shortfalls else []
     return lines + [f"{'met' if check.met else 'NOT MET'}: {check.outcome}" for check in checks]
 
 

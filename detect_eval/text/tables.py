@@ -18,7 +18,7 @@ from detect_eval.text.words import DASH, decimal
 
 def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
     """A row for every class, or for those at the given places. The mean and micro rows always cover all."""
-    counts, thresholds = result.per_class, result.choice.per_class
+    counts, thresholds = result.per_class, result._choice.per_class
     shown = np.arange(len(result.classes)) if labels is None else np.asarray(labels, np.intp)
     tallies = {"Objects": counts.objects, "TP": counts.tp, "FP": counts.fp, "FN": counts.fn}
     ap = {"AP": result.ap.per_class, **({"AP50": result.ap.per_class_50} if result.options.protocol == "coco" else {})}
@@ -88,7 +88,7 @@ def stated_csv(columns: dict[str, Column], result: Result) -> bytes:
 
 def class_thresholds(result: Result) -> Floats:
     """The threshold that each class is counted at; NaN if there is none."""
-    return np.broadcast_to(np.nan if result.choice.applied is None else result.choice.applied, len(result.classes))
+    return np.broadcast_to(np.nan if result._choice.applied is None else result._choice.applied, len(result.classes))
 
 
 def background_name(classes: Collection[str]) -> str:
@@ -186,7 +186,7 @@ def _named(source: object, *names: str) -> dict[str, Column]:
 
 
 def deployment_files(result: Result) -> dict[str, bytes]:
-    deployment, source = result.deployment, result.choice.source
+    deployment, source = result.deployment, result._choice.source
     by_image: dict[str, Column] = {"class": result.classes, "threshold": class_thresholds(result)}
     return {
         "thresholds.json": source.content if source else deployment.thresholds.to_json(),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, running_count, starts_run
+from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import ABSORBED, HIT
 from detect_eval.metrics.counts import ClassCounts, Ranking
 from detect_eval.options.threshold import ThresholdOptions
@@ -100,8 +101,8 @@ def decimal_between(dropped: float | None, kept: float) -> float:
     return kept  # The two are neighbouring floats.
 
 
-@dataclass(frozen=True, eq=False)
-class ClassOptima:
+@dataclass(frozen=True, eq=False, repr=False)
+class ClassOptima(Frozen):
     """Per class, its own F1-optimal threshold and its F1 there. NaN for a class without objects or predictions."""
 
     threshold: Floats

@@ -16,6 +16,7 @@ from detect_eval.arrays import Bools, Floats
 from detect_eval.data.inputs import factorise, number_or_text
 from detect_eval.formats.json_files import DECODING_ERRORS, decode, explain
 from detect_eval.formats.source import read_bytes
+from detect_eval.frozen import Frozen
 from detect_eval.messages import InputError, examples
 from detect_eval.options.declare import expanded
 from detect_eval.plain import json_bytes, plain
@@ -30,8 +31,8 @@ Names: TypeAlias = Sequence[str] | Mapping[int, str]
 """A model's class names: a list, or a dict by number."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelLabels:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ModelLabels(Frozen):
     """How the validation predictions wrote their classes."""
 
     format: str
@@ -40,8 +41,8 @@ class ModelLabels:
     """For each number or name in that file, the class that it was evaluated as; None if it was dropped."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Thresholds:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Thresholds(Frozen):
     """A confidence threshold for each class, and how they came about. A prediction is kept if `score >= threshold`."""
 
     threshold: float | None

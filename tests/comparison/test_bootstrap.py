@@ -33,7 +33,7 @@ def copied(dataset, times):
 
 
 def scores_by_copying(result, times):
-    again = evaluate_dataset(copied(result.dataset, times), replace(result.options, threshold=result.threshold))
+    again = evaluate_dataset(copied(result._dataset, times), replace(result.options, threshold=result.threshold))
     return again.mean.f1, again.map
 
 
@@ -56,7 +56,7 @@ def test_weights_equal_copies_in_awkward_scenes(seed, protocol):
     rng = random.Random(seed)
     options = {"iou": rng.choice([0.3, 0.5]), "matching": rng.choice(["class-aware", "class-blind"])}
     result = evaluate(objects, without_ties_in_an_image(predictions), protocol=protocol, resamples=0, **options)
-    images = result.matching.image_count
+    images = result._matching.image_count
     weights = ImageGroups.of(images, seed).bootstrap(4)
     found = resampled_scores([result], [np.arange(images)], weights)[0]
     np.testing.assert_allclose(found, [scores_by_copying(result, times) for times in weights], atol=1e-12)
@@ -108,7 +108,7 @@ def test_the_allowance_for_rare_classes_is_what_resampling_misses(images_of_clas
     weights = rng.poisson(size=(400, *values.shape))
     drawn = weights.sum(axis=2)
     resampled = ((weights * values).sum(axis=2) / np.maximum(drawn, 1)).sum(axis=1) / (drawn > 0).sum(axis=1)
-    matching = evaluate([box("cat", 0, 0, 9, 9, image=n) for n in range(images_of_class)] * 2, []).matching
+    matching = evaluate([box("cat", 0, 0, 9, 9, image=n) for n in range(images_of_class)] * 2, [])._matching
     assert SampleSize.of(matching).variance_seen == pytest.approx(resampled.var() * values.size, rel=0.15)
 
 

@@ -9,6 +9,7 @@ import detect_eval as de
 from detect_eval.comparison import compare, compare_datasets
 from detect_eval.comparison.models import model_names
 from detect_eval.options.run import ComparisonOptions
+from tests.command import refused
 from tests.real_data import REAL, ROOT, needs_real_data
 from tests.scenes import box, cells, coco_pair, random_scene
 from tests.text.markup import dataset_with
@@ -143,12 +144,12 @@ def test_names_can_be_given():
     ],
 )
 def test_bad_input_is_refused(predictions, options, message):
-    with pytest.raises(de.InputError, match=message):
+    with refused(message):
         compare(TRUTH, predictions, **options)
 
 
 def test_models_held_to_different_objects_are_refused():
-    with pytest.raises(de.InputError, match="'penny' has 220 objects"):
+    with refused("'penny' has 220 objects"):
         compare(TRUTH, [OLD, de.read_predictions(NEW, class_map="dime=penny")])
 
 
@@ -159,13 +160,13 @@ def test_upright_and_rotated_models_need_one_geometry():
     dataset = dataset_with("abc", images=12)
     upright = replace(dataset, objects=rotated(dataset.objects))
     models = {"upright": upright, "rotated": replace(upright, predictions=rotated(dataset.predictions))}
-    with pytest.raises(de.InputError, match="--geometry"):
+    with refused("--geometry"):
         compare_datasets(models, ComparisonOptions())
     assert compare_datasets(models, ComparisonOptions(geometry="rotated")).difference().f1.verdict == "no difference"
 
 
 def test_an_unknown_model_is_named():
-    with pytest.raises(de.InputError, match="no model 'c'"):
+    with refused("no model 'c'"):
         compare(TRUTH, {"a": OLD, "b": NEW}, resamples=0).difference("c")
 
 

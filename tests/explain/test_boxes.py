@@ -35,8 +35,8 @@ def test_every_count_agrees_with_the_matrix(options):
         assert {cell: len(explanation.cell(*cell)) for cell in matrix} == matrix
 
         boxes = explanation.boxes
-        assert sorted(boxes.prediction[boxes.prediction >= 0]) == result.assignment.kept.tolist()
-        assert set(boxes.object.tolist()) - {-1} == set(range(len(result.dataset.objects)))
+        assert sorted(boxes.prediction[boxes.prediction >= 0]) == result._assignment.kept.tolist()
+        assert set(boxes.object.tolist()) - {-1} == set(range(len(result._dataset.objects)))
 
         kinds = explanation.error_types.values()
         assert sum(kind.false_positives for kind in kinds) == pooled.fp
@@ -52,13 +52,13 @@ def test_every_count_agrees_with_the_matrix(options):
 @pytest.mark.parametrize("options", RUNS, ids=str)
 def test_each_stop_has_the_matchers_cells_and_boxes(options):
     for result in results(options, seeds=12):
-        matching = result.matching
-        stops = Stops.of(matching, result.threshold, result.choice.per_class)
+        matching = result._matching
+        stops = Stops.of(matching, result.threshold, result._choice.per_class)
         rows, columns, values = stops.cells()
         entries = stops.entries()
         counted = stops.counted(entries, range(len(stops)))
         for stop in {*range(0, len(stops), 7), stops.own_stop, len(stops) - 1}:
-            fates = result.assignment if stop == stops.own_stop else assign(matching, stops.point(stop))
+            fates = result._assignment if stop == stops.own_stop else assign(matching, stops.point(stop))
             swept = np.zeros((len(result.classes) + 1,) * 2, int)
             swept[rows, columns] = values[:, stop]
             assert swept.tolist() == detection_matrix(matching, fates, None).counts.tolist()

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import detect_eval as de
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
+from tests.command import refused
 from tests.explain.worlds import World
 from tests.scenes import box, evaluate
 
@@ -46,14 +46,14 @@ def test_own_size_ranges(ranges):
 
 @pytest.mark.parametrize("ranges", ["96,32", "0,32", "small", "", []])
 def test_bad_size_ranges_are_refused(ranges):
-    with pytest.raises(de.InputError, match="--size-ranges takes rising"):
+    with refused("--size-ranges takes rising"):
         evaluate(OBJECTS, PREDICTIONS, size_ranges=ranges)
 
 
 def test_without_pixels_there_are_no_size_slices():
-    dataset = replace(evaluate(OBJECTS, PREDICTIONS).dataset, in_pixels=False)
+    dataset = replace(evaluate(OBJECTS, PREDICTIONS)._dataset, in_pixels=False)
     assert evaluate_dataset(dataset, Options()).explanation.slices == {}
-    with pytest.raises(de.InputError, match="needs pixels"):
+    with refused("needs pixels"):
         evaluate_dataset(dataset, Options(size_ranges=(8.0,))).to_dict()
 
 
@@ -96,7 +96,7 @@ def test_absent_values_form_a_slice_and_are_noted(explain):
     ],
 )
 def test_bad_metadata_is_refused_with_the_cause(explain, text, message):
-    with pytest.raises(de.InputError, match=f"facts.csv.*{message}"):
+    with refused(f"facts.csv.*{message}"):
         explain(text).to_dict()
 
 
@@ -119,5 +119,5 @@ def test_one_bad_cell_among_numbers_is_named(tmp_path, stray):
 
 
 def test_bad_metadata_can_be_found_before_anything_is_explained(explain):
-    with pytest.raises(de.InputError, match="is taken"):
+    with refused("is taken"):
         explain("file_name,object size\n1.jpg,a\n").check_inputs()

@@ -10,6 +10,7 @@ import pytest
 import detect_eval as de
 from detect_eval.formats.registry import READERS
 from detect_eval.options.reading import FORMAT_NAMES
+from tests.command import refused
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, joined, save, scene
 from tests.formats.writers import PREDICTION_WRITERS, TRUTH_WRITERS
@@ -58,22 +59,20 @@ def test_impossible_numbers_are_refused_with_their_place(name, fault, tmp_path):
     else:
         box[5, 2] = float("nan") if fault == "nan box" else -20
     path = PREDICTION_WRITERS[name](DATA, replace(DATA.predictions, box=box, score=score), tmp_path)
-    with pytest.raises(
-        de.InputError, match=r"(record|line|row|annotation|object|shape|region|box) \d+: .*(finite|negative)"
-    ) as error:
+    with refused(r"(record|line|row|annotation|object|shape|region|box) \d+: .*(finite|negative)") as error:
         de.read_predictions(path)
     assert str(tmp_path) in str(error.value)
 
 
 @pytest.mark.parametrize("name", [name for name in TRUTH_WRITERS if name != "open-images"])
 def test_ground_truth_in_place_of_predictions_is_refused(name, tmp_path):
-    with pytest.raises(de.InputError, match=r"swapped|ground truth first"):
+    with refused(r"swapped|ground truth first"):
         de.read_predictions(TRUTH_WRITERS[name](DATA, DATA.objects, tmp_path))
 
 
 @pytest.mark.parametrize("name", ["coco results", "coco lines", "yolo", "text", "voc-results", "dota"])
 def test_predictions_in_place_of_ground_truth_are_refused(name, tmp_path):
-    with pytest.raises(de.InputError, match="swapped"):
+    with refused("swapped"):
         de.read_ground_truth(PREDICTION_WRITERS[name](DATA, DATA.predictions, tmp_path))
 
 
@@ -82,9 +81,9 @@ def test_values_that_were_read_pickle_and_cannot_be_swapped(tmp_path):
     predictions = de.read_predictions(writers.coco_results(DATA, DATA.predictions, tmp_path))
     assert de.read_ground_truth(truth) is truth
     assert_same(joined(*pickle.loads(pickle.dumps((truth, predictions)))), DATA)
-    with pytest.raises(de.InputError, match="swapped"):
+    with refused("swapped"):
         de.read_ground_truth(predictions)
-    with pytest.raises(de.InputError, match="swapped"):
+    with refused("swapped"):
         de.read_predictions(truth)
 
 
@@ -105,14 +104,14 @@ def test_values_that_were_read_pickle_and_cannot_be_swapped(tmp_path):
     ],
 )
 def test_files_of_other_kinds_are_refused_with_a_cause(name, content, cause, tmp_path):
-    with pytest.raises(de.InputError, match=cause):
+    with refused(cause):
         de.read_ground_truth(save(tmp_path / name, content))
 
 
 def test_missing_paths_and_empty_folders(tmp_path):
-    with pytest.raises(de.InputError, match="no such file"):
+    with refused("no such file"):
         de.read_predictions(tmp_path / "absent.json")
-    with pytest.raises(de.InputError, match="has no"):
+    with refused("has no"):
         de.read_ground_truth(tmp_path)
     assert len(de.read_predictions(tmp_path)) == 0
 
@@ -121,14 +120,14 @@ def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
     path = save(tmp_path / "huge.json", "[")
     with path.open("r+b") as file:
         file.truncate(9 * 2**30)
-    with pytest.raises(de.InputError, match="over the limit"):
+    with refused("over the limit"):
         de.read_predictions(path, predictions_format="coco")
 
 
 def test_a_folder_with_two_formats_needs_the_option(tmp_path):
     writers.voc(DATA, DATA.objects, tmp_path)
     writers.yolo(DATA, DATA.objects, tmp_path)
-    with pytest.raises(de.InputError, match="--truth-format"):
+    with refused("--truth-format"):
         de.read_ground_truth(tmp_path)
     assert len(de.read_ground_truth(tmp_path, truth_format="VOC")) == len(DATA.objects)
 

@@ -29,5 +29,5 @@ def test_each_example_is_the_same_cat(name, text, tmp_path):
 
 def test_the_python_example_finds_its_cat():
     names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "python-inputs.md").read_text(), re.DOTALL)[1], names)
     assert names["result"].coco["AP"] == 1

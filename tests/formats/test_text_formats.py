@@ -7,6 +7,7 @@ from PIL import Image
 import detect_eval as de
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.formats.class_names import class_names
+from tests.command import refused
 from tests.formats import writers
 from tests.formats.scenes import assert_same, folder_of, has_note, joined, save, scene
 
@@ -67,7 +68,7 @@ def test_the_score_is_found_after_any_shape_and_before_a_track_id(row, tmp_path)
 
 @pytest.mark.parametrize("text", [BOX, f"{BOX} 1\n{BOX} 2", "0 0.1 0.2 0.5 0.2 0.3 0.8", "cat 1 2 30 40"])
 def test_predictions_without_scores_are_refused(text, tmp_path):
-    with pytest.raises(de.InputError, match="save_conf=True"):
+    with refused("save_conf=True"):
         de.read_predictions(folder_of(tmp_path, a=text))
 
 
@@ -92,7 +93,7 @@ def test_scores_of_exactly_one_are_scores(tmp_path):
 )
 def test_a_faulty_row_is_named(row, cause, tmp_path):
     folder_of(tmp_path, a=BOX, b=f"{BOX}\n\n{row}\n{BOX}")
-    with pytest.raises(de.InputError, match=rf"b\.txt, line 3: .*{cause}"):
+    with refused(rf"b\.txt, line 3: .*{cause}"):
         joined(tmp_path, [])
 
 
@@ -134,9 +135,9 @@ def test_a_data_yaml_finds_its_images_and_their_labels(entry, data_set):
 def test_splits(data_set):
     save(data_set / "data.yaml", "val: valid/images\ntest: test/images\nnc: 1")
     assert de.read_ground_truth(data_set, split="test").images.ids == ["c.png"]
-    with pytest.raises(de.InputError, match="--split: val, test"):
+    with refused("--split: val, test"):
         de.read_ground_truth(data_set / "data.yaml", split="train")
-    with pytest.raises(de.InputError, match="no split 'holdout'"):
+    with refused("no split 'holdout'"):
         de.read_ground_truth(data_set / "valid/labels", split="holdout")
 
 
@@ -173,7 +174,7 @@ def test_files_of_class_names(name, text, tmp_path):
     ids=["count", "syntax", "depth", "aliases"],
 )
 def test_faulty_yaml(text, cause, tmp_path):
-    with pytest.raises(de.InputError, match=cause):
+    with refused(cause):
         class_names(save(tmp_path / "a.yaml", text))
 
 
@@ -213,7 +214,7 @@ def test_dota_headers_and_difficult_flags(tmp_path):
 
 def test_rows_that_end_with_their_class_are_refused(tmp_path):
     rows = "237 91 413 232 0\n40 60 90 200 1\n141 20 300 90 0"
-    with pytest.raises(de.InputError, match=r"class last.*--truth-layout"):
+    with refused(r"class last.*--truth-layout"):
         truth_of(tmp_path, rows)
     assert len(truth_of(tmp_path, rows, truth_layout="xywh")) == 3
     assert len(truth_of(tmp_path, "0 10 10 50 50\n1 60 10 90 50")) == 2
@@ -238,7 +239,7 @@ def test_headers_comments_and_numbers_in_a_list_of_classes_are_no_names(text, ex
 
 
 def test_a_tensorflow_label_map_is_not_read_as_one_name_a_line(tmp_path):
-    with pytest.raises(de.InputError, match="one name a line"):
+    with refused("one name a line"):
         class_names(save(tmp_path / "map.pbtxt", "item {\n id: 1\n name: 'cat'\n}"))
 
 

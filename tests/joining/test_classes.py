@@ -5,6 +5,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.joining.numbering import COCO_IDS
+from tests.command import refused
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, coco_truth, folder_of, has_note, joined, result, save, scene
 
@@ -49,7 +50,7 @@ def test_cocos_classes_in_each_of_ultralytics_numberings(numbers, tmp_path):
 
 def test_an_open_numbering_without_evidence_needs_the_option(tmp_path):
     far = replace(DATA, predictions=replace(DATA.predictions, box=DATA.predictions.box + np.array([900, 0, 0, 0])))
-    with pytest.raises(de.InputError, match=r"do not settle it. Pass --class-numbering index .* or index\+1"):
+    with refused(r"do not settle it. Pass --class-numbering index .* or index\+1"):
         against_yolo(far, far.predictions.label + 1, tmp_path)
     assert_same(against_yolo(far, far.predictions.label + 1, tmp_path, class_numbering="index+1"), far)
 
@@ -61,9 +62,9 @@ def test_a_shifted_coco_pair_is_refused_with_the_fix(data, shift, tmp_path):
         writers.coco(data, data.objects, tmp_path),
         results(data, data.predictions.label + 1 + shift, tmp_path, by_stem=False),
     )
-    with pytest.raises(de.InputError, match="--class-numbering") as error:
+    with refused("--class-numbering") as error:
         joined(*pair)
-    fix = str(error.value).partition("--class-numbering ")[2].split()[0].rstrip(".")
+    fix = error.value.with_flags.partition("--class-numbering ")[2].split()[0].rstrip(".")
     assert_same(joined(*pair, class_numbering=fix), data)
 
 
@@ -77,13 +78,13 @@ def test_80_numbers_against_91_ids_are_refused_with_the_fix(numbers, fix, tmp_pa
     predictions = results(data, numbers[data.predictions.label], tmp_path, by_stem=False)
     with pytest.raises(de.InputError) as error:
         joined(truth, predictions)
-    assert f"--class-numbering {fix}." in str(error.value)
+    assert f"--class-numbering {fix}." in error.value.with_flags
     assert_same(joined(truth, predictions, class_numbering=fix), data)
 
 
 def test_shifted_yolo_text_is_refused(tmp_path):
     shifted = replace(DATA.predictions, label=DATA.predictions.label + 1)
-    with pytest.raises(de.InputError, match=r"shifted.*--class-numbering index\+1"):
+    with refused(r"shifted.*--class-numbering index\+1"):
         joined(writers.yolo(DATA, DATA.objects, tmp_path / "a"), writers.yolo(DATA, shifted, tmp_path / "b"))
 
 
@@ -99,7 +100,7 @@ def test_small_scenes_stand_as_written(tmp_path):
 
 
 def test_an_unknown_class_number_is_named_with_its_record():
-    with pytest.raises(de.InputError, match="record 2: there is no class with the number 7"):
+    with refused("record 2: there is no class with the number 7"):
         joined(coco_truth({}), [result(), result(category_id=7)])
 
 
@@ -108,11 +109,11 @@ def test_numbers_against_names_need_a_list(tmp_path):
         writers.voc(DATA, DATA.objects, tmp_path / "a"),
         writers.yolo(DATA, DATA.predictions, tmp_path / "b"),
     )
-    with pytest.raises(de.InputError, match="--classes"):
+    with refused("--classes"):
         joined(names, numbers)
-    with pytest.raises(de.InputError, match="--classes"):
+    with refused("--classes"):
         joined(writers.yolo(DATA, DATA.objects, tmp_path / "c"), writers.voc(DATA, DATA.predictions, tmp_path / "d"))
-    with pytest.raises(de.InputError, match=r"line \d: class \d has no name"):
+    with refused(r"line \d: class \d has no name"):
         joined(tmp_path / "c", numbers, classes=["a", "b"])
 
 
@@ -131,7 +132,7 @@ def test_classes_whose_names_are_numbers(names, truth, predictions, tmp_path):
 
 def test_a_list_in_the_wrong_order_is_refused(tmp_path):
     pair = writers.voc(INNER, INNER.objects, tmp_path / "a"), writers.yolo(INNER, INNER.predictions, tmp_path / "b")
-    with pytest.raises(de.InputError, match="another order"):
+    with refused("another order"):
         joined(*pair, classes=CLASSES[::-1])
 
 
@@ -163,7 +164,7 @@ def test_spellings_of_one_class_count_once_but_letters_and_numbers_stay_apart():
 
 def test_no_name_in_common_is_refused_with_a_rule():
     pair = named(*["person"] * 12), named(*["pedestrian"] * 12, scored=True)
-    with pytest.raises(de.InputError, match="--class-map 'pedestrian=person'"):
+    with refused("--class-map 'pedestrian=person'"):
         joined(*pair)
     assert joined(*pair, class_map="pedestrian=person").classes == ("person",)
 
@@ -182,7 +183,7 @@ def test_a_class_map_renames_merges_and_drops_in_any_form(tmp_path):
         data = joined(*pair, class_map=form)
         assert data.classes == ("car", "person")
         assert data.objects.label.tolist() == data.predictions.label.tolist() == [0, 0, 1]
-    with pytest.raises(de.InputError, match="Did you mean 'truck'"):
+    with refused("Did you mean 'truck'"):
         joined(*pair, class_map={"trucks": "car"})
 
 
@@ -210,12 +211,12 @@ def test_a_small_scene_in_which_no_class_agrees_says_so(tmp_path):
 def test_a_rule_for_the_number_of_a_named_class_is_refused(new):
     truth = coco_truth({}, {"category_id": 2, "bbox": [20, 0, 10, 10]})
     predictions = [result(), result(category_id=2, bbox=[20, 0, 10, 10])]
-    with pytest.raises(de.InputError, match="--class-map 'dog="):
+    with refused("--class-map 'dog="):
         joined(truth, predictions, class_map={2: new})
     assert joined(truth, predictions, class_map={2: "dog"}).classes == ("cat", "dog")
 
 
 def test_false_drops_a_class_and_a_list_is_no_name():
     assert joined(coco_truth({}), [], class_map={"dog": False}).classes == ("cat",)
-    with pytest.raises(de.InputError, match="--class-map takes"):
+    with refused("--class-map takes"):
         joined(coco_truth({}), [], class_map={"pet": ["cat", "dog"]})

@@ -7,6 +7,7 @@ from PIL import Image
 import detect_eval as de
 from detect_eval.formats.image_files import size_of_image
 from detect_eval.joining.images import find_images, match_names
+from tests.command import refused
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, coco_truth, folder_of, has_note, joined, result, save, scene
 
@@ -35,9 +36,9 @@ def test_names_match_by_their_closest_spelling(wanted, among, expected):
 def test_two_folders_hold_two_images_and_a_bare_stem_is_ambiguous(tmp_path):
     truth = folder_of(tmp_path / "truth", **{"a/1": BOX, "b/1": BOX})
     assert joined(truth, folder_of(tmp_path / "found", **{"b/1": f"{BOX} 0.9"})).predictions.image.tolist() == [1]
-    with pytest.raises(de.InputError, match="'1' is ambiguous: it could be 'a/1' or 'b/1'"):
+    with refused("'1' is ambiguous: it could be 'a/1' or 'b/1'"):
         joined(truth, folder_of(tmp_path / "bare", **{"1": f"{BOX} 0.9"}))
-    with pytest.raises(de.InputError, match="ambiguous"):
+    with refused("ambiguous"):
         joined(folder_of(tmp_path / "one", **{"1": BOX}), folder_of(tmp_path / "found", **{"a/1": f"{BOX} 0.9"}))
 
 
@@ -49,7 +50,7 @@ def test_a_stem_is_never_taken_for_another_images_id(tmp_path):
         [result(image_id=2, file_name="2.jpg", category_id=1)],
     ):
         assert joined(truth, predictions).predictions.image.tolist() == [0]
-    with pytest.raises(de.InputError, match="lacks 1 image"):
+    with refused("lacks 1 image"):
         joined(truth, folder_of(tmp_path, **{"3": "cat 0.9 0 0 10 10"}))
     assert find_images(["2", "x"], [1, 2, 3], ["2.jpg", "1.jpg", "x.jpg"], "list").tolist() == [0, 2]
 
@@ -67,15 +68,13 @@ def test_numbers_that_are_both_ids_and_stems_go_by_overlap(by_stem, tmp_path):
 
 
 def test_an_unknown_image_is_named_with_its_record():
-    with pytest.raises(
-        de.InputError, match=r"record 2: the ground truth lacks 1 image of the 2 in the predictions \(9\).*--image-list"
-    ):
+    with refused(r"record 2: the ground truth lacks 1 image of the 2 in the predictions \(9\).*--image-list"):
         joined(coco_truth({}), [result(), result(image_id=9)])
 
 
 def test_an_image_without_a_label_file_is_a_negative_unless_nothing_is_shared(tmp_path):
     truth = folder_of(tmp_path / "truth", b=BOX)
-    with pytest.raises(de.InputError, match="same split"):
+    with refused("same split"):
         joined(truth, folder_of(tmp_path / "found", a=f"{BOX} 0.9"))
     data = joined(truth, folder_of(tmp_path / "found", b=f"{BOX} 0.8"))
     assert (list(data.images.ids), data.objects.image.tolist(), data.predictions.image.tolist()) == (
@@ -92,7 +91,7 @@ def test_images_without_predictions_are_counted_and_can_be_left_out(tmp_path):
     for listed in ([2, 1], ["img_001", "img_002.jpg"], save(tmp_path / "list.txt", "image_id\n1\n\n2\n")):
         data = joined(truth, predictions, image_list=listed)
         assert (list(data.images.ids), len(data.objects), len(data.predictions)) == ([1, 2], 6, 8)
-    with pytest.raises(de.InputError, match="lacks 99"):
+    with refused("lacks 99"):
         joined(truth, predictions, image_list=[1, 99])
 
 
@@ -116,7 +115,7 @@ def test_sizes_from_every_source(tmp_path):
         writers.yolo(DATA, DATA.objects, tmp_path / "truth"),
         writers.text(DATA, DATA.predictions, tmp_path / "found"),
     )
-    with pytest.raises(de.InputError, match=r"no size is known for 12 images.*--image-sizes"):
+    with refused(r"no size is known for 12 images.*--image-sizes"):
         joined(*pair, classes=CLASSES)
     (tmp_path / "photos").mkdir()
     for name in DATA.images.names:
@@ -161,7 +160,7 @@ def two_splits(root):
 
 def test_a_split_without_predictions_is_not_counted_as_missed(tmp_path):
     root, predictions = two_splits(tmp_path / "data"), folder_of(tmp_path / "found", b=f"{BOX} 0.9")
-    with pytest.raises(de.InputError, match=r"no predictions for 'train'.*--split val"):
+    with refused(r"no predictions for 'train'.*--split val"):
         joined(root, predictions)
     assert len(joined(root, predictions, split="val").objects) == 1
     assert len(joined(root, folder_of(predictions, a=f"{BOX} 0.9")).objects) == 2

@@ -6,6 +6,7 @@ import pytest
 import detect_eval as de
 from detect_eval.joining import join
 from detect_eval.options.reading import Layout, ReadingOptions
+from tests.command import refused
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, coco_truth, has_note, joined, result, save, scene
 
@@ -58,7 +59,7 @@ def test_any_layout_of_text_ground_truth_is_settled(order, units, tmp_path):
 def test_two_text_sides_that_may_both_be_centres_need_the_option(tmp_path):
     truth = text_files(DATA.objects, Layout("cxcywh"), tmp_path / "truth")
     predictions = text_files(DATA.predictions, Layout("cxcywh", score="score-second"), tmp_path / "found")
-    with pytest.raises(de.InputError, match="--truth-layout xywh for the corner, or cxcywh"):
+    with refused("--truth-layout xywh for the corner, or cxcywh"):
         joined(truth, predictions)
     assert_same(joined(truth, predictions, truth_layout="cxcywh"), DATA)
 
@@ -73,7 +74,7 @@ def test_coco_in_another_layout_is_refused_with_the_fix(words, side, tmp_path):
         found = replace(found, box=written(found, layout))
     truth = de.read_ground_truth(writers.coco(DATA, objects, tmp_path))
     predictions = de.read_predictions(writers.coco_results(DATA, found, tmp_path))
-    with pytest.raises(de.InputError, match=f"pass --{side}-layout {'normalised' if layout.normalised else words}"):
+    with refused(f"pass --{side}-layout {'normalised' if layout.normalised else words}"):
         joined(truth, predictions)
     assert_same(joined(truth, predictions, **{f"{side}_layout": words}), DATA)
 
@@ -109,7 +110,7 @@ def test_unrelated_random_boxes_are_never_refused(seed):
 
 @pytest.mark.parametrize("words", ["xyxy,xywh", "ltrb", "", 3])
 def test_a_faulty_layout_lists_the_words(words):
-    with pytest.raises(de.InputError, match="xyxy, xywh, cxcywh or yxyx"):
+    with refused("xyxy, xywh, cxcywh or yxyx"):
         ReadingOptions.of({"truth_layout": words})
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import detect_eval as de
+from tests.command import refused
 from tests.real_data import REAL, needs_real_data
 
 pytestmark = needs_real_data
@@ -87,7 +88,7 @@ def test_each_encoding_of_the_predictions_gives_the_same(encoding, tolerance, vo
 
 def test_two_orders_of_classes_are_refused_until_both_are_named(voc100):
     pair = VOC100 / "gts/yolo_format/obj_train_data", VOC100 / "dets/rel_xywh"
-    with pytest.raises(de.InputError, match="--predictions-classes"):
+    with refused("--predictions-classes"):
         de.evaluate(*pair)
     assert summary(*pair, predictions_classes=VOC100 / "voc.names")[1] == voc100[1]
 

@@ -118,7 +118,7 @@ def test_the_drawn_steps_agree_with_the_matrix_for_scores_outside_0_to_1():
 @pytest.mark.parametrize("measure", ["f1", "precision", "recall"])
 def test_the_band_is_taken_from_each_classs_true_value(measure):
     evaluated = result(80)
-    thresholds = np.sort([0, 0.3, evaluated.ranking.score[40], 0.99, 1])
+    thresholds = np.sort([0, 0.3, evaluated._ranking.score[40], 0.99, 1])
     expected = np.array([getattr(evaluated.confusion_matrix(t).per_class, measure) for t in thresholds]).T
     present = evaluated.per_class.objects > 0
     np.testing.assert_allclose(

@@ -101,7 +101,7 @@ def test_per_class_thresholds_are_a_stop_of_their_own(show):
     page = show(result)
     assert page.inner_text("#threshold") == "per class"
     assert_shows(page, result.confusion_matrix())
-    assert [float(row[1]) for row in table(page, "#class-table tbody tr")] == result.choice.per_class.tolist()
+    assert [float(row[1]) for row in table(page, "#class-table tbody tr")] == result._choice.per_class.tolist()
     page.press("#slider", "ArrowRight")
     assert_shows(page, result.confusion_matrix(float(page.inner_text("#threshold"))))
 

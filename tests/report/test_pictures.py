@@ -12,7 +12,7 @@ from detect_eval.data.dataset import Images
 from detect_eval.report.pictures import Pictures
 from tests.scenes import evaluate
 
-EMPTY = evaluate([], []).dataset
+EMPTY = evaluate([], [])._dataset
 NO_IMAGES = np.zeros(0, int)
 
 

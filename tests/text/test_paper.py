@@ -4,6 +4,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.text.paper import latex_table, markdown_table, methods_sentence
+from tests.command import refused
 from tests.scenes import box, evaluate
 from tests.text.markup import AWKWARD, Page, compiled, needs_latex, result_with
 
@@ -67,5 +68,5 @@ def test_the_methods_sentence_states_the_rules(options, phrases):
 
 @pytest.mark.parametrize("write", [latex_table, markdown_table, methods_sentence])
 def test_anything_else_is_refused(write):
-    with pytest.raises(de.InputError, match="`evaluate` or `compare`"):
+    with refused("`evaluate` or `compare`"):
         write("metrics.json")

@@ -16,7 +16,7 @@ from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, tru
 @pytest.mark.parametrize("per_class", [False, True])
 def test_the_sums_over_images_equal_a_count_image_by_image(per_class):
     for seed in range(40):
-        ranking = evaluate(*random_scene(seed)).ranking
+        ranking = evaluate(*random_scene(seed))._ranking
         matching, used = ranking.matching, np.arange(ranking.matching.image_count) != seed % 4
         evidence = gather(ranking, per_class=per_class, used=used)
         for point, part in enumerate(evidence.part):
@@ -70,7 +70,7 @@ def test_no_false_alarms_in_100_images_show_what_poisson_allows():
 def test_floors_hold_on_fresh_images_where_the_estimate_does_not(population):
     truth, broken = truth_of(population), {"bound": [], "estimate": []}
     for sample in range(100):
-        ranking = evaluated(population, 200, sample).ranking
+        ranking = evaluated(population, 200, sample)._ranking
         for by, outcomes in broken.items():
             floors = {"min_precision": 0.8}, {"min_recall": 0.7}, {"max_false_alarms_per_image": 0.75}
             choices = [choose(ranking, Options(**floor, floor_by=by)) for floor in floors]
@@ -87,7 +87,7 @@ def test_floors_hold_on_fresh_images_where_the_estimate_does_not(population):
 )
 def test_the_best_floor_on_offer_is_met_at_the_same_threshold_and_the_next_is_not(option, limit, step):
     result = evaluated(CLUSTERED, 300, **{option: limit})
-    [shortfall] = result.choice.shortfalls
+    [shortfall] = result._choice.shortfalls
     again = evaluated(CLUSTERED, 300, **{option: shortfall.best})
     assert (again.deployment.failures, again.threshold) == ((), result.threshold)
     assert evaluated(CLUSTERED, 300, **{option: shortfall.best + step}).deployment.failures
@@ -96,7 +96,7 @@ def test_the_best_floor_on_offer_is_met_at_the_same_threshold_and_the_next_is_no
 def test_floors_apply_to_each_class_with_per_class():
     pooled, own = (evaluated(DIFFERENT, 2000, min_precision=0.8, per_class=flag) for flag in (False, True))
     assert not own.deployment.failures
-    assert truth_of(DIFFERENT).at(own.choice.applied).precision.min() >= 0.8 > pooled.per_class.precision.min()
+    assert truth_of(DIFFERENT).at(own._choice.applied).precision.min() >= 0.8 > pooled.per_class.precision.min()
     assert own.deployment.per_class_verdict.deploy == "per-class"
 
 
@@ -105,7 +105,7 @@ def test_a_class_with_too_little_evidence_is_named_and_one_without_objects_keeps
     objects.append(box("dog", 50, 50, 59, 59))
     predictions += [box("dog", 50, 50, 59, 59, 0.9), box("fox", 80, 80, 89, 89, 0.95)]
     result = evaluate(objects, predictions, min_precision=0.8, per_class=True)
-    assert [shortfall.class_name for shortfall in result.choice.shortfalls] == ["dog"]
+    assert [shortfall.class_name for shortfall in result._choice.shortfalls] == ["dog"]
     assert (result.per_class.tp.tolist(), result.per_class.fp.sum()) == ([100, 1, 0], 0)
     assert any("'fox'" in note for note in result.notes)
 

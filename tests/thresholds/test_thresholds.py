@@ -8,7 +8,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.text.tables import deployment_files
-from tests.command import SAMPLE_PAIR, run
+from tests.command import SAMPLE_PAIR, refused, run
 from tests.formats.scenes import save
 from tests.scenes import box, evaluate
 
@@ -54,15 +54,15 @@ def test_other_matching_rules_are_pointed_out(option, value):
 
 
 def test_per_class_thresholds_from_a_file_are_refused_with_class_blind_matching():
-    with pytest.raises(de.InputError, match="class-blind"):
+    with refused("class-blind"):
         de.evaluate(*SAMPLE_PAIR, thresholds=VERSION_1, matching="class-blind")
 
 
 def test_classes_go_by_name_and_others_take_the_single_threshold(tmp_path):
     result = evaluate([box("cat", 0, 0, 9, 9)], [], thresholds=edited(tmp_path, thresholds={"FOX": 0.1, "cat": 0.2}))
-    assert result.choice.per_class.tolist() == [0.2, 0.45, 0.1]
+    assert result._choice.per_class.tolist() == [0.2, 0.45, 0.1]
     assert any("do not list 'dog'" in note for note in result.notes)
-    with pytest.raises(de.InputError, match="are for the classes 'penny'"):
+    with refused("are for the classes 'penny'"):
         evaluate([box("cat", 0, 0, 9, 9)], [], thresholds=VERSION_1)
 
 
@@ -79,7 +79,7 @@ def test_classes_go_by_name_and_others_take_the_single_threshold(tmp_path):
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused(changes, message, tmp_path):
-    with pytest.raises(de.InputError, match=message):
+    with refused(message):
         de.read_thresholds(edited(tmp_path, **changes))
 
 
@@ -114,12 +114,12 @@ def test_the_keep_mask_takes_names_or_numbers_in_any_shape(tmp_path):
     ],
 )
 def test_the_keep_mask_never_guesses_a_class(classes, names, message):
-    with pytest.raises(de.InputError, match=message):
+    with refused(message):
         de.read_thresholds(VERSION_1).keep([0.5, 0.5], classes, names=names)
 
 
 def test_numbers_need_no_names_where_the_thresholds_came_from_arrays():
-    data = de.evaluate(*SAMPLE_PAIR).dataset
+    data = de.evaluate(*SAMPLE_PAIR)._dataset
 
     def arrays(rows, *score):
         table = np.column_stack([rows.box[:, :2], rows.box[:, :2] + rows.box[:, 2:], *score, rows.label])
@@ -129,7 +129,7 @@ def test_numbers_need_no_names_where_the_thresholds_came_from_arrays():
     for classes in (None, COINS):
         result = de.evaluate(arrays(data.objects), arrays(rows, rows.score), classes=classes, per_class=True)
         kept = result.deployment.thresholds.keep(rows.score, rows.label)
-        assert np.array_equal(np.flatnonzero(kept), result.assignment.kept)
+        assert np.array_equal(np.flatnonzero(kept), result._assignment.kept)
 
 
 def test_a_single_threshold_needs_no_classes():
@@ -140,7 +140,7 @@ def test_a_models_names_may_be_a_dict_and_its_numbers_text(tmp_path):
     stored = de.read_thresholds(edited(tmp_path, thresholds={"penny": 0.25, "dime": 0.75}))
     assert stored.for_classes({1: "penny", 0: "dime"}).tolist() == [0.75, 0.25]
     assert stored.keep([0.3, 0.7], ["0", "2"], names=COINS).tolist() == [True, False]
-    with pytest.raises(de.InputError, match="are for the classes"):
+    with refused("are for the classes"):
         stored.for_classes(["cat", "dog"])
 
 
@@ -151,5 +151,5 @@ def test_a_given_threshold_above_every_score_is_noted(tmp_path):
 
 
 def test_a_path_that_only_looks_like_a_home_folder_is_bad_input():
-    with pytest.raises(de.InputError, match="no such file"):
+    with refused("no such file"):
         de.read_thresholds("~no-such-user/thresholds.json")

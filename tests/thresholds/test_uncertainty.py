@@ -9,7 +9,7 @@ from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, tru
 
 
 def sweep_of(result, groups):
-    return Sweep.of(result.ranking, result.ranking.cut_at(result.threshold), groups, result.options)
+    return Sweep.of(result._ranking, result._ranking.cut_at(result.threshold), groups, result.options)
 
 
 @pytest.mark.parametrize(
@@ -23,15 +23,15 @@ def sweep_of(result, groups):
 @pytest.mark.parametrize("images", [12, 700])
 def test_a_resample_chooses_as_a_weighted_count_would(options, merit, images):
     result, groups = evaluated(Population(classes=12), images, **options), ImageGroups.of(images, 3)
-    sweep, weights, place = sweep_of(result, groups), groups.bootstrap(6), np.arange(len(result.ranking))
+    sweep, weights, place = sweep_of(result, groups), groups.bootstrap(6), np.arange(len(result._ranking))
     for weight, chosen in zip(weights, sweep.choices(weights), strict=True):
-        merits = [merit(weighted_counts(result.ranking, place < cut, weight[groups.of_image])) for cut in sweep.cuts]
+        merits = [merit(weighted_counts(result._ranking, place < cut, weight[groups.of_image])) for cut in sweep.cuts]
         assert chosen == np.argmax(np.array(merits) > max(merits) - 1e-12)
 
 
 def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
     result, groups = evaluated(ALIKE, 20), ImageGroups.of(20, 0)
-    ranking, place, rounds = result.ranking, np.arange(len(result.ranking)), []
+    ranking, place, rounds = result._ranking, np.arange(len(result._ranking)), []
     for repeat in range(4):
         fold, kept = groups.folds(repeat)[groups.of_image], np.zeros(len(place), bool)
         for left_out in range(FOLDS):
@@ -45,9 +45,9 @@ def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
 @pytest.mark.parametrize(("images", "average"), [(200, "mean"), (3000, "micro")])
 def test_intervals_agree_with_a_plain_bootstrap_of_the_images(images, average):
     result = evaluated(CLUSTERED, images, threshold=0.5, average=average, resamples=1000)
-    rng, kept = np.random.default_rng(5), result.ranking.score >= 0.5
+    rng, kept = np.random.default_rng(5), result._ranking.score >= 0.5
     weights = rng.multinomial(images, np.full(images, 1 / images), 600)
-    draws = [getattr(weighted_counts(result.ranking, kept, weight), average) for weight in weights]
+    draws = [getattr(weighted_counts(result._ranking, kept, weight), average) for weight in weights]
     for name in ("f1", "precision", "recall"):
         low, high = np.quantile([getattr(draw, name) for draw in draws], [0.025, 0.975])
         found = getattr(result.deployment.uncertainty, name)

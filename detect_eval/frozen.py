@@ -1,0 +1,58 @@
+"""What users receive cannot be changed, and prints in a line."""
+
+import reprlib
+from dataclasses import dataclass, fields
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+_NUMBERS_SHOWN = 6
+
+
+class FrozenDict(dict[Key, Value]):
+    """Unlike a mapping proxy, it pickles and goes into JSON."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError("A result cannot be changed. Make a copy with dict(...).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
+def read_only(value: Value) -> Value:
+    """A view of an array, or a copy of a dict, that cannot be changed. Anything else is returned as it is."""
+    guarded: Any = value
+    if isinstance(value, np.ndarray):
+        guarded = value.view()
+        guarded.flags.writeable = False
+    elif isinstance(value, dict):
+        guarded = FrozenDict({key: read_only(item) for key, item in value.items()})
+    return guarded  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frozen:
+    """The base of a frozen dataclass with arrays or dicts. Declare it with `repr=False`, to keep this short one."""
+
+    def __post_init__(self) -> None:
+        for entry in fields(self):
+            object.__setattr__(self, entry.name, read_only(getattr(self, entry.name)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: read_only(value) for name, value in state.items()})
+
+    def __repr__(self) -> str:
+        shown = (entry.name for entry in fields(self) if not entry.name.startswith("_"))
+        return f"{type(self).__name__}({', '.join(f'{name}={_brief(getattr(self, name))}' for name in shown)})"
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        few = value.size <= _NUMBERS_SHOWN and value.ndim < 2
+        return np.array2string(value, precision=3, separator=", ") if few else f"<{value.size:,} values>"
+    return f"{type(value).__name__}(...)" if isinstance(value, Frozen) else reprlib.repr(value)
