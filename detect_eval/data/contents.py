@@ -1,7 +1,7 @@
 """What a reader found in a source, its parts put end to end, and the checks that make it an input."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -51,6 +51,8 @@ class Contents:
     area: Floats | None = None
     corners: Floats | None = None
     segments: Anything | None = None
+    keypoints: Floats | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     only_predictions: bool = False
     """The source has a form that only a detector writes."""
@@ -111,6 +113,7 @@ def _row_columns(contents: Contents) -> dict[str, Any]:
         "box": np.ascontiguousarray(contents.box, np.float64),
         "corners": contents.corners,
         "segments": contents.segments,
+        "keypoints": contents.keypoints,
     }
 
 
@@ -132,6 +135,7 @@ def _checked(contents: Contents, side: type[Input], stated: Layout | None) -> di
         "layout": layout,
         "layout_is": "certain" if certain else contents.layout_is,
         "origin": contents.origin,
+        "facts": contents.facts,
         "notes": contents.notes,
         "flat_boxes": flat,
     }
@@ -169,6 +173,7 @@ def take_images(images: ImageTable, rows: Ints) -> ImageTable:
         names=None if images.names is None else _take(images.names, rows),
         sizes=None if images.sizes is None else images.sizes[rows],
         has_boxes=None if images.has_boxes is None else images.has_boxes[rows],
+        fields={name: _take(column, rows) for name, column in images.fields.items()},
         given_order=None,
     )
 
@@ -184,7 +189,7 @@ def segment_column(segments: Sequence[Any]) -> Anything | None:
     return np.fromiter(segments, object, len(segments))
 
 
-_OPTIONAL_COLUMNS = ("score", "crowd", "ignored", "area", "corners", "segments")
+_OPTIONAL_COLUMNS = ("score", "crowd", "ignored", "area", "corners", "segments", "keypoints")
 
 
 def concatenate(parts: Sequence[Contents], name: str) -> Contents:
@@ -248,7 +253,13 @@ def merge_images(tables: Sequence[ImageTable]) -> tuple[ImageTable, list[Ints]]:
         has_boxes = np.zeros(len(ids), np.bool_)
         for table, own in filled:
             has_boxes[own[table.has_boxes]] = True
-    return replace(tables[0], ids=ids, names=names, sizes=sizes, has_boxes=has_boxes, given_order=None), places
+    fields: dict[str, list[Any]] = {name: [None] * len(ids) for table in tables for name in table.fields}
+    for table, own in filled:
+        for name, column in table.fields.items():
+            for image, value in zip(own.tolist(), column, strict=True):
+                fields[name][image] = value
+    merged = replace(tables[0], ids=ids, names=names, sizes=sizes, fields=fields, has_boxes=has_boxes, given_order=None)
+    return merged, places
 
 
 def merge_classes(tables: Sequence[ClassTable]) -> tuple[ClassTable, list[Ints]]:

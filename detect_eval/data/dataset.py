@@ -1,9 +1,9 @@
 """Ground truth and predictions after joining: one numbering of images and classes, one coordinate system."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,13 +27,15 @@ class Rows:
     """(N, 4, 2), where the source holds rotated boxes or quadrilaterals. Its upright rows have corners too."""
     segments: Anything | None = None
     """Per row None, or a COCO `segmentation`: a list of flat x, y rings, an RLE dict, or either as `msgspec.Raw`."""
+    keypoints: Floats | None = None
+    """(N, K, 3): x, y, and a flag that is above 0 where an object's point is labelled."""
 
     def __len__(self) -> int:
         return len(self.image)
 
     def take(self, rows: Ints | Bools | slice) -> Self:
         """The same columns for the given rows only."""
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        columns = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         chosen = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
         if isinstance(rows, slice):
             return replace(self, **{name: column[rows] for name, column in chosen.items()})
@@ -85,6 +87,10 @@ class Images:
     """(images, 2): width and height in pixels; NaN where unknown."""
     folder: Path | None = None
     """Where the image files are, if that was given or found."""
+    fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """What else the ground truth says of each image, such as "video_id"; None where it says nothing."""
+    complete: bool = True
+    """Images with no box on either side are among them, so rates per image are known."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -113,5 +119,7 @@ class Dataset:
     in_pixels: bool = True
     """False where both sides are normalised and no sizes are known: size ranges are then undefined."""
     model_classes: ModelClasses | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What the ground truth says of the whole set, such as "keypoint_sigmas"."""
     notes: tuple[str, ...] = ()
     """What reading and joining want the user to know."""

@@ -67,6 +67,8 @@ class ImageTable:
     """Images without boxes are listed too, so an image that is not listed is not part of the data."""
     folder: Path | None = None
     """Where the image files were found."""
+    fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """What else the source says of each image, such as "video_id"; None where it says nothing."""
     has_boxes: Bools | None = None
     given_order: Ints | None = None
     """Where each image of the source's own list went when this table was sorted."""
@@ -143,6 +145,8 @@ class Input:
     origin: Origin
     options: ReadingOptions
     """The options given when reading; joining heeds them too."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What the source says of the whole set, such as "keypoint_sigmas"."""
     notes: tuple[str, ...] = ()
     flat_boxes: int = 0
     """How many boxes have no area under `layout`."""
