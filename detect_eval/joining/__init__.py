@@ -11,7 +11,7 @@ from detect_eval.formats.source import IMAGE_SUFFIXES, suffix_of
 from detect_eval.joining.classes import join_classes
 from detect_eval.joining.coordinates import known_sizes, sizes_lacking
 from detect_eval.joining.layout import Reading, Readings, check_units, settle_layouts
-from detect_eval.joining.pairing import Pairing, pair_images, refuse_unpredicted_split
+from detect_eval.joining.pairing import Pairing, has_boxes, pair_images, refuse_unpredicted_split
 from detect_eval.joining.plan import JoinPlan, Lookup, SidePlan
 from detect_eval.joining.sample import Sample, draw_sample, images_with_boxes
 from detect_eval.messages import counted, examples
@@ -68,7 +68,15 @@ def plan_join(truth: GroundTruth, predictions: Predictions, options: ReadingOpti
     ]
     return JoinPlan(
         classes=classes.names,
-        images=Images(ids=images.ids, names=images.labels, sizes=trial.sizes, folder=images.folder),
+        images=Images(
+            ids=images.ids,
+            names=images.labels,
+            sizes=trial.sizes,
+            folder=images.folder,
+            fields=images.fields,
+            complete=images.complete or not has_boxes(images).all(),
+        ),
+        facts=truth.facts,
         in_pixels=readings.sizes is not None,
         truth=SidePlan(
             Lookup(truth.images.ids, pairing.of_truth),

@@ -38,6 +38,8 @@ def in_common_coordinates(rows: AnyRows, layout: Layout, sizes: Floats | None) -
     changes: dict[str, Any] = {}
     if rows.corners is not None:
         changes["corners"] = rows.corners * scale[:, None, :2]
+    if rows.keypoints is not None:
+        changes["keypoints"] = rows.keypoints * np.insert(scale[:, None, :2], 2, 1, axis=2)
     if rows.segments is not None:
         changes["segments"] = np.fromiter(map(_scaled_outline, rows.segments, scale[:, :2]), object, len(rows))
     if isinstance(rows, Objects) and rows.area is not None:

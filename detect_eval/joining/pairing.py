@@ -173,17 +173,19 @@ def _with_negatives(pairing: Pairing, truth: GroundTruth, predictions: Predictio
         names = [predictions.images.labels[row] for row in unknown.tolist()]
         found = match_names(names, extra, predictions.origin.name)
         place[unknown] = np.where(found < 0, LEFT_OUT, found + len(images))
+        images = replace(images, complete=True)
     elif len(unknown) == len(place) and len(images):
         return pairing
     else:
         extra = [predictions.images.ids[row] if pairing.by_id else _shown(predictions, row) for row in unknown.tolist()]
         place[unknown] = np.arange(len(unknown)) + len(images)
     if not extra:
-        return pairing
+        return replace(pairing, images=images)
+    fields = {name: [*column, *[None] * len(extra)] for name, column in images.fields.items()}
     sizes = None if images.sizes is None else np.concatenate([images.sizes, np.full((len(extra), 2), np.nan)])
     names_now = None if images.names is None else [*images.names, *map(str, extra)]
     grown, moved = sorted_images(
-        replace(images, ids=[*images.ids, *extra], names=names_now, sizes=sizes, has_boxes=None)
+        replace(images, ids=[*images.ids, *extra], names=names_now, sizes=sizes, fields=fields, has_boxes=None)
     )
     note = f"The ground truth has no labels for {counted(len(extra), 'image')} ({examples(extra)}), taken to be empty."
     return _noted(_moved(pairing, grown, moved, place), note)
@@ -208,7 +210,8 @@ def _restricted(pairing: Pairing, given: ImageList) -> Pairing:
     kept = np.unique(found[found >= 0])
     new_place = np.full(len(images), LEFT_OUT)
     new_place[kept] = np.arange(len(kept))
-    restricted = _moved(replace(pairing, notes=()), take_images(images, kept), new_place, pairing.of_predictions)
+    listed = replace(take_images(images, kept), complete=True)
+    restricted = _moved(replace(pairing, notes=()), listed, new_place, pairing.of_predictions)
     neither = f" Neither side has the list's {examples(absent)}." if absent else ""
     return _noted(restricted, f"Only the listed images are evaluated: {len(kept):,} of {len(images):,}.{neither}")
 

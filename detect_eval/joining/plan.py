@@ -1,7 +1,8 @@
 """What joining has decided, and its application to rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,7 @@ class JoinPlan:
 
     classes: tuple[str, ...]
     images: Images
+    facts: Mapping[str, Any]
     in_pixels: bool
     truth: SidePlan
     predictions: SidePlan
@@ -59,6 +61,7 @@ class JoinPlan:
             objects=self.objects(truth, keep_segments=keep_segments),
             predictions=self.detections(predictions, keep_segments=keep_segments),
             in_pixels=self.in_pixels,
+            facts=self.facts,
             notes=self.notes,
             model_classes=ModelClasses(
                 format=predictions.format,

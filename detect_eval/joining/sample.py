@@ -118,5 +118,5 @@ def images_with_boxes(side: Input, pairing: Pairing) -> Bools:
 
 
 def _rows_of(rows: AnyRows, lookup: Ints, chosen: Bools) -> AnyRows:
-    taken = replace(rows, corners=None, segments=None).take(chosen[lookup].take(rows.image))
+    taken = replace(rows, corners=None, segments=None, keypoints=None).take(chosen[lookup].take(rows.image))
     return replace(taken, image=lookup.astype(np.int32)[taken.image]).sorted_by_image()

@@ -1,11 +1,12 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 import detect_eval as de
 from detect_eval.formats import load_predictions
-from detect_eval.joining import plan_join
+from detect_eval.joining import join, plan_join
 from detect_eval.options.reading import ReadingOptions
 from tests.formats import writers
 from tests.formats.scenes import coco_truth, joined, result, scene
@@ -36,3 +37,35 @@ def test_a_coco_pair_in_order_is_joined_without_copying_its_boxes(tmp_path):
     assert data.predictions.box is predictions.rows.box
     assert data.predictions.image is predictions.rows.image
     assert (data.predictions.image.dtype, data.objects.label.dtype) == (np.int32, np.int32)
+
+
+def _yolo(folder, rows):
+    folder.mkdir()
+    for name, text in rows.items():
+        (folder / f"{name}.txt").write_text(text)
+    return folder
+
+
+def test_keypoints_fields_and_facts_reach_the_data_set(tmp_path):
+    truth = de.read_ground_truth(_yolo(tmp_path / "labels", {"b": "0 .5 .5 .2 .2"}))
+    truth = replace(
+        truth,
+        rows=replace(truth.rows, keypoints=np.array([[[0.5, 0.25, 2]]])),
+        images=replace(truth.images, fields={"video_id": [7]}),
+        facts={"keypoint_sigmas": [0.1]},
+    )
+    found = de.read_predictions(_yolo(tmp_path / "found", dict.fromkeys("ab", "0 .5 .5 .2 .2 .9")))
+    data = join(truth, found, ReadingOptions(image_sizes=(200, 100)))
+    assert data.objects.keypoints.tolist() == [[[100, 25, 2]]]
+    assert (data.images.fields, data.facts) == ({"video_id": [None, 7]}, truth.facts)
+
+
+def test_the_images_are_complete_where_something_lists_the_quiet_ones(tmp_path):
+    labels = _yolo(tmp_path / "labels", {"a": "0 .5 .5 .2 .2"})
+    found = _yolo(tmp_path / "found", {"a": "0 .5 .5 .2 .2 .9"})
+    assert not joined(labels, found).images.complete
+    assert joined(labels, found, image_list=["a"]).images.complete
+    (labels / "b.txt").touch()
+    assert joined(labels, found).images.complete
+    (found / "c.txt").write_text("0 .5 .5 .2 .2 .9")
+    assert not joined(labels, found).images.complete
