@@ -36,6 +36,7 @@ from detect_eval.messages import InputError
 Id = int | float | str
 _NO_BOX = (nan,) * 4
 _RECORDS_AT_ONCE = 2048
+MAX_IMAGE_FIELDS = 100
 # No `null`, `[]` or `[[]]` is longer than this, however it is indented.
 _LONGEST_EMPTY_SHAPE = 100
 
@@ -55,6 +56,8 @@ class Record(msgspec.Struct, gc=False):
     file_name: str | None = None
     poly: tuple[float, float, float, float, float, float, float, float] | None = None
     rbox: tuple[float, float, float, float, float] | None = None
+    keypoints: Any = None
+    num_keypoints: Any = None
 
 
 class RecordInMemory(Record, gc=False):
@@ -98,6 +101,7 @@ class RecordColumns:
         self._score = bytearray()
         self._corners: list[tuple[Any, Floats]] = []
         self._segments: list[tuple[int, Anything]] = []
+        self._keypoints: list[tuple[int, Floats]] = []
 
     def add_json(self, piece: bytes) -> None:
         """From a JSON list of records."""
@@ -143,6 +147,8 @@ class RecordColumns:
         segments = [record.segmentation or None for record in records]
         if any(segments) and (column := segment_column(list(map(_shape_or_none, segments)))) is not None:
             self._segments.append((self.count, column))
+        if (keypoints := _keypoints_of(records)) is not None:
+            self._keypoints.append((self.count, keypoints))
         self._box += self._boxes_of(records).data
         if self.is_truth:
             self.annotation_ids += [record.id for record in records if record.id is not None]
@@ -164,7 +170,11 @@ class RecordColumns:
             corners = _corners_of([records[row] for row in turned])
             box[turned] = envelope(corners)
             self._corners.append((np.array(turned) + self.count, corners))
-        if bare := [row for row in np.flatnonzero(np.isnan(box[:, 0])).tolist() if _has_no_box(records[row])]:
+        bare = [row for row in np.flatnonzero(np.isnan(box[:, 0])).tolist() if _has_no_box(records[row])]
+        if posed := [row for row in bare if records[row].keypoints and not _shape_or_none(records[row].segmentation)]:
+            # As in pycocotools, the box of a pose is that of all its points, whatever their flags.
+            box[posed] = envelope(self._keypoints[-1][1][posed, :, :2])
+        if bare := sorted({*bare} - {*posed}):
             from detect_eval.data.run_lengths import boxes_of_segmentations
 
             shapes = [records[row].segmentation for row in bare]
@@ -174,7 +184,7 @@ class RecordColumns:
     def finished(self) -> dict[str, Any]:
         """The columns of `Contents`, apart from the image and the class."""
         box, score = np.frombuffer(self._box).reshape(-1, 4), np.frombuffer(self._score)
-        corners = segments = None
+        corners = segments = keypoints = None
         if self._corners:
             with np.errstate(all="ignore"):
                 corners = upright_corners(box)
@@ -184,11 +194,16 @@ class RecordColumns:
             segments = np.full(self.count, None, object)
             for start, column in self._segments:
                 segments[start : start + len(column)] = column
+        if self._keypoints:
+            keypoints = np.zeros((self.count, max(points.shape[1] for _, points in self._keypoints), 3))
+            for start, points in self._keypoints:
+                keypoints[start : start + len(points), : points.shape[1]] = points
         columns: dict[str, Any] = {
             "box": box,
             "score": score if self._scored else None,
             "corners": corners,
             "segments": segments,
+            "keypoints": keypoints,
         }
         if self.is_truth:
             crowd, ignored = (np.frombuffer(flags, np.bool_) for flags in (self._crowd, self._ignored))
@@ -204,6 +219,30 @@ def _doubles(numbers: Sequence[float | None]) -> bytes:
 def _table(rows: Sequence[Any], width: int) -> Floats:
     packed = struct.pack(f"{width * len(rows)}d", *chain.from_iterable(rows))
     return np.frombuffer(bytearray(packed)).reshape(-1, width)
+
+
+def _keypoints_of(records: Sequence[Record]) -> Floats | None:
+    """(records, K, 3), filled up with zeros. A faulty list is NaN, which matters only if keypoints are compared."""
+    lists = [record.keypoints or () for record in records]
+    if not any(lists):
+        return None
+    try:
+        [length] = set(map(len, lists))
+        points = _table(lists, length).reshape(len(lists), -1, 3)
+    except (ValueError, TypeError, struct.error):
+        each = list(map(_points, lists))
+        points = np.zeros((len(each), max(map(len, each)), 3))
+        for row, own in enumerate(each):
+            points[row, : len(own)] = own
+    points[[record.num_keypoints == 0 for record in records], :, 2] = 0
+    return points
+
+
+def _points(numbers: Any) -> Floats:
+    try:
+        return np.array(numbers, np.float64).reshape(-1, 3)
+    except (ValueError, TypeError, OverflowError):
+        return np.full((1, 3), nan)
 
 
 def _has_no_box(record: Record) -> bool:
@@ -230,7 +269,8 @@ def _corners_of(records: Sequence[Record]) -> Floats:
 
 _WHAT = "COCO JSON"
 _RESULTS = "a COCO results list"
-_SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox")
+_SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox", "keypoints")
+_LISTS_OF_CLASSES = ("neg_category_ids", "not_exhaustive_category_ids")
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -239,18 +279,19 @@ class _Image(msgspec.Struct, gc=False):
     width: float | None = None
     height: float | None = None
     coco_url: str | None = None
-    neg_category_ids: Any = None
 
 
 class _Category(msgspec.Struct, gc=False):
     id: Id
     name: Id | None = None
     supercategory: Any = None
+    frequency: Any = None
+    skeleton: Any = None
 
 
 class _Document(msgspec.Struct):
     annotations: Sequence[Record]
-    images: list[_Image] | None = None
+    images: list[dict[Any, Any]] | None = None
     categories: list[_Category] | None = None
 
 
@@ -367,16 +408,36 @@ def _from_document(document: _Document, name: str, is_truth: bool) -> Contents:
     if document.images:
         images = _image_table(document.images, name)
         image = _listed(image, image_ids, images.ids, columns.origin, "image_id", "images")
+    facts: dict[str, Any] = {}
     if document.categories:
         listed_ids, classes = _class_table(document.categories, class_ids, name)
         label = _listed(label, class_ids, listed_ids, columns.origin, "category_id", "categories")
+        names = dict(zip(listed_ids, classes.labels, strict=True))
+        images, facts = _with_class_names(images, names, name), _facts(document.categories, names)
     else:
         label, classes = classes_from(label, class_ids)
     contents = Contents(
         origin=columns.origin, images=images, classes=classes, image=image, label=label, **columns.finished()
     )
-    is_lvis = any(image.neg_category_ids is not None for image in (document.images or [])[:1])
-    return _with_notes(contents, columns.annotation_ids, is_lvis)
+    return _with_notes(replace(contents, facts=facts), columns.annotation_ids)
+
+
+def _with_class_names(images: ImageTable, names: dict[Key, str], name: str) -> ImageTable:
+    """LVIS's lists of category ids as lists of names, which outlast the ids."""
+    fields = dict(images.fields)
+    for key in fields.keys() & _LISTS_OF_CLASSES:
+        lists = json_files.converted(fields[key], list[list[Id] | None], f"{name}, {key} of the images", _WHAT)
+        fields[key] = [ids and [names[id_] for id_ in map(plain_key, ids) if id_ in names] for ids in lists]
+    return replace(images, fields=fields)
+
+
+def _facts(categories: list[_Category], names: dict[Key, str]) -> dict[str, Any]:
+    frequency = {number_or_text(plain_key(category.id)): category.frequency for category in categories}
+    facts = {
+        "class_frequency": {name: frequency[key] for key, name in names.items() if frequency[key]},
+        "skeleton": next((category.skeleton for category in categories if category.skeleton), None),
+    }
+    return {key: value for key, value in facts.items() if value}
 
 
 def _listed(column: Ints, keys: list[Key], listed: Sequence[Key], origin: Origin, field: str, section: str) -> Ints:
@@ -392,17 +453,20 @@ def _listed(column: Ints, keys: list[Key], listed: Sequence[Key], origin: Origin
     return renumbered(column, place)
 
 
-def _image_table(images: list[_Image], name: str) -> ImageTable:
+def _image_table(records: list[dict[Any, Any]], name: str) -> ImageTable:
+    images = json_files.converted(records, list[_Image], f"{name}, images", _WHAT)
     place, ids = factorise([image.id for image in images])
     chosen = np.empty(len(ids), np.int64)
     chosen[place] = np.arange(len(images))
     if len(ids) < len(images):
         differs = np.array([images[last].file_name != images[row].file_name for row, last in enumerate(chosen[place])])
         Origin(name, "image").refuse(differs, "another image has the same id. Give each image an id of its own.")
-    images = list(map(images.__getitem__, chosen.tolist()))
+    images, records = list(map(images.__getitem__, chosen.tolist())), list(map(records.__getitem__, chosen.tolist()))
+    others = sorted(map(str, set().union(*records).difference(_Image.__struct_fields__)))[:MAX_IMAGE_FIELDS]
+    fields = {key: [record.get(key) for record in records] for key in others}
     names = [image.file_name or (image.coco_url or "").rpartition("/")[2] for image in images]
     sizes = np.array([[image.width for image in images], [image.height for image in images]], np.float64).T.copy()
-    return ImageTable(ids=ids, names=names if all(names) else None, sizes=sizes, complete=True)
+    return ImageTable(ids=ids, names=names if all(names) else None, sizes=sizes, fields=fields, complete=True)
 
 
 def _class_table(categories: list[_Category], used: list[Key], name: str) -> tuple[list[Key], ClassTable]:
@@ -434,7 +498,7 @@ def _unused_parents(categories: list[_Category], used: set[Key]) -> dict[int, st
     }
 
 
-def _with_notes(contents: Contents, ids: list[Id], is_lvis: bool = False) -> Contents:
+def _with_notes(contents: Contents, ids: list[Id]) -> Contents:
     """Say where ground truth is counted otherwise than by its usual tools."""
     if contents.crowd is None or contents.ignored is None:
         return contents
@@ -455,7 +519,7 @@ def _with_notes(contents: Contents, ids: list[Id], is_lvis: bool = False) -> Con
             f"Annotations marked `ignore` ({flagged:,}) are neither found nor missed; pycocotools differs here, "
             "and disregards the flag."
         )
-    if is_lvis:
+    if "neg_category_ids" in contents.images.fields:
         notes.append(
             "This is LVIS ground truth, and its federated rules are not applied: a prediction of a class that was "
             "not checked in its image counts as a false alarm, so AP is lower than LVIS's own."

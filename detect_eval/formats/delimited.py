@@ -166,6 +166,7 @@ _CLASSES = (
     *("classname", "categoryname", "labelname", "label", "class", "category", "labels", "cls", "name"),
     *("categoryid", "classid", "labelid", "classindex", "classes", "classids", "categoryids"),
 )
+_VIDEOS = ("videoid", "videoname", "video", "seqid", "sequenceid", "sequence", "seq", "clipid", "clip")
 _SCORES = ("score", "confidence", "conf", "scores", "confidencescore", "probability", "prob")
 _CORNER_PAIRS = (
     "xmin ymin xmax ymax",
@@ -211,6 +212,7 @@ class Roles:
     area: int | None
     size: list[int]
     """The image's width and height, or neither."""
+    video: int | None
 
     @property
     def images(self) -> list[int]:
@@ -250,7 +252,8 @@ def find_roles(header: Sequence[str]) -> Roles | None:
     sizes = (all_of(names, prefix) for prefix in ("image", "img", "") for names in _SIZES)
     size = next((columns for columns in sizes if columns and columns[0] not in box), [])
     flags = first("iscrowd", "crowd", "isgroupof"), first("difficult", "ignore", "isdifficult")
-    return Roles(image_id, image_name, classes, box, order, certainty, first(*_SCORES), *flags, first("area"), size)
+    others = first(*_SCORES), *flags, first("area"), size, first(*_VIDEOS)
+    return Roles(image_id, image_name, classes, box, order, certainty, *others)
 
 
 def is_header(cells: Sequence[str]) -> bool:

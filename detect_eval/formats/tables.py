@@ -160,8 +160,13 @@ def _images(table: Table, roles: Roles) -> tuple[Ints, ImageTable]:
             if np.array_equal(sizes[image], written, equal_nan=True) and _holds_boxes(table, roles, written)
             else None
         )
+    fields = {}
+    if roles.video is not None:
+        video_of_row, videos = table.keys(roles.video)
+        if (chosen := _one_for_each(image, len(ids), video_of_row)) is not None:
+            fields["video_id"] = [None if videos[row] == "" else videos[row] for row in chosen.tolist()]
     by_name = plain_name(table.header[columns[0]]) not in (*IMAGE_IDS, "image", "images", "frame")
-    return image, ImageTable(ids=ids, names=names, sizes=sizes, known_by="name" if by_name else "id")
+    return image, ImageTable(ids=ids, names=names, sizes=sizes, fields=fields, known_by="name" if by_name else "id")
 
 
 def _holds_boxes(table: Table, roles: Roles, sizes: Floats) -> bool:

@@ -185,3 +185,21 @@ def test_rotated_results_prefer_their_corners():
     np.testing.assert_allclose(read.rows.box, [[40, 30, 20, 40], [0, 0, 4, 2], [0, 0, 10, 10]])
     np.testing.assert_allclose(read.rows.corners[0, 0], [60, 30])
     assert read.rows.corners[2].tolist() == [[0, 0], [10, 0], [10, 10], [0, 10]]
+
+
+def test_other_keys_of_images_are_kept_and_lvis_lists_hold_names():
+    images = [{"id": 2, "video_id": "b", "neg_category_ids": [2]}, {"id": 1, "light": "dim", "neg_category_ids": []}]
+    truth = coco_truth({}, images=images)
+    truth["categories"][1]["frequency"] = "r"
+    read = de.read_ground_truth(truth)
+    assert read.images.fields == {"video_id": [None, "b"], "light": ["dim", None], "neg_category_ids": [[], ["dog"]]}
+    assert read.facts == {"class_frequency": {"dog": "r"}}
+
+
+def test_keypoints_are_filled_up_and_give_the_box_of_a_result_without_one():
+    points = [4, 6, 2, 9, 8, 1]
+    truth = coco_truth({"keypoints": points}, {"keypoints": points, "num_keypoints": 0}, {"keypoints": points[:3]}, {})
+    assert de.read_ground_truth(truth).rows.keypoints[..., 2].tolist() == [[2, 1], [0, 0], [2, 0], [0, 0]]
+    rows = de.read_predictions([result(bbox=None, keypoints=points)]).rows
+    assert (rows.box.tolist(), rows.keypoints.tolist()) == ([[4, 6, 5, 2]], [[[4, 6, 2], [9, 8, 1]]])
+    assert np.isnan(de.read_predictions([result(keypoints=[1, 2])]).rows.keypoints).all()

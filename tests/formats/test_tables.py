@@ -160,3 +160,8 @@ def test_an_empty_cell_is_named(column, cause, make):
 def test_normalised_tables_are_scaled(tmp_path):
     columns = {**named_columns(), "bbox": DATA.predictions.box / np.tile([640, 480], 2)}
     assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), columns), DATA)
+
+
+def test_a_video_column_is_a_field_of_the_images(tmp_path):
+    text = "Video,file,class,x1,y1,x2,y2\nlobby,a.jpg,cat,1,2,3,4\n,b.jpg,cat,1,2,3,4"
+    assert de.read_ground_truth(save(tmp_path / "a.csv", text)).images.fields == {"video_id": ["lobby", None]}
