@@ -1,0 +1,90 @@
+"""What a format supplies: how to recognise it, read it and filter it."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Ints
+from detect_eval.data.contents import Contents
+from detect_eval.data.inputs import Origin, Predictions
+from detect_eval.formats.source import Source, read_head, suffix_of
+from detect_eval.messages import InputError
+
+Copies: TypeAlias = Iterator[tuple[Path, bytes]]
+"""Each file that was read, and its filtered content."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The little of a source that its format is told from."""
+
+    source: Source
+    path: str
+    """The file itself, or the first of a folder's files of its commonest kind."""
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.path)
+
+    @cached_property
+    def head(self) -> bytes:
+        return read_head(self.path)
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        """The keys in the head of a JSON file, at any depth."""
+        return frozenset(key.decode(errors="replace") for key in re.findall(rb'"([^"\\]{1,40})"\s*:', self.head))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """Each format's module makes one, and `registry.FORMATS` lists it."""
+
+    recognise: Callable[[Sample], bool]
+    """Asked only about sources in the format's own syntax that no earlier format of the table has claimed."""
+    read: Callable[[Source], Contents]
+    filter: Callable[[Predictions, Bools], Copies] | None = None
+    """Copies the files with only the predictions to keep, which stay as they were written."""
+
+
+def dropped_by_file(origin: Origin, keep: Bools) -> dict[Path, Ints]:
+    """For each file, its dropped lines or records, counted from 0. A file may have been read in several parts."""
+    parts, starts = (origin.parts, origin.starts) if origin.parts else ([origin.name], [0])
+    dropped: dict[str, list[Ints]] = {}
+    for part, (start, stop) in zip(parts, pairwise([*starts, len(keep)]), strict=True):
+        rows = np.flatnonzero(~keep[start:stop])
+        dropped.setdefault(part, []).append(rows if origin.numbers is None else origin.numbers[start + rows] - 1)
+    return {Path(part): np.concatenate(numbers) for part, numbers in dropped.items()}
+
+
+def all_but(dropped: Ints, count: int) -> Bools:
+    keep = np.ones(count, np.bool_)
+    keep[dropped] = False
+    return keep
+
+
+def files_of(predictions: Predictions, *suffixes: str) -> list[Path]:
+    """The files that the predictions were read from, in the order of reading."""
+    source = Source(Path(predictions.origin.name), False, predictions.options)
+    return [Path(source.path_of(name)) for name in source.files(*suffixes)]
+
+
+def check_count(records: int, keep: Bools, name: str) -> None:
+    """For formats in which the nth record is taken to be the nth prediction."""
+    if records != len(keep):
+        raise InputError(
+            f"{name}: there are {records:,} records but {len(keep):,} predictions, so they cannot be filtered in this "
+            "form. Remove the records that are no boxes, or save the predictions as COCO JSON or CSV."
+        )
+
+
+def split_mark(data: bytes) -> tuple[bytes, bytes]:
+    """The byte order mark, if any, and the rest: the mark belongs to the file and not to its first line."""
+    return codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8), data.removeprefix(codecs.BOM_UTF8)
