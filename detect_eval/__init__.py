@@ -13,42 +13,79 @@ from detect_eval.messages import InputError as InputError
 from detect_eval.version import __version__ as __version__
 
 # Names load on first use, so that `import detect_eval` and `--help` cost next to nothing.
-_HOMES = {
-    "Accumulator": "accumulator",
-    "Comparison": "comparison",
-    "ConfusionMatrix": "metrics.matrix",
-    "GroundTruth": "data.inputs",
-    "Predictions": "data.inputs",
-    "Result": "result",
-    "Thresholds": "thresholds.stored",
-    "compare": "comparison",
-    "evaluate": "evaluation",
-    "latex_table": "text.paper",
-    "markdown_table": "text.paper",
-    "methods_sentence": "text.paper",
-    "read_ground_truth": "formats",
-    "read_predictions": "formats",
-    "read_thresholds": "thresholds.stored",
+_NAMES = {
+    "accumulator": "Accumulator",
+    "comparison": "compare",
+    "comparison.result": "Comparison Difference",
+    "data.inputs": "GroundTruth Predictions",
+    "evaluation": "evaluate",
+    "explain.boxes": "BoxTable WorstImages",
+    "explain.error_types": "ErrorType",
+    "explain.explanation": "Explanation",
+    "explain.rules": "Condition Rule",
+    "explain.slices": "Slices",
+    "formats": "read_ground_truth read_predictions",
+    "metrics.average_precision": "AveragePrecision",
+    "metrics.counts": "ClassCounts Counts Scores",
+    "metrics.curves": "Calibration ClassCurves Curve Curves",
+    "metrics.image_level": "ImageLevel",
+    "metrics.matrix": "ConfusionMatrix",
+    "result": "Result",
+    "statistics.resampling": "Gain",
+    "text.paper": "latex_table markdown_table methods_sentence",
+    "thresholds.choice": "Shortfall",
+    "thresholds.deployment": "Deployment",
+    "thresholds.objectives": "ClassOptima",
+    "thresholds.requirements": "Check",
+    "thresholds.stored": "ModelLabels Thresholds read_thresholds",
+    "thresholds.uncertainty": "Interval PerClassVerdict Uncertainty",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = ["InputError", "plots", *_HOMES]
 
 if TYPE_CHECKING:
     from detect_eval import plots as plots
     from detect_eval.accumulator import Accumulator as Accumulator
-    from detect_eval.comparison import Comparison as Comparison
     from detect_eval.comparison import compare as compare
+    from detect_eval.comparison.result import Comparison as Comparison
+    from detect_eval.comparison.result import Difference as Difference
     from detect_eval.data.inputs import GroundTruth as GroundTruth
     from detect_eval.data.inputs import Predictions as Predictions
     from detect_eval.evaluation import evaluate as evaluate
+    from detect_eval.explain.boxes import BoxTable as BoxTable
+    from detect_eval.explain.boxes import WorstImages as WorstImages
+    from detect_eval.explain.error_types import ErrorType as ErrorType
+    from detect_eval.explain.explanation import Explanation as Explanation
+    from detect_eval.explain.rules import Condition as Condition
+    from detect_eval.explain.rules import Rule as Rule
+    from detect_eval.explain.slices import Slices as Slices
     from detect_eval.formats import read_ground_truth as read_ground_truth
     from detect_eval.formats import read_predictions as read_predictions
+    from detect_eval.metrics.average_precision import AveragePrecision as AveragePrecision
+    from detect_eval.metrics.counts import ClassCounts as ClassCounts
+    from detect_eval.metrics.counts import Counts as Counts
+    from detect_eval.metrics.counts import Scores as Scores
+    from detect_eval.metrics.curves import Calibration as Calibration
+    from detect_eval.metrics.curves import ClassCurves as ClassCurves
+    from detect_eval.metrics.curves import Curve as Curve
+    from detect_eval.metrics.curves import Curves as Curves
+    from detect_eval.metrics.image_level import ImageLevel as ImageLevel
     from detect_eval.metrics.matrix import ConfusionMatrix as ConfusionMatrix
     from detect_eval.result import Result as Result
+    from detect_eval.statistics.resampling import Gain as Gain
     from detect_eval.text.paper import latex_table as latex_table
     from detect_eval.text.paper import markdown_table as markdown_table
     from detect_eval.text.paper import methods_sentence as methods_sentence
+    from detect_eval.thresholds.choice import Shortfall as Shortfall
+    from detect_eval.thresholds.deployment import Deployment as Deployment
+    from detect_eval.thresholds.objectives import ClassOptima as ClassOptima
+    from detect_eval.thresholds.requirements import Check as Check
+    from detect_eval.thresholds.stored import ModelLabels as ModelLabels
     from detect_eval.thresholds.stored import Thresholds as Thresholds
     from detect_eval.thresholds.stored import read_thresholds as read_thresholds
+    from detect_eval.thresholds.uncertainty import Interval as Interval
+    from detect_eval.thresholds.uncertainty import PerClassVerdict as PerClassVerdict
+    from detect_eval.thresholds.uncertainty import Uncertainty as Uncertainty
 
 
 def __getattr__(name: str) -> Any:

@@ -62,10 +62,12 @@ class Result:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The evaluated classes' names."""
         return self._matching.classes
 
     @property
     def geometry(self) -> str:
+        """The kind of shape that was compared, such as "box"."""
         return self._matching.geometry
 
     @property
@@ -75,6 +77,7 @@ class Result:
 
     @property
     def iou(self) -> float:
+        """The least IoU of a match, in the matrix and the curves."""
         return self.options.iou
 
     @property
@@ -120,10 +123,12 @@ class Result:
 
     @property
     def mean(self) -> Scores:
+        """Precision, recall and F1 at the operating point, averaged over the classes that have objects."""
         return self.per_class.mean
 
     @property
     def micro(self) -> Scores:
+        """The same from the counts of all classes pooled."""
         return self.per_class.micro
 
     @cached_property

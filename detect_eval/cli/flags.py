@@ -30,13 +30,13 @@ class OptionsCommand(click.Command):
         self.params += map(_flag, fields(group))
         # An option's heading is the docstring of the group that declares it.
         bases = [base for base in group.__mro__ if issubclass(base, OptionGroup)]
-        self._headings = {entry.name: str(base.__doc__) for base in bases for entry in fields(base)}
+        self.headings = {entry.name: str(base.__doc__) for base in bases for entry in fields(base)}
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections.setdefault(self._headings.get(str(parameter.name), "Options"), []).append(record)
+                sections.setdefault(self.headings.get(str(parameter.name), "Options"), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
