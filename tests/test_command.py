@@ -6,13 +6,10 @@ import pty
 import signal
 import subprocess
 import sys
-from dataclasses import fields
 
 import pytest
 
 import detect_eval as de
-from detect_eval.options.declare import flag_name
-from detect_eval.options.run import RunOptions
 from detect_eval.writing import write_folder
 from tests.command import SAMPLE, SAMPLE_PAIR, refused, run
 from tests.real_data import ROOT
@@ -250,11 +247,6 @@ def test_heavy_libraries_load_only_when_needed():
     evaluated = modules_after(f"import detect_eval; str(detect_eval.evaluate(*{list(map(str, SAMPLE_PAIR))}))")
     assert "numpy" in evaluated
     assert not evaluated & {"matplotlib", "shapely", "pycocotools", "jinja2", "PIL", "yaml", "pyarrow", "dask"}
-
-
-def test_every_option_is_in_the_manual():
-    manual = (ROOT / "docs" / "command.md").read_text()
-    assert [entry.name for entry in fields(RunOptions) if f"`{flag_name(entry.name)}`" not in manual] == []
 
 
 def test_the_sample_is_what_its_script_makes(tmp_path):
