@@ -30,6 +30,7 @@ from detect_eval.data.inputs import (
 )
 from detect_eval.formats import json_files
 from detect_eval.formats.json_files import DECODING_ERRORS, decode
+from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import Source, read_head
 from detect_eval.messages import InputError
 
@@ -525,3 +526,17 @@ def _with_notes(contents: Contents, ids: list[Id]) -> Contents:
             "not checked in its image counts as a false alarm, so AP is lower than LVIS's own."
         )
     return replace(contents, notes=tuple(notes))
+
+
+def _is_coco(sample: Sample) -> bool:
+    keys = sample.keys
+    # LabelMe's and Label Studio's files may hold COCO's words too.
+    if keys & {"shapes", "imageData", "from_name"} or (
+        {"data", "annotations"} <= keys and not keys & {"images", "info"}
+    ):
+        return False
+    is_document = not sample.head.startswith(b"[") and bool(keys & {"images", "annotations", "categories"})
+    return is_document or is_coco_record(keys) or not keys
+
+
+COCO = Format(recognise=_is_coco, read=read_coco, filter=json_files.filter_records)

@@ -1,15 +1,17 @@
 """CSV and TSV tables: TensorFlow's and Roboflow's, Open Images', and others whose header is recognised."""
 
+import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints
+from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data.contents import Contents, concatenate
-from detect_eval.data.inputs import Key, Origin, factorise
+from detect_eval.data.inputs import Key, Origin, Predictions, factorise
 from detect_eval.formats.delimited import (
     EXPECTED,
     Heading,
@@ -19,7 +21,8 @@ from detect_eval.formats.delimited import (
     parse_numbers,
     table_blocks,
 )
-from detect_eval.formats.source import IMAGE_SUFFIXES, Source, read_text, suffix_of
+from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file, split_mark
+from detect_eval.formats.source import IMAGE_SUFFIXES, Source, read_bytes, read_text, suffix_of
 from detect_eval.formats.tables import read_columns, with_units
 from detect_eval.formats.text_rows import is_number
 from detect_eval.messages import InputError
@@ -93,3 +96,32 @@ def _blocks(path: Path) -> list[Contents]:
             f"{path}: no header was recognised (the file starts {first!r}). Add one that names {EXPECTED}."
         )
     return [read_columns(_TextColumns(block)) for block in table_blocks(path, text, heading)]
+
+
+def filter_csv(predictions: Predictions, keep: Bools) -> Copies:
+    for path, last_lines in dropped_by_file(predictions.origin, keep).items():
+        mark, data = split_mark(read_bytes(path))
+        lines, heading = data.splitlines(keepends=True), heading_of(data.decode())
+        keep_line = all_but(last_lines, len(lines))
+        if heading and b'"' in data:
+            # A quoted cell may hold line breaks. Each line then follows the last line of its row.
+            body = heading.line + 1
+            reader = csv.reader(map(bytes.decode, lines[body:]), delimiter=heading.separator, skipinitialspace=True)
+            row_ends = np.array([body + reader.line_num for _ in reader], np.int64)
+            keep_line[body:] = np.repeat(keep_line.take(row_ends - 1), np.diff(row_ends, prepend=body))
+        yield path, mark + b"".join(compress(lines, keep_line.tolist()))
+
+
+def _is_csv(sample: Sample) -> bool:
+    if sample.suffix != ".txt":
+        return True
+    return not sample.source.is_folder and heading_of(sample.head.decode(errors="replace")) is not None
+
+
+def _is_open_images(sample: Sample) -> bool:
+    heading = heading_of(sample.head.decode(errors="replace")) if _is_csv(sample) else None
+    return heading is not None and {"ImageID", "LabelName", "XMin"} <= set(heading.cells)
+
+
+CSV = Format(recognise=_is_csv, read=read_csv, filter=filter_csv)
+OPEN_IMAGES = Format(recognise=_is_open_images, read=read_open_images, filter=filter_csv)

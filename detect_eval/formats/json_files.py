@@ -1,12 +1,18 @@
-"""Decode JSON with msgspec, and say where it is broken."""
+"""Decode JSON with msgspec, say where it is broken, and copy it without some of its records."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
+from msgspec import Raw
 
+from detect_eval.arrays import Bools
+from detect_eval.data.inputs import Predictions
+from detect_eval.formats.record import Copies, all_but, dropped_by_file
 from detect_eval.formats.source import check_size, not_utf8, opening, read_bytes
 from detect_eval.messages import InputError
 
@@ -138,3 +144,57 @@ def converted(value: Any, shape: type[Value], name: str, what: str) -> Value:
 
 def _to_list(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+_SPACE = b" \t\r\n"
+
+
+class JsonDocument:
+    """A JSON file, decoded from a copy of equal length in which Python's NaN and Infinity are valid numbers."""
+
+    def __init__(self, path: Path) -> None:
+        self.data = read_bytes(path)
+        valid = self.data.replace(b"NaN", b"0e0").replace(b"Infinity", b"0e000000")
+        self.valid = valid.replace(_BOM, b"   ", valid.startswith(_BOM))
+
+    def start_of(self, value: Raw) -> int:
+        """A Raw is a view of the bytes that it was decoded from."""
+        inner, outer = (np.frombuffer(buffer, np.uint8).ctypes.data for buffer in (memoryview(value), self.valid))
+        return inner - outer
+
+    def without(self, lists: Iterable[list[Raw]], keep: Bools) -> bytes:
+        """The file without some records of these lists of objects, which `keep` goes through end to end."""
+        pieces, done, row = [], 0, 0
+        for records in filter(None, lists):
+            first, last = self.start_of(records[0]), self.start_of(records[-1]) + len(records[-1])
+            separator = self.data[first + len(records[0]) : self.start_of(records[1])] if len(records) > 1 else b""
+            kept = list(compress(records, keep[row : row + len(records)].tolist()))
+            pieces += [self.data[done:first], separator.join(map(self._as_written, kept))]
+            done, row = last, row + len(records)
+        return b"".join([*pieces, self.data[done:]])
+
+    def _as_written(self, record: Raw) -> bytes:
+        text = bytes(record)
+        if b"0e0" not in text:
+            return text
+        start = self.start_of(record)
+        return self.data[start : start + len(text)]
+
+
+class _Annotated(msgspec.Struct):
+    annotations: list[Raw] | None = None
+
+
+def filter_records(predictions: Predictions, keep: Bools) -> Copies:
+    """A list of records, a whole COCO file, or JSON Lines."""
+    for path, dropped in dropped_by_file(predictions.origin, keep).items():
+        document = JsonDocument(path)
+        if predictions.origin.unit == "annotation":
+            records = msgspec.json.decode(document.valid, type=_Annotated).annotations or []
+        elif document.valid.lstrip(_SPACE).startswith(b"["):
+            records = msgspec.json.decode(document.valid, type=list[Raw])
+        else:
+            records = msgspec.json.Decoder(Raw).decode_lines(document.valid)
+        content = document.without([records], all_but(dropped, len(records)))
+        # JSON Lines that keep nothing have no line at all.
+        yield path, content if content.strip(_SPACE + _BOM) else b""

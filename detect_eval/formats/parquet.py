@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data.contents import Contents, concatenate
 from detect_eval.data.inputs import Key, Origin, factorise, factorise_integers, renumbered
-from detect_eval.formats.filters import Copies, all_but, dropped_by_file
 from detect_eval.formats.memory import FrameColumns
+from detect_eval.formats.record import Copies, Format, all_but, dropped_by_file
 from detect_eval.formats.source import Source
 from detect_eval.formats.tables import read_columns, with_units
 from detect_eval.messages import InputError
@@ -136,3 +136,10 @@ def filter_parquet(origin: Origin, keep: Bools) -> Copies:
                         writer.write_table(group.filter(keep_row[: len(group)]))
                         keep_row = keep_row[len(group) :]
         yield path, sink.getvalue().to_pybytes()
+
+
+PARQUET = Format(
+    recognise=lambda sample: True,
+    read=read_parquet,
+    filter=lambda predictions, keep: filter_parquet(predictions.origin, keep),
+)
