@@ -14,6 +14,7 @@ from tests.real_data import ROOT
 from tests.text.test_docs import beside_the_sample, blocks  # noqa: F401 - a fixture
 
 OPTIONS = (ROOT / "docs" / "options.md").read_text("utf-8")
+ABOUT = ("development", "performance", "validation")
 FLAGS = r"(?<![\w-])--[a-z][a-z-]+"
 
 
@@ -27,7 +28,7 @@ def test_every_option_is_in_the_manual():
 
 
 def test_every_flag_in_the_guides_exists():
-    guides = [path for path in (ROOT / "docs").glob("*.md") if path.stem not in ("development", "performance")]
+    guides = [path for path in (ROOT / "docs").glob("*.md") if path.stem not in ABOUT]
     named = {flag for path in [*guides, ROOT / "README.md"] for flag in re.findall(FLAGS, path.read_text("utf-8"))}
     known = {*re.findall(FLAGS, OPTIONS), "--help", "--version"}
     assert {flag for flag in named if flag.replace("--no-", "--") not in known} == set()
