@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.synthetic import Workload, generate
 from detect_eval.comparison import compare_datasets
 from detect_eval.data.dataset import Dataset
-from detect_eval.options.run import ComparisonOptions
+from detect_eval.options.compare import ComparisonOptions
 
 SETTINGS = [(10, 4), (20, 4), (100, 4), (100, 80), (500, 80), (300, 1_203)]
 """Images and classes."""

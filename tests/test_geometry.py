@@ -13,7 +13,8 @@ from detect_eval.data.dataset import Dataset, Detections, Images, Objects
 from detect_eval.data.run_lengths import decode_runs
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.geometry import geometry_of
-from detect_eval.geometry.segments import corners_of, outlines, traced
+from detect_eval.geometry.drawing import drawing
+from detect_eval.geometry.segments import corners_of, traced
 from detect_eval.geometry.shapes import candidate_pairs
 from detect_eval.options.run import Options
 from tests.command import refused
@@ -226,9 +227,10 @@ def test_runs_and_traced_outlines_equal_the_pixels():
 def test_outlines_for_drawing():
     triangle = [[0, 0, 20, 0, 20, 20]]
     dataset = de.evaluate(*with_segments(encoded(SQUARE), triangle), geometry="mask")._dataset
-    assert outlines(dataset.objects, 0, "mask")[0].ravel().tolist() == triangle[0]
-    assert outlines(dataset.objects, 0, "box")[0].ravel().tolist() == SQUARE[0]
-    assert shapely.Polygon(outlines(dataset.predictions, 0, "mask")[0]).equals(shapely.box(0, 0, 20, 20))
+    masks, boxes = (geometry_of(dataset, Options(geometry=name)).measure for name in ("mask", "box"))
+    assert drawing(masks, dataset.objects, 0).rings[0].ravel().tolist() == triangle[0]
+    assert drawing(boxes, dataset.objects, 0).rings[0].ravel().tolist() == SQUARE[0]
+    assert shapely.Polygon(drawing(masks, dataset.predictions, 0).rings[0]).equals(shapely.box(0, 0, 20, 20))
 
 
 def test_masks_equal_pycocotools_on_random_scenes():

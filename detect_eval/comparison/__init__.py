@@ -13,10 +13,11 @@ from detect_eval.data.dataset import Dataset
 from detect_eval.evaluation import evaluate_dataset, joined
 from detect_eval.formats import load_ground_truth, load_predictions
 from detect_eval.messages import InputError
+from detect_eval.options.compare import ComparisonKeywords, ComparisonOptions
 from detect_eval.options.declare import takes_options
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.options.reading import ReadingOptions
-from detect_eval.options.run import ComparisonKeywords, ComparisonOptions, Options
+from detect_eval.options.run import Options
 from detect_eval.statistics.resampling import Gain, ImageGroups
 
 __all__ = ["Comparison", "Difference", "Gain", "compare"]

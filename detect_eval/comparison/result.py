@@ -17,9 +17,9 @@ from detect_eval.messages import InputError
 from detect_eval.metrics.average_precision import RECALL_LEVELS, RecallSteps
 from detect_eval.metrics.counts import ClassCounts
 from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
-from detect_eval.options.run import ComparisonOptions
 from detect_eval.parallel import thread_map
 from detect_eval.plain import plain, records
 from detect_eval.result import FORMAT_VERSION, Result

@@ -1,9 +1,9 @@
-"""Areas, and the similarity of pairs of shapes. Nothing here knows about scores or matching."""
+"""A geometry gives areas, the pairs worth trying and their similarity. Nothing here knows of scores or matching."""
 
 import numpy as np
 
 from detect_eval.data.dataset import Dataset
-from detect_eval.geometry.shapes import Geometry, Shapes
+from detect_eval.geometry.shapes import BOX, Geometry, Shapes
 from detect_eval.messages import InputError
 from detect_eval.options.matching import MatchingOptions
 
@@ -14,14 +14,15 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
     name = options.geometry or ("rotated" if both_rotated else "box")
     if name != "box" and options.pixel_ends == "inclusive":
         raise InputError(f"Only upright boxes have inclusive ends, not the {name} geometry. Leave out --pixel-ends.")
+    # Each loads its own libraries, so only the one in use is imported.
     if name == "mask":
         from detect_eval.geometry.masks import mask_geometry
 
         return mask_geometry(dataset)
-    if name != "box":
-        from detect_eval.geometry.polygons import polygon_geometry
+    if name in ("rotated", "polygon"):
+        from detect_eval.geometry.polygons import polygon_geometry, rotated_geometry
 
-        return polygon_geometry(dataset, name)
+        return rotated_geometry(dataset) if name == "rotated" else polygon_geometry(dataset)
     return _box_geometry(dataset, options)
 
 
@@ -34,4 +35,4 @@ def _box_geometry(dataset: Dataset, options: MatchingOptions) -> Geometry:
                 "Give the sizes with --images or --image-sizes, or pass --pixel-ends exclusive."
             )
         boxes = [box + np.array([0, 0, 1, 1]) for box in boxes]
-    return Geometry("box", Shapes.of_boxes(boxes[0]), Shapes.of_boxes(boxes[1]), dataset.objects.crowd)
+    return Geometry(BOX, Shapes.of_boxes(boxes[0]), Shapes.of_boxes(boxes[1]), dataset.objects.crowd)

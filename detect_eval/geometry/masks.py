@@ -11,7 +11,7 @@ from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.data.dataset import Dataset
 from detect_eval.data.run_lengths import MAX_PIXELS, Codes
 from detect_eval.geometry.segments import Rings, Side, corners_of
-from detect_eval.geometry.shapes import Geometry, Shapes
+from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
 from detect_eval.messages import InputError
 
 _MASK = np.dtype([("counts", object), ("size", np.int64, 2)])
@@ -31,7 +31,8 @@ def mask_geometry(dataset: Dataset) -> Geometry:
     given = [_given_masks(side, sizes) for side in sides]
     notes: list[str] = []
     objects, predictions = (_shapes(side, *own, sizes, notes) for side, own in zip(sides, given, strict=True))
-    return Geometry("mask", predictions, objects, dataset.objects.crowd, _overlap, tuple(notes))
+    measure = Measure("mask", "mask IoU", stated_areas=True)
+    return _Masks(measure, predictions, objects, dataset.objects.crowd, tuple(notes))
 
 
 def _given_masks(side: Side, sizes: Ints) -> tuple[np.ndarray[Any, Any], dict[int, Any]]:
@@ -83,13 +84,13 @@ def _codes(masks: Any) -> Codes:
     return Codes(masks["counts"].tolist(), masks["size"])
 
 
-def _overlap(pairs: Geometry, _needed: Floats) -> Floats:
-    """One call to pycocotools for each run of pairs that share their object."""
-    predictions, objects, crowd = _codes(pairs.predictions.detail), _codes(pairs.objects.detail), pairs.crowd.tolist()
-    another = starts_run(np.fromiter(objects.counts, object, len(crowd))) | starts_run(pairs.crowd)
-    another |= starts_run(objects.size[:, 0])
-    overlap = np.empty((len(crowd), 1))
-    for start, stop in pairwise([*np.flatnonzero(another).tolist(), len(crowd)]):
-        target = objects.for_pycocotools(start, start + 1)
-        overlap[start:stop] = coco_mask.iou(predictions.for_pycocotools(start, stop), target, [crowd[start]])
-    return overlap.ravel()
+class _Masks(Regions):
+    def intersection(self, needed: Floats) -> Floats:
+        """One call to pycocotools for each run of pairs that share their object."""
+        predictions, objects = _codes(self.predictions.detail), _codes(self.objects.detail)
+        another = starts_run(np.fromiter(objects.counts, object, len(needed))) | starts_run(objects.size[:, 0])
+        covered = np.empty((len(needed), 1))
+        for start, stop in pairwise([*np.flatnonzero(another).tolist(), len(needed)]):
+            target = objects.for_pycocotools(start, start + 1)
+            covered[start:stop] = coco_mask.iou(predictions.for_pycocotools(start, stop), target, [True])
+        return np.rint(covered.ravel() * self.predictions.area)

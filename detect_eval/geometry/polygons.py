@@ -11,27 +11,32 @@ from detect_eval.data.boxes import envelope
 from detect_eval.data.dataset import Dataset, Objects
 from detect_eval.data.run_lengths import RunLengths
 from detect_eval.geometry.segments import Rings, Side, corners_of, traced
-from detect_eval.geometry.shapes import Geometry, Shapes
+from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
 
 
-def polygon_geometry(dataset: Dataset, name: str) -> Geometry:
-    """The "rotated" or the "polygon" geometry."""
+def rotated_geometry(dataset: Dataset) -> Geometry:
     notes: list[str] = []
-    shapes_of = _rotated if name == "rotated" else _polygons
-    predictions, objects = (shapes_of(side, notes) for side in Side.both(dataset))
-    return Geometry(name, predictions, objects, dataset.objects.crowd, _overlap, tuple(notes))
+    predictions, objects = (_rotated(side, notes) for side in Side.both(dataset))
+    measure = Measure("rotated", "rotated-box IoU", draws="corners")
+    return _Quadrilaterals(measure, predictions, objects, dataset.objects.crowd, tuple(notes))
 
 
-def _overlap(pairs: Geometry, needed: Floats) -> Floats:
-    first, second = pairs.predictions.detail, pairs.objects.detail
-    assert first is not None and second is not None
-    # Rotated boxes stay numbers until a pair needs them, which nine predictions in ten never do.
-    shared = (
-        shared_area(first, second, needed)
-        if pairs.name == "rotated"
-        else shapely.area(shapely.intersection(first, second))
-    )
-    return np.minimum(pairs.overlap_from(shared), 1)
+def polygon_geometry(dataset: Dataset) -> Geometry:
+    notes: list[str] = []
+    predictions, objects = (_polygons(side, notes) for side in Side.both(dataset))
+    return _Polygons(Measure("polygon", "polygon IoU"), predictions, objects, dataset.objects.crowd, tuple(notes))
+
+
+class _Quadrilaterals(Regions):
+    """They stay numbers until a pair needs them, which nine predictions in ten never do."""
+
+    def intersection(self, needed: Floats) -> Floats:
+        return shared_area(self.predictions.detail, self.objects.detail, needed)
+
+
+class _Polygons(Regions):
+    def intersection(self, needed: Floats) -> Floats:
+        return np.asarray(shapely.area(shapely.intersection(self.predictions.detail, self.objects.detail)))
 
 
 def _rotated(side: Side, notes: list[str]) -> Shapes:

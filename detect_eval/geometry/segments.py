@@ -1,4 +1,4 @@
-"""COCO segmentations, as rings of points or run-length codes, and any row's outline for drawing."""
+"""COCO segmentations, as rings of points or run-length codes."""
 
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -110,19 +110,12 @@ def _flat_rings(outline: Any) -> Any:
 
 
 def outlines(rows: Rows, row: int, geometry_name: str) -> list[Floats]:
-    """The rings, each (points, 2), of the shape that this geometry compares."""
-    one = rows.take(slice(row, row + 1))
-    if geometry_name == "box":
-        return [upright_corners(one.box)[0]]
-    as_given = geometry_name == "rotated" and one.corners is not None
-    segment = None if as_given or one.segments is None else decoded(one.segments[0])
-    if isinstance(segment, RunLengths):
-        import shapely
+    """For the report, until it calls `drawing`."""
+    from detect_eval.geometry.drawing import drawing
+    from detect_eval.geometry.shapes import BOX, Measure
 
-        counts = Codes.checked([segment], lambda _: InputError(BAD_CODE)).counts[0]
-        rings = shapely.get_rings(shapely.get_parts(traced(counts, segment.size[0])))
-        return [shapely.get_coordinates(ring)[:-1] for ring in rings]
-    return [corners_of(one)[0]] if segment is None else Rings.parse({0: segment}).split()
+    measure = Measure("", "", draws="corners" if geometry_name == "rotated" else "outlines")
+    return drawing(BOX if geometry_name == "box" else measure, rows, row).rings
 
 
 def traced(counts: bytes, height: int) -> Any:

@@ -1,8 +1,8 @@
 """What a geometry supplies, and the search for the pairs that are similar enough, without trying every pair."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,39 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Bools, Floats, Ints, bits_for, blocks, offsets, sort_with_rows, spread
 from detect_eval.data.dataset import Rows
 from detect_eval.messages import InputError
+
+MAX_PAIRS_TRIED = 2_000_000_000
+MAX_PAIRS_KEPT = 20_000_000
+_PAIRS_AT_ONCE = 1 << 17
+_POSITION_BITS = 14
+# Shortcuts that only skip hopeless pairs allow this much for rounding.
+_SLACK = 1e-9
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What there is to say of a geometry without its shapes. Results keep this, and outputs ask it."""
+
+    name: str
+    """The value of --geometry."""
+    words: str
+    """What its similarity is called in full: "box IoU"."""
+    short: str = "IoU"
+    """The same, for a heading or an axis."""
+    stated_areas: bool = False
+    """An area that the ground truth states decides an object's size range, as in COCO."""
+    draws: Literal["boxes", "corners", "outlines"] = "outlines"
+
+    def at(self, least: float) -> str:
+        """The bar that a match must reach: "box IoU 0.5"."""
+        return f"{self.words} {least:g}"
+
+    def reaching(self, least: float, *, strictly: bool = False) -> str:
+        """Follows "matched at": "a box IoU of at least 0.5"."""
+        return f"a {self.words} {'above' if strictly else 'of at least'} {least:g}"
+
+
+BOX = Measure("box", "box IoU", stated_areas=True, draws="boxes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +52,8 @@ class Shapes:
     box: Floats
     """(N, 4): left, top, width and height of the upright envelope."""
     area: Floats
-    detail: NDArray[Any] | None = None
-    """The exact shapes, in the geometry's own form. Boxes need none."""
+    detail: Any = None
+    """An array of the exact shapes, in the geometry's own form. Boxes need none."""
 
     @classmethod
     def of_boxes(cls, box: Floats) -> Self:
@@ -35,28 +68,35 @@ class Shapes:
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """The shapes of both sides, and how to compare them."""
+    """Upright boxes on both sides. Any other geometry overrides `reach` and `similarity`."""
 
-    name: str
+    measure: Measure
     predictions: Shapes
     objects: Shapes
     crowd: Bools
     """Per object: its overlap is intersection over the prediction's area, not over the union."""
-    exact_overlap: Callable[["Geometry", Floats], Floats] | None = None
-    """The overlap of prediction i with object i, for every i; it may give 0 for a pair that shares less than the area
-    given for it. None where the envelopes are the shapes."""
     notes: tuple[str, ...] = ()
 
-    def take(self, predictions: Ints | slice, objects: Ints | slice) -> Self:
-        return replace(
-            self,
-            predictions=self.predictions.take(predictions),
-            objects=self.objects.take(objects),
-            crowd=self.crowd[objects],
-        )
+    @property
+    def name(self) -> str:
+        return self.measure.name
 
-    def overlap_from(self, intersection: Floats) -> Floats:
-        """The overlap of prediction i with object i, given the area that they share."""
+    def reach(self, axis: int, least: float) -> Floats:
+        """Which pairs are worth trying. Per object: how far along the axis the centre of a prediction's envelope can
+        be from that of the object's, if their similarity is to reach `least`."""
+        # At IoU 0.5 or more the prediction's centre is inside the object; below, a prediction may be
+        # 1 / IoU times as long as the object and flush with one end. The same holds for crowds.
+        return self.objects.box[:, axis + 2] * (0.5 * max(1.0, (1 - least) / least))
+
+    def similarity(self, least: float) -> Floats:
+        """Of prediction i and object i, for every i, from 0 to 1. It may be 0 where it is under `least`."""
+        return self._overlap_from(self._envelope_intersection())
+
+    def take(self, predictions: Ints | slice, objects: Ints | slice) -> Self:
+        shapes = self.predictions.take(predictions), self.objects.take(objects)
+        return replace(self, predictions=shapes[0], objects=shapes[1], crowd=self.crowd[objects])
+
+    def _overlap_from(self, intersection: Floats) -> Floats:
         whole = self.predictions.area + self.objects.area
         whole -= intersection
         if self.crowd.any():
@@ -64,13 +104,8 @@ class Geometry:
         overlap: Floats = np.divide(intersection, whole, out=np.zeros(len(whole)), where=whole > 0)
         return overlap
 
-    def intersection_for(self, overlap: float) -> Floats:
-        """The area that prediction i and object i must share to reach this overlap."""
-        own = self.predictions.area
-        return overlap * np.where(self.crowd, own, (own + self.objects.area) / (1 + overlap))
-
-    def envelope_intersection(self) -> Floats:
-        """The area that the envelopes of prediction i and object i share, computed in pycocotools' order."""
+    def _envelope_intersection(self) -> Floats:
+        """Computed in pycocotools' order, so that it rounds alike."""
         first, second = self.predictions.box, self.objects.box
 
         def shared(axis: int) -> Floats:
@@ -82,17 +117,30 @@ class Geometry:
         return shared(0) * shared(1)
 
 
-MAX_PAIRS_TRIED = 2_000_000_000
-MAX_PAIRS_KEPT = 20_000_000
-_PAIRS_AT_ONCE = 1 << 17
-_POSITION_BITS = 14
-# Shortcuts that only skip hopeless pairs allow this much for rounding.
-_SLACK = 1e-9
+class Regions(Geometry):
+    """Shapes with an area, each within its envelope. A subclass says how much area two of them share."""
+
+    def intersection(self, needed: Floats) -> Floats:
+        """Of prediction i and object i, for every i. It may be 0 where it is under `needed`."""
+        raise NotImplementedError
+
+    def reach(self, axis: int, least: float) -> Floats:
+        reach: Floats = (self.objects.box[:, axis + 2] + self.predictions.box[:, axis + 2].max()) / 2
+        return reach
+
+    def similarity(self, least: float) -> Floats:
+        own, other, least = self.predictions.area, self.objects.area, least * (1 - _SLACK)
+        most = np.minimum(self._envelope_intersection(), np.minimum(own, other))
+        needed = least * np.where(self.crowd, own, (own + other) / (1 + least))
+        hopeful = np.flatnonzero((most >= needed) & (most > 0))
+        shared = np.zeros(len(own))
+        shared[hopeful] = self.take(hopeful, hopeful).intersection(needed.take(hopeful))
+        return np.minimum(self._overlap_from(shared), 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """Rows of predictions, rows of objects, and their overlap (IoU, or for a crowd the share of the prediction)."""
+    """Rows of predictions, rows of objects, and their similarity: IoU, or what the geometry has in its place."""
 
     prediction: Ints
     object: Ints
@@ -124,12 +172,12 @@ class Pairs:
 def overlapping_boxes(predictions: Rows, objects: Rows, min_iou: float) -> Pairs:
     """Every pair of boxes in the same image with at least this IoU, whatever their classes."""
     no_crowds = np.zeros(len(objects), np.bool_)
-    geometry = Geometry("box", Shapes.of_boxes(predictions.box), Shapes.of_boxes(objects.box), no_crowds)
+    geometry = Geometry(BOX, Shapes.of_boxes(predictions.box), Shapes.of_boxes(objects.box), no_crowds)
     return candidate_pairs(geometry, predictions.image, objects.image, min_iou)
 
 
 def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: Ints, min_iou: float) -> Pairs:
-    """Every pair within a group whose overlap is at least `min_iou` (above 0), in order of object."""
+    """Every pair within a group whose similarity is at least `min_iou` (above 0), in order of object."""
     if len(prediction_group) == 0 or len(object_group) == 0:
         return Pairs.concatenate([])
     x, y = (_Window.along(axis, geometry, min_iou) for axis in (0, 1))
@@ -148,7 +196,9 @@ def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: In
         distance -= np.repeat(y.low[block], count[block])
         near = np.flatnonzero(distance <= np.repeat(y_span[block], count[block]))
         objects = np.repeat(np.arange(block.start, block.stop, dtype=np.int32), count[block]).take(near)
-        found.append(_overlapping(geometry, by_x.take(place.take(near)), objects.astype(np.int64), min_iou))
+        predictions, objects = by_x.take(place.take(near)), objects.astype(np.int64)
+        similarity = geometry.take(predictions, objects).similarity(min_iou)
+        found.append(Pairs(predictions, objects, similarity).take(similarity >= min_iou))
         kept += len(found[-1])
         if kept > MAX_PAIRS_KEPT:
             raise _too_dense(f"{MAX_PAIRS_KEPT:,} pairs of a prediction and an object overlap")
@@ -173,14 +223,7 @@ class _Window:
     @staticmethod
     def along(axis: int, geometry: Geometry, min_iou: float) -> "_Window":
         predicted, true = geometry.predictions.box, geometry.objects.box
-        half = true[:, axis + 2] * 0.5
-        middle = true[:, axis] + half
-        if geometry.exact_overlap is None:
-            # At IoU 0.5 or more the prediction's centre is inside the object; below, a prediction may be
-            # 1 / IoU times as long as the object and flush with one end. The same holds for crowds.
-            reach = half * max(1.0, (1 - min_iou) / min_iou)
-        else:
-            reach = half + predicted[:, axis + 2].max() / 2
+        middle, reach = true[:, axis] + true[:, axis + 2] * 0.5, geometry.reach(axis, min_iou)
         centre = predicted[:, axis + 2] * 0.5
         centre += predicted[:, axis]
         origin, last_step = centre.min(), 2**_POSITION_BITS - 1
@@ -205,18 +248,3 @@ def _runs_in_window(window: _Window, prediction_group: Ints, object_group: Ints)
     key = key.astype(key_type, copy=False)
     start = np.searchsorted(key, base | window.low)
     return order, start, np.searchsorted(key, base | window.high, side="right") - start
-
-
-def _overlapping(geometry: Geometry, predictions: Ints, objects: Ints, min_iou: float) -> Pairs:
-    """Those of the given pairs that reach `min_iou`."""
-    paired = geometry.take(predictions, objects)
-    shared = paired.envelope_intersection()
-    if geometry.exact_overlap is not None:
-        most_shared = np.minimum(shared, np.minimum(paired.predictions.area, paired.objects.area))
-        needed = paired.intersection_for(min_iou * (1 - _SLACK))
-        hopeful = np.flatnonzero((most_shared >= needed) & (most_shared > 0))
-        overlap = geometry.exact_overlap(paired.take(hopeful, hopeful), needed.take(hopeful))
-        pairs = Pairs(predictions.take(hopeful), objects.take(hopeful), overlap)
-    else:
-        pairs = Pairs(predictions, objects, paired.overlap_from(shared))
-    return pairs.take(pairs.iou >= min_iou)

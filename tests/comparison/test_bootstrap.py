@@ -13,7 +13,8 @@ from detect_eval.comparison import compare_datasets
 from detect_eval.comparison.result import resampled_scores
 from detect_eval.data.dataset import Images
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.options.run import ComparisonOptions, Options
+from detect_eval.options.compare import ComparisonOptions
+from detect_eval.options.run import Options
 from detect_eval.statistics.resampling import ImageGroups, SampleSize
 from tests.scenes import box, evaluate, random_scene
 

@@ -8,7 +8,7 @@ import pytest
 import detect_eval as de
 from detect_eval.comparison import compare, compare_datasets
 from detect_eval.comparison.models import model_names
-from detect_eval.options.run import ComparisonOptions
+from detect_eval.options.compare import ComparisonOptions
 from tests.command import refused
 from tests.real_data import REAL, ROOT, needs_real_data
 from tests.scenes import box, cells, coco_pair, random_scene

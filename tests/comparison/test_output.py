@@ -8,7 +8,7 @@ import detect_eval as de
 from benchmarks.paired_bootstrap import variant
 from detect_eval.cli import main
 from detect_eval.comparison import compare, compare_datasets
-from detect_eval.options.run import ComparisonOptions
+from detect_eval.options.compare import ComparisonOptions
 from detect_eval.text.paper import latex_table, markdown_table, methods_sentence
 from tests.command import SAMPLE_PAIR
 from tests.comparison.test_compare import NEW, OLD, TRUTH
