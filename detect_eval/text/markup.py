@@ -1,5 +1,6 @@
 """A table for people, and the same as LaTeX, Markdown and HTML. Users' text stays text."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -16,6 +17,21 @@ class Best(str):
     """A cell that holds its column's best value, and is set in bold."""
 
 
+class Second(str):
+    """A cell that holds its column's second-best value, and is underlined."""
+
+
+def ranked(values: Sequence[float], texts: Sequence[str]) -> list[str]:
+    """A column's cells, with the highest marked, and of three or more the next. Round `values` as they are printed.
+
+    >>> [type(cell).__name__ for cell in ranked([0.5, 0.7, 0.1, 0.7], ["0.5", "0.7", "0.1", "0.7"])]
+    ['Second', 'Best', 'str', 'Best']
+    """
+    top = sorted({value for value in values if not math.isnan(value)}, reverse=True)
+    kind = dict(zip(top, [Best, Second][: 1 + (len(values) > 2)], strict=False))
+    return [kind.get(value, str)(text) for value, text in zip(values, texts, strict=True)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """Cells are plain text: each writer escapes all of them for its own markup."""
@@ -23,6 +39,8 @@ class Table:
     caption: str
     label: str = ""
     """For cross-references in LaTeX."""
+    groups: Sequence[tuple[str, int]] = ()
+    """Headings above the header, each with the number of columns that it spans. They cover all columns."""
     header: Sequence[str]
     body: Sequence[Sequence[str]]
     footer: Sequence[Sequence[str]] = ()
@@ -35,12 +53,19 @@ class Table:
         def row(cells: Sequence[str]) -> list[str]:
             return [cell if cell.isprintable() else printable(cell) for cell in cells]
 
-        return replace(self, header=row(self.header), body=list(map(row, self.body)))
+        groups = [(printable(heading), span) for heading, span in self.groups]
+        return replace(self, groups=groups, header=row(self.header), body=list(map(row, self.body)))
+
+    @property
+    def flat_header(self) -> list[str]:
+        """With each group's heading before those of its columns, for markup in which no cell can span."""
+        above = [heading for heading, span in self.groups for _ in range(span)] or [""] * len(self.header)
+        return [f"{group} {cell}" if group else cell for group, cell in zip(above, self.header, strict=True)]
 
     def lines(self) -> list[str]:
         """As aligned plain text, without the caption. An asterisk stands in for bold."""
         starred = {column for row in self.body for column, cell in enumerate(row) if isinstance(cell, Best)}
-        rows = [self.header, [], *self.body, *([[], *self.footer] if self.footer else [])]
+        rows = [self.flat_header, [], *self.body, *([[], *self.footer] if self.footer else [])]
         marked = [[cell + " *"[isinstance(cell, Best)] * (n in starred) for n, cell in enumerate(row)] for row in rows]
         return aligned(marked, left=self.left)
 
@@ -65,6 +90,7 @@ _ESCAPES = str.maketrans(
         "`": r"\texttt{\char18}",
         '"': r"\texttt{\char34}",
         "Δ": r"$\Delta$",
+        "±": r"$\pm$",
     }
 )
 _LIGATURE = re.compile(r"([-',])(?=\1)")
@@ -86,7 +112,7 @@ def latex(table: Table) -> str:
         ]
 
     caption = rf"\caption{{{_latex_text(table.caption)}}}\label{{tab:{table.label}}}"
-    head = [r"\toprule", *rows([table.header]), r"\midrule"]
+    head = [r"\toprule", *_group_lines(table), *rows([table.header]), r"\midrule"]
     body = [*rows(table.body), *([r"\midrule", *rows(table.footer)] if table.footer else [])]
     if len(table.body) <= _MOST_ROWS_ON_A_PAGE:
         packages = "booktabs"
@@ -100,8 +126,17 @@ def latex(table: Table) -> str:
     return "\n".join([rf"% Needs \usepackage{{{packages}}}.", *_script_advice(table), *lines, ""])
 
 
+def _group_lines(table: Table) -> list[str]:
+    cells, rules, start = [], [], 1
+    for heading, span in table.groups:
+        cells.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex_text(heading)}}}")
+        rules += [rf"\cmidrule(lr){{{start}-{start + span - 1}}}"] * bool(heading)
+        start += span
+    return [" & ".join(cells) + r" \\", "".join(rules)] if cells else []
+
+
 def _script_advice(table: Table) -> list[str]:
-    names = "".join(cell for row in table.body for cell in row[: table.left])
+    names = "".join([*table.flat_header, *(cell for row in table.body for cell in row[: table.left])])
     if not _NEEDS_UNICODE.search(unicodedata.normalize("NFD", names)):
         return []
     return [r"% Some names need XeLaTeX or LuaLaTeX, with \usepackage{fontspec} and a \setmainfont that has them."]
@@ -126,7 +161,7 @@ def _fit(table: Table) -> tuple[str, str, float]:
 
 def _em(text: str) -> float:
     """A little over the text's width in Computer Modern."""
-    width = sum(0.3 if c in " .,'[]ijl" else 0.85 if c.isupper() or c in "mw+-%&#@<>" else 0.52 for c in text)
+    width = sum(0.3 if c in " .,'[]ijl" else 0.85 if c.isupper() or c in "mw+-±%&#@<>" else 0.52 for c in text)
     return (width + 0.5 * (cell_len(text) - len(text))) * (1.15 if isinstance(text, Best) else 1)
 
 
@@ -146,7 +181,7 @@ def _name(name: str, room: float) -> str:
 def _number(cell: str) -> str:
     text = "--" if cell == DASH else _latex_text(cell)
     text = _SIGN.sub(r"$\g<0>$", text.replace("{[}", "[").replace("{]}", "]"))
-    return rf"\textbf{{{text}}}" if isinstance(cell, Best) else text
+    return {Best: rf"\textbf{{{text}}}", Second: rf"\underline{{{text}}}"}.get(type(cell), text)
 
 
 def _latex_text(text: str) -> str:
@@ -160,7 +195,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 def markdown(table: Table) -> str:
     """The caption, and the table with its columns aligned in the source too."""
     table = table.printable()
-    rows = [[_cell(cell) for cell in row] for row in (table.header, *table.body, *table.footer)]
+    rows = [[_cell(cell) for cell in row] for row in (table.flat_header, *table.body, *table.footer)]
     widths = [max(3, *map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def line(cells: list[str]) -> str:
@@ -173,7 +208,9 @@ def markdown(table: Table) -> str:
 
 
 def _cell(cell: str) -> str:
-    return f"**{_markdown_text(cell)}**" if isinstance(cell, Best) else _markdown_text(cell)
+    text = _markdown_text(cell)
+    # Markdown has no underline, and GitHub strips <u>.
+    return {Best: f"**{text}**", Second: f"<ins>{text}</ins>"}.get(type(cell), text)
 
 
 def _markdown_text(text: str) -> str:
@@ -193,7 +230,7 @@ def html(table: Table) -> str:
     table = table.printable()
     return (
         f"<table>{html_caption(table.caption)}"
-        f"<thead>{rows([table.header], 'th')}</thead><tbody>{rows(table.body, 'td')}</tbody>"
+        f"<thead>{rows([table.flat_header], 'th')}</thead><tbody>{rows(table.body, 'td')}</tbody>"
         f'<tfoot style="border-top:1px solid">{rows(table.footer, "td")}</tfoot></table>'
     )
 
@@ -203,10 +240,11 @@ def html_caption(text: str) -> str:
 
 
 def html_cell(tag: str, cell: str, align: str, style: str = "") -> str:
-    text = f"<strong>{escaped(cell)}</strong>" if isinstance(cell, Best) else escaped(cell)
+    text = escaped(cell)
+    text = {Best: f"<strong>{text}</strong>", Second: f"<ins>{text}</ins>"}.get(type(cell), text)
     return f'<{tag} style="text-align:{align};{style}">{text}</{tag}>'
 
 
 def escaped(text: str) -> str:
-    # MathJax pairs dollar signs only within one element, so this holds where the classes above are stripped too.
+    # MathJax pairs dollar signs only within one element, so none of these starts mathematics.
     return escape(text).replace("$", "<span>$</span>")

@@ -1,7 +1,6 @@
 """Text to paste into a paper, and results as a notebook shows them."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,12 +8,15 @@ from detect_eval.comparison import Comparison
 from detect_eval.messages import InputError, counted
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.result import Result
-from detect_eval.text.comparison import comparison_methods, model_table
+from detect_eval.text.comparison import comparison_methods, difference_table, model_table, verdicts
 from detect_eval.text.markup import Table, escaped, html, html_caption, html_cell, latex, markdown
 from detect_eval.text.methods import result_methods
 from detect_eval.text.summary import deployment_lines
 from detect_eval.text.tables import class_table, matrix_names
 from detect_eval.text.words import decimal
+
+_MOST_ROWS = 30
+_MOST_CLASSES_IN_A_GRID = 25
 
 
 def latex_table(evaluated: Result | Comparison) -> str:
@@ -42,13 +44,6 @@ def _result(evaluated: object) -> Result:
     return evaluated
 
 
-if TYPE_CHECKING:
-    from detect_eval.comparison import Comparison
-
-_MOST_ROWS = 30
-_MOST_CLASSES_IN_A_GRID = 25
-
-
 def result_html(result: Result) -> str:
     """The operating point, the classes and the notes; of many classes, those with the lowest F1."""
     counts, mean = result.per_class, result.mean
@@ -66,9 +61,7 @@ def result_html(result: Result) -> str:
     return _block([headline, trust and f"<p>{trust}</p>", html(class_table(result, labels))], left_out, result.notes)
 
 
-def comparison_html(comparison: "Comparison") -> str:
-    from detect_eval.text.comparison import difference_table, model_table, verdicts
-
+def comparison_html(comparison: Comparison) -> str:
     tables = model_table(comparison), difference_table(comparison)
     return _block(map(html, tables), verdicts(comparison), comparison.notes)
 
