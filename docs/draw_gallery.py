@@ -13,8 +13,7 @@ from detect_eval import plots
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.output import FigureOptions
 from detect_eval.options.run import Options
-from detect_eval.plots.comparison import comparison_figures
-from detect_eval.plots.files import figures
+from detect_eval.plots.catalogue import figures
 from detect_eval.plots.saving import figure_bytes
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -25,7 +24,7 @@ NAMES = ("自行车", "велосипед", "$5 & 10% off", "worker without a he
 def gallery() -> dict[str, Axes]:
     truth = SAMPLE / "ground_truth.json"
     models = {"baseline": SAMPLE / "predictions_baseline.json", "improved": SAMPLE / "predictions.json"}
-    compared = comparison_figures(de.compare(truth, models), FigureOptions())
+    compared = figures(de.compare(truth, models), FigureOptions())
     many = evaluate_dataset(generate(WORKLOADS["long-tail"]), Options())
     named = evaluate_dataset(replace(generate(Workload(100, len(NAMES), 8, 25)), classes=NAMES), Options())
     return {

@@ -11,8 +11,7 @@ from detect_eval.messages import counted
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.lines import point
-from detect_eval.plots.sheet import Entry, Sheet, new_sheet
-from detect_eval.plots.source import checked
+from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, VERMILION, in_two_lines, line_count, shortened
 from detect_eval.result import Result
 from detect_eval.text.methods import figure_point, users_text
@@ -74,7 +73,7 @@ def label_room(sheet: Sheet, columns: Mapping[str, Sequence[str]], share: float)
 
 
 def class_labels(sheet: Sheet, classes: Sequence[str], groups: list[Ints], room: float) -> list[str]:
-    """For the rows of `selection.class_rows`. Long names take two lines if there is height for that."""
+    """For the rows of `class_rows`. Long names take two lines if there is height for that."""
     fit = in_two_lines if len(groups) <= row_capacity(sheet, lines=2) else shortened
     names = iter(fit([classes[group[0]] for group in groups if len(group) == 1], room, sheet.style))
     return [

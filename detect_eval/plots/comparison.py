@@ -10,9 +10,8 @@ from matplotlib.lines import Line2D
 
 from detect_eval.arrays import Ints, defined_mean
 from detect_eval.comparison import Comparison, Difference
-from detect_eval.messages import InputError
 from detect_eval.options.declare import takes_options
-from detect_eval.options.output import FigureOptions, LookKeywords, LookOptions
+from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.classes import (
     class_labels,
     class_rows,
@@ -24,8 +23,7 @@ from detect_eval.plots.classes import (
 )
 from detect_eval.plots.lines import point, recall_line, score_range, step_line
 from detect_eval.plots.matrix import Grid, draw_grid, holds_all, most_confused, pooled
-from detect_eval.plots.saving import rendered
-from detect_eval.plots.sheet import Entry, Sheet, new_sheet
+from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_count, line_look, shortened
 from detect_eval.result import Result
 from detect_eval.text.methods import conditions
@@ -37,7 +35,7 @@ _POOLED_BAR = "#b0b0b0"
 @takes_options(LookOptions)
 def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Each model's mean F1 against the threshold, with a dot at its best."""
-    ends = score_range(_checked(comparison).results.values())
+    ends = score_range(checked(comparison, Comparison).results.values())
 
     def draw(sheet: Sheet, result: Result, look: dict[str, Any]) -> tuple[Line2D, str]:
         point(sheet, math.nan if result.threshold is None else result.threshold, result.mean.f1, look["color"])
@@ -58,7 +56,7 @@ def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **op
         point(sheet, result.mean.recall, result.mean.precision, look["color"])
         return recall_line(sheet, result.curves.mean, **look), ""
 
-    with new_sheet(ax, LookOptions.of(options), _checked(comparison).names) as sheet:
+    with new_sheet(ax, LookOptions.of(options), checked(comparison, Comparison).names) as sheet:
         _overlay(sheet, comparison, draw)
         sheet.y_scale("Precision")
         sheet.x_scale("Recall")
@@ -68,7 +66,7 @@ def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **op
 @takes_options(LookOptions)
 def gains(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Each model's gain over the baseline in mean F1 and in mAP, with its 95% interval."""
-    pairs = _checked(comparison).against_baseline
+    pairs = checked(comparison, Comparison).against_baseline
     rows = np.arange(len(pairs))
     with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
         entries, reach = [], []
@@ -104,7 +102,10 @@ def class_gains(
 
     If not all classes fit, the largest gains and losses are shown, with the mean of the others between them.
     """
-    difference, objects = _checked(comparison).difference(model, baseline), comparison.baseline._ranking.objects
+    difference, objects = (
+        checked(comparison, Comparison).difference(model, baseline),
+        comparison.baseline._ranking.objects,
+    )
     with new_sheet(ax, LookOptions.of(options), [*comparison.names, *comparison.classes]) as sheet:
         groups, sentence = class_rows(difference.class_f1, objects, row_capacity(sheet) - 1, 0.5)
         f1, ap = (
@@ -139,7 +140,7 @@ def matrix_difference(
     **options: Unpack[LookKeywords],
 ) -> Axes:
     """The counts of `model`'s matrix minus those of `baseline`'s, by default the last model's minus the first's."""
-    difference, look = _checked(comparison).difference(model, baseline), LookOptions.of(options)
+    difference, look = checked(comparison, Comparison).difference(model, baseline), LookOptions.of(options)
     names, width = [*comparison.names, *comparison.classes], "column"
     if ax is None and look.figure_width is None:
         with new_sheet(None, look, names) as trial:
@@ -149,33 +150,6 @@ def matrix_difference(
             return draw_grid(sheet, _grid(sheet, comparison, difference))
         sheet.caption(_minus(sheet, comparison, difference))
         return sheet.blank("The two matrices are the same.")
-
-
-COMPARISON_FIGURES: dict[str, Callable[..., Axes]] = {
-    draw.__name__: draw for draw in (f1_curves, precision_recall_curves, gains, class_gains, matrix_difference)
-}
-
-
-def comparison_figures(comparison: Comparison, options: LookOptions) -> dict[str, Axes]:
-    """Every figure, by the stem of its file name. Of several models, a figure of one ends in that model's place."""
-    figures = {}
-    for stem, draw in COMPARISON_FIGURES.items():
-        if draw in (class_gains, matrix_difference) and len(comparison.names) > 2:
-            for place, name in enumerate(comparison.names[1:], 2):
-                figures[f"{stem}_{place}"] = draw(comparison, model=name, **options.look)
-        else:
-            figures[stem] = draw(comparison, **options.look)
-    return figures
-
-
-def comparison_figure_files(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
-    return rendered(comparison_figures(comparison, options), options.figure_formats) if options.figure_formats else {}
-
-
-def _checked(comparison: object) -> Comparison:
-    if not isinstance(comparison, Comparison):
-        raise InputError(f"This figure takes the Comparison of `compare`, not {type(comparison).__name__}.")
-    return comparison
 
 
 def _overlay(
@@ -232,3 +206,9 @@ def _grid(sheet: Sheet, comparison: Comparison, difference: Difference) -> Grid:
         caption=caption,
         signed=True,
     )
+
+
+def comparison_figure_files(comparison: Comparison, options: Any) -> dict[str, bytes]:
+    from detect_eval.plots.catalogue import figure_files
+
+    return figure_files(comparison, options)

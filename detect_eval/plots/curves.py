@@ -18,8 +18,7 @@ from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.classes import without_objects, worst_first
 from detect_eval.plots.lines import MEASURES, point, recall_line, score_range, step_line, value_at
-from detect_eval.plots.sheet import Entry, Sheet, new_sheet
-from detect_eval.plots.source import checked
+from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, COLOURS, INK, MUTED, SKY, line_look
 from detect_eval.result import Result
 from detect_eval.text.methods import figure_point, users_text

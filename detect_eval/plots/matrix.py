@@ -16,10 +16,9 @@ from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.classes import label_room, name_rows, row_capacity, rows_height
 from detect_eval.plots.sheet import Sheet, new_sheet
-from detect_eval.plots.source import matrix_of
 from detect_eval.plots.style import BLUE, INK, Style, in_two_lines, line_count, shortened, wrapped
 from detect_eval.result import Result
-from detect_eval.text.methods import users_text
+from detect_eval.text.methods import matrix_point, users_text
 
 _MOST_CLASSES = 100
 _EMPTY, _BLUES, _ORANGES = "#f1f1f1", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")
@@ -32,7 +31,7 @@ class Grid:
     priority: Ints
     """The classes worth showing if not all fit, the most first."""
     table: Callable[[Ints], Floats | Ints]
-    """The values given the shown classes, laid out as by `pooling.pooled`. Cells of 0 or NaN stay empty."""
+    """The values given the shown classes, laid out as by `pooled`. Cells of 0 or NaN stay empty."""
     write: Callable[[float], str]
     caption: Callable[[Ints], str]
     """Given the shown classes. It must say so if some are pooled."""
@@ -215,7 +214,7 @@ def confusion_matrix(
     by = "column" if normalise is True else normalise or None
     if by not in (None, "column", "row"):
         raise InputError(f"`normalise` takes 'column' or 'row', not {normalise!r}.")
-    matrix, point = matrix_of(source, threshold)
+    matrix, point = _matrix_of(source, threshold)
     look, grid, width = LookOptions.of(options), _grid(matrix, point, by), "column"
     if ax is None and look.figure_width is None:
         # The counts decide, so that the normalised figure has the same width.
@@ -238,7 +237,7 @@ def top_confusions(
     **options: Unpack[LookKeywords],
 ) -> Axes:
     """The pairs of classes that are most often taken for each other, as "truth → predicted"."""
-    matrix, point = matrix_of(source, threshold)
+    matrix, point = _matrix_of(source, threshold)
     every = matrix.largest_confusions()
     objects = dict(zip(matrix.classes, matrix.per_class.objects.tolist(), strict=True))
     with new_sheet(ax, LookOptions.of(options), users_text(source)) as sheet:
@@ -262,6 +261,21 @@ def top_confusions(
         reading = "Ground truth → predicted; the share is of the true class."
         sheet.caption(point, reading, left_out * (len(every) > shown))
         return sheet.place(rows_height(sheet, shown, lines))
+
+
+def _matrix_of(source: object, threshold: float | Mapping[str, float] | None) -> tuple[ConfusionMatrix, str]:
+    """The matrix to draw, and the sentence on its operating point."""
+    if isinstance(source, Result):
+        matrix = source.confusion_matrix(threshold)
+        return matrix, matrix_point(matrix, source)
+    if not isinstance(source, ConfusionMatrix):
+        raise InputError(
+            f"This figure takes a Result or a ConfusionMatrix, not {type(source).__name__}. "
+            "ConfusionMatrix.from_counts makes one from a table."
+        )
+    if threshold is not None:
+        raise InputError("A ConfusionMatrix is already counted. For another threshold, pass the Result.")
+    return source, matrix_point(source, None)
 
 
 def _pairs(cells: list[Cell], room: float, style: Style) -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -19,16 +19,29 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D, Bbox, Transform, offset_copy
 
 from detect_eval.arrays import Floats
+from detect_eval.messages import InputError
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
-from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes, true_type_fonts
-from detect_eval.plots.style import FAINT, MUTED, Style, line_count, own_settings, shortened, wrapped
+from detect_eval.plots.fonts import own_settings, true_type_fonts
+from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes
+from detect_eval.plots.style import FAINT, MUTED, Style, line_count, shortened, wrapped
+from detect_eval.result import Result
+
+Source = TypeVar("Source")
+
+
+def checked(source: Source, kind: type = Result) -> Source:
+    """What a figure is asked to draw, if it is of the right kind."""
+    if not isinstance(source, kind):
+        maker = "evaluate" if kind is Result else "compare"
+        raise InputError(f"This figure takes the {kind.__name__} of `{maker}`, not {type(source).__name__}.")
+    return source
 
 
 class PrintFigure(Figure):
     """A figure that keeps its fonts under a plain `savefig`."""
 
     def savefig(self, *args: Any, **keywords: Any) -> None:
-        with own_settings(), true_type_fonts([self]):
+        with true_type_fonts([self]):
             super().savefig(*args, **{"dpi": DOTS_PER_INCH, **keywords})
 
 

@@ -1,119 +1,26 @@
 """Sizes, type and colours, and text that fits a width. Lengths are in points at the printed size."""
 
 import re
-import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cache, lru_cache
 from os.path import commonprefix
-from pathlib import Path
 from typing import Any
 
-import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, findSystemFonts, fontManager, get_font
 from matplotlib.textpath import text_to_path
 
-from detect_eval.messages import InputError
 from detect_eval.options.output import POINTS_PER_INCH, SMALLEST_TEXT, LookOptions
+from detect_eval.plots.fonts import fonts_for, regular
 from detect_eval.text.words import printable
-
-# It ships with matplotlib, so by default figures look the same on every machine.
-DEFAULT_FAMILY = "DejaVu Sans"
-
-
-@dataclass(frozen=True)
-class Fonts:
-    families: tuple[str, ...]
-    """Each character is drawn in the first of these that has it."""
-    missing: str
-    """The characters that no installed font has."""
-
-
-@lru_cache(maxsize=32)
-def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
-    """The chosen family, then as few others as will cover the characters."""
-    families = list(dict.fromkeys([_installed(family or DEFAULT_FAMILY), DEFAULT_FAMILY]))
-    missing = set(characters)
-    for name in families:
-        missing -= _covered(name, missing)
-    if missing:
-        _learn_of_new_fonts()
-        coverage = {name: _covered(name, missing) for name in _fallbacks(missing)}
-        while any(found & missing for found in coverage.values()):
-            families.append(max(coverage, key=lambda name: len(coverage[name] & missing)))
-            missing -= coverage[families[-1]]
-    return Fonts(tuple(families), "".join(sorted(missing)))
-
-
-def regular(families: Sequence[str], size: float) -> FontProperties:
-    """The upright, regular face, whatever matplotlib's settings are."""
-    return FontProperties(
-        family=list(families), style="normal", variant="normal", weight="normal", stretch="normal", size=size
-    )
-
-
-def _installed(family: str) -> str:
-    if family not in fontManager.get_font_names():
-        _learn_of_new_fonts()
-    names = {name.casefold(): name for name in sorted(fontManager.get_font_names())}
-    if family.casefold() in names:
-        return names[family.casefold()]
-    close = [names[name] for name in get_close_matches(family.casefold(), names, cutoff=0.5)]
-    raise InputError(f"--font: no font named {family!r} is installed. Try {', '.join(close or [DEFAULT_FAMILY])}.")
-
-
-def _learn_of_new_fonts() -> None:
-    """matplotlib lists the fonts once and for all, so it would never see one that was installed on our advice."""
-    for path in sorted(set(findSystemFonts()) - {entry.fname for entry in fontManager.ttflist}):
-        with suppress(OSError, RuntimeError):  # Broken and bitmap fonts.
-            fontManager.addfont(path)
-
-
-def _fallbacks(characters: set[str]) -> list[str]:
-    """The families with a regular face, the most fitting first."""
-    scripts = {unicodedata.name(character, "").partition(" ")[0] for character in characters}
-    # Chinese, Japanese and Korean share characters but shape them differently.
-    region = " JP" if scripts & {"HIRAGANA", "KATAKANA"} else " KR" if "HANGUL" in scripts else " SC"
-    names = {
-        entry.name
-        for entry in fontManager.ttflist
-        if (entry.style, entry.weight) == ("normal", 400)
-        and "lastresort" not in entry.name.replace(" ", "").lower()  # It has an empty box for every character.
-        and Path(entry.fname).is_file()
-    }
-    return sorted(names, key=lambda name: ("Sans" not in name, "Mono" in name, not name.endswith(region), name))
-
-
-def _covered(family: str, characters: set[str]) -> set[str]:
-    font = get_font(findfont(regular([family], 10)))
-    return {character for character in characters if font.get_char_index(ord(character))}
-
 
 INK, MUTED, FAINT = "#1a1a1a", "#555555", "#e4e4e4"
 # Okabe and Ito's palette, which stays distinct under colour blindness; its yellow is too pale for a line.
 BLUE, VERMILION, GREEN, ORANGE, PINK, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
 COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PINK, SKY, "#332288", "#777777")
 _DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.3, 1, 1.3), (8, 2), (2.2, 2.2), (4, 1.2, 1, 1.2, 1, 1.2), (1, 2.8))
-
-_SETTINGS = {
-    **{key: value for key, value in matplotlib.rcParamsDefault.items() if not key.startswith("backend")},
-    "pdf.fonttype": 42,
-    "ps.fonttype": 42,
-    "svg.hashsalt": "detect-eval",
-    "text.parse_math": False,
-    # Unhinted text has the same width at every resolution, so one measurement serves all formats.
-    "text.hinting": "no_hinting",
-}
-
-
-def own_settings() -> AbstractContextManager[None]:
-    """matplotlib's defaults and ours, whatever the user has set; theirs return afterwards."""
-    return matplotlib.rc_context(_SETTINGS)
 
 
 def line_look(number: int) -> dict[str, Any]:

@@ -4,13 +4,15 @@ import pytest
 from matplotlib.figure import Figure
 
 import detect_eval as de
-from detect_eval.options.output import LookOptions
-from detect_eval.plots import comparison as plots
+from detect_eval import plots
+from detect_eval.options.output import FigureOptions
+from detect_eval.plots.catalogue import figures as all_figures
 from tests.comparison.test_compare import NEW, OLD, TRUTH
 from tests.comparison.test_output import comparison_of
 from tests.plots.legibility import faults, words
 from tests.text.markup import AWKWARD
 
+DRAWERS = (plots.f1_curves, plots.precision_recall_curves, plots.gains, plots.class_gains, plots.matrix_difference)
 LONG = [f"yolo11x_imgsz1280_lr0.0{number}_mosaic_$copy$_paste_finetuned" for number in range(8)]
 
 
@@ -25,11 +27,10 @@ LONG = [f"yolo11x_imgsz1280_lr0.0{number}_mosaic_$copy$_paste_finetuned" for num
 )
 def test_no_text_overlaps_or_is_cut(names, classes, width):
     comparison = comparison_of(names, classes, images=80)
-    found = {name: faults(draw(comparison, figure_width=width)) for name, draw in plots.COMPARISON_FIGURES.items()}
-    assert found == {name: [] for name in plots.COMPARISON_FIGURES}
+    assert [fault for draw in DRAWERS for fault in faults(draw(comparison, figure_width=width))] == []
 
 
-@pytest.mark.parametrize("draw", plots.COMPARISON_FIGURES.values())
+@pytest.mark.parametrize("draw", DRAWERS)
 def test_a_figure_draws_on_the_given_axes_and_states_its_rules(draw):
     ax, settings = Figure((6, 5)).add_subplot(), dict(matplotlib.rcParams)
     assert draw(comparison_of("ab"), ax=ax) is ax
@@ -65,12 +66,12 @@ def test_pooled_classes_are_owned_up_to():
 
 
 def test_a_model_against_itself_has_nothing_to_shade():
-    figures = plots.comparison_figures(de.compare(TRUTH, [NEW, NEW]), LookOptions())
+    figures = all_figures(de.compare(TRUTH, [NEW, NEW]), FigureOptions())
     assert "The two matrices are the same." in words(figures["matrix_difference"])
     assert [fault for ax in figures.values() for fault in faults(ax)] == []
 
 
 def test_of_several_models_each_gets_its_own_figures():
-    figures = plots.comparison_figures(comparison_of(["first", "second", "third"]), LookOptions())
+    figures = all_figures(comparison_of(["first", "second", "third"]), FigureOptions())
     assert words(figures["class_gains_2"]).count("second (threshold") == 1
     assert words(figures["matrix_difference_3"]).count("third (threshold") == 1

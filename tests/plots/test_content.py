@@ -11,8 +11,8 @@ from detect_eval import plots
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.output import FigureOptions, LookOptions
 from detect_eval.options.run import Options
+from detect_eval.plots.catalogue import figures
 from detect_eval.plots.curves import class_values
-from detect_eval.plots.files import figures
 from detect_eval.plots.lines import thinned
 from detect_eval.plots.style import COLOURS, Style, in_two_lines, line_look, shortened
 from tests.plots.legibility import faults, words

@@ -1,11 +1,14 @@
 """The saved files: their size, fonts and bytes; and matplotlib's state afterwards."""
 
 import io
+import logging
 import os
 import re
 import shutil
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -18,8 +21,9 @@ from PIL import Image
 import detect_eval as de
 from detect_eval import plots
 from detect_eval.options.output import FigureOptions
-from detect_eval.plots import style
-from detect_eval.plots.files import figure_files, font_notes
+from detect_eval.plots import fonts
+from detect_eval.plots.catalogue import figure_files
+from detect_eval.plots.fonts import font_notes
 from detect_eval.plots.saving import figure_bytes, rendered
 from tests.plots.legibility import words
 from tests.plots.results import NAMES, result
@@ -80,7 +84,7 @@ def test_names_are_text_in_embedded_true_type_fonts(kind, tmp_path):
 
 
 def test_a_missing_font_gives_one_note_and_no_empty_boxes(monkeypatch):
-    monkeypatch.setattr(style, "_fallbacks", lambda characters: [])
+    monkeypatch.setattr(fonts, "_fallbacks", lambda characters: [])
     names = ("猫", "犬", "кот")
     (note,) = font_notes(names, FigureOptions())
     assert "2 names" in note
@@ -93,7 +97,10 @@ def test_a_font_installed_after_matplotlib_listed_them_is_found(monkeypatch):
     if font_notes(("鳥",), FigureOptions()):
         pytest.skip("no CJK font is installed")
     monkeypatch.setattr(fontManager, "ttflist", [entry for entry in fontManager.ttflist if "mpl-data" in entry.fname])
+    known = list(fontManager.ttflist)
     assert font_notes(("馬",), FigureOptions()) == ()
+    assert b"NotoS" in figure_bytes(plots.confusion_matrix(de.ConfusionMatrix.from_labels(["馬"], ["馬"])), "pdf")
+    assert fontManager.ttflist == known
 
 
 def test_another_process_with_other_settings_writes_the_same_bytes(tmp_path):
@@ -125,6 +132,21 @@ def test_matplotlibs_state_is_left_alone():
         assert dict.items(matplotlib.rcParams) == dict.items(before)
         assert fontManager.ttflist == known
     assert ax.xaxis.label.get_fontfamily() == ["DejaVu Sans"]
+
+
+def test_threads_get_the_same_bytes_and_leave_the_host_as_it_was():
+    def state():
+        loggers = [logging.getLogger(name) for name in ("", "matplotlib", "fontTools")]
+        levels = [(logger.level, list(logger.handlers)) for logger in loggers]
+        return dict(dict.items(matplotlib.rcParams)), list(fontManager.ttflist), list(warnings.filters), levels
+
+    def draw(_):
+        return figure_bytes(plots.per_class(result(4)), "pdf")
+
+    with matplotlib.rc_context({"font.size": 17, "pdf.fonttype": 3}), ThreadPoolExecutor(4) as pool:
+        alone, before = draw(0), state()
+        assert set(pool.map(draw, range(6))) == {alone}
+        assert state() == before
 
 
 def test_a_new_figure_shows_in_a_notebook_and_can_be_changed():

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from detect_eval import plots
 from detect_eval.options.output import FigureOptions
-from detect_eval.plots.files import figures
+from detect_eval.plots.catalogue import figures
 from tests.plots.legibility import faults, words
 from tests.plots.results import result
 from tests.scenes import box, evaluate

@@ -1,0 +1,226 @@
+"""matplotlib's settings while we draw, the fonts that cover the users' text, and how a PDF embeds them."""
+
+import hashlib
+import threading
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontEntry, FontProperties, findfont, findSystemFonts, fontManager, get_font
+from matplotlib.text import Text
+
+from detect_eval.messages import InputError, counted
+from detect_eval.options.output import FigureOptions
+from detect_eval.text.words import printable
+
+# It ships with matplotlib, so by default figures look the same on every machine.
+DEFAULT_FAMILY = "DejaVu Sans"
+_SETTINGS = {
+    **{key: value for key, value in matplotlib.rcParamsDefault.items() if not key.startswith("backend")},
+    "pdf.fonttype": 42,
+    "ps.fonttype": 42,
+    "svg.hashsalt": "detect-eval",
+    "text.parse_math": False,
+    # Unhinted text has the same width at every resolution, so one measurement serves all formats.
+    "text.hinting": "no_hinting",
+}
+# matplotlib's settings and its list of fonts belong to the process, so threads take turns to change and restore them.
+_TURN = threading.RLock()
+_NEW_FONTS: list[FontEntry] = []
+
+_CJK_SCRIPTS = {"CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH"}
+_NEEDED_TABLES = {
+    *("head", "hhea", "hmtx", "maxp", "name", "post", "cmap", "OS/2"),
+    *("glyf", "loca", "CFF ", "CFF2", "GDEF", "GPOS", "GSUB", "kern"),
+}
+_FAMILY_NAME_IDS = (1, 16, 21)
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """matplotlib's defaults and ours, whatever the user has set; theirs return afterwards."""
+    with _TURN, matplotlib.rc_context(_SETTINGS):
+        known = len(fontManager.ttflist)
+        fontManager.ttflist += _NEW_FONTS
+        try:
+            yield
+        finally:
+            del fontManager.ttflist[known:]
+
+
+@dataclass(frozen=True)
+class Fonts:
+    families: tuple[str, ...]
+    """Each character is drawn in the first of these that has it."""
+    missing: str
+    """The characters that no installed font has."""
+
+
+@lru_cache(maxsize=32)
+@own_settings()
+def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
+    """The chosen family, then as few others as will cover the characters."""
+    families = list(dict.fromkeys([_installed(family or DEFAULT_FAMILY), DEFAULT_FAMILY]))
+    missing = set(characters)
+    for name in families:
+        missing -= _covered(name, missing)
+    if missing:
+        _learn_of_new_fonts()
+        coverage = {name: _covered(name, missing) for name in _fallbacks(missing)}
+        while any(found & missing for found in coverage.values()):
+            families.append(max(coverage, key=lambda name: len(coverage[name] & missing)))
+            missing -= coverage[families[-1]]
+    return Fonts(tuple(families), "".join(sorted(missing)))
+
+
+def regular(families: Sequence[str], size: float) -> FontProperties:
+    """The upright, regular face, whatever matplotlib's settings are."""
+    return FontProperties(
+        family=list(families), style="normal", variant="normal", weight="normal", stretch="normal", size=size
+    )
+
+
+def _installed(family: str) -> str:
+    if family not in fontManager.get_font_names():
+        _learn_of_new_fonts()
+    names = {name.casefold(): name for name in sorted(fontManager.get_font_names())}
+    if family.casefold() in names:
+        return names[family.casefold()]
+    close = [names[name] for name in get_close_matches(family.casefold(), names, cutoff=0.5)]
+    raise InputError(f"--font: no font named {family!r} is installed. Try {', '.join(close or [DEFAULT_FAMILY])}.")
+
+
+def _learn_of_new_fonts() -> None:
+    """matplotlib lists the fonts once and for all, so it would never see one that was installed on our advice."""
+    known = len(fontManager.ttflist)
+    for path in sorted(set(findSystemFonts()) - {entry.fname for entry in fontManager.ttflist}):
+        with suppress(OSError, RuntimeError):  # Broken and bitmap fonts.
+            fontManager.addfont(path)
+    _NEW_FONTS.extend(fontManager.ttflist[known:])
+
+
+def _fallbacks(characters: set[str]) -> list[str]:
+    """The families with a regular face, the most fitting first."""
+    scripts = {unicodedata.name(character, "").partition(" ")[0] for character in characters}
+    # Chinese, Japanese and Korean share characters but shape them differently.
+    region = " JP" if scripts & {"HIRAGANA", "KATAKANA"} else " KR" if "HANGUL" in scripts else " SC"
+    names = {
+        entry.name
+        for entry in fontManager.ttflist
+        if (entry.style, entry.weight) == ("normal", 400)
+        and "lastresort" not in entry.name.replace(" ", "").lower()  # It has an empty box for every character.
+        and Path(entry.fname).is_file()
+    }
+    return sorted(names, key=lambda name: ("Sans" not in name, "Mono" in name, not name.endswith(region), name))
+
+
+def _covered(family: str, characters: set[str]) -> set[str]:
+    font = get_font(findfont(regular([family], 10)))
+    return {character for character in characters if font.get_char_index(ord(character))}
+
+
+def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:
+    """One note if no installed font can draw some of the names."""
+    names = (*names, options.figure_title or "")
+    missing = fonts_for(frozenset(printable("".join(names))), options.font).missing if options.figure_formats else ""
+    if not missing:
+        return ()
+    affected = [name for name in names if not set(name).isdisjoint(missing)]
+    advice = " and ".join(sorted({_font_for(character) for character in missing})[:3])
+    return (
+        f"No installed font can draw all of {counted(len(affected), 'name')}, such as '{printable(affected[0])}', so "
+        f"the figures show code points like [{ord(missing[0]):04X}]. Install {advice}, and run again.",
+    )
+
+
+def _font_for(character: str) -> str:
+    script = unicodedata.name(character, "").replace("-", " ").partition(" ")[0]
+    if script in _CJK_SCRIPTS:
+        return "Noto Sans CJK (on Debian and Ubuntu, fonts-noto-cjk)"
+    if unicodedata.category(character) == "So":
+        return "Symbola (on Debian and Ubuntu, fonts-symbola)"
+    return "the Noto Sans fonts (on Debian and Ubuntu, fonts-noto-core)"
+
+
+@contextmanager
+def true_type_fonts(figures: Iterable[Figure]) -> Iterator[None]:
+    """Within this, the figures' plain text is set in small, real TrueType fonts that stand in for its own.
+
+    matplotlib embeds every font as if it were TrueType. For one with PostScript outlines, such as Noto Sans CJK or
+    Latin Modern, that makes a faulty PDF. It also takes longer to cut glyphs out of a whole font than to draw.
+    """
+    texts = [
+        text for figure in figures for text in figure.findobj(Text) if text.get_text() and not text.get_parse_math()
+    ]
+    fonts = [text.get_fontproperties() for text in texts]
+    characters = "".join(sorted({character for text in texts for character in text.get_text()}))
+    files = {font: [_file(font, family) for family in font.get_family()] for font in set(fonts)}
+    with own_settings(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        try:
+            used = {file for listed in files.values() for file in listed}
+            stand_in = {file: _add_stand_in(file, characters, Path(folder)) for file in used}
+            for text, font in zip(texts, fonts, strict=True):
+                text.set_fontproperties(font)  # This copies, and so keeps the original as it is.
+                text.set_fontfamily([stand_in[file] for file in files[font]])
+            yield
+        finally:
+            for text, font in zip(texts, fonts, strict=True):
+                text.set_fontproperties(font)
+
+
+def _file(font: FontProperties, family: str) -> str:
+    single = font.copy()
+    single.set_family([family])
+    return findfont(single)
+
+
+def _add_stand_in(file: str, characters: str, folder: Path) -> str:
+    """Make known a TrueType font with only these characters of the file's, and return its family name."""
+    from fontTools import subset
+
+    # Before 3.11, matplotlib uses only the first face of a collection.
+    options = subset.Options(font_number=getattr(file, "face_index", 0), hinting=False, notdef_outline=True)
+    # Without ligatures, a search in the PDF finds "Confidence" in every viewer.
+    options.layout_features = [feature for feature in options.layout_features if feature != "liga"]
+    with subset.load_font(file, options) as font:
+        options.drop_tables = [table for table in font.reader.tables if table not in _NEEDED_TABLES]
+        cutter = subset.Subsetter(options)
+        cutter.populate(text=characters)
+        cutter.subset(font)
+        if "glyf" not in font:
+            _to_true_type(font)
+        family = hashlib.sha256(f"{file!r}{characters}".encode()).hexdigest()[:16]
+        for record in font["name"].names:
+            if record.nameID in _FAMILY_NAME_IDS:
+                record.string = family
+        font.save(folder / f"{family}.ttf")
+    fontManager.addfont(folder / f"{family}.ttf")
+    return family
+
+
+def _to_true_type(font: Any) -> None:
+    """Replace the font's cubic outlines with quadratic ones."""
+    from fontTools.fontBuilder import FontBuilder
+    from fontTools.pens.cu2quPen import Cu2QuPen
+    from fontTools.pens.ttGlyphPen import TTGlyphPen
+
+    glyphs = {}
+    for name, outline in font.getGlyphSet().items():
+        pen = TTGlyphPen()
+        outline.draw(Cu2QuPen(pen, max_err=font["head"].unitsPerEm / 1000, reverse_direction=True))
+        glyphs[name] = pen.glyph()
+    del font["CFF " if "CFF " in font else "CFF2"]
+    font.sfntVersion, font.recalcBBoxes = "\0\1\0\0", True
+    builder = FontBuilder(font=font)
+    builder.isTTF = True
+    builder.setupGlyf(glyphs)
+    builder.setupHorizontalMetrics({name: (font["hmtx"][name][0], glyph.xMin) for name, glyph in glyphs.items()})
+    builder.setupMaxp()
