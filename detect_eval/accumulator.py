@@ -43,7 +43,8 @@ class Accumulator:
         self._by_id: dict[Key, _Image] = {}
         self._in_turn: list[_Image] = []
         self._merged_without_ids = False
-        self._computed: set[Key] = set()
+        # The ids, or without ids the targets, of the images that are in a result.
+        self._computed: set[Key | bytes] = set()
 
     def update(self, predictions: Any, targets: Any, *, image_ids: Any = None) -> None:
         """Add a batch: two lists with an entry for each image, in any per-image form that `evaluate` takes.
@@ -51,12 +52,8 @@ class Accumulator:
         The numbers are copied, so the tensors may be reused. `image_ids` stands in for an "image_id" in each target.
         """
         images = _batch(predictions, targets, image_ids, keep_masks=self._options.needs_segments)
-        for target, prediction in images:
-            if target.image_id in self._computed and not _same_boxes(self._by_id[target.image_id][1], prediction):
-                raise InputError(
-                    f"Image {target.image_id!r} is in a result already, with other predictions. "
-                    "Call reset() before a new epoch."
-                )
+        if self._computed:
+            self._refuse_new_epoch(images)
         self._add(images)
 
     def merge(self, *others: "Accumulator") -> Self:
@@ -78,9 +75,22 @@ class Accumulator:
         images = [*self._by_id.values(), *self._in_turn]
         if not images:
             raise InputError("The accumulator has no images. Call update() before compute().")
-        self._computed = set(self._by_id)
+        self._computed = {*self._by_id, *_fingerprints(self._in_turn)}
         result = evaluate_sources([true for true, _ in images], [found for _, found in images], self._options)
         return replace(result, _added_notes=(_NO_IDS,)) if self._merged_without_ids else result
+
+    def _refuse_new_epoch(self, images: list[_Image]) -> None:
+        for target, prediction in images:
+            if target.image_id in self._computed and not _same_boxes(self._by_id[target.image_id][1], prediction):
+                raise InputError(
+                    f"Image {target.image_id!r} is in a result already, with other predictions. "
+                    "Call reset() before a new epoch."
+                )
+        if (targets := _fingerprints(images)) and targets <= self._computed:
+            raise InputError(
+                "These targets are in a result already. Call reset() before a new epoch; or if they are other images "
+                "with the same objects, give each image an image_id."
+            )
 
     def _add(self, images: list[_Image]) -> None:
         """All of the images or, if one is refused, none."""
@@ -137,6 +147,11 @@ def _plain_ids(given: Any) -> list[Key | None]:
         ]
     except (TypeError, ValueError):
         raise InputError("image_ids must be a list with one number or name for each image.") from None
+
+
+def _fingerprints(images: list[_Image]) -> set[bytes]:
+    """What tells images without ids apart. Those without objects all look alike, so they have none."""
+    return {target.boxes.tobytes() for target, _ in images if target.image_id is None and len(target.boxes)}
 
 
 def _same_boxes(first: ImageRecord, second: ImageRecord) -> bool:

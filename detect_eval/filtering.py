@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from detect_eval.arrays import Bools
 from detect_eval.data.boxes import move_score, share_that_fits, thinned
 from detect_eval.data.inputs import ClassTable, Predictions, named_classes
+from detect_eval.formats import load_predictions
 from detect_eval.formats.class_names import class_names
 from detect_eval.formats.filters import Copies
 from detect_eval.formats.source import list_files, opening, read_bytes
@@ -142,6 +144,22 @@ def check_destination(source: Path, destination: Path, other_inputs: Iterable[Pa
                 f"-o {destination}: the predictions keep their form, and are not converted between "
                 f"{' and '.join(sorted(map(str, forms)))}. End the name with {source.suffix}."
             )
+
+
+def check_replaceable(destination: Path, predictions: Predictions) -> None:
+    """A file may be replaced only if it holds predictions of the same format, as an earlier output does."""
+    if not destination.is_file() or destination.stat().st_size == 0:
+        return
+    with suppress(InputError):
+        there = load_predictions(destination, predictions.options)
+        # Some tools give their labels a score of 1; and labels without objects still list their images.
+        looks_labelled = there.score_range == (1, 1) if len(there) else len(there.images) > 0
+        if there.format == predictions.format and not looks_labelled:
+            return
+    raise InputError(
+        f"{destination} exists and does not hold predictions like these, so nothing was written. Give -o another "
+        "name, or pass --force to replace it."
+    )
 
 
 def write_filtered(source: Path, copies: Copies, destination: Path) -> None:

@@ -12,7 +12,9 @@ def plain(value: Any) -> Any:
     """The same data in Python's own types, with None for NaN. Dataclasses become dicts, arrays and tuples lists."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
+    if isinstance(value, str):
+        return utf8(value).decode()
+    if value is None or isinstance(value, int):
         return value
     if isinstance(value, np.ndarray | np.generic):
         undefined = value.dtype.kind == "f" and not np.isfinite(value).all()
@@ -22,6 +24,11 @@ def plain(value: Any) -> Any:
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     return [plain(item) for item in value]
+
+
+def utf8(text: str) -> bytes:
+    """The stray bytes of a file name that is not UTF-8 are spelled out."""
+    return text.encode(errors="backslashreplace")
 
 
 def records(**columns: Any) -> list[dict[str, Any]]:

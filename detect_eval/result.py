@@ -214,7 +214,7 @@ class Result:
             ],
             **deployment,
             **({"errors": self.explanation.to_dict()} if self.options.wants_explanation else {}),
-            "notes": list(self.notes),
+            "notes": plain(self.notes),
         }
 
     # Presentation sits above this module and loads only when asked for.

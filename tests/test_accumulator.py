@@ -98,6 +98,16 @@ def test_a_new_epoch_without_reset_is_refused_and_not_taken_for_repeats():
         accumulator.update([PREDICTIONS[0] | {"scores": PREDICTIONS[0]["scores"] / 2}], TARGETS[:1])
 
 
+def test_a_new_epoch_is_refused_without_ids_too_and_new_images_are_not():
+    accumulator = de.Accumulator()
+    accumulator.update(without_ids(PREDICTIONS[:9]), without_ids(TARGETS[:9]))
+    accumulator.compute()
+    with pytest.raises(de.InputError, match=r"reset\(\)"):
+        accumulator.update(without_ids(PREDICTIONS[20:24]), without_ids(TARGETS[3:7]))
+    accumulator.update(without_ids(PREDICTIONS[9:12]), without_ids(TARGETS[9:12]))
+    assert accumulator.compute().to_dict()["images"] == 12
+
+
 def test_different_options_do_not_merge():
     with pytest.raises(de.InputError, match="different options"):
         de.Accumulator(iou=0.5).merge(de.Accumulator(iou=0.6))

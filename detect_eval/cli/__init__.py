@@ -3,15 +3,17 @@
 import gc
 import io
 import os
+import signal
 import sys
 
 import click
 
 from detect_eval.cli.commands import apply, compare, run
+from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
 from detect_eval.version import __version__
 
-_INTERRUPTED = 130
+_REFUSED, _CRASHED, _INTERRUPTED = 2, 3, 130
 
 
 @click.group(
@@ -23,24 +25,40 @@ def app() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 when done, 1 only when a requirement is not met, and 2 on bad input or usage."""
+    """Exits with 1 only when a requirement is not met."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A launcher may pass on that this signal is ignored, and then no child process can be waited for.
+    if hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # Or OpenBLAS's idle threads spin, from NumPy's import on, on the cores that reading and matching need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
     gc.set_threshold(200_000)
+    status = _status(arguments)
+    gc.freeze()  # Nor need it sweep a process that is about to end.
+    sys.exit(status)
+
+
+def _status(arguments: list[str] | None) -> int:
     try:
-        sys.exit(app(arguments, prog_name="detect-eval", standalone_mode=False) or 0)
-    except click.ClickException as error:
-        error.show()
-        sys.exit(2)
+        return int(app(arguments, prog_name="detect-eval", standalone_mode=False) or 0)
+    except SystemExit:
+        return 0  # click's way out of shell completion, and of a --help that nobody reads.
     except click.Abort:
-        sys.exit(_INTERRUPTED)
+        return _INTERRUPTED
+    except click.ClickException as error:
+        error.show(usage := io.StringIO())
+        warn(usage.getvalue().rstrip())
     except InputError as error:
         from detect_eval.text.words import printable
 
-        print(f"Error: {printable(error.with_flags)}", file=sys.stderr)
-        sys.exit(2)
-    finally:
-        gc.freeze()  # Nor need it sweep a process that is about to end.
+        warn(f"Error: {printable(error.with_flags)}")
+    except MemoryError:
+        warn("Error: The memory ran out. Free some, or evaluate fewer predictions: cut them at a higher score.")
+    except Exception:
+        import traceback
+
+        warn(f"{traceback.format_exc()}\ndetect-eval crashed, and there is no result. Please report the lines above.")
+        return _CRASHED
+    return _REFUSED

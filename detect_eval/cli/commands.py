@@ -1,17 +1,12 @@
-"""`detect-eval run`, `compare` and `apply`, and what they show on the terminal."""
+"""`detect-eval run`, `compare` and `apply`."""
 
-import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import click
 
 from detect_eval.cli.flags import ANY_PATH, OptionsCommand
 from detect_eval.cli.read_ahead import read_ahead
-from detect_eval.messages import InputError
+from detect_eval.cli.terminal import progress, show, verdict
 from detect_eval.options.reading import NUMBERINGS, ReadingOptions
 from detect_eval.options.run import CompareOptions, RunOptions
 
@@ -19,7 +14,7 @@ from detect_eval.options.run import CompareOptions, RunOptions
 @click.command(cls=OptionsCommand, group=RunOptions, short_help="Evaluate one detector.")
 @click.argument("truth", type=ANY_PATH)
 @click.argument("predictions", type=ANY_PATH)
-def run(truth: Path, predictions: Path, options: RunOptions) -> None:
+def run(truth: Path, predictions: Path, options: RunOptions) -> int:
     """Evaluate one detector: the threshold to deploy, the confusion matrix, curves and mAP.
 
     TRUTH and PREDICTIONS are each a file or a folder, in any supported format.
@@ -40,9 +35,7 @@ def run(truth: Path, predictions: Path, options: RunOptions) -> None:
         shown = result.to_dict() if options.json else str(result)
 
     show(shown, written)
-    for failure in result.deployment.failures:
-        print(f"Not met: {failure}", file=sys.stderr)
-    sys.exit(1 if result.deployment.failures else 0)
+    return verdict(result.deployment.failures)
 
 
 @click.command(cls=OptionsCommand, group=CompareOptions, short_help="Compare two or more detectors.")
@@ -89,9 +82,10 @@ def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions)
 )
 @click.option("--predictions-format", metavar="FORMAT", help="As for `run`. Default: told from the content.")
 @click.option("--predictions-layout", metavar="LAYOUT", help="As for `run`: for text, score-second or score-last.")
-def apply(thresholds: Path, predictions: Path, output: Path, **reading: str | None) -> None:
+@click.option("--force", is_flag=True, help="Replace the output file even if it does not hold predictions.")
+def apply(thresholds: Path, predictions: Path, output: Path, force: bool, **reading: str | None) -> None:
     """Copy predictions without those under their threshold. The format and every other field stay as they are."""
-    from detect_eval.filtering import check_destination, select, write_filtered
+    from detect_eval.filtering import check_destination, check_replaceable, select, write_filtered
     from detect_eval.formats import load_predictions
     from detect_eval.formats.filter_table import filtered_files
     from detect_eval.messages import counted
@@ -103,46 +97,11 @@ def apply(thresholds: Path, predictions: Path, output: Path, **reading: str | No
     stored = read_thresholds(thresholds)
     check_destination(predictions, output, [path for path in (thresholds, options.classes) if isinstance(path, Path)])
     found = load_predictions(predictions, options)
+    if not force:
+        check_replaceable(output, found)
     selection = select(found, stored)
     write_filtered(predictions, filtered_files(found, selection.keep), output)
 
     point = "per-class thresholds" if stored.per_class else f"threshold {stored.threshold}"
-    print(printable(f"Kept {selection.keep.sum():,} of {counted(len(found), 'prediction')} at {point}. Wrote {output}"))
-    for line in note_lines(selection.notes):
-        print(line)
-
-
-@contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """Yields a function that names the current step. It shows on standard error, and only if that is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda step: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
-        task = display.add_task("Starting", total=None)
-        yield lambda step: display.update(task, description=step)
-
-
-def show(outcome: str | dict[str, Any], written: list[Path]) -> None:
-    """Print a summary and where its files went, or else JSON alone."""
-    from detect_eval.plain import json_bytes
-
-    if sys.stdout is None:
-        return
-    try:
-        if isinstance(outcome, str):
-            print(outcome + (f"\n\nWrote {len(written)} files to {written[0].parent}" if written else ""))
-        else:
-            # As UTF-8 whatever the locale, so that the bytes are those of the file.
-            sys.stdout.buffer.write(json_bytes(outcome))
-        sys.stdout.flush()
-    except OSError as error:
-        # Or Python would fail again, flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        # A reader such as `head` has all it wants, and the exit status should still be the evaluation's.
-        if not isinstance(error, BrokenPipeError):
-            raise InputError(f"Cannot print the result: {error.strerror}. Check where the output goes.") from None
+    kept = f"Kept {selection.keep.sum():,} of {counted(len(found), 'prediction')} at {point}. Wrote {output}"
+    show("\n".join([printable(kept), *note_lines(selection.notes)]), [])

@@ -1,6 +1,5 @@
 """Turn an option group into a command's flags and the keys of its TOML file."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import click
 
+from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
 from detect_eval.options.declare import FLAG, OptionGroup, description, flag_name
 
@@ -18,11 +18,11 @@ ANY_PATH = click.Path(path_type=Path, readable=False)
 class OptionsCommand(click.Command):
     """A command with `--config` and a flag for each option of a group. Its function gets them as `options`."""
 
-    def __init__(self, *, group: type[OptionGroup], callback: Callable[..., None], **settings: Any) -> None:
-        def call(config: Path | None, **values: Any) -> None:
+    def __init__(self, *, group: type[OptionGroup], callback: Callable[..., int | None], **settings: Any) -> None:
+        def call(config: Path | None, **values: Any) -> int | None:
             flags = {entry.name: values.pop(entry.name) for entry in fields(group)}
             typed = group.converted({name: value for name, value in flags.items() if value != ()}, Path())
-            callback(**values, options=group(**(_yielding_to(typed, config, group) if config else {}) | typed))
+            return callback(**values, options=group(**(_yielding_to(typed, config, group) if config else {}) | typed))
 
         super().__init__(callback=call, **settings)
         help_text = "Read options from this file. Flags win over it."
@@ -64,7 +64,7 @@ def _yielding_to(typed: dict[str, Any], config: Path, group: type[OptionGroup]) 
     if agree(stored | typed) or not (agree(stored) and agree(typed)):
         return stored
     ruled_out = [name for name, value in stored.items() if not agree({name: value} | typed)]
-    print(f"The flags take the place of {', '.join(ruled_out)} in {config}.", file=sys.stderr)
+    warn(f"The flags take the place of {', '.join(ruled_out)} in {config}.")
     return {name: value for name, value in stored.items() if name not in ruled_out}
 
 

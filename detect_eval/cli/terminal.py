@@ -1,0 +1,67 @@
+"""Progress, results and warnings on the terminal."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from detect_eval.messages import InputError
+
+
+def verdict(failures: Sequence[str]) -> int:
+    """Name each requirement that is not met, and give the exit status."""
+    for failure in failures:
+        warn(f"Not met: {failure}")
+    return int(bool(failures))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Yields a function that names the current step. It shows on standard error, and only if that is a terminal."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield lambda step: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        task = display.add_task("Starting", total=None)
+        yield lambda step: display.update(task, description=step)
+
+
+def show(outcome: str | dict[str, Any], written: list[Path]) -> None:
+    """Print a summary and where its files went, or else JSON alone."""
+    from detect_eval.plain import json_bytes
+
+    if sys.stdout is None:
+        return
+    try:
+        if isinstance(outcome, str):
+            print(outcome + (f"\n\nWrote {len(written)} files to {written[0].parent}" if written else ""))
+        else:
+            # As UTF-8 whatever the locale, so that the bytes are those of the file.
+            sys.stdout.buffer.write(json_bytes(outcome))
+        sys.stdout.flush()
+    except OSError as error:
+        _abandon(sys.stdout)
+        # A reader such as `head` has all it wants, and the exit status should still be the evaluation's.
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"Cannot print the result: {error.strerror}. Check where the output goes.") from None
+
+
+def warn(text: str) -> None:
+    """Print on standard error. If that fails, the exit status still tells."""
+    try:
+        click.echo(text, err=True)
+    except OSError:
+        _abandon(sys.stderr)
+
+
+def _abandon(stream: TextIO) -> None:
+    """Or Python would fail again, flushing it at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,98 @@
+"""The command as a process: whatever goes wrong around it, status 1 means only that a requirement is not met."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.command import SAMPLE_PAIR, run
+from tests.real_data import ROOT
+
+TRUTH, PREDICTIONS = SAMPLE_PAIR
+THRESHOLDS = ROOT / "tests" / "thresholds" / "thresholds_v1.json"
+QUICK = ["--resamples", "0", "--figure-formats", "none"]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, devices and file names")
+
+
+def process(*arguments, **settings):
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.run([sys.executable, "-m", "detect_eval", *arguments], **streams | settings)
+
+
+@pytest.fixture
+def closed_pipe():
+    closed, pipe = os.pipe()
+    os.close(closed)
+    yield pipe
+    os.close(pipe)
+
+
+@pytest.mark.parametrize(("error", "status", "words"), [(MemoryError, 2, "memory ran out"), (KeyError, 3, "KeyError")])
+def test_a_crash_is_no_unmet_requirement(error, status, words, monkeypatch):
+    def crash(*_):
+        raise error
+
+    monkeypatch.setattr("detect_eval.evaluation.evaluate_sources", crash)
+    outcome = run("run", *SAMPLE_PAIR)
+    assert outcome.status == status and words in outcome.err
+
+
+def test_a_closed_pipe_leaves_the_status_as_it_is(closed_pipe, tmp_path):
+    done = process("apply", THRESHOLDS, PREDICTIONS, "-o", tmp_path / "kept.json", stdout=closed_pipe)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert process("--help", stdout=closed_pipe).returncode == 0
+    assert process("run", TRUTH, "absent.json", stderr=closed_pipe).returncode == 2
+
+
+def test_a_full_disk_is_named(tmp_path):
+    import resource
+
+    arguments = ["apply", THRESHOLDS, PREDICTIONS, "-o", tmp_path / "kept.json"]
+    done = process(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
+    assert done.returncode == 2 and b"Cannot write" in done.stderr
+    assert list(tmp_path.iterdir()) == []
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        done = process(*arguments, stdout=full)
+    assert done.returncode == 2 and b"No space left" in done.stderr and b"Traceback" not in done.stderr
+
+
+def test_a_launcher_may_ignore_its_children(tmp_path):
+    (large := tmp_path / "large.json").write_text(PREDICTIONS.read_text() + " " * 4_000_000)
+    done = process("run", TRUTH, large, "--json", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+    assert (done.returncode, json.loads(done.stdout)["threshold"]) == (0, 0.45)
+
+
+def test_paths_that_are_not_utf8_are_read_and_written(tmp_path):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    odd = [shutil.copy(PREDICTIONS, folder / os.fsdecode(name)) for name in (b"\xe9.json", b"\xe8.json")]
+    stored = shutil.copy(THRESHOLDS, folder / os.fsdecode(b"t\xe9.json"))
+    for arguments in (
+        ["run", TRUTH, odd[0], "--thresholds", stored, "-o", folder / "run", *QUICK],
+        ["compare", TRUTH, *odd, "-o", folder / "compare", "--resamples", "0", "--figure-formats", "svg"],
+        ["apply", stored, odd[0], "-o", folder / "kept.json"],
+    ):
+        outcome = run(*arguments)
+        assert outcome.status == 0, outcome.err
+
+
+LABELS = {
+    "truth.json": TRUTH.read_text(),
+    "no_objects.json": json.dumps(json.loads(TRUTH.read_text()) | {"annotations": []}),
+    "scored_labels.json": json.dumps([record | {"score": 1} for record in json.loads(PREDICTIONS.read_text())]),
+    "settings.json": '{"epochs": 3}',
+}
+
+
+@pytest.mark.parametrize("name", LABELS)
+def test_apply_replaces_only_predictions_unless_forced(name, tmp_path):
+    (path := tmp_path / name).write_text(LABELS[name])
+    arguments = ["apply", THRESHOLDS, PREDICTIONS, "-o", path]
+    outcome = run(*arguments)
+    assert (outcome.status, path.read_text()) == (2, LABELS[name]) and "--force" in outcome.err
+    assert run(*arguments, "--force").status == 0
+    kept = path.read_text()
+    assert (run(*arguments).status, path.read_text()) == (0, kept)
