@@ -7,8 +7,9 @@ import click
 from detect_eval.cli.flags import ANY_PATH, OptionsCommand
 from detect_eval.cli.read_ahead import read_ahead
 from detect_eval.cli.terminal import progress, show, verdict
+from detect_eval.options.compare import CompareOptions
 from detect_eval.options.reading import NUMBERINGS, ReadingOptions
-from detect_eval.options.run import CompareOptions, RunOptions
+from detect_eval.options.run import RunOptions
 
 
 @click.command(cls=OptionsCommand, group=RunOptions, short_help="Evaluate one detector.")

@@ -1,17 +1,15 @@
 """The option groups put together."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from detect_eval.messages import InputError
-from detect_eval.options.declare import FLAG, PATH, TEXT, TEXTS, Kind, OptionGroup, option
+from detect_eval.options.declare import FLAG, PATH, TEXT, OptionGroup, option
 from detect_eval.options.matching import MatchingKeywords, MatchingOptions
 from detect_eval.options.output import ExplainKeywords, ExplainOptions, FigureOptions
 from detect_eval.options.reading import ReadingKeywords, ReadingOptions
-from detect_eval.options.threshold import ResamplingKeywords, ResamplingOptions, ThresholdKeywords, ThresholdOptions
+from detect_eval.options.threshold import ThresholdKeywords, ThresholdOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,33 +53,3 @@ class OutputOptions(OptionGroup):
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(FigureOptions, Options, OutputOptions):
     """The flags of `detect-eval run`, which are also the keys of its TOML file."""
-
-
-def _names(value: Any, folder: Path) -> tuple[str, ...]:
-    names: tuple[str, ...] = TEXTS.convert(value, folder)
-    return tuple(name.strip() for name in names[0].split(",")) if len(names) == 1 else names
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelOptions(OptionGroup):
-    """Models"""
-
-    model_names: tuple[str, ...] = option(
-        (),
-        Kind("A,B", "a name for each model, with commas between", _names, repeatable=True),
-        "What to call the models, in order. Default: told from their paths.",
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ComparisonOptions(ResamplingOptions, InputOptions, ModelOptions):
-    """The keywords of `compare`."""
-
-
-class ComparisonKeywords(ResamplingKeywords, MatchingKeywords, ReadingKeywords, total=False):
-    model_names: str | Sequence[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompareOptions(FigureOptions, ComparisonOptions, OutputOptions):
-    """The flags of `detect-eval compare`, which are also the keys of its TOML file."""
