@@ -2,9 +2,12 @@
 
 import msgspec
 
+from detect_eval.arrays import Bools
 from detect_eval.data.contents import Contents
+from detect_eval.data.inputs import Predictions
 from detect_eval.formats.drawn_shapes import DrawnShapes, box_about
-from detect_eval.formats.json_files import read_json
+from detect_eval.formats.json_files import JsonDocument, read_json
+from detect_eval.formats.record import Copies, Format, Sample, check_count, files_of
 from detect_eval.formats.source import Source
 from detect_eval.messages import InputError
 
@@ -32,10 +35,19 @@ class _Image(msgspec.Struct, gc=False):
     annotation: list[_Box] | None = None
 
 
+class _ImageAsWritten(msgspec.Struct):
+    annotations: list[msgspec.Raw] | None = None
+    annotation: list[msgspec.Raw] | None = None
+
+
+def is_createml(sample: Sample) -> bool:
+    has_keys = sample.keys & {"annotations", "annotation"} and sample.keys & {"image", "imagefilename"}
+    return sample.head.startswith(b"[") and bool(has_keys)
+
+
 def read_createml(source: Source) -> Contents:
     shapes = DrawnShapes(source, "box")
-    files = source.files(".json")
-    for path in map(source.path_of, files):
+    for path in map(source.path_of, source.files(".json")):
         for number, image in enumerate(read_json(path, list[_Image], "CreateML JSON"), 1):
             if not (name := image.image or image.imagefilename):
                 raise InputError(f'{path}, record {number}: there is no "image". Add the name of the image file.')
@@ -44,3 +56,17 @@ def read_createml(source: Source) -> Contents:
                 score = box.score if box.confidence is None else box.confidence
                 shapes.add_box(box.label, box_about(*msgspec.structs.astuple(box.coordinates)), score)
     return shapes.contents(complete=False)
+
+
+def filter_createml(predictions: Predictions, keep: Bools) -> Copies:
+    row = 0
+    for path in files_of(predictions, ".json"):
+        document = JsonDocument(path)
+        images = msgspec.json.decode(document.valid, type=list[_ImageAsWritten])
+        lists = [image.annotations or image.annotation or [] for image in images]
+        yield path, document.without(lists, keep[row:])
+        row += sum(map(len, lists))
+    check_count(row, keep, predictions.origin.name)
+
+
+CREATEML = Format(recognise=is_createml, read=read_createml, filter=filter_createml)

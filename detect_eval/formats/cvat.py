@@ -1,5 +1,6 @@
 """CVAT's XML, for images and for video."""
 
+import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
@@ -8,6 +9,7 @@ import numpy as np
 from detect_eval.data.contents import Contents
 from detect_eval.data.run_lengths import run_lengths_of_patch
 from detect_eval.formats.drawn_shapes import DrawnShapes, number, optional_number, read_xml
+from detect_eval.formats.record import Format
 from detect_eval.formats.source import Source
 from detect_eval.messages import InputError
 
@@ -95,3 +97,6 @@ def _add_shape(element: Element, shapes: DrawnShapes, width: float | None, heigh
         raise shapes.unknown_type(element.tag, "box, polygon, ellipse and mask")
     if attributes.get("difficult", "").lower() in ("1", "true"):
         shapes.mark_last_difficult()
+
+
+CVAT = Format(recognise=lambda sample: bool(re.search(rb"<annotations[\s/>]", sample.head)), read=read_cvat)

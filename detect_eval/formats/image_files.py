@@ -1,7 +1,9 @@
 """Sizes and lists of images, from image files and from tables."""
 
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,25 +13,46 @@ from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
 from detect_eval.options.reading import LARGEST_SIDE
 
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
+
 IMAGE_COLUMNS = (*IMAGE_NAMES, *IMAGE_IDS)
 _EXIF_ORIENTATION = 0x0112
+# Raster formats only: for some others Pillow would start another program. The host may have added HEIF.
+_RASTER_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF")
+
+
+@contextmanager
+def opened_image(path: Path) -> Iterator["ImageFile"]:
+    """An image of any size, with only its header read; OSError if the file is none. Check the size before decoding.
+
+    `Image.open` objects to huge images, such as aerial scenes, unless a limit is lifted for the whole process.
+    """
+    from PIL import Image
+
+    with path.open("rb") as file:
+        start = file.read(16)
+        file.seek(0)
+        # Loading all of Pillow's plugins takes as long as reading a thousand headers.
+        for load_plugins in (Image.preinit, Image.init):
+            load_plugins()
+            for factory, accepts in (Image.OPEN[name] for name in _RASTER_FORMATS if name in Image.OPEN):
+                if accepts and accepts(start) is True:
+                    with factory(file, str(path)) as image:
+                        yield image
+                    return
+    raise OSError(f"{path} is not an image")
 
 
 def size_of_image(path: Path) -> tuple[int, int]:
-    """Width and height as the image is shown. Only its header is read."""
-    from PIL import Image
-
-    # The limit guards against decoding huge images; aerial scenes pass it, and none is decoded here.
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    """Width and height as the image is shown."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+        with opened_image(path) as image:
             width, height = image.size
             # Pillow turns a TIFF's size itself, and would decode a PNG to look for late EXIF data.
             turned = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in (5, 6, 7, 8)
-    except (OSError, ValueError, SyntaxError):
+    except Exception:  # Pillow's plugins raise errors of many kinds on a damaged file.
         raise InputError(f"{path}: the image's size cannot be read. Replace the file, or give --image-sizes.") from None
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
     return (height, width) if turned else (width, height)
 
 

@@ -5,11 +5,16 @@ import numpy as np
 from detect_eval.data.contents import Contents
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import classes_from, renumbered
+from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import Source
-from detect_eval.formats.text_rows import TextFiles, named_rows, trailing_numbers
+from detect_eval.formats.text_rows import TextFiles, filter_text, named_rows, trailing_numbers
 from detect_eval.options.reading import PIXEL_XYXY
 
 _ROW = "type truncated occluded alpha left top right bottom h w l x y z rotation_y"
+
+
+def is_kitti(sample: Sample) -> bool:
+    return sample.most_rows(lambda words: trailing_numbers(words) in (14, 15))
 
 
 def read_kitti(source: Source) -> Contents:
@@ -40,3 +45,6 @@ def read_kitti(source: Source) -> Contents:
         layout_is="certain",
         notes=tuple(notes),
     )
+
+
+KITTI = Format(recognise=is_kitti, read=read_kitti, filter=filter_text)

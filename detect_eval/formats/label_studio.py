@@ -10,6 +10,7 @@ import msgspec
 from detect_eval.data.contents import Contents
 from detect_eval.formats.drawn_shapes import DrawnShapes, Point
 from detect_eval.formats.json_files import read_json
+from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import IMAGE_SUFFIXES, Source, suffix_of
 from detect_eval.messages import InputError
 
@@ -56,6 +57,10 @@ class _Task(msgspec.Struct, gc=False):
     annotations: list[_Labelling] = []
     # An export may list only the ids of the predictions.
     predictions: list[_Labelling | int] = []
+
+
+def is_label_studio(sample: Sample) -> bool:
+    return "from_name" in sample.keys or ("data" in sample.keys and bool(sample.keys & {"annotations", "predictions"}))
 
 
 def read_label_studio(source: Source) -> Contents:
@@ -148,3 +153,6 @@ def _with_original_names(contents: Contents) -> Contents:
     if original == stored or len(set(original)) < len(original):
         return contents
     return replace(contents, images=replace(contents.images, ids=original, names=stored))
+
+
+LABEL_STUDIO = Format(recognise=is_label_studio, read=read_label_studio)

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -27,7 +27,9 @@ class Sample:
 
     source: Source
     path: str
-    """The file itself, or the first of a folder's files of its commonest kind."""
+    """The file itself, or in a folder the first of its commonest kind that holds something."""
+    rows: Sequence[list[str]] = ()
+    """For text, the words of some rows from several files."""
 
     @property
     def suffix(self) -> str:
@@ -41,6 +43,10 @@ class Sample:
     def keys(self) -> frozenset[str]:
         """The keys in the head of a JSON file, at any depth."""
         return frozenset(key.decode(errors="replace") for key in re.findall(rb'"([^"\\]{1,40})"\s*:', self.head))
+
+    def most_rows(self, fits: Callable[[list[str]], bool]) -> bool:
+        """A few faulty rows do not hide the format; its reader then names them."""
+        return 2 * sum(map(fits, self.rows)) >= len(self.rows) > 0
 
 
 @dataclass(frozen=True, kw_only=True)

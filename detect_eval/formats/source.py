@@ -14,6 +14,7 @@ from detect_eval.options.reading import Layout, ReadingOptions
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_FOLDER_DEPTH = 32
+VALIDATION = ("val", "valid", "validation")
 IMAGE_SUFFIXES = frozenset(
     (".avif", ".bmp", ".dng", ".gif", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pfm", ".pgm", ".png")
 ) | {".ppm", ".tif", ".tiff", ".webp"}
@@ -108,9 +109,6 @@ def image_name(label_file: str, stated: str | None) -> str:
     return f"{stem}.{suffix}" if own and f".{suffix.lower()}" in IMAGE_SUFFIXES else stem
 
 
-VALIDATION = ("val", "valid", "validation")
-
-
 @dataclass(frozen=True)
 class Source:
     path: Path
@@ -136,6 +134,10 @@ class Source:
     @cached_property
     def is_folder(self) -> bool:
         return self.path.is_dir()
+
+    @property
+    def is_yaml(self) -> bool:
+        return not self.is_folder and self.path.suffix.lower() in (".yaml", ".yml")
 
     @property
     def folder(self) -> Path:

@@ -7,10 +7,20 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data.boxes import class_is_at_other_end, guess_layout, split_score, thinned
-from detect_eval.data.contents import SWAPPED, Contents
+from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Key, classes_from
+from detect_eval.formats.record import Format
 from detect_eval.formats.source import Source
-from detect_eval.formats.text_rows import Batch, TextFiles, is_number, named_rows, trailing_numbers
+from detect_eval.formats.text_rows import (
+    Batch,
+    TextFiles,
+    filter_text,
+    is_number,
+    named_rows,
+    no_scores,
+    scores_in_truth,
+    trailing_numbers,
+)
 from detect_eval.messages import InputError
 
 
@@ -66,15 +76,8 @@ def _without_marks(batch: Batch, difficult: bytearray) -> Batch:
     )
 
 
-def no_scores(place: str) -> InputError:
-    return InputError(
-        f"{place}: the rows have a class and a shape, but no score. Save the predictions again with their scores "
-        f"(in Ultralytics, `save_conf=True`). Or is this the ground truth? {SWAPPED}"
-    )
+def _is_text_row(words: list[str]) -> bool:
+    return trailing_numbers(words[:-1] if words[-1] == "difficult" and len(words) > 1 else words) >= 4
 
 
-def scores_in_truth(place: str) -> InputError:
-    return InputError(
-        f"{place}: the rows have one number more than a box, as predictions have their score. {SWAPPED} "
-        "If not, remove the extra column."
-    )
+TEXT = Format(recognise=lambda sample: sample.most_rows(_is_text_row), read=read_text_boxes, filter=filter_text)

@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import chain, compress, islice
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets
-from detect_eval.data.boxes import envelope
-from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import ImageTable, Key, KeyColumn, Origin, classes_from
+from detect_eval.arrays import Bools, Floats, Ints, offsets
+from detect_eval.data.contents import SWAPPED
+from detect_eval.data.inputs import ImageTable, Key, KeyColumn, Origin, Predictions
 from detect_eval.formats.delimited import may_mark_thousands
-from detect_eval.formats.source import Source, read_head, read_text, refuse_binary
+from detect_eval.formats.record import Copies, Sample, all_but, dropped_by_file, split_mark
+from detect_eval.formats.source import Source, read_bytes, read_head, read_text, refuse_binary
 from detect_eval.messages import InputError
-from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
 
 _BATCH_LINES = 20_000
 _HEADERS = ("#", "imagesource:", "gsd:", "acquisition dates:")
@@ -116,9 +115,7 @@ class TextFiles:
 
     @classmethod
     def of(cls, source: Source) -> "TextFiles":
-        files = [
-            name for name in source.files(".txt") if not (source.is_folder and _is_companion(source.path_of(name)))
-        ]
+        files = label_files(source)
         return cls(
             str(source.path), list(map(source.path_of, files)), [name.rpartition(".")[0] or name for name in files]
         )
@@ -184,6 +181,17 @@ def named_rows(batches: Iterable[Batch], count: int, expected: str) -> tuple[Int
     return *names.factorised(), np.frombuffer(numbers).reshape(-1, count)
 
 
+def label_files(source: Source) -> list[str]:
+    """The .txt files, without those that tools keep beside the labels."""
+    return [name for name in source.files(".txt") if not (source.is_folder and _is_companion(source.path_of(name)))]
+
+
+def with_rows(sample: Sample) -> Sample:
+    if sample.source.is_folder and sample.suffix != ".txt":
+        return sample
+    return replace(sample, rows=TextFiles.of(sample.source).sample())
+
+
 def _first_lines(path: str) -> Sequence[str]:
     head = read_head(path)
     refuse_binary(path, head)
@@ -198,29 +206,23 @@ def _is_companion(path: str) -> bool:
     return not any(sum(map(is_number, line.split())) >= 4 for line in _first_lines(path)[:1])
 
 
-# VOC's comp4_det_test_, with the salt that py-faster-rcnn adds, and DOTA's Task1_.
-CLASS_PREFIX = re.compile(r"(comp\d(_[0-9a-f-]{36})?_)?det_[a-z0-9]+_|task[12]_", re.IGNORECASE)
+def filter_text(predictions: Predictions, keep: Bools) -> Copies:
+    """A file that keeps nothing is still written, since it says that the image was seen."""
+    for path, dropped in dropped_by_file(predictions.origin, keep).items() if predictions.origin.parts else ():
+        mark, data = split_mark(read_bytes(path))
+        lines = data.decode().splitlines(keepends=True)
+        yield path, mark + "".join(compress(lines, all_but(dropped, len(lines)).tolist())).encode()
 
 
-def read_class_results(source: Source) -> Contents:
-    files = TextFiles.of(source)
-    turned = any(trailing_numbers(words) == 9 for words in files.sample()[:1])
-    expected = "image score x1 y1 x2 y2" + " x3 y3 x4 y4" * turned
-    image, names, numbers = named_rows(files.batches(), 9 if turned else 5, expected)
-    stems = [stem.rpartition("/")[2] for stem in files.stems]
-    label, classes = classes_from(
-        files.file_of_row, [stem[found.end() :] if (found := CLASS_PREFIX.match(stem)) else stem for stem in stems]
+def no_scores(place: str) -> InputError:
+    return InputError(
+        f"{place}: the rows have a class and a shape, but no score. Save the predictions again with their scores "
+        f"(in Ultralytics, `save_conf=True`). Or is this the ground truth? {SWAPPED}"
     )
-    corners = np.ascontiguousarray(numbers[:, 1:]).reshape(-1, 4, 2) if turned else None
-    return Contents(
-        origin=files.origin,
-        images=ImageTable(ids=names, known_by="name"),
-        classes=classes,
-        image=image,
-        label=label,
-        box=numbers[:, 1:] if corners is None else envelope(corners),
-        corners=corners,
-        score=numbers[:, 0],
-        layout=PIXEL_XYXY if corners is None else PIXEL_XYWH,
-        only_predictions=True,
+
+
+def scores_in_truth(place: str) -> InputError:
+    return InputError(
+        f"{place}: the rows have one number more than a box, as predictions have their score. {SWAPPED} "
+        "If not, remove the extra column."
     )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets, spread
-from detect_eval.data.boxes import guess_layout, split_score, thinned
+from detect_eval.data.boxes import LARGEST_NORMALISED, guess_layout, split_score, thinned
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import (
     ClassTable,
@@ -23,9 +23,9 @@ from detect_eval.data.inputs import (
 )
 from detect_eval.formats.class_names import class_names, names_in, read_yaml
 from detect_eval.formats.image_files import read_image_list
+from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, Source, list_files, twin_path
-from detect_eval.formats.text import no_scores, scores_in_truth
-from detect_eval.formats.text_rows import TextFiles
+from detect_eval.formats.text_rows import TextFiles, filter_text, is_number, no_scores, scores_in_truth
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
 
@@ -33,8 +33,17 @@ _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "
 _LARGEST_CLASS = 2**31
 
 
+def is_yolo(sample: Sample) -> bool:
+    return not sample.rows or sample.most_rows(_is_yolo_row)
+
+
+def _is_yolo_row(words: list[str]) -> bool:
+    are_numbers = len(words) > 4 and all(map(is_number, words))
+    return are_numbers and not any(float(word) > LARGEST_NORMALISED for word in words[1:5])
+
+
 def read_yolo(source: Source) -> Contents:
-    if source.is_folder or source.path.suffix.lower() not in (".yaml", ".yml"):
+    if not source.is_yaml:
         files = TextFiles.of(source)
         contents = _read_rows(files, source)
         contents = replace(contents, images=files.images(source))
@@ -109,7 +118,7 @@ def _are_track_ids(last: Floats, count: Ints) -> bool:
 
 def _boxes(numbers: Floats, source: Source) -> dict[str, Any]:
     """Other tools write the same five or six columns in other orders, so only a stated format is taken on trust."""
-    if source.stated_format or source.path.suffix.lower() in (".yaml", ".yml"):
+    if source.stated_format or source.is_yaml:
         layout = source.stated_layout.over(Layout("cxcywh", "normalised", "score-last"))
         layout, certainty = replace(layout, score=None if source.is_truth else layout.score), "usual"
     else:
@@ -260,3 +269,6 @@ def _labels_without_images(place: Path) -> dict[str, str]:
         return {}
     files = TextFiles.of(Source(folder, True, ReadingOptions()))
     return {str(place / stem): path for stem, path in zip(files.stems, files.paths, strict=True)}
+
+
+YOLO = Format(recognise=is_yolo, read=read_yolo, filter=filter_text)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import detect_eval as de
-from detect_eval.formats.registry import READERS
+from detect_eval.formats.registry import FORMATS, format_named
 from detect_eval.options.reading import FORMAT_NAMES
 from tests.command import refused
 from tests.formats import writers
@@ -22,8 +22,9 @@ def files_of(path):
     return sorted(path.iterdir()) if path.is_dir() else [path]
 
 
-def test_the_option_lists_every_reader():
-    assert set(READERS) == set(FORMAT_NAMES)
+def test_the_option_lists_every_format_of_the_table():
+    assert sorted(FORMATS) == sorted(FORMAT_NAMES)
+    assert len(set(map(format_named, FORMATS))) == len(FORMATS)
 
 
 @pytest.mark.parametrize("name", TRUTH_WRITERS)
@@ -141,3 +142,11 @@ def test_other_formats_libraries_stay_unloaded(name, tmp_path):
         "print([name for name in ('pandas', 'yaml', 'PIL', 'pycocotools') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code, truth, predictions], text=True).strip() == "[]"
+
+
+def test_a_coco_pair_loads_no_other_format(tmp_path):
+    pair = writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(DATA, DATA.predictions, tmp_path)
+    code = "import sys, detect_eval as de; de.evaluate(*sys.argv[1:]); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code, *pair], text=True).split())
+    modules = {f"detect_eval.formats.{record.partition('.')[0]}" for _, record in FORMATS.values()}
+    assert loaded & modules == {"detect_eval.formats.coco"}
