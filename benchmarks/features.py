@@ -9,7 +9,7 @@ from benchmarks import files
 from benchmarks.synthetic import WORKLOADS, generate
 from benchmarks.timing import COMMAND, ROOT, print_table, run_process, seconds_of, shown
 from detect_eval.options.output import FigureOptions
-from detect_eval.plots.files import figure_files
+from detect_eval.plots.catalogue import figure_files
 from detect_eval.report.folder import explanation_files
 from detect_eval.text.tables import table_files
 

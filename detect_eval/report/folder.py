@@ -11,8 +11,8 @@ from detect_eval.explain.boxes import BoxTable, Named
 from detect_eval.explain.explanation import Explanation
 from detect_eval.options.output import FigureOptions
 from detect_eval.plain import json_bytes, plain
-from detect_eval.plots.comparison import comparison_figure_files
-from detect_eval.plots.files import figure_files, font_notes
+from detect_eval.plots.catalogue import figure_files
+from detect_eval.plots.fonts import font_notes
 from detect_eval.result import Result
 from detect_eval.text.comparison import comparison_methods, difference_table, model_table
 from detect_eval.text.markup import latex, markdown
@@ -62,7 +62,7 @@ def comparison_files(comparison: Comparison, options: FigureOptions) -> dict[str
         **{f"{name}.tex": latex(table).encode() for name, table in tables.items()},
         **{f"{name}.md": markdown(table).encode() for name, table in tables.items()},
         "methods.txt": f"{comparison_methods(comparison)}\n".encode(),
-        **comparison_figure_files(comparison, options),
+        **figure_files(comparison, options),
     }
 
 
