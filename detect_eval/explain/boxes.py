@@ -19,6 +19,8 @@ OUTCOMES = ("correct", "confused", "false alarm", "missed", "ignored")
 CORRECT, CONFUSED, FALSE_ALARM, MISS, IGNORED = range(len(OUTCOMES))
 NO_ROW = -1
 _SIDES = ("left", "top", "width", "height")
+# A prediction is confident if it scores at least as high as this share of the correct ones.
+_CONFIDENT_QUANTILE = 0.25
 
 
 def looked_up(column: NDArray[Any], rows: Ints, absent: Any) -> NDArray[Any]:
@@ -47,13 +49,14 @@ class BoxTable(Frozen):
     `pandas.DataFrame(table.columns())` makes a data frame, and `table.records()` a list of dicts.
     """
 
-    dataset: Dataset
-    diagnosis: Diagnosis
+    _dataset: Dataset
+    _diagnosis: Diagnosis
     prediction: Ints
-    """The row in `dataset.predictions`, or -1."""
+    """The prediction's number, counting through the images in order; -1 for none."""
     object: Ints
-    """The row in `dataset.objects`, or -1."""
+    """The object's number, likewise."""
     iou: Floats
+    """Of the prediction with its object; NaN for either alone."""
     error: Ints
     """The place in `ERROR_TYPES` of the prediction's error, or for a miss the object's; -1 for none."""
 
@@ -74,6 +77,10 @@ class BoxTable(Frozen):
     def __len__(self) -> int:
         return len(self.prediction)
 
+    @property
+    def dataset(self) -> Dataset:
+        return self._dataset
+
     def __repr__(self) -> str:
         counts = zip(OUTCOMES, np.bincount(self.outcome).tolist(), strict=False)
         return f"BoxTable({', '.join(f'{count:,} {name}' for name, count in counts if count)})"
@@ -93,46 +100,48 @@ class BoxTable(Frozen):
         return self.take((self.predicted == row) & (self.truth == column) & (self.outcome != IGNORED)).by_score()
 
     def _class_number(self, name: str | None) -> int:
-        if name is not None and name not in self.dataset.classes:
+        if name is not None and name not in self._dataset.classes:
             raise InputError(f"There is no class {name!r}. Give a name from `classes`, or None for the background.")
-        return NO_ROW if name is None else self.dataset.classes.index(name)
+        return NO_ROW if name is None else self._dataset.classes.index(name)
 
     @property
     def image(self) -> Ints:
-        """The place in `dataset.images`."""
-        of_prediction = looked_up(self.dataset.predictions.image, self.prediction, NO_ROW)
-        image: Ints = np.maximum(of_prediction, looked_up(self.dataset.objects.image, self.object, NO_ROW))
+        """The image's number, from 0 in order of id."""
+        of_prediction = looked_up(self._dataset.predictions.image, self.prediction, NO_ROW)
+        image: Ints = np.maximum(of_prediction, looked_up(self._dataset.objects.image, self.object, NO_ROW))
         return image
 
     @property
     def predicted(self) -> Ints:
         """The prediction's class number, or -1."""
-        return looked_up(self.dataset.predictions.label, self.prediction, NO_ROW)
+        return looked_up(self._dataset.predictions.label, self.prediction, NO_ROW)
 
     @property
     def truth(self) -> Ints:
         """The object's class number, or -1."""
-        return looked_up(self.dataset.objects.label, self.object, NO_ROW)
+        return looked_up(self._dataset.objects.label, self.object, NO_ROW)
 
     @property
     def score(self) -> Floats:
-        return looked_up(self.dataset.predictions.score, self.prediction, np.nan)
+        """The prediction's score, or NaN."""
+        return looked_up(self._dataset.predictions.score, self.prediction, np.nan)
 
     @property
     def outcome(self) -> Ints:
         """The place in `OUTCOMES`."""
-        ignored = looked_up(self.dataset.objects.ignored, self.object, False)
+        ignored = looked_up(self._dataset.objects.ignored, self.object, False)
         tests = [ignored, self.prediction < 0, self.object < 0, self.predicted != self.truth]
         return np.select(tests, [IGNORED, MISS, FALSE_ALARM, CONFUSED], CORRECT)
 
     @property
     def nearest(self) -> Ints:
         """For a false alarm, the row of the object that decided its error type; else -1."""
-        return looked_up(self.diagnosis.nearest, self._false_alarm, NO_ROW)
+        return looked_up(self._diagnosis.nearest, self._false_alarm, NO_ROW)
 
     @property
     def nearest_iou(self) -> Floats:
-        return looked_up(self.diagnosis.nearest_iou, self._false_alarm, np.nan)
+        """For a false alarm, its IoU with the `nearest` object; else NaN."""
+        return looked_up(self._diagnosis.nearest_iou, self._false_alarm, np.nan)
 
     @property
     def _false_alarm(self) -> Ints:
@@ -141,15 +150,16 @@ class BoxTable(Frozen):
     @property
     def found_at(self) -> Floats:
         """For an object that is missed or confused, the threshold that would find it; NaN if none would."""
-        finder = looked_up(finders(self.diagnosis.ranking.matching), self.object, NO_ROW)
-        return looked_up(self.dataset.predictions.score, np.where(finder == self.prediction, NO_ROW, finder), np.nan)
+        finder = looked_up(finders(self._diagnosis.ranking.matching), self.object, NO_ROW)
+        return looked_up(self._dataset.predictions.score, np.where(finder == self.prediction, NO_ROW, finder), np.nan)
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """The columns of boxes.csv. What does not apply is None or NaN."""
         return {name: c.spelt_out() if isinstance(c, Named) else c for name, c in self.compact_columns().items()}
 
     def compact_columns(self) -> dict[str, NDArray[Any] | Named]:
-        dataset, image = self.dataset, self.image
+        """`columns`, with each text column as its distinct names and a number for each row."""
+        dataset, image = self._dataset, self.image
         boxes = {
             "predicted": looked_up(dataset.predictions.box, self.prediction, np.nan),
             "truth": looked_up(dataset.objects.box, self.object, np.nan),
@@ -174,25 +184,26 @@ class BoxTable(Frozen):
         return records(**self.take(slice(most)).columns())
 
 
-# A prediction is confident if it scores at least as high as this share of the correct ones.
-_CONFIDENT_QUANTILE = 0.25
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class WorstImages(Frozen):
     """The images that have errors: the most errors first, and among equals the fewest correct boxes."""
 
-    images: Images
+    _images: Images
     image: Ints
-    """The place in `images`."""
+    """The image's number, from 0 in order of id."""
     correct: Ints
+    """Per image, its true positives."""
     confused: Ints
+    """Its objects that were given another class."""
     false_alarms: Ints
+    """Its predictions that have no object."""
     missed: Ints
+    """Its objects that have no prediction."""
 
     @classmethod
     def of(cls, boxes: BoxTable) -> "WorstImages":
-        images, kinds = boxes.dataset.images, len(OUTCOMES)
+        """From the boxes of a run."""
+        images, kinds = boxes._dataset.images, len(OUTCOMES)
         counts = np.bincount(boxes.image * kinds + boxes.outcome, minlength=len(images) * kinds).reshape(-1, kinds)
         errors = counts[:, CONFUSED:IGNORED].sum(axis=1)
         order = np.lexsort((counts[:, CORRECT], -errors))[: np.count_nonzero(errors)]
@@ -205,8 +216,8 @@ class WorstImages(Frozen):
         """The columns of worst_images.csv."""
         errors = self.confused + self.false_alarms + self.missed
         return {
-            "image": np.array(self.images.names, object)[self.image],
-            "image_id": np.array(self.images.ids, object)[self.image],
+            "image": np.array(self._images.names, object)[self.image],
+            "image_id": np.array(self._images.ids, object)[self.image],
             "errors": errors,
             "missed": self.missed,
             "false_alarms": self.false_alarms,

@@ -22,8 +22,11 @@ class ErrorType:
     """One kind of error. Over all kinds, the two counts add up to the run's FP and FN."""
 
     name: str
+    """One of "wrong class", "poor localisation", "both", "duplicate", "background" and "missed"."""
     false_positives: int
+    """The kept predictions with this error."""
     false_negatives: int
+    """The objects that were not found because of it."""
     ap_gain: float
     """How much mean AP at the run's IoU rises if this kind alone is fixed. It does not depend on the threshold."""
 

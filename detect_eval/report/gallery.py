@@ -14,7 +14,7 @@ from detect_eval.arrays import Floats, Ints, falling_order, spread, stable_order
 from detect_eval.explain.boxes import CORRECT, IGNORED, NO_ROW, BoxTable, looked_up
 from detect_eval.explain.error_types import ERROR_TYPES
 from detect_eval.explain.explanation import Explanation
-from detect_eval.geometry.segments import outlines
+from detect_eval.geometry.drawing import drawing
 from detect_eval.geometry.shapes import Pairs
 from detect_eval.report.pictures import Pictures
 from detect_eval.report.slider import Stops
@@ -88,8 +88,8 @@ class Gallery:
 
 def _as_table(entries: Pairs, like: BoxTable) -> BoxTable:
     """Without the error types of misses, which change with the threshold."""
-    error = looked_up(like.diagnosis.error, entries.prediction, NO_ROW)
-    return BoxTable(like.dataset, like.diagnosis, entries.prediction, entries.object, entries.iou, error)
+    error = looked_up(like._diagnosis.error, entries.prediction, NO_ROW)
+    return BoxTable(like._dataset, like._diagnosis, entries.prediction, entries.object, entries.iou, error)
 
 
 def _errors_in(boxes: BoxTable, images: Ints) -> BoxTable:
@@ -114,7 +114,7 @@ def _fair_share(like: BoxTable, stops: Stops) -> Pairs:
     boxes = _as_table(entries, like)
     elsewhere = ~stops.counted(entries, range(stops.own_stop, stops.own_stop + 1))[0]
     predicted, truth = boxes.predicted.astype(np.int64), boxes.truth
-    cell = (predicted + 1) * (len(like.dataset.classes) + 1) + truth + 1
+    cell = (predicted + 1) * (len(like._dataset.classes) + 1) + truth + 1
     merit, misses = boxes.score, np.flatnonzero(entries.prediction < 0)
     lowest = float(stops.matching.score.min(initial=0)) - 1
     merit[misses] = -np.nan_to_num(boxes.take(misses).found_at, nan=lowest)
@@ -143,8 +143,8 @@ def _drawn_object(boxes: BoxTable) -> Ints:
 
 
 def _both_boxes(boxes: BoxTable) -> tuple[Floats, Floats]:
-    predicted = looked_up(boxes.dataset.predictions.box, boxes.prediction, np.nan)
-    return predicted, looked_up(boxes.dataset.objects.box, _drawn_object(boxes), np.nan)
+    predicted = looked_up(boxes._dataset.predictions.box, boxes.prediction, np.nan)
+    return predicted, looked_up(boxes._dataset.objects.box, _drawn_object(boxes), np.nan)
 
 
 def _surroundings(boxes: BoxTable) -> Floats:
@@ -162,7 +162,7 @@ def _facts(boxes: BoxTable, digits: int) -> dict[str, Any]:
     return {
         "predicted": boxes.predicted.tolist(),
         "truth": boxes.truth.tolist(),
-        "nearest": looked_up(boxes.dataset.objects.label, boxes.nearest, NO_ROW).tolist(),
+        "nearest": looked_up(boxes._dataset.objects.label, boxes.nearest, NO_ROW).tolist(),
         "error": boxes.error.tolist(),
         "score": boxes.score.round(6).tolist(),
         "foundAt": boxes.found_at.round(6).tolist(),
@@ -176,13 +176,15 @@ def _facts(boxes: BoxTable, digits: int) -> dict[str, Any]:
 def _outlines(boxes: BoxTable, wanted: Ints, geometry: str, digits: int) -> dict[int, dict[str, str]]:
     """For the first of the wanted boxes, each side's shape as an SVG path. Tracing a mask takes milliseconds."""
     sides = {
-        "predicted": (boxes.dataset.predictions, boxes.prediction),
-        "truth": (boxes.dataset.objects, _drawn_object(boxes)),
+        "predicted": (boxes._dataset.predictions, boxes.prediction),
+        "truth": (boxes._dataset.objects, _drawn_object(boxes)),
     }
+
+    measure = boxes._diagnosis.ranking.matching.overlaps.measure  # type: ignore[union-attr]
 
     @cache
     def path(side: str, row: int) -> str:
-        return _svg_path(outlines(sides[side][0], row, geometry), digits)
+        return _svg_path(drawing(measure, sides[side][0], row).rings, digits)
 
     deadline = time.monotonic() + _MOST_SECONDS_OUTLINING
     return {

@@ -1,101 +1,22 @@
-"""Small JPEG pictures for the boxes on the page, from images that are found without leaving their folder."""
+"""Small JPEG pictures for the boxes on the page."""
 
 import base64
 import io
 import math
-import os
 import time
-import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.data.dataset import Dataset, Images
-from detect_eval.formats.source import IMAGE_SUFFIXES, list_files
-from detect_eval.joining.images import match_names
-from detect_eval.messages import InputError, counted
+from detect_eval.data.dataset import Dataset
+from detect_eval.explain.photos import Unusable, locate, read_image
+from detect_eval.messages import counted
 from detect_eval.parallel import THREADS, thread_map
-
-MOST_PIXELS = 64_000_000
-# Raster formats only: for some others Pillow would start another program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
-# A larger JPEG is decoded at a half, a quarter or an eighth of its size, which is several times quicker.
-_ENOUGH_PIXELS_ON_A_SIDE = 1400
-
-
-class Unusable(Exception):
-    """An image gives no picture. The message is the cause."""
-
-
-def locate(images: Images, wanted: list[int]) -> list[Path | Unusable]:
-    """The file of each wanted image: the one with its name, or else the one that the readers would take for it."""
-    assert images.folder is not None
-    folder = Path(os.path.realpath(images.folder))
-    paths = [_inside(folder, images.names[place]) for place in wanted]
-    if all(isinstance(path, Path) for path in paths):
-        return paths
-    try:
-        files = list_files(folder, IMAGE_SUFFIXES)
-        # All the names take part, so that a/1.jpg is not shown for an absent b/1.jpg.
-        found = match_names(images.names, files, folder.name).take(wanted).tolist() if files else [-1] * len(wanted)
-    except InputError:
-        return paths
-    return [
-        path if isinstance(path, Path) or file < 0 else _inside(folder, files[file])
-        for path, file in zip(paths, found, strict=True)
-    ]
-
-
-def _inside(folder: Path, name: str) -> Path | Unusable:
-    absent = Unusable("no such file is in the images folder")
-    try:
-        path = Path(os.path.realpath(folder / name))
-        if not path.is_relative_to(folder):
-            return Unusable("the name or its link leads outside the images folder")
-        return path if path.is_file() else absent
-    except (OSError, ValueError):
-        return absent
-
-
-def read_image(path: Path, stated_size: Floats) -> Image.Image:
-    """In RGB, and the way up that its boxes are. It may be smaller than the file, if the size is stated."""
-    too_large = Unusable(f"the image has over {MOST_PIXELS // 10**6} million pixels")
-    Image.init()
-    try:
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-            if not np.isnan(stated_size).any():
-                shrink = _ENOUGH_PIXELS_ON_A_SIDE / max(image.size)
-                image.draft("RGB", (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
-            if image.width * image.height > MOST_PIXELS:
-                raise too_large
-            image.load()
-            return _in_rgb(image if _labelled_unturned(image, stated_size) else ImageOps.exif_transpose(image))
-    except Unusable:
-        raise
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except Exception:  # Pillow's decoders raise errors of many kinds on a damaged file.
-        raise Unusable("the file is damaged, or is not an image") from None
-
-
-def _labelled_unturned(image: Image.Image, stated_size: Floats) -> bool:
-    """EXIF gives the image a quarter turn, but its stated size shows that the labelling tool did not."""
-    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return turned and bool((image.width - image.height) * (stated_size[0] - stated_size[1]) > 0)
-
-
-def _in_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Thermal and X-ray images have more than 8 bits, which would all be clipped to white.
-        levels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-        image = Image.fromarray(((levels - levels.min()) * (255 / (np.ptp(levels) or 1))).astype(np.uint8))
-    return image.convert("RGB")
-
 
 _MOST_BYTES = 5_000_000
 _MOST_CROPS = 700
@@ -138,9 +59,7 @@ class Pictures:
         while done < len(jobs) and size < room and time.monotonic() - start < _seconds_allowed(done):
             batch = jobs[done : done + 2 * THREADS]
             done += len(batch)
-            # Pillow warns of odd EXIF data and of large images; what matters becomes a note.
-            with warnings.catch_warnings(action="ignore"):
-                results = thread_map(lambda job: job.run(region), batch)
+            results = thread_map(lambda job: job.run(region), batch)
             for job, made in zip(batch, results, strict=True):
                 if isinstance(made, Unusable):
                     faults[str(made)].append(dataset.images.names[job.image])

@@ -7,6 +7,22 @@ from detect_eval.text.markup import Table
 from detect_eval.text.words import decimal, printable
 
 NO_RULES = "None: the errors are spread evenly, or there are too few images to tell."
+_MOST_SLICES = 12
+_MOST_LISTED = 5
+
+
+def explanation_lines(result: Result) -> list[str]:
+    explanation = result.explanation
+    rules = [f"  {printable(str(rule))}" for rule in explanation.rules] or [f"  {NO_RULES}"]
+    sections = [
+        _lines(error_type_table(result)),
+        *(_lines(slice_table(division, _MOST_SLICES)) for division in explanation.slices.values()),
+        ["Failure rules, confirmed on held-out images", *rules],
+        _lines(_worst_image_table(explanation, _MOST_LISTED)),
+        _lines(_label_mistake_table(explanation, _MOST_LISTED)),
+        [f"Note: {printable(note)}" for note in explanation.notes],
+    ]
+    return [line for section in sections if section for line in ("", *section)][1:]
 
 
 def error_type_table(result: Result) -> Table:
@@ -33,7 +49,7 @@ def slice_table(division: Slices, most: int) -> Table:
     return Table(caption=caption if len(division.values) > most else "", header=header, body=rows)
 
 
-def worst_image_table(explanation: Explanation, most: int) -> Table:
+def _worst_image_table(explanation: Explanation, most: int) -> Table:
     rows = [
         [row["image"], *(f"{row[name]:,}" for name in ("errors", "missed", "false_alarms", "confused", "correct"))]
         for row in explanation.worst_images.records(most)
@@ -44,7 +60,7 @@ def worst_image_table(explanation: Explanation, most: int) -> Table:
     return Table(caption=caption if total > most else "", header=header, body=rows)
 
 
-def label_mistake_table(explanation: Explanation, most: int) -> Table:
+def _label_mistake_table(explanation: Explanation, most: int) -> Table:
     rows = [
         [row["image"], row["predicted"], "(no label)" if row["truth"] is None else row["truth"], decimal(row["score"])]
         for row in explanation.label_mistakes.records(most)
@@ -53,24 +69,6 @@ def label_mistake_table(explanation: Explanation, most: int) -> Table:
     caption = f"The {most} most confident, of {total:,}. label_mistakes.csv lists all."
     header = ["Likely label mistakes", "Predicted", "Labelled", "Score"]
     return Table(caption=caption if total > most else "", header=header, body=rows, left=3)
-
-
-_MOST_SLICES = 12
-_MOST_LISTED = 5
-
-
-def explanation_lines(result: Result) -> list[str]:
-    explanation = result.explanation
-    rules = [f"  {printable(str(rule))}" for rule in explanation.rules] or [f"  {NO_RULES}"]
-    sections = [
-        _lines(error_type_table(result)),
-        *(_lines(slice_table(division, _MOST_SLICES)) for division in explanation.slices.values()),
-        ["Failure rules, confirmed on held-out images", *rules],
-        _lines(worst_image_table(explanation, _MOST_LISTED)),
-        _lines(label_mistake_table(explanation, _MOST_LISTED)),
-        [f"Note: {printable(note)}" for note in explanation.notes],
-    ]
-    return [line for section in sections if section for line in ("", *section)][1:]
 
 
 def _lines(table: Table) -> list[str]:
