@@ -88,7 +88,7 @@ def apply(thresholds: Path, predictions: Path, output: Path, force: bool, **read
     """Copy predictions without those under their threshold. The format and every other field stay as they are."""
     from detect_eval.filtering import check_destination, check_replaceable, select, write_filtered
     from detect_eval.formats import load_predictions
-    from detect_eval.formats.filter_table import filtered_files
+    from detect_eval.formats.registry import filtered_files
     from detect_eval.messages import counted
     from detect_eval.text.summary import note_lines
     from detect_eval.text.words import printable
