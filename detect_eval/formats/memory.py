@@ -17,7 +17,7 @@ from detect_eval.formats.tables import read_columns, with_units
 from detect_eval.messages import InputError
 
 
-def read_memory(data: Any, is_truth: bool) -> Contents:
+def read_memory(data: Any, is_truth: bool, options: object = None) -> Contents:
     name = "the ground truth" if is_truth else "the predictions"
     if isinstance(getattr(data, "dataset", None), dict):
         return coco_in_memory(_without_added_outlines(data.dataset), name, is_truth)
