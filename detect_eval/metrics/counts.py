@@ -1,22 +1,23 @@
-"""All predictions by falling score, and the counts at any cut of that ranking."""
+"""All predictions by falling score, and the one kernel that counts them: at given cuts, under given weights."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from detect_eval.arrays import (
     Bits,
     Bools,
     Floats,
     Ints,
-    defined_mean,
     falling_order,
+    offsets,
     ratio,
-    running_count,
     sort_with_rows,
+    spread,
     stable_order,
     starts_run,
 )
@@ -61,28 +62,46 @@ class Counts(Frozen):
         """F-beta, which weights recall more when `beta` > 1."""
         return ratio((1 + beta**2) * self.tp, beta**2 * self.objects + self.tp + self.fp)
 
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self.tp[index], self.fp[index], self.fn[index])
+
+    @classmethod
+    def total(cls, parts: Sequence["Counts"]) -> Self:
+        """Several counts of one shape, added up."""
+        return cls(*(reduce(np.add, (getattr(part, name) for part in parts)) for name in ("tp", "fp", "fn")))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClassCounts(Counts):
-    """Counts with one entry per class."""
+    """Counts with the classes along the last axis."""
+
+    def class_mean(self, per_class: Floats) -> Floats:
+        """The plain average over the classes that have objects, leaving out undefined values."""
+        defined = (self.objects > 0) & ~np.isnan(per_class)
+        return ratio(np.where(defined, per_class, 0).sum(axis=-1), np.count_nonzero(defined, axis=-1))
 
     def mean_of(self, per_class: Floats) -> float:
-        """The plain average over the classes that have objects, leaving out undefined values."""
-        return defined_mean(per_class[self.objects > 0])
+        """`class_mean`, of one row of classes."""
+        return float(self.class_mean(per_class))
 
     @property
     def pooled(self) -> Counts:
         """The counts of all classes added up."""
-        return Counts(np.asarray(self.tp.sum()), np.asarray(self.fp.sum()), np.asarray(self.fn.sum()))
+        return Counts(*(np.asarray(column.sum(axis=-1)) for column in (self.tp, self.fp, self.fn)))
 
     @property
     def mean(self) -> Scores:
-        return Scores(self.mean_of(self.precision), self.mean_of(self.recall), self.mean_of(self.f1))
+        return Scores(*self.scores("mean").tolist())
 
     @property
     def micro(self) -> Scores:
-        pooled = self.pooled
-        return Scores(float(pooled.precision), float(pooled.recall), float(pooled.f1))
+        return Scores(*self.scores("micro").tolist())
+
+    def scores(self, average: str) -> Floats:
+        """Precision, recall and F1 in place of the axis of classes: their "mean", or "micro" for the pooled counts."""
+        counts = self.pooled if average == "micro" else self
+        ratios = counts.precision, counts.recall, counts.f1
+        return np.stack(ratios if average == "micro" else list(map(self.class_mean, ratios)), axis=-1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,10 +122,9 @@ class Ranking:
     """The places in class order."""
     class_edges: Ints
     """(K + 1): where each class starts in class order."""
-    class_flags: Bits
-    """`flags` in class order."""
-    objects: Ints
-    """Per class, the objects that count."""
+    object_image: Ints
+    object_label: Ints
+    """Both per object that counts."""
 
     @classmethod
     def of(cls, matching: Matching) -> "Ranking":
@@ -116,19 +134,18 @@ class Ranking:
             as_in_file = stable_order(matching.tie_order)
             row, score = falling_order(matching.score.take(as_in_file))
             row = as_in_file.take(row)
-        label, flags = matching.label.take(row), matching.flags.take(row)
+        label, counts = matching.label.take(row), matching.object_counts
         sorted_label, by_class = sort_with_rows(label)
-        class_count = len(matching.classes)
         return cls(
             matching=matching,
             row=row,
             score=score,
             label=label,
-            flags=flags,
+            flags=matching.flags.take(row),
             by_class=by_class,
-            class_edges=np.searchsorted(sorted_label, np.arange(class_count + 1, dtype=sorted_label.dtype)),
-            class_flags=flags.take(by_class),
-            objects=np.bincount(matching.object_label[matching.object_counts], minlength=class_count),
+            class_edges=np.searchsorted(sorted_label, np.arange(len(matching.classes) + 1, dtype=sorted_label.dtype)),
+            object_image=matching.object_image[counts],
+            object_label=matching.object_label[counts],
         )
 
     def __len__(self) -> int:
@@ -137,6 +154,11 @@ class Ranking:
     @property
     def classes(self) -> tuple[str, ...]:
         return self.matching.classes
+
+    @cached_property
+    def objects(self) -> Ints:
+        """Per class, the objects that count."""
+        return np.bincount(self.object_label, minlength=len(self.class_edges) - 1)
 
     @cached_property
     def image(self) -> Ints:
@@ -155,57 +177,189 @@ class Ranking:
         return counted
 
     @cached_property
-    def cuts(self) -> Ints:
-        """The cut at each distinct score, rising. Tied scores enter together."""
-        return np.flatnonzero(np.append(starts_run(self.score), True))[1:]
-
-    @cached_property
-    def class_score(self) -> Floats:
-        """`score` in class order."""
-        return self.score.take(self.by_class)
+    def class_flags(self) -> Bits:
+        """`flags` in class order."""
+        return self.flags.take(self.by_class)
 
     @property
-    def class_cuts(self) -> Ints:
-        """In class order, where each run of one class's equal scores ends."""
-        ends_tie = np.append(starts_run(self.class_score), True)
-        ends_tie[self.class_edges] = True
-        return np.flatnonzero(ends_tie)[1:]
-
-    def cut_at(self, threshold: float) -> int:
-        """How many predictions have `score >= threshold`."""
-        return len(self) - int(np.searchsorted(self.score[::-1], threshold))
-
-    def counts_at(self, cut: int) -> ClassCounts:
-        """Each class's counts among the first `cut` places."""
-        label, flags, class_count = self.label[:cut], self.flags[:cut], len(self.classes)
-        tp = np.bincount(label[(flags & HIT) != 0], minlength=class_count)
-        fp = np.bincount(label[(flags & (HIT | ABSORBED)) == 0], minlength=class_count)
-        return ClassCounts(tp, fp, self.objects - tp)
+    def class_outcomes(self) -> tuple[Bools, Bools]:
+        """In class order: the true positives, and the false ones."""
+        return (self.class_flags & HIT) != 0, (self.class_flags & (HIT | ABSORBED)) == 0
 
     def per_prediction(self, per_class: NDArray[Any]) -> NDArray[Any]:
         """In class order, each prediction's class's value."""
         return np.repeat(per_class, np.diff(self.class_edges))
 
-    def class_totals(self) -> tuple[Ints, Ints]:
-        """In class order: the class's true positives, and its counted predictions, up to and with each prediction."""
+    @cached_property
+    def cuts(self) -> Ints:
+        """The cut at each distinct score, rising. Tied scores enter together."""
+        return np.flatnonzero(np.append(starts_run(self.score), True))[1:]
 
-        def within_class(flags: Bools) -> Ints:
-            before = running_count(flags)
-            totals: Ints = before[1:]
-            totals -= self.per_prediction(before.take(self.class_edges[:-1]))
-            return totals
+    def cut_at(self, threshold: ArrayLike) -> Any:
+        """How many predictions have `score >= threshold`; for each, if there are several."""
+        return len(self) - np.searchsorted(self.score[::-1], np.asarray(threshold))
 
-        return within_class((self.class_flags & HIT) != 0), within_class((self.class_flags & ABSORBED) == 0)
+    def counts_at(self, thresholds: ArrayLike) -> ClassCounts:
+        """Each class's counts at one threshold, or at one for each class; or at each row of (T, 1) or (T, K) of them."""
+        cut = self.cut_at(thresholds)
+        cut = np.broadcast_to(cut, np.broadcast_shapes(cut.shape, self.objects.shape))
+        counts = Cuts.of(self, np.broadcast_to(np.arange(len(self.objects)), cut.shape), cut).counts()
+        return ClassCounts(counts.tp, counts.fp, counts.fn)
+
+    def pooled(self) -> "Ranking":
+        """As if all boxes were of one class."""
+        return replace(
+            self,
+            label=np.zeros_like(self.label),
+            by_class=np.arange(len(self)),
+            class_edges=np.array([0, len(self)]),
+            object_label=np.zeros_like(self.object_label),
+        )
+
+    def of_images(self, used: Bools) -> "Ranking":
+        """Only the boxes of these images."""
+        stays, objects = used.take(self.image), used.take(self.object_image)
+        in_class_order = stays.take(self.by_class)
+        return replace(
+            self,
+            **{name: getattr(self, name)[stays] for name in ("row", "score", "label", "flags")},
+            by_class=offsets(stays * 1).take(self.by_class[in_class_order]),
+            class_edges=offsets(in_class_order * 1).take(self.class_edges),
+            object_image=self.object_image[objects],
+            object_label=self.object_label[objects],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """Cuts of single classes, at which to count. Where classes are pooled, the ranking has only one."""
+
+    ranking: Ranking
+    label: Ints
+    end: Ints
+    """Per cut, where the predictions that it keeps end in class order."""
+
+    @staticmethod
+    def of(ranking: Ranking, label: Ints, cut: Ints) -> "Cuts":
+        """For each class in `label`, its predictions among the first `cut` places."""
+        class_start = np.arange(len(ranking.objects)) * len(ranking)
+        key = ranking.per_prediction(class_start)
+        key += ranking.by_class
+        return Cuts(ranking, label, np.searchsorted(key, class_start.take(label) + cut))
+
+    @staticmethod
+    def candidates(ranking: Ranking) -> "Cuts":
+        """Class by class, the cuts worth trying: the one that keeps nothing, then the end of each tie with a hit.
+
+        No objective prefers a cut that only adds false alarms.
+        """
+        hit = np.flatnonzero(ranking.hit)
+        label, cut = ranking.label.take(hit).astype(np.int64), ranking.cut_at(ranking.score.take(hit))
+        side = len(ranking) + 1
+        key = np.sort(np.append(label * side + cut, np.arange(len(ranking.objects)) * side))
+        return Cuts.of(ranking, *np.divmod(key[starts_run(key)], side))
+
+    @cached_property
+    def edges(self) -> Ints:
+        """(K + 1): where each class's cuts start, if they are listed class by class."""
+        return np.searchsorted(self.label, np.arange(len(self.ranking.class_edges)))
+
+    @cached_property
+    def start(self) -> Ints:
+        """Per cut, where its class starts in class order."""
+        return self.ranking.class_edges.take(self.label)
+
+    def scores_around(self, chosen: Ints) -> tuple[list[float], list[float]]:
+        """For some of the cuts: the class's highest score that is dropped, and its lowest kept. NaN if it has none."""
+        ranking, end = self.ranking, self.end.take(chosen)
+        dropped, kept = np.full((2, len(end)), np.nan)
+        drops, keeps = end < ranking.class_edges.take(self.label.take(chosen) + 1), end > self.start.take(chosen)
+        dropped[drops] = ranking.score.take(ranking.by_class.take(end[drops]))
+        kept[keeps] = ranking.score.take(ranking.by_class.take(end[keeps] - 1))
+        return dropped.tolist(), kept.tolist()
+
+    def total(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Per cut, the sum over the predictions that it keeps of `values`, which are in class order."""
+        return _sums(values, self.start, self.end)
+
+    def counts(self) -> Counts:
+        tp, fp = map(self.total, self.ranking.class_outcomes)
+        return Counts(tp, fp, self.ranking.objects.take(self.label) - tp)
+
+    def weighted(self, group: Ints) -> Callable[[Ints], ClassCounts]:
+        """A function from (rows, groups) weights to (rows, cuts) counts, where each image counts as often as its group.
+
+        `group` is per image. The cuts must be listed class by class, rising.
+        """
+        ranking, every_cut, classes = self.ranking, np.arange(len(self.end)), np.arange(len(self.ranking.objects))
+        previous = np.maximum(np.append(0, self.end[:-1]), self.start)
+        position, entering = spread(previous, self.end - previous), np.repeat(every_cut, self.end - previous)
+        of_box = group.take(ranking.matching.image.take(ranking.row.take(ranking.by_class.take(position))))
+        hits, alarms = (
+            _weighted_sums(entering[flags], of_box[flags], self.edges.take(self.label), every_cut)
+            for flags in (outcome.take(position) for outcome in ranking.class_outcomes)
+        )
+        objects = _weighted_sums(ranking.object_label, group.take(ranking.object_image), classes, classes)
+
+        def counts(weights: Ints) -> ClassCounts:
+            tp = hits(weights)
+            return ClassCounts(tp, alarms(weights), objects(weights).take(self.label, axis=1) - tp)
+
+        return counts
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep(Cuts):
+    """Rising cuts that all classes share. Each class lists only those at which it gains a prediction."""
+
+    shared: Ints
+    index: Ints
+    """Per cut of a class, its place in `shared`."""
+
+    @staticmethod
+    def over(ranking: Ranking, shared: Ints) -> "Sweep":
+        # Per place, the first cut that keeps it; one past the last, if none does.
+        entering = np.repeat(
+            np.arange(len(shared) + 1, dtype=np.int32), np.diff(shared, prepend=0, append=len(ranking))
+        )
+        entering = entering.take(ranking.by_class)
+        is_end = np.append(starts_run(entering), True)
+        is_end[ranking.class_edges] = True
+        end = np.flatnonzero(is_end[1:] & (entering < len(shared))) + 1
+        label = np.repeat(np.arange(len(ranking.objects)), np.diff(np.searchsorted(end, ranking.class_edges, "right")))
+        return Sweep(ranking, label, end, shared, entering.take(end - 1))
 
     def sum_over_classes(self, value: Floats) -> Floats:
-        """Per place, the sum of every class's latest value, given in class order. A class starts at 0.
+        """Per shared cut, the sum of every class's latest value. A class starts at 0, and rows are summed apart.
 
         A prediction changes only its own class's value, so this is one running sum of changes.
         """
-        change = np.empty_like(value)
-        np.subtract(value[1:], value[:-1], out=change[1:])
-        first = self.class_edges[:-1][np.diff(self.class_edges) > 0]
-        change[first] = value.take(first)
-        total = np.empty_like(value)
-        total[self.by_class] = change
-        return np.cumsum(total, out=total)
+        change, first = np.diff(value, prepend=0), self.edges[:-1][np.diff(self.edges) > 0]
+        change[..., first] = value[..., first]
+        sums = [np.bincount(self.index, row, len(self.shared)) for row in np.atleast_2d(change)]
+        return np.cumsum(sums, axis=1, dtype=np.float64).reshape(*value.shape[:-1], len(self.shared))
+
+
+def _sums(values: NDArray[Any], start: Ints, end: Ints) -> NDArray[Any]:
+    """The sum of `values[..., start:end]` for each start and end, from one running sum.
+
+    >>> _sums(np.array([True, False, True, True]), np.array([0, 0, 3]), np.array([1, 3, 4])).tolist()
+    [1, 2, 1]
+    """
+    before = np.zeros((*values.shape[:-1], values.shape[-1] + 1), np.promote_types(values.dtype, np.int32))
+    before[..., 1:] = values
+    np.cumsum(before, axis=-1, out=before)
+    sums: NDArray[Any] = before.take(end, axis=-1) - before.take(start, axis=-1)
+    return sums
+
+
+def _weighted_sums(key: Ints, group: Ints, first: Ints, last: Ints) -> Callable[[Ints], Ints]:
+    """From each box's key and group, a function from weights to the weight of the boxes in each range of keys."""
+    groups = int(group.max(initial=0)) + 1
+    # The boxes of one key and one group share an entry, so the cost of a row of weights stops growing with the data.
+    entry = np.sort(key.astype(np.int64) * groups + group)
+    distinct = np.flatnonzero(starts_run(entry))
+    boxes = np.diff(distinct, append=len(entry)).astype(np.int32)
+    key, group = np.divmod(entry.take(distinct), groups)
+    start, end = np.searchsorted(key, first), np.searchsorted(key, last, "right")
+    return lambda weights: _sums(weights.astype(np.int32).take(group, axis=1) * boxes, start, end)

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, ratio, running_count
+from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.frozen import Frozen
-from detect_eval.metrics.counts import Counts, Ranking
+from detect_eval.metrics.counts import Counts, Ranking, Sweep
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,8 +49,7 @@ class ClassCurves(Frozen, Mapping[str, Curve]):
 
     def __getitem__(self, name: str) -> Curve:
         points = slice(*self.edges[self._number[name] :][:2])
-        counts = self.counts
-        return Curve.of(self.threshold[points], Counts(counts.tp[points], counts.fp[points], counts.fn[points]))
+        return Curve.of(self.threshold[points], self.counts[points])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.classes)
@@ -70,23 +69,19 @@ class Curves(Frozen):
 
     @cached_property
     def per_class(self) -> ClassCurves:
-        ranking = self._ranking
-        score, point = ranking.class_score, ranking.class_cuts - 1
-        counts = self._class_counts
-        at_points = Counts(counts.tp.take(point), counts.fp.take(point), counts.fn.take(point))
-        return ClassCurves(ranking.classes, np.searchsorted(point, ranking.class_edges), score.take(point), at_points)
+        sweep, counts = self._by_class
+        return ClassCurves(self._ranking.classes, sweep.edges, self._thresholds.take(sweep.index), counts)
 
     @cached_property
     def mean(self) -> Curve:
         """The plain average over the classes that have objects. Precision leaves out classes with nothing kept."""
-        ranking, counts = self._ranking, self._class_counts
+        sweep, counts = self._by_class
         has_objects = counts.objects > 0
-        last = ranking.cuts - 1
 
         def total(value: Floats) -> Floats:
-            return ranking.sum_over_classes(np.where(has_objects & ~np.isnan(value), value, 0.0)).take(last)
+            return sweep.sum_over_classes(np.where(has_objects & ~np.isnan(value), value, 0.0))
 
-        classes = np.count_nonzero(ranking.objects)
+        classes = np.count_nonzero(self._ranking.objects)
         classes_with_precision = total((counts.tp + counts.fp > 0).astype(np.float64))
         means = (
             ratio(total(counts.precision), classes_with_precision),
@@ -94,19 +89,21 @@ class Curves(Frozen):
         )
         # A running sum may stray past the ends by a rounding error.
         precision, recall, f1 = (mean.clip(0, 1) for mean in means)
-        return Curve(ranking.score.take(last), precision, recall, f1)
+        return Curve(self._thresholds, precision, recall, f1)
 
     @cached_property
     def micro(self) -> Curve:
         """From the counts of all classes pooled."""
-        ranking = self._ranking
-        tp, kept = (running_count(flags).take(ranking.cuts) for flags in (ranking.hit, ranking.counted))
-        return Curve.of(ranking.score.take(ranking.cuts - 1), Counts(tp, kept - tp, ranking.objects.sum() - tp))
+        return Curve.of(self._thresholds, Sweep.over(self._ranking.pooled(), self._ranking.cuts).counts())
 
     @cached_property
-    def _class_counts(self) -> Counts:
-        tp, kept = self._ranking.class_totals()
-        return Counts(tp, kept - tp, self._ranking.per_prediction(self._ranking.objects) - tp)
+    def _thresholds(self) -> Floats:
+        return self._ranking.score.take(self._ranking.cuts - 1)
+
+    @cached_property
+    def _by_class(self) -> tuple[Sweep, Counts]:
+        sweep = Sweep.over(self._ranking, self._ranking.cuts)
+        return sweep, sweep.counts()
 
 
 BINS = 10
@@ -135,7 +132,7 @@ def calibration(ranking: Ranking) -> Calibration:
     count, hits, total = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), np.zeros(BINS)
     if len(ranking) and ranking.score[-1] >= 0 and ranking.score[0] <= 1:
         hit, counted = ranking.hit, ranking.counted
-        cuts = [*map(ranking.cut_at, edges[:-1]), 0]
+        cuts = [*ranking.cut_at(edges[:-1]), 0]
         for number, places in enumerate(map(slice, cuts[1:], cuts)):
             count[number], hits[number] = np.count_nonzero(counted[places]), np.count_nonzero(hit[places])
             total[number] = ranking.score[places].sum(where=counted[places])

@@ -47,7 +47,7 @@ def image_level(ranking: Ranking, applied: float | Floats | None) -> ImageLevel:
     negatives = matching.image_count - np.bincount(labelled_cells % classes, minlength=classes)
 
     # The rest works in class order, where each class's scores fall.
-    score, image = ranking.class_score, ranking.image.take(ranking.by_class)
+    score, image = ranking.score.take(ranking.by_class), ranking.image.take(ranking.by_class)
     kept = score >= ranking.per_prediction(np.broadcast_to(-np.inf if applied is None else applied, classes))
     cells, top = _top_predictions(ranking, image)
     positive, negative = _among(top, cells, positive_cells), np.zeros(len(score), np.bool_)
@@ -59,7 +59,9 @@ def image_level(ranking: Ranking, applied: float | Floats | None) -> ImageLevel:
     at_start = negatives_before.take(ranking.class_edges)
 
     # A positive wins against each negative below its tie, and half against each within it.
-    tie_edges = np.append(0, ranking.class_cuts)
+    starts_tie = np.append(starts_run(score), True)
+    starts_tie[ranking.class_edges] = True
+    tie_edges = np.flatnonzero(starts_tie)
     tie = np.searchsorted(tie_edges, positive, side="right")
     above, through = (negatives_before.take(tie_edges.take(edge)) for edge in (tie - 1, tie))
     lost = above / 2 + through / 2 - at_start.take(label)

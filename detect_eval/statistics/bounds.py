@@ -5,95 +5,55 @@ from statistics import NormalDist
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets, running_count, sort_with_rows, starts_run
+from detect_eval.arrays import Bools, Floats, Ints, running_count, sort_with_rows, starts_run
 from detect_eval.data.inputs import find_integers
-from detect_eval.metrics.counts import Ranking
+from detect_eval.metrics.counts import Cuts, Ranking
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Evidence:
-    """A *part* is a class, or all classes pooled. A *point* is a cut of one part; a part's thresholds fall.
+class Moments:
+    """The counts at each candidate cut, and how they spread over the images. Arrays are per cut."""
 
-    Its first point keeps nothing. Every other ends a tie that holds a true positive, since no objective prefers a cut
-    that only adds false alarms.
-    """
-
+    cuts: Cuts
     images: int
-    edges: Ints
-    """(parts + 1): where each part's points start."""
-
-    # Per point.
-    part: Ints
-    lowest_kept: Floats
-    highest_dropped: Floats
-    """Either is NaN if there is none."""
     tp: Ints
     fp: Ints
     objects: Ints
 
-    # Per point: over the images, the sum of the product of two of an image's counts.
+    # Over the images, the sum of the product of two of an image's counts.
     tp_tp: Ints
     tp_fp: Ints
     fp_fp: Ints
     tp_objects: Ints
     objects_objects: Ints
 
-    def any_in_part(self, flags: Bools) -> Bools:
-        found: Bools = np.logical_or.reduceat(flags, self.edges[:-1])
+    @classmethod
+    def of(cls, ranking: Ranking, images: int) -> "Moments":
+        cuts, (hit, alarm), side = Cuts.candidates(ranking), ranking.class_outcomes, ranking.matching.image_count
+        counts, classes = cuts.counts(), len(ranking.objects)
+        # A cell is one class in one image.
+        cell = ranking.per_prediction(np.arange(classes) * side) + ranking.image.take(ranking.by_class)
+        hits_before, alarms_before = _earlier_in_cell(cell, hit, alarm)
+        cells, in_cell = np.unique(ranking.object_label * np.int64(side) + ranking.object_image, return_counts=True)
+        objects_beside = np.zeros(len(cell), np.int64)
+        objects_beside[hit] = in_cell.take(find_integers(cell[hit], cells))
+        return cls(
+            cuts=cuts,
+            images=images,
+            tp=counts.tp,
+            fp=counts.fp,
+            objects=counts.objects,
+            # One more box turns an image's n * n into (n + 1) * (n + 1).
+            tp_tp=cuts.total(hit * (2 * hits_before + 1)),
+            tp_fp=cuts.total(hit * alarms_before + alarm * hits_before),
+            fp_fp=cuts.total(alarm * (2 * alarms_before + 1)),
+            tp_objects=cuts.total(objects_beside),
+            objects_objects=np.bincount(cells // side, in_cell**2, classes).astype(np.int64).take(cuts.label),
+        )
+
+    def any_in_class(self, flags: Bools) -> Bools:
+        found: Bools = np.logical_or.reduceat(flags, self.cuts.edges[:-1])
         return found
-
-
-def gather(ranking: Ranking, *, per_class: bool, used: Bools | None = None) -> Evidence:
-    """The evidence of all images, or of those that are `used`."""
-    matching, parts = ranking.matching, len(ranking.classes) if per_class else 1
-    used = np.ones(matching.image_count, np.bool_) if used is None else used
-    places = ranking.by_class if per_class else np.arange(len(ranking))
-    places = places[used.take(ranking.image.take(places))]
-    part = ranking.label.take(places).astype(np.int64) * per_class
-    score, hit = ranking.score.take(places), ranking.hit.take(places)
-    alarm = ranking.counted.take(places) & ~hit
-    part_edges = np.searchsorted(part, np.arange(parts + 1))
-    stop, point_part = _points(score, hit, part, part_edges)
-    start, end = part_edges.take(point_part), part_edges.take(point_part + 1)
-
-    def total(values: Ints | Bools) -> Ints:
-        before = offsets(values.astype(np.int64, copy=False))
-        return before.take(stop) - before.take(start)
-
-    # A cell is one part in one image.
-    cell = part * matching.image_count + ranking.image.take(places)
-    hits_before, alarms_before = _earlier_in_cell(cell, hit, alarm)
-    counts = matching.object_counts & used.take(matching.object_image)
-    object_part = matching.object_label[counts].astype(np.int64) * per_class
-    cells, in_cell = np.unique(object_part * matching.image_count + matching.object_image[counts], return_counts=True)
-    objects_beside = np.zeros(len(places), np.int64)
-    objects_beside[hit] = in_cell.take(find_integers(cell[hit], cells))
-    padded = np.append(score, np.nan)
-    return Evidence(
-        images=int(np.count_nonzero(used)),
-        edges=np.searchsorted(point_part, np.arange(parts + 1)),
-        part=point_part,
-        lowest_kept=np.where(stop > start, padded.take(stop - 1), np.nan),
-        highest_dropped=np.where(stop < end, padded.take(stop), np.nan),
-        tp=total(hit),
-        fp=total(alarm),
-        objects=np.bincount(object_part, minlength=parts).take(point_part),
-        # One more box turns an image's n * n into (n + 1) * (n + 1).
-        tp_tp=total(hit * (2 * hits_before + 1)),
-        tp_fp=total(hit * alarms_before + alarm * hits_before),
-        fp_fp=total(alarm * (2 * alarms_before + 1)),
-        tp_objects=total(objects_beside),
-        objects_objects=np.bincount(cells // matching.image_count, in_cell**2, parts).astype(np.int64).take(point_part),
-    )
-
-
-def _points(score: Floats, hit: Bools, part: Ints, part_edges: Ints) -> tuple[Ints, Ints]:
-    """Where each point stops among the predictions, and its part."""
-    tie_edges = np.append(np.flatnonzero(starts_run(score) | starts_run(part)), len(score))
-    stop = tie_edges[1:][np.diff(running_count(hit).take(tie_edges)) > 0]
-    point_part, every_part = part.take(stop - 1), np.arange(len(part_edges) - 1)
-    first = np.searchsorted(point_part, every_part)
-    return np.insert(stop, first, part_edges[:-1]), np.insert(point_part, first, every_part)
 
 
 def _earlier_in_cell(cell: Ints, *kinds: Bools) -> list[Ints]:
@@ -104,7 +64,7 @@ def _earlier_in_cell(cell: Ints, *kinds: Bools) -> list[Ints]:
     earlier: list[Ints] = []
     for flags in kinds:
         before = running_count(flags.take(order))
-        earlier.append(np.empty(len(cell), np.int32))
+        earlier.append(np.empty(len(cell), np.int64))
         earlier[-1][order] = before[:-1] - np.repeat(before.take(first), sizes)
     return earlier
 
@@ -123,34 +83,34 @@ _ONE_TEST = -NormalDist().inv_cdf(_RISK)
 _KEPT_PER_OBJECT = 0.7
 
 
-def precision_holds(evidence: Evidence, floor: Floats) -> Bools:
-    """Per point, whether precision is shown to reach its `floor`, however many points are looked at.
+def precision_holds(moments: Moments, floor: Floats) -> Bools:
+    """Per cut, whether precision is shown to reach its `floor`, however many cuts are looked at.
 
-    Precision does not fall steadily with the threshold, so testing each point alone would pass too many. This is the
-    fallback procedure. The points are split into stages that each hold a share of the risk. Within a stage they are
+    Precision does not fall steadily with the threshold, so testing each cut alone would pass too many. This is the
+    fallback procedure. The cuts are split into stages that each hold a share of the risk. Within a stage they are
     tested by falling threshold until one fails, and a stage that passes whole hands its risk on to the next.
     """
-    e, kept_kept = evidence, evidence.tp_tp + 2 * evidence.tp_fp + evidence.fp_fp
-    z = share_z(e.tp, e.tp + e.fp, e.tp_tp, e.tp_tp + e.tp_fp, kept_kept, floor)
-    stage_of_point = _stage(evidence, kept_kept, floor)
-    holds, shares = np.zeros(len(z), np.bool_), np.zeros(len(e.edges) - 1, np.int64)
+    m, kept_kept = moments, moments.tp_tp + 2 * moments.tp_fp + moments.fp_fp
+    z = share_z(m.tp, m.tp + m.fp, m.tp_tp, m.tp_tp + m.tp_fp, kept_kept, floor)
+    stage_of_cut = _stage(moments, kept_kept, floor)
+    holds, shares = np.zeros(len(z), np.bool_), np.zeros(len(m.cuts.edges) - 1, np.int64)
     for stage, own_shares in enumerate(_SHARES):
         shares += own_shares
-        points = np.flatnonzero(stage_of_point == stage)
-        part = e.part.take(points)
-        fails = z.take(points) < _CRITICAL.take(shares.take(part) - 1)
-        failures, first = running_count(fails), np.flatnonzero(starts_run(part))
-        holds[points] = failures[1:] == np.repeat(failures.take(first), np.diff(first, append=len(points)))
-        shares[part[fails]] = 0
+        cuts = np.flatnonzero(stage_of_cut == stage)
+        label = m.cuts.label.take(cuts)
+        fails = z.take(cuts) < _CRITICAL.take(shares.take(label) - 1)
+        failures, first = running_count(fails), np.flatnonzero(starts_run(label))
+        holds[cuts] = failures[1:] == np.repeat(failures.take(first), np.diff(first, append=len(cuts)))
+        shares[label[fails]] = 0
     return holds
 
 
-def _stage(evidence: Evidence, kept_kept: Ints, floor: Floats) -> Ints:
-    """Stages grow geometrically. A point is -1, and is not tested, if even flawless predictions would fail there."""
-    objects, kept = np.maximum(evidence.objects, 1), evidence.tp + evidence.fp
+def _stage(moments: Moments, kept_kept: Ints, floor: Floats) -> Ints:
+    """Stages grow geometrically. A cut is -1, and is not tested, if even flawless predictions would fail there."""
+    objects, kept = np.maximum(moments.objects, 1), moments.tp + moments.fp
     flawless_images = np.log(_PRECISION_RISK / _STAGES) / np.log(np.minimum(floor, 1 - 1e-9))
-    enough = flawless_images * np.maximum(evidence.objects_objects / objects, 1)
-    # Where evidence is scarce, the stages reach further.
+    enough = flawless_images * np.maximum(moments.objects_objects / objects, 1)
+    # Where objects are scarce, the stages reach further.
     most = np.clip(2 * enough, _KEPT_PER_OBJECT * objects, 0.95 * objects)
     fewest = np.minimum(enough, 0.6 * most)
     progress = np.log(np.maximum(kept, 0.1) / fewest) / np.log(most / fewest)
@@ -159,20 +119,20 @@ def _stage(evidence: Evidence, kept_kept: Ints, floor: Floats) -> Ints:
     return np.where(flawless_z >= _CRITICAL.take(np.cumsum(_SHARES) - 1).take(stage), stage, -1)
 
 
-def recall_holds(evidence: Evidence, floor: Floats) -> Bools:
+def recall_holds(moments: Moments, floor: Floats) -> Bools:
     """Recall only rises as the threshold falls, so a wrong pass anywhere means one at the floor: one test suffices."""
-    e = evidence
-    holds: Bools = share_z(e.tp, e.objects, e.tp_tp, e.tp_objects, e.objects_objects, floor) >= _ONE_TEST
+    m = moments
+    holds: Bools = share_z(m.tp, m.objects, m.tp_tp, m.tp_objects, m.objects_objects, floor) >= _ONE_TEST
     return holds
 
 
-def false_alarms_hold(evidence: Evidence, limit: Floats) -> Bools:
+def false_alarms_hold(moments: Moments, limit: Floats) -> Bools:
     """A Poisson test, with counts scaled down by how much they cluster. Like recall, they only rise."""
-    fp = np.maximum(evidence.fp, 1)
-    burst = evidence.fp_fp / fp
+    fp = np.maximum(moments.fp, 1)
+    burst = moments.fp_fp / fp
     # As in `share_z`, one more image with a burst of the usual size stands for the bad images not yet seen.
-    spread = np.maximum((evidence.fp_fp - fp * (fp / evidence.images) + burst**2) / fp, 1)
-    seen, allowed = evidence.fp / spread + 0.5, np.maximum(limit * evidence.images / spread, 1e-12)
+    spread = np.maximum((moments.fp_fp - fp * (fp / moments.images) + burst**2) / fp, 1)
+    seen, allowed = moments.fp / spread + 0.5, np.maximum(limit * moments.images / spread, 1e-12)
     deviance = 2 * (seen * np.log(seen / allowed) - seen + allowed)
     holds: Bools = (seen < allowed) & (deviance >= _ONE_TEST**2)
     return holds

@@ -1,43 +1,78 @@
-"""Resample images as weights on one matching, and turn resampled differences into a verdict."""
+"""Resample groups of images as weights on one matching, and turn resampled differences into a verdict."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.matching.lanes import Matching
+from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
+from detect_eval.parallel import thread_map
 
-# A bootstrap over this many random groups of images is as good as one over the images, and its cost stops growing.
-MOST_GROUPS = 500
 FOLDS = 5
+# A bootstrap over this many random bundles of groups is as good as one over the groups, and its cost stops growing.
+_MOST_BUNDLES = 500
+_CELLS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
-class ImageGroups:
-    """The images dealt at random into groups of equal size. On a small data set each image is its own group."""
+class Resampler:
+    """Draws whole groups of images, for the bootstrap and for cross-validation alike.
 
-    of_image: Ints
-    count: int
+    The groups are dealt at random into *bundles*, one each unless they are many. A resample is a row of weights with
+    an entry for each bundle.
+    """
+
+    bundle: Ints
+    """Per image."""
+    bundles: int
     seed: int
 
     @classmethod
-    def of(cls, image_count: int, seed: int) -> "ImageGroups":
-        order = np.random.default_rng([seed, 0]).permutation(image_count)
-        return cls((order % MOST_GROUPS).astype(np.int32), min(image_count, MOST_GROUPS), seed)
+    def of(cls, group: Ints, seed: int) -> "Resampler":
+        """From each image's group, numbered from 0. For independent images, that is `np.arange(images)`."""
+        order = np.random.default_rng([seed, 0]).permutation(int(group.max(initial=-1)) + 1)
+        return cls((order % _MOST_BUNDLES).astype(np.int32).take(group), min(len(order), _MOST_BUNDLES), seed)
+
+    def for_images(self, places: Ints) -> "Resampler":
+        """The same draws, for a matching whose images stand at these places among all."""
+        return replace(self, bundle=self.bundle.take(places))
 
     def bootstrap(self, resamples: int) -> Ints:
-        """(resamples, groups): how often each group is drawn."""
-        drawn = np.random.default_rng([self.seed, 1]).integers(self.count, size=(resamples, self.count))
-        drawn += np.arange(resamples)[:, None] * self.count
+        """(resamples, bundles): how often each bundle is drawn."""
+        drawn = np.random.default_rng([self.seed, 1]).integers(self.bundles, size=(resamples, self.bundles))
+        drawn += np.arange(resamples)[:, None] * self.bundles
         return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
 
     def folds(self, repeat: int = 0) -> Ints:
-        """Per group, its fold in one round of cross-validation."""
-        return np.random.default_rng([self.seed, 2, repeat]).permutation(self.count) % FOLDS
+        """(folds, bundles): 1 where a fold holds a bundle, in one round of cross-validation."""
+        fold = np.random.default_rng([self.seed, 2, repeat]).permutation(self.bundles) % FOLDS
+        return (fold == np.arange(FOLDS)[:, None]).astype(np.int64)
+
+    def counter(self, ranking: Ranking, thresholds: float | Floats) -> Callable[[Ints], ClassCounts]:
+        """A function from rows of weights to (rows, classes) counts, at one threshold or at one for each class."""
+        return Cuts.of(ranking, np.arange(len(ranking.objects)), ranking.cut_at(thresholds)).weighted(self.bundle)
+
+
+def in_blocks(function: Callable[[Ints], NDArray[Any]], weights: Ints, cells_per_row: int) -> NDArray[Any]:
+    """`function(weights)`, a few rows at a time so that its tables stay in the processor's cache."""
+    rows = max(_CELLS_AT_ONCE // max(cells_per_row, 1), 1)
+    return np.concatenate(thread_map(function, (weights[n : n + rows] for n in range(0, len(weights), rows))))
+
+
+class ImageGroups(Resampler):
+    @classmethod
+    def of(cls, image_count: Any, seed: int) -> "ImageGroups":
+        return cls(**vars(Resampler.of(np.arange(image_count), seed)))
+
+    @property
+    def of_image(self) -> Ints:
+        return self.bundle
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +89,10 @@ class GroupCounts:
     @classmethod
     def of(cls, key: Ints, group: Ints) -> "GroupCounts":
         """From each box's key, which is not negative, and its group."""
-        packed = key.astype(np.int64) * MOST_GROUPS + group
+        packed = key.astype(np.int64) * _MOST_BUNDLES + group
         packed.sort()
         first = np.flatnonzero(starts_run(packed))
-        entry_key, entry_group = np.divmod(packed.take(first), MOST_GROUPS)
+        entry_key, entry_group = np.divmod(packed.take(first), _MOST_BUNDLES)
         starts = np.flatnonzero(starts_run(entry_key))
         return cls(entry_key.take(starts), starts, entry_group, np.diff(first, append=len(packed)).astype(np.int32))
 

@@ -12,7 +12,8 @@ from detect_eval.text.methods import ap_words, rules
 from detect_eval.text.tables import class_table
 from detect_eval.text.words import decimal, printable
 from detect_eval.thresholds.objectives import FBeta
-from detect_eval.thresholds.uncertainty import Interval, PerClassVerdict
+from detect_eval.thresholds.per_class import PerClassVerdict
+from detect_eval.thresholds.uncertainty import Interval
 
 _MOST_CLASSES = 30
 _WORST_CLASSES = 20

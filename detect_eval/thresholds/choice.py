@@ -10,10 +10,10 @@ from detect_eval.messages import InputError, counted, examples
 from detect_eval.metrics.counts import Ranking
 from detect_eval.options.declare import flag_name
 from detect_eval.options.threshold import NOT_CLASS_BLIND, ThresholdOptions
-from detect_eval.statistics.bounds import gather
-from detect_eval.statistics.resampling import ImageGroups
+from detect_eval.statistics.bounds import Moments
+from detect_eval.statistics.resampling import Resampler
 from detect_eval.thresholds.floors import FLOORS, FloorChoice, clear_floors, floor_reason
-from detect_eval.thresholds.objectives import FBeta, just_over, objective_of, threshold_at
+from detect_eval.thresholds.objectives import FBeta, best_cut, just_over, objective_of, threshold_at
 from detect_eval.thresholds.per_class import class_thresholds
 from detect_eval.thresholds.requirements import check_class_names
 from detect_eval.thresholds.stored import ThresholdsFile
@@ -72,26 +72,26 @@ def choose(ranking: Ranking, options: ThresholdOptions) -> Choice:
 
 def _by_objective(ranking: Ranking, options: ThresholdOptions) -> Choice:
     objective = objective_of(options)
-    threshold = threshold_at(ranking.score, objective.best_cut(ranking) or 0)
+    threshold = threshold_at(ranking.score, best_cut(ranking, objective))
     if not options.per_class:
         return Choice(threshold=threshold, reason=objective.reason)
-    groups = ImageGroups.of(ranking.matching.image_count, options.seed)
-    per_class = class_thresholds(ranking, threshold, objective, groups)
+    resampler = Resampler.of(np.arange(ranking.matching.image_count), options.seed)
+    per_class = class_thresholds(ranking, threshold, objective, resampler)
     return Choice(
         threshold=threshold, reason=f"{objective.reason}, with a threshold for each class", per_class=per_class
     )
 
 
 def _by_floors(ranking: Ranking, options: ThresholdOptions) -> Choice:
-    pooled = clear_floors(gather(ranking, per_class=False), options)
+    pooled = clear_floors(Moments.of(ranking.pooled(), ranking.matching.image_count), options)
     threshold = float(pooled.threshold[0])
     if np.isnan(threshold):
-        threshold = threshold_at(ranking.score, FBeta(average="micro").best_cut(ranking) or 0)
+        threshold = threshold_at(ranking.score, best_cut(ranking, FBeta(average="micro")))
     if not options.per_class:
         shortfalls = _shortfalls(pooled, {0: None}, options)
         return Choice(threshold=threshold, reason=floor_reason(options, met=not shortfalls), shortfalls=shortfalls)
 
-    own = clear_floors(gather(ranking, per_class=True), options)
+    own = clear_floors(Moments.of(ranking, ranking.matching.image_count), options)
     per_class, notes = np.where(np.isnan(own.threshold), threshold, own.threshold), []
     # All that a class without objects can give here is false alarms.
     absent = np.flatnonzero((ranking.objects == 0) & (np.diff(ranking.class_edges) > 0))

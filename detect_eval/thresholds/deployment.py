@@ -13,12 +13,13 @@ from detect_eval.metrics.curves import Calibration, calibration
 from detect_eval.metrics.image_level import ImageLevel, image_level
 from detect_eval.options.threshold import ThresholdOptions
 from detect_eval.plain import plain, records
-from detect_eval.statistics.resampling import ImageGroups
+from detect_eval.statistics.resampling import Resampler
 from detect_eval.thresholds.choice import Choice, shortfall_sentences
 from detect_eval.thresholds.objectives import LeastCost
+from detect_eval.thresholds.per_class import PerClassVerdict, per_class_verdict
 from detect_eval.thresholds.requirements import Check, Measures
 from detect_eval.thresholds.stored import ModelLabels, Thresholds
-from detect_eval.thresholds.uncertainty import PerClassVerdict, Uncertainty, per_class_verdict, uncertainty
+from detect_eval.thresholds.uncertainty import Uncertainty, uncertainty
 
 _FEW_IMAGES = 30
 
@@ -38,14 +39,14 @@ class Deployment:
         """None with `resamples=0`, and without predictions, objects or a second image."""
         if not self._is_resampled:
             return None
-        return uncertainty(self.ranking, self.choice, self.per_class_verdict, self._groups, self.options)
+        return uncertainty(self.ranking, self.choice, self.per_class_verdict, self._resampler, self.options)
 
     @cached_property
     def per_class_verdict(self) -> PerClassVerdict | None:
         """Whether to deploy per-class thresholds. None unless this run chose some, on two images or more."""
         if not self.options.per_class or self.choice.threshold is None or self._images < 2:
             return None
-        return per_class_verdict(self.ranking, self.choice.threshold, self._groups, self.options)
+        return per_class_verdict(self.ranking, self.choice.threshold, self._resampler, self.options)
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -150,8 +151,8 @@ class Deployment:
         return bool(self.options.resamples and self._images > 1 and len(self.ranking) and np.any(self.ranking.objects))
 
     @cached_property
-    def _groups(self) -> ImageGroups:
-        return ImageGroups.of(self._images, self.options.seed)
+    def _resampler(self) -> Resampler:
+        return Resampler.of(np.arange(self._images), self.options.seed)
 
     @property
     def _unmet_floors(self) -> list[str]:

@@ -5,7 +5,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.options.run import Options
-from detect_eval.statistics.bounds import gather, share_z
+from detect_eval.statistics.bounds import Moments, share_z
 from detect_eval.text.methods import figure_point
 from detect_eval.thresholds.choice import choose
 from tests.command import SAMPLE_PAIR, run
@@ -18,9 +18,10 @@ def test_the_sums_over_images_equal_a_count_image_by_image(per_class):
     for seed in range(40):
         ranking = evaluate(*random_scene(seed))._ranking
         matching, used = ranking.matching, np.arange(ranking.matching.image_count) != seed % 4
-        evidence = gather(ranking, per_class=per_class, used=used)
-        for point, part in enumerate(evidence.part):
-            kept = (ranking.score >= evidence.lowest_kept[point]) & ((ranking.label == part) | (not per_class))
+        moments = Moments.of((ranking if per_class else ranking.pooled()).of_images(used), used.sum())
+        _, lowest_kept = moments.cuts.scores_around(np.arange(len(moments.tp)))
+        for point, part in enumerate(moments.cuts.label):
+            kept = (ranking.score >= lowest_kept[point]) & ((ranking.label == part) | (not per_class))
             counts = matching.object_counts & ((matching.object_label == part) | (not per_class))
             images = ranking.image[kept & ranking.hit], ranking.image[kept & ranking.counted & ~ranking.hit]
             tp, fp, objects = (
@@ -28,7 +29,7 @@ def test_the_sums_over_images_equal_a_count_image_by_image(per_class):
             )
             expected = {"tp": tp, "fp": fp, "objects": objects, "tp_tp": tp * tp, "tp_fp": tp * fp, "fp_fp": fp * fp}
             for name, values in (expected | {"tp_objects": tp * objects, "objects_objects": objects**2}).items():
-                assert getattr(evidence, name)[point] == values.sum(), (seed, name)
+                assert getattr(moments, name)[point] == values.sum(), (seed, name)
 
 
 @pytest.mark.parametrize(
