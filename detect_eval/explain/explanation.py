@@ -30,16 +30,20 @@ _MOST_LISTED = 20
 class Explanation:
     """Each part comes from the matching behind the matrix, and is computed when first used."""
 
-    dataset: Dataset
-    ranking: Ranking
-    assignment: Assignment
-    options: ExplainOptions
+    _dataset: Dataset
+    _ranking: Ranking
+    _assignment: Assignment
+    _options: ExplainOptions
+
+    @property
+    def dataset(self) -> Dataset:
+        return self._dataset
 
     def check_inputs(self) -> None:
         """Read the image metadata now, and raise InputError if it or the size ranges cannot be used."""
         if any(column.name == slices.OBJECT_SIZE for column in self._metadata.columns):
-            raise InputError(f"{self.options.image_metadata}: the name {slices.OBJECT_SIZE!r} is taken. Rename it.")
-        if self.options.size_ranges and not self.dataset.in_pixels:
+            raise InputError(f"{self._options.image_metadata}: the name {slices.OBJECT_SIZE!r} is taken. Rename it.")
+        if self._options.size_ranges and not self._dataset.in_pixels:
             raise InputError(
                 "--size-ranges needs pixels, and both inputs are normalised. Give --images or --image-sizes."
             )
@@ -47,7 +51,7 @@ class Explanation:
     @cached_property
     def boxes(self) -> BoxTable:
         """Every object and every kept prediction, by image."""
-        return BoxTable.of(self.dataset, self._diagnosis, self.assignment)
+        return BoxTable.of(self._dataset, self._diagnosis, self._assignment)
 
     def cell(self, predicted: str | None, truth: str | None) -> BoxTable:
         """The boxes behind a cell of the matrix. None is the background: `cell(None, "cat")` is the missed cats."""
@@ -82,8 +86,8 @@ class Explanation:
         """The counts by "object size", and by each column of the image metadata."""
         self.check_inputs()
         found = [slices.by_column(self.boxes, column) for column in self._metadata.columns]
-        if self.dataset.in_pixels:
-            found.insert(0, slices.by_size(self.boxes, *self._areas, self.options.size_ranges or slices.COCO_SIDES))
+        if self._dataset.in_pixels:
+            found.insert(0, slices.by_size(self.boxes, *self._areas, self._options.size_ranges or slices.COCO_SIDES))
         return read_only({division.by: division for division in found})
 
     @cached_property
@@ -114,41 +118,41 @@ class Explanation:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return Diagnosis.of(self.ranking)
+        return Diagnosis.of(self._ranking)
 
     @cached_property
     def _ap_and_error_types(self) -> tuple[float, tuple[ErrorType, ...]]:
-        return error_types(self._diagnosis, self.assignment)
+        return error_types(self._diagnosis, self._assignment)
 
     @cached_property
     def _metadata(self) -> Metadata:
-        path = self.options.image_metadata
-        return Metadata() if path is None else read_metadata(path, self.dataset.images)
+        path = self._options.image_metadata
+        return Metadata() if path is None else read_metadata(path, self._dataset.images)
 
     @cached_property
     def _areas(self) -> tuple[Floats, Floats]:
         """Of the predictions, and of the objects."""
-        geometry = self.ranking.matching.overlaps
+        geometry = self._ranking.matching.overlaps
         assert isinstance(geometry, Geometry)
-        return geometry.predictions.area, object_areas(self.dataset, geometry)
+        return geometry.predictions.area, object_areas(self._dataset, geometry)
 
     def _rules_for_misses(self) -> list[Rule]:
-        rows = np.flatnonzero(~self.dataset.objects.ignored)
-        objects = self.dataset.objects.take(rows)
+        rows = np.flatnonzero(~self._dataset.objects.ignored)
+        objects = self._dataset.objects.take(rows)
         traits = [
-            *box_traits(self.dataset, objects, self._areas[1].take(rows)),
+            *box_traits(self._dataset, objects, self._areas[1].take(rows)),
             overlap_trait(objects),
             *metadata_traits(self._metadata.columns, objects.image),
         ]
-        missed = np.isin(rows, self.assignment.missed)
+        missed = np.isin(rows, self._assignment.missed)
         return find_rules(traits, missed, objects.image, failure="missed", subject="objects")
 
     def _rules_for_false_alarms(self) -> list[Rule]:
-        rows = np.setdiff1d(self.assignment.kept, self.assignment.absorbed.prediction, assume_unique=True)
-        predictions = self.dataset.predictions.take(rows)
+        rows = np.setdiff1d(self._assignment.kept, self._assignment.absorbed.prediction, assume_unique=True)
+        predictions = self._dataset.predictions.take(rows)
         traits = [
-            *box_traits(self.dataset, predictions, self._areas[0].take(rows)),
+            *box_traits(self._dataset, predictions, self._areas[0].take(rows)),
             *metadata_traits(self._metadata.columns, predictions.image),
         ]
-        false = np.isin(rows, self.assignment.false_alarms)
+        false = np.isin(rows, self._assignment.false_alarms)
         return find_rules(traits, false, predictions.image, failure="false alarms", subject="predictions")

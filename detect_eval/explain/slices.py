@@ -62,7 +62,7 @@ def by_size(boxes: BoxTable, prediction_area: Floats, object_area: Floats, sides
         for area, rows in ((prediction_area, boxes.prediction), (object_area, boxes.object))
     )
     outcome, image = boxes.outcome, boxes.image
-    present = np.zeros((len(values), len(boxes.dataset.images)), np.bool_)
+    present = np.zeros((len(values), len(boxes._dataset.images)), np.bool_)
     for part, outcomes in ((of_object, (CORRECT, CONFUSED, MISS)), (of_prediction, (CONFUSED, FALSE_ALARM))):
         rows = np.isin(outcome, outcomes)
         present[part[rows], image[rows]] = True

@@ -195,12 +195,18 @@ class Ranking:
         """The cut at each distinct score, rising. Tied scores enter together."""
         return np.flatnonzero(np.append(starts_run(self.score), True))[1:]
 
+    def end_of_tie(self, places: Ints) -> Ints:
+        """For each of some places, the first cut that keeps it."""
+        end, tied = places + 1, self.score.take(places + 1, mode="clip") == self.score.take(places)
+        end[tied] = self.cut_at(self.score.take(places[tied]))
+        return end
+
     def cut_at(self, threshold: ArrayLike) -> Any:
         """How many predictions have `score >= threshold`; for each, if there are several."""
         return len(self) - np.searchsorted(self.score[::-1], np.asarray(threshold))
 
     def counts_at(self, thresholds: ArrayLike) -> ClassCounts:
-        """Each class's counts at one threshold, or at one for each class; or at each row of (T, 1) or (T, K) of them."""
+        """Each class's counts at one threshold, at one for each class, or at each row of a (T, 1) or (T, K) table."""
         cut = self.cut_at(thresholds)
         cut = np.broadcast_to(cut, np.broadcast_shapes(cut.shape, self.objects.shape))
         counts = Cuts.of(self, np.broadcast_to(np.arange(len(self.objects)), cut.shape), cut).counts()
@@ -254,7 +260,7 @@ class Cuts:
         No objective prefers a cut that only adds false alarms.
         """
         hit = np.flatnonzero(ranking.hit)
-        label, cut = ranking.label.take(hit).astype(np.int64), ranking.cut_at(ranking.score.take(hit))
+        label, cut = ranking.label.take(hit).astype(np.int64), ranking.end_of_tie(hit)
         side = len(ranking) + 1
         key = np.sort(np.append(label * side + cut, np.arange(len(ranking.objects)) * side))
         return Cuts.of(ranking, *np.divmod(key[starts_run(key)], side))
@@ -319,10 +325,8 @@ class Sweep(Cuts):
     @staticmethod
     def over(ranking: Ranking, shared: Ints) -> "Sweep":
         # Per place, the first cut that keeps it; one past the last, if none does.
-        entering = np.repeat(
-            np.arange(len(shared) + 1, dtype=np.int32), np.diff(shared, prepend=0, append=len(ranking))
-        )
-        entering = entering.take(ranking.by_class)
+        sizes = np.diff(shared, prepend=0, append=len(ranking))
+        entering = np.arange(len(shared) + 1, dtype=np.int32).repeat(sizes).take(ranking.by_class)
         is_end = np.append(starts_run(entering), True)
         is_end[ranking.class_edges] = True
         end = np.flatnonzero(is_end[1:] & (entering < len(shared))) + 1

@@ -52,7 +52,7 @@ class Resampler:
     def folds(self, repeat: int = 0) -> Ints:
         """(folds, bundles): 1 where a fold holds a bundle, in one round of cross-validation."""
         fold = np.random.default_rng([self.seed, 2, repeat]).permutation(self.bundles) % FOLDS
-        return (fold == np.arange(FOLDS)[:, None]).astype(np.int64)
+        return np.eye(FOLDS, dtype=np.int64).take(fold, axis=1)
 
     def counter(self, ranking: Ranking, thresholds: float | Floats) -> Callable[[Ints], ClassCounts]:
         """A function from rows of weights to (rows, classes) counts, at one threshold or at one for each class."""

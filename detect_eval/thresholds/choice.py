@@ -10,6 +10,7 @@ from detect_eval.messages import InputError, counted, examples
 from detect_eval.metrics.counts import Ranking
 from detect_eval.options.declare import flag_name
 from detect_eval.options.threshold import NOT_CLASS_BLIND, ThresholdOptions
+from detect_eval.plain import plain
 from detect_eval.statistics.bounds import Moments
 from detect_eval.statistics.resampling import Resampler
 from detect_eval.thresholds.floors import FLOORS, FloorChoice, clear_floors, floor_reason
@@ -164,23 +165,23 @@ def _out_of_reach(ranking: Ranking, threshold: float) -> tuple[str, ...]:
 
 def _stored(ranking: Ranking, path: Path) -> Choice:
     source = ThresholdsFile.read(path)
-    stored, matching = source.thresholds, ranking.matching
+    stored, matching, name = source.thresholds, ranking.matching, plain(path.name)
     if stored.per_class and matching.options.class_blind:
         raise InputError(f"{path} has a threshold for each class. {NOT_CLASS_BLIND}")
     ours = {"geometry": matching.geometry} | {o: getattr(matching.options, o) for o in ("iou", "matching", "protocol")}
     notes = [
-        f"{path.name} was chosen with {flag_name(option)} {getattr(stored, option)}, and this run uses {value}. Its "
+        f"{name} was chosen with {flag_name(option)} {getattr(stored, option)}, and this run uses {value}. Its "
         "expected performance and its floors do not carry over: pass the same option to compare like with like."
         for option, value in ours.items()
         if getattr(stored, option) != value
     ]
-    notes += [f"The run that wrote {path.name} fell short. {sentence}" for sentence in stored.unmet]
+    notes += [f"The run that wrote {name} fell short. {sentence}" for sentence in stored.unmet]
     notes += stored.unlisted_notes(ranking.classes, "this run")
     per_class = stored.by_name(ranking.classes) if stored.per_class else None
     notes += _out_of_reach(ranking, stored.single if per_class is None else float(per_class.min(initial=np.inf)))
     return Choice(
         threshold=stored.single,
-        reason=f"from {path.name}: {stored.objective}",
+        reason=f"from {name}: {stored.objective}",
         per_class=per_class,
         notes=tuple(notes),
         tuned=False,

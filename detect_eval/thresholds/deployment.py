@@ -28,47 +28,47 @@ _FEW_IMAGES = 30
 class Deployment:
     """Each part is computed when first used."""
 
-    ranking: Ranking
-    choice: Choice
-    counts: ClassCounts
-    ap: AveragePrecision
-    options: ThresholdOptions
+    _ranking: Ranking
+    _choice: Choice
+    _counts: ClassCounts
+    _ap: AveragePrecision
+    _options: ThresholdOptions
 
     @cached_property
     def uncertainty(self) -> Uncertainty | None:
         """None with `resamples=0`, and without predictions, objects or a second image."""
         if not self._is_resampled:
             return None
-        return uncertainty(self.ranking, self.choice, self.per_class_verdict, self._resampler, self.options)
+        return uncertainty(self._ranking, self._choice, self.per_class_verdict, self._resampler, self._options)
 
     @cached_property
     def per_class_verdict(self) -> PerClassVerdict | None:
         """Whether to deploy per-class thresholds. None unless this run chose some, on two images or more."""
-        if not self.options.per_class or self.choice.threshold is None or self._images < 2:
+        if not self._options.per_class or self._choice.threshold is None or self._images < 2:
             return None
-        return per_class_verdict(self.ranking, self.choice.threshold, self._resampler, self.options)
+        return per_class_verdict(self._ranking, self._choice.threshold, self._resampler, self._options)
 
     @cached_property
     def calibration(self) -> Calibration:
-        return calibration(self.ranking)
+        return calibration(self._ranking)
 
     @cached_property
     def image_level(self) -> ImageLevel:
-        return image_level(self.ranking, self.choice.applied)
+        return image_level(self._ranking, self._choice.applied)
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
         """The outcome of each `require`."""
-        if not self.options.require:
+        if not self._options.require:
             return ()
-        measures = Measures(self.ranking.classes, self.counts, self.ap, self._images, self.calibration.error)
-        return tuple(map(measures.check, self.options.require))
+        measures = Measures(self._ranking.classes, self._counts, self._ap, self._images, self.calibration.error)
+        return tuple(map(measures.check, self._options.require))
 
     @property
     def cost(self) -> float | None:
         """Of all misses and false alarms, if prices were given."""
-        prices = self.options.prices
-        return None if prices is None else LeastCost(*prices).of(self.counts)
+        prices = self._options.prices
+        return None if prices is None else LeastCost(*prices).of(self._counts)
 
     @property
     def failures(self) -> tuple[str, ...]:
@@ -78,22 +78,22 @@ class Deployment:
     @property
     def notes(self) -> tuple[str, ...]:
         if self._is_resampled and self._images < _FEW_IMAGES:
-            return (*self.choice.notes, f"With only {self._images} images, the 95% intervals are likely too narrow.")
-        return self.choice.notes
+            return (*self._choice.notes, f"With only {self._images} images, the 95% intervals are likely too narrow.")
+        return self._choice.notes
 
     @cached_property
     def thresholds(self) -> Thresholds:
         """The content of thresholds.json. If the run was given such a file, that one."""
-        choice, matching = self.choice, self.ranking.matching
+        choice, matching = self._choice, self._ranking.matching
         if choice.source:
             return choice.source.thresholds
         values = [choice.threshold] * len(matching.classes) if choice.per_class is None else choice.per_class.tolist()
         expected = {
             "images": self._images,
-            "objects": self.ranking.objects.sum(),
-            "mean": self.counts.mean,
-            "micro": self.counts.micro,
-            "false_alarms_per_image": self.counts.fp.sum() / max(self._images, 1),
+            "objects": self._ranking.objects.sum(),
+            "mean": self._counts.mean,
+            "micro": self._counts.micro,
+            "false_alarms_per_image": self._counts.fp.sum() / max(self._images, 1),
             "uncertainty": self.uncertainty,
             "per_class_verdict": self.per_class_verdict,
         }
@@ -120,11 +120,11 @@ class Deployment:
         """Top-level keys of metrics.json."""
         by_image = self.image_level
         head = {
-            "objective": self.choice.reason,
+            "objective": self._choice.reason,
             "cost": self.cost,
             "uncertainty": self.uncertainty,
             "per_class_verdict": self.per_class_verdict,
-            "unmet_floors": self.choice.shortfalls,
+            "unmet_floors": self._choice.shortfalls,
             "requirements": self.checks,
             "failures": self.failures,
             "calibration": self.calibration,
@@ -135,32 +135,36 @@ class Deployment:
                 "empty_images": by_image.empty_images,
                 "left_empty": by_image.left_empty,
                 "mean_auc": plain(defined_mean(by_image.auc)),
-                "per_class": records(name=self.ranking.classes, **self.image_level_columns()),
+                "per_class": records(name=self._ranking.classes, **self.image_level_columns()),
             },
         }
 
     def __repr__(self) -> str:
-        return f"Deployment(threshold={self.choice.threshold}, reason={self.choice.reason!r}, failures={self.failures})"
+        return (
+            f"Deployment(threshold={self._choice.threshold}, reason={self._choice.reason!r}, failures={self.failures})"
+        )
 
     @property
     def _images(self) -> int:
-        return self.ranking.matching.image_count
+        return self._ranking.matching.image_count
 
     @property
     def _is_resampled(self) -> bool:
-        return bool(self.options.resamples and self._images > 1 and len(self.ranking) and np.any(self.ranking.objects))
+        return bool(
+            self._options.resamples and self._images > 1 and len(self._ranking) and np.any(self._ranking.objects)
+        )
 
     @cached_property
     def _resampler(self) -> Resampler:
-        return Resampler.of(np.arange(self._images), self.options.seed)
+        return Resampler.of(np.arange(self._images), self._options.seed)
 
     @property
     def _unmet_floors(self) -> list[str]:
-        return shortfall_sentences(self.choice.shortfalls, self._images)
+        return shortfall_sentences(self._choice.shortfalls, self._images)
 
     @property
     def _model_labels(self) -> ModelLabels | None:
-        model, names = self.ranking.matching.model_classes, self.ranking.classes
+        model, names = self._ranking.matching.model_classes, self._ranking.classes
         if model is None:
             return None
         pairs = zip(model.keys, model.places.tolist(), strict=True)

@@ -67,9 +67,8 @@ def clear_floors(moments: Moments, options: ThresholdOptions) -> FloorChoice:
             passed = allowed & (test(np.where(unknown, asked, limit)) | unknown.take(moments.cuts.label))
         allowed, shown[name] = passed, limit
 
-    threshold = np.array(
-        list(map(threshold_between, *moments.cuts.scores_around(_best_cut(moments, allowed, options))))
-    )
+    dropped, kept = moments.cuts.scores_around(_best_cut(moments, allowed, options))
+    threshold = np.array(list(map(threshold_between, dropped, kept)))
     threshold[np.isnan(list(shown.values())).all(axis=0)] = np.nan
     return FloorChoice(threshold, shown)
 

@@ -89,9 +89,8 @@ def first_best(values: Floats) -> Any:
 def best_cut(ranking: Ranking, objective: Objective) -> int:
     """Of a ranking that has predictions. Only the least cost may be to keep none."""
     # Only a true positive can raise an objective, so the best cut ends a tie that holds one.
-    cuts = ranking.cut_at(
-        np.append(np.inf if isinstance(objective, LeastCost) else ranking.score[0], ranking.score[ranking.hit])
-    )
+    least = 0 if isinstance(objective, LeastCost) else ranking.cut_at(ranking.score[0])
+    cuts = np.append(least, ranking.end_of_tie(np.flatnonzero(ranking.hit)))
     cuts = cuts[starts_run(cuts)]
     return int(cuts[first_best(objective_curve(ranking, objective, cuts))])
 
@@ -115,16 +114,15 @@ def class_optima(ranking: Ranking) -> ClassOptima:
     best_f1[labels] = f1.take(best)
     # A class without a hit keeps its top score.
     last = np.maximum(cuts.end.take(best) - 1, ranking.class_edges.take(labels))
-    chosen = Cuts.of(ranking, labels, ranking.cut_at(ranking.score.take(ranking.by_class.take(last))))
+    chosen = Cuts.of(ranking, labels, ranking.end_of_tie(ranking.by_class.take(last)))
     threshold[labels] = list(map(threshold_between, *chosen.scores_around(np.arange(len(labels)))))
     return ClassOptima(threshold, best_f1)
 
 
 def threshold_at(score: Floats, cut: int) -> float:
     """The number to deploy so as to keep the first `cut` of these falling scores, which may be none of them."""
-    return threshold_between(
-        float(score[cut]) if cut < len(score) else math.nan, float(score[cut - 1]) if cut else math.nan
-    )
+    dropped, kept = (float(score[place]) if 0 <= place < len(score) else math.nan for place in (cut, cut - 1))
+    return threshold_between(dropped, kept)
 
 
 def threshold_between(dropped: float, kept: float) -> float:

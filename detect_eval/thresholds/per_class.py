@@ -98,7 +98,8 @@ class _Grid:
         levels, classes = _levels(ranking, threshold), len(ranking.classes)
         cuts = Cuts.of(ranking, np.arange(classes).repeat(len(levels)), np.tile(ranking.cut_at(levels), classes))
         counts = cuts.weighted(resampler.bundle)(resampler.folds())
-        return cls(levels, counts[:, np.arange(classes * len(levels)).reshape(classes, -1).T], objective)
+        columns = (np.ascontiguousarray(column.reshape(FOLDS, classes, -1).mT) for column in vars(counts).values())
+        return cls(levels, ClassCounts(*columns), objective)
 
     def cross_validated(self) -> tuple[ClassCounts, ClassCounts]:
         """The counts on held-out images, at the single threshold and at per-class ones. The leeway is tuned anew."""
@@ -143,7 +144,7 @@ class _Grid:
         if objective.pooled:
             # A pooled ratio is at its best when each class keeps what beats this precision.
             break_even = self._total(counts[centre]) / (1 + objective.beta**2)
-            return counts.tp - break_even * (counts.tp + counts.fp)
+            return np.asarray(counts.tp - break_even * (counts.tp + counts.fp), np.float64)
         return objective.value(counts) * counts[0].objects
 
 

@@ -19,7 +19,7 @@ from detect_eval.thresholds.objectives import (
     objective_of,
     threshold_at,
 )
-from detect_eval.thresholds.per_class import PerClassVerdict
+from detect_eval.thresholds.per_class import PerClassVerdict as PerClassVerdict
 
 _CANDIDATES = 96
 _REPEATS = 4
@@ -110,7 +110,7 @@ class Search:
             best: Ints = first_best(sweep.sum_over_classes(value))
             return best
 
-        return cls(cuts, lambda weights: in_blocks(choose, weights, int(cuts[-1])))
+        return cls(cuts, lambda weights: in_blocks(choose, weights, len(sweep.end) + int(cuts[-1]) // 4))
 
 
 def _holding(counts: Counts, chosen: Counts, weights: Ints, options: ThresholdOptions) -> Floats:
@@ -137,7 +137,7 @@ def _candidates(ranking: Ranking, cut: int) -> Ints:
         centre, side = np.searchsorted(hit, cut) - 1, np.linspace(-1, 1, _CANDIDATES)
         reach = np.where(side < 0, -centre, len(hit) - 1 - centre)
         hit = hit.take(np.rint(centre + reach * side**2).astype(np.int64).clip(0))
-    return np.unique(np.append(0, ranking.cut_at(ranking.score.take(hit))))
+    return np.unique(np.append(0, ranking.end_of_tie(hit)))
 
 
 def cross_validated_f1(ranking: Ranking, search: Search, resampler: Resampler, average: str) -> float:
