@@ -1,5 +1,0 @@
-"""Moved to record.py."""
-
-from detect_eval.formats.record import Copies
-
-__all__ = ["Copies"]
