@@ -36,9 +36,10 @@ _NAMES = {
     "thresholds.choice": "Shortfall",
     "thresholds.deployment": "Deployment",
     "thresholds.objectives": "ClassOptima",
+    "thresholds.per_class": "PerClassVerdict",
     "thresholds.requirements": "Check",
     "thresholds.stored": "ModelLabels Thresholds read_thresholds",
-    "thresholds.uncertainty": "Interval PerClassVerdict Uncertainty",
+    "thresholds.uncertainty": "Interval Uncertainty",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = ["InputError", "plots", *_HOMES]
@@ -79,12 +80,12 @@ if TYPE_CHECKING:
     from detect_eval.thresholds.choice import Shortfall as Shortfall
     from detect_eval.thresholds.deployment import Deployment as Deployment
     from detect_eval.thresholds.objectives import ClassOptima as ClassOptima
+    from detect_eval.thresholds.per_class import PerClassVerdict as PerClassVerdict
     from detect_eval.thresholds.requirements import Check as Check
     from detect_eval.thresholds.stored import ModelLabels as ModelLabels
     from detect_eval.thresholds.stored import Thresholds as Thresholds
     from detect_eval.thresholds.stored import read_thresholds as read_thresholds
     from detect_eval.thresholds.uncertainty import Interval as Interval
-    from detect_eval.thresholds.uncertainty import PerClassVerdict as PerClassVerdict
     from detect_eval.thresholds.uncertainty import Uncertainty as Uncertainty
 
 
