@@ -59,6 +59,10 @@ FORMAT_NAMES = (
     *("cvat", "labelme", "label-studio", "createml", "open-images", "csv", "json-rows", "parquet"),
 )
 NUMBERINGS = ("id", "index", "index+1", "coco91", "coco80", "id+1", "id-1", "name")
+FIELD_ROLES = (
+    *("image", "class", "score", "box", "x1", "y1", "x2", "y2", "x", "y", "cx", "cy", "w", "h"),
+    *("video", "crowd", "ignore", "area", "image_width", "image_height"),
+)
 LARGEST_SIDE = 1e9
 
 Size: TypeAlias = tuple[float, float]
@@ -138,6 +142,16 @@ def _image_list(value: Any, folder: Path) -> ImageList:
     return PATH.convert(value, folder) if _is_path(value) else tuple(map(_image_key, value))
 
 
+def _fields(value: Any, _: Path) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        rules = value if isinstance(value, str) else ",".join(value)
+        value = dict(rule.split("=") for rule in rules.split(","))
+    names = {str(role).strip().lower(): str(name).strip() for role, name in value.items()}
+    if not names.keys() <= set(FIELD_ROLES) or not all(names.values()):
+        raise ValueError(value)
+    return names
+
+
 def _layout(value: Any, _: Path) -> Layout:
     return value if isinstance(value, Layout) else Layout.parse(value if isinstance(value, str) else ",".join(value))
 
@@ -148,6 +162,7 @@ _CLASSES = Kind("FILE", "a data.yaml, a file of names, or the names in order", _
 _CLASS_MAP = Kind("OLD=NEW", "rules such as truck=car, or a file of them", _class_map, repeatable=True)
 _SIZES = Kind("FILE|WxH", "a CSV file of names, widths and heights, or one size such as 640x480", _image_sizes)
 _IMAGE_LIST = Kind("FILE", "a file with one image on each line, or a list of images", _image_list)
+_FIELDS = Kind("ROLE=NAME", f"rules such as score=p, for the roles {', '.join(FIELD_ROLES)}", _fields, repeatable=True)
 _LAYOUT = Kind(
     "LAYOUT",
     "up to three words, joined by commas: xyxy, xywh, cxcywh or yxyx; pixels or normalised; score-second or score-last",
@@ -161,6 +176,9 @@ class ReadingOptions(OptionGroup):
 
     truth_format: str | None = option(None, _FORMAT, f"{', '.join(FORMAT_NAMES)}. Default: told from the content.")
     predictions_format: str | None = option(None, _FORMAT, "The same, for the predictions.")
+    fields: dict[str, str] | None = option(
+        None, _FIELDS, "The columns or keys of a table that have unusual names, as in image=shot,score=p."
+    )
     split: str | None = option(None, TEXT, "The split of a data.yaml to evaluate. Default: val.")
     classes: ClassNames | None = option(None, _CLASSES, "Names for class numbers: a data.yaml, or one name a line.")
     predictions_classes: ClassNames | None = option(
@@ -188,6 +206,7 @@ class ReadingOptions(OptionGroup):
 class ReadingKeywords(TypedDict, total=False):
     truth_format: str | None
     predictions_format: str | None
+    fields: str | Sequence[str] | Mapping[str, str] | None
     split: str | None
     classes: AnyPath | Sequence[str] | Mapping[int, str] | None
     predictions_classes: AnyPath | Sequence[str] | Mapping[int, str] | None
