@@ -37,7 +37,7 @@ def compare(
 
 
 def read_datasets(
-    truth: Any, predictions: Any, options: Any, step: Callable[[str], None] = lambda step: None
+    truth: Any, predictions: Any, options: ComparisonOptions, step: Callable[[str], None] = lambda step: None
 ) -> dict[str, Dataset]:
     """Each model's predictions joined with the ground truth, which is read once. `step` is told what is under way."""
     sources, datasets = named_sources(predictions, options.model_names), {}
@@ -55,7 +55,7 @@ def read_datasets(
     return datasets
 
 
-def compare_datasets(datasets: Mapping[str, Dataset], options: Any) -> Comparison:
+def compare_datasets(datasets: Mapping[str, Dataset], options: ComparisonOptions) -> Comparison:
     shared = {f.name: getattr(options, f.name) for group in (MatchingOptions, ReadingOptions) for f in fields(group)}
     # The comparison resamples all models together, so none needs intervals of its own.
     each = Options(**shared, resamples=0)

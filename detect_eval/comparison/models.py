@@ -13,6 +13,7 @@ from detect_eval.data.dataset import ANY_CLASS, Dataset
 from detect_eval.data.inputs import Predictions
 from detect_eval.joining.images import spelt_loosely
 from detect_eval.messages import InputError
+from detect_eval.plain import plain
 from detect_eval.result import Result
 
 # What detectors call their output whatever the model, so that the folder above says more, unless models share it.
@@ -51,7 +52,7 @@ def model_names(sources: Sequence[Any]) -> list[str]:
     short = dict(zip(distinct, _short_names(distinct), strict=True))
     names: list[str] = []
     for number, path in enumerate(paths, 1):
-        name = short[path] if path else f"model {number}"
+        name = plain(short[path]) if path else f"model {number}"
         while name in names:
             name += f" ({number})"
         names.append(name)
