@@ -18,7 +18,7 @@ from detect_eval.options.declare import takes_options
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.options.reading import ReadingOptions
 from detect_eval.options.run import Options
-from detect_eval.statistics.resampling import Gain, ImageGroups
+from detect_eval.statistics.resampling import Gain, Resampler
 
 __all__ = ["Comparison", "Difference", "Gain", "compare"]
 
@@ -64,8 +64,10 @@ def compare_datasets(datasets: Mapping[str, Dataset], options: ComparisonOptions
     check_comparable(results)
     places = common_image_places(aligned)
     image_count = 1 + max(int(own.max(initial=-1)) for own in places)
-    groups = ImageGroups.of(image_count, options.seed)
-    weights = groups.bootstrap(options.resamples) if image_count else np.zeros((0, 0), np.int64)
-    scores = resampled_scores(list(results.values()), [groups.of_image.take(own) for own in places], weights)
-    resampled = dict(zip(results, scores, strict=True))
+    resampler = Resampler.of(np.arange(image_count), options.seed)
+    weights = resampler.bootstrap(options.resamples) if image_count else np.zeros((0, 0), np.int64)
+    resampled = {
+        name: resampled_scores(result, resampler.for_images(own), weights)
+        for (name, result), own in zip(results.items(), places, strict=True)
+    }
     return Comparison(options=options, results=results, image_count=image_count, resampled=resampled)

@@ -1,7 +1,7 @@
 """The result of a comparison, and the paired bootstrap behind it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -15,15 +15,13 @@ from detect_eval.arrays import Floats, Ints, defined_mean
 from detect_eval.frozen import Frozen
 from detect_eval.messages import InputError
 from detect_eval.metrics.average_precision import RECALL_LEVELS, RecallSteps
-from detect_eval.metrics.counts import ClassCounts
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
-from detect_eval.parallel import thread_map
 from detect_eval.plain import plain, records
 from detect_eval.result import FORMAT_VERSION, Result
-from detect_eval.statistics.resampling import FEWEST_IMAGES, Gain, GroupCounts, SampleSize
+from detect_eval.statistics.resampling import FEWEST_IMAGES, Gain, Resampler, SampleSize, in_blocks
 from detect_eval.statistics.weighted_ap import WeightedAP
 from detect_eval.version import __version__
 
@@ -72,6 +70,16 @@ class Comparison(Frozen):
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.results)
+
+    @property
+    def runs(self) -> Mapping[str, tuple[Result, ...]]:
+        """By model name, a result for each seed."""
+        return {name: (result,) for name, result in self.results.items()}
+
+    @property
+    def has_seeds(self) -> bool:
+        """Whether any model has several runs."""
+        return any(len(runs) > 1 for runs in self.runs.values())
 
     @property
     def baseline(self) -> Result:
@@ -182,60 +190,18 @@ def _minus(new: ConfusionMatrix, old: ConfusionMatrix) -> ConfusionMatrix:
     return replace(new, rows=rows, columns=columns, values=values[values != 0], threshold=None)
 
 
-_RESAMPLES_AT_ONCE = 10
-
-
-@dataclass(frozen=True, eq=False)
-class _Model:
-    group_of_image: Ints
-    kept: GroupCounts
-    """Under the key `2 * class` the false positives at the model's threshold, and under the next the true ones."""
-    ap: WeightedAP
-
-    @classmethod
-    def of(cls, result: Result, group_of_image: Ints) -> "_Model":
-        ranking = result._ranking
-        cut = len(ranking) if result.threshold is None else ranking.cut_at(result.threshold)
-        kept = np.flatnonzero(ranking.counted[:cut])
-        key = 2 * ranking.label.take(kept) + ranking.hit.take(kept)
-        return cls(
-            group_of_image, GroupCounts.of(key, group_of_image.take(ranking.image[kept])), WeightedAP.of(ranking)
-        )
-
-    def scores(self, weights: Ints, steps: Sequence[RecallSteps]) -> Floats:
-        """(resamples, 2): mean F1 and mAP."""
-        scores = np.empty((len(weights), 2))
-        kept = _dense(self.kept, weights, 2 * len(steps[0].objects))
-        for row, step in enumerate(steps):
-            fp, tp = kept[row, ::2], kept[row, 1::2]
-            counts = ClassCounts(tp, fp, step.objects - tp)
-            ap = self.ap.per_class(weights[row].take(self.group_of_image), step)
-            scores[row] = counts.mean_of(counts.f1), defined_mean(ap)
-        return scores
-
-
-def resampled_scores(results: Sequence[Result], groups: Sequence[Ints], weights: Ints) -> Floats:
-    """(models, resamples, 2): mean F1 at each model's own threshold, and mAP. NaN where no object was drawn.
-
-    The results have the same classes and objects. `groups` gives, per model, the group of each of its images, and
-    `weights`, as (resamples, groups), how often each group is drawn.
-    """
+def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Floats:
+    """(resamples, 2): mean F1 at the result's own threshold, and mAP. NaN where no object was drawn."""
     if len(weights) == 0:
-        return np.zeros((len(results), 0, 2))
-    models = [_Model.of(result, group) for result, group in zip(results, groups, strict=True)]
-    matching = results[0]._matching
-    counted, levels = matching.object_counts, RECALL_LEVELS[matching.options.protocol]
-    objects = GroupCounts.of(matching.object_label[counted], groups[0].take(matching.object_image[counted]))
+        return np.zeros((0, 2))
+    applied, levels = result._choice.applied, RECALL_LEVELS[result.options.protocol]
+    count = resampler.counter(result._ranking, -np.inf if applied is None else applied)
+    ap = WeightedAP.of(result._ranking)
 
-    def score(first: int) -> Floats:
-        block = weights[first : first + _RESAMPLES_AT_ONCE]
-        steps = [RecallSteps.of(row, levels) for row in _dense(objects, block, len(matching.classes))]
-        return np.stack([model.scores(block, steps) for model in models])
+    def score(block: Ints) -> Floats:
+        counts = count(block)
+        steps = (RecallSteps.of(objects, levels) for objects in counts.objects)
+        means = [defined_mean(ap.per_class(row.take(resampler.bundle), s)) for row, s in zip(block, steps, strict=True)]
+        return np.column_stack([counts.class_mean(counts.f1), means])
 
-    return np.concatenate(thread_map(score, range(0, len(weights), _RESAMPLES_AT_ONCE)), axis=1)
-
-
-def _dense(counts: GroupCounts, weights: Ints, keys: int) -> Ints:
-    table = np.zeros((len(weights), keys), np.int64)
-    table[:, counts.keys] = counts.weighted(weights)
-    return table
+    return in_blocks(score, weights, len(result._ranking) // 20)

@@ -15,7 +15,7 @@ from detect_eval.data.dataset import Images
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.run import Options
-from detect_eval.statistics.resampling import ImageGroups, SampleSize
+from detect_eval.statistics.resampling import Resampler, SampleSize
 from tests.scenes import box, evaluate, random_scene
 
 
@@ -58,9 +58,12 @@ def test_weights_equal_copies_in_awkward_scenes(seed, protocol):
     options = {"iou": rng.choice([0.3, 0.5]), "matching": rng.choice(["class-aware", "class-blind"])}
     result = evaluate(objects, without_ties_in_an_image(predictions), protocol=protocol, resamples=0, **options)
     images = result._matching.image_count
-    weights = ImageGroups.of(images, seed).bootstrap(4)
-    found = resampled_scores([result], [np.arange(images)], weights)[0]
-    np.testing.assert_allclose(found, [scores_by_copying(result, times) for times in weights], atol=1e-12)
+    resampler = Resampler.of(np.arange(images), seed)
+    weights = resampler.bootstrap(4)
+    found = resampled_scores(result, resampler, weights)
+    np.testing.assert_allclose(
+        found, [scores_by_copying(result, times) for times in weights[:, resampler.bundle]], atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("images", [40, 600])
@@ -68,9 +71,9 @@ def test_every_model_is_scored_on_the_same_resamples(images):
     dataset = generate(Workload(images, 30, 5, 12, crowd_share=0.1))
     models = {"a": variant(dataset, 1), "b": variant(dataset, 2)}
     comparison = compare_datasets(models, ComparisonOptions(resamples=25, seed=3))
-    groups = ImageGroups.of(images, 3)
+    groups = Resampler.of(np.arange(images), 3)
     for resample in (0, 24):
-        times = groups.bootstrap(25)[resample, groups.of_image]
+        times = groups.bootstrap(25)[resample, groups.bundle]
         for name, result in comparison.results.items():
             np.testing.assert_allclose(comparison.resampled[name][resample], scores_by_copying(result, times))
 
