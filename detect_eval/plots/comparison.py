@@ -206,9 +206,3 @@ def _grid(sheet: Sheet, comparison: Comparison, difference: Difference) -> Grid:
         caption=caption,
         signed=True,
     )
-
-
-def comparison_figure_files(comparison: Comparison, options: Any) -> dict[str, bytes]:
-    from detect_eval.plots.catalogue import figure_files
-
-    return figure_files(comparison, options)
