@@ -32,6 +32,10 @@ class InputError(ValueError):
         return f"InputError({str(self)!r})"
 
 
+class Aside(str):
+    """A note that cannot change the conclusion, in a line or two. The summary prints these last."""
+
+
 def in_keywords(text: str) -> str:
     """A message with Python's keywords in place of the command's flags. Other quoted text is the user's, and stays.
 
