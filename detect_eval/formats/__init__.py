@@ -61,4 +61,4 @@ def _read(source: Any, options: ReadingOptions, *, is_truth: bool) -> tuple[Cont
             return read_path(Source(expanded(source), is_truth, options))
         from detect_eval.formats.memory import read_memory
 
-        return read_memory(source, is_truth), "memory"
+        return read_memory(source, is_truth, options), "memory"
