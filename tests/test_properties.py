@@ -5,7 +5,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.geometry import shapes
-from detect_eval.matching import first_pass, second_pass
+from detect_eval.matching import first_pass, greedy, second_pass
 from detect_eval.metrics import average_precision
 from tests import reference
 from tests.scenes import CLASSES, cells, coco_pair, evaluate, named, pycocotools_eval, random_scene
@@ -27,7 +27,8 @@ def block_sizes(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(first_pass, "_PREDICTIONS_AT_ONCE", 5)
         monkeypatch.setattr(second_pass, "_PREDICTIONS_AT_ONCE", 3)
-        monkeypatch.setattr(first_pass, "_OFFERS_AT_ONCE", 4)
+        monkeypatch.setattr(greedy, "_CANDIDATES_AT_ONCE", 4)
+        monkeypatch.setattr(greedy, "_FEW_CANDIDATES", 0)
         monkeypatch.setattr(shapes, "_PAIRS_AT_ONCE", 7)
         monkeypatch.setattr(average_precision, "_CELLS_AT_ONCE", 30)
 

@@ -1,100 +1,181 @@
-"""Lanes: many matchings run at once, each in one bit of an integer.
+"""Lanes, in which many matchings run at once; and the record of what they matched.
 
-Bit `10 * size + step` is COCO's matching for one of its four size ranges and ten IoUs. The other protocols have one
-lane for AP, bit 0. The operating lane, at the user's IoU and matching rule, stands behind the matrix and the curves.
+A protocol wants a matching for each of its size ranges and IoUs. Each is a *lane*: one bit of an integer, so that one
+operation on integers serves them all. Lane `size * len(ious) + n` is that of a size range and the nth IoU. Last comes
+the *operating* lane, at the user's IoU and matching rule, which stands behind the matrix and the curves.
+A set of lanes is a column of 64-bit words, so an array of such sets is (words, rows).
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from detect_eval.arrays import Bits, Bools, Floats, Ints, offsets
 from detect_eval.data.dataset import ModelClasses
-from detect_eval.geometry.shapes import Geometry, Pairs
+from detect_eval.geometry.shapes import Geometry, Measure, Pairs
 from detect_eval.options.matching import MatchingOptions
+from detect_eval.protocols import Protocol
 
-COCO_IOUS = np.linspace(0.5, 0.95, 10)
-COCO_CAP = 100
-SIZE_RANGES = {"all": (0.0, np.inf), "small": (0.0, 32.0**2), "medium": (32.0**2, 96.0**2), "large": (96.0**2, np.inf)}
-
-STEPS = len(COCO_IOUS)
-OPERATING = np.uint64(1 << (STEPS * len(SIZE_RANGES)))
-AP_LANES = OPERATING - np.uint64(1)
-EVERY_LANE = AP_LANES | OPERATING
-
-
-def _in_ranges(steps: int, ranges: int) -> int:
-    """The lanes of some IoU steps in some size ranges, both given as bits."""
-    return sum(steps << (STEPS * size) for size in range(len(SIZE_RANGES)) if ranges >> size & 1)
-
-
-_LANES_OF_STEP_COUNT = np.array([_in_ranges(2**count - 1, 0b1111) for count in range(STEPS + 1)], np.uint64)
-_LANES_OF_SIZES = np.array([_in_ranges(2**STEPS - 1, sizes) for sizes in range(16)], np.uint64) | OPERATING
+# The low bits of a box's flags. Above them stands its size: see `Lanes.sizes`.
+HIT = 1
+"""A true positive in the operating lane."""
+ABSORBED = 2
+"""Neither a true nor a false positive in the operating lane."""
+MATCHED = 4
+"""Matched in some lane."""
+OVER_CAP = 8
+"""Left out of AP by the protocol's cap."""
+_SIZE_UNIT = 16
 
 
 def least_iou(options: MatchingOptions) -> float:
     """The lowest overlap that matches in the operating lane."""
-    iou = float(np.nextafter(options.iou, 2)) if options.protocol == "dota" else options.iou
-    # As in pycocotools: rounding must not keep a box from matching itself at IoU 1.
-    return min(iou, 1 - 1e-10)
+    return options.rules.least_overlap(options.iou)
 
 
-def lanes_reached(iou: Floats, options: MatchingOptions) -> Bits:
-    """Per pair, the lanes whose IoU it reaches."""
-    if options.protocol != "coco":
-        return (iou >= least_iou(options)) * (OPERATING | np.uint64(1))
-    steps = np.zeros(len(iou), np.uint8)
-    for step in COCO_IOUS:
-        steps += (iou >= step).view(np.uint8)
-    lanes: Bits = _LANES_OF_STEP_COUNT.take(steps)
-    lanes |= (iou >= least_iou(options)) * OPERATING
-    return lanes
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """The lanes of a protocol and of the user's IoU."""
+
+    protocol: Protocol
+    iou: float
+    in_pixels: bool
+    """If not, sizes are unknown, and every size range but the first is empty."""
+
+    def numbers(self, size: int) -> range:
+        """The lanes of one size range, by rising IoU."""
+        return range(size * len(self.protocol.ious), (size + 1) * len(self.protocol.ious))
+
+    def set_of(self, numbers: Iterable[int]) -> Bits:
+        """(words, 1)."""
+        bits = sum(1 << number for number in numbers)
+        return np.frombuffer(bits.to_bytes(8 * (self._operating // 64 + 1), "little"), "<u8")[:, None]
+
+    @cached_property
+    def operating(self) -> Bits:
+        return self.set_of([self._operating])
+
+    @cached_property
+    def for_ap(self) -> Bits:
+        return self.set_of(range(self._operating))
+
+    @property
+    def least_overlap(self) -> float:
+        """The lowest overlap that matches in some lane."""
+        return min(self._overlaps)
+
+    def reached(self, overlap: Floats) -> Bits:
+        """Per pair, the lanes whose IoU it reaches."""
+        distinct, lanes = self._by_overlap
+        return lanes.take(_count_reached(overlap, distinct, np.min_scalar_type(len(distinct))), axis=1)
+
+    def sizes(self, area: Floats) -> Bits:
+        """Per box, flags with its size: which it lies in, from 1, of the bands between the size ranges' ends.
+
+        Size 0 lies in no range. That is the size of an ignored object.
+        """
+        sizes = _count_reached(area, self._ends, np.min_scalar_type(_SIZE_UNIT * (len(self._ends) + 2)))
+        sizes += 1
+        sizes *= _SIZE_UNIT
+        return sizes
+
+    def in_range(self, flags: Bits, size: int) -> Bools:
+        """Per box: it lies in this size range."""
+        first, last = self._bands[size]
+        # Unsigned, a band below the first wraps around to a large number: one comparison tests both ends.
+        inside: Bools = flags - first * _SIZE_UNIT < (last + 1 - first) * _SIZE_UNIT
+        return inside
+
+    def counting(self, sizes: Bits) -> Bits:
+        """Per object, the lanes in which it counts."""
+        return self._by_band.take(sizes // _SIZE_UNIT, axis=1)
+
+    @property
+    def _operating(self) -> int:
+        return len(self.protocol.size_ranges) * len(self.protocol.ious)
+
+    @cached_property
+    def _overlaps(self) -> list[float]:
+        """Per lane."""
+        ious = [*self.protocol.ious * len(self.protocol.size_ranges), self.iou]
+        return [self.protocol.least_overlap(iou) for iou in ious]
+
+    @cached_property
+    def _by_overlap(self) -> tuple[list[float], Bits]:
+        distinct = sorted(set(self._overlaps))
+        reached = ((lane for lane, least in enumerate(self._overlaps) if least <= top) for top in [0, *distinct])
+        return distinct, np.hstack([self.set_of(lanes) for lanes in reached])
+
+    @cached_property
+    def _ends(self) -> list[float]:
+        """The areas at which some size range starts, or has just ended."""
+        ends = {end for low, high in self.protocol.size_ranges for end in (low, math.nextafter(high, math.inf))}
+        return sorted(end for end in ends if 0 < end < math.inf and self.in_pixels)
+
+    @cached_property
+    def _bands(self) -> list[tuple[int, int]]:
+        """Per size range, its first and its last band."""
+        bands = (1 + np.searchsorted(self._ends, self.protocol.size_ranges, side="right")).tolist()
+        return [(first, last if self.in_pixels or size == 0 else 0) for size, (first, last) in enumerate(bands)]
+
+    @cached_property
+    def _by_band(self) -> Bits:
+        def counting(band: int) -> Bits:
+            sizes = [size for size, (first, last) in enumerate(self._bands) if first <= band <= last]
+            return self.set_of(lane for size in sizes for lane in self.numbers(size)) | self.operating * (band > 0)
+
+        return np.hstack([counting(band) for band in range(len(self._ends) + 2)])
 
 
-def size_bits(area: Floats, in_pixels: bool) -> Bits:
-    """Per box, one bit for each of `SIZE_RANGES` that holds it. Both ends of a range are inclusive."""
-    bits = np.ones(len(area), np.uint8)
-    if in_pixels:
-        for size, (low, high) in list(enumerate(SIZE_RANGES.values()))[1:]:
-            bits += ((area >= low) & (area <= high)).view(np.uint8) * np.uint8(1 << size)
-    return bits
+def _count_reached(values: Floats, ends: Sequence[float], dtype: np.dtype[Any]) -> Bits:
+    """Per value, how many of the ends it reaches. For a few ends this is faster than `searchsorted`."""
+    count = np.zeros(len(values), dtype)
+    for end in ends:
+        count += (values >= end).view(np.uint8)
+    return count
 
 
-def lanes_of_sizes(sizes: Bits) -> Bits:
-    """Per object, the lanes in which it counts, from its `size_bits`; none for an ignored object, whose bits are 0."""
-    lanes: Bits = _LANES_OF_SIZES.take(sizes) * (sizes != 0)
-    return lanes
+def in_any(sets: Bits, lanes: Bits) -> Bools:
+    """Per set of lanes: it holds one of the given lanes."""
+    shared: Bools = np.logical_or.reduce((sets & lanes) != 0)
+    return shared
 
 
-# Bits of `Matching.flags`. The low four are the prediction's `size_bits`.
-HIT = 1 << 4
-ABSORBED = 1 << 5
-CONTENDER = 1 << 6
-OVER_CAP = 1 << 7
+def in_each(sets: Bits, numbers: range) -> Bools:
+    """As (lanes, sets): the set holds that lane.
+
+    >>> in_each(np.array([[0b011, 0b110]], np.uint64), range(3)).astype(int).tolist()
+    [[1, 0], [1, 1], [0, 1]]
+    """
+    first, last = numbers[0] // 8, numbers[-1] // 8
+    by_byte = np.ascontiguousarray(sets, "<u8").view(np.uint8).reshape(*sets.shape, 8)
+    needed = np.stack([by_byte[byte // 8, :, byte % 8] for byte in range(first, last + 1)])
+    lane = np.array(numbers)
+    held: Bools = (needed.take(lane // 8 - first, axis=0) & (1 << lane % 8).astype(np.uint8)[:, None]) != 0
+    return held
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Contenders:
-    """The predictions that took an object in some lane: about one in ten."""
+@dataclass(frozen=True, eq=False)
+class LaneMatches:
+    """The predictions that matched in some lane: about one in ten."""
 
     row: Ints
-    took: Bits
-    """The lanes in which it took an object, ignored or not."""
-    found: Bits
+    matched: Bits
+    """The lanes in which it matched an object, ignored or not."""
+    hit: Bits
     """The lanes in which that object counts."""
-    rank: Ints
-    """How many predictions of its image and class come before it."""
 
     @staticmethod
-    def concatenate(parts: Sequence["Contenders"], first_rows: Sequence[int]) -> "Contenders":
+    def concatenate(parts: Sequence["LaneMatches"], first_rows: Sequence[int]) -> "LaneMatches":
         """Of consecutive runs of predictions, given where each run starts."""
-        return Contenders(
-            row=np.concatenate([part.row + first for part, first in zip(parts, first_rows, strict=True)]),
-            took=np.concatenate([part.took for part in parts]),
-            found=np.concatenate([part.found for part in parts]),
-            rank=np.concatenate([part.rank for part in parts]),
+        return LaneMatches(
+            np.concatenate([part.row + first for part, first in zip(parts, first_rows, strict=True)]),
+            np.hstack([part.matched for part in parts]),
+            np.hstack([part.hit for part in parts]),
         )
 
 
@@ -103,9 +184,12 @@ class Matching:
     """The first pass over a data set. Rows are those of the data set, so they are sorted by image."""
 
     options: MatchingOptions
+    lanes: Lanes
     classes: tuple[str, ...]
     image_count: int
-    geometry: str
+    images_complete: bool
+    """Images with no box on either side are counted too, so rates per image are known."""
+    measure: Measure
     model_classes: ModelClasses | None
     notes: tuple[str, ...]
 
@@ -114,20 +198,35 @@ class Matching:
     label: Ints
     score: Floats
     flags: Bits
-    tie_order: Ints | None
-    """What orders equal scores in AP, if not the row: the protocols other than COCO's keep the file's order."""
-    contenders: Contenders
+    rank: Bits
+    """How many come before it among those that share its cap; at most the cap."""
+    file_row: Ints | None
+    """Where it stood in the source, if that is not its row."""
+    in_lanes: LaneMatches
 
     # Per object.
     object_image: Ints
     object_label: Ints
     object_sizes: Bits
-    """The object's `size_bits`; 0 if it is ignored."""
+    """See `Lanes.sizes`."""
 
     taken: Pairs
     """The operating lane's matches, with ignored objects too."""
     overlaps: Geometry | Pairs
     """For the second pass: the shapes, or every pair that it could use."""
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.lanes.protocol
+
+    @property
+    def geometry(self) -> str:
+        return self.measure.name
+
+    @property
+    def tie_order(self) -> Ints | None:
+        """What orders equal scores in AP, if not the row."""
+        return self.file_row if self.protocol.ties_in_file_order else None
 
     @property
     def object_counts(self) -> Bools:
@@ -150,7 +249,7 @@ class Matching:
         return replace(
             parts[0],
             **columns,
-            contenders=Contenders.concatenate([part.contenders for part in parts], first_rows),
+            in_lanes=LaneMatches.concatenate([part.in_lanes for part in parts], first_rows),
             taken=pairs("taken"),
             overlaps=pairs("overlaps"),
             notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),

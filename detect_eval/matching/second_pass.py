@@ -1,4 +1,4 @@
-"""The second pass: at one threshold, unmatched predictions take free objects of other classes."""
+"""The second pass: at one threshold, unmatched predictions match free objects of other classes."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, blocks, falling_order
 from detect_eval.geometry.shapes import Pairs, candidate_pairs
-from detect_eval.matching.first_pass import accept_offers, in_order_of_preference
+from detect_eval.matching.greedy import by_preference, match_in_order
 from detect_eval.matching.lanes import ABSORBED, HIT, Matching, least_iou
 from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
@@ -92,11 +92,17 @@ def pairs_within_images(matching: Matching, predictions: Ints, objects: Ints, mi
     return Pairs.concatenate(thread_map(search, blocks(edges, _PREDICTIONS_AT_ONCE)))
 
 
-def _confusions(matching: Matching, pairs: Pairs) -> Pairs:
-    rows, contender = np.unique(pairs.prediction, return_inverse=True)
-    turn = np.empty(len(rows), np.int64)
-    turn[falling_order(matching.score.take(rows))[0]] = np.arange(len(rows))
-    pairs = pairs.take(in_order_of_preference(pairs, turn.take(contender)))
-    none_reusable = np.zeros(len(matching.object_label), np.bool_)
-    accepted = accept_offers(pairs.prediction, pairs.object, np.ones(len(pairs), np.uint8), none_reusable)
-    return pairs.take(accepted != 0)
+def _confusions(matching: Matching, candidates: Pairs) -> Pairs:
+    place = np.zeros(len(matching.score), np.int32)
+    place[candidates.prediction] = 1
+    rows = np.flatnonzero(place != 0)
+    place[rows.take(falling_order(matching.score.take(rows))[0])] = np.arange(len(rows))
+    free, reusable = np.ones(len(matching.object_label), np.uint8), np.zeros(len(matching.object_label), np.bool_)
+    return Pairs.concatenate(
+        [
+            pairs.take(
+                match_in_order(pairs.prediction, pairs.object, np.ones(len(pairs), np.uint8), free, reusable) > 0
+            )
+            for pairs in by_preference(candidates, place)
+        ]
+    )

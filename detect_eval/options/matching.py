@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 from detect_eval.options.declare import OptionGroup, choice, number, option
+from detect_eval.protocols import PROTOCOLS, Protocol
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class MatchingOptions(OptionGroup):
         choice("box", "rotated", "polygon", "mask"),
         "The shapes to compare. Default: rotated where both sides are, else box.",
     )
-    protocol: str = option("coco", choice("coco", "voc", "voc07", "dota"), "Whose rules of matching and AP to follow.")
+    protocol: str = option("coco", choice(*PROTOCOLS), "Whose rules of matching and AP to follow.")
     pixel_ends: str | None = option(
         None,
         choice("inclusive", "exclusive"),
@@ -29,12 +30,17 @@ class MatchingOptions(OptionGroup):
     )
 
     @property
+    def rules(self) -> Protocol:
+        """The protocol's record, as the other options set it."""
+        return PROTOCOLS[self.protocol].at(self.iou)
+
+    @property
     def class_blind(self) -> bool:
         return self.matching == "class-blind"
 
     @property
     def inclusive_ends(self) -> bool:
-        return self.pixel_ends == "inclusive" if self.pixel_ends else self.protocol in ("voc", "voc07")
+        return self.pixel_ends == "inclusive" if self.pixel_ends else self.rules.inclusive_ends
 
     @property
     def needs_segments(self) -> bool:
