@@ -68,6 +68,8 @@ class Detections(Rows):
     """The detector's predictions."""
 
     score: Floats
+    optional: Bools | None = None
+    """A true positive if it matches, but never a false positive."""
     file_row: Ints | None = None
     """Where each row stood in the source, if that is not the order here. VOC and DOTA break score ties by it."""
 
