@@ -11,6 +11,7 @@ from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, rat
 from detect_eval.data.dataset import Dataset, Images
 from detect_eval.explain.error_types import BACKGROUND, BOTH, ERROR_TYPES, Diagnosis, finders
 from detect_eval.frozen import Frozen
+from detect_eval.matching.lanes import ABSORBED
 from detect_eval.matching.second_pass import Assignment
 from detect_eval.messages import InputError
 from detect_eval.plain import records
@@ -64,7 +65,7 @@ class BoxTable(Frozen):
     def of(cls, dataset: Dataset, diagnosis: Diagnosis, assignment: Assignment) -> "BoxTable":
         """By image and then by falling score, with an image's misses last."""
         pairs = (assignment.hits, assignment.confusions, assignment.absorbed)
-        untouched = np.setdiff1d(np.flatnonzero(dataset.objects.ignored), assignment.absorbed.object)
+        untouched = np.setdiff1d(np.flatnonzero(~diagnosis.ranking.matching.object_counts), assignment.absorbed.object)
         alarms, alone = assignment.false_alarms, np.concatenate([assignment.missed, untouched])
         prediction = np.concatenate([*(p.prediction for p in pairs), alarms, np.full(len(alone), NO_ROW)])
         objects = np.concatenate([*(p.object for p in pairs), np.full(len(alarms), NO_ROW), alone])
@@ -76,10 +77,6 @@ class BoxTable(Frozen):
 
     def __len__(self) -> int:
         return len(self.prediction)
-
-    @property
-    def dataset(self) -> Dataset:
-        return self._dataset
 
     def __repr__(self) -> str:
         counts = zip(OUTCOMES, np.bincount(self.outcome).tolist(), strict=False)
@@ -129,7 +126,9 @@ class BoxTable(Frozen):
     @property
     def outcome(self) -> Ints:
         """The place in `OUTCOMES`."""
-        ignored = looked_up(self._dataset.objects.ignored, self.object, False)
+        matching = self._diagnosis.ranking.matching
+        absorbed = (looked_up(matching.flags, self.prediction, 0) & ABSORBED) != 0
+        ignored = absorbed | ~looked_up(matching.object_counts, self.object, True)
         tests = [ignored, self.prediction < 0, self.object < 0, self.predicted != self.truth]
         return np.select(tests, [IGNORED, MISS, FALSE_ALARM, CONFUSED], CORRECT)
 

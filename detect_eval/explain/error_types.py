@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, defined_mean, offsets, running_count, sort_with_rows, spread
+from detect_eval.arrays import Bools, Floats, Ints, defined_mean
 from detect_eval.matching.lanes import ABSORBED, HIT, Matching, least_iou
 from detect_eval.matching.second_pass import Assignment, pairs_within_images
-from detect_eval.metrics.average_precision import RECALL_LEVELS, RecallSteps
+from detect_eval.metrics.average_precision import ap_of_ranked
 from detect_eval.metrics.counts import Ranking
 from detect_eval.parallel import thread_map
 
@@ -124,17 +124,6 @@ def _ap_with_fixes(diagnosis: Diagnosis) -> list[float]:
         left = np.flatnonzero((ranking.counted & ~fixed) | gained)
         label = np.where(gained, gained_class, ranking.label).take(left)
         objects = ranking.objects - missed * (kind == MISSED)
-        steps = RecallSteps.of(objects, RECALL_LEVELS[matching.options.protocol])
-        return _mean_ap(label, (ranking.hit | gained).take(left), steps)
+        return defined_mean(ap_of_ranked(label, (ranking.hit | gained).take(left), objects, matching.protocol))
 
     return thread_map(with_fixed, [None, *range(len(ERROR_TYPES))])
-
-
-def _mean_ap(label: Ints, hit: Bools, steps: RecallSteps) -> float:
-    """Of predictions given by falling score."""
-    label, order = sort_with_rows(label)
-    hit = hit.take(order)
-    edges = offsets(np.bincount(label, minlength=len(steps.objects)))
-    hits = np.diff(running_count(hit).take(edges))
-    precision = spread(np.ones_like(hits), hits) / (np.flatnonzero(hit) + 1 - np.repeat(edges[:-1], hits))
-    return defined_mean(steps.average_precision(hits[None], precision))

@@ -116,8 +116,7 @@ def _figures(result: Result) -> list[Figure]:
         Figure(f"{average.capitalize()} {name}", decimal(getattr(scores, key)), _range(getattr(uncertainty, key, None)))
         for key, name in (("f1", "F1"), ("precision", "precision"), ("recall", "recall"))
     ]
-    ious = "IoU 0.5 to 0.95" if result.options.protocol == "coco" else f"IoU {result.iou:g}"
-    return [*figures, Figure("mAP", decimal(result.map), ious)]
+    return [*figures, Figure("mAP", decimal(result.map), result.options.rules.iou_words)]
 
 
 def _range(interval: Interval | None) -> str:

@@ -51,7 +51,7 @@ class Gallery:
         turn = np.concatenate([_LATER * np.arange(len(mistakes)), np.arange(len(boxes) - cells_start)])
         wanted = np.r_[: len(mistakes), cells_start : len(boxes)].take(stable_order(turn))
 
-        dataset, geometry = explanation.dataset, stops.matching.geometry
+        dataset, geometry = explanation._dataset, stops.matching.geometry
         images, image = np.unique(boxes.image, return_inverse=True)
         digits = 1 if dataset.in_pixels else 4
         names = [printable(dataset.images.names[place]) for place in images.tolist()]
