@@ -1,25 +1,24 @@
-"""COCO: annotation files, results lists and JSON Lines, and Ultralytics' predictions.json."""
+"""COCO: annotation files, results lists and JSON Lines; also LVIS, COCO Camera Traps and Ultralytics' results."""
 
-import struct
+import mmap
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
-from math import nan
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints
-from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
-from detect_eval.data.contents import Contents, segment_column
+from detect_eval.arrays import Bools, Ints
+from detect_eval.data.contents import Contents
+from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import (
     ClassTable,
     ImageTable,
     Key,
-    KeyColumn,
     Origin,
+    Predictions,
     classes_from,
     distinct_names,
     factorise,
@@ -29,249 +28,20 @@ from detect_eval.data.inputs import (
     renumbered,
 )
 from detect_eval.formats import json_files
-from detect_eval.formats.json_files import DECODING_ERRORS, decode
-from detect_eval.formats.record import Format, Sample
-from detect_eval.formats.source import Source, read_head
-from detect_eval.messages import InputError
+from detect_eval.formats.coco_records import Id, Record, RecordColumns, RecordInMemory
+from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
+from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
+from detect_eval.formats.source import Source, opening, read_head
+from detect_eval.messages import InputError, counted
+from detect_eval.options.reading import Layout
 
-Id = int | float | str
-_NO_BOX = (nan,) * 4
-_RECORDS_AT_ONCE = 2048
 MAX_IMAGE_FIELDS = 100
-# No `null`, `[]` or `[[]]` is longer than this, however it is indented.
-_LONGEST_EMPTY_SHAPE = 100
-
-
-class Record(msgspec.Struct, gc=False):
-    """An annotation or a result."""
-
-    image_id: Id
-    category_id: Id
-    bbox: tuple[float, ...] | None = None
-    score: float | None = None
-    segmentation: msgspec.Raw = msgspec.Raw()
-    id: Id | None = None
-    iscrowd: bool | float | None = None
-    ignore: bool | float | None = None
-    area: float | None = None
-    file_name: str | None = None
-    poly: tuple[float, float, float, float, float, float, float, float] | None = None
-    rbox: tuple[float, float, float, float, float] | None = None
-    keypoints: Any = None
-    num_keypoints: Any = None
-
-
-class RecordInMemory(Record, gc=False):
-    segmentation: Any = None
-
-
-class _PlainResult(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """The usual result. Every field is a float, so in MessagePack all such records have the same length."""
-
-    image_id: float
-    category_id: float
-    bbox: tuple[float, float, float, float]
-    score: float
-
-
-def _packed_result_type() -> np.dtype[np.void]:
-    """Where the numbers lie in a `_PlainResult` that msgspec has written as MessagePack."""
-    probe = msgspec.msgpack.encode(_PlainResult(1.0, 2.0, (3.0, 4.0, 5.0, 6.0), 7.0))
-    offsets = [probe.index(struct.pack(">d", number)) for number in range(1, 8)]
-    names = ["image", "label", "x", "y", "width", "height", "score"]
-    return np.dtype({"names": names, "formats": [">f8"] * 7, "offsets": offsets, "itemsize": len(probe)})
-
-
-_PLAIN_RESULTS = msgspec.json.Decoder(list[_PlainResult])
-_PACKED_RESULT = _packed_result_type()
-
-
-class RecordColumns:
-    """Columns that grow in place, so that neither a whole file nor all its records are ever held."""
-
-    def __init__(self, origin: Origin, is_truth: bool) -> None:
-        self.origin, self.is_truth = origin, is_truth
-        self.count = 0
-        self._scored = False
-        self.images = KeyColumn()
-        self.labels = KeyColumn()
-        self.file_names: dict[tuple[Id, str | None], None] = {}
-        self.annotation_ids: list[Id] = []
-        self._crowd, self._ignored, self._area = bytearray(), bytearray(), bytearray()
-        self._box = bytearray()
-        self._score = bytearray()
-        self._corners: list[tuple[Any, Floats]] = []
-        self._segments: list[tuple[int, Anything]] = []
-        self._keypoints: list[tuple[int, Floats]] = []
-
-    def add_json(self, piece: bytes) -> None:
-        """From a JSON list of records."""
-        if not self._add_plain_results(piece):
-            self.add(decode(piece, list[Record]))
-
-    def _add_plain_results(self, piece: bytes) -> bool:
-        """The quick way for a JSON list of the usual results. False, with nothing added, for any other piece."""
-        try:
-            results = _PLAIN_RESULTS.decode(piece)
-        except DECODING_ERRORS:
-            return False
-        # Writing the records out again is the quickest way to their numbers: no Python runs per record.
-        packed = msgspec.msgpack.encode(results)
-        table = np.frombuffer(packed, _PACKED_RESULT, offset=len(packed) - len(results) * _PACKED_RESULT.itemsize)
-        ids = np.array([table["image"], table["label"]], np.float64)
-        if np.abs(ids).max(initial=0) >= 2**53 or not np.array_equal(ids, np.rint(ids)):
-            return False
-        self.images.extend_integers(ids[0])
-        self.labels.extend_integers(ids[1])
-        box = np.empty((len(table), 4))
-        for column, name in enumerate(("x", "y", "width", "height")):
-            box[:, column] = table[name]
-        self._box += box.data
-        self._score += table["score"].astype(np.float64).data
-        self._scored = True
-        self.count += len(table)
-        return True
-
-    def add(self, records: Sequence[Record]) -> None:
-        # Each column is a pass over the records, so they are taken as many at a time as stay in the cache.
-        for start in range(0, len(records), _RECORDS_AT_ONCE):
-            self._add_few(records[start : start + _RECORDS_AT_ONCE])
-
-    def _add_few(self, records: Sequence[Record]) -> None:
-        self.images.extend([record.image_id for record in records])
-        self.labels.extend([record.category_id for record in records])
-        scores = [record.score for record in records]
-        self._scored = self._scored or scores.count(None) < len(scores)
-        self._score += _doubles(scores)
-        if any([record.file_name for record in records]):  # noqa: C419 - twice as fast as a generator
-            self.file_names.update(dict.fromkeys([(record.image_id, record.file_name) for record in records]))
-        segments = [record.segmentation or None for record in records]
-        if any(segments) and (column := segment_column(list(map(_shape_or_none, segments)))) is not None:
-            self._segments.append((self.count, column))
-        if (keypoints := _keypoints_of(records)) is not None:
-            self._keypoints.append((self.count, keypoints))
-        self._box += self._boxes_of(records).data
-        if self.is_truth:
-            self.annotation_ids += [record.id for record in records if record.id is not None]
-            self._crowd += bytes([1 if record.iscrowd else 0 for record in records])
-            self._ignored += bytes([1 if record.ignore else 0 for record in records])
-            self._area += _doubles([record.area for record in records])
-        self.count += len(records)
-
-    def _boxes_of(self, records: Sequence[Record]) -> Floats:
-        boxes = [record.bbox or _NO_BOX for record in records]
-        if set(map(len, boxes)) - {4}:
-            row = next(row for row, box in enumerate(boxes) if len(box) != 4)
-            raise InputError(
-                f"{self.origin.locate(self.count + row)}: bbox has {len(boxes[row])} numbers. Write four: left, top, "
-                "width and height. A rotated box goes in `poly`, as four corners."
-            )
-        box = _table(boxes, 4)
-        if turned := [row for row, record in enumerate(records) if record.poly or record.rbox]:
-            corners = _corners_of([records[row] for row in turned])
-            box[turned] = envelope(corners)
-            self._corners.append((np.array(turned) + self.count, corners))
-        bare = [row for row in np.flatnonzero(np.isnan(box[:, 0])).tolist() if _has_no_box(records[row])]
-        if posed := [row for row in bare if records[row].keypoints and not _shape_or_none(records[row].segmentation)]:
-            # As in pycocotools, the box of a pose is that of all its points, whatever their flags.
-            box[posed] = envelope(self._keypoints[-1][1][posed, :, :2])
-        if bare := sorted({*bare} - {*posed}):
-            from detect_eval.data.run_lengths import boxes_of_segmentations
-
-            shapes = [records[row].segmentation for row in bare]
-            box[bare] = boxes_of_segmentations(shapes, lambda at: self.origin.locate(self.count + bare[at]))
-        return box
-
-    def finished(self) -> dict[str, Any]:
-        """The columns of `Contents`, apart from the image and the class."""
-        box, score = np.frombuffer(self._box).reshape(-1, 4), np.frombuffer(self._score)
-        corners = segments = keypoints = None
-        if self._corners:
-            with np.errstate(all="ignore"):
-                corners = upright_corners(box)
-            for rows, turned in self._corners:
-                corners[rows] = turned
-        if self._segments:
-            segments = np.full(self.count, None, object)
-            for start, column in self._segments:
-                segments[start : start + len(column)] = column
-        if self._keypoints:
-            keypoints = np.zeros((self.count, max(points.shape[1] for _, points in self._keypoints), 3))
-            for start, points in self._keypoints:
-                keypoints[start : start + len(points), : points.shape[1]] = points
-        columns: dict[str, Any] = {
-            "box": box,
-            "score": score if self._scored else None,
-            "corners": corners,
-            "segments": segments,
-            "keypoints": keypoints,
-        }
-        if self.is_truth:
-            crowd, ignored = (np.frombuffer(flags, np.bool_) for flags in (self._crowd, self._ignored))
-            columns |= {"crowd": crowd, "ignored": ignored, "area": np.frombuffer(self._area)}
-        return columns
-
-
-def _doubles(numbers: Sequence[float | None]) -> bytes:
-    """As float64, with NaN for None. Several times faster than `np.array`."""
-    return struct.pack(f"{len(numbers)}d", *[nan if number is None else number for number in numbers])
-
-
-def _table(rows: Sequence[Any], width: int) -> Floats:
-    packed = struct.pack(f"{width * len(rows)}d", *chain.from_iterable(rows))
-    return np.frombuffer(bytearray(packed)).reshape(-1, width)
-
-
-def _keypoints_of(records: Sequence[Record]) -> Floats | None:
-    """(records, K, 3), filled up with zeros. A faulty list is NaN, which matters only if keypoints are compared."""
-    lists = [record.keypoints or () for record in records]
-    if not any(lists):
-        return None
-    try:
-        [length] = set(map(len, lists))
-        points = _table(lists, length).reshape(len(lists), -1, 3)
-    except (ValueError, TypeError, struct.error):
-        each = list(map(_points, lists))
-        points = np.zeros((len(each), max(map(len, each)), 3))
-        for row, own in enumerate(each):
-            points[row, : len(own)] = own
-    points[[record.num_keypoints == 0 for record in records], :, 2] = 0
-    return points
-
-
-def _points(numbers: Any) -> Floats:
-    try:
-        return np.array(numbers, np.float64).reshape(-1, 3)
-    except (ValueError, TypeError, OverflowError):
-        return np.full((1, 3), nan)
-
-
-def _has_no_box(record: Record) -> bool:
-    return not (record.bbox or record.poly or record.rbox)
-
-
-def _shape_or_none(segment: Any) -> Any:
-    """None for the empty lists that exporters write where there is no outline."""
-    if isinstance(segment, msgspec.Raw):
-        return segment if len(segment) > _LONGEST_EMPTY_SHAPE or bytes(segment).strip(b'[]{}"nul \t\r\n') else None
-    return None if isinstance(segment, list) and segment == [[]] else segment
-
-
-def _corners_of(records: Sequence[Record]) -> Floats:
-    """From Ultralytics' `poly` where there is one, since the angle of `rbox` has changed meaning between versions."""
-    corners = np.empty((len(records), 4, 2))
-    if rows := [row for row, record in enumerate(records) if record.poly]:
-        corners[rows] = _table([records[row].poly for row in rows], 8).reshape(-1, 4, 2)
-    if rows := [row for row, record in enumerate(records) if not record.poly]:
-        rbox = _table([records[row].rbox for row in rows], 5)
-        corners[rows] = turned_corners(to_xywh(rbox[:, :4], "cxcywh"), rbox[:, 4], rbox[:, :2])
-    return corners
-
-
 _WHAT = "COCO JSON"
 _RESULTS = "a COCO results list"
 _SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox", "keypoints")
 _LISTS_OF_CLASSES = ("neg_category_ids", "not_exhaustive_category_ids")
+# The side of an ignored region that is to cover an image of unknown size.
+_ANY_SIDE = 100_000.0
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -298,6 +68,10 @@ class _Document(msgspec.Struct):
 
 class _DocumentInMemory(_Document):
     annotations: Sequence[RecordInMemory]
+
+
+class _DocumentAsWritten(msgspec.Struct):
+    annotations: list[msgspec.Raw]
 
 
 def read_coco(source: Source) -> Contents:
@@ -370,21 +144,41 @@ def _read_lines(path: Path, is_truth: bool) -> RecordColumns:
 
 def _from_results(columns: RecordColumns) -> Contents:
     image, ids = columns.images.factorised()
-    label, classes = classes_from(*columns.labels.factorised())
+    origin, rows, labels = _rows_with_boxes(columns, image, set(), may_be_bare=False)
+    label, classes = classes_from(*labels)
     names = _file_names(columns, ids)
     if names and all(number_or_text(Path(name).stem) == key for name, key in zip(names, ids, strict=True)):
         classes = replace(classes, numbering="ultralytics")
-    shapes = columns.finished()
+    class_names = {number_or_text(plain_key(id_)): name for id_, name in columns.class_names}
     contents = Contents(
-        origin=columns.origin,
+        origin=origin,
         images=ImageTable(ids=ids, names=names),
         classes=classes,
-        image=image,
         label=label,
-        only_predictions=shapes["score"] is not None,
-        **shapes,
+        facts={"category_names": class_names} if 0 < len(class_names) == len(columns.class_names) else {},
+        only_predictions=rows["score"] is not None,
+        **rows,
     )
-    return _with_notes(contents, columns.annotation_ids)
+    return _finished(contents, columns)
+
+
+def _rows_with_boxes(
+    columns: RecordColumns, image: Ints, empty_classes: set[Key], *, may_be_bare: bool
+) -> tuple[Origin, dict[str, Any], tuple[Ints, list[Key]]]:
+    """The columns and the classes, less the annotations that stand for an image without objects."""
+    origin, rows, labels = columns.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
+    if not columns.empty_rows and not columns.bare_rows:
+        return origin, rows, labels
+    from detect_eval.formats.tables import keys_of, rows_of
+
+    boxless = ~all_but(np.array(columns.empty_rows + columns.bare_rows), columns.count)
+    empty = ~all_but(np.array(columns.empty_rows, np.int64), columns.count) & ~np.isin(image, image[~boxless])
+    empty |= boxless & np.array([number_or_text(key) in empty_classes for key in labels[1]])[labels[0]]
+    if not may_be_bare or boxless.all():
+        problem = "there is no bbox, and no polygon or mask to take it from"
+        origin.refuse(boxless & ~empty, f"{problem}. Add one: left, top, width and height.")
+    kept = np.flatnonzero(~empty)
+    return *rows_of(origin, rows | {"boxless": boxless} if may_be_bare else rows, kept), keys_of(labels, kept)
 
 
 def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
@@ -400,27 +194,45 @@ def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
 
 
 def _from_document(document: _Document, name: str, is_truth: bool) -> Contents:
-    records = document.annotations
-    columns = RecordColumns(Origin(name, "annotation"), is_truth)
-    columns.add(records)
+    columns, categories = RecordColumns(Origin(name, "annotation"), is_truth), document.categories or []
+    columns.add(document.annotations)
     image, image_ids = columns.images.factorised()
-    label, class_ids = columns.labels.factorised()
     images = ImageTable(ids=image_ids)
     if document.images:
         images = _image_table(document.images, name)
         image = _listed(image, image_ids, images.ids, columns.origin, "image_id", "images")
-    facts: dict[str, Any] = {}
-    if document.categories:
-        listed_ids, classes = _class_table(document.categories, class_ids, name)
-        label = _listed(label, class_ids, listed_ids, columns.origin, "category_id", "categories")
+    # COCO Camera Traps has a class for empty images, and may name an image's animal without drawing it.
+    empty = {number_or_text(plain_key(category.id)) for category in categories if category.name == "empty"}
+    is_camera_traps = bool(empty) or "seq_id" in images.fields
+    origin, rows, (label, class_ids) = _rows_with_boxes(columns, image, empty, may_be_bare=is_camera_traps)
+    boxless, facts = rows.pop("boxless", None), {}
+    if categories:
+        unused = set() if boxless is None else empty - set(map(number_or_text, class_ids))
+        listed_ids, classes = _class_table(categories, class_ids, unused, name)
+        label = _listed(label, class_ids, listed_ids, origin, "category_id", "categories")
         names = dict(zip(listed_ids, classes.labels, strict=True))
-        images, facts = _with_class_names(images, names, name), _facts(document.categories, names)
+        images, facts = _with_class_names(images, names, name), _facts(categories, names)
     else:
         label, classes = classes_from(label, class_ids)
-    contents = Contents(
-        origin=columns.origin, images=images, classes=classes, image=image, label=label, **columns.finished()
+    contents = _finished(
+        Contents(origin=origin, images=images, classes=classes, label=label, facts=facts, **rows), columns
     )
-    return _with_notes(replace(contents, facts=facts), columns.annotation_ids)
+    return _with_images_ignored(contents, boxless) if boxless is not None and boxless.any() else contents
+
+
+def _with_images_ignored(contents: Contents, boxless: Bools) -> Contents:
+    """An object that was not drawn may be anywhere, so it becomes a region that covers its image."""
+    assert contents.crowd is not None
+    box, sizes, image = contents.box.copy(), contents.images.sizes, contents.image[boxless]
+    box[boxless] = 0, 0, *[1 if contents.layout.normalised else _ANY_SIDE] * 2
+    if sizes is not None and not contents.layout.normalised:
+        box[boxless, 2:] = np.where(sizes[image] > 0, sizes[image], _ANY_SIDE)
+    note = (
+        f"In {counted(len(np.unique(image)), 'image')}, an object is labelled without a box. "
+        "It is not missed, and no prediction there is a false alarm."
+    )
+    label, notes = np.where(boxless, ANY_CLASS, contents.label), (*contents.notes, note)
+    return replace(contents, box=box, label=label, crowd=contents.crowd | boxless, notes=notes)
 
 
 def _with_class_names(images: ImageTable, names: dict[Key, str], name: str) -> ImageTable:
@@ -470,7 +282,9 @@ def _image_table(records: list[dict[Any, Any]], name: str) -> ImageTable:
     return ImageTable(ids=ids, names=names if all(names) else None, sizes=sizes, fields=fields, complete=True)
 
 
-def _class_table(categories: list[_Category], used: list[Key], name: str) -> tuple[list[Key], ClassTable]:
+def _class_table(
+    categories: list[_Category], used: list[Key], unused: set[Key], name: str
+) -> tuple[list[Key], ClassTable]:
     """The ids that annotations may use, and their classes."""
     names: dict[Key, str] = {}
     for number, category in enumerate(categories, 1):
@@ -479,7 +293,7 @@ def _class_table(categories: list[_Category], used: list[Key], name: str) -> tup
         if names.setdefault(key, label) != label:
             raise InputError(f"{name}, category {number}: {names[key]!r} has the same id. Give each its own id.")
     parents = _unused_parents(categories, set(map(number_or_text, used)))
-    ids = sorted(names.keys() - parents.keys(), key=lambda key: (isinstance(key, str), key))
+    ids = sorted(names.keys() - parents.keys() - unused, key=lambda key: (isinstance(key, str), key))
     numbers = [key for key in ids if isinstance(key, int)]
     labels = distinct_names([names[key] for key in ids], ids)
     if len(numbers) < len(ids):
@@ -499,10 +313,24 @@ def _unused_parents(categories: list[_Category], used: set[Key]) -> dict[int, st
     }
 
 
-def _with_notes(contents: Contents, ids: list[Id]) -> Contents:
-    """Say where ground truth is counted otherwise than by its usual tools."""
+def _finished(contents: Contents, columns: RecordColumns) -> Contents:
+    notes = _notes_on_counting(contents, columns.annotation_ids)
+    if 0 < columns.largest_angle <= 2 * np.pi:
+        notes.append(
+            f"The fifth number of bbox in {contents.origin.name} is read as degrees, counter-clockwise, and is never "
+            f"above {columns.largest_angle:.2f}. If it is radians, clockwise, call the key `rbox`."
+        )
+    if not columns.relative_boxes:
+        return replace(contents, notes=tuple(notes))
+    if columns.relative_boxes + len(columns.empty_rows) + len(columns.bare_rows) < columns.count:
+        raise InputError(f"{contents.origin.name}: some boxes are a bbox and some a bbox_relative. Use one for all.")
+    return replace(contents, layout=Layout("xywh", "normalised"), notes=tuple(notes))
+
+
+def _notes_on_counting(contents: Contents, ids: list[Id]) -> list[str]:
+    """Where ground truth is counted otherwise than by its usual tools."""
     if contents.crowd is None or contents.ignored is None:
-        return contents
+        return []
     distinct = set(ids)
     notes = []
     if 0 in distinct:
@@ -525,18 +353,41 @@ def _with_notes(contents: Contents, ids: list[Id]) -> Contents:
             "This is LVIS ground truth, and its federated rules are not applied: a prediction of a class that was "
             "not checked in its image counts as a false alarm, so AP is lower than LVIS's own."
         )
-    return replace(contents, notes=tuple(notes))
+    return notes
+
+
+def filter_coco(predictions: Predictions, keep: Bools) -> Copies:
+    for path, dropped in dropped_by_file(predictions.origin, keep).items():
+        document = JsonDocument(path)
+        if predictions.origin.unit == "annotation":
+            records = msgspec.json.decode(document.valid, type=_DocumentAsWritten).annotations
+        else:
+            records = document.records()
+        yield path, document.without([records], all_but(dropped, len(records)))
 
 
 def _is_coco(sample: Sample) -> bool:
-    keys = sample.keys
+    keys, source = sample.keys, sample.source
     # LabelMe's and Label Studio's files may hold COCO's words too.
     if keys & {"shapes", "imageData", "from_name"} or (
-        {"data", "annotations"} <= keys and not keys & {"images", "info"}
+        keys >= {"data", "annotations"} and not keys & {"images", "info"}
     ):
         return False
-    is_document = not sample.head.startswith(b"[") and bool(keys & {"images", "annotations", "categories"})
-    return is_document or is_coco_record(keys) or not keys
+    if not sample.head.startswith(b"[") and keys & {"images", "annotations", "categories", "info", "licenses"}:
+        return _has_annotations(sample.path)
+    if keys & {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}:
+        return False
+    return is_coco_record(keys) or not (keys or source.is_folder)
 
 
-COCO = Format(recognise=_is_coco, read=read_coco, filter=json_files.filter_records)
+def _has_annotations(path: str) -> bool:
+    """They may come long after the head, which MegaDetector's and other files with `images` resemble."""
+    with opening(path), Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.find(b'"annotations"')
+        is_empty = re.match(rb'"annotations"\s*:\s*\[\s*\]', data[start : start + 100])
+        return start >= 0 and bool(
+            is_empty or min(data.find(key, start) for key in (b'"image_id"', b'"category_id"')) > 0
+        )
+
+
+COCO = Format(recognise=_is_coco, read=read_coco, filter=filter_coco)

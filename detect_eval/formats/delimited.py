@@ -1,18 +1,21 @@
-"""Read a CSV table as people save it (any usual separator, a title, empty rows), and recognise its columns by name."""
+"""Read delimited text as people save it: with any usual separator, a title, empty rows, decimal commas."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.data.inputs import Certainty, Origin
+from detect_eval.data.inputs import Key, Origin, factorise
+from detect_eval.formats.columns import IMAGE_IDS as IMAGE_IDS
+from detect_eval.formats.columns import IMAGE_NAMES as IMAGE_NAMES
+from detect_eval.formats.columns import plain_name as plain_name
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
 
@@ -46,6 +49,12 @@ class TextTable:
                 _refuse_thousands(cells, with_point, self.origin, name)
         return parse_numbers(cells, self.origin, name)
 
+    def lists(self, column: int) -> Floats:
+        return parse_lists(self.columns[column], self.origin, self.header[column])
+
+    def keys(self, column: int) -> tuple[Ints, list[Key]]:
+        return factorise(self.columns[column])
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -55,11 +64,6 @@ class Heading:
     separator: str
     line: int
     """Counted from 0."""
-
-
-def plain_name(name: str) -> str:
-    """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name).casefold()
 
 
 def find_heading(text: str, is_header: Callable[[list[str]], bool]) -> Heading | None:
@@ -157,104 +161,9 @@ def parse_numbers(cells: Sequence[str], origin: Origin, name: str) -> Floats:
     return values
 
 
-IMAGE_IDS = ("imageid", "imgid", "frameid", "imageids", "imgids", "imageindex", "imageidx")
-IMAGE_NAMES = (
-    *("filename", "file", "imagepath", "filepath", "path", "imagename", "imagefile", "imagefilename", "imgname"),
-    *("imgpath", "image", "img", "frame", "filenames", "paths", "imagepaths", "imagenames", "images"),
-)
-_CLASSES = (
-    *("classname", "categoryname", "labelname", "label", "class", "category", "labels", "cls", "name"),
-    *("categoryid", "classid", "labelid", "classindex", "classes", "classids", "categoryids"),
-)
-_VIDEOS = ("videoid", "videoname", "video", "seqid", "sequenceid", "sequence", "seq", "clipid", "clip")
-_SCORES = ("score", "confidence", "conf", "scores", "confidencescore", "probability", "prob")
-_CORNER_PAIRS = (
-    "xmin ymin xmax ymax",
-    "x1 y1 x2 y2",
-    "x0 y0 x1 y1",
-    "left top right bottom",
-    "xtl ytl xbr ybr",
-    "minx miny maxx maxy",
-)
-_CENTRES = ("cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre", "centrex centrey")
-_TOP_LEFTS = ("left top", "xmin ymin", "x1 y1")
-_SIZES = ("w h", "width height")
-_FOUR_CORNERS = "x1 y1 x2 y2 x3 y3 x4 y4"
-# Each way to give a box: its columns, their order, and whether their names leave any doubt.
-_BOXES: list[tuple[str, str, Certainty]] = [
-    (_FOUR_CORNERS, "xywh", "certain"),
-    *((names, "xyxy", "certain") for names in _CORNER_PAIRS),
-    *((f"{point} {size}", "cxcywh", "certain") for point, size in product(_CENTRES, _SIZES)),
-    *((f"{point} {size}", "xywh", "certain") for point, size in product(_TOP_LEFTS, _SIZES)),
-    *((f"x y {size}", "xywh", "usual") for size in _SIZES),
-    ("xyxy", "xyxy", "certain"),
-    ("bbox", "xywh", "usual"),
-    ("box", "xywh", "usual"),
-    ("boxes", "xyxy", "usual"),
-]
-EXPECTED = "the image, the class and the box, such as `filename,class,xmin,ymin,xmax,ymax`, and `score` for predictions"
-
-
-@dataclass(frozen=True)
-class Roles:
-    """Places of columns in a header; None for one that is absent."""
-
-    image_id: int | None
-    image_name: int | None
-    classes: list[int]
-    box: list[int]
-    """Four columns, eight for corners, or one that holds lists."""
-    order: str
-    certainty: Certainty
-    score: int | None
-    crowd: int | None
-    ignored: int | None
-    area: int | None
-    size: list[int]
-    """The image's width and height, or neither."""
-    video: int | None
-
-    @property
-    def images(self) -> list[int]:
-        return [column for column in (self.image_id, self.image_name) if column is not None]
-
-    @property
-    def used(self) -> list[int]:
-        single = (self.score, self.crowd, self.ignored, self.area)
-        return [
-            *self.images,
-            *self.classes,
-            *self.box,
-            *self.size,
-            *(column for column in single if column is not None),
-        ]
-
-
-def find_roles(header: Sequence[str]) -> Roles | None:
-    """None unless there are columns for the image, the class and the box."""
-    places = {plain_name(name): column for column, name in reversed(list(enumerate(header)))}
-
-    def first(*names: str) -> int | None:
-        return next((places[name] for name in names if name in places), None)
-
-    def all_of(names: str, prefix: str = "") -> list[int]:
-        columns = [places[prefix + name] for name in names.split() if prefix + name in places]
-        return columns if len(columns) == names.count(" ") + 1 else []
-
-    boxes = ((all_of(form[0], prefix), form) for form in _BOXES for prefix in ("bbox", "box", "bb", ""))
-    box, (_, order, certainty) = next((entry for entry in boxes if entry[0]), ([], _BOXES[0]))
-    image_id, image_name = first(*IMAGE_IDS), first(*IMAGE_NAMES)
-    if image_id is None and image_name is None:
-        image_name = places.pop("name", None)
-    classes = [places[name] for name in _CLASSES if name in places]
-    if not box or not classes or (image_id is None and image_name is None):
-        return None
-    sizes = (all_of(names, prefix) for prefix in ("image", "img", "") for names in _SIZES)
-    size = next((columns for columns in sizes if columns and columns[0] not in box), [])
-    flags = first("iscrowd", "crowd", "isgroupof"), first("difficult", "ignore", "isdifficult")
-    others = first(*_SCORES), *flags, first("area"), size, first(*_VIDEOS)
-    return Roles(image_id, image_name, classes, box, order, certainty, *others)
-
-
-def is_header(cells: Sequence[str]) -> bool:
-    return len(cells) > 2 and find_roles(cells) is not None
+def parse_lists(cells: Sequence[str], origin: Origin, name: str) -> Floats:
+    """(rows, 4), from cells such as `[10, 20, 30, 40]`."""
+    rows = [re.findall(r"[^\s,;\[\]()]+", cell) or [""] * 4 for cell in cells]
+    faulty = np.array([len(row) != 4 for row in rows], np.bool_)
+    origin.refuse(faulty, f"{name} does not hold four numbers. Correct it.")
+    return np.column_stack([parse_numbers([row[place] for row in rows], origin, name) for place in range(4)])

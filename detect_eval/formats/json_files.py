@@ -11,8 +11,6 @@ import numpy as np
 from msgspec import Raw
 
 from detect_eval.arrays import Bools
-from detect_eval.data.inputs import Predictions
-from detect_eval.formats.record import Copies, all_but, dropped_by_file
 from detect_eval.formats.source import check_size, not_utf8, opening, read_bytes
 from detect_eval.messages import InputError
 
@@ -119,6 +117,17 @@ def line_pieces(path: Path) -> Iterator[list[bytes]]:
             yield lines
 
 
+def read_records(path: str, what: str) -> Any:
+    """The whole file, or a list of its lines if it is JSON Lines."""
+    data = read_bytes(path).removeprefix(_BOM)
+    return decode_or_explain(as_list(data.splitlines(keepends=True)) if is_lines(data) else data, object, path, what)
+
+
+def is_lines(data: bytes) -> bool:
+    """Whether this is empty, or starts with an object that fills one line and is followed by another."""
+    return bool(re.match(rb"\s*(\Z|\{[^\n]*\}[ \t\r]*\n\s*\{)", data))
+
+
 def as_list(lines: list[bytes]) -> bytes:
     """JSON Lines as a JSON list, with the same line breaks."""
     filled = [row for row, line in enumerate(lines) if line.strip()]
@@ -146,9 +155,6 @@ def _to_list(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-_SPACE = b" \t\r\n"
-
-
 class JsonDocument:
     """A JSON file, decoded from a copy of equal length in which Python's NaN and Infinity are valid numbers."""
 
@@ -163,7 +169,7 @@ class JsonDocument:
         return inner - outer
 
     def without(self, lists: Iterable[list[Raw]], keep: Bools) -> bytes:
-        """The file without some records of these lists of objects, which `keep` goes through end to end."""
+        """The file without some records of these lists, which `keep` goes through end to end."""
         pieces, done, row = [], 0, 0
         for records in filter(None, lists):
             first, last = self.start_of(records[0]), self.start_of(records[-1]) + len(records[-1])
@@ -171,7 +177,9 @@ class JsonDocument:
             kept = list(compress(records, keep[row : row + len(records)].tolist()))
             pieces += [self.data[done:first], separator.join(map(self._as_written, kept))]
             done, row = last, row + len(records)
-        return b"".join([*pieces, self.data[done:]])
+        content = b"".join([*pieces, self.data[done:]])
+        # JSON Lines that keep nothing have no line at all.
+        return content if content.removeprefix(_BOM).strip() else b""
 
     def _as_written(self, record: Raw) -> bytes:
         text = bytes(record)
@@ -180,21 +188,8 @@ class JsonDocument:
         start = self.start_of(record)
         return self.data[start : start + len(text)]
 
-
-class _Annotated(msgspec.Struct):
-    annotations: list[Raw] | None = None
-
-
-def filter_records(predictions: Predictions, keep: Bools) -> Copies:
-    """A list of records, a whole COCO file, or JSON Lines."""
-    for path, dropped in dropped_by_file(predictions.origin, keep).items():
-        document = JsonDocument(path)
-        if predictions.origin.unit == "annotation":
-            records = msgspec.json.decode(document.valid, type=_Annotated).annotations or []
-        elif document.valid.lstrip(_SPACE).startswith(b"["):
-            records = msgspec.json.decode(document.valid, type=list[Raw])
-        else:
-            records = msgspec.json.Decoder(Raw).decode_lines(document.valid)
-        content = document.without([records], all_but(dropped, len(records)))
-        # JSON Lines that keep nothing have no line at all.
-        yield path, content if content.strip(_SPACE + _BOM) else b""
+    def records(self) -> list[Raw]:
+        """Those of a list or of JSON Lines; a lone object is one."""
+        if self.valid.lstrip().startswith(b"["):
+            return msgspec.json.decode(self.valid, type=list[Raw])
+        return msgspec.json.Decoder(Raw).decode_lines(self.valid)

@@ -1,67 +1,95 @@
-"""Ground truth and predictions held in Python: tell their forms apart, and read those that are tables."""
+"""Ground truth and predictions held in Python: tell their forms apart."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from detect_eval.arrays import Floats, Ints
+from detect_eval.arrays import Floats
 from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import ImageTable, Key, Origin, classes_from, factorise, plain_key
+from detect_eval.data.inputs import ImageTable, Origin, classes_from, factorise
+from detect_eval.formats.cells import MAX_COLUMNS, Cells, flattened, shapes_of, to_array
 from detect_eval.formats.coco import coco_in_memory, is_coco_record
-from detect_eval.formats.csv_table import parse_lists
-from detect_eval.formats.delimited import find_roles, is_header, parse_numbers
-from detect_eval.formats.per_image import from_records, refuse_fractional_classes, snapshot, to_array
+from detect_eval.formats.columns import Fields, find_roles
+from detect_eval.formats.image_records import is_dict_of_arrays, snapshot
+from detect_eval.formats.json_rows import LISTS_OF_BOXES, read_documents
+from detect_eval.formats.per_image import from_records, refuse_fractional_classes
 from detect_eval.formats.tables import read_columns, with_units
 from detect_eval.messages import InputError
+from detect_eval.options.reading import ReadingOptions
 
 
-def read_memory(data: Any, is_truth: bool, options: object = None) -> Contents:
-    name = "the ground truth" if is_truth else "the predictions"
+def read_memory(data: Any, is_truth: bool, options: ReadingOptions) -> Contents:
+    name, fields = "the ground truth" if is_truth else "the predictions", options.fields
     if isinstance(getattr(data, "dataset", None), dict):
         return coco_in_memory(_without_added_outlines(data.dataset), name, is_truth)
     if isinstance(data, Mapping) and "annotations" in data:
         return coco_in_memory(dict(data), name, is_truth)
-    if hasattr(data, "columns") or _is_table(data):
-        return read_frame(data, name)
+    if hasattr(data, "columns") or _is_dict_of_columns(data, fields):
+        return _read_frame(data, name, fields)
     if getattr(data, "ndim", None) == 2 and data.shape[1] == 7:
         return _from_results_array(to_array(data, np.float64), name)
-    if _is_one_image(data):
-        data = [data]
+    entries = _entries(data, name)
+    first = entries[0] if isinstance(entries, list) and entries else entries
+    if _is_coco_results(entries, fields):
+        return coco_in_memory(entries, name, is_truth)
+    if _names_its_image(first, fields) or (isinstance(data, Mapping) and data.keys() & {"images", "frames"}):
+        return with_units(read_documents({name: entries}, name, fields, is_truth))
+    if _is_one_image(entries, first, fields):
+        entries = [entries]
+    stated = options.truth_layout if is_truth else options.predictions_layout
+    return from_records(snapshot(entries, is_truth=is_truth, fields=fields), name, is_truth, stated)
+
+
+def _entries(data: Any, name: str) -> Any:
+    """A stream or a tuple as a list. Ultralytics' Results are copied as they come, since each holds its whole image."""
+    if isinstance(data, Mapping | list) or _is_one_image(data, None, None):
+        return data
     if not isinstance(data, Iterable) or isinstance(data, bytes) or getattr(data, "ndim", None) == 0:
         raise InputError(
             f"{name}: a value of type {type(data).__name__} cannot be read. Give a path, COCO data, a data frame, "
             "or a list with one array, dict, Detections or Results for each image."
         )
-    if not isinstance(data, Mapping | list):
-        data = _as_list(data)
-    if isinstance(data, list) and (not data or (isinstance(data[0], Mapping) and "category_id" in data[0])):
-        return coco_in_memory(data, name, is_truth)
-    return from_records(snapshot(data, is_truth=is_truth), name, is_truth)
+    return [snapshot([entry], is_truth=False)[0] if hasattr(entry, "orig_img") else entry for entry in data]
 
 
-def _as_list(entries: Iterable[Any]) -> list[Any]:
-    """A stream of Ultralytics' Results is copied as it comes, since each holds its whole image."""
-    return [snapshot([entry], is_truth=False)[0] if hasattr(entry, "orig_img") else entry for entry in entries]
+def _is_coco_results(data: Any, fields: Fields) -> bool:
+    if not isinstance(data, list) or not data:
+        return isinstance(data, list)
+    if not isinstance(data[0], Mapping) or "category_id" not in data[0]:
+        return False
+    roles = find_roles(data[0], fields)
+    return not roles.stated and (is_coco_record(data[0]) or not (roles.has_boxes and roles.images))
 
 
-def _is_one_image(data: Any) -> bool:
+def _names_its_image(record: Any, fields: Fields) -> bool:
+    """Whether this is a row of a table, or an image's record as in a JSON file, and no dict as torchvision's."""
+    if not isinstance(record, Mapping) or len(record) > MAX_COLUMNS or is_dict_of_arrays(record):
+        return False
+    holds_rows = any(isinstance(record.get(key), list | Mapping) for key in LISTS_OF_BOXES)
+    roles = find_roles(
+        record, fields, named_elsewhere="confidence" in record and isinstance(record.get("box"), Mapping)
+    )
+    return bool(roles.images) and (holds_rows or roles.has_boxes)
+
+
+def _is_one_image(data: Any, first: Any, fields: Fields) -> bool:
     if isinstance(data, Mapping):
-        return "labels" in data
+        return bool(data.keys() & {"labels", "class_labels", "predictions"})
+    if isinstance(first, Mapping) and first.keys() & {"box", "bbox"}:
+        return find_roles(first, fields, named_elsewhere=True).has_boxes
     return getattr(data, "ndim", None) == 2 or hasattr(data, "xyxy") or hasattr(data, "orig_shape")
 
 
-def _is_table(data: Any) -> bool:
-    """Whether this is a dict of columns, or a list of rows that are not COCO's."""
-    first = data[0] if isinstance(data, list) and data else data
-    if not isinstance(first, Mapping) or len(first) > 200 or not (roles := find_roles(list(map(str, first)))):
+def _is_dict_of_columns(data: Any, fields: Fields) -> bool:
+    if not isinstance(data, Mapping) or len(data) > MAX_COLUMNS:
         return False
-    if first is not data:
-        return "boxes" not in first and not is_coco_record(first)
+    roles = find_roles(data, fields)
+    if not (roles.has_boxes and roles.images):
+        return False
     # One image's dict has the same keys as a table, but a single id.
-    images = list(first.values())[roles.images[0]]
-    return "boxes" not in first or (_length(images) > 1 and _length(images) == _length(first["boxes"]))
+    images, boxes = _length(list(data.values())[roles.images[0]]), data.get("boxes", data.get("bboxes"))
+    return boxes is None or (images > 1 and images == _length(boxes))
 
 
 def _length(column: Any) -> int:
@@ -103,63 +131,18 @@ def _from_results_array(rows: Floats, name: str) -> Contents:
     )
 
 
-class FrameColumns:
-    """Anything that gives a column by its name."""
-
-    def __init__(self, frame: Any, names: Sequence[Any], origin: Origin) -> None:
-        self._frame, self._names = frame, names
-        self._length: int | None = None
-        self.header = list(map(str, names))
-        self.origin = origin
-
-    def _values(self, column: int) -> NDArray[Any]:
-        values = self._frame[self._names[column]]
-        if isinstance(values, list | tuple):
-            array = np.fromiter(values, object, len(values))
-        else:
-            array = np.atleast_1d(values.to_numpy() if hasattr(values, "to_numpy") else to_array(values))
-        if self._length not in (None, len(array)):
-            raise InputError(f"{self.origin.name}: the columns differ in length. Give each a value for every box.")
-        self._length = len(array)
-        return array
-
-    def numbers(self, column: int) -> Floats:
-        values = self._values(column)
-        try:
-            return values.astype(np.float64).reshape(len(values))
-        except (ValueError, TypeError, OverflowError):
-            return parse_numbers(list(map(str, values)), self.origin, self.header[column])
-
-    def lists(self, column: int) -> Floats:
-        values = self._values(column)
-        try:
-            return np.array(values.tolist(), np.float64).reshape(len(values), 4)
-        except (ValueError, TypeError, OverflowError):
-            cells = [str(plain_key(cell.tolist() if hasattr(cell, "tolist") else cell)) for cell in values]
-            return parse_lists(cells, self.origin, self.header[column])
-
-    def keys(self, column: int) -> tuple[Ints, list[Key]]:
-        try:
-            values = self._values(column)
-            return factorise(values if values.ndim == 1 else values.tolist())
-        except TypeError:
-            problem = f"a cell of {self.header[column]} holds more than a name or a number"
-            raise InputError(f"{self.origin.name}: {problem}. Give each box a row of its own.") from None
-
-
-def read_frame(data: Any, name: str) -> Contents:
-    if hasattr(data, "column_names"):
+def _read_frame(frame: Any, name: str, fields: Fields) -> Contents:
+    if hasattr(frame, "column_names"):
         from detect_eval.formats.parquet import arrow_contents
 
-        return arrow_contents(data, name)
-    if isinstance(data, list):
-        if not all(isinstance(row, Mapping) for row in data):
-            raise InputError(
-                f"{name}: only some entries of the list are rows with named cells. Give each the same keys."
-            )
-        keys = dict.fromkeys(key for row in data for key in row)
-        data = {key: [row.get(key) for row in data] for key in list(keys)[:200]}
-    if hasattr(data, "reset_index") and not is_header(list(map(str, data.columns))):
-        data = data.reset_index(allow_duplicates=True)
-    names = list(data if isinstance(data, Mapping) else data.columns)
-    return with_units(read_columns(FrameColumns(data, names, Origin(name, "row"))))
+        return arrow_contents(frame, name, fields)
+    if hasattr(frame, "reset_index") and not find_roles(frame.columns, fields, named_elsewhere=True).images:
+        frame = frame.reset_index(allow_duplicates=True)
+    names = list(frame if isinstance(frame, Mapping) else frame.columns)
+    roles = find_roles(names, fields)
+    if repeated := [names[column] for column in roles.numeric + roles.textual if names.count(names[column]) > 1]:
+        raise InputError(f"{name}: two columns are called {repeated[0]!r}. Remove one.")
+    columns, origin = flattened({str(key): frame[key] for key in names}), Origin(name, "row")
+    return with_units(
+        read_columns(Cells(columns, origin), find_roles(columns, fields), None, shapes_of(columns, origin))
+    )

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data.contents import Contents, concatenate
-from detect_eval.data.inputs import Key, Origin, factorise, factorise_integers, renumbered
-from detect_eval.formats.memory import FrameColumns
+from detect_eval.data.inputs import Key, Origin, Predictions, factorise, factorise_integers, renumbered
+from detect_eval.formats.cells import Cells
+from detect_eval.formats.columns import Fields, find_roles
 from detect_eval.formats.record import Copies, Format, all_but, dropped_by_file
 from detect_eval.formats.source import Source
-from detect_eval.formats.tables import read_columns, with_units
+from detect_eval.formats.tables import label_files, read_columns, with_units
 from detect_eval.messages import InputError
 
 SUFFIXES = (".parquet", ".parq", ".pq")
@@ -27,16 +28,14 @@ class _ArrowColumns:
     def __init__(self, names: Sequence[str], fetch: Callable[[str], Any], origin: Origin) -> None:
         self.header, self._fetch, self.origin = names, fetch, origin
 
-    def _slowly(self, values: Any, column: int) -> FrameColumns:
+    def _slowly(self, values: Any, column: int) -> Cells:
         """For empty cells and unusual types."""
-        return FrameColumns({self.header[column]: values.to_pylist()}, self.header, self.origin)
+        return Cells({self.header[column]: values.to_pylist()}, self.origin)
 
     def numbers(self, column: int) -> Floats:
         values = self._fetch(self.header[column])
         numbers = _plain_numbers(values.chunks)
-        return (
-            self._slowly(values, column).numbers(column) if numbers is None else numbers.astype(np.float64, copy=False)
-        )
+        return self._slowly(values, column).numbers(0) if numbers is None else numbers.astype(np.float64, copy=False)
 
     def lists(self, column: int) -> Floats:
         values = self._fetch(self.header[column])
@@ -44,14 +43,14 @@ class _ArrowColumns:
             numbers = _plain_numbers([chunk.flatten() for chunk in values.chunks])
             if numbers is not None:
                 return numbers.astype(np.float64, copy=False).reshape(-1, 4)
-        return self._slowly(values, column).lists(column)
+        return self._slowly(values, column).lists(0)
 
     def keys(self, column: int) -> tuple[Ints, list[Key]]:
         values = self._fetch(self.header[column])
         if (numbers := _plain_numbers(values.chunks)) is not None:
             return factorise(numbers)
         if not len(values) or values.null_count or values.type.num_fields:
-            return self._slowly(values, column).keys(column)
+            return self._slowly(values, column).keys(0)
         encoded = values.dictionary_encode().unify_dictionaries()
         used, rows = factorise_integers(np.concatenate([np.from_dlpack(chunk.indices) for chunk in encoded.chunks]))
         known = encoded.chunk(0).dictionary.to_pylist()
@@ -76,13 +75,15 @@ def _holds_fours(chunk: Any) -> bool:
     return getattr(chunk.type, "list_size", None) == 4
 
 
-def arrow_contents(table: Any, name: str) -> Contents:
+def arrow_contents(table: Any, name: str, fields: Fields = None) -> Contents:
     """From a pyarrow Table or RecordBatch."""
     import pyarrow
 
     whole = pyarrow.Table.from_batches([table]) if isinstance(table, pyarrow.RecordBatch) else table
     with reading_parquet(name):
-        return with_units(read_columns(_ArrowColumns(whole.column_names, whole.column, Origin(name, "row"))))
+        flat = whole.flatten()
+        columns = _ArrowColumns(flat.column_names, flat.column, Origin(name, "row"))
+        return with_units(read_columns(columns, find_roles(columns.header, fields)))
 
 
 @contextmanager
@@ -99,13 +100,11 @@ def reading_parquet(name: str) -> Iterator[None]:
 
 
 def read_parquet(source: Source) -> Contents:
-    paths = list(map(source.path_of, source.files(*SUFFIXES)))
-    if not paths:
-        raise InputError(f"{source.path}: the folder has no .parquet files. Check the path.")
-    return with_units(concatenate(list(map(_read_file, paths)), str(source.path)))
+    parts = [_read_file(source.path_of(name), source.options.fields) for name in label_files(source, *SUFFIXES)]
+    return with_units(concatenate(parts, str(source.path)))
 
 
-def _read_file(path: str) -> Contents:
+def _read_file(path: str, fields: Fields) -> Contents:
     with reading_parquet(path):
         import pyarrow.parquet
 
@@ -114,15 +113,16 @@ def _read_file(path: str) -> Contents:
             file = pyarrow.parquet.ParquetFile(stream)
             if file.metadata.num_rows > MAX_ROWS:
                 raise InputError(f"{path}: more than {MAX_ROWS:,} rows do not fit one process. Use --scheduler.")
-            fetch = lambda name: file.read([name]).column(name)  # noqa: E731
-            contents = read_columns(_ArrowColumns(file.schema_arrow.names, fetch, Origin(path, "row")))
+            names = [inner.name for field in file.schema_arrow for inner in field.flatten()]
+            columns = _ArrowColumns(names, lambda name: file.read([name]).flatten().column(name), Origin(path, "row"))
+            contents = read_columns(columns, find_roles(names, fields))
         # pyarrow would keep its buffers for later use, while the evaluation needs the room.
         pyarrow.default_memory_pool().release_unused()
         return contents
 
 
-def filter_parquet(origin: Origin, keep: Bools) -> Copies:
-    for path, dropped in dropped_by_file(origin, keep).items():
+def filter_parquet(predictions: Predictions, keep: Bools) -> Copies:
+    for path, dropped in dropped_by_file(predictions.origin, keep).items():
         with reading_parquet(str(path)):
             import pyarrow.parquet
 
@@ -138,8 +138,4 @@ def filter_parquet(origin: Origin, keep: Bools) -> Copies:
         yield path, sink.getvalue().to_pybytes()
 
 
-PARQUET = Format(
-    recognise=lambda sample: True,
-    read=read_parquet,
-    filter=lambda predictions, keep: filter_parquet(predictions.origin, keep),
-)
+PARQUET = Format(recognise=lambda sample: True, read=read_parquet, filter=filter_parquet)

@@ -1,10 +1,11 @@
-"""Turn a table with a row for each box into columns, whether it is text, Parquet or a data frame."""
+"""From a table with a row for each box to `Contents`, whether the table is text, JSON, Parquet or a data frame."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data.boxes import envelope, looks_normalised
@@ -21,12 +22,20 @@ from detect_eval.data.inputs import (
     number_or_text,
     renumbered,
 )
-from detect_eval.formats.delimited import EXPECTED, IMAGE_IDS, Roles, find_roles, plain_name
-from detect_eval.messages import InputError
+from detect_eval.formats.columns import EXPECTED, FRAME_NUMBERS, IMAGE_NAMES, OR_FIELDS, Roles, plain_name
+from detect_eval.formats.source import Source
+from detect_eval.messages import InputError, examples
 from detect_eval.options.reading import Layout
 
 _NO = frozenset(("", "0", "-1", "false", "no", "n", "f"))
 _YES = frozenset(("1", "2", "true", "yes", "y", "t", "x"))
+# These may as well hold the ids of the other side.
+_NAMES_OR_IDS = ("image", "images", "frame")
+
+Keys = tuple[Ints, list[Key]]
+"""Each row's place among the distinct values, and those values."""
+RowImages = tuple[Ints, ImageTable]
+"""Each row's image, and the images."""
 
 
 class Table(Protocol):
@@ -42,43 +51,49 @@ class Table(Protocol):
     def lists(self, column: int) -> Floats:
         """(rows, 4), from cells that each hold four numbers."""
 
-    def keys(self, column: int) -> tuple[Ints, list[Key]]:
-        """Each row's place among the distinct values, and those values; empty text where a cell is empty."""
+    def keys(self, column: int) -> Keys:
+        """Empty text where a cell is empty."""
 
 
-def read_columns(table: Table) -> Contents:
-    """Taken as pixels: `with_units` looks at a whole source, which may be many tables."""
-    roles = _roles_of(table)
-    image, images = _images(table, roles)
-    box = table.lists(roles.box[0]) if len(roles.box) == 1 else _stacked(table, roles.box)
+def read_columns(
+    table: Table, roles: Roles, images: RowImages | None = None, shapes: Mapping[str, NDArray[Any]] | None = None
+) -> Contents:
+    """`images` stands in for a column of them, and `shapes` are further columns of `Contents`.
+
+    Boxes are taken as pixels: `with_units` looks at a whole source, which may be many tables.
+    """
+    check_roles(table.header, roles, table.origin.name, needs_images=images is None)
+    image, image_table = images or images_of(table, roles)
     labels = [table.keys(column) for column in roles.classes]
     columns: dict[str, Any] = {
+        "image": image,
+        "box": table.lists(roles.box[0]) if len(roles.box) == 1 else _stacked(table, roles.box),
         "score": None if roles.score is None else table.numbers(roles.score),
         "area": None if roles.area is None else table.numbers(roles.area),
         "crowd": None if roles.crowd is None else _flags(table, roles.crowd),
         "ignored": None if roles.ignored is None else _flags(table, roles.ignored),
+        **(shapes or {}),
     }
     origin = table.origin
-    if "" in labels[0][1]:
-        # A row with neither a class nor a box stands for an image without objects.
-        unlabelled = labels[0][0] == labels[0][1].index("")
-        origin.refuse(unlabelled & ~np.isnan(box).all(axis=1), "the box has no class. Give it one, or remove the row.")
-        kept = np.flatnonzero(~unlabelled)
-        origin = replace(origin, numbers=kept + 1 if origin.numbers is None else origin.numbers[kept])
-        image, box, labels = image[kept], box[kept], [_used_keys(place[kept], keys) for place, keys in labels]
-        columns = {name: None if column is None else column[kept] for name, column in columns.items()}
+    if (empty := _stand_for_empty_images(columns, labels[0], origin)).any():
+        kept = np.flatnonzero(~empty)
+        origin, columns = rows_of(origin, columns, kept)
+        labels = [keys_of(column, kept) for column in labels]
     label, classes = _classes(labels)
-    corners = box.reshape(-1, 4, 2) if len(roles.box) == 8 else None
+    facts: dict[str, Any] = {"fields": roles.stated} if roles.stated else {}
+    if len(roles.box) == 8:
+        corners = columns["box"].reshape(-1, 4, 2)
+        columns |= {"corners": corners, "box": envelope(corners)}
+    elif len(roles.box) == 2:
+        columns["box"], facts["points"] = np.pad(columns["box"], ((0, 0), (0, 2))), True
     return Contents(
         origin=origin,
-        images=images,
+        images=image_table,
         classes=classes,
-        image=image,
         label=label,
-        box=box if corners is None else envelope(corners),
-        corners=corners,
         layout=Layout(roles.order, "pixels"),
         layout_is=roles.certainty,
+        facts=facts,
         **columns,
     )
 
@@ -90,16 +105,46 @@ def with_units(contents: Contents) -> Contents:
     return replace(contents, layout=replace(contents.layout, units="normalised"))
 
 
-def _roles_of(table: Table) -> Roles:
-    roles = find_roles(table.header)
-    if roles is None:
-        found = ", ".join(map(repr, table.header[:20]))
-        raise InputError(f"{table.origin.name}: the columns ({found:.300}) are not recognised. Name {EXPECTED}.")
-    names = list(map(plain_name, table.header))
-    for column in roles.used:
+def check_roles(header: Sequence[str], roles: Roles, name: str, *, needs_images: bool = True) -> None:
+    present = {"the image": roles.images or not needs_images, "the class": roles.classes, "the box": roles.box}
+    if lacking := [role for role, columns in present.items() if not columns]:
+        found = ", ".join(map(repr, header[:20]))
+        raise InputError(
+            f"{name}: among the columns ({found:.300}), none is recognised as {' or '.join(lacking)}. "
+            f"Name {EXPECTED}; {OR_FIELDS}."
+        )
+    names = list(map(plain_name, header))
+    for column in roles.numeric + roles.textual:
         if names.count(names[column]) > 1:
-            raise InputError(f"{table.origin.name}: two columns are called {table.header[column]!r}. Remove one.")
-    return roles
+            raise InputError(f"{name}: two columns are called {header[column]!r}. Remove one.")
+
+
+def rows_of(origin: Origin, columns: Mapping[str, Any], kept: Ints) -> tuple[Origin, dict[str, Any]]:
+    """Only the kept rows, which messages still call by their old numbers."""
+    starts = np.array(origin.starts or [0])
+    first_in_part = starts[np.searchsorted(starts, kept, "right") - 1]
+    numbers = kept - first_in_part + 1 if origin.numbers is None else origin.numbers[kept]
+    origin = replace(origin, numbers=numbers, starts=np.searchsorted(kept, origin.starts).tolist())
+    return origin, {name: None if column is None else column[kept] for name, column in columns.items()}
+
+
+def keys_of(column: Keys, kept: Ints) -> Keys:
+    """Only the kept rows, and the values that those have."""
+    place, used = factorise_integers(column[0][kept])
+    return place, [column[1][row] for row in used.tolist()]
+
+
+def _stand_for_empty_images(columns: Mapping[str, Any], labels: Keys, origin: Origin) -> Bools:
+    """Rows with no box, or one of zeros, that have no class, or else no score and no other box in their image."""
+    box, image, score = columns["box"], columns["image"], columns["score"]
+    unlabelled: Bools = labels[0] == (labels[1].index("") if "" in labels[1] else -1)
+    boxless: Bools = ~(np.abs(box[:, -1]) > 0)
+    rows = box[boxless]
+    boxless[boxless] = np.isnan(rows).all(axis=1) | ((rows == 0).all(axis=1) & (box.shape[1] > 2))
+    origin.refuse(unlabelled & ~boxless, "the box has no class. Give it one, or remove the row.")
+    if boxless.any():
+        boxless &= ~np.isin(image, image[~boxless]) & (True if score is None else ~(score > 0))
+    return unlabelled | boxless
 
 
 def _stacked(table: Table, columns: list[int]) -> Floats:
@@ -109,11 +154,6 @@ def _stacked(table: Table, columns: list[int]) -> Floats:
     for place, column in enumerate(columns):
         stacked[:, place] = table.numbers(column) if place else first
     return stacked
-
-
-def _used_keys(place: Ints, keys: list[Key]) -> tuple[Ints, list[Key]]:
-    place, used = factorise_integers(place)
-    return place, [keys[row] for row in used.tolist()]
 
 
 def _flags(table: Table, column: int) -> Bools:
@@ -131,56 +171,7 @@ def _one_for_each(group: Ints, count: int, values: Ints) -> Ints | None:
     return chosen if np.array_equal(chosen[group], values) else None
 
 
-def _images(table: Table, roles: Roles) -> tuple[Ints, ImageTable]:
-    columns = roles.images
-    image, keys = table.keys(columns[0])
-    if "" in keys:
-        table.origin.refuse(
-            image == keys.index(""), f"{table.header[columns[0]]} is empty. Name the image on each row."
-        )
-    place, ids = factorise([_number_unless_padded(key) if isinstance(key, str) else key for key in keys])
-    image = renumbered(image, place)
-    names = None
-    if len(columns) == 2:
-        name_of_row, known = table.keys(columns[1])
-        chosen = _one_for_each(image, len(ids), name_of_row)
-        if chosen is None:
-            raise InputError(
-                f"{table.origin.name}: one {table.header[columns[0]]} goes with several values of "
-                f"{table.header[columns[1]]}. Correct that, or remove the column that does not name the image."
-            )
-        names = None if "" in known else [str(known[row]) for row in chosen.tolist()]
-    sizes = None
-    if roles.size:
-        sizes = np.full((len(ids), 2), np.nan)
-        sizes[image] = written = _stacked(table, roles.size)
-        # Where they vary within an image, the two columns are the sizes of the boxes.
-        sizes = (
-            sizes
-            if np.array_equal(sizes[image], written, equal_nan=True) and _holds_boxes(table, roles, written)
-            else None
-        )
-    fields = {}
-    if roles.video is not None:
-        video_of_row, videos = table.keys(roles.video)
-        if (chosen := _one_for_each(image, len(ids), video_of_row)) is not None:
-            fields["video_id"] = [None if videos[row] == "" else videos[row] for row in chosen.tolist()]
-    by_name = plain_name(table.header[columns[0]]) not in (*IMAGE_IDS, "image", "images", "frame")
-    return image, ImageTable(ids=ids, names=names, sizes=sizes, fields=fields, known_by="name" if by_name else "id")
-
-
-def _holds_boxes(table: Table, roles: Roles, sizes: Floats) -> bool:
-    """Whether `width` is more than another way of saying `xmax - xmin`."""
-    if len(roles.box) != 4 or roles.order != "xyxy":
-        return True
-    return not np.allclose(table.numbers(roles.box[2]) - table.numbers(roles.box[0]), sizes[:, 0], atol=1e-3)
-
-
-def _number_unless_padded(key: str) -> Key:
-    return key if key[:1] == "0" and key[1:2].isdecimal() else number_or_text(key)
-
-
-def _classes(columns: list[tuple[Ints, list[Key]]]) -> tuple[Ints, ClassTable]:
+def _classes(columns: list[Keys]) -> tuple[Ints, ClassTable]:
     """From the first column of names and the first of numbers, where the two tell the same classes apart."""
     found = [classes_from(*column) for column in columns]
     named = next((entry for entry in found if entry[1].names is not None and "" not in entry[1].names), None)
@@ -193,3 +184,96 @@ def _classes(columns: list[tuple[Ints, list[Key]]]) -> tuple[Ints, ClassTable]:
         return found[0]
     names = distinct_names([named[1].labels[row] for row in chosen.tolist()], table.keys)
     return label, replace(table, names=names)
+
+
+def images_of(table: Table, roles: Roles) -> RowImages:
+    """From a table with a row for each box, or for each image."""
+    heading = table.header[roles.images[0]]
+    image, keys = table.keys(roles.images[0])
+    if "" in keys:
+        table.origin.refuse(image == keys.index(""), f"{heading} is empty. Name the image on each row.")
+    place, ids = factorise([_number_unless_padded(key) if isinstance(key, str) else key for key in keys])
+    by_name = plain_name(heading) in (*IMAGE_NAMES, "name") and plain_name(heading) not in _NAMES_OR_IDS
+    image, images = renumbered(image, place), ImageTable(ids=ids, known_by="name" if by_name else "id")
+    if roles.video is not None:
+        image, images = _with_videos(image, images, table.keys(roles.video), plain_name(heading) in FRAME_NUMBERS)
+    names = _file_names(table, roles, image, len(images)) if len(roles.images) == 2 else None
+    return image, replace(images, names=names, sizes=image_sizes(table, roles, image, len(images)))
+
+
+def _number_unless_padded(key: str) -> Key:
+    return key if key[:1] == "0" and key[1:2].isdecimal() else number_or_text(key)
+
+
+def _with_videos(image: Ints, images: ImageTable, videos: Keys, are_frames: bool) -> RowImages:
+    """Where each video counts its own frames, an image is called `video/frame`."""
+    video, names = videos
+    chosen = _one_for_each(image, len(images), video)
+    if chosen is None or (are_frames and len(names) > 1):
+        image, pairs = factorise_integers(video.astype(np.int64) * len(images) + image)
+        chosen, frames = np.divmod(pairs, len(images))
+        ids = [f"{names[one]}/{images.ids[frame]}" for one, frame in zip(chosen.tolist(), frames.tolist(), strict=True)]
+        images = ImageTable(ids=ids, known_by="name")
+    column = [None if names[row] == "" else names[row] for row in chosen.tolist()]
+    return image, replace(images, fields={"video_id": column})
+
+
+def _file_names(table: Table, roles: Roles, image: Ints, count: int) -> list[str] | None:
+    name_of_row, names = table.keys(roles.images[1])
+    chosen = _one_for_each(image, count, name_of_row)
+    if chosen is None:
+        first, second = (table.header[column] for column in roles.images)
+        raise InputError(
+            f"{table.origin.name}: one {first} goes with several values of {second}. "
+            f"Correct that, or say which names the image, as in --fields 'image={second}'."
+        )
+    return None if "" in names else [str(names[row]) for row in chosen.tolist()]
+
+
+def image_sizes(table: Table, roles: Roles, image: Ints, count: int) -> Floats | None:
+    """None where `width` and `height` are those of the boxes: they vary within an image, or equal `xmax - xmin`."""
+    if not roles.size:
+        return None
+    sizes = np.full((count, 2), np.nan)
+    sizes[image] = written = _stacked(table, roles.size)
+    if not np.array_equal(sizes.take(image, axis=0), written, equal_nan=True):
+        return None
+    if len(roles.box) == 4 and roles.order == "xyxy":
+        widths = table.numbers(roles.box[2]) - table.numbers(roles.box[0])
+        return None if np.all(np.abs(widths - written[:, 0]) <= 1e-3 + 1e-5 * written[:, 0]) else sizes
+    return sizes
+
+
+def label_files(source: Source, *suffixes: str) -> list[str]:
+    if not (files := source.files(*suffixes)):
+        raise InputError(f"{source.path}: the folder has no {suffixes[0]} files. Check the path.")
+    return files
+
+
+def has_file_per_image(source: Source, files: Sequence[str]) -> bool:
+    """Whether a file's name may stand for its image. One table of labels more likely has an unknown column for it."""
+    return source.is_folder and (len(files) > 1 or not source.is_truth)
+
+
+def finished(contents: Contents, source: Source) -> Contents:
+    images = replace(contents.images, folder=source.images_beside(contents.images.labels))
+    return with_units(replace(contents, images=images))
+
+
+def files_as_images(files: Sequence[str], file: Ints) -> RowImages:
+    """For a folder with a file for each image, given each row's file."""
+    place, stems = factorise([name.rpartition(".")[0] for name in files])
+    return place[file], ImageTable(ids=stems, known_by="name")
+
+
+def check_one_image_a_file(images: RowImages, file: Ints, files: Sequence[str], folder: str) -> None:
+    """Tables that each hold many images are other splits or runs, and must not be mixed. A file may hold one video."""
+    image, table = images
+    if len(files) < 2:
+        return
+    unit = factorise(table.fields["video_id"])[0][image] if "video_id" in table.fields else image
+    if _one_for_each(file, len(files), unit) is None or _one_for_each(image, len(table), file) is None:
+        raise InputError(
+            f"{folder}: this folder has {len(files):,} tables ({examples(files, 2)}), which are not one for each "
+            "image or video. Name the one to read."
+        )

@@ -1,0 +1,325 @@
+"""One image's boxes as each framework holds them, copied into an `ImageRecord`.
+
+The values are told apart by their attributes and keys, so no framework is imported.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detect_eval.arrays import Floats
+from detect_eval.data.boxes import LARGEST_NORMALISED, envelope, to_xywh, turned_corners
+from detect_eval.data.contents import SWAPPED
+from detect_eval.data.inputs import Key, plain_key
+from detect_eval.data.run_lengths import boxes_of_segmentations, encode_masks
+from detect_eval.formats.cells import to_array
+from detect_eval.formats.columns import Fields
+from detect_eval.formats.json_files import decode_or_explain
+from detect_eval.formats.json_rows import read_documents
+from detect_eval.formats.tables import with_units
+from detect_eval.messages import InputError
+from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY, Layout
+
+TRUE_COLUMNS = "x1, y1, x2, y2, class"
+PREDICTED_COLUMNS = "x1, y1, x2, y2, score, class"
+# What Ultralytics calls an image that it was given as an array.
+_NO_FILE = re.compile(r"image\d+\.jpg")
+_ABOUT_THE_IMAGE = frozenset(("image_id", "orig_size", "size"))
+
+
+@dataclass(slots=True)
+class ImageRecord:
+    """One image's boxes, in NumPy arrays of their own."""
+
+    boxes: Floats
+    """(N, 4) as given: see `layout`."""
+    labels: NDArray[Any]
+    scores: Floats | None = None
+    image_id: Key | None = None
+    crowd: NDArray[Any] | None = None
+    ignored: NDArray[Any] | None = None
+    area: NDArray[Any] | None = None
+    corners: Floats | None = None
+    segments: list[Any] | None = None
+    keypoints: Floats | None = None
+    file_name: str | None = None
+    size: tuple[float, float] | None = None
+    class_names: Mapping[int, str] | None = None
+    layout: Layout = PIXEL_XYXY
+    layout_is_certain: bool = False
+    """The value declared its layout, so no option overrules it."""
+    facts: Mapping[str, Any] | None = None
+    from_array: bool = False
+    """Only their order said what the columns are."""
+
+
+def snapshot(
+    batch: Iterable[Any], *, is_truth: bool, keep_masks: bool = True, fields: Fields = None
+) -> list[ImageRecord]:
+    """One record for each image of a list, or of a dict by image id. Later changes to the batch do not reach them."""
+    side = "the ground truth" if is_truth else "the predictions"
+    keyed = isinstance(batch, Mapping)
+    records = []
+    for key, entry in batch.items() if isinstance(batch, Mapping) else enumerate(batch):
+        if isinstance(entry, ImageRecord):
+            record = entry
+        elif _holds_rows(entry):
+            record = _from_rows(entry, f"{side}, image {key!r}", fields, is_truth)
+        else:
+            try:
+                record = _checked(_record_of(entry, is_truth, keep_masks))
+            except (ValueError, TypeError, OverflowError, IndexError) as error:
+                raise InputError(f"{side}, image {key!r}: {str(error).rstrip('.')}.") from None
+        records.append(replace(record, image_id=plain_key(key)) if keyed else record)
+    return records
+
+
+def _record_of(entry: Any, is_truth: bool, keep_masks: bool) -> ImageRecord:
+    if isinstance(entry, Mapping):
+        return _from_dict(entry, keep_masks)
+    if isinstance(entry, list) and len(entry) == 1 and hasattr(entry[0], "orig_shape"):
+        # An Ultralytics model returns a list, even for one image.
+        entry = entry[0]
+    if hasattr(entry, "orig_shape") and hasattr(entry, "names"):
+        return _from_results(entry, keep_masks)
+    if hasattr(entry, "xyxy") and hasattr(entry, "class_id"):
+        return _from_detections(entry, keep_masks)
+    return _from_array([] if entry is None else entry, is_truth)
+
+
+def _checked(record: ImageRecord) -> ImageRecord:
+    if not record.boxes.size or record.boxes.shape == (4,):
+        record.boxes = record.boxes.reshape(-1, 4)
+    if record.boxes.ndim != 2 or record.boxes.shape[1] != 4:
+        raise ValueError(f"the boxes have shape {record.boxes.shape}. Give four numbers a box, and one entry an image")
+    if record.labels.dtype == object and not all(isinstance(label, str | int) for label in record.labels):
+        raise ValueError("a label is neither a name nor a whole number. Correct it")
+    for name in ("labels", "scores", "crowd", "ignored", "area", "corners", "segments", "keypoints"):
+        column = getattr(record, name)
+        if column is not None and len(column) != len(record.boxes):
+            raise ValueError(f"boxes has {len(record.boxes)} rows and {name} has {len(column)}. Give one for each box")
+    return record
+
+
+def _from_array(entry: Any, is_truth: bool) -> ImageRecord:
+    columns = TRUE_COLUMNS if is_truth else PREDICTED_COLUMNS
+    try:
+        rows = to_array(entry, np.float64)
+    except (ValueError, TypeError):
+        problem = f"this {type(entry).__name__} is not an array of numbers"
+        raise ValueError(f"{problem}. Give rows of {columns}, or a dict with 'boxes' and 'labels'") from None
+    width = columns.count(",") + 1
+    if not rows.size:
+        rows = rows.reshape(0, width)
+    if rows.ndim != 2 or rows.shape[1] != width:
+        swapped = f" {SWAPPED[:-1]}" if rows.ndim == 2 and rows.shape[1] in (5, 6) else ""
+        raise ValueError(f"the array has shape {rows.shape}. Give one row for each box: {columns}.{swapped}")
+    return ImageRecord(rows[:, :4], rows[:, -1], None if is_truth else rows[:, 4], from_array=True)
+
+
+def _optional(value: Any, dtype: Any = None) -> NDArray[Any] | None:
+    return None if value is None else to_array(value, dtype).reshape(-1)
+
+
+def _holds_rows(entry: Any) -> bool:
+    if isinstance(entry, Mapping):
+        return not is_dict_of_arrays(entry) and bool(entry.keys() & {"predictions", "detections", "objects"})
+    is_list_of_rows = isinstance(entry, list) and bool(entry) and isinstance(entry[0], Mapping)
+    return is_list_of_rows or isinstance(entry, str) or hasattr(entry, "columns")
+
+
+def _from_rows(rows: Any, name: str, fields: Fields, is_truth: bool) -> ImageRecord:
+    """From a small table: a list of dicts, a data frame, or the text of JSON or CSV."""
+    if isinstance(rows, str) and rows.lstrip().startswith(("[", "{")):
+        rows = decode_or_explain(rows.encode(errors="replace"), object, name, "JSON with rows of boxes")
+    elif isinstance(rows, str):
+        try:
+            rows = list(csv.DictReader(io.StringIO(rows, newline="")))
+        except csv.Error as error:
+            raise InputError(f"{name}: the text cannot be read as CSV ({error}). Give the rows as dicts.") from None
+    elif hasattr(rows, "columns"):
+        convert = getattr(rows, "to_dicts", getattr(rows, "to_pylist", None))
+        rows = convert() if convert else rows.to_dict("records")
+    contents = with_units(read_documents({name: rows}, name, fields, is_truth, files=["image.json"]))
+    if len(contents.images) > 1:
+        raise InputError(f"{name}: the rows are of several images. Give each image an entry, or give one table.")
+    classes, sizes = contents.classes, contents.images.sizes
+    return ImageRecord(
+        contents.box,
+        np.array(classes.keys)[contents.label],
+        contents.score,
+        crowd=contents.crowd,
+        ignored=contents.ignored,
+        area=contents.area,
+        corners=contents.corners,
+        segments=None if contents.segments is None else contents.segments.tolist(),
+        keypoints=contents.keypoints,
+        size=None if sizes is None else (sizes[0, 0], sizes[0, 1]),
+        class_names=dict(zip(classes.ids, classes.names, strict=True)) if classes.ids and classes.names else None,
+        layout=contents.layout,
+        layout_is_certain=contents.layout_is == "certain",
+        facts=contents.facts,
+    )
+
+
+def is_dict_of_arrays(entry: Mapping[Any, Any]) -> bool:
+    """Whether this is one image as torchvision, torchmetrics, transformers and MMDetection hold it."""
+    keys = entry.keys()
+    return bool(keys & {"boxes", "bboxes", "masks"}) or keys >= {"labels", "keypoints"} or keys <= _ABOUT_THE_IMAGE
+
+
+def _from_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
+    if entry.keys() <= _ABOUT_THE_IMAGE:
+        return ImageRecord(np.zeros((0, 4)), np.zeros(0, np.int64), image_id=_image_id(entry.get("image_id")))
+    boxes, labels = entry.get("boxes", entry.get("bboxes")), entry.get("labels", entry.get("class_labels"))
+    masks, keypoints = entry.get("masks"), entry.get("keypoints")
+    if labels is None or (boxes is None and masks is None and keypoints is None):
+        found = ", ".join(map(repr, list(entry)[:8]))
+        raise ValueError(f"the dict has the keys {found}. Give it 'boxes' and 'labels', and 'scores' for predictions")
+    labels = to_array(labels).reshape(-1)
+    record = ImageRecord(
+        np.zeros((0, 4)) if boxes is None else to_array(boxes, np.float64),
+        labels,
+        _optional(entry.get("scores"), np.float64),
+        _image_id(entry.get("image_id")),
+        crowd=_optional(entry.get("iscrowd"), np.bool_),
+        ignored=_optional(entry.get("difficult", entry.get("ignore")), np.bool_),
+        area=_optional(entry.get("area"), np.float64),
+        keypoints=_keypoints(keypoints, len(labels)),
+    )
+    if masks is not None and (keep_masks or boxes is None):
+        record.segments = _codes(masks, entry.get("orig_size") if "size" in entry else None)
+    if boxes is None:
+        _box_from_shapes(record)
+    elif hasattr(boxes, "canvas_size"):
+        _heed_format(record, boxes.format.name)
+    elif "orig_size" in entry:
+        _undo_resizing(record, entry)
+    elif "labels" not in entry:
+        raise ValueError("'class_labels' come with normalised boxes, and the dict has no 'orig_size'. Keep that key")
+    return record
+
+
+def _image_id(value: Any) -> Key | None:
+    if value is not None and not isinstance(value, int | str):
+        if (ids := to_array(value)).size != 1:
+            raise ValueError(f"image_id has {ids.size} values. Give each image an entry of its own, with one id")
+        value = ids.item()
+    return None if value is None else plain_key(value)
+
+
+def _keypoints(value: Any, count: int) -> Floats | None:
+    """(N, K, 3) from that, from (N, K, 2), whose points all count as labelled, or from flat triples."""
+    if value is None or not count:
+        return None
+    points = to_array(value, np.float64)
+    if points.ndim == 3 and points.shape[2] == 2:
+        return np.insert(points, 2, 1, axis=2)
+    if points.size % (3 * count) or (points.ndim == 3 and len(points) != count):
+        raise ValueError(f"the keypoints have shape {points.shape}. Give ({count}, K, 3): x, y and a flag")
+    return points.reshape(count, -1, 3)
+
+
+def _codes(masks: Any, shape: Any) -> list[Any]:
+    """Run-length codes, of the image's `shape` if the masks were resized."""
+    if isinstance(masks, list) and all(isinstance(mask, Mapping) for mask in masks):
+        return list(map(dict, masks))
+    planes = to_array(masks)
+    return encode_masks(planes) if shape is None else _resized_codes(planes, *to_array(shape).tolist(), padded=False)
+
+
+def _resized_codes(masks: NDArray[Any], height: int, width: int, *, padded: bool) -> list[Any]:
+    """From masks in the model's pixels. `padded` ones hold the image in their middle, with its own proportions."""
+    from PIL import Image
+
+    rows, columns = masks.shape[1:]
+    if (rows, columns) == (height, width):
+        return encode_masks(masks)
+    if padded:
+        gain = min(rows / height, columns / width)
+        tall, wide = (max(round(side * gain), 1) for side in (height, width))
+        masks = masks[:, (rows - tall) // 2 :, (columns - wide) // 2 :][:, :tall, :wide]
+    planes = (Image.fromarray(mask.astype(np.float32)) for mask in masks)
+    resized = (np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes)
+    return [encode_masks(plane[None])[0] for plane in resized]
+
+
+def _box_from_shapes(record: ImageRecord) -> None:
+    if record.segments is not None:
+        record.boxes = boxes_of_segmentations(record.segments, lambda row: f"mask {row + 1}")
+    elif record.keypoints is not None:
+        record.boxes = envelope(record.keypoints[..., :2])
+    record.boxes[:, 2:] += record.boxes[:, :2]
+
+
+def _heed_format(record: ImageRecord, name: str) -> None:
+    """For torchvision's `BoundingBoxes`. Their angles are degrees, counter-clockwise about the first point."""
+    record.layout_is_certain, numbers = True, record.boxes
+    if name == "XYXYXYXY":
+        record.corners = numbers.reshape(-1, 4, 2)
+    elif name.endswith("R"):
+        upright = to_xywh(numbers[:, :4], name[:-1].lower())
+        record.corners = turned_corners(upright, -np.radians(numbers[:, 4]), numbers[:, :2])
+    else:
+        record.layout = Layout(name.lower(), "pixels")
+    if record.corners is not None:
+        record.boxes, record.layout = envelope(record.corners), PIXEL_XYWH
+
+
+def _undo_resizing(record: ImageRecord, entry: Mapping[str, Any]) -> None:
+    """For the targets of transformers and DETR: normalised centres and sizes, and areas in the resized image."""
+    height, width = to_array(entry["orig_size"], np.float64)
+    scale = np.array([width, height]) / to_array(entry["size"], np.float64)[::-1] if "size" in entry else None
+    if record.area is not None and (scale is not None or "labels" not in entry):
+        record.area = None if scale is None else record.area * scale.prod()
+    boxes = record.boxes.reshape(-1, 4) if not record.boxes.size else record.boxes
+    if np.abs(boxes).max(initial=0) <= LARGEST_NORMALISED:
+        box = to_xywh(boxes * [width, height, width, height], "cxcywh")
+        record.boxes, record.layout_is_certain = np.hstack([box[:, :2], box[:, :2] + box[:, 2:]]), True
+    elif scale is not None and "labels" not in entry:
+        record.boxes = boxes * np.tile(scale, 2)
+
+
+def _from_detections(detections: Any, keep_masks: bool) -> ImageRecord:
+    data = getattr(detections, "data", None) or {}
+    box = to_array(detections.xyxy, np.float64)
+    ids, names = _optional(detections.class_id), _optional(data.get("class_name"))
+    labels = names if ids is None else ids
+    if labels is None and len(box):
+        raise ValueError("the Detections have no class_id. Set it")
+    masks, corners = getattr(detections, "mask", None), data.get("xyxyxyxy")
+    return ImageRecord(
+        box,
+        np.zeros(0, np.int64) if labels is None else labels,
+        _optional(detections.confidence, np.float64),
+        corners=None if corners is None else to_array(corners, np.float64).reshape(-1, 4, 2),
+        segments=encode_masks(to_array(masks)) if keep_masks and masks is not None else None,
+        class_names=None if ids is None or names is None else dict(zip(ids.tolist(), names.tolist(), strict=True)),
+    )
+
+
+def _from_results(results: Any, keep_masks: bool) -> ImageRecord:
+    turned = getattr(results, "obb", None)
+    boxes = results.boxes if turned is None else turned
+    if boxes is None:
+        raise ValueError("these Results hold no boxes. Use a detection, segmentation, pose or OBB model")
+    masks, poses = results.masks if keep_masks else None, getattr(results, "keypoints", None)
+    height, width = results.orig_shape[:2]
+    path = str(results.path or "")
+    return ImageRecord(
+        to_array(boxes.xyxy, np.float64),
+        to_array(boxes.cls),
+        to_array(boxes.conf, np.float64),
+        corners=None if turned is None else to_array(turned.xyxyxyxy, np.float64).reshape(-1, 4, 2),
+        segments=None if masks is None else _resized_codes(to_array(masks.data), height, width, padded=True),
+        keypoints=None if poses is None else _keypoints(poses.data, len(boxes)),
+        file_name=path if path and not _NO_FILE.fullmatch(path) else None,
+        size=(width, height),
+        class_names=results.names if isinstance(results.names, Mapping) else dict(enumerate(results.names)),
+    )
