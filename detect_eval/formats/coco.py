@@ -167,12 +167,12 @@ def _rows_with_boxes(
 ) -> tuple[Origin, dict[str, Any], tuple[Ints, list[Key]]]:
     """The columns and the classes, less the annotations that stand for an image without objects."""
     origin, rows, labels = columns.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
-    if not columns.empty_rows and not columns.bare_rows:
+    if not columns.shapeless_rows:
         return origin, rows, labels
     from detect_eval.formats.tables import keys_of, rows_of
 
-    boxless = ~all_but(np.array(columns.empty_rows + columns.bare_rows), columns.count)
-    empty = ~all_but(np.array(columns.empty_rows, np.int64), columns.count) & ~np.isin(image, image[~boxless])
+    boxless = ~all_but(np.array(columns.shapeless_rows), columns.count)
+    empty = ~all_but(np.array(columns.empty_lists, np.int64), columns.count) & ~np.isin(image, image[~boxless])
     empty |= boxless & np.array([number_or_text(key) in empty_classes for key in labels[1]])[labels[0]]
     if not may_be_bare or boxless.all():
         problem = "there is no bbox, and no polygon or mask to take it from"
@@ -322,7 +322,7 @@ def _finished(contents: Contents, columns: RecordColumns) -> Contents:
         )
     if not columns.relative_boxes:
         return replace(contents, notes=tuple(notes))
-    if columns.relative_boxes + len(columns.empty_rows) + len(columns.bare_rows) < columns.count:
+    if columns.relative_boxes + len(columns.shapeless_rows) < columns.count:
         raise InputError(f"{contents.origin.name}: some boxes are a bbox and some a bbox_relative. Use one for all.")
     return replace(contents, layout=Layout("xywh", "normalised"), notes=tuple(notes))
 

@@ -1,5 +1,6 @@
 """COCO's annotations and results, gathered into columns a few at a time."""
 
+import re
 import struct
 from collections.abc import Sequence
 from math import nan
@@ -19,8 +20,7 @@ Id = int | float | str
 _NO_BOX = (nan,) * 4
 # Each column is a pass over the records, so they are taken as many at a time as stay in the cache.
 _RECORDS_AT_ONCE = 2048
-# No `null`, `[]` or `[[]]` is longer than this, however it is indented.
-_LONGEST_EMPTY_SHAPE = 100
+_FILLED = re.compile(rb'[^][{}"nul\s]').search
 
 
 class Record(msgspec.Struct, gc=False):
@@ -70,13 +70,14 @@ class RecordColumns:
         self.file_names: dict[tuple[Id, str | None], None] = {}
         self.class_names: dict[tuple[Id, str], None] = {}
         self.annotation_ids: list[Id] = []
-        self.empty_rows: list[int] = []
-        """Annotations whose `bbox` is `[]`, and that have no other shape."""
-        self.bare_rows: list[int] = []
-        """Those with no `bbox` at all."""
+        self.empty_lists: list[int] = []
+        """Rows whose `bbox` is `[]`."""
+        self.shapeless_rows: list[int] = []
+        """Annotations with no box and nothing to take one from; known once the columns are finished."""
         self.relative_boxes = 0
         self.largest_angle = 0.0
         self._scored = False
+        self._boxless: list[int] = []
         self._box, self._score = bytearray(), bytearray()
         self._crowd, self._ignored, self._area = bytearray(), bytearray(), bytearray()
         self._corners: list[tuple[Any, Floats]] = []
@@ -107,14 +108,16 @@ class RecordColumns:
         scores = [record.score for record in records]
         self._scored = self._scored or scores.count(None) < len(scores)
         self._score += _doubles(scores)
-        segments = [record.segmentation or None for record in records]
-        if any(segments) and (column := segment_column(list(map(_shape_or_none, segments)))) is not None:
-            self._segments.append((self.count, column))
-        boxes = [record.bbox or _NO_BOX for record in records]
+        if (segments := _segments_of(records)) is not None:
+            self._segments.append((self.count, segments))
+        box = self._boxes_of(records)
         # One pass tells that most files need none of the passes for rarer keys.
         if [1 for r in records if r.file_name or r.category_name or r.poly or r.rbox or r.keypoints or r.bbox_relative]:
-            self._add_rarer_keys(records, boxes)
-        self._box += self._boxes(records, boxes).data
+            self._add_rarer_keys(records, box, segments)
+        lacking = np.flatnonzero(np.isnan(box[:, 0])).tolist()
+        self._boxless += [self.count + row for row in lacking if not records[row].bbox]
+        self.empty_lists += [self.count + row for row in lacking if records[row].bbox == ()]
+        self._box += box.data
         if self.is_truth:
             self.annotation_ids += [record.id for record in records if record.id is not None]
             self._crowd += bytes([1 if record.iscrowd else 0 for record in records])
@@ -122,48 +125,11 @@ class RecordColumns:
             self._area += _doubles([record.area for record in records])
         self.count += len(records)
 
-    def _add_rarer_keys(self, records: Sequence[Record], boxes: list[Any]) -> None:
-        """Where these give a box, it is put into `boxes`."""
-        self.file_names |= {(record.image_id, record.file_name): None for record in records if record.file_name}
-        self.class_names |= {(r.category_id, str(r.category_name)): None for r in records if r.category_name}
-        if rows := [row for row, record in enumerate(records) if record.poly or record.rbox]:
-            self._add_corners(rows, _corners_of([records[row] for row in rows]), boxes)
-        for row in [row for row, record in enumerate(records) if record.bbox_relative and not record.bbox]:
-            boxes[row] = records[row].bbox_relative
-            self.relative_boxes += 1
-        if (keypoints := _keypoints_of(records)) is not None:
-            self._keypoints.append((self.count, keypoints))
-            # As in pycocotools, a pose without a box or a mask has the box of all its points, whatever their flags.
-            rows = [row for row, box in enumerate(boxes) if box is _NO_BOX and records[row].keypoints]
-            rows = [row for row in rows if not _shape_or_none(records[row].segmentation)]
-            for row, box in zip(rows, envelope(keypoints[rows, :, :2]).tolist(), strict=True):
-                boxes[row] = box
-
-    def _add_corners(self, rows: list[int], corners: Floats, boxes: list[Any]) -> None:
-        self._corners.append((np.array(rows) + self.count, corners))
-        for row, box in zip(rows, envelope(corners).tolist(), strict=True):
-            boxes[row] = box
-
-    def _boxes(self, records: Sequence[Record], boxes: list[Any]) -> Floats:
-        if set(map(len, boxes)) != {4}:
-            self._add_turned_boxes(records, boxes)
-        box = _table(boxes, 4)
-        lacking = [row for row in np.flatnonzero(np.isnan(box[:, 0])).tolist() if boxes[row] is _NO_BOX]
-        shaped = []
-        for row in lacking:
-            if self.is_truth and not _shape_or_none(records[row].segmentation):
-                (self.bare_rows if records[row].bbox is None else self.empty_rows).append(self.count + row)
-            else:
-                shaped.append(row)
-        if shaped:
-            from detect_eval.data.run_lengths import boxes_of_segmentations
-
-            shapes = [records[row].segmentation for row in shaped]
-            box[shaped] = boxes_of_segmentations(shapes, lambda at: self.origin.locate(self.count + shaped[at]))
-        return box
-
-    def _add_turned_boxes(self, records: Sequence[Record], boxes: list[Any]) -> None:
-        """Detectron2's `bbox` of five numbers: the centre, the size, and degrees counter-clockwise."""
+    def _boxes_of(self, records: Sequence[Record]) -> Floats:
+        """NaN where there is none. Detectron2's five numbers are the centre, the size and degrees counter-clockwise."""
+        boxes = [record.bbox or _NO_BOX for record in records]
+        if set(map(len, boxes)) == {4}:
+            return _table(boxes, 4)
         rows = [row for row, box in enumerate(boxes) if len(box) != 4]
         for row in rows:
             if len(boxes[row]) != 5 or (boxes[row][4] and boxes[row][4] == records[row].score):
@@ -171,37 +137,70 @@ class RecordColumns:
                     f"{self.origin.locate(self.count + row)}: bbox has {len(boxes[row])} numbers. Write four: left, "
                     "top, width and height. A rotated box has five: centre, size and degrees counter-clockwise."
                 )
-        turned = _table([boxes[row] for row in rows], 5)
+        box, turned = _table([box[:4] for box in boxes], 4), _table([boxes[row] for row in rows], 5)
         self.largest_angle = max(self.largest_angle, np.abs(turned[:, 4]).max())
-        self._add_corners(rows, _turned_about_centres(turned, -np.radians(turned[:, 4])), boxes)
+        box[rows] = self._add_corners(rows, _turned_about_centres(turned, -np.radians(turned[:, 4])))
+        return box
+
+    def _add_rarer_keys(self, records: Sequence[Record], box: Floats, segments: Anything | None) -> None:
+        """Where these give a box, it is put into `box`."""
+        self.file_names |= {(record.image_id, record.file_name): None for record in records if record.file_name}
+        self.class_names |= {(r.category_id, str(r.category_name)): None for r in records if r.category_name}
+        # Ultralytics writes both, and the angle of `rbox` has changed its meaning between versions.
+        if rows := [row for row, record in enumerate(records) if record.poly]:
+            box[rows] = self._add_corners(rows, _table([records[row].poly for row in rows], 8).reshape(-1, 4, 2))
+        if rows := [row for row, record in enumerate(records) if record.rbox and not record.poly]:
+            turned = _table([records[row].rbox for row in rows], 5)
+            box[rows] = self._add_corners(rows, _turned_about_centres(turned, turned[:, 4]))
+        if rows := [row for row, record in enumerate(records) if record.bbox_relative and not record.bbox]:
+            box[rows] = _table([records[row].bbox_relative for row in rows], 4)
+            self.relative_boxes += len(rows)
+        if (keypoints := _keypoints_of(records)) is not None:
+            self._keypoints.append((self.count, keypoints))
+            # As in pycocotools, a pose without a box or a mask has the box of all its points, whatever their flags.
+            rows = [row for row, record in enumerate(records) if record.keypoints and not record.bbox]
+            rows = [row for row in rows if segments is None or segments[row] is None]
+            box[rows] = envelope(keypoints[rows, :, :2])
+
+    def _add_corners(self, rows: list[int], corners: Floats) -> Floats:
+        self._corners.append((np.array(rows) + self.count, corners))
+        return envelope(corners)
 
     def finished(self) -> dict[str, Any]:
         """The columns of `Contents`, apart from the image and the class."""
         box, score = np.frombuffer(self._box).reshape(-1, 4), np.frombuffer(self._score)
         corners = segments = keypoints = None
-        if self._corners:
-            corners = upright_corners(box)
-            for rows, turned in self._corners:
-                corners[rows] = turned
         if self._segments:
             segments = np.full(self.count, None, object)
             for start, column in self._segments:
                 segments[start : start + len(column)] = column
+        if self._boxless:
+            self._fill_from_segments(box, np.full(self.count, None, object) if segments is None else segments)
+        if self._corners:
+            corners = upright_corners(box)
+            for rows, turned in self._corners:
+                corners[rows] = turned
         if self._keypoints:
             keypoints = np.zeros((self.count, max(points.shape[1] for _, points in self._keypoints), 3))
             for start, points in self._keypoints:
                 keypoints[start : start + len(points), : points.shape[1]] = points
-        columns: dict[str, Any] = {
-            "box": box,
-            "score": score if self._scored else None,
-            "corners": corners,
-            "segments": segments,
-            "keypoints": keypoints,
-        }
+        columns: dict[str, Any] = {"box": box, "corners": corners, "segments": segments, "keypoints": keypoints}
         if self.is_truth:
             crowd, ignored = (np.frombuffer(flags, np.bool_) for flags in (self._crowd, self._ignored))
             columns |= {"crowd": crowd, "ignored": ignored, "area": np.frombuffer(self._area)}
-        return columns
+        return columns | {"score": score if self._scored else None}
+
+    def _fill_from_segments(self, box: Floats, segments: Anything) -> None:
+        """All at once, and the masks stay as they were measured. A prediction with no shape at all is refused."""
+        from detect_eval.data.run_lengths import boxes_of_segmentations
+
+        rows = np.array(self._boxless)
+        if self.is_truth:
+            self.shapeless_rows = [row for row in self._boxless if segments[row] is None]
+            rows = np.setdiff1d(rows, np.array(self.shapeless_rows, np.int64))
+        shapes = segments[rows]
+        box[rows] = boxes_of_segmentations(shapes, lambda at: self.origin.locate(rows[at]))
+        segments[rows] = shapes
 
 
 def _packed(rows: Sequence[Any]) -> bytes:
@@ -244,22 +243,14 @@ def _points(numbers: Any) -> Floats:
         return np.full((1, 3), nan)
 
 
-def _shape_or_none(segment: Any) -> Any:
+def _segments_of(records: Sequence[Record]) -> Anything | None:
     """None for the empty lists that exporters write where there is no outline."""
-    if isinstance(segment, msgspec.Raw):
-        return segment if len(segment) > _LONGEST_EMPTY_SHAPE or bytes(segment).strip(b'[]{}"nul \t\r\n') else None
-    return None if isinstance(segment, list) and segment == [[]] else segment
-
-
-def _corners_of(records: Sequence[Record]) -> Floats:
-    """From Ultralytics' `poly` where there is one, since the angle of `rbox` has changed meaning between versions."""
-    corners = np.empty((len(records), 4, 2))
-    if rows := [row for row, record in enumerate(records) if record.poly]:
-        corners[rows] = _table([records[row].poly for row in rows], 8).reshape(-1, 4, 2)
-    if rows := [row for row, record in enumerate(records) if not record.poly]:
-        rbox = _table([records[row].rbox for row in rows], 5)
-        corners[rows] = _turned_about_centres(rbox, rbox[:, 4])
-    return corners
+    segments: list[Any] = [record.segmentation or None for record in records]
+    if not any(segments):
+        return None
+    if isinstance(records[0], RecordInMemory):
+        return segment_column([None if isinstance(shape, list) and shape == [[]] else shape for shape in segments])
+    return segment_column([shape if shape and _FILLED(shape) else None for shape in segments])
 
 
 def _turned_about_centres(box: Floats, radians: Floats) -> Floats:
