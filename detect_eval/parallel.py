@@ -1,8 +1,13 @@
-"""Run independent NumPy work on threads; NumPy releases the GIL."""
+"""Run independent work side by side: NumPy's on threads, since it releases the GIL, and Python's in processes."""
 
 import os
-from collections.abc import Callable, Iterable
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -13,6 +18,8 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 THREADS = min(_CORES, 8)
 # Passing the GIL back and forth costs more than it gains on columns shorter than this.
 _FEW_ROWS = 150_000
+_OWNS_PROCESS = ContextVar("owns_process", default=False)
+_JOB: ContextVar[Callable[[int], Any]] = ContextVar("job")
 
 
 def thread_map(function: Callable[[Item], Value], items: Iterable[Item], rows: int | None = None) -> list[Value]:
@@ -32,3 +39,46 @@ def together(first: Callable[[], Item], second: Callable[[], Value], rows: int) 
     calls: list[Callable[[], Any]] = [first, second]
     one, other = thread_map(lambda call: call(), calls, rows)
     return one, other
+
+
+@contextmanager
+def owning_process() -> Iterator[None]:
+    """Allows forking. Only the command does, since a program that calls the library may not survive it."""
+    token = _OWNS_PROCESS.set(True)
+    try:
+        yield
+    finally:
+        _OWNS_PROCESS.reset(token)
+
+
+def may_fork() -> bool:
+    """Forking is only safe on Linux, and with no other threads."""
+    return _OWNS_PROCESS.get() and _CORES > 1 and sys.platform == "linux" and threading.active_count() == 1
+
+
+def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """`map(function, items)`, in forked processes where that is allowed. Only the results are pickled."""
+    work = list(items)
+    if len(work) < 2 or not may_fork():
+        yield from map(function, work)
+        return
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    pool = ProcessPoolExecutor(min(_CORES, len(work)), get_context("fork"), _take_up, (lambda n: function(work[n]),))
+    try:
+        yield from pool.map(_do, range(len(work)))
+    except BrokenProcessPool:
+        raise MemoryError from None  # That is what the system kills a process for.
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _take_up(job: Callable[[int], Any]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+    _OWNS_PROCESS.set(False)
+    _JOB.set(job)
+
+
+def _do(number: int) -> Any:
+    return _JOB.get()(number)

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from detect_eval.parallel import THREADS
 from tests.command import SAMPLE_PAIR, run
 from tests.real_data import ROOT
 
@@ -96,3 +97,30 @@ def test_apply_replaces_only_predictions_unless_forced(name, tmp_path):
     assert run(*arguments, "--force").status == 0
     kept = path.read_text()
     assert (run(*arguments).status, path.read_text()) == (0, kept)
+
+
+FORKED = """
+import os, sys
+from detect_eval.messages import InputError
+from detect_eval.parallel import owning_process, process_map
+
+def job(number):
+    if number == 9:
+        raise InputError("--iou is wrong")
+    return number, os.getpid() != parent
+
+parent = os.getpid()
+print(list(process_map(job, range(2))))
+with owning_process():
+    print(list(process_map(job, range(3))))
+    try:
+        list(process_map(job, range(12)))
+    except InputError as error:
+        print(error.with_flags)
+"""
+
+
+@pytest.mark.skipif(THREADS < 2, reason="needs two cores")
+def test_only_the_command_forks_and_errors_come_back_as_they_were():
+    printed = subprocess.run([sys.executable, "-c", FORKED], capture_output=True, text=True, check=True).stdout
+    assert printed == "[(0, False), (1, False)]\n[(0, True), (1, True), (2, True)]\n--iou is wrong\n"

@@ -11,6 +11,7 @@ import click
 from detect_eval.cli.commands import apply, compare, run
 from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
+from detect_eval.parallel import owning_process
 from detect_eval.version import __version__
 
 _REFUSED, _CRASHED, _INTERRUPTED = 2, 3, 130
@@ -35,7 +36,8 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
     gc.set_threshold(200_000)
-    status = _status(arguments)
+    with owning_process():
+        status = _status(arguments)
     gc.freeze()  # Nor need it sweep a process that is about to end.
     sys.exit(status)
 

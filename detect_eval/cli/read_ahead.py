@@ -6,14 +6,13 @@ Parsers hold the GIL, so a thread would not do.
 import os
 import pickle
 import signal
-import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 from detect_eval.options.reading import ReadingOptions
+from detect_eval.parallel import may_fork
 
 # A smaller file is read in about the time that handing it over takes. Parquet is read faster than that at any size.
 _LEAST_BYTES = 4_000_000
@@ -47,10 +46,8 @@ def read_ahead(path: Path, options: ReadingOptions) -> Iterator[Callable[[], Any
 
 
 def _is_worth_a_process(path: Path) -> bool:
-    # Forking is only safe with no other threads, and on Linux.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1 and len(os.sched_getaffinity(0)) > 1
     is_text = path.suffix.lower() in _TEXT_SUFFIXES and os.access(path, os.R_OK)
-    return can_fork and is_text and path.stat().st_size >= _LEAST_BYTES
+    return may_fork() and is_text and path.stat().st_size >= _LEAST_BYTES
 
 
 def _send_predictions(path: Path, options: ReadingOptions, sending: int) -> NoReturn:

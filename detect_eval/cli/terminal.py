@@ -11,6 +11,8 @@ import click
 
 from detect_eval.messages import InputError
 
+_CLEAR_LINE = "\r\x1b[K"
+
 
 def verdict(failures: Sequence[str]) -> int:
     """Name each requirement that is not met, and give the exit status."""
@@ -25,13 +27,11 @@ def progress() -> Iterator[Callable[[str], None]]:
     if sys.stderr is None or not sys.stderr.isatty():
         yield lambda step: None
         return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
-        task = display.add_task("Starting", total=None)
-        yield lambda step: display.update(task, description=step)
+    # No spinner: its thread would rule out forking.
+    try:
+        yield lambda step: click.echo(f"{_CLEAR_LINE}{step}...", nl=False, err=True)
+    finally:
+        click.echo(_CLEAR_LINE, nl=False, err=True)
 
 
 def show(outcome: str | dict[str, Any], written: list[Path]) -> None:
