@@ -5,6 +5,7 @@ The values are told apart by their attributes and keys, so no framework is impor
 
 import csv
 import io
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -30,7 +31,9 @@ TRUE_COLUMNS = "x1, y1, x2, y2, class"
 PREDICTED_COLUMNS = "x1, y1, x2, y2, score, class"
 # What Ultralytics calls an image that it was given as an array.
 _NO_FILE = re.compile(r"image\d+\.jpg")
-_ABOUT_THE_IMAGE = frozenset(("image_id", "orig_size", "size"))
+_NO_NAME = "\0"
+_SHAPES = frozenset(("boxes", "bboxes", "masks", "keypoints"))
+_KNOWN_KEYS = _SHAPES | {"labels", "class_labels", "scores", "iscrowd", "difficult", "ignore", "area", "image_id"}
 
 
 @dataclass(slots=True)
@@ -54,6 +57,8 @@ class ImageRecord:
     layout: Layout = PIXEL_XYXY
     layout_is_certain: bool = False
     """The value declared its layout, so no option overrules it."""
+    fields: Mapping[str, Key] | None = None
+    """What else was said of the image, such as "video_id"."""
     facts: Mapping[str, Any] | None = None
     from_array: bool = False
     """Only their order said what the columns are."""
@@ -146,14 +151,16 @@ def _from_rows(rows: Any, name: str, fields: Fields, is_truth: bool) -> ImageRec
     elif hasattr(rows, "columns"):
         convert = getattr(rows, "to_dicts", getattr(rows, "to_pylist", None))
         rows = convert() if convert else rows.to_dict("records")
-    contents = with_units(read_documents({name: rows}, name, fields, is_truth, files=["image.json"]))
+    contents = with_units(read_documents({name: rows}, name, fields, is_truth, files=[f"{_NO_NAME}.json"]))
     if len(contents.images) > 1:
         raise InputError(f"{name}: the rows are of several images. Give each image an entry, or give one table.")
-    classes, sizes = contents.classes, contents.images.sizes
+    classes, images, sizes = contents.classes, contents.images, contents.images.sizes
+    has_id = len(images) and images.ids[0] != _NO_NAME
     return ImageRecord(
         contents.box,
         np.array(classes.keys)[contents.label],
         contents.score,
+        images.ids[0] if has_id and isinstance(rows, Mapping) else None,
         crowd=contents.crowd,
         ignored=contents.ignored,
         area=contents.area,
@@ -170,13 +177,29 @@ def _from_rows(rows: Any, name: str, fields: Fields, is_truth: bool) -> ImageRec
 
 def is_dict_of_arrays(entry: Mapping[Any, Any]) -> bool:
     """Whether this is one image as torchvision, torchmetrics, transformers and MMDetection hold it."""
-    keys = entry.keys()
-    return bool(keys & {"boxes", "bboxes", "masks"}) or keys >= {"labels", "keypoints"} or keys <= _ABOUT_THE_IMAGE
+    return bool(entry.keys() & {"boxes", "bboxes", "masks"}) or entry.keys() >= {"labels", "keypoints"}
 
 
 def _from_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
-    if entry.keys() <= _ABOUT_THE_IMAGE:
-        return ImageRecord(np.zeros((0, 4)), np.zeros(0, np.int64), image_id=_image_id(entry.get("image_id")))
+    others = {key: _single_value(value) for key, value in entry.items() if key not in _KNOWN_KEYS}
+    # torchvision gives an image without objects only its id.
+    is_empty = entry.keys() & _KNOWN_KEYS <= {"image_id"} and all(
+        value is not None or key in ("orig_size", "size") for key, value in others.items()
+    )
+    record = ImageRecord(np.zeros((0, 4)), np.zeros(0, np.int64)) if is_empty else _boxes_of_dict(entry, keep_masks)
+    record.image_id, name = _image_id(entry.get("image_id")), others.pop("file_name", None)
+    record.file_name = None if name is None else str(name)
+    record.fields = {str(key): value for key, value in others.items() if value is not None}
+    return record
+
+
+def _single_value(value: Any) -> Key | None:
+    if isinstance(value, str | int | float | os.PathLike):
+        return plain_key(value)
+    return plain_key(to_array(value).item()) if getattr(value, "shape", None) in ((), (1,)) else None
+
+
+def _boxes_of_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
     boxes, labels = entry.get("boxes", entry.get("bboxes")), entry.get("labels", entry.get("class_labels"))
     masks, keypoints = entry.get("masks"), entry.get("keypoints")
     if labels is None or (boxes is None and masks is None and keypoints is None):
@@ -187,7 +210,6 @@ def _from_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
         np.zeros((0, 4)) if boxes is None else to_array(boxes, np.float64),
         labels,
         _optional(entry.get("scores"), np.float64),
-        _image_id(entry.get("image_id")),
         crowd=_optional(entry.get("iscrowd"), np.bool_),
         ignored=_optional(entry.get("difficult", entry.get("ignore")), np.bool_),
         area=_optional(entry.get("area"), np.float64),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from detect_eval.data.inputs import (
     named_classes,
     renumbered,
 )
+from detect_eval.formats.cells import MAX_COLUMNS
 from detect_eval.formats.cells import to_array as to_array
 from detect_eval.formats.image_records import PREDICTED_COLUMNS, TRUE_COLUMNS
 from detect_eval.formats.image_records import ImageRecord as ImageRecord
@@ -150,15 +152,18 @@ def _image_table(records: Sequence[ImageRecord], name: str) -> ImageTable:
     sizes = None
     if any(record.size for record in records):
         sizes = np.array([record.size or (np.nan, np.nan) for record in records], np.float64)
+    keys = islice(dict.fromkeys(key for record in records for key in record.fields or ()), MAX_COLUMNS)
+    fields = {key: [(record.fields or {}).get(key) for record in records] for key in keys}
     named = names if names and len(set(names)) == len(records) else None
+    table = ImageTable(ids=ids, names=named, sizes=sizes, fields=fields, complete=True)
     if not ids:
-        return ImageTable(ids=range(len(records)), known_by="position", names=named, sizes=sizes, complete=True)
+        return replace(table, ids=range(len(records)), known_by="position")
     if len(ids) < len(records):
         raise InputError(f"{name}: {len(ids):,} of {len(records):,} images have an image_id. Give one to all or none.")
     if len(set(ids)) < len(ids):
         repeated = ids[int(np.argmax(find_keys(ids, ids) != np.arange(len(ids))))]
         raise InputError(f"{name}: image_id {repeated!r} is given twice. Give each image once, with its own id.")
-    return ImageTable(ids=ids, names=named, sizes=sizes, complete=True)
+    return table
 
 
 def _check_column_order(columns: Sequence[Floats], origin: Origin, is_truth: bool) -> None:
