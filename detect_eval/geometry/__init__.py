@@ -3,6 +3,7 @@
 import numpy as np
 
 from detect_eval.data.dataset import Dataset
+from detect_eval.data.inputs import Input
 from detect_eval.geometry.shapes import BOX, Geometry, Shapes
 from detect_eval.messages import InputError
 from detect_eval.options.matching import MatchingOptions
@@ -12,6 +13,7 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
     """The geometry that the options name; by default rotated where both sides are, else box."""
     both_rotated = dataset.objects.corners is not None and dataset.predictions.corners is not None
     name = options.geometry or ("rotated" if both_rotated else "box")
+    as_ultralytics = False
     if name != "box" and options.pixel_ends == "inclusive":
         raise InputError(f"Only upright boxes have inclusive ends, not the {name} geometry. Leave out --pixel-ends.")
     # Each loads its own libraries, so only the one in use is imported.
@@ -20,10 +22,30 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
 
         return mask_geometry(dataset)
     if name in ("rotated", "polygon"):
-        from detect_eval.geometry.polygons import polygon_geometry, rotated_geometry
+        from detect_eval.geometry.polygons import gaussian_geometry, polygon_geometry, rotated_geometry
 
-        return rotated_geometry(dataset) if name == "rotated" else polygon_geometry(dataset)
+        rotated = gaussian_geometry if as_ultralytics else rotated_geometry
+        return rotated(dataset) if name == "rotated" else polygon_geometry(dataset)
+    if name in ("keypoints", "centre"):
+        from detect_eval.geometry.points import centre_geometry, keypoint_geometry
+
+        if options.max_distance is not None:
+            return centre_geometry(dataset, options.max_distance)
+        return keypoint_geometry(dataset, options.keypoint_sigmas, as_ultralytics=as_ultralytics)
     return _box_geometry(dataset, options)
+
+
+def unused_shapes(truth: Input, predictions: Input, options: MatchingOptions) -> list[str]:
+    """Notes on what both sides hold and the default geometry does not compare."""
+    held = {
+        ("masks or polygons", "mask"): truth.has_segments and predictions.has_segments,
+        ("keypoints", "keypoints"): truth.rows.keypoints is not None and predictions.rows.keypoints is not None,
+    }
+    return [
+        f"Both inputs have {shapes}, which were not used. To compare those, pass --geometry {name}."
+        for (shapes, name), both in held.items()
+        if both and options.geometry is None
+    ]
 
 
 def _box_geometry(dataset: Dataset, options: MatchingOptions) -> Geometry:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from detect_eval.arrays import Anything, Bools, Floats, starts_run
+from detect_eval.arrays import Anything, Bools, Floats, Ints, starts_run
 from detect_eval.data.boxes import envelope
 from detect_eval.data.dataset import Dataset, Objects
 from detect_eval.data.run_lengths import RunLengths
@@ -34,6 +34,46 @@ class _Quadrilaterals(Regions):
         return shared_area(self.predictions.detail, self.objects.detail, needed)
 
 
+def gaussian_geometry(dataset: Dataset) -> Geometry:
+    """Rotated boxes by ProbIoU, as Ultralytics compares them."""
+    notes: list[str] = []
+
+    def gaussians(side: Side) -> Shapes:
+        corners = _rotated(side, notes).detail.copy()
+        u, v, diagonal = (corners[:, corner] - corners[:, 0] for corner in (1, 3, 2))
+        skew = np.abs((u * v).sum(axis=1)) + np.square(diagonal - u - v).sum(axis=1)
+        skewed = np.flatnonzero(skew > 1e-12 * np.square(diagonal).sum(axis=1))
+        _fit_rectangles(corners, skewed, shapely.multipoints(corners[skewed]))
+        # The formula's guard against division by zero is made for pixels.
+        scale = 1 if dataset.in_pixels else 640
+        (ux, uy), (vx, vy) = (scale * (corners[:, corner] - corners[:, 0]).T for corner in (1, 3))
+        covariance = np.column_stack([ux * ux + vx * vx, uy * uy + vy * vy, ux * uy + vx * vy]) / 12
+        return Shapes(scale * envelope(corners), np.abs(ux * vy - uy * vx), covariance)
+
+    predictions, objects = map(gaussians, Side.both(dataset))
+    measure = Measure("rotated", "ProbIoU", "ProbIoU", draws="corners")
+    return _Gaussians(measure, predictions, objects, dataset.objects.crowd, tuple(notes))
+
+
+class _Gaussians(Geometry):
+    """One minus the Hellinger distance of two Gaussians. `detail` is the variance of x, that of y, their covariance."""
+
+    def reach(self, axis: int, least: float) -> Floats:
+        furthest = -math.log(max(least * (2 - least), 1e-300))
+        variance = self.objects.detail[:, axis] + self.predictions.detail[:, axis].max()
+        return np.asarray(np.sqrt(4.001 * furthest * variance))
+
+    def similarity(self, least: float) -> Floats:
+        sides, eps = (self.predictions, self.objects), 1e-7
+        dx, dy = np.subtract(*(side.box[:, :2] + side.box[:, 2:] / 2 for side in sides)).T
+        a, b, c = (self.predictions.detail + self.objects.detail).T
+        determinant = (a * b - c * c).clip(0)
+        apart = (a * dy * dy + b * dx * dx - 2 * c * dx * dy) / (4 * (determinant + eps))
+        unlike = np.log(determinant / (self.predictions.area * self.objects.area / 36 + eps) + eps) / 2
+        bhattacharyya = (apart + unlike).clip(eps, 100)
+        return np.asarray(1 - np.sqrt(1 - np.exp(-bhattacharyya) + eps))
+
+
 class _Polygons(Regions):
     def intersection(self, needed: Floats) -> Floats:
         return np.asarray(shapely.area(shapely.intersection(self.predictions.detail, self.objects.detail)))
@@ -43,10 +83,7 @@ def _rotated(side: Side, notes: list[str]) -> Shapes:
     rows = side.rows
     corners = corners_of(rows)
     if rows.corners is None and rows.segments is not None:
-        polygons = np.asarray(_polygons(side, notes).detail, object)
-        outline = shapely.get_exterior_ring(shapely.oriented_envelope(polygons))
-        solid = np.flatnonzero(shapely.get_num_coordinates(outline) == 5)
-        corners[solid] = shapely.get_coordinates(outline[solid]).reshape(-1, 5, 2)[:, :4]
+        _fit_rectangles(corners, np.arange(len(rows)), _polygons(side, notes).detail)
         notes.append(f"The {side.noun}s are not rotated boxes, so each is the smallest rectangle around its outline.")
     elif rows.corners is None and len(rows):
         notes.append(f"The {side.noun}s are upright boxes, and are compared as such with the other side's shapes.")
@@ -61,6 +98,13 @@ def _rotated(side: Side, notes: list[str]) -> Shapes:
     if rows.corners is not None:
         return Shapes(rows.box, area, corners)
     return Shapes(envelope(corners), area, corners)
+
+
+def _fit_rectangles(corners: Floats, rows: Ints, shapes: Any) -> None:
+    """Give the rows the smallest rectangle around their shapes, where that has an area."""
+    outline = np.asarray(shapely.get_exterior_ring(shapely.oriented_envelope(shapes)), object)
+    solid = shapely.get_num_coordinates(outline) == 5
+    corners[rows[solid]] = shapely.get_coordinates(outline[solid]).reshape(-1, 5, 2)[:, :4]
 
 
 def _polygons(side: Side, notes: list[str]) -> Shapes:

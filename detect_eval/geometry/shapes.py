@@ -31,15 +31,24 @@ class Measure:
     """The same, for a heading or an axis."""
     stated_areas: bool = False
     """An area that the ground truth states decides an object's size range, as in COCO."""
-    draws: Literal["boxes", "corners", "outlines"] = "outlines"
+    draws: Literal["boxes", "corners", "outlines", "keypoints", "centres"] = "outlines"
+    skeleton: tuple[tuple[int, int], ...] = ()
+    """The pairs of keypoints that a drawing joins."""
+    radius: float = 0.0
+    """How far apart two centres may be, in pixels."""
+
+    def value(self, least: float) -> str:
+        """A similarity in the units that users give it in."""
+        return f"{least:g}"
 
     def at(self, least: float) -> str:
         """The bar that a match must reach: "box IoU 0.5"."""
-        return f"{self.words} {least:g}"
+        return f"{self.words} {self.value(least)}"
 
     def reaching(self, least: float, *, strictly: bool = False) -> str:
         """Follows "matched at": "a box IoU of at least 0.5"."""
-        return f"a {self.words} {'above' if strictly else 'of at least'} {least:g}"
+        article = "an" if self.words[0] in "AEIOU" else "a"
+        return f"{article} {self.words} {'above' if strictly else 'of at least'} {least:g}"
 
 
 BOX = Measure("box", "box IoU", stated_areas=True, draws="boxes")
@@ -76,6 +85,8 @@ class Geometry:
     crowd: Bools
     """Per object: its overlap is intersection over the prediction's area, not over the union."""
     notes: tuple[str, ...] = ()
+    ignored: Bools | None = None
+    """Per object of the data set: it lacks what this geometry compares, and is ignored on that account."""
 
     @property
     def name(self) -> str:
@@ -95,6 +106,11 @@ class Geometry:
     def take(self, predictions: Ints | slice, objects: Ints | slice) -> Self:
         shapes = self.predictions.take(predictions), self.objects.take(objects)
         return replace(self, predictions=shapes[0], objects=shapes[1], crowd=self.crowd[objects])
+
+    def _touching(self, axis: int) -> Floats:
+        """The `reach` at which the longest prediction's envelope just touches each object's."""
+        reach: Floats = (self.objects.box[:, axis + 2] + self.predictions.box[:, axis + 2].max()) / 2
+        return reach
 
     def _overlap_from(self, intersection: Floats) -> Floats:
         whole = self.predictions.area + self.objects.area
@@ -125,8 +141,7 @@ class Regions(Geometry):
         raise NotImplementedError
 
     def reach(self, axis: int, least: float) -> Floats:
-        reach: Floats = (self.objects.box[:, axis + 2] + self.predictions.box[:, axis + 2].max()) / 2
-        return reach
+        return self._touching(axis)
 
     def similarity(self, least: float) -> Floats:
         own, other, least = self.predictions.area, self.objects.area, least * (1 - _SLACK)
