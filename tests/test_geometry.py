@@ -10,7 +10,7 @@ from pycocotools import mask as coco_mask
 
 import detect_eval as de
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
-from detect_eval.data.run_lengths import decode_runs
+from detect_eval.data.run_lengths import Runs, Segments, measures
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.geometry import geometry_of
 from detect_eval.geometry.drawing import drawing
@@ -217,11 +217,15 @@ def test_runs_and_traced_outlines_equal_the_pixels():
     rng = np.random.default_rng(0)
     pictures = [rng.random(rng.integers(1, 40, 2)) < rng.choice([0, 0.03, 0.5, 0.98, 1]) for _ in range(60)]
     codes = [coco_mask.encode(np.asfortranarray(picture, np.uint8)) for picture in pictures]
-    runs, edges = decode_runs([code["counts"] for code in codes])
-    for picture, code, own in zip(pictures, codes, np.split(runs, edges[1:-1]), strict=True):
-        assert np.array_equal(np.repeat(np.arange(len(own)) % 2, own), picture.ravel("F"))
+    masks = Segments.of(np.array(codes), ValueError).masks
+    runs = Runs.of(masks)
+    lengths = np.split(np.column_stack([runs.off, runs.on]), runs.edges[1:-1])
+    for picture, mask, own in zip(pictures, masks, lengths, strict=True):
+        assert np.array_equal(np.repeat(np.arange(own.size) % 2, own.ravel()), picture.ravel("F"))
         y, x = np.indices(picture.shape) + 0.5
-        assert np.array_equal(shapely.contains_xy(traced(code["counts"], len(picture)), x, y), picture)
+        assert np.array_equal(shapely.contains_xy(traced(mask), x, y), picture)
+    assert np.array_equal(measures(masks)["area"], coco_mask.area(codes))
+    assert np.array_equal(measures(masks)["box"], coco_mask.toBbox(codes))
 
 
 def test_outlines_for_drawing():

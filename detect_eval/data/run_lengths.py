@@ -1,24 +1,36 @@
-"""COCO's run-length codes. They are checked before pycocotools sees them, since it hangs on one that is cut short."""
+"""Masks, as COCO's run-length codes: checked and measured in one pass, and never expanded to images."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
+from operator import add
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Floats, Ints, offsets, starts_run
+from detect_eval.arrays import Anything, Floats, Ints, offsets, starts_run
 from detect_eval.data.boxes import envelope
 from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
 
-# pycocotools counts pixels in 32 bits, and its `area` fails on longer lists under NumPy 2.
+# pycocotools counts pixels in 32 bits.
 MAX_PIXELS = 2**32 - 1
-_MEASURED_AT_ONCE = 255
-_CHECKED_AT_ONCE = 1024
+MAX_MASK_PIXELS = 2**28
+"""For a mask that has to be expanded on reading."""
+BAD_SEGMENT = (
+    "the segmentation is damaged: neither polygons, nor a run-length code in `counts` that fits its `size`. "
+    "Correct it, or encode the mask again with pycocotools."
+)
+_MASKS_AT_ONCE = 1024
 _FIRST_LETTER, _MORE, _SIGN, _MOST_LETTERS = 48, 32, 16, 7
-BAD_CODE = "the run-length code is damaged, or does not fit its `size`. Encode the mask again with pycocotools."
+
+# A *measured* mask is one bytes object: these numbers, then its sound, compressed code. Unlike an object with fields,
+# it costs next to nothing to pickle, and NumPy reads the numbers of a whole column in one call.
+_MEASURES = np.dtype([("mark", "S4"), ("size", np.uint32, 2), ("area", np.uint32), ("box", np.uint32, 4)])
+_MARK = b"\0RLE"
 
 
 class RunLengths(msgspec.Struct, gc=False):
@@ -28,72 +40,86 @@ class RunLengths(msgspec.Struct, gc=False):
     counts: Any
 
 
-_DECODER = msgspec.json.Decoder(RunLengths | list[Any] | None, strict=False)
-
-
-def decoded(segment: Any) -> Any:
-    """An entry of the `segments` column as `RunLengths`, as rings, or as None if it is empty. Raises MsgspecError."""
-    if segment is None or not len(segment):
-        return None
-    if type(segment) is msgspec.Raw:
-        return _DECODER.decode(segment) or None
-    if isinstance(segment, dict):
-        return msgspec.convert(segment | {"size": np.ravel(segment.get("size", ())).tolist()}, RunLengths, strict=False)
-    return segment
+_DECODER = msgspec.json.Decoder(list[RunLengths | list[Any] | None], strict=False)
 
 
 @dataclass(frozen=True, eq=False)
-class Codes:
-    """Sound, compressed codes. Held as plain bytes, since a dict for each would keep the garbage collector busy."""
+class Segments:
+    """A `segments` column, sorted into its kinds."""
 
-    counts: Sequence[bytes]
-    size: Ints
-    """(N, 2): height and width."""
+    outlines: dict[int, Any]
+    """By row, a list of rings."""
+    rows: Ints
+    """The rows that are masks."""
+    masks: Anything
+    """Those masks, measured."""
+    measures: NDArray[np.void]
 
     @classmethod
-    def checked(cls, masks: Sequence[RunLengths], error: Callable[[int], Exception]) -> "Codes":
-        """Raises `error(place)` for the first damaged mask."""
+    def of(cls, column: Anything | None, error: Callable[[int], Exception]) -> "Segments":
+        """Raises `error(row)` for the first that is damaged."""
+        column = np.zeros(0, object) if column is None else column
+        with suppress(ValueError):
+            if len(column) and type(column[0]) is bytes and ((table := measures(column))["mark"] == _MARK).all():
+                return cls({}, np.arange(len(column)), column, table)
 
-        def check(start: int) -> list[bytes]:
-            some = masks[start : start + _CHECKED_AT_ONCE]
-            if (counts := _sound_counts(some)) is None:
-                raise error(start + [_sound_counts([mask]) for mask in some].index(None))
-            return counts
+        def parse(start: int) -> list[Any]:
+            some = column[start : start + _MASKS_AT_ONCE].tolist()
+            if (shapes := _parsed(some)) is None:
+                raise error(start + [_parsed([one]) is None for one in some].index(True))
+            return shapes
 
-        parts = thread_map(check, range(0, len(masks), _CHECKED_AT_ONCE))
-        size = np.array([mask.size for mask in masks], np.int64).reshape(-1, 2)
-        return cls([counts for part in parts for counts in part], size)
-
-    def for_pycocotools(self, start: int, stop: int) -> list[Any]:
-        pairs = zip(self.size[start:stop].tolist(), self.counts[start:stop], strict=True)
-        return [{"size": size, "counts": counts} for size, counts in pairs]
-
-    def boxes(self) -> Floats:
-        """(N, 4): left, top, width and height."""
-        return self._measured("toBbox").reshape(-1, 4)
-
-    def areas(self) -> Floats:
-        return self._measured("area")
-
-    def _measured(self, function: str) -> Floats:
-        from pycocotools import mask
-
-        starts = range(0, len(self.counts), _MEASURED_AT_ONCE)
-        parts = (getattr(mask, function)(self.for_pycocotools(at, at + _MEASURED_AT_ONCE)).ravel() for at in starts)
-        return np.concatenate([np.zeros(0), *parts])
+        shapes = list(chain.from_iterable(thread_map(parse, range(0, len(column), _MASKS_AT_ONCE))))
+        is_mask = np.array([type(shape) is bytes for shape in shapes], np.bool_)
+        others = np.flatnonzero(~is_mask).tolist()
+        outlines = {row: shapes[row] for row in others if shapes[row] is not None and len(shapes[row])}
+        masks = np.fromiter(shapes, object, len(shapes))[is_mask]
+        return cls(outlines, np.flatnonzero(is_mask), masks, measures(masks))
 
 
-def _sound_counts(masks: Sequence[RunLengths]) -> list[bytes] | None:
-    """The masks' compressed codes; None unless each one's runs add up to its image's pixels."""
+def measures(masks: Anything) -> NDArray[np.void]:
+    """Of measured masks: "size" as height and width, "area", and "box" as left, top, width and height."""
+    return masks.astype(f"S{_MEASURES.itemsize}").view(_MEASURES)
+
+
+def _parsed(segments: list[Any]) -> list[Any] | None:
+    """Each as a measured mask, as rings or as None. None if one is damaged."""
     try:
-        pixels = [height * width if height > 0 else 0 for height, width in (mask.size for mask in masks)]
-        if not 0 < min(pixels) <= max(pixels) <= MAX_PIXELS:
+        all_json = set(map(type, segments)) == {msgspec.Raw}
+        shapes = _DECODER.decode(b"[%b]" % b",".join(segments)) if all_json else list(map(_shape, segments))
+        coded = [shape for shape in shapes if type(shape) is RunLengths]
+        if not coded:
+            return shapes
+        size = np.fromiter(chain.from_iterable([mask.size for mask in coded]), np.int64).reshape(-1, 2)
+        if size.min() <= 0 or size.prod(axis=1, dtype=np.float64).max() > MAX_PIXELS:
             return None
-        counts = [mask.counts.encode() if type(mask.counts) is str else _compressed(mask) for mask in masks]
-        runs, edges = decode_runs(counts)
-    except (TypeError, ValueError, OverflowError):
+        masks = iter(measured([m.counts.encode() if type(m.counts) is str else _compressed(m) for m in coded], size))
+    except (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError):
         return None
-    return counts if runs.min() >= 0 and np.array_equal(np.add.reduceat(runs, edges[:-1]), pixels) else None
+    return [next(masks) if type(shape) is RunLengths else shape for shape in shapes]
+
+
+def _shape(segment: Any) -> Any:
+    if segment is None or not len(segment):
+        return None
+    if type(segment) is msgspec.Raw:
+        return _DECODER.decode(b"[%b]" % segment)[0]
+    if isinstance(segment, dict):
+        return msgspec.convert(segment | {"size": np.ravel(segment.get("size", ())).tolist()}, RunLengths, strict=False)
+    if isinstance(segment, bytes) and not segment.startswith(_MARK):
+        raise ValueError(segment)
+    return segment
+
+
+def measured(codes: Sequence[bytes], size: Ints) -> list[bytes]:
+    """From compressed codes, with each image's height and width. Raises ValueError unless their runs fill it."""
+    runs = Runs.decode(codes)
+    area = runs.total(runs.on)
+    if min(runs.off.min(), runs.on.min()) < 0 or not np.array_equal(runs.total(runs.off) + area, size.prod(axis=1)):
+        raise ValueError
+    table = np.empty(len(codes), _MEASURES)
+    table["mark"], table["size"], table["area"], table["box"] = _MARK, size, area, runs.boxes(size)
+    return list(map(add, table.view(f"V{_MEASURES.itemsize}").tolist(), codes))
 
 
 def _compressed(mask: RunLengths) -> bytes:
@@ -106,44 +132,103 @@ def _compressed(mask: RunLengths) -> bytes:
     return bytes(code["counts"])
 
 
-def decode_runs(codes: Sequence[bytes]) -> tuple[Ints, Ints]:
-    """The run lengths of all codes end to end, and where each code's start. Raises ValueError on other text."""
-    letters = np.frombuffer(b"".join(codes), np.uint8) - np.uint8(_FIRST_LETTER)
-    lengths = np.fromiter(map(len, codes), np.int64, len(codes))
-    code_edges = offsets(lengths)
-    if not lengths.all() or letters.max() >= 2 * _MORE or (letters.take(code_edges[1:] - 1) >= _MORE).any():
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Masks end to end. Down the columns of an image, each is so many pixels `off`, then so many `on`, and so forth.
+
+    >>> runs = Runs.decode([b"123", b"06"])
+    >>> runs.off.tolist(), runs.on.tolist(), runs.edges.tolist()
+    ([1, 3, 0, 0], [2, 0, 6, 0], [0, 2, 4])
+    """
+
+    off: Ints
+    on: Ints
+    edges: Ints
+    """Where each mask starts. Its last `on` is always 0."""
+
+    @classmethod
+    def of(cls, masks: Anything) -> "Runs":
+        """From one or more measured masks."""
+        return cls.decode([mask[_MEASURES.itemsize :] for mask in masks.tolist()])
+
+    @classmethod
+    def decode(cls, codes: Sequence[bytes]) -> "Runs":
+        """Raises ValueError on text that is no compressed code."""
+        numbers, edges, is_even = _numbers(codes)
+        off, on, first, last = numbers[0::2], numbers[1::2], edges[:-1], edges[1:] - 1
+        # From a code's fourth number on, each is the difference from the one two before.
+        off[first + (first < last)] -= off.take(first) * (first < last)
+        off, on = _running_sums(off, first), _running_sums(on, first)
+        on[last], off[last[is_even]] = 0, 0
+        return cls(off, on, edges)
+
+    def total(self, per_run: NDArray[Any]) -> NDArray[Any]:
+        """Per mask."""
+        return np.add.reduceat(per_run, self.edges[:-1])
+
+    def ends(self) -> Ints:
+        """Where in its image each run of `on` ends."""
+        return _running_sums(self.off + self.on, self.edges[:-1])
+
+    def boxes(self, size: Ints) -> Ints:
+        """Left, top, width and height, given each image's height and width. All are 0 for an empty mask."""
+        height, first, is_empty = size[:, 0], self.edges[:-1], self.on == 0
+        on, end = self.on.astype(np.uint32), self.ends().astype(np.uint32)
+        start = end - on
+        top = start % np.repeat(height.astype(np.uint32), np.diff(self.edges))
+        bottom = top + on
+        start[is_empty], top[is_empty], end[is_empty], bottom[is_empty] = MAX_PIXELS, MAX_PIXELS, 0, 0
+        left, right = np.minimum.reduceat(start, first) // height, -(np.maximum.reduceat(end, first) // -height)
+        top, bottom = np.minimum.reduceat(top, first), np.maximum.reduceat(bottom, first)
+        # A run that goes on into the next column touches both the bottom and the top.
+        top, bottom = top * (bottom <= height), np.minimum(bottom, height)
+        box: Ints = np.column_stack([left, top, right - left, bottom - top]) * (right > 0)[:, None]
+        return box
+
+
+def _numbers(codes: Sequence[bytes]) -> tuple[Ints, Ints, NDArray[np.bool_]]:
+    """The numbers of all codes; where each code's pairs of them start; and which codes have whole pairs.
+
+    A number is five bits a letter, lowest first. Its last letter lacks the "more" bit and holds the sign.
+    """
+    # Two more letters make each code whole pairs: two zeros or, with a "more" bit, one.
+    letters = np.frombuffer(b"00".join([*codes, b""]), np.uint8) - np.uint8(_FIRST_LETTER)
+    edges = offsets(np.fromiter(map(len, codes), np.int64, len(codes)) + 2)
+    added, is_last = edges[1:] - 2, letters < _MORE
+    if letters.max() >= 2 * _MORE or not is_last.take(added - 1).all():
         raise ValueError
+    more = np.flatnonzero(~is_last)
+    counts = np.diff(edges - np.searchsorted(more, edges))
+    is_even = counts % 2 == 0
+    is_last[added[~is_even]] = False
+    edges, dropped = offsets(counts // 2), np.searchsorted(added[~is_even], more)
+    numbers = ((letters[is_last] ^ _SIGN).view(np.int8) - _SIGN).astype(np.int64)
 
-    # A number is five bits a letter, lowest first. Its last letter lacks the "more" bit and holds the sign.
-    last = np.flatnonzero(letters < _MORE)
-    numbers = ((letters.take(last) ^ _SIGN).view(np.int8) - _SIGN).astype(np.int64)
-    longer = np.flatnonzero(letters.take(last - 1) >= _MORE)
-    for back in range(1, _MOST_LETTERS):
-        numbers[longer] = numbers.take(longer) << 5 | letters.take(last.take(longer) - back) & (_MORE - 1)
-        longer = longer[letters.take(last.take(longer) - back - 1, mode="wrap") >= _MORE]
-    if len(longer):
+    # Few numbers have several letters. Each round adds one more to those that have it, from the highest down.
+    number = more - np.arange(len(more)) - dropped
+    letter = np.flatnonzero(starts_run(number[::-1])[::-1])
+    place, number = more.take(letter), number.take(letter)
+    for _ in range(_MOST_LETTERS - 1):
+        numbers[number] = numbers.take(number) << 5 | letters.take(place) & (_MORE - 1)
+        longer = np.flatnonzero(letters.take(place - 1) >= _MORE)
+        place, number = place.take(longer) - 1, number.take(longer)
+    if len(place):
         raise ValueError
-
-    # From a code's fourth run on, the number is the difference from the run two before.
-    edges = np.searchsorted(last, code_edges)
-    restarts = np.minimum(edges[:-1, None] + np.arange(3), edges[1:, None] - 1).ravel()
-    restarts = restarts[starts_run(restarts)]
-    for parity in (0, 1):
-        chain = numbers[parity::2]
-        start = restarts[restarts % 2 == parity] // 2
-        if len(start):
-            chain[start[1:]] -= np.add.reduceat(chain, start)[:-1]
-            np.cumsum(chain, out=chain)
-    return numbers, edges
+    return numbers, edges, is_even
 
 
-def rectangles(code: bytes, height: int) -> Floats:
-    """(N, 4) left, top, right, bottom: rectangles that together cover exactly the mask."""
-    ends = np.cumsum(decode_runs([code])[0])
-    stop = ends[1::2]
-    start = ends[0::2][: len(stop)]
-    (x0, y0), (x1, y1) = np.divmod(start, height), np.divmod(stop, height)
-    # Runs go down the columns. A long one is the end of a column, whole columns, and the start of another.
+def _running_sums(values: Ints, first: Ints) -> Ints:
+    """Starting afresh at each of `first`. Changes `values`."""
+    values[first[1:]] -= np.add.reduceat(values, first)[:-1]
+    return np.cumsum(values)
+
+
+def rectangles(mask: bytes) -> Floats:
+    """(N, 4) left, top, right, bottom: rectangles that together cover exactly a measured mask."""
+    one = np.array([mask], object)
+    runs, height = Runs.of(one), int(measures(one)["size"][0, 0])
+    (x0, y0), (x1, y1) = np.divmod(runs.ends() - runs.on, height), np.divmod(runs.ends(), height)
+    # A long run is the end of a column, whole columns, and the start of another.
     top, bottom, wraps = np.zeros_like(x0), np.full_like(x0, height), x1 > x0
     pieces = np.hstack(
         [[x0, y0, x0 + 1, np.where(wraps, bottom, y1)], [x0 + 1, top, x1, bottom], [x1, top, x1 + 1, y1 * wraps]]
@@ -151,28 +236,22 @@ def rectangles(code: bytes, height: int) -> Floats:
     return np.asarray(pieces[(pieces[:, 2:] > pieces[:, :2]).all(axis=1)], np.float64)
 
 
-MAX_MASK_PIXELS = 2**28
+def boxes_of_segmentations(segments: Sequence[Any] | Anything, locate: Callable[[int], str]) -> Floats:
+    """Left, top, width and height of each COCO `segmentation`. `locate` says where one of them is from.
 
-
-def boxes_of_segmentations(segmentations: Sequence[Any], locate: Callable[[int], str]) -> Floats:
-    """Left, top, width and height of each COCO `segmentation`. `locate` says where one of them is from."""
-    box = np.empty((len(segmentations), 4))
-    masks: dict[int, RunLengths] = {}
-    for row, segmentation in enumerate(segmentations):
+    In an array of segments, the masks are replaced by measured ones, so that they are decoded only once.
+    """
+    column = segments if isinstance(segments, np.ndarray) else np.fromiter(segments, object, len(segments))
+    found = Segments.of(column, lambda row: InputError(f"{locate(row)}: {BAD_SEGMENT}"))
+    box = np.full((len(segments), 4), np.nan)
+    box[found.rows], column[found.rows] = found.measures["box"], found.masks
+    for row in np.flatnonzero(np.isnan(box[:, 0])).tolist():
         try:
-            shape = decoded(segmentation)
-            if isinstance(shape, RunLengths):
-                masks[row] = shape
-            else:
-                points = np.concatenate([np.ravel(ring) for ring in shape], dtype=np.float64)
-                box[row] = envelope(points.reshape(1, -1, 2))
-        except (ValueError, TypeError, OverflowError, msgspec.MsgspecError):
+            points = np.concatenate([np.ravel(ring) for ring in found.outlines[row]], dtype=np.float64)
+            box[row] = envelope(points.reshape(1, -1, 2))
+        except (KeyError, ValueError, TypeError, OverflowError):
             problem = "there is no bbox, and no polygon or mask to take it from"
             raise InputError(f"{locate(row)}: {problem}. Add one: left, top, width and height.") from None
-    if rows := list(masks):
-        box[rows] = Codes.checked(
-            list(masks.values()), lambda at: InputError(f"{locate(rows[at])}: {BAD_CODE}")
-        ).boxes()
     return box
 
 

@@ -1,66 +1,82 @@
-"""What to draw for a row: the shape that its geometry compares."""
+"""What to draw for a row: the shape that its geometry compares, in the data set's coordinates."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from detect_eval.arrays import Floats
+from detect_eval.arrays import Anything, Floats, Ints
 from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Objects, Rows
-from detect_eval.data.run_lengths import BAD_CODE, Codes, RunLengths, decoded
+from detect_eval.data.run_lengths import BAD_SEGMENT, Segments
 from detect_eval.geometry.segments import Rings, corners_of, traced
 from detect_eval.geometry.shapes import Measure
 from detect_eval.messages import InputError
 
+_CIRCLE = np.exp(2j * np.pi * np.arange(24) / 24).view(np.float64).reshape(-1, 2)
+
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
-    """In the data set's coordinates."""
+    """Of one row."""
 
-    rings: list[Floats] = field(default_factory=list)
+    rings: list[Floats]
     """Closed outlines, each (points, 2), without the first point again at the end. A hole is a ring too."""
-    points: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+    points: Floats
     """(N, 2): keypoints, or a centre."""
-    skeleton: Floats = field(default_factory=lambda: np.zeros((0, 2, 2)))
+    skeleton: Floats
     """(N, 2, 2): lines between points."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drawings:
+    """Of many rows. One that has no ring, mask or point here is drawn as its box."""
+
+    rings: Rings
+    coded: Ints
+    """The rows that are masks."""
+    masks: Anything
+    """Those masks, for `run_lengths.Runs.of` and `run_lengths.measures`."""
+    points: Floats
+    """(rows, K, 2), with NaN for a point that is not drawn. K is 0 where the geometry has no points."""
+    skeleton: Ints
+    """(lines, 2): the points that each line joins."""
+
+
+def drawings(measure: Measure, rows: Rows) -> Drawings:
+    as_given = measure.draws == "corners" and rows.corners is not None
+    is_outlined = measure.draws in ("corners", "outlines")
+    given = Segments.of(rows.segments if is_outlined and not as_given else None, lambda _: InputError(BAD_SEGMENT))
+    outlines = given.outlines
+    if is_outlined and rows.corners is not None:
+        plain = np.setdiff1d(np.arange(len(rows)), [*outlines, *given.rows])
+        outlines |= zip(plain.tolist(), corners_of(rows)[plain].reshape(-1, 1, 8).tolist(), strict=True)
+
+    points = np.zeros((len(rows), 0, 2))
+    if measure.draws == "keypoints" and rows.keypoints is not None:
+        # A prediction's flags count for nothing, but detectors put a point that they did not find at the origin.
+        shown = rows.keypoints[:, :, 2:] > 0 if isinstance(rows, Objects) else rows.keypoints[:, :, :2] != 0
+        points = np.where(np.any(shown, axis=2, keepdims=True), rows.keypoints[:, :, :2], np.nan)
+    elif measure.draws == "centres":
+        points = rows.box[:, None, :2] + rows.box[:, None, 2:] / 2
+        if isinstance(rows, Objects):  # Each has the circle in which a prediction must lie, and a crowd only its box.
+            circles = points[~rows.crowd] + measure.radius * _CIRCLE
+            outlines = dict(
+                zip(np.flatnonzero(~rows.crowd).tolist(), circles.reshape(-1, 1, _CIRCLE.size), strict=True)
+            )
+            points[rows.crowd] = np.nan
+    skeleton = np.array(measure.skeleton if points.shape[1] else (), np.int64).reshape(-1, 2)
+    return Drawings(Rings.parse(dict(sorted(outlines.items()))), given.rows, given.masks, points, skeleton)
 
 
 def drawing(measure: Measure, rows: Rows, row: int) -> Drawing:
     one = rows.take(slice(row, row + 1))
-    if measure.draws == "boxes":
-        return Drawing([upright_corners(one.box)[0]])
-    if measure.draws == "keypoints":
-        return _pose(measure, one)
-    if measure.draws == "centres":
-        return _centre(measure, one)
-    as_given = measure.draws == "corners" and one.corners is not None
-    segment = None if as_given or one.segments is None else decoded(one.segments[0])
-    if isinstance(segment, RunLengths):
+    parts = drawings(measure, one)
+    rings, points, lines = parts.rings.split(), parts.points[0], parts.points[0][parts.skeleton]
+    for mask in parts.masks:
         import shapely
 
-        counts = Codes.checked([segment], lambda _: InputError(BAD_CODE)).counts[0]
-        rings = shapely.get_rings(shapely.get_parts(traced(counts, segment.size[0])))
-        return Drawing([shapely.get_coordinates(ring)[:-1] for ring in rings])
-    return Drawing([corners_of(one)[0]] if segment is None else Rings.parse({0: segment}).split())
-
-
-def _pose(measure: Measure, one: Rows) -> Drawing:
-    """Where no line ties the points together, the box does."""
-    assert one.keypoints is not None
-    points, flags = one.keypoints[0, :, :2], one.keypoints[0, :, 2]
-    # A prediction's flags count for nothing, but detectors put a point that they did not find at the origin.
-    shown = flags > 0 if isinstance(one, Objects) else points.any(axis=1)
-    ends = np.array(measure.skeleton, np.int64).reshape(-1, 2)
-    lines = points[ends[shown[ends].all(axis=1)]]
-    return Drawing([] if len(lines) else [upright_corners(one.box)[0]], points[shown], lines)
-
-
-def _centre(measure: Measure, one: Rows) -> Drawing:
-    """An object has the circle in which a prediction must lie, and a crowd its box."""
-    centre = one.box[:, :2] + one.box[:, 2:] / 2
-    if not isinstance(one, Objects):
-        return Drawing(points=centre)
-    if one.crowd[0]:
-        return Drawing([upright_corners(one.box)[0]])
-    angle = np.linspace(0, 2 * np.pi, 24, endpoint=False)
-    return Drawing([centre + measure.radius * np.column_stack([np.cos(angle), np.sin(angle)])], centre)
+        rings += [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(shapely.get_parts(traced(mask)))]
+    points, lines = points[~np.isnan(points[:, 0])], lines[~np.isnan(lines).any(axis=(1, 2))]
+    # Several points with no line between them need the box to show that they belong together.
+    is_boxed = not (rings or len(lines) or len(points) == 1)
+    return Drawing([upright_corners(one.box)[0]] if is_boxed else rings, points, lines)

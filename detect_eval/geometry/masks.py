@@ -1,20 +1,21 @@
-"""Masks, as pycocotools' run-length codes. No mask is ever expanded to an image."""
+"""Masks, compared run by run. Polygons are drawn as pycocotools draws them, by pycocotools."""
 
-from collections import defaultdict
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, cast
 
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from detect_eval.arrays import Floats, Ints, starts_run
+from detect_eval.arrays import Anything, Floats, Ints, blocks, offsets, starts_run
 from detect_eval.data.dataset import Dataset
-from detect_eval.data.run_lengths import MAX_PIXELS, Codes
+from detect_eval.data.run_lengths import MAX_PIXELS, Runs, Segments, measured, measures
 from detect_eval.geometry.segments import Rings, Side, corners_of
 from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
-from detect_eval.messages import InputError
+from detect_eval.messages import Aside, InputError
+from detect_eval.parallel import thread_map
 
-_MASK = np.dtype([("counts", object), ("size", np.int64, 2)])
+_LETTERS_AT_ONCE = 1 << 17
+_DRAWN_AT_ONCE = 512
 _NO_SIZE = "a mask needs its image's size, under 2^32 pixels. Give --images or --image-sizes, or use polygon geometry."
 _OWN_AREAS = (
     "The predictions have boxes of their own beside their masks. Size ranges follow the masks; pycocotools differs "
@@ -28,69 +29,88 @@ def mask_geometry(dataset: Dataset) -> Geometry:
     # Per image, height and width: as known, else as its masks say, else 0.
     sizes = np.nan_to_num(dataset.images.sizes[:, ::-1]).astype(np.int64)
     sides = Side.both(dataset)[::-1]
-    given = [_given_masks(side, sizes) for side in sides]
+    given = [_given(side, sizes) for side in sides]
     notes: list[str] = []
-    objects, predictions = (_shapes(side, *own, sizes, notes) for side, own in zip(sides, given, strict=True))
+    objects, predictions = (_shapes(side, own, sizes, notes) for side, own in zip(sides, given, strict=True))
     measure = Measure("mask", "mask IoU", stated_areas=True)
     return _Masks(measure, predictions, objects, dataset.objects.crowd, tuple(notes))
 
 
-def _given_masks(side: Side, sizes: Ints) -> tuple[np.ndarray[Any, Any], dict[int, Any]]:
-    """Each row's code, or None; and the outlines by row. Fills in `sizes`, with which every mask must agree."""
-    outlines, coded = side.segments()
-    codes, rows = side.checked(coded), np.array(list(coded), np.int64)
-    image = side.rows.image.take(rows)
-    unknown = sizes[image, 0] == 0
-    sizes[image[unknown]] = codes.size[unknown]
-    for wrong in np.flatnonzero((sizes[image] != codes.size).any(axis=1))[:1]:
-        (height, width), (image_height, image_width) = codes.size[wrong], sizes[image[wrong]]
+def _given(side: Side, sizes: Ints) -> Segments:
+    """Fills in `sizes`, with which every mask must agree."""
+    given = side.segments()
+    image, size = side.rows.image.take(given.rows), given.measures["size"]
+    unknown = sizes[:, 0].take(image) == 0
+    sizes[image[unknown]] = size[unknown]
+    for wrong in np.flatnonzero(sizes.take(image, axis=0) != size)[:1] // 2:
+        (height, width), (image_height, image_width) = size[wrong], sizes[image[wrong]]
         cause = f"its mask is {width}x{height} but the image is {image_width}x{image_height}."
-        raise side.error(int(rows[wrong]), f"{cause} Scale the masks back to the original image before saving.")
-    masks = np.empty(len(side.rows), _MASK)
-    masks["counts"][rows] = np.fromiter(codes.counts, object, len(rows))
-    return masks, outlines
+        raise side.error(int(given.rows[wrong]), f"{cause} Scale the masks back to the original image before saving.")
+    return given
 
 
-def _shapes(side: Side, masks: np.ndarray[Any, Any], outlines: dict[int, Any], sizes: Ints, notes: list[str]) -> Shapes:
-    rows = side.rows
-    masks["size"] = sizes.take(rows.image, axis=0)
-    to_draw = np.flatnonzero(~masks["counts"].astype(np.bool_)).tolist()
-    if plain := [row for row in to_draw if row not in outlines]:
-        outlines |= zip(plain, corners_of(rows)[plain].reshape(-1, 1, 8), strict=True)
-        if rows.corners is None:
-            notes.append(f"{len(plain):,} of {len(rows):,} {side.noun}s have no mask, so their boxes stand in.")
+def _shapes(side: Side, given: Segments, sizes: Ints, notes: list[str]) -> Shapes:
+    rows, masks, table = side.rows, given.masks, given.measures
+    if len(masks) < len(rows):
+        to_draw = np.delete(np.arange(len(rows)), given.rows)
+        outlines = {row: given.outlines.get(row) for row in to_draw.tolist()}
+        if plain := [row for row, outline in outlines.items() if outline is None]:
+            outlines |= zip(plain, corners_of(rows)[plain].reshape(-1, 1, 8).tolist(), strict=True)
+            if rows.corners is None:
+                notes.append(f"{len(plain):,} of {len(rows):,} {side.noun}s have no mask, so their boxes stand in.")
+        masks = np.empty(len(rows), object)
+        masks[given.rows], masks[to_draw] = given.masks, _drawn(side, Rings.of(outlines, side), to_draw, sizes)
+        table = measures(masks)
 
-    rings = Rings.of(outlines, side)
-    rings_of_row: defaultdict[int, Any] = defaultdict(list)
-    for row, ring in zip(rings.row.tolist(), rings.split(), strict=True):
-        rings_of_row[row].append(ring.ravel())
-    for row, (height, width) in zip(to_draw, masks["size"][to_draw].tolist(), strict=True):
-        if not 0 < height * width <= MAX_PIXELS:
-            raise side.error(row, _NO_SIZE)
-        parts = coco_mask.frPyObjects(rings_of_row.get(row, [np.zeros(6)]), height, width)
-        masks["counts"][row] = (parts[0] if len(parts) == 1 else coco_mask.merge(parts))["counts"]
-
-    codes = _codes(masks)
-    area = codes.areas()
+    box, area = table["box"].astype(np.float64), table["area"].astype(np.float64)
     if empty := np.count_nonzero(area == 0):
         notes.append(f"Masks with no pixels, which match nothing: {empty:,} among the {side.noun}s.")
-    box = codes.boxes()
-    if side.rows is side.dataset.predictions and not np.allclose(box, rows.box, atol=1):
-        notes.append(_OWN_AREAS)
+    if side.rows is side.dataset.predictions and np.abs(box - rows.box).max(initial=0) > 1:
+        notes.append(Aside(_OWN_AREAS))
     return Shapes(box, area, masks)
 
 
-def _codes(masks: Any) -> Codes:
-    return Codes(masks["counts"].tolist(), masks["size"])
+def _drawn(side: Side, rings: Rings, rows: Ints, sizes: Ints) -> Anything:
+    """The measured masks of some rows. Their rings are in the same order."""
+    size = sizes.take(side.rows.image.take(rows), axis=0)
+    pixels = size.prod(axis=1, dtype=np.float64)
+    for row in rows[(pixels == 0) | (pixels > MAX_PIXELS)][:1]:
+        raise side.error(int(row), _NO_SIZE)
+    flat, first_ring = rings.points.ravel(), [*np.searchsorted(rings.row, rows).tolist(), len(rings.row)]
+    outlines = [flat[start:stop] for start, stop in pairwise((2 * rings.edges).tolist())]
+
+    def draw(first: int) -> list[bytes]:
+        some = size[first : first + _DRAWN_AT_ONCE]
+        spans = pairwise(first_ring[first : first + len(some) + 1])
+        return measured([_code(outlines[a:b], *own) for (a, b), own in zip(spans, some.tolist(), strict=True)], some)
+
+    return np.fromiter(chain.from_iterable(thread_map(draw, range(0, len(rows), _DRAWN_AT_ONCE))), object, len(rows))
+
+
+def _code(rings: Any, height: int, width: int) -> bytes:
+    parts = coco_mask.frPyObjects(rings or [[0] * 6], height, width)
+    return cast(bytes, (parts[0] if len(parts) == 1 else coco_mask.merge(parts))["counts"])
 
 
 class _Masks(Regions):
     def intersection(self, needed: Floats) -> Floats:
-        """One call to pycocotools for each run of pairs that share their object."""
-        predictions, objects = _codes(self.predictions.detail), _codes(self.objects.detail)
-        another = starts_run(np.fromiter(objects.counts, object, len(needed))) | starts_run(objects.size[:, 0])
-        covered = np.empty((len(needed), 1))
-        for start, stop in pairwise([*np.flatnonzero(another).tolist(), len(needed)]):
-            target = objects.for_pycocotools(start, start + 1)
-            covered[start:stop] = coco_mask.iou(predictions.for_pycocotools(start, stop), target, [True])
-        return np.rint(covered.ravel() * self.predictions.area)
+        predictions, objects = self.predictions.detail, self.objects.detail
+        if len(needed) == 0:
+            return needed
+        letters = offsets(np.fromiter(map(len, predictions), np.int64, len(needed)))
+        return np.concatenate(
+            [_shared(predictions[pairs], objects[pairs]) for pairs in blocks(letters, _LETTERS_AT_ONCE)]
+        )
+
+
+def _shared(predictions: Anything, objects: Anything) -> Floats:
+    """The pixels that each pair shares. Pairs with the same object mostly stand together."""
+    another = starts_run(objects)
+    true, predicted = Runs.of(objects[another]), Runs.of(predictions)
+    # With the objects' images end to end, this is how many of their pixels lie before each place where a run ends.
+    places = offsets(np.column_stack([true.off, true.on]).ravel())
+    covered = np.repeat(offsets(true.on), 2)[:-1]
+    image_start = places.take(2 * true.edges.take(np.cumsum(another) - 1))
+    end = predicted.ends() + np.repeat(image_start, np.diff(predicted.edges))
+    before = np.interp(np.column_stack([end - predicted.on, end]), places, covered)
+    return predicted.total(before[:, 1] - before[:, 0])

@@ -97,7 +97,7 @@ def _checked_keypoints(dataset: Dataset, sigma_count: int) -> tuple[Floats, Floa
     counts = [side.rows.keypoints.shape[1] for side in sides if side.rows.keypoints is not None and len(side.rows)]
     if len(set(counts)) > 1:
         raise InputError(
-            f"Each prediction has {counts[0]} keypoints and each object {counts[1]}. Save the same points on both sides."
+            f"Predictions have {counts[0]} keypoints and objects {counts[1]}. Save the same points on both sides."
         )
     count, checked = next(iter(counts), sigma_count or len(COCO_SIGMAS)), []
     for side in sides:
@@ -116,8 +116,9 @@ def _sigmas(dataset: Dataset, given: tuple[float, ...] | None, count: int, as_ul
     sigmas = given or dataset.facts.get("keypoint_sigmas", usual)
     if sigmas is None:
         raise InputError(
-            f"OKS needs a sigma for each of the {count} keypoints, and only those of COCO's 17 are known. Give them, or "
-            f"one for all, with --keypoint-sigmas. COCO's run from 0.025 to 0.107; Ultralytics would take {1 / count:.4g}."
+            f"OKS needs a sigma for each of the {count} keypoints, and only those of COCO's 17 are known. Give them, "
+            "or one for all, with --keypoint-sigmas. COCO's run from 0.025 to 0.107; Ultralytics would take "
+            f"{1 / count:.4g}."
         )
     if len(sigmas) not in (1, count):
         raise InputError(f"There are {len(sigmas)} sigmas for {count} keypoints. Give --keypoint-sigmas one for each.")

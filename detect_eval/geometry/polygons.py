@@ -9,7 +9,6 @@ import shapely
 from detect_eval.arrays import Anything, Bools, Floats, Ints, starts_run
 from detect_eval.data.boxes import envelope
 from detect_eval.data.dataset import Dataset, Objects
-from detect_eval.data.run_lengths import RunLengths
 from detect_eval.geometry.segments import Rings, Side, corners_of, traced
 from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
 
@@ -109,17 +108,20 @@ def _fit_rectangles(corners: Floats, rows: Ints, shapes: Any) -> None:
 
 def _polygons(side: Side, notes: list[str]) -> Shapes:
     rows = side.rows
-    outlines, coded = side.segments()
+    given = side.segments()
     polygons = np.full(len(rows), shapely.Polygon(), object)
 
-    plain = np.setdiff1d(np.arange(len(rows)), [*outlines, *coded])
+    plain = np.setdiff1d(np.arange(len(rows)), [*given.outlines, *given.rows])
     polygons[plain] = shapely.polygons(corners_of(rows)[plain])
     if len(plain) and rows.corners is None:
         notes.append(f"{len(plain):,} of {len(rows):,} {side.noun}s have no polygon, so their boxes stand in.")
-    if coded:
-        polygons[list(coded)] = _crowd_outlines(coded, side)
+    # COCO stores crowds as masks even where all else is a polygon. Tracing is too slow for more than those.
+    for row, mask in zip(given.rows.tolist(), given.masks, strict=True):
+        if not (isinstance(rows, Objects) and rows.crowd[row]):
+            raise side.error(row, "it is a run-length mask, not a polygon. Use --geometry mask.")
+        polygons[row] = traced(mask)
 
-    rings = Rings.of(outlines, side)
+    rings = Rings.of(given.outlines, side)
     ring_of_point = np.repeat(np.arange(len(rings.row)), np.diff(rings.edges))
     parts = np.asarray(shapely.polygons(shapely.linearrings(rings.points, indices=ring_of_point)), object)
     if len(parts):
@@ -132,15 +134,6 @@ def _polygons(side: Side, notes: list[str]) -> Shapes:
     bounds = np.nan_to_num(shapely.bounds(polygons))
     bounds[:, 2:] -= bounds[:, :2]
     return Shapes(bounds, area, polygons)
-
-
-def _crowd_outlines(coded: dict[int, RunLengths], side: Side) -> list[Any]:
-    """COCO stores crowds as masks even where all else is a polygon. Tracing is too slow for more than those."""
-    for row in coded:
-        if not (isinstance(side.rows, Objects) and side.rows.crowd[row]):
-            raise side.error(row, "it is a run-length mask, not a polygon. Use --geometry mask.")
-    codes = side.checked(coded)
-    return [traced(counts, height) for counts, height in zip(codes.counts, codes.size[:, 0], strict=True)]
 
 
 def _note_faults(side: Side, invalid: Bools, area: Floats, notes: list[str]) -> None:

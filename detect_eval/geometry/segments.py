@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets
 from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Dataset, Rows
-from detect_eval.data.run_lengths import BAD_CODE, Codes, RunLengths, decoded, rectangles
+from detect_eval.data.run_lengths import BAD_SEGMENT, Segments, rectangles
 from detect_eval.messages import InputError
 
 # No image is this large; pycocotools would try to draw the edge pixel by pixel.
@@ -36,24 +35,8 @@ class Side:
         source = "The predictions" if self.noun == "prediction" else "The ground truth"
         return InputError(f"{source}, image {self.dataset.images.names[image]!r}, {self.noun} {nth}: {cause}")
 
-    def segments(self) -> tuple[dict[int, Any], dict[int, RunLengths]]:
-        """By row: the outlines, each a list of rings, and the run-length codes."""
-        outlines, coded = {}, {}
-        for row, segment in enumerate([] if self.rows.segments is None else self.rows.segments.tolist()):
-            try:
-                shape = decoded(segment)
-            except (msgspec.MsgspecError, TypeError, RecursionError):
-                raise self.error(
-                    row, "the segmentation is damaged: neither polygons nor `size` and `counts`. Correct it."
-                ) from None
-            if type(shape) is RunLengths:
-                coded[row] = shape
-            elif shape is not None:
-                outlines[row] = shape
-        return outlines, coded
-
-    def checked(self, coded: dict[int, RunLengths]) -> Codes:
-        return Codes.checked(list(coded.values()), lambda place: self.error(list(coded)[place], BAD_CODE))
+    def segments(self) -> Segments:
+        return Segments.of(self.rows.segments, lambda row: self.error(row, BAD_SEGMENT))
 
 
 def corners_of(rows: Rows) -> Floats:
@@ -102,6 +85,8 @@ class Rings:
 
 def _flat_rings(outline: Any) -> Any:
     """COCO's `[[x1, y1, x2, y2, ...], ...]`, also from a ring on its own and from rings written point by point."""
+    if type(outline[0]) is list and len(outline[0]) > 2 and type(outline[0][0]) is float:
+        return outline
     if not hasattr(outline[0], "__len__"):
         return [outline]
     if len(outline[0]) and hasattr(outline[0][0], "__len__"):
@@ -118,9 +103,9 @@ def outlines(rows: Rows, row: int, geometry_name: str) -> list[Floats]:
     return drawing(BOX if geometry_name == "box" else measure, rows, row).rings
 
 
-def traced(counts: bytes, height: int) -> Any:
-    """A checked run-length code as the shapely shape that covers exactly its pixels."""
+def traced(mask: bytes) -> Any:
+    """A measured mask as the shapely shape that covers exactly its pixels."""
     import shapely
 
-    left, top, right, bottom = rectangles(counts, height).T
+    left, top, right, bottom = rectangles(mask).T
     return shapely.simplify(shapely.union_all(np.atleast_1d(shapely.box(left, top, right, bottom))), 0)
