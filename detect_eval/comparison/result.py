@@ -14,7 +14,7 @@ import numpy as np
 from detect_eval.arrays import Floats, Ints, defined_mean
 from detect_eval.frozen import Frozen
 from detect_eval.messages import InputError
-from detect_eval.metrics.average_precision import RECALL_LEVELS, RecallSteps
+from detect_eval.metrics.average_precision import Integral
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import expanded, takes_options
@@ -194,13 +194,13 @@ def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Flo
     """(resamples, 2): mean F1 at the result's own threshold, and mAP. NaN where no object was drawn."""
     if len(weights) == 0:
         return np.zeros((0, 2))
-    applied, levels = result._choice.applied, RECALL_LEVELS[result.options.protocol]
+    applied, protocol = result._choice.applied, result.options.rules
     count = resampler.counter(result._ranking, -np.inf if applied is None else applied)
     ap = WeightedAP.of(result._ranking)
 
     def score(block: Ints) -> Floats:
         counts = count(block)
-        steps = (RecallSteps.of(objects, levels) for objects in counts.objects)
+        steps = (Integral.of(objects, protocol) for objects in counts.objects)
         means = [defined_mean(ap.per_class(row.take(resampler.bundle), s)) for row, s in zip(block, steps, strict=True)]
         return np.column_stack([counts.class_mean(counts.f1), means])
 
