@@ -42,7 +42,7 @@ def comparison_summary(comparison: Comparison) -> str:
 
 def model_scores(result: Result) -> dict[str, float]:
     """What models are ranked by, under its heading."""
-    coco = {key: result.coco[key] for key in ("AP50", "AP75") if result.options.protocol == "coco"}
+    coco = {key: result.coco[key] for key in ("AP50", "AP75") if result.options.rules.has_coco_numbers}
     mean = result.mean
     return {"Precision": mean.precision, "Recall": mean.recall, "F1": mean.f1, "mAP": result.map, **coco}
 
