@@ -35,8 +35,14 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
     return _box_geometry(dataset, options)
 
 
-def unused_shapes(truth: Input, predictions: Input, options: MatchingOptions) -> list[str]:
-    """Notes on what both sides hold and the default geometry does not compare."""
+def shape_notes(truth: Input, predictions: Input, options: MatchingOptions) -> list[str]:
+    """Notes on what both sides hold and the default geometry does not compare. Refuses points that it cannot."""
+    for side in (truth, predictions):
+        if side.facts.get("points") and options.geometry != "centre":
+            raise InputError(
+                f"{side.origin.name}: these are points, which overlap nothing. Match them by distance, with "
+                "--geometry centre and --max-distance."
+            )
     held = {
         ("masks or polygons", "mask"): truth.has_segments and predictions.has_segments,
         ("keypoints", "keypoints"): truth.rows.keypoints is not None and predictions.rows.keypoints is not None,
