@@ -26,12 +26,6 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
 
         rotated = gaussian_geometry if as_ultralytics else rotated_geometry
         return rotated(dataset) if name == "rotated" else polygon_geometry(dataset)
-    if name in ("keypoints", "centre"):
-        from detect_eval.geometry.points import centre_geometry, keypoint_geometry
-
-        if options.max_distance is not None:
-            return centre_geometry(dataset, options.max_distance)
-        return keypoint_geometry(dataset, options.keypoint_sigmas, as_ultralytics=as_ultralytics)
     return _box_geometry(dataset, options)
 
 
