@@ -190,6 +190,8 @@ class ReadingOptions(OptionGroup):
     class_numbering: str | None = option(
         None, _NUMBERING, f"What the predictions' class numbers are: {', '.join(NUMBERINGS)}."
     )
+    class_hierarchy: Path | None = option(None, PATH, "Open Images' hierarchy of classes, a JSON file.")
+    image_labels: Path | None = option(None, PATH, "Open Images' CSV file of the classes verified in each image.")
     images: Path | None = option(None, PATH, "Folder of the images, for their sizes and the report's pictures.")
     image_sizes: ImageSizes | None = option(
         None, _SIZES, "Sizes for normalised boxes: a CSV of name, width and height, or one size such as 640x480."
@@ -212,6 +214,8 @@ class ReadingKeywords(TypedDict, total=False):
     predictions_classes: AnyPath | Sequence[str] | Mapping[int, str] | None
     class_map: AnyPath | Sequence[str] | Mapping[str, str | None] | None
     class_numbering: str | None
+    class_hierarchy: AnyPath | None
+    image_labels: AnyPath | None
     images: AnyPath | None
     image_sizes: AnyPath | Size | Sequence[Size] | Mapping[Any, Size] | None
     image_list: AnyPath | Iterable[int | AnyPath] | None
