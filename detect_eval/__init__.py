@@ -25,6 +25,7 @@ _NAMES = {
     "explain.rules": "Condition Rule",
     "explain.slices": "Slices",
     "formats": "read_ground_truth read_predictions",
+    "integrations": "Metric TrainerMetrics UltralyticsCallback",
     "metrics.average_precision": "AveragePrecision",
     "metrics.counts": "ClassCounts Counts Scores",
     "metrics.curves": "Calibration ClassCurves Curve Curves",
@@ -62,6 +63,9 @@ if TYPE_CHECKING:
     from detect_eval.explain.slices import Slices as Slices
     from detect_eval.formats import read_ground_truth as read_ground_truth
     from detect_eval.formats import read_predictions as read_predictions
+    from detect_eval.integrations import Metric as Metric
+    from detect_eval.integrations import TrainerMetrics as TrainerMetrics
+    from detect_eval.integrations import UltralyticsCallback as UltralyticsCallback
     from detect_eval.metrics.average_precision import AveragePrecision as AveragePrecision
     from detect_eval.metrics.counts import ClassCounts as ClassCounts
     from detect_eval.metrics.counts import Counts as Counts

@@ -1,6 +1,8 @@
 """Evaluate batch by batch, and across processes."""
 
-from collections.abc import Iterable, Mapping
+import copy
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
@@ -8,7 +10,9 @@ import numpy as np
 
 from detect_eval.data.inputs import Key, plain_key
 from detect_eval.evaluation import evaluate_sources
-from detect_eval.formats.per_image import ImageRecord, snapshot, to_array
+from detect_eval.formats import load_ground_truth
+from detect_eval.formats.cells import to_array
+from detect_eval.formats.image_records import ImageRecord, snapshot
 from detect_eval.messages import InputError
 from detect_eval.options.declare import takes_options
 from detect_eval.options.run import Keywords, Options
@@ -31,11 +35,18 @@ class Accumulator:
         for images, targets in loader:
             accumulator.update(model(images), targets)
         result = accumulator.compute()
+
+    With a `truth`, such as a pycocotools `COCO`, batches need no targets, and the images that arrived are evaluated.
+    With `geometries`, such as `["box", "mask"]`, it keeps what each needs, and `compute` takes the one to evaluate.
     """
 
     @takes_options(Options)
-    def __init__(self, **options: Unpack[Keywords]) -> None:
-        self._options = Options.of(options)
+    def __init__(self, truth: Any = None, *, geometries: Sequence[str] = (), **options: Unpack[Keywords]) -> None:
+        if isinstance(geometries, str) or (geometries and options.get("geometry")):
+            raise InputError("Give either one `geometry`, or a list of `geometries`.")
+        self._by_geometry = {name: Options.of({**options, "geometry": name}) for name in geometries}
+        self._options = next(iter(self._by_geometry.values()), None) or Options.of(options)
+        self._truth = None if truth is None else load_ground_truth(truth, self._options)
         self.reset()
 
     def reset(self) -> None:
@@ -46,12 +57,20 @@ class Accumulator:
         # The ids, or without ids the targets, of the images that are in a result.
         self._computed: set[Key | bytes] = set()
 
-    def update(self, predictions: Any, targets: Any, *, image_ids: Any = None) -> None:
+    def update(self, predictions: Any, targets: Any = None, *, image_ids: Any = None) -> None:
         """Add a batch: two lists with an entry for each image, in any per-image form that `evaluate` takes.
 
         The numbers are copied, so the tensors may be reused. `image_ids` stands in for an "image_id" in each target.
+        With a `truth`, give the predictions alone, as a dict by image id or with `image_ids`.
         """
-        images = _batch(predictions, targets, image_ids, keep_masks=self._options.needs_segments)
+        if self._truth is not None and targets is not None:
+            raise InputError("This accumulator has its ground truth. Give update() the predictions alone.")
+        keep_masks = any(options.needs_segments for options in (self._options, *self._by_geometry.values()))
+        found = self._records(predictions, False, keep_masks)
+        true = self._records([{}] * len(found) if self._truth is not None else targets, True, keep_masks)
+        images = _paired(true, found, image_ids)
+        if self._truth is not None and any(target.image_id is None for target in true):
+            raise InputError("The ground truth's images are found by id. Give a dict by image id, or `image_ids`.")
         if self._computed:
             self._refuse_new_epoch(images)
         self._add(images)
@@ -61,7 +80,7 @@ class Accumulator:
         for other in others:
             if not isinstance(other, Accumulator):
                 raise InputError(f"merge() takes accumulators, not a {type(other).__name__}. For a list: merge(*list).")
-            if other._options != self._options:
+            if (other._options, other._by_geometry) != (self._options, self._by_geometry):
                 raise InputError("These accumulators have different options. Create them all with the same ones.")
         for other in others:
             if other is not self:
@@ -70,14 +89,37 @@ class Accumulator:
                 self._merged_without_ids |= other._merged_without_ids or (had_images and bool(other._in_turn))
         return self
 
-    def compute(self) -> Result:
-        """The result for all images so far. More can be added afterwards."""
+    def gathered(self) -> Self:
+        """With the images of all ranks of `torch.distributed`, on each of which it must be called; else a copy."""
+        own = copy.copy(self)
+        own._truth, ranks = None, [own]
+        distributed = sys.modules.get("torch.distributed")
+        if distributed and distributed.is_available() and distributed.is_initialized():
+            ranks *= distributed.get_world_size()
+            distributed.all_gather_object(ranks, own)
+        everywhere = copy.copy(self)
+        everywhere.reset()
+        return everywhere.merge(*ranks)
+
+    def compute(self, geometry: str | None = None) -> Result:
+        """The result for all images so far, by one of the `geometries` or the first. More can be added afterwards."""
         images = [*self._by_id.values(), *self._in_turn]
         if not images:
             raise InputError("The accumulator has no images. Call update() before compute().")
+        if geometry not in (None, self._options.geometry, *self._by_geometry):
+            raise InputError(f"This accumulator does not collect {geometry!r}. List it among its `geometries`.")
+        options = self._by_geometry.get(str(geometry), self._options)
+        if self._truth is not None and options.image_list is None:
+            options = replace(options, image_list=tuple(self._by_id))
         self._computed = {*self._by_id, *_fingerprints(self._in_turn)}
-        result = evaluate_sources([true for true, _ in images], [found for _, found in images], self._options)
+        truth = [true for true, _ in images] if self._truth is None else self._truth
+        result = evaluate_sources(truth, [found for _, found in images], options)
         return replace(result, _added_notes=(_NO_IDS,)) if self._merged_without_ids else result
+
+    def _records(self, side: Any, is_truth: bool, keep_masks: bool) -> list[ImageRecord]:
+        if not isinstance(side, Iterable) or (isinstance(side, Mapping) and "boxes" in side):
+            raise InputError("update() takes two lists with an entry for each image. Put a single image in a list.")
+        return snapshot(side, is_truth=is_truth, keep_masks=keep_masks, fields=self._options.fields)
 
     def _refuse_new_epoch(self, images: list[_Image]) -> None:
         for target, prediction in images:
@@ -110,12 +152,8 @@ class Accumulator:
         self._in_turn += unnamed
 
 
-def _batch(predictions: Any, targets: Any, image_ids: Any, *, keep_masks: bool) -> list[_Image]:
-    for side in (predictions, targets):
-        if not isinstance(side, Iterable) or (isinstance(side, Mapping) and "boxes" in side):
-            raise InputError("update() takes two lists with an entry for each image. Put a single image in a list.")
-    found = snapshot(predictions, is_truth=False, keep_masks=keep_masks)
-    true = snapshot(targets, is_truth=True, keep_masks=keep_masks)
+def _paired(true: list[ImageRecord], found: list[ImageRecord], image_ids: Any) -> list[_Image]:
+    """Checked, and with one id on both sides."""
     if len(found) != len(true):
         raise InputError(f"The batch has predictions for {len(found)} images and targets for {len(true)}. Give both.")
     if any(record.scores is None and len(record.boxes) for record in found):

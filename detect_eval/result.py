@@ -175,6 +175,19 @@ class Result:
             )
         return notes
 
+    def scalars(self, prefix: str = "", *, per_class: bool = False) -> dict[str, float]:
+        """The main numbers as a flat dict for any logger, such as `{"val/map": 0.6, ...}`. Undefined ones are left out.
+
+        With `per_class`, also "f1/cat", "precision/cat", "recall/cat" and "ap/cat".
+        """
+        numbers = {"map": self.map, **self.coco, "threshold": self.threshold, **vars(self.mean)}
+        numbers |= {f"micro_{name}": value for name, value in vars(self.micro).items()}
+        if per_class:
+            columns = {name: getattr(self.per_class, name) for name in vars(self.mean)} | {"ap": self.ap.per_class}
+            for name, column in columns.items():
+                numbers |= {f"{name}/{label}": value for label, value in zip(self.classes, column, strict=True)}
+        return {prefix + name: value for name, value in plain(numbers).items() if value is not None}
+
     def to_dict(self) -> dict[str, Any]:
         """The content of metrics.json: plain Python values, with None for what is undefined."""
         counts, matrix = self.per_class, self._matrix

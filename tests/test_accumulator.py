@@ -4,6 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from pycocotools.mask import encode
 
 import detect_eval as de
 from benchmarks.files import per_image
@@ -111,3 +114,51 @@ def test_a_new_epoch_is_refused_without_ids_too_and_new_images_are_not():
 def test_different_options_do_not_merge():
     with pytest.raises(de.InputError, match="different options"):
         de.Accumulator(iou=0.5).merge(de.Accumulator(iou=0.6))
+
+
+def test_scalars_are_flat_defined_and_the_results_own():
+    result = accumulated(range(45)).compute()
+    scalars = result.scalars("val/", per_class=True)
+    assert all(type(value) is float and np.isfinite(value) for value in scalars.values())
+    assert (scalars["val/map"], scalars["val/AP50"]) == (result.map, result.coco["AP50"])
+    assert (scalars["val/threshold"], scalars["val/f1"]) == (result.threshold, result.mean.f1)
+    assert scalars["val/recall/b"] == result.per_class.recall[result.classes.index("b")]
+    assert "threshold" not in de.evaluate(TARGETS, [{"image_id": t["image_id"]} for t in TARGETS]).scalars()
+
+
+def test_a_coco_ground_truth_and_two_geometries_give_pycocotools_numbers_for_the_images_seen():
+    rng, annotations, outputs, results = np.random.default_rng(0), [], {}, {"bbox": [], "segm": []}
+    for image in range(1, 13):
+        corners = np.hstack([(start := rng.integers(4, 30, (3, 2))), start + rng.integers(10, 30, (3, 2))])
+        for label, (x0, y0, x1, y1) in enumerate(corners.tolist(), 1):
+            shape = {"bbox": [x0, y0, x1 - x0, y1 - y0], "segmentation": [[x0, y0, x1, y0, x1, y1, x0, y1]]}
+            own = {"id": len(annotations) + 1, "image_id": image, "category_id": label, "iscrowd": 0}
+            annotations.append(own | shape | {"area": (x1 - x0) * (y1 - y0)})
+        if image > 10:
+            continue
+        boxes, masks = corners + rng.integers(-2, 3, (3, 4)), np.zeros((3, 1, 64, 64), np.float32)
+        outputs[image] = {"boxes": boxes, "labels": [1, 2, 3], "scores": rng.random(3), "masks": masks}
+        for row, (x0, y0, x1, y1) in enumerate(boxes.tolist()):
+            masks[row, 0, y0 : y1 - 2, x0:x1] = 0.9
+            own = {"image_id": image, "category_id": row + 1, "score": outputs[image]["scores"][row]}
+            results["bbox"].append(own | {"bbox": [x0, y0, x1 - x0, y1 - y0]})
+            results["segm"].append(own | {"segmentation": encode(np.asfortranarray(masks[row, 0] > 0.5))})
+    coco = COCO()
+    images = [{"id": image, "width": 64, "height": 64} for image in range(1, 13)]
+    categories = [{"id": label, "name": name} for label, name in enumerate("abc", 1)]
+    coco.dataset = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    coco.createIndex()
+
+    accumulator = de.Accumulator(coco, geometries=["box", "mask"])
+    for batch in (range(1, 7), range(5, 11)):
+        accumulator.update({image: outputs[image] for image in batch})
+    for geometry, kind in {"box": "bbox", "mask": "segm"}.items():
+        oracle = COCOeval(coco, coco.loadRes(results[kind]), kind)
+        oracle.params.imgIds = list(outputs)
+        oracle.evaluate(), oracle.accumulate(), oracle.summarize()
+        ours = list(accumulator.gathered().compute(geometry).coco.values())
+        np.testing.assert_allclose(np.nan_to_num(ours, nan=-1), oracle.stats, atol=1e-9)
+    with pytest.raises(de.InputError, match="does not collect 'polygon'"):
+        accumulator.compute("polygon")
+    with pytest.raises(de.InputError, match="by id"):
+        accumulator.update([outputs[1]])

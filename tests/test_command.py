@@ -219,7 +219,7 @@ def test_progress_shows_on_a_terminal():
     command = [sys.executable, "-m", "detect_eval", "run", *SAMPLE_PAIR, "--json"]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"})
     os.close(terminal)
-    assert b"0:00:0" in os.read(screen, 1 << 16)
+    assert b"Reading the ground truth..." in os.read(screen, 1 << 16)
     assert json.loads(done.stdout)["format_version"] == 1
 
 

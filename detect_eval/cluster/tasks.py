@@ -36,12 +36,12 @@ class Piece:
     first_row: int
     """Among the rows of all files."""
 
-    def read(self) -> Contents:
+    def read(self, options: ReadingOptions) -> Contents:
         # Messages count rows from the piece's start, so they say where that is.
         name = f"{self.path} (after its first {self.first_in_file:,} rows)" if self.first_in_file else self.path
         with reading_parquet(self.path), pyarrow.OSFile(self.path) as stream:
             table = pyarrow.parquet.ParquetFile(stream).read_row_groups(self.row_groups, use_threads=False)
-        return arrow_contents(table, name)
+        return arrow_contents(table, name, options.fields)
 
 
 def pieces_of(path: Path, options: ReadingOptions, rows_per_piece: int) -> list[Piece]:
@@ -73,7 +73,7 @@ class Survey:
 
 
 def survey(piece: Piece, options: Options, sample_rows: int) -> Survey:
-    contents = piece.read()
+    contents = piece.read(options)
     predictions = as_predictions(contents, "parquet", options)
     rows = predictions.rows
     rows_per_image = np.bincount(rows.image, minlength=len(contents.images))
@@ -128,7 +128,7 @@ def plan(
 
 def split(piece: Piece, join_plan: JoinPlan, edges: Ints, runs: list[int], options: Options) -> list[Detections]:
     """The piece's joined rows for each of the given runs of images."""
-    predictions = as_predictions(piece.read(), "parquet", options)
+    predictions = as_predictions(piece.read(options), "parquet", options)
     classes = predictions.classes
     if any(isinstance(key, str) for key in join_plan.predictions.classes.keys):
         classes = ClassTable(names=classes.labels)  # A piece on its own takes names such as "50" for numbers.
