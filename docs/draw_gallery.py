@@ -13,7 +13,7 @@ from detect_eval import plots
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.output import FigureOptions
 from detect_eval.options.run import Options
-from detect_eval.plots.catalogue import figures
+from detect_eval.plots.catalogue import drawers
 from detect_eval.plots.saving import figure_bytes
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,14 +21,18 @@ SAMPLE, IMAGES = ROOT / "sample_data", ROOT / "docs" / "images"
 NAMES = ("自行车", "велосипед", "$5 & 10% off", "worker without a helmet")
 
 
+def drawn(evaluated, **options) -> dict[str, Axes]:
+    return {name: draw() for name, draw in drawers(evaluated, FigureOptions.of(options)).items()}
+
+
 def gallery() -> dict[str, Axes]:
     truth = SAMPLE / "ground_truth.json"
     models = {"baseline": SAMPLE / "predictions_baseline.json", "improved": SAMPLE / "predictions.json"}
-    compared = figures(de.compare(truth, models), FigureOptions())
+    compared = drawn(de.compare(truth, models))
     many = evaluate_dataset(generate(WORKLOADS["long-tail"]), Options())
     named = evaluate_dataset(replace(generate(Workload(100, len(NAMES), 8, 25)), classes=NAMES), Options())
     return {
-        **figures(de.evaluate(truth, models["improved"]), FigureOptions()),
+        **drawn(de.evaluate(truth, models["improved"])),
         **{f"compare_{name}": ax for name, ax in compared.items()},
         "many_confusion_matrix": plots.confusion_matrix(many, figure_width="column", normalise="column"),
         "many_f1_curve": plots.f1_curve(many),

@@ -1,13 +1,26 @@
 """Options for explaining the errors, and for the figures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from detect_eval.messages import InputError
-from detect_eval.options.declare import FLAG, PATH, TEXT, AnyPath, Kind, OptionGroup, choice, number, option
+from detect_eval.options.declare import (
+    FLAG,
+    PATH,
+    TEXT,
+    TEXTS,
+    AnyPath,
+    Kind,
+    OptionGroup,
+    choice,
+    flag_name,
+    number,
+    option,
+    whole_number,
+)
 
 
 def _rising_sides(value: Any, folder: Path) -> tuple[float, ...]:
@@ -74,12 +87,15 @@ class LookOptions(OptionGroup):
         None,
         Kind("WIDTH", "column, page, slide, or inches from 2 to 30", _width),
         "Printed width: column (3.25 in), page (6.75 in), slide (10 in) or inches. "
-        "Default: column, and page for a matrix that needs it.",
+        "Default: column, and page for examples and for a matrix that needs it.",
     )
     figure_title: str | None = option(None, TEXT, "A title above each figure.")
     font: str | None = option(None, TEXT, "An installed font family for the figures. Default: DejaVu Sans.")
     font_size: float | None = option(
         None, number(SMALLEST_TEXT, 40), "Size of the figures' text, in points. Default: 8, and 16 on a slide."
+    )
+    conditions: bool = option(
+        True, FLAG, "A grey line above each figure, with its threshold and rules. Its caption file always has them."
     )
 
     def __post_init__(self) -> None:
@@ -96,7 +112,7 @@ class LookOptions(OptionGroup):
         """These options alone, as the keywords of a plot."""
         return {entry.name: getattr(self, entry.name) for entry in fields(LookOptions)}
 
-    def width_in_points(self, default: str) -> float:
+    def width_in_points(self, default: str | float) -> float:
         """With no width given, that of the `default` name, or more if the text is large."""
         named = self.figure_width or default
         width = POINTS_PER_INCH * (INCHES[named] if isinstance(named, str) else named)
@@ -108,12 +124,67 @@ class LookKeywords(TypedDict, total=False):
     figure_title: str | None
     font: str | None
     font_size: float | None
+    conditions: bool
+
+
+_MATRIX = ("matrix_classes", "matrix_order")
+_EXAMPLES = ("examples", "example_cell", "example_count")
+# Each figure, with the options that shape it alone. The function that draws it takes them as keywords.
+FIGURES_OF_A_RUN = {
+    "confusion_matrix": _MATRIX,
+    "confusion_matrix_normalised": (*_MATRIX, "normalise"),
+    "f1_curve": ("highlight", "uncertainty_marks"),
+    "precision_curve": ("highlight",),
+    "recall_curve": ("highlight",),
+    "precision_recall_curve": ("highlight",),
+    "top_confusions": (),
+    "per_class": (),
+    "reliability": (),
+}
+FIGURES_OF_A_COMPARISON = {
+    "f1_curves": (),
+    "precision_recall_curves": (),
+    "gains": (),
+    "class_gains": (),
+    "matrix_difference": _MATRIX,
+}
+FIGURES_ON_REQUEST = {
+    "ap_curve": ("highlight", "ap_class"),
+    "error_types": (),
+    "froc": (),
+    "miss_rate": (),
+    "examples": _EXAMPLES,
+}
+FIGURES = FIGURES_OF_A_RUN | FIGURES_OF_A_COMPARISON | FIGURES_ON_REQUEST
+# Refused where no figure takes them. `normalise` stands in configuration files that also serve without figures.
+SHAPING_OPTIONS = {name for takes in FIGURES.values() for name in takes} - {"normalise"}
+
+
+def _figures(value: Any, folder: Path) -> tuple[str, ...]:
+    names = (
+        name.strip().lower().replace("-", "_") for text in TEXTS.convert(value, folder) for name in text.split(",")
+    )
+    listed = tuple(dict.fromkeys(filter(None, names))) or ("none",)
+    for name in sorted(set(listed) - {*FIGURES, "default", "all", "none"}):
+        raise InputError(f"--figures: there is no figure {name!r}. Choose from {', '.join(FIGURES)}, default and all.")
+    return listed
+
+
+def _names(metavar: str) -> Kind:
+    """Commas are left in, as a name may hold one. The figure, which knows the names, divides the text."""
+    return replace(TEXTS, metavar=metavar, expected="names with commas between, or a list of names")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FigureOptions(LookOptions):
     """Figures"""
 
+    figures: tuple[str, ...] = option(
+        (),
+        Kind("LIST", "names of figures with commas between", _figures, repeatable=True),
+        "The figures to draw, by the names of their files; or default, all or none. "
+        f"These are drawn only on request: {', '.join(FIGURES_ON_REQUEST)}.",
+    )
     figure_formats: tuple[str, ...] = option(
         FORMATS,
         Kind("LIST", "some of pdf, svg and png with commas between, or none", _formats),
@@ -124,8 +195,77 @@ class FigureOptions(LookOptions):
         choice("column", "row"),
         "What sums to 100% in the normalised matrix: each ground-truth column, or each predicted row.",
     )
+    matrix_classes: tuple[str, ...] = option(
+        (),
+        _names("A,B|all"),
+        "The classes of the matrix, with the others pooled; or all, for up to 120. Default: as many as fit.",
+    )
+    matrix_order: str = option(
+        "given",
+        choice("given", "confusion"),
+        "The order of the matrix's classes: as given, or with confused classes together.",
+    )
+    highlight: tuple[str, ...] = option(
+        (), _names("A,B"), "Up to 8 classes to colour and name in the curves. Default: all, if there are at most 8."
+    )
+    uncertainty_marks: bool = option(
+        False, FLAG, "In the F1 figure, also mark the threshold's interval, the near-best range and cross-validated F1."
+    )
+    ap_class: str | None = option(None, replace(TEXT, metavar="CLASS"), "Draw ap_curve for this class alone.")
+    examples: tuple[str, ...] = option(
+        (),
+        _names("A,B"),
+        "Draw these images as examples: file names, or any of worst, typical and best. Default: one of each.",
+    )
+    example_cell: tuple[str, ...] = option(
+        (),
+        _names("PREDICTED,TRUTH"),
+        "Draw examples of this cell of the matrix, such as dime,nickel, or background,dime for missed dimes.",
+    )
+    example_count: int | None = option(
+        None, whole_number(1, 24), "How many examples of each of worst, typical and best (1), or of a cell (3)."
+    )
+    embed_pictures: float | None = option(
+        None,
+        number(0, 300),
+        "Megabytes of pictures to put into report.html, for readers who lack the images; 0 for none. "
+        "Default: up to 5, and up to 50 for formats that browsers cannot show.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.examples and self.example_cell:
+            raise InputError("--examples and --example-cell each choose the images. Give one of them.")
+
+    def figure_names(self, usual: Mapping[str, Sequence[str]]) -> list[str]:
+        """The figures to draw for a run or for a comparison, whose `usual` ones are given."""
+        own = [*usual, *FIGURES_ON_REQUEST]
+        changed = {entry.name for entry in fields(self) if getattr(self, entry.name) != entry.default} & SHAPING_OPTIONS
+        # Without a list, an option that only a figure on request takes is such a request.
+        asked = [name for name, takes in FIGURES_ON_REQUEST.items() if changed.intersection(takes) - {"highlight"}]
+        groups = {"default": [*usual], "all": own, "none": []}
+        names = [name for word in self.figures or ("default", *asked) for name in groups.get(word, [word])]
+        for name in sorted(set(names) - set(own)):
+            raise InputError(f"--figures: {name} is not drawn by this command. Choose from {', '.join(own)}.")
+        names = [name for name in own if name in names and self.figure_formats]
+        for unused in sorted(changed.difference(*(FIGURES[name] for name in names))):
+            takers = ", ".join(name for name, takes in FIGURES.items() if unused in takes)
+            raise InputError(
+                f"{flag_name(unused)} shapes only {takers}, not drawn here. Leave it out, or see --figures."
+            )
+        return names
 
 
 class FigureKeywords(LookKeywords, total=False):
     figure_formats: str | Sequence[str]
+    figures: str | Sequence[str]
     normalise: Literal["column", "row"]
+    matrix_classes: str | Sequence[str]
+    matrix_order: Literal["given", "confusion"]
+    highlight: str | Sequence[str]
+    uncertainty_marks: bool
+    ap_class: str | None
+    examples: str | Sequence[str]
+    example_cell: str | Sequence[str]
+    example_count: int | None
+    embed_pictures: float | None

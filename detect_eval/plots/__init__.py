@@ -6,14 +6,20 @@ plots.save(plots.f1_curve(result, figure_width="column"), "f1.pdf")
 """
 
 from detect_eval.plots.classes import per_class
-from detect_eval.plots.comparison import class_gains, f1_curves, gains, matrix_difference, precision_recall_curves
+from detect_eval.plots.comparison import class_gains, gains, matrix_difference
 from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve, reliability
+from detect_eval.plots.example_images import examples
 from detect_eval.plots.matrix import confusion_matrix, top_confusions
+from detect_eval.plots.models import error_types, f1_curves, precision_recall_curves
 from detect_eval.plots.saving import save
+from detect_eval.plots.sheet import caption
 
 __all__ = [
+    "caption",
     "class_gains",
     "confusion_matrix",
+    "error_types",
+    "examples",
     "f1_curve",
     "f1_curves",
     "gains",

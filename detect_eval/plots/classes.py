@@ -1,27 +1,50 @@
 """Plots with a named row for each class or pair of classes, and which classes to name among many."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from detect_eval.arrays import Floats, Ints, defined_mean
-from detect_eval.messages import counted
+from detect_eval.messages import InputError, counted, examples
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
-from detect_eval.plots.lines import point
-from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
+from detect_eval.plots.legend import Entry
+from detect_eval.plots.sheet import Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, VERMILION, in_two_lines, line_count, shortened
 from detect_eval.result import Result
-from detect_eval.text.methods import figure_point, users_text
+from detect_eval.text.methods import ap_words, figure_point, users_text
 from detect_eval.text.words import decimal
 
 # With fewer objects a class is best or worst by luck, and a long tail has hundreds that score 0 or 1.
 _ENOUGH_OBJECTS = 10
 
 
-def worst_first(value: Floats, objects: Ints, wanted: int = 8) -> tuple[Ints, str]:
+def divided(texts: Sequence[str], known: Container[str]) -> list[str]:
+    """The names in an option's texts, which commas divide unless the whole text is a name."""
+    return [
+        name for text in texts for name in ([text] if text in known else filter(None, map(str.strip, text.split(","))))
+    ]
+
+
+def class_numbers(classes: Sequence[str], texts: Sequence[str], flag: str) -> Ints:
+    """The places of the classes that an option names, in any letter case."""
+    number = {name.strip().casefold(): n for n, name in enumerate(classes)} | {
+        name: n for n, name in enumerate(classes)
+    }
+    found = []
+    for name in divided(texts, number):
+        if (place := number.get(name, number.get(name.casefold()))) is None:
+            close = get_close_matches(name, classes, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The classes are {examples(classes, 8)}."
+            raise InputError(f"{flag}: there is no class {name!r}. {hint}")
+        found.append(place)
+    return np.array([*dict.fromkeys(found)], np.intp)
+
+
+def _worst_first(value: Floats, objects: Ints, wanted: int = 8) -> tuple[Ints, str]:
     """Classes with objects by rising value, the larger first among equals; and the words for any that were passed over.
 
     Rare classes are passed over as long as `wanted` others remain. An undefined value counts as 0.
@@ -43,7 +66,7 @@ def class_rows(value: Floats, objects: Ints, most: int, top_share: float) -> tup
         return [present], ""
     if len(present) <= most:
         return [*present[np.argsort(-value[present], kind="stable"), None], present], ""
-    order, among = worst_first(value, objects)
+    order, among = _worst_first(value, objects)
     shown = min(most - 1, len(order))
     high = order[::-1][: max(int(shown * top_share), 1)]
     low = order[: shown - len(high)][::-1]
@@ -145,11 +168,15 @@ def per_class(result: Result, ax: Axes | None = None, **options: Unpack[LookKeyw
         }
         entries = [
             Entry(bars[0], "", "F1"),
-            Entry(point(sheet, precision, rows, BLUE, 3.6, marker="D", markeredgewidth=0), "", "precision"),
-            Entry(point(sheet, recall, rows, size=4.6, **hollow), "", "recall"),
+            Entry(sheet.point(precision, rows, BLUE, 3.6, marker="D", markeredgewidth=0), "", "precision"),
+            Entry(sheet.point(recall, rows, size=4.6, **hollow), "", "recall"),
         ]
         name_rows(sheet, labels, columns)
         sheet.x_scale("")
         sheet.legend(entries)
-        sheet.caption(figure_point(result), sentence, without_objects(counts.objects))
+        sheet.describe(
+            "F1 (bars), precision and recall of each class, the best first, and their mean over the classes.",
+            f"AP is {ap_words(result)}." * ("AP" in columns),
+        )
+        sheet.conditions(figure_point(result), sentence, without_objects(counts.objects))
         return sheet.place(rows_height(sheet, len(groups), max(map(line_count, labels))))

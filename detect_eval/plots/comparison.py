@@ -1,12 +1,12 @@
-"""The figures of a comparison. Each function draws on `ax`, or on a new figure, and returns the Axes."""
+"""Figures of the differences between models."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Unpack
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from detect_eval.arrays import Ints, defined_mean
 from detect_eval.comparison import Comparison, Difference
@@ -21,46 +21,16 @@ from detect_eval.plots.classes import (
     rows_height,
     without_objects,
 )
-from detect_eval.plots.lines import point, recall_line, score_range, step_line
-from detect_eval.plots.matrix import Grid, draw_grid, holds_all, most_confused, pooled
-from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
-from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_count, line_look, shortened
-from detect_eval.result import Result
-from detect_eval.text.methods import conditions
+from detect_eval.plots.grid import draw_grid, fitting_width
+from detect_eval.plots.legend import Entry
+from detect_eval.plots.matrix import counts_grid
+from detect_eval.plots.models import source_point, source_text
+from detect_eval.plots.sheet import Sheet, checked, new_sheet
+from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_count, shortened
+from detect_eval.text.methods import conditions, short_threshold
 from detect_eval.text.words import decimal
 
 _POOLED_BAR = "#b0b0b0"
-
-
-@takes_options(LookOptions)
-def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
-    """Each model's mean F1 against the threshold, with a dot at its best."""
-    ends = score_range(checked(comparison, Comparison).results.values())
-
-    def draw(sheet: Sheet, result: Result, look: dict[str, Any]) -> tuple[Line2D, str]:
-        point(sheet, math.nan if result.threshold is None else result.threshold, result.mean.f1, look["color"])
-        return step_line(sheet, result.curves.mean, "f1", ends, **look), f"{decimal(result.mean.f1)} "
-
-    with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
-        _overlay(sheet, comparison, draw)
-        sheet.y_scale("F1")
-        sheet.x_scale("Confidence threshold", *ends)
-        return sheet.place()
-
-
-@takes_options(LookOptions)
-def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
-    """Each model's mean precision against its mean recall as the threshold falls, with a dot at its best F1."""
-
-    def draw(sheet: Sheet, result: Result, look: dict[str, Any]) -> tuple[Line2D, str]:
-        point(sheet, result.mean.recall, result.mean.precision, look["color"])
-        return recall_line(sheet, result.curves.mean, **look), ""
-
-    with new_sheet(ax, LookOptions.of(options), checked(comparison, Comparison).names) as sheet:
-        _overlay(sheet, comparison, draw)
-        sheet.y_scale("Precision")
-        sheet.x_scale("Recall")
-        return sheet.place()
 
 
 @takes_options(LookOptions)
@@ -76,16 +46,15 @@ def gains(comparison: Comparison, ax: Axes | None = None, **options: Unpack[Look
         ):
             value, low, high = np.array([[gain.value, gain.low, gain.high] for gain in found]).T
             sheet.ax.hlines(rows + shift, low, high, colour, linewidth=1.1 * sheet.style.stroke, zorder=3)
-            entries.append(Entry(point(sheet, value, rows + shift, colour, marker=marker), "", words))
+            entries.append(Entry(sheet.point(value, rows + shift, colour, marker=marker), "", words))
             reach += [value, low, high]
         baseline, *names = shortened(comparison.names, label_room(sheet, {}, 0.4), sheet.style)
         name_rows(sheet, names, {})
         _gain_scale(sheet, f"Gain over {baseline}", np.concatenate(reach))
         sheet.legend(entries)
+        sheet.describe(f"Each model's gain over {comparison.names[0]} in mean F1 and in mAP.")
         lines = f"Lines are 95% intervals from {comparison.options.resamples:,} paired resamples of the images."
-        sheet.caption(
-            f"Each model at its own best threshold; {conditions(comparison.baseline)}.", lines * comparison.is_tested
-        )
+        sheet.conditions(source_point(comparison), lines * comparison.is_tested)
         return sheet.place(1.4 * rows_height(sheet, len(pairs)) + sheet.style.line)
 
 
@@ -106,7 +75,7 @@ def class_gains(
         checked(comparison, Comparison).difference(model, baseline),
         comparison.baseline._ranking.objects,
     )
-    with new_sheet(ax, LookOptions.of(options), [*comparison.names, *comparison.classes]) as sheet:
+    with new_sheet(ax, LookOptions.of(options), source_text(comparison)) as sheet:
         groups, sentence = class_rows(difference.class_f1, objects, row_capacity(sheet) - 1, 0.5)
         f1, ap = (
             [defined_mean(gain[group]) for group in groups] for gain in (difference.class_f1, difference.class_ap)
@@ -126,7 +95,8 @@ def class_gains(
         sheet.ax.barh(range(len(groups)), np.nan_to_num(f1), height=0.72, color=colours)
         name_rows(sheet, labels, columns)
         _gain_scale(sheet, "Gain in F1", np.array(f1))
-        sheet.caption(_minus(sheet, comparison, difference), sentence, without_objects(objects))
+        sheet.describe(f"The gain of {difference.model} over {difference.baseline} in each class's F1.")
+        sheet.conditions(_minus(comparison, difference), sentence, without_objects(objects))
         return sheet.place(rows_height(sheet, len(groups), max(map(line_count, labels))))
 
 
@@ -137,42 +107,49 @@ def matrix_difference(
     *,
     model: str | None = None,
     baseline: str | None = None,
+    matrix_classes: str | Sequence[str] = (),
+    matrix_order: Literal["given", "confusion"] = "given",
     **options: Unpack[LookKeywords],
 ) -> Axes:
-    """The counts of `model`'s matrix minus those of `baseline`'s, by default the last model's minus the first's."""
+    """The counts of `model`'s matrix minus those of `baseline`'s, by default the last model's minus the first's.
+
+    `matrix_classes` and `matrix_order` are those of `confusion_matrix`.
+    """
     difference, look = checked(comparison, Comparison).difference(model, baseline), LookOptions.of(options)
-    names, width = [*comparison.names, *comparison.classes], "column"
-    if ax is None and look.figure_width is None:
-        with new_sheet(None, look, names) as trial:
-            width = "column" if holds_all(trial, _grid(trial, comparison, difference)) else "page"
-    with new_sheet(ax, look, names, width) as sheet:
+    counts, total = counts_grid(difference.matrix, matrix_classes, matrix_order), len(comparison.classes)
+    minus = _minus(comparison, difference)
+
+    def conditions(shown: Ints) -> str:
+        which = (
+            f"{len(shown)} chosen of {total:,} classes"
+            if counts.fixed
+            else f"The {len(shown)} of {total:,} classes whose confusions changed most"
+        )
+        return f"{minus} Blue is more boxes, orange fewer." + f" {which}; the others are pooled." * (len(shown) < total)
+
+    grid = replace(counts, write=lambda count: f"{count:+,.0f}".replace("-", "−"), conditions=conditions, signed=True)
+    names = source_text(comparison)
+    with new_sheet(ax, look, names, "column" if ax or look.figure_width else fitting_width(grid, look, names)) as sheet:
+        sheet.describe(
+            f"The confusion matrix of {difference.model} minus that of {difference.baseline}, with predictions in rows "
+            "and ground truth in columns.",
+            "Of several seeds, that with the median F1 is taken." * comparison.has_seeds,
+        )
         if len(difference.matrix.values):
-            return draw_grid(sheet, _grid(sheet, comparison, difference))
-        sheet.caption(_minus(sheet, comparison, difference))
+            return draw_grid(sheet, grid)
+        sheet.conditions(minus)
         return sheet.blank("The two matrices are the same.")
 
 
-def _overlay(
-    sheet: Sheet, comparison: Comparison, draw: Callable[[Sheet, Result, dict[str, Any]], tuple[Line2D, str]]
-) -> None:
-    """A line for each model, with the legend and the caption. `draw` returns the line, and a score for the legend."""
-    entries = []
-    for number, (name, result) in enumerate(comparison.results.items()):
-        line, score = draw(sheet, result, line_look(number) | {"linewidth": 1.2 * sheet.style.stroke})
-        entries.append(
-            Entry(line, name, "(no threshold)" if result.threshold is None else f"{score}at {result.threshold}")
-        )
-    sheet.legend(entries)
-    sheet.caption(f"Mean over classes; {conditions(comparison.baseline)}. A dot marks each model's best threshold.")
-
-
-def _minus(sheet: Sheet, comparison: Comparison, difference: Difference) -> str:
+def _minus(comparison: Comparison, difference: Difference) -> str:
     """ "b (threshold 0.4) minus a (threshold 0.3); IoU 0.5, COCO protocol." """
-    short = dict(zip(comparison.names, shortened(comparison.names, 0.6 * sheet.width, sheet.style), strict=True))
 
     def model(name: str) -> str:
-        threshold = comparison.results[name].threshold
-        return f"{short[name]} ({'no threshold' if threshold is None else f'threshold {threshold}'})"
+        return (
+            name
+            if comparison.has_seeds
+            else f"{name} ({short_threshold(comparison.results[name]._choice.applied).lower()})"
+        )
 
     return f"{model(difference.model)} minus {model(difference.baseline)}; {conditions(comparison.baseline)}."
 
@@ -187,22 +164,3 @@ def _gain_scale(sheet: Sheet, title: str, values: Any) -> None:
 
 def _signed(gain: float) -> str:
     return decimal(abs(gain), 2) if math.isnan(gain) or abs(gain) < 0.005 else f"{gain:+.2f}".replace("-", "−")
-
-
-def _grid(sheet: Sheet, comparison: Comparison, difference: Difference) -> Grid:
-    matrix, total = difference.matrix, len(comparison.classes)
-    reading = f"{_minus(sheet, comparison, difference)} Blue is more boxes, orange fewer."
-
-    def caption(shown: Ints) -> str:
-        pooling = f" The {len(shown)} of {total:,} classes whose confusions changed most; the others are pooled."
-        return reading + pooling * (len(shown) < total)
-
-    return Grid(
-        classes=matrix.classes,
-        has_background=True,
-        priority=most_confused(matrix),
-        table=lambda shown: pooled(matrix, shown),
-        write=lambda count: f"{count:+,.0f}".replace("-", "−"),
-        caption=caption,
-        signed=True,
-    )

@@ -1,182 +1,223 @@
 """F1, precision and recall against the threshold, precision against recall, and reliability."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.transforms import offset_copy
 
-from detect_eval.arrays import Floats, Ints, defined_mean
+from detect_eval.arrays import Floats
 from detect_eval.messages import counted
-from detect_eval.metrics.counts import Counts, Scores
-from detect_eval.metrics.curves import ClassCurves, Curve
+from detect_eval.metrics.counts import Scores
+from detect_eval.metrics.curves import Curve
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
-from detect_eval.plots.classes import without_objects, worst_first
-from detect_eval.plots.lines import MEASURES, point, recall_line, score_range, step_line, value_at
-from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
-from detect_eval.plots.style import BLUE, COLOURS, INK, MUTED, SKY, line_look
+from detect_eval.plots.legend import Entry
+from detect_eval.plots.lines import (
+    MEASURES,
+    ClassLines,
+    Points,
+    band,
+    bold,
+    by_recall,
+    line,
+    lowest_score,
+    score_range,
+    start_words,
+    steps,
+    value_at,
+)
+from detect_eval.plots.sheet import Sheet, checked, new_sheet
+from detect_eval.plots.style import BLUE, COLOURS, INK, MUTED, SKY
 from detect_eval.result import Result
-from detect_eval.text.methods import figure_point, users_text
+from detect_eval.text.methods import figure_point, resampling_words, users_text
 from detect_eval.text.words import decimal
 from detect_eval.thresholds.uncertainty import Interval
 
-_WORST_CLASSES = 3
-_BAND_STEPS = 200
-_BAND = "#d9d9d9"
+_RULER_HEIGHT = 0.035
+_SECOND = "#808080"
+_AVERAGES = {"mean": "the mean over the classes", "pooled": "the counts of all classes pooled"}
 
 
 @takes_options(LookOptions)
-def f1_curve(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
-    """F1 against the threshold, with the operating point and how far to trust it."""
-    return _against_threshold(checked(result), "f1", ax, LookOptions.of(options))
+def f1_curve(
+    result: Result,
+    ax: Axes | None = None,
+    *,
+    highlight: str | Sequence[str] = (),
+    uncertainty_marks: bool = False,
+    **options: Unpack[LookKeywords],
+) -> Axes:
+    """F1 against the threshold: each class, their mean with its 95% band, and the operating point.
+
+    `highlight` names up to 8 classes to colour. `uncertainty_marks` adds the threshold's interval, the near-best range,
+    F1's interval and the cross-validated F1.
+    """
+    return _against_threshold(checked(result), "f1", ax, LookOptions.of(options), highlight, uncertainty_marks)
 
 
 @takes_options(LookOptions)
-def precision_curve(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
-    """Precision against the threshold."""
-    return _against_threshold(checked(result), "precision", ax, LookOptions.of(options))
+def precision_curve(
+    result: Result, ax: Axes | None = None, *, highlight: str | Sequence[str] = (), **options: Unpack[LookKeywords]
+) -> Axes:
+    """Precision against the threshold: of each class, their mean, and pooled. `highlight` names classes to colour."""
+    return _against_threshold(checked(result), "precision", ax, LookOptions.of(options), highlight)
 
 
 @takes_options(LookOptions)
-def recall_curve(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
-    """Recall against the threshold."""
-    return _against_threshold(checked(result), "recall", ax, LookOptions.of(options))
+def recall_curve(
+    result: Result, ax: Axes | None = None, *, highlight: str | Sequence[str] = (), **options: Unpack[LookKeywords]
+) -> Axes:
+    """Recall against the threshold. `highlight` names classes to colour."""
+    return _against_threshold(checked(result), "recall", ax, LookOptions.of(options), highlight)
 
 
 @takes_options(LookOptions)
-def precision_recall_curve(result: Result, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
-    """Precision against recall as the threshold falls, not interpolated."""
-    whole, counts = _Whole.of(checked(result)), result.per_class
-    ap_name, ap = _average_precision(result)
-    named = _Named.of(result, ap if ap_name else counts.f1, ap_name or "F1")
+def precision_recall_curve(
+    result: Result, ax: Axes | None = None, *, highlight: str | Sequence[str] = (), **options: Unpack[LookKeywords]
+) -> Axes:
+    """Precision against recall as the threshold falls, not interpolated. `highlight` names classes to colour."""
+    averages, lines = _averages(checked(result)), ClassLines.of(result, highlight)
     with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
-        bold = recall_line(sheet, whole.curve, **_bold(sheet))
-        precision, recall = (whole.at_threshold(measure) for measure in ("precision", "recall"))
-        at = whole.words(_both(precision, recall))
-        entries = [Entry((bold, point(sheet, recall, precision)), "", at)]
+        entries = []
+        for average in averages:
+            drawn = line(sheet, by_recall(average.curve), **average.look(sheet))
+            precision, recall = average.at_threshold("precision"), average.at_threshold("recall")
+            entries += average.entry(sheet, drawn, recall, precision, _both(precision, recall))
         if result._choice.per_class is not None:
-            scores = whole.scores
-            words = f"{_both(scores.precision, scores.recall)} at per-class thresholds"
-            entries.append(Entry(point(sheet, scores.recall, scores.precision, marker="D"), "", words))
-        if named.are_few_of_many:
-            dots = point(sheet, counts.recall, counts.precision, "#999999", 2.2, markeredgewidth=0, zorder=1.8)
-            entries.append(Entry(dots, "", "each class at its operating point"))
+            scores = averages[0].scores
+            words = f"{averages[0].name} {_both(scores.precision, scores.recall)} at per-class thresholds"
+            entries.append(Entry(sheet.point(scores.recall, scores.precision, marker="D"), "", words))
+
+        def coarse(count: int) -> Points:
+            thresholds = _spread_thresholds(result, count)
+            recall, precision = (class_values(result, measure, thresholds) for measure in ("recall", "precision"))
+            first = precision[np.arange(len(precision)), np.isnan(precision).argmin(axis=1)]
+            return np.column_stack([0 * first, recall]), np.column_stack([first, precision])
+
+        classes = lines.draw(sheet, lambda label: by_recall(_of_class(result, label)), coarse, lambda _: "")
         sheet.legend(entries)
-        sheet.legend(named.entries(sheet, lambda curve, look: recall_line(sheet, curve, **look), f"{named.measure} "))
-        mean_ap = f"m{ap_name} {decimal(defined_mean(ap), 3)}." if ap_name and counts.objects.any() else ""
-        sheet.caption(figure_point(result), mean_ap, named.sentence)
+        sheet.legend(classes)
+        sheet.describe(
+            "Precision against recall as the confidence threshold falls, not interpolated.", _reading(averages)
+        )
+        sheet.conditions(figure_point(result), start_words([result], "end"))
         sheet.y_scale("Precision")
         sheet.x_scale("Recall")
         return _placed(sheet, result)
 
 
-def _against_threshold(result: Result, measure: str, ax: Axes | None, options: LookOptions) -> Axes:
-    ends = score_range([result])
-    values = getattr(result.per_class, measure)
-    named = _Named.of(result, values, "F1" if measure == "f1" else measure)
-    with new_sheet(ax, options, users_text(result)) as sheet:
-        entries = _draw_whole(sheet, result, measure, ends)
-        classes = named.entries(sheet, lambda curve, look: step_line(sheet, curve, measure, ends, **look))
-        if named.are_few_of_many:
-            classes.append(_band(sheet, result, measure, ends))
-        elif result._choice.per_class is not None:
-            for number, label in enumerate(named.labels):
-                point(sheet, result._choice.per_class[label], values[label], COLOURS[number], 4, zorder=4)
-        sheet.legend(entries)
+def _against_threshold(
+    result: Result,
+    measure: str,
+    ax: Axes | None,
+    look: LookOptions,
+    highlight: str | Sequence[str],
+    marks: bool = False,
+) -> Axes:
+    ends, values, own = score_range([result]), getattr(result.per_class, measure), result._choice.per_class
+    averages, lines = _averages(result)[: 1 + (measure == "precision")], ClassLines.of(result, highlight)
+
+    def exact(label: int) -> Points:
+        return steps(result, _of_class(result, label), measure, ends[1])
+
+    def coarse(count: int) -> Points:
+        thresholds = _spread_thresholds(result, count)
+        return thresholds, class_values(result, measure, thresholds)
+
+    def detail(label: int) -> str:
+        return f"({decimal(values[label], 2)}{'' if own is None else f' at {own[label]}'})"
+
+    with new_sheet(ax, look, users_text(result)) as sheet:
+        entries = _draw_averages(sheet, result, averages, measure, ends)
+        banded = _f1_band(sheet, result) if measure == "f1" else []
+        marked = _marks(sheet, result, measure, ends) if marks or measure != "f1" else []
+        classes = lines.draw(sheet, exact, coarse, detail, drawstyle="steps-post")
+        if own is not None:
+            for colour, label in zip(COLOURS, lines.named, strict=False):
+                sheet.point(own[label], values[label], colour, 4, zorder=4)
+        sheet.legend(entries + banded + marked)
         sheet.legend(classes)
-        sheet.caption(figure_point(result), named.sentence)
+        sheet.describe(
+            f"{MEASURES[measure]} against the confidence threshold.",
+            _reading(averages),
+            f"The band is its 95% interval at each threshold, from {resampling_words(result)}." if banded else "",
+            "A class's value at the operating point is in brackets." * any(entry.name for entry in classes),
+        )
+        sheet.conditions(figure_point(result), start_words([result]))
         sheet.y_scale(MEASURES[measure])
         sheet.x_scale("Confidence threshold", *ends)
         return _placed(sheet, result)
 
 
-def _draw_whole(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> list[Entry]:
-    """The bold line, the operating point and its uncertainty."""
-    whole, threshold, stroke = _Whole.of(result), result.threshold, sheet.style.stroke
-    bold, value = step_line(sheet, whole.curve, measure, ends, **_bold(sheet)), whole.at_threshold(measure)
-    entries = [Entry(bold, "", whole.name)]
-    if threshold is not None:
-        sheet.ax.axvline(threshold, color=MUTED, linewidth=0.5 * stroke, zorder=1.9)
-        entries = [Entry((bold, point(sheet, threshold, value)), "", whole.words(decimal(value, 2)))]
-    if measure == "f1":
-        entries += threshold_ranges(sheet, result, ends)
-    if result._choice.per_class is None:
-        return entries if threshold is None else entries + error_bar(sheet, result, measure, threshold)
-    # Per-class thresholds are no one place on this axis: they give a level, with its error bar near the end.
-    value = getattr(whole.scores, measure)
-    level = sheet.ax.axhline(value, color=INK, linewidth=0.6 * stroke, linestyle=(0, (8, 4)))
-    entries.append(Entry(level, "", f"{decimal(value, 2)} at per-class thresholds"))
-    return entries + error_bar(sheet, result, measure, ends[1] - 0.06 * (ends[1] - ends[0]))
-
-
 @dataclass(frozen=True)
-class _Whole:
-    """All classes together, averaged as the threshold was chosen."""
+class _Average:
+    """All classes as one curve."""
 
     name: str
     curve: Curve
     threshold: float | None
     scores: Scores
     """At the operating point."""
-
-    @classmethod
-    def of(cls, result: Result) -> "_Whole":
-        if result.options.average == "micro" and len(result.classes) > 1:
-            return cls("all classes (micro)", result.curves.micro, result.threshold, result.micro)
-        return cls("all classes", result.curves.mean, result.threshold, result.mean)
+    leads: bool
+    """The threshold was chosen on it."""
 
     def at_threshold(self, measure: str) -> float:
         return math.nan if self.threshold is None else value_at(self.curve, measure, self.threshold)
 
-    def words(self, value: str) -> str:
-        return self.name if self.threshold is None else f"{self.name} {value} at {self.threshold}"
+    def look(self, sheet: Sheet) -> dict[str, Any]:
+        return bold(sheet) | ({} if self.leads else {"color": _SECOND, "linestyle": (0, (2.2, 0.9)), "zorder": 2.9})
+
+    def entry(self, sheet: Sheet, drawn: Line2D | None, x: float, y: float, value: str) -> list[Entry]:
+        """Mark the operating point."""
+        if drawn is None or self.threshold is None:
+            return [Entry(drawn, "", self.name)] if drawn else []
+        dot = sheet.point(x, y, INK if self.leads else _SECOND, zorder=5 if self.leads else 4.5)
+        return [Entry((drawn, dot), "", f"{self.name} {value} at {self.threshold}")]
 
 
-@dataclass(frozen=True)
-class _Named:
-    """The classes that get a line of their own: all if each can have its own colour, else the worst few."""
+def _averages(result: Result) -> list[_Average]:
+    """The mean and the pooled curve, first the one that chose the threshold. Of one class they are the same."""
+    pooled_leads = result.options.average == "micro" and len(result.classes) > 1
+    mean = _Average("mean", result.curves.mean, result.threshold, result.mean, not pooled_leads)
+    pooled = _Average("pooled", result.curves.micro, result.threshold, result.micro, pooled_leads)
+    return [pooled, mean] if pooled_leads else [mean, pooled][: max(len(result.classes), 1)]
 
-    result: Result
-    values: Floats
-    measure: str
-    labels: Ints
-    are_few_of_many: bool
-    sentence: str
 
-    @classmethod
-    def of(cls, result: Result, values: Floats, measure: str) -> "_Named":
-        objects = result.per_class.objects
-        present = np.flatnonzero(objects)
-        if len(objects) == 1:
-            return cls(result, values, measure, present[:0], False, "")
-        if len(present) <= len(COLOURS):
-            return cls(result, values, measure, present, False, without_objects(objects))
-        order, among = worst_first(values, objects)
-        which = f"Of {len(present):,} classes, the {_WORST_CLASSES} of lowest {measure}{among} are named."
-        return cls(result, values, measure, order[:_WORST_CLASSES], True, f"{which} {without_objects(objects)}".strip())
+def _reading(averages: list[_Average]) -> str:
+    first, *second = (_AVERAGES[average.name] for average in averages)
+    dashed = "".join(f", and the grey dashed one {words}" for words in second)
+    zero = " In the mean, a class that keeps no prediction has a precision of 0." * len(second)
+    return f"Thin lines are classes. The bold line is {first}{dashed}; a dot marks the operating point.{zero}"
 
-    def entries(self, sheet: Sheet, draw: Callable[[Curve, dict[str, Any]], Line2D], prefix: str = "") -> list[Entry]:
-        """Draw their lines."""
-        result, entries = self.result, []
-        for number, label in enumerate(self.labels):
-            name = result.classes[label]
-            line = draw(result.curves.per_class[name], line_look(number) | {"linewidth": 0.8 * sheet.style.stroke})
-            at = "" if result._choice.per_class is None or prefix else f" at {result._choice.per_class[label]}"
-            entries.append(Entry(line, name or '""', f"({prefix}{decimal(self.values[label], 2)}{at})"))
-        return entries
+
+def _draw_averages(
+    sheet: Sheet, result: Result, averages: list[_Average], measure: str, ends: tuple[float, float]
+) -> list[Entry]:
+    entries, threshold, stroke = [], result.threshold, sheet.style.stroke
+    for average in averages:
+        points, value = steps(result, average.curve, measure, ends[1]), average.at_threshold(measure)
+        drawn = line(sheet, points, drawstyle="steps-post", **average.look(sheet))
+        entries += average.entry(sheet, drawn, threshold or 0.0, value, decimal(value, 2))
+    if threshold is not None:
+        sheet.ax.axvline(threshold, color=MUTED, linewidth=0.5 * stroke, zorder=1.9)
+    if result._choice.per_class is not None:
+        # Per-class thresholds are no one place on this axis: they give a level.
+        value = getattr(averages[0].scores, measure)
+        level = sheet.ax.axhline(value, color=INK, linewidth=0.6 * stroke, linestyle=(0, (8, 4)))
+        entries.append(Entry(level, "", f"{averages[0].name} {decimal(value, 2)} at per-class thresholds"))
+    return entries
+
+
+def _of_class(result: Result, label: int) -> Curve:
+    return result.curves.per_class[result.classes[label]]
 
 
 def _both(precision: float, recall: float) -> str:
     return f"precision {decimal(precision, 2)}, recall {decimal(recall, 2)}"
-
-
-def _bold(sheet: Sheet) -> dict[str, Any]:
-    return {"color": INK, "linewidth": 1.7 * sheet.style.stroke, "zorder": 3}
 
 
 def _placed(sheet: Sheet, result: Result) -> Axes:
@@ -185,70 +226,52 @@ def _placed(sheet: Sheet, result: Result) -> Axes:
     return sheet.place()
 
 
-def _average_precision(result: Result) -> tuple[str, Floats]:
-    """The AP that belongs to these curves, and its name; no name if the run has none at their IoU and rule."""
-    if result.options.class_blind or (result.options.protocol == "coco" and result.iou != 0.5):
-        return "", result.ap.per_class
-    return ("AP50", result.ap.per_class_50) if result.options.protocol == "coco" else ("AP", result.ap.per_class)
+def _spread_thresholds(result: Result, count: int) -> Floats:
+    """About so many, falling: half spread evenly over the axis, and half over the hits, where recall moves."""
+    hits = result._ranking.score[result._ranking.hit]
+    even = np.linspace(lowest_score(result), score_range([result])[1], count // 2)
+    return np.union1d(even, hits[:: len(hits) // (count // 2) + 1])[::-1]
 
 
-def _band(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> Entry:
-    """From the 10th to the 90th percentile of the classes, wherever at least half of them have a value."""
-    thresholds = np.linspace(*ends, _BAND_STEPS + 1)
-    values = np.sort(class_values(result.curves.per_class, measure, thresholds)[result._ranking.objects > 0], axis=0)
-    defined = np.count_nonzero(~np.isnan(values), axis=0)
-    low, high = (values[np.round(q * (defined - 1)).astype(int), np.arange(len(thresholds))] for q in (0.1, 0.9))
-    shown: Any = defined >= len(values) / 2
-    band = sheet.ax.fill_between(thresholds, low, high, where=shown, color=_BAND, alpha=0.7, linewidth=0, zorder=1)
-    return Entry(band, "", "middle 80% of classes")
-
-
-def class_values(curves: ClassCurves, measure: str, thresholds: Floats) -> Floats:
-    """(classes, thresholds): the measure of classes with objects, at a few rising thresholds."""
-    steps = len(thresholds) + 1
-    cell = np.repeat(np.arange(len(curves)) * steps, np.diff(curves.edges))
-    cell += np.searchsorted(thresholds, curves.threshold, side="right")
-    points = np.bincount(cell, minlength=len(curves) * steps).reshape(-1, steps)
-    kept = np.cumsum(points[:, :0:-1], axis=1)[:, ::-1]
-    values = np.full(kept.shape, math.nan if measure == "precision" else 0.0)
-    last = (curves.edges[:-1, None] + kept - 1)[kept > 0]
-    counts = curves.counts
-    values[kept > 0] = getattr(Counts(counts.tp[last], counts.fp[last], counts.fn[last]), measure)
+def class_values(result: Result, measure: str, thresholds: Floats) -> Floats:
+    """(classes, thresholds): the measure at a few falling thresholds."""
+    values: Floats = getattr(result._ranking.counts_at(thresholds[:, None]), measure).T
     return values
 
 
-_RULER_HEIGHT = 0.035
+def _f1_band(sheet: Sheet, result: Result) -> list[Entry]:
+    uncertainty = result.deployment.uncertainty
+    if uncertainty is None or (found := getattr(uncertainty, "f1_band", None)) is None:
+        return []
+    return [Entry(band(sheet, found.threshold, found.low, found.high), "", "95% band")]
 
 
-def threshold_ranges(sheet: Sheet, result: Result, ends: tuple[float, float]) -> list[Entry]:
-    """Where the threshold would fall on other images, and where it costs next to nothing to put it."""
-    uncertainty, options, entries = result.deployment.uncertainty, result.options, []
-    if uncertainty and _is_defined(chosen := uncertainty.threshold):
-        span = sheet.ax.axvspan(*_within(chosen, ends), color=SKY, alpha=0.22, linewidth=0, zorder=1.2)
-        which = "threshold" if options.threshold is None and options.thresholds is None else "best threshold"
-        entries.append(Entry(span, "", f"{which}, 95%: {_range(chosen, ends)}"))
-    if uncertainty and _is_defined(near := uncertainty.near_best):
-        look: dict[str, Any] = {"color": "#2b6a99", "linewidth": 3 * sheet.style.stroke, "solid_capstyle": "butt"}
-        ruler = sheet.ax.plot(_within(near, ends), [_RULER_HEIGHT] * 2, **look)[0]
-        best = "best" if options.beta == 1 else f"best F{options.beta:g}"
-        entries.append(Entry(ruler, "", f"within 1% of {best}: {_range(near, ends)}"))
-    return entries
-
-
-def error_bar(sheet: Sheet, result: Result, measure: str, x: float) -> list[Entry]:
-    """The measure's interval at the operating point, drawn at `x`; and the F1 to expect on new images."""
-    uncertainty, stroke, entries = result.deployment.uncertainty, sheet.style.stroke, []
-    if uncertainty and _is_defined(interval := getattr(uncertainty, measure)):
+def _marks(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> list[Entry]:
+    """The measure's interval at the operating point; for F1, also how far to trust the threshold."""
+    uncertainty, options, stroke, entries = result.deployment.uncertainty, result.options, sheet.style.stroke, []
+    x = result.threshold if result._choice.per_class is None else ends[1] - 0.06 * (ends[1] - ends[0])
+    if uncertainty is None or x is None:
+        return []
+    if _is_defined(interval := getattr(uncertainty, measure)):
         look: dict[str, Any] = {"elinewidth": 0.7 * stroke, "capthick": 0.7 * stroke, "capsize": 3 * stroke}
         reach = [[0], [interval.high - interval.low]]
         bar = sheet.ax.errorbar(x, interval.low, reach, fmt="none", color=INK, zorder=6, **look)
-        name = "F1, 95%:" if measure == "f1" else "95% interval"
-        entries.append(Entry(bar, "", f"{name} {interval.low:.2f}–{interval.high:.2f}"))
-    if uncertainty and measure == "f1" and not math.isnan(expected := uncertainty.cross_validated_f1):
+        entries.append(Entry(bar, "", f"{_averages(result)[0].name}, 95%: {interval.low:.2f}–{interval.high:.2f}"))
+    if measure != "f1":
+        return entries
+    if _is_defined(chosen := uncertainty.threshold):
+        span = sheet.ax.axvspan(*_within(chosen, ends), color=SKY, alpha=0.22, linewidth=0, zorder=1.2)
+        which = "threshold" if options.threshold is None and options.thresholds is None else "best threshold"
+        entries.append(Entry(span, "", f"{which}, 95%: {_range(chosen, ends)}"))
+    if _is_defined(near := uncertainty.near_best):
+        look = {"color": "#2b6a99", "linewidth": 3 * stroke, "solid_capstyle": "butt"}
+        ruler = sheet.ax.plot(_within(near, ends), [_RULER_HEIGHT] * 2, **look)[0]
+        best = "best" if options.beta == 1 else f"best F{options.beta:g}"
+        entries.append(Entry(ruler, "", f"within 1% of {best}: {_range(near, ends)}"))
+    if not math.isnan(expected := uncertainty.cross_validated_f1):
         # Beside the bar and pointing at it, as it would be lost under the operating point's dot.
-        beside = offset_copy(sheet.ax.transData, sheet.ax.figure.figure, 5.5 * stroke, 0, units="points")
-        mark = point(sheet, x, expected, size=5, marker="<", markerfacecolor="white", markeredgecolor=INK)
-        mark.set_transform(beside)
+        mark = sheet.point(x, expected, size=5, marker="<", markerfacecolor="white", markeredgecolor=INK)
+        mark.set_transform(sheet.shifted(5.5 * stroke, 0, sheet.ax.transData))
         entries.append(Entry(mark, "", f"cross-validated {expected:.2f}"))
     return entries
 
@@ -283,7 +306,11 @@ def reliability(result: Result, ax: Axes | None = None, **options: Unpack[LookKe
         else:
             sheet.message("There are no predictions that count.")
         everything = f"The bins hold {counted(total, 'prediction')}, kept or not." * bool(total)
-        sheet.caption(figure_point(result), everything)
+        sheet.describe(
+            "Reliability: the pooled precision of the predictions in ten bins of confidence.",
+            "A point under the diagonal is overconfident. Bars are each bin's share of the predictions.",
+        )
+        sheet.conditions(figure_point(result), everything)
         return sheet.place()
 
 
@@ -296,7 +323,7 @@ def _draw_bins(sheet: Sheet, result: Result) -> list[Entry]:
     look: dict[str, Any] = {"color": "#d4d4d4", "edgecolor": "white", "linewidth": 0.6 * stroke}
     bars = ax.bar(bins.edges[:-1], bins.count / bins.count.sum(), np.diff(bins.edges), align="edge", **look)
     entries = [
-        Entry((line, point(sheet, score, precision, BLUE, 4.5)), "", f"calibration error {bins.error:.3f}"),
+        Entry((line, sheet.point(score, precision, BLUE, 4.5)), "", f"calibration error {bins.error:.3f}"),
         Entry(ideal, "", "perfect calibration"),
         Entry(bars[0], "", "share of predictions"),
     ]

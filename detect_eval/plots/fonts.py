@@ -1,13 +1,15 @@
 """matplotlib's settings while we draw, the fonts that cover the users' text, and how a PDF embeds them."""
 
 import hashlib
+import string
 import threading
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -38,9 +40,22 @@ _NEW_FONTS: list[FontEntry] = []
 
 _CJK_SCRIPTS = {"CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH"}
 _NEEDED_TABLES = {
-    *("head", "hhea", "hmtx", "maxp", "name", "post", "cmap", "OS/2"),
-    *("glyf", "loca", "CFF ", "CFF2", "GDEF", "GPOS", "GSUB", "kern"),
+    "head",
+    "hhea",
+    "hmtx",
+    "maxp",
+    "name",
+    "post",
+    "cmap",
+    "OS/2",
+    "glyf",
+    "loca",
+    "CFF ",
+    "CFF2",
+    "kern",
 }
+# With these, most figures share one stand-in.
+_USUAL_CHARACTERS = frozenset(string.printable + "–−…→±Δ")
 _FAMILY_NAME_IDS = (1, 16, 21)
 
 
@@ -130,7 +145,11 @@ def _covered(family: str, characters: set[str]) -> set[str]:
 def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:
     """One note if no installed font can draw some of the names."""
     names = (*names, options.figure_title or "")
-    missing = fonts_for(frozenset(printable("".join(names))), options.font).missing if options.figure_formats else ""
+    missing = (
+        fonts_for(frozenset(printable("".join(names))), options.font).missing
+        if options.figure_formats and options.figures != ("none",)
+        else ""
+    )
     if not missing:
         return ()
     affected = [name for name in names if not set(name).isdisjoint(missing)]
@@ -151,25 +170,25 @@ def _font_for(character: str) -> str:
 
 
 @contextmanager
-def true_type_fonts(figures: Iterable[Figure]) -> Iterator[None]:
-    """Within this, the figures' plain text is set in small, real TrueType fonts that stand in for its own.
+def true_type_fonts(figure: Figure) -> Iterator[None]:
+    """Our settings, with the figure's plain text set in small, real TrueType fonts that stand in for its own.
 
     matplotlib embeds every font as if it were TrueType. For one with PostScript outlines, such as Noto Sans CJK or
     Latin Modern, that makes a faulty PDF. It also takes longer to cut glyphs out of a whole font than to draw.
     """
-    texts = [
-        text for figure in figures for text in figure.findobj(Text) if text.get_text() and not text.get_parse_math()
-    ]
+    texts = [text for text in figure.findobj(Text) if text.get_text() and not text.get_parse_math()]
     fonts = [text.get_fontproperties() for text in texts]
-    characters = "".join(sorted({character for text in texts for character in text.get_text()}))
-    files = {font: [_file(font, family) for family in font.get_family()] for font in set(fonts)}
+    characters = _USUAL_CHARACTERS.union(*(text.get_text() for text in texts))
     with own_settings(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        files = {font: [_file(font, family) for family in font.get_family()] for font in set(fonts)}
+        stand_in = {file: _stand_in(file, characters) for listed in files.values() for file in listed}
+        for family, content in stand_in.values():
+            Path(folder, f"{family}.ttf").write_bytes(content)
+            fontManager.addfont(Path(folder, f"{family}.ttf"))
         try:
-            used = {file for listed in files.values() for file in listed}
-            stand_in = {file: _add_stand_in(file, characters, Path(folder)) for file in used}
             for text, font in zip(texts, fonts, strict=True):
                 text.set_fontproperties(font)  # This copies, and so keeps the original as it is.
-                text.set_fontfamily([stand_in[file] for file in files[font]])
+                text.set_fontfamily([stand_in[file][0] for file in files[font]])
             yield
         finally:
             for text, font in zip(texts, fonts, strict=True):
@@ -182,28 +201,35 @@ def _file(font: FontProperties, family: str) -> str:
     return findfont(single)
 
 
-def _add_stand_in(file: str, characters: str, folder: Path) -> str:
-    """Make known a TrueType font with only these characters of the file's, and return its family name."""
+@lru_cache(maxsize=16)
+def _stand_in(file: str, characters: frozenset[str]) -> tuple[str, bytes]:
+    """The family name and the content of a TrueType font with only these characters of the file's."""
     from fontTools import subset
 
     # Before 3.11, matplotlib uses only the first face of a collection.
     options = subset.Options(font_number=getattr(file, "face_index", 0), hinting=False, notdef_outline=True)
     # Without ligatures, a search in the PDF finds "Confidence" in every viewer.
     options.layout_features = [feature for feature in options.layout_features if feature != "liga"]
+    text, content = "".join(sorted(characters)), BytesIO()
     with subset.load_font(file, options) as font:
-        options.drop_tables = [table for table in font.reader.tables if table not in _NEEDED_TABLES]
+        # Plain letters need only kerning, and the tables that shape other scripts take most of the time.
+        shaped = "kern" not in font or not characters <= _USUAL_CHARACTERS
+        needed = _NEEDED_TABLES | ({"GDEF", "GPOS", "GSUB"} if shaped else set())
+        options.drop_tables, options.legacy_kern = (
+            [table for table in font.reader.tables if table not in needed],
+            not shaped,
+        )
         cutter = subset.Subsetter(options)
-        cutter.populate(text=characters)
+        cutter.populate(text=text)
         cutter.subset(font)
         if "glyf" not in font:
             _to_true_type(font)
-        family = hashlib.sha256(f"{file!r}{characters}".encode()).hexdigest()[:16]
+        family = hashlib.sha256(f"{file!r}{text}".encode()).hexdigest()[:16]
         for record in font["name"].names:
             if record.nameID in _FAMILY_NAME_IDS:
                 record.string = family
-        font.save(folder / f"{family}.ttf")
-    fontManager.addfont(folder / f"{family}.ttf")
-    return family
+        font.save(content)
+    return family, content.getvalue()
 
 
 def _to_true_type(font: Any) -> None:

@@ -1,7 +1,5 @@
 """Figures as files: embedded TrueType fonts, and the same bytes for the same input."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -24,22 +22,13 @@ _KEYWORDS: dict[str, dict[str, Any]] = {
 }
 
 
-def rendered(drawn: Mapping[str, Axes | Figure], file_types: Sequence[str]) -> dict[str, bytes]:
-    """Each whole figure as each of "pdf", "svg" and "png" that is asked for, by file name."""
-    figures: dict[str, Any] = {name: each.figure.figure for name, each in drawn.items()}
-    files = {}
-    for file_type in file_types:
-        with own_settings(), true_type_fonts(figures.values()) if file_type == "pdf" else nullcontext():
-            for name, figure in figures.items():
-                buffer = BytesIO()
-                Figure.savefig(figure, buffer, format=file_type, dpi=DOTS_PER_INCH, **_KEYWORDS[file_type])
-                files[f"{name}.{file_type}"] = buffer.getvalue()
-    return files
-
-
 def figure_bytes(drawn: Axes | Figure, file_type: str) -> bytes:
-    (content,) = rendered({"": drawn}, [file_type]).values()
-    return content
+    """The whole figure as "pdf", "svg" or "png"."""
+    figure: Any = drawn.figure.figure
+    buffer = BytesIO()
+    with true_type_fonts(figure) if file_type == "pdf" else own_settings():
+        Figure.savefig(figure, buffer, format=file_type, dpi=DOTS_PER_INCH, **_KEYWORDS[file_type])
+    return buffer.getvalue()
 
 
 def save(drawn: Axes | Figure, path: str | PathLike[str]) -> Path:

@@ -4,17 +4,15 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D, Bbox, Transform, offset_copy
 
@@ -22,9 +20,11 @@ from detect_eval.arrays import Floats
 from detect_eval.messages import InputError
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
 from detect_eval.plots.fonts import own_settings, true_type_fonts
+from detect_eval.plots.legend import Entry, legend_of
 from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes
-from detect_eval.plots.style import FAINT, MUTED, Style, line_count, shortened, wrapped
+from detect_eval.plots.style import FAINT, INK, MUTED, Style, line_count, wrapped
 from detect_eval.result import Result
+from detect_eval.text.words import printable
 
 Source = TypeVar("Source")
 
@@ -37,11 +37,16 @@ def checked(source: Source, kind: type = Result) -> Source:
     return source
 
 
+def caption(ax: Axes) -> str:
+    """The caption of a figure that one of these functions drew, as plain text."""
+    return str(ax.get_label())
+
+
 class PrintFigure(Figure):
     """A figure that keeps its fonts under a plain `savefig`."""
 
     def savefig(self, *args: Any, **keywords: Any) -> None:
-        with true_type_fonts([self]):
+        with true_type_fonts(self):
             super().savefig(*args, **{"dpi": DOTS_PER_INCH, **keywords})
 
 
@@ -85,66 +90,6 @@ class Inset:
         return Bbox([low, np.maximum(high, low + 1)]).transformed(points_to_figure(ax))
 
 
-# In font sizes.
-_HANDLE, _HANDLE_GAP, _COLUMN_GAP, _ROW_GAP = 2.2, 0.5, 1.0, 0.35
-
-
-class Entry(NamedTuple):
-    """A line of the legend. If it is too long the name is shortened, and the detail that follows it is kept."""
-
-    handle: Artist | tuple[Artist, ...]
-    name: str
-    detail: str = ""
-
-
-def legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style, *, extra: bool) -> Legend:
-    """A legend in as few rows as the width allows, to be anchored by its upper left corner.
-
-    Axes have one legend of their own; an `extra` one is added beside that.
-    """
-    handle = (_HANDLE + _HANDLE_GAP) * style.small
-    labels = _labels(entries, width - handle, style)
-    for rows in range(1, len(labels) + 1):
-        columns = _dealt(labels, math.ceil(len(labels) / rows))
-        gaps = (len(columns) - 1) * _COLUMN_GAP * style.small
-        if gaps + sum(handle + max(map(style.measure, column)) for column in columns) <= width:
-            break
-    make: Any = partial(Legend, ax) if extra else ax.legend
-    legend: Legend = make(
-        [entry.handle for entry in entries],
-        ["name"] * len(labels),  # matplotlib would drop a label that starts with an underscore.
-        loc="upper left",
-        ncols=len(columns),
-        prop=style.text()["fontproperties"],
-        frameon=False,
-        borderpad=0,
-        borderaxespad=0,
-        handlelength=_HANDLE,
-        handletextpad=_HANDLE_GAP,
-        columnspacing=_COLUMN_GAP,
-        labelspacing=_ROW_GAP,
-    )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, **style.text())
-    if extra:
-        ax.add_artist(legend).set_clip_on(False)
-    return legend
-
-
-def _labels(entries: Sequence[Entry], room: float, style: Style) -> list[str]:
-    details = [style.measure(f" {entry.detail}") for entry in entries if entry.name and entry.detail]
-    name_room = max(room - max(details, default=0), room / 2)
-    names = iter(shortened([entry.name for entry in entries if entry.name], name_room, style))
-    return [wrapped(f"{next(names) if entry.name else ''} {entry.detail}".strip(), room, style) for entry in entries]
-
-
-def _dealt(labels: list[str], count: int) -> list[list[str]]:
-    """As matplotlib deals a legend's entries: the first columns take one more."""
-    rows, longer = divmod(len(labels), count)
-    starts = [column * rows + min(column, longer) for column in range(count + 1)]
-    return [labels[start:stop] for start, stop in pairwise(starts)]
-
-
 _EDGE = 2.0
 _SLACK = 1.015
 """Some fonts' kerning makes a long line a little wider than its characters."""
@@ -152,7 +97,7 @@ _SLACK = 1.015
 
 @contextmanager
 def new_sheet(
-    ax: Axes | None, options: LookOptions, names: Iterable[str], default_width: str = "column"
+    ax: Axes | None, options: LookOptions, names: Iterable[str], default_width: str | float = "column"
 ) -> Iterator["Sheet"]:
     """Draw on the user's Axes, or on a new figure. `names` is all the users' text that may be shown."""
     with own_settings():
@@ -160,7 +105,7 @@ def new_sheet(
 
 
 class Sheet:
-    """Draw on `ax`, describe the axes, add a caption and a legend, and last call `place`."""
+    """Draw on `ax`, describe the axes, add the conditions and a legend, and last call `place`."""
 
     def __init__(self, ax: Axes | None, style: Style) -> None:
         self.style, self.is_own = style, ax is None
@@ -169,7 +114,7 @@ class Sheet:
         self.left = self.right = self.bottom = _EDGE
         self.headroom = 0.0
         self.gap = style.small * 0.45
-        self._caption = ""
+        self._description = self._conditions = self._left_out = self._grey_line = ""
         self._legends: list[tuple[Legend, float]] = []
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[:].set(linewidth=0.6 * style.stroke, edgecolor=MUTED)
@@ -187,39 +132,45 @@ class Sheet:
 
     @property
     def plot_height(self) -> float:
-        """The height that the labels, caption and legend so far leave to the plot."""
+        """The height that the labels, heading and legend so far leave to the plot."""
         return max(float(self.slot.height) - self._top - self.bottom - self._legend_height, self.style.line)
 
-    def y_axis(self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False) -> None:
-        style, axis = self.style, self.ax.yaxis
+    def y_axis(
+        self,
+        title: str,
+        places: Sequence[float],
+        labels: Sequence[str],
+        *,
+        grid: bool = False,
+        style: Style | None = None,
+    ) -> None:
+        style, axis = style or self.style, self.ax.yaxis
         reach = self._ticks(axis, grid) + _SLACK * max(map(style.measure, labels), default=0)
-        axis.set_ticks(
-            places,
-            labels,
-            **style.text(),
-            va="center_baseline" if max(map(line_count, labels), default=1) == 1 else "center",
-        )
+        axis.set_ticks(places, labels, **style.text())
+        for text, label in zip(axis.get_majorticklabels(), labels, strict=True):
+            text.set_verticalalignment("center" if "\n" in label else "center_baseline")
         axis.set_label_text(title, **style.text(style.size))
         axis.set_label_coords(0, 0.5, self.shifted(-reach - self.gap, 0))
         self.left = _EDGE + reach + bool(title) * (self.gap + style.size * style.leading)
 
     def x_axis(
-        self, title: str, places: Sequence[float], labels: Sequence[str], *, grid: bool = False, slanted: bool = False
+        self,
+        title: str,
+        places: Sequence[float],
+        labels: Sequence[str],
+        *,
+        grid: bool = False,
+        angle: int = 0,
+        style: Style | None = None,
     ) -> None:
-        style, axis = self.style, self.ax.xaxis
-        slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "va": "center"} if slanted else {"va": "top"}
-        reach = self._ticks(axis, grid, style.small * 0.35 * slanted) + self.label_depth(labels, slanted)
-        axis.set_ticks(places, labels, **style.text(), **slant)
+        style, axis = style or self.style, self.ax.xaxis
+        turned = {"rotation": angle, "rotation_mode": "anchor", "ha": "right", "va": "center"}
+        reach = self._ticks(axis, grid, style.small * 0.35 * (angle == 45)) + label_depth(labels, angle, style)
+        axis.set_ticks(places, labels, **style.text(), **turned if angle else {"va": "top"})
         title = wrapped(title, self.plot_width + 2 * (min(self.left, self.right) - _EDGE), style, style.size)
         axis.set_label_text(title, **style.text(style.size))
         axis.set_label_coords(0.5, 0, self.shifted(0, -reach - self.gap / 2))
         self.bottom = _EDGE + reach + self.gap / 2 + line_count(title) * style.size * style.leading
-
-    def label_depth(self, labels: Sequence[str], slanted: bool) -> float:
-        """How far labels hang under the plot."""
-        if slanted:
-            return (max(map(self.style.measure, labels), default=0) + self.style.small / 2) * math.sqrt(0.5)
-        return max(map(line_count, labels), default=0) * self.style.line
 
     def y_scale(self, title: str, low: float = 0, high: float = 1) -> None:
         """A numeric axis, with a little room so that a line along either end stays whole."""
@@ -237,12 +188,25 @@ class Sheet:
         self.x_axis(title, places, labels, grid=True)
         self.ax.set_xlim(low, high)
 
-    def caption(self, *sentences: str) -> None:
-        """What the figure shows, in small type above it."""
-        text = self.style.drawable(" ".join(filter(None, sentences)))
+    def describe(self, *sentences: str) -> None:
+        """What the figure shows and how to read it: the start of its caption."""
+        self._description = " ".join(filter(None, sentences))
+
+    def conditions(self, *sentences: str) -> None:
+        """How it was counted: the next part of its caption, and the grey line above it."""
+        self._conditions = " ".join(filter(None, sentences))
+        self._set_grey_line()
+
+    def left_out(self, *sentences: str) -> None:
+        """What it does not show: the end of both."""
+        self._left_out = " ".join(filter(None, sentences))
+        self._set_grey_line()
+
+    def _set_grey_line(self) -> None:
+        text = self.style.drawable(f"{self._conditions} {self._left_out}".strip()) * self.style.conditions
         # A sentence starts a new line where that takes no more room.
         choices = (text.replace(". ", ".\n"), text.replace(". ", ".\n", 1), text)
-        self._caption = min((wrapped(choice, self.width / _SLACK, self.style) for choice in choices), key=line_count)
+        self._grey_line = min((wrapped(each, self.width / _SLACK, self.style) for each in choices), key=line_count)
 
     def legend(self, entries: Sequence[Entry]) -> None:
         """A legend under the plot, where it hides nothing, in as many columns as fit. Another goes under it."""
@@ -251,6 +215,18 @@ class Sheet:
             height = legend.get_window_extent().height * POINTS_PER_INCH / self.ax.figure.dpi
             self._legends.append((legend, self.gap + height + _EDGE / 2))
 
+    def point(self, x: Any, y: Any, colour: str = INK, size: float = 5, **look: Any) -> Line2D:
+        """A dot, or several, above the lines. `size` is in line widths."""
+        stroke = self.style.stroke
+        dot: dict[str, Any] = {
+            "marker": "o",
+            "markeredgecolor": "white",
+            "markeredgewidth": 0.6 * stroke,
+            "zorder": 5,
+            "clip_on": False,
+        }
+        return self.ax.plot(x, y, linestyle="", color=colour, markersize=size * stroke, **dot | look)[0]
+
     def message(self, text: str) -> None:
         """Say in the middle of the plot why it is empty. Call it after the axes."""
         lines = wrapped(text, 0.9 * self.plot_width, self.style)
@@ -258,14 +234,15 @@ class Sheet:
         self.ax.grid(False)
 
     def blank(self, text: str) -> Axes:
-        """Place the sheet with only its caption and this message."""
+        """Place the sheet with only its heading and this message."""
         self.ax.set_axis_off()
         self.message(text)
         return self.place(3 * self.style.line)
 
     def place(self, height: float | None = None, width: float | None = None) -> Axes:
-        """Give the plot this size, by default that of a curve, and put the caption and legend around it."""
+        """Give the plot this size, by default that of a curve, and put the heading and legend around it."""
         ax, slot = self.ax, self.slot
+        ax.set_label(printable(" ".join(filter(None, [self._description, self._conditions, self._left_out]))))
         width = min(width or self.plot_width, self.plot_width)
         if height is None:
             height = min(width * (0.72 if width < 40 * self.style.size else 0.5), self.plot_height)
@@ -285,7 +262,7 @@ class Sheet:
         else:
             ax.set_axes_locator(Inset(box.get_points() - box_in_points(ax).get_points(), ax.get_subplotspec()))
         # Over a narrow plot, which is centred, the heading moves in as far as its length allows.
-        longest = max(self.style.measure(self._caption), self.style.measure(self._title, self._title_size))
+        longest = max(self.style.measure(self._grey_line), self.style.measure(self._title, self._title_size))
         self._draw_heading(_EDGE - left + max(min(left - self.left, self.width - _SLACK * longest), 0))
         drop = self.bottom - _EDGE
         for legend, legend_height in self._legends:
@@ -302,12 +279,12 @@ class Sheet:
         return self.style.size * 9 / 8
 
     @property
-    def _caption_height(self) -> float:
-        return self.headroom + 1.5 * self.gap + line_count(self._caption) * self.style.line
+    def _grey_height(self) -> float:
+        return self.headroom + 1.5 * self.gap + line_count(self._grey_line) * self.style.line
 
     @property
     def _top(self) -> float:
-        return _EDGE + self._caption_height + line_count(self._title) * self._title_size * self.style.leading
+        return _EDGE + self._grey_height + line_count(self._title) * self._title_size * self.style.leading
 
     @property
     def _legend_height(self) -> float:
@@ -316,10 +293,10 @@ class Sheet:
     def _draw_heading(self, left: float) -> None:
         style = self.style
         above = self.shifted(left, self.headroom + 1.5 * self.gap)
-        self.ax.text(0, 1, self._caption, transform=above, va="bottom", gid="caption", **style.text(colour=MUTED))
+        self.ax.text(0, 1, self._grey_line, transform=above, va="bottom", gid="conditions", **style.text(colour=MUTED))
         # Giving y spares matplotlib a search for the title's place at every draw.
         title = self.ax.set_title(self._title, y=1, x=0, ha="left", va="bottom", **style.text(self._title_size))
-        title.set_transform(self.shifted(left, self._caption_height))
+        title.set_transform(self.shifted(left, self._grey_height))
 
     def _ticks(self, axis: Any, grid: bool, extra_pad: float = 0) -> float:
         """Set the ticks' look, and return how far from the plot their labels start."""
@@ -334,6 +311,15 @@ class Sheet:
         """Coordinates, by default from 0 to 1 across the plot, moved by so many points."""
         figure: Any = self.ax.figure
         return offset_copy(coordinates or self.ax.transAxes, figure, x, y, units="points")
+
+
+def label_depth(labels: Sequence[str], angle: int, style: Style) -> float:
+    """How far labels that are turned by this angle hang under the plot."""
+    if not angle:
+        return max(map(line_count, labels), default=0) * style.line
+    along, across = math.sin(math.radians(angle)), math.cos(math.radians(angle))
+    depths = (_SLACK * style.measure(label) * along + line_count(label) * style.line / 2 * across for label in labels)
+    return max(depths, default=0)
 
 
 def _slot(ax: Axes, style: Style) -> Bbox:

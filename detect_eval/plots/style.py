@@ -36,23 +36,23 @@ class Style:
     most_height: float
     size: float
     """Of the axis titles."""
+    small: float
+    """The size of all other text."""
     families: tuple[str, ...]
     missing: str
     title: str | None
+    conditions: bool
 
     @classmethod
-    def of(cls, options: LookOptions, names: Iterable[str], default_width: str = "column") -> "Style":
+    def of(cls, options: LookOptions, names: Iterable[str], default_width: str | float = "column") -> "Style":
         """`names` is all the users' text that the figure may show."""
         width, slide = options.width_in_points(default_width), options.figure_width == "slide"
         fonts = fonts_for(frozenset(printable("".join([*names, options.figure_title or ""]))), options.font)
         size = options.font_size or (16 if slide else 8)
         most_height = width * 0.65 if slide else max(width, min(1.6 * width, 8 * POINTS_PER_INCH))
-        return cls(width, most_height, size, fonts.families, fonts.missing, options.figure_title)
-
-    @property
-    def small(self) -> float:
-        """The size of all other text."""
-        return max(self.size * 7 / 8, SMALLEST_TEXT)
+        small = max(size * 7 / 8, SMALLEST_TEXT)
+        title, conditions = options.figure_title, options.conditions
+        return cls(width, most_height, size, small, fonts.families, fonts.missing, title, conditions)
 
     @property
     def line(self) -> float:

@@ -90,6 +90,8 @@ _ESCAPES = str.maketrans(
         "`": r"\texttt{\char18}",
         '"': r"\texttt{\char34}",
         "Δ": r"$\Delta$",
+        "→": r"$\rightarrow$",
+        "−": "$-$",
         "±": r"$\pm$",
     }
 )
@@ -111,7 +113,7 @@ def latex(table: Table) -> str:
             for row in cells
         ]
 
-    caption = rf"\caption{{{_latex_text(table.caption)}}}\label{{tab:{table.label}}}"
+    caption = latex_caption(table.caption, f"tab:{table.label}")
     head = [r"\toprule", *_group_lines(table), *rows([table.header]), r"\midrule"]
     body = [*rows(table.body), *([r"\midrule", *rows(table.footer)] if table.footer else [])]
     if len(table.body) <= _MOST_ROWS_ON_A_PAGE:
@@ -124,6 +126,10 @@ def latex(table: Table) -> str:
         longtable = [rf"\begin{{longtable}}{{{columns}}}", *repeated, *body, r"\end{longtable}"]
         lines = [r"\begingroup" + style, *longtable, r"\endgroup"]
     return "\n".join([rf"% Needs \usepackage{{{packages}}}.", *_script_advice(table), *lines, ""])
+
+
+def latex_caption(text: str, label: str) -> str:
+    return rf"\caption{{{_latex_text(text)}}}\label{{{label}}}"
 
 
 def _group_lines(table: Table) -> list[str]:

@@ -8,14 +8,6 @@ from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.result import Result
 from detect_eval.version import __version__
 
-_SHAPES = {"box": "box", "rotated": "rotated-box", "polygon": "polygon", "mask": "mask"}
-_PROTOCOLS = {"coco": "COCO", "voc": "VOC", "voc07": "VOC 2007", "dota": "DOTA"}
-_INTERPOLATION = {
-    "voc": "the PASCAL VOC all-point",
-    "voc07": "the PASCAL VOC 2007 11-point",
-    "dota": "the DOTA 11-point",
-}
-
 
 def result_methods(result: Result) -> str:
     """One sentence with the version, the matching rule, the IoU, the threshold and the kind of AP."""
@@ -26,28 +18,26 @@ def result_methods(result: Result) -> str:
         threshold = f"at {_threshold_words(result)} ({reason})"
     return (
         f"{matching_words(result, result._matching.image_count)}; precision, recall and F1 are reported {threshold}, "
-        f"and AP is {ap_words(result)}."
+        f"as means over the classes and pooled, and AP is {ap_words(result)}."
     )
 
 
 def matching_words(result: Result, images: int) -> str:
     options = result.options
     objects = "of any class" if options.class_blind else "of the same class"
-    reach = "above" if options.protocol == "dota" else "of at least"
+    bar = result._matching.measure.reaching(result.iou, strictly=options.rules.strictly_above)
     ends = ", with inclusive pixel ends" if options.inclusive_ends and result.geometry == "box" else ""
     return (
         f"Detections on {counted(images, 'image')} were evaluated with detect-eval {__version__} under the "
-        f"{_PROTOCOLS[options.protocol]} protocol, matching predictions in order of falling confidence, one to one, "
-        f"to objects {objects} at a {_SHAPES[result.geometry]} IoU {reach} {result.iou:g}{ends}"
+        f"{options.rules.title} protocol, matching predictions in order of falling confidence, one to one, "
+        f"to objects {objects} at {bar}{ends}"
     )
 
 
 def ap_words(result: Result) -> str:
     """Follows "AP is"."""
     matching = ", under class-aware matching" if result.options.class_blind else ""
-    if result.options.protocol != "coco":
-        return f"{_INTERPOLATION[result.options.protocol]} average precision at IoU {result.iou:g}{matching}"
-    return f"COCO's 101-point average precision over IoU 0.5 to 0.95{matching}"
+    return result.options.rules.ap_words + matching
 
 
 def operating_point(result: Result) -> str:
@@ -58,7 +48,7 @@ def operating_point(result: Result) -> str:
 def rules(result: Result) -> str:
     """ "box IoU 0.5, COCO protocol", and the matching rule if it is not the usual one."""
     blind = ", class-blind matching" if result.options.class_blind else ""
-    return f"{_SHAPES[result.geometry]} IoU {result.iou:g}, {_PROTOCOLS[result.options.protocol]} protocol{blind}"
+    return f"{result._matching.measure.at(result.iou)}, {result.options.rules.title} protocol{blind}"
 
 
 def _threshold_words(result: Result) -> str:
@@ -79,7 +69,7 @@ def conditions(result: Result) -> str:
 
 def figure_point(result: Result) -> str:
     """ "Threshold 0.462 (best mean F1), IoU 0.5, COCO protocol." """
-    return f"{_threshold(result._choice.applied)} ({result._choice.reason}), {conditions(result)}."
+    return f"{short_threshold(result._choice.applied)} ({result._choice.reason}), {conditions(result)}."
 
 
 def matrix_point(matrix: ConfusionMatrix, result: Result | None) -> str:
@@ -87,14 +77,19 @@ def matrix_point(matrix: ConfusionMatrix, result: Result | None) -> str:
     if result is not None and matrix is result.confusion_matrix():
         return figure_point(result)
     if result is not None:
-        return f"{_threshold(matrix.threshold)}, {conditions(result)}."
-    return "" if matrix.iou is None else f"{_threshold(matrix.threshold)}, IoU {matrix.iou:g}."
+        return f"{short_threshold(matrix.threshold)}, {conditions(result)}."
+    return "" if matrix.iou is None else f"{short_threshold(matrix.threshold)}, IoU {matrix.iou:g}."
 
 
-def _threshold(applied: float | Floats | None) -> str:
+def short_threshold(applied: float | Floats | None) -> str:
     if applied is None:
         return "No threshold"
     if np.ndim(applied) == 0:
         return f"Threshold {applied}"
     low, high = np.min(applied), np.max(applied)
     return f"Thresholds all {low}" if low == high else f"Thresholds {low} to {high}"
+
+
+def resampling_words(result: Result) -> str:
+    """Follows "from": "200 resamples of the images"."""
+    return f"{result.options.resamples:,} resamples of the images"

@@ -54,8 +54,8 @@ def result_html(result: Result) -> str:
     threshold = "none" if result.threshold is None else result.threshold
     headline = (
         f"<p><strong>Threshold {threshold}</strong> ({escaped(result._choice.reason)}): "
-        f"mean F1 {decimal(mean.f1)}, precision {decimal(mean.precision)}, recall {decimal(mean.recall)}; "
-        f"mAP {decimal(result.map)}</p>"
+        f"mean F1 {decimal(mean.f1)}, mean precision {decimal(mean.precision)}, "
+        f"mean recall {decimal(mean.recall)}; mAP {decimal(result.map)}</p>"
     )
     trust = "<br>".join(escaped(line.strip()) for line in deployment_lines(result))
     return _block([headline, trust and f"<p>{trust}</p>", html(class_table(result, labels))], left_out, result.notes)

@@ -17,11 +17,11 @@ from detect_eval.text.words import DASH, decimal
 
 
 def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
-    """A row for every class, or for those at the given places. The mean and micro rows always cover all."""
+    """A row for every class, or for those at the given places. The mean and pooled rows always cover all."""
     counts, thresholds = result.per_class, result._choice.per_class
     shown = np.arange(len(result.classes)) if labels is None else np.asarray(labels, np.intp)
     tallies = {"Objects": counts.objects, "TP": counts.tp, "FP": counts.fp, "FN": counts.fn}
-    ap = {"AP": result.ap.per_class, **({"AP50": result.ap.per_class_50} if result.options.protocol == "coco" else {})}
+    ap = {"AP": result.ap.per_class, **({"AP50": result.ap.per_class_50} if result.options.rules.averages_ious else {})}
     ratios = {"Precision": counts.precision, "Recall": counts.recall, "F1": counts.f1, **ap}
     own = {} if thresholds is None else {"Threshold": thresholds}
 
@@ -35,13 +35,14 @@ def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
     totals = [f"{column.sum():,}" for column in tallies.values()]
     return Table(
         caption=f"Results by class at {operating_point(result)}. AP is {ap_words(result)}. "
-        "The mean is over the classes that have objects; micro pools the counts of all classes.",
+        "The mean is over the classes that have objects, where one that keeps no prediction has a precision of 0. "
+        "The last row pools the counts of all classes.",
         label="per-class",
         header=["Class", *own, *tallies, *ratios],
         body=list(zip(*columns, strict=True)),
         footer=[
             ["mean", *[""] * (len(own) + len(tallies)), *map(decimal, means)],
-            ["micro", *[""] * len(own), *totals, *map(decimal, vars(result.micro).values()), *[""] * len(ap)],
+            ["pooled", *[""] * len(own), *totals, *map(decimal, vars(result.micro).values()), *[""] * len(ap)],
         ],
     )
 

@@ -5,11 +5,10 @@ from matplotlib.figure import Figure
 
 import detect_eval as de
 from detect_eval import plots
-from detect_eval.options.output import FigureOptions
-from detect_eval.plots.catalogue import figures as all_figures
 from tests.comparison.test_compare import NEW, OLD, TRUTH
 from tests.comparison.test_output import comparison_of
 from tests.plots.legibility import faults, words
+from tests.plots.results import figures as all_figures
 from tests.text.markup import AWKWARD
 
 DRAWERS = (plots.f1_curves, plots.precision_recall_curves, plots.gains, plots.class_gains, plots.matrix_difference)
@@ -66,12 +65,12 @@ def test_pooled_classes_are_owned_up_to():
 
 
 def test_a_model_against_itself_has_nothing_to_shade():
-    figures = all_figures(de.compare(TRUTH, [NEW, NEW]), FigureOptions())
+    figures = all_figures(de.compare(TRUTH, [NEW, NEW]))
     assert "The two matrices are the same." in words(figures["matrix_difference"])
     assert [fault for ax in figures.values() for fault in faults(ax)] == []
 
 
 def test_of_several_models_each_gets_its_own_figures():
-    figures = all_figures(comparison_of(["first", "second", "third"]), FigureOptions())
+    figures = all_figures(comparison_of(["first", "second", "third"]))
     assert words(figures["class_gains_2"]).count("second (threshold") == 1
     assert words(figures["matrix_difference_3"]).count("third (threshold") == 1

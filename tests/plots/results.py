@@ -5,7 +5,9 @@ from functools import cache
 
 from benchmarks.synthetic import Workload, generate
 from detect_eval.evaluation import evaluate_dataset
+from detect_eval.options.output import FigureOptions
 from detect_eval.options.run import Options
+from detect_eval.plots.catalogue import drawers
 
 NAMES = {
     "plain": ["person", "car", "traffic light", "dog", "bicycle", "fire hydrant", "bus"],
@@ -34,3 +36,8 @@ def dataset(classes, kind="plain", images=150):
 @cache
 def result(classes, kind="plain", images=150, **options):
     return evaluate_dataset(dataset(classes, kind, images), Options.of({"resamples": 20} | options))
+
+
+def figures(evaluated, **options):
+    """What the output folder would hold, by name."""
+    return {name: draw() for name, draw in drawers(evaluated, FigureOptions.of(options)).items()}

@@ -5,25 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib.collections import LineCollection
+from matplotlib.legend import Legend
 
 import detect_eval as de
 from detect_eval import plots
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.options.output import FigureOptions, LookOptions
+from detect_eval.options.output import FIGURES_OF_A_RUN, FigureOptions, LookOptions
 from detect_eval.options.run import Options
-from detect_eval.plots.catalogue import figures
-from detect_eval.plots.curves import class_values
+from detect_eval.plots.catalogue import drawers
 from detect_eval.plots.lines import thinned
 from detect_eval.plots.style import COLOURS, Style, in_two_lines, line_look, shortened
 from tests.plots.legibility import faults, words
-from tests.plots.results import dataset, names, result
+from tests.plots.results import dataset, figures, names, result
+from tests.scenes import box, evaluate
 
 
 def table(ax):
     """The cells' texts by the labels of their row and column."""
-    rows = dict(zip(ax.get_yticks(), (label.get_text() for label in ax.get_yticklabels()), strict=True))
+    rows = dict(zip(ax.get_yticks(), (" ".join(t.get_text().split()) for t in ax.get_yticklabels()), strict=True))
     columns = dict(zip(ax.get_xticks(), (" ".join(t.get_text().split()) for t in ax.get_xticklabels()), strict=True))
-    cells = [text for text in ax.texts if text.get_gid() != "caption"]
+    cells = [text for text in ax.texts if text.get_gid() != "conditions"]
     return {(rows[text.get_position()[1]], columns[text.get_position()[0]]): text.get_text() for text in cells}
 
 
@@ -34,7 +36,9 @@ def legend(ax):
 def test_the_matrix_shows_each_count_in_its_place():
     ax = plots.confusion_matrix(result(4))
     cells = result(4).confusion_matrix().cells()
-    assert table(ax) == {(c.predicted or "missed", c.truth or "false alarm"): str(c.boxes) for c in cells}
+    assert table(ax) == {
+        (c.predicted or "background (missed)", c.truth or "background (false alarm)"): str(c.boxes) for c in cells
+    }
     assert (ax.get_ylabel(), ax.get_xlabel()) == ("Predicted", "Ground truth")
     assert len(ax.collections[0].get_paths()) == 5 * 5 - 1
 
@@ -81,25 +85,23 @@ def test_the_legend_is_true_however_the_threshold_was_chosen(options):
     evaluated = result(4, **options)
     f1 = evaluated.confusion_matrix(evaluated.threshold).per_class.mean.f1
     ax = plots.f1_curve(evaluated)
-    assert legend(ax)[0] == f"all classes {f1:.2f} at {evaluated.threshold}"
-    assert (f"{evaluated.mean.f1:.2f} at per-class thresholds" in legend(ax)) == ("per_class" in options)
+    assert legend(ax)[0] == f"mean {f1:.2f} at {evaluated.threshold}"
+    assert (f"mean {evaluated.mean.f1:.2f} at per-class thresholds" in legend(ax)) == ("per_class" in options)
     assert faults(ax) == []
 
 
 def test_the_bold_line_is_the_average_that_chose_the_threshold():
     evaluated = result(80, average="micro")
-    assert (
-        legend(plots.f1_curve(evaluated))[0] == f"all classes (micro) {evaluated.micro.f1:.2f} at {evaluated.threshold}"
-    )
+    assert legend(plots.f1_curve(evaluated))[0] == f"pooled {evaluated.micro.f1:.2f} at {evaluated.threshold}"
 
 
-def test_the_f1_figure_shows_the_uncertainty_if_there_is_any():
+def test_the_f1_figure_marks_the_uncertainty_on_request():
     uncertainty = result(4).deployment.uncertainty
-    shown = words(plots.f1_curve(result(4)))
+    shown = words(plots.f1_curve(result(4), uncertainty_marks=True))
     for interval in (uncertainty.f1, uncertainty.threshold, uncertainty.near_best):
         assert f"{interval.low:.2f}–{interval.high:.2f}" in shown
     assert f"cross-validated {uncertainty.cross_validated_f1:.2f}" in shown
-    assert len(legend(plots.f1_curve(result(4, resamples=0)))) == 1
+    assert len(legend(plots.f1_curve(result(4, resamples=0), uncertainty_marks=True))) == 1
 
 
 def test_the_drawn_steps_agree_with_the_matrix_for_scores_outside_0_to_1():
@@ -115,26 +117,138 @@ def test_the_drawn_steps_agree_with_the_matrix_for_scores_outside_0_to_1():
         assert drawn == pytest.approx(evaluated.confusion_matrix(threshold).per_class.mean.f1)
 
 
+def faint_lines(ax):
+    return [
+        path
+        for lines in ax.collections
+        if type(lines) is LineCollection and lines.get_alpha()
+        for path in lines.get_segments()
+    ]
+
+
+def all_legends(ax):
+    return [text.get_text() for found in ax.findobj(Legend) for text in found.get_texts()]
+
+
 @pytest.mark.parametrize("measure", ["f1", "precision", "recall"])
-def test_the_band_is_taken_from_each_classs_true_value(measure):
+def test_every_class_has_a_faint_line_through_its_true_values(measure):
+    evaluated = result(20)
+    ax = getattr(plots, f"{measure}_curve")(evaluated)
+    lines = faint_lines(ax)
+    assert len(lines) == np.count_nonzero(evaluated.per_class.objects) == 20
+    assert "20 classes" in all_legends(ax)
+    for label in (0, 7, 19):
+        for threshold, drawn in lines[label][::9]:
+            assert drawn == pytest.approx(getattr(evaluated.confusion_matrix(threshold).per_class, measure)[label])
+
+
+def test_classes_can_be_picked_out():
+    evaluated = result(20)
+    ax = plots.f1_curve(evaluated, highlight="Dog, car")
+    f1 = dict(zip(evaluated.classes, evaluated.per_class.f1, strict=True))
+    assert {f"dog ({f1['dog']:.2f})", f"car ({f1['car']:.2f})", "18 other classes"} <= set(all_legends(ax))
+    assert len(faint_lines(ax)) == 18
+    with_comma = result(4, "long")
+    assert "3 other classes" in all_legends(plots.f1_curve(with_comma, highlight=with_comma.classes[0]))
+
+
+@pytest.mark.parametrize("draw", [plots.precision_curve, plots.precision_recall_curve])
+def test_a_class_without_a_line_is_not_in_the_legend(draw):
+    objects = [box("cat", 0, 0, 9, 9), box("cat", 20, 20, 29, 29), box("dog", 40, 40, 49, 49)]
+    ax = draw(evaluate(objects, [box("cat", 0, 0, 9, 9, 0.9), box("cat", 20, 20, 29, 29, 0.6)]))
+    assert [text[:3] for text in all_legends(ax) if text[:3] in ("cat", "dog")] == ["cat"]
+    assert "No line for 1 class" in words(ax)
+
+
+def test_the_precision_figure_shows_the_pooled_curve_too():
     evaluated = result(80)
-    thresholds = np.sort([0, 0.3, evaluated._ranking.score[40], 0.99, 1])
-    expected = np.array([getattr(evaluated.confusion_matrix(t).per_class, measure) for t in thresholds]).T
-    present = evaluated.per_class.objects > 0
-    np.testing.assert_allclose(
-        class_values(evaluated.curves.per_class, measure, thresholds)[present], expected[present]
+    ax = plots.precision_curve(evaluated)
+    scores = {"mean": evaluated.mean, "pooled": evaluated.micro}
+    assert legend(ax)[:2] == [
+        f"{name} {value.precision:.2f} at {evaluated.threshold}" for name, value in scores.items()
+    ]
+    ends = [line.get_ydata()[-1] for line in ax.lines if line.get_drawstyle() == "steps-post"]
+    assert ends == [evaluated.curves.mean.precision[-1], evaluated.curves.micro.precision[-1]]
+
+
+@pytest.mark.parametrize("classes", [4, 20])
+def test_curves_start_at_the_lowest_score_and_say_so(classes):
+    data = dataset(classes)
+    cut = evaluate_dataset(replace(data, predictions=data.predictions.take(data.predictions.score >= 0.25)), Options())
+    lowest = cut._ranking.score[-1]
+    for draw in (plots.f1_curve, plots.precision_curve, plots.recall_curve):
+        ax = draw(cut)
+        starts = [line.get_xdata().min() for line in ax.lines if line.get_drawstyle() == "steps-post"]
+        assert {*starts, *(path[:, 0].min() for path in faint_lines(ax))} == {lowest}
+        assert f"Curves start at the lowest score, {lowest:.3g}." in words(ax)
+
+
+def test_the_whole_matrix_on_request():
+    matrix = result(80).confusion_matrix()
+    ax = plots.confusion_matrix(result(80), matrix_classes="all")
+    assert table(ax) == {
+        (c.predicted or "background (missed)", c.truth or "background (false alarm)"): str(c.boxes)
+        for c in matrix.cells()
+    }
+    assert faults(ax) == []
+
+
+def test_a_whole_matrix_without_room_for_numbers_has_a_key():
+    ax = plots.confusion_matrix(result(100), matrix_classes="all", normalise="column", figure_width="page")
+    assert ax.figure.get_figwidth() == 6.75
+    assert len(ax.get_xticks()) == 101
+    assert legend(ax)[:4] == ["1", "10", "30", "100"]
+    assert [fault for fault in faults(ax) if not fault.endswith(" pt")] == []
+
+
+def test_chosen_classes_keep_their_order_and_the_totals():
+    ax = plots.confusion_matrix(result(20), matrix_classes=["dog", "person"])
+    assert [label.get_text() for label in ax.get_yticklabels()][:3] == ["dog", "person", "18 others"]
+    assert sum(map(int, table(ax).values())) == result(20).confusion_matrix().total
+
+
+def test_the_order_by_confusion_puts_each_family_together():
+    rng = np.random.default_rng(0)
+    family = rng.permutation(np.arange(18) // 3)
+    counts = (
+        (family[:, None] == family) * rng.integers(10, 20, (18, 18)) + rng.integers(0, 2, (18, 18)) + 90 * np.eye(18)
     )
+    ax = plots.confusion_matrix(de.ConfusionMatrix.from_counts(counts), matrix_order="confusion", matrix_classes="all")
+    order = [int(label.get_text()) for label in ax.get_yticklabels()]
+    assert np.count_nonzero(np.diff(family[order])) == 5
+    assert table(ax) == {(str(row), str(column)): f"{counts[row, column]:.0f}" for row, column in np.argwhere(counts)}
+
+
+def test_without_the_grey_line_the_caption_still_has_the_conditions():
+    shown, hidden = figures(result(4)), figures(result(4), conditions=False)
+    for name, ax in hidden.items():
+        assert "COCO protocol" not in words(ax)
+        assert "IoU 0.5, COCO protocol." in plots.caption(ax)
+        assert plots.caption(ax) == plots.caption(shown[name])
+        assert ax.figure.get_figheight() < shown[name].figure.get_figheight()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"figures": "Per-Class, f1_curve"}, ["f1_curve", "per_class"]),
+        ({"figures": ["none"]}, []),
+        ({"figures": "default,error_types"}, [*FIGURES_OF_A_RUN, "error_types"]),
+        ({"example_count": 2, "highlight": "dog"}, [*FIGURES_OF_A_RUN, "examples"]),
+    ],
+)
+def test_figures_can_be_chosen(options, expected):
+    assert list(drawers(result(4), FigureOptions.of(options))) == expected
 
 
 def test_many_classes_name_the_worst_and_count_the_rest():
     evaluated = result(1203)
     counts = evaluated.per_class
     worst = evaluated.classes[np.where(counts.objects >= 10, counts.f1, 2).argmin()]
-    for draw in (plots.f1_curve, plots.per_class):
-        shown = words(draw(evaluated))
-        assert worst in shown
-        assert f"Of {np.count_nonzero(counts.objects):,} classes" in shown
-        assert f"Left out: {np.count_nonzero(counts.objects == 0):,} classes with no objects." in shown
+    shown = words(plots.per_class(evaluated))
+    assert worst in shown
+    assert f"Of {np.count_nonzero(counts.objects):,} classes" in shown
+    assert f"Left out: {np.count_nonzero(counts.objects == 0):,} classes with no objects." in shown
     *rows, mean = (label.get_text() for label in plots.per_class(evaluated).get_yticklabels())
     assert mean == "mean"
     pooled = [int(row.split()[0]) if re.fullmatch(r"\d+ others", row) else 1 for row in rows]
@@ -155,7 +269,7 @@ def test_bars_and_points_are_the_results_numbers():
 
 def test_every_figure_states_its_conditions():
     evaluated = result(4, threshold=0.25, iou=0.6, protocol="voc", matching="class-blind")
-    for ax in figures(evaluated, FigureOptions()).values():
+    for ax in figures(evaluated).values():
         assert "Threshold 0.25 (as given), IoU 0.6, VOC protocol, class-blind matching." in words(ax)
 
 
@@ -196,6 +310,13 @@ def test_lines_differ_in_greyscale():
         (lambda: plots.f1_curve(result(4), font="DejaVu Serf"), "Try DejaVu Serif"),
         (lambda: plots.save(plots.reliability(result(4)), "figure.jpg"), "file type"),
         (lambda: FigureOptions.of({"figure_formats": "pdf,jpg"}), "pdf, svg and png"),
+        (lambda: plots.f1_curve(result(4), highlight="persn"), "Did you mean 'person'"),
+        (lambda: plots.f1_curve(result(20), highlight=result(20).classes[:9]), "8 colours"),
+        (lambda: plots.confusion_matrix(result(1203), matrix_classes="all"), "up to 120 classes"),
+        (lambda: plots.confusion_matrix(result(4), matrix_order="size"), "given, confusion"),
+        (lambda: figures(result(4), figures="f2_curve"), "no figure 'f2_curve'"),
+        (lambda: figures(result(4), figures="gains"), "not drawn by this command"),
+        (lambda: figures(result(4), figures="per_class", highlight="dog"), "shapes only f1_curve"),
     ],
 )
 def test_bad_input_is_explained(call, message):

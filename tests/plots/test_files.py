@@ -24,7 +24,7 @@ from detect_eval.options.output import FigureOptions
 from detect_eval.plots import fonts
 from detect_eval.plots.catalogue import figure_files
 from detect_eval.plots.fonts import font_notes
-from detect_eval.plots.saving import figure_bytes, rendered
+from detect_eval.plots.saving import figure_bytes
 from tests.plots.legibility import words
 from tests.plots.results import NAMES, result
 
@@ -43,7 +43,9 @@ def poppler(*command):
 
 def test_the_folder_has_every_figure_at_true_size_with_no_bitmap_or_type_3_font():
     files = figure_files(result(4, "markup"), FigureOptions())
-    assert set(files) == {f"{stem}.{kind}" for stem in STEMS for kind in ("pdf", "svg", "png")}
+    assert set(files) == {
+        f"{stem}.{kind}" for stem in STEMS for kind in ("pdf", "svg", "png", "caption.txt", "caption.tex")
+    }
     for stem in STEMS:
         pdf, svg = files[f"{stem}.pdf"], files[f"{stem}.svg"]
         assert re.search(rb"/MediaBox \[ 0 0 234 ", pdf)
@@ -111,17 +113,18 @@ def test_another_process_with_other_settings_writes_the_same_bytes(tmp_path):
 import sys
 from pathlib import Path
 from detect_eval import plots
-from detect_eval.plots.saving import rendered
 from tests.plots.results import result
-for name, content in rendered({"f1": plots.f1_curve(result(4, "scripts"))}, ["pdf", "svg", "png"]).items():
-    Path(sys.argv[1], name).write_bytes(content)
+ax = plots.f1_curve(result(4, "scripts"))
+for kind in ("pdf", "svg", "png"):
+    plots.save(ax, Path(sys.argv[1], f"f1.{kind}"))
 assert "matplotlib.pyplot" not in sys.modules
 """
     settings = {"MATPLOTLIBRC": str(tmp_path), "PYTHONHASHSEED": "7", "SOURCE_DATE_EPOCH": "86400"}
     root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=root, env=os.environ | settings)
-    for name, content in rendered({"f1": plots.f1_curve(result(4, "scripts"))}, ["png", "svg", "pdf"]).items():
-        assert (tmp_path / name).read_bytes() == content, name
+    ax = plots.f1_curve(result(4, "scripts"))
+    for kind in ("png", "svg", "pdf"):
+        assert (tmp_path / f"f1.{kind}").read_bytes() == figure_bytes(ax, kind), kind
 
 
 def test_matplotlibs_state_is_left_alone():
@@ -151,6 +154,6 @@ def test_threads_get_the_same_bytes_and_leave_the_host_as_it_was():
 
 def test_a_new_figure_shows_in_a_notebook_and_can_be_changed():
     ax = plots.f1_curve(result(4))
-    assert "all classes" in ax._repr_svg_()
+    assert "mean 0." in ax._repr_svg_()
     ax.get_legend().remove()
-    assert "all classes" not in ax._repr_svg_()
+    assert "mean 0." not in ax._repr_svg_()

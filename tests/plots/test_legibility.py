@@ -4,15 +4,13 @@ import pytest
 from matplotlib.figure import Figure
 
 from detect_eval import plots
-from detect_eval.options.output import FigureOptions
-from detect_eval.plots.catalogue import figures
 from tests.plots.legibility import faults, words
-from tests.plots.results import result
+from tests.plots.results import figures, result
 from tests.scenes import box, evaluate
 
 
 def all_faults(evaluated, **options):
-    found = {name: faults(ax) for name, ax in figures(evaluated, FigureOptions.of(options)).items()}
+    found = {name: faults(ax) for name, ax in figures(evaluated, **options).items()}
     return {name: listed for name, listed in found.items() if listed}
 
 

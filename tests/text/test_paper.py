@@ -14,7 +14,7 @@ LONG = ("a very long name of a class that goes on and on", "snake_case_" * 5, "W
 def test_markdown_shows_names_as_they_are():
     result = result_with([*AWKWARD, "猫", "two\nlines"])
     page = Page.of_markdown(markdown_table(result))
-    assert [row[0] for row in page.rows] == ["Class", *AWKWARD, "猫", r"two\nlines", "mean", "micro"]
+    assert [row[0] for row in page.rows] == ["Class", *AWKWARD, "猫", r"two\nlines", "mean", "pooled"]
     assert page.tags == {"p", "table", "thead", "tbody", "tr", "th", "td"}
     assert [row[page.rows[0].index("F1")] for row in page.rows[1:3]] == [f"{f1:.3f}" for f1 in result.per_class.f1[:2]]
 
