@@ -377,7 +377,7 @@ def _is_coco(sample: Sample) -> bool:
         return _has_annotations(sample.path)
     if keys & {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}:
         return False
-    return is_coco_record(keys) or not (keys or source.is_folder)
+    return is_coco_record(keys) or not (sample.head.strip(b"[] \t\r\n") or source.is_folder)
 
 
 def _has_annotations(path: str) -> bool:

@@ -66,11 +66,12 @@ def _names_its_image(record: Any, fields: Fields) -> bool:
     """Whether this is a row of a table, or an image's record as in a JSON file, and no dict as torchvision's."""
     if not isinstance(record, Mapping) or len(record) > MAX_COLUMNS or is_dict_of_arrays(record):
         return False
-    holds_rows = any(isinstance(record.get(key), list | Mapping) for key in LISTS_OF_BOXES)
-    roles = find_roles(
-        record, fields, named_elsewhere="confidence" in record and isinstance(record.get("box"), Mapping)
-    )
-    return bool(roles.images) and (holds_rows or roles.has_boxes)
+    # In Ultralytics' rows, `name` is the class.
+    roles = find_roles(record, fields, named_elsewhere=isinstance(record.get("box"), Mapping))
+    if not roles.images or roles.has_boxes:
+        return bool(roles.images)
+    is_named = isinstance(list(record.values())[roles.images[0]], str | int)
+    return is_named and not LISTS_OF_BOXES.isdisjoint(record)
 
 
 def _is_one_image(data: Any, first: Any, fields: Fields) -> bool:

@@ -203,3 +203,34 @@ def test_keypoints_are_filled_up_and_give_the_box_of_a_result_without_one():
     rows = de.read_predictions([result(bbox=None, keypoints=points)]).rows
     assert (rows.box.tolist(), rows.keypoints.tolist()) == ([[4, 6, 5, 2]], [[[4, 6, 2], [9, 8, 1]]])
     assert np.isnan(de.read_predictions([result(keypoints=[1, 2])]).rows.keypoints).all()
+
+
+def test_an_empty_bbox_stands_for_an_empty_image_and_one_of_zeros_stays():
+    images = [{"id": 1}, {"id": 2}]
+    read = de.read_ground_truth(coco_truth({"bbox": [0, 0, 0, 0]}, {"image_id": 2, "bbox": []}, images=images))
+    assert (len(read), len(read.images)) == (1, 2)
+    for faulty in ({"bbox": []}, {"image_id": 2, "bbox": None}):
+        with pytest.raises(de.InputError, match="annotation 2: there is no bbox"):
+            de.read_ground_truth(coco_truth({}, faulty, images=images))
+
+
+def test_names_in_results_are_kept_only_if_each_id_has_one():
+    records = [result(category_name="cat"), result(category_id=2, category_name="dog")]
+    assert de.read_predictions(records).facts == {"category_names": {1: "cat", 2: "dog"}}
+    assert de.read_predictions([*records, result(category_name="dog")]).facts == {}
+
+
+def test_five_numbers_are_a_box_turned_counter_clockwise():
+    read = de.read_predictions([result(bbox=[50, 50, 40, 20, 90]), result()])
+    np.testing.assert_allclose(read.rows.box, [[40, 30, 20, 40], [0, 0, 10, 10]])
+    np.testing.assert_allclose(read.rows.corners[0, 0], [40, 70])
+    assert read.notes == () and "radians" in de.read_predictions([result(bbox=[50, 50, 40, 20, 1.2])]).notes[0]
+    with pytest.raises(de.InputError, match="bbox has 5 numbers"):
+        de.read_predictions([result(bbox=[0, 0, 9, 9, 0.9], score=0.9)])
+
+
+def test_relative_boxes_are_scaled():
+    images, relative = [{"id": 1, "width": 200, "height": 100}], {"bbox": None, "bbox_relative": [0.1, 0.1, 0.5, 0.5]}
+    assert joined(coco_truth(relative, images=images), []).objects.box.tolist() == [[20, 10, 100, 50]]
+    with pytest.raises(de.InputError, match="Use one for all"):
+        de.read_ground_truth(coco_truth(relative, {}, images=images))

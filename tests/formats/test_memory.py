@@ -212,3 +212,33 @@ def test_an_ultralytics_models_list_for_one_image_stands_for_that_image():
 def test_an_entry_that_is_no_array_is_told_what_to_be():
     with pytest.raises(de.InputError, match=r"image 0: this list is not an array of numbers\. Give rows of x1"):
         de.read_ground_truth([[["cat", 0, 0, 5, 5]]])
+
+
+def test_single_values_in_targets_are_fields_of_their_images():
+    target = {
+        "boxes": [[0, 0, 5, 5]],
+        "labels": [1],
+        "area": np.ones(1),
+        "video_id": np.array([7]),
+        "file_name": "a.jpg",
+    }
+    images = de.read_ground_truth([target, {"camera": "gate", "file_name": "b.jpg"}]).images
+    assert (images.names, images.fields) == (["a.jpg", "b.jpg"], {"video_id": [7, None], "camera": [None, "gate"]})
+
+
+def test_keypoints_with_or_without_flags_or_boxes():
+    points = np.array([[[1, 2], [7, 9]]])
+    rows = de.read_ground_truth([{"labels": [0], "keypoints": points}, {}]).rows
+    assert (rows.box.tolist(), rows.keypoints.tolist()) == ([[1, 2, 7, 9]], [[[1, 2, 1], [7, 9, 1]]])
+    flat = {"boxes": [[0, 0, 9, 9]], "labels": [0], "keypoints": [[1, 2, 2, 7, 9, 0]]}
+    assert de.read_ground_truth([flat]).rows.keypoints.tolist() == [[[1, 2, 2], [7, 9, 0]]]
+
+
+def test_a_slightly_inverted_prediction_is_a_false_alarm_and_another_layout_is_refused():
+    truth, hit = [[[10, 10, 50, 50, 0]]], [10, 10, 50, 50, 0.5, 0]
+    result = de.evaluate(truth, [[hit, [70, 20, 69.5, 40, 0.9, 0]]])
+    assert result.coco["AP"] == 0.5 and any("image 0, box 2" in note for note in result.notes)
+    sized = [[[60, 60, 59, 59, 0.5, 0], [70, 70, 20, 20, 0.5, 0]]]
+    with pytest.raises(de.InputError, match="negative width"):
+        de.evaluate(truth, sized)
+    assert de.read_predictions([sized[0][:1]], predictions_layout="xywh").rows.box.tolist() == [[60, 60, 59, 59]]

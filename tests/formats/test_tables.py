@@ -165,3 +165,63 @@ def test_normalised_tables_are_scaled(tmp_path):
 def test_a_video_column_is_a_field_of_the_images(tmp_path):
     text = "Video,file,class,x1,y1,x2,y2\nlobby,a.jpg,cat,1,2,3,4\n,b.jpg,cat,1,2,3,4"
     assert de.read_ground_truth(save(tmp_path / "a.csv", text)).images.fields == {"video_id": ["lobby", None]}
+
+
+@pytest.mark.parametrize("row", ["c.jpg,cat,0,0,0,0", "c.jpg,,0,0,0,0", "c.jpg,tree,,,,", "c.jpg,tree,0.0,0.0,0.0,0.0"])
+def test_a_row_without_a_box_stands_for_an_empty_image(row, tmp_path):
+    data = joined(save(tmp_path / "a.csv", CLEAN + row), [])
+    assert (len(data.images), len(data.objects), data.classes) == (3, 2, ("big dog", "cat"))
+
+
+def test_a_box_of_zeros_counts_beside_other_boxes_or_with_a_score():
+    def count(read, images, **columns):
+        return len(read({"file": images, "class": ["cat"] * 2, "bbox": [[1, 1, 5, 5], [0, 0, 0, 0]], **columns}))
+
+    assert count(de.read_ground_truth, ["a", "a"]) == count(de.read_predictions, ["a", "b"], score=[1, 0.5]) == 2
+    assert count(de.read_predictions, ["a", "b"], score=[1, 0]) == 1
+    assert len(de.read_ground_truth({"file": ["a", "b"], "class": [1, 1], "bbox": [[1, 1, 5, 5], []]})) == 1
+
+
+def test_points_are_boxes_without_size(tmp_path):
+    read = de.read_ground_truth(save(tmp_path / "a.csv", "image,label,x,y\na,cell,10,20\nb,cell,0,0\nc,,,"))
+    assert (read.rows.box.tolist(), len(read.images), read.facts) == ([[10, 20, 0, 0], [0] * 4], 3, {"points": True})
+
+
+@pytest.mark.parametrize("column", ["frame_index", "Frame Number", "frame"])
+def test_frames_of_different_videos_stay_apart(column, tmp_path):
+    text = f"video,{column},class,x1,y1,x2,y2\na,0,cat,1,2,3,4\nb,0,cat,1,2,3,4\nb,1,cat,1,2,3,4"
+    images = de.read_ground_truth(save(tmp_path / "a.csv", text)).images
+    assert (images.ids, images.fields) == (["a/0", "b/0", "b/1"], {"video_id": ["a", "b", "b"]})
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "frame", "arrow", "rows"])
+def test_fields_overrule_the_names_of_columns(form, tmp_path):
+    frame = pd.DataFrame(named_columns()).rename(columns={"file_name": "Shot", "confidence": "p", "bbox": "where"})
+    frame = frame.assign(score=1, path="/data")
+    frame.to_csv(tmp_path / "a.csv"), frame.to_parquet(tmp_path / "a.parquet")
+    source = {"frame": frame, "arrow": pa.table(frame), "rows": frame.to_dict("records")}.get(
+        form, tmp_path / f"a.{form}"
+    )
+    fields = {"image": "shot", "score": "p", "box": "where"}
+    assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), source, fields=fields), DATA)
+
+
+def test_a_column_of_dicts_is_a_box(tmp_path):
+    columns = named_columns()
+    boxes = [{"x1": x, "y1": y, "x2": x + w, "y2": y + h} for x, y, w, h in columns.pop("bbox")]
+    frame = pd.DataFrame(columns | {"box": boxes})
+    frame.to_csv(tmp_path / "a.csv"), frame.to_parquet(tmp_path / "a.parquet")
+    for source in (frame, pa.table(frame), tmp_path / "a.csv", tmp_path / "a.parquet", pd.read_csv(tmp_path / "a.csv")):
+        assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), source), DATA)
+
+
+@pytest.mark.parametrize(
+    "cell", ['"a, b"', '"a ""b"""', '"a\nb"', ' "a"', " a ", "#a", "007", "é\u2028a", 'a"b"', "a\\"]
+)
+def test_the_quick_and_the_careful_parser_agree(cell, tmp_path):
+    text = f"file,class,note,x1,y1,x2,y2\n{cell},{cell},{cell},1e1, 2,30.5,+40\nb,cat,,1,2,3,4\n"
+    quick = de.read_ground_truth(save(tmp_path / "a.csv", text))
+    careful = de.read_ground_truth(save(tmp_path / "b.csv", text + ",,,,,,"))
+    assert (quick.images.ids, quick.classes.labels) == (careful.images.ids, careful.classes.labels)
+    assert quick.rows.box.tolist() == careful.rows.box.tolist()
+    assert quick.origin.numbers.tolist() == careful.origin.numbers.tolist()

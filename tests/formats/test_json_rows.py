@@ -1,0 +1,300 @@
+"""Rows inside a record for each image, and folders with a table for each, as the tools write them."""
+
+import json
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import detect_eval as de
+from detect_eval.data.dataset import ANY_CLASS
+from detect_eval.formats.registry import filtered_files
+from tests.command import refused
+from tests.formats import writers
+from tests.formats.scenes import CLASSES, assert_same, coco_truth, has_note, joined, listed, save, scene
+from tests.formats.test_fuzz import assert_read_or_refused, damage_repeatedly
+
+SIZE = np.array([640, 480])
+
+
+def with_quiet_images(data):
+    """The first and the sixth image have no predictions."""
+    rows = data.predictions
+    return replace(data, predictions=rows.take(~np.isin(rows.image, [0, 5])))
+
+
+DATA = with_quiet_images(scene())
+
+
+def images_of(data):
+    """Each image's name, and its predictions as class number, class name, score, top left and size."""
+    rows = data.predictions
+    edges = np.searchsorted(rows.image, np.arange(len(data.images) + 1))
+    for name, start, stop in zip(data.images.names, edges, edges[1:], strict=False):
+        own = zip(rows.label[start:stop].tolist(), rows.score[start:stop].tolist(), rows.box[start:stop], strict=True)
+        yield name, [(label, data.classes[label], score, box[:2], box[2:]) for label, score, box in own]
+
+
+def named(keys, *points):
+    return dict(zip(keys.split(), np.concatenate(points).tolist(), strict=True))
+
+
+def numbers(*points):
+    return np.concatenate(points).tolist()
+
+
+def megadetector(data):
+    def row(label, _, score, at, size):
+        return {"category": str(label + 1), "conf": score, "bbox": numbers(at / SIZE, size / SIZE)}
+
+    images = [{"file": f"site\\{name}", "detections": [row(*box) for box in boxes]} for name, boxes in images_of(data)]
+    return {"images": images, "detection_categories": dict(enumerate(data.classes, 1)), "info": {"detector": "v5"}}
+
+
+def pytorch_wildlife(data):
+    def row(_, name, score, at, size):
+        return {"category": name, "confidence": score, "bbox": numbers(at, at + size)}
+
+    return [{"file": name, "detections": [row(*box) for box in boxes]} for name, boxes in images_of(data)]
+
+
+def darknet(data):
+    def row(label, name, score, at, size):
+        box = named("center_x center_y width height", (at + size / 2) / SIZE, size / SIZE)
+        return {"class_id": label, "name": name, "relative_coordinates": box, "confidence": score}
+
+    images = enumerate(list(images_of(data))[::-1], 1)
+    return [{"frame_id": n, "filename": name, "objects": [row(*box) for box in boxes]} for n, (name, boxes) in images]
+
+
+def bdd100k(data):
+    def row(_, name, score, at, size):
+        return {"id": "7", "category": name, "score": score, "box2d": named("x1 y1 x2 y2", at, at + size - 1)}
+
+    lane = {"id": "8", "category": "lane", "poly2d": [{"vertices": [[0, 0], [5, 5]], "types": "LL"}]}
+    return [
+        {
+            "name": name,
+            "videoName": "v",
+            "frameIndex": 0,
+            "labels": [lane, *(row(*box) for box in boxes)] if boxes else None,
+        }
+        for name, boxes in images_of(data)
+    ]
+
+
+def scalabel(data):
+    return {"frames": bdd100k(data), "config": {"categories": [{"name": name} for name in data.classes]}}
+
+
+def hugging_face(data):
+    def objects(boxes):
+        lists = {"bbox": [numbers(*box[3:]) for box in boxes], "categories": [box[1] for box in boxes]}
+        return lists | {"score": [box[2] for box in boxes]}
+
+    return "".join(json.dumps({"file_name": name, "objects": objects(own)}) + "\n" for name, own in images_of(data))
+
+
+def by_image_name(data):
+    return {name: ultralytics(boxes) for name, boxes in images_of(data)}
+
+
+def mmdetection(boxes):
+    corners = [numbers(at, at + size) for *_, at, size in boxes]
+    return {"labels": [box[0] for box in boxes], "scores": [box[2] for box in boxes], "bboxes": corners}
+
+
+def roboflow(boxes):
+    rows = [
+        {**named("x y width height", at + size / 2, size), "confidence": score, "class": name, "class_id": label}
+        for label, name, score, at, size in boxes
+    ]
+    return {"inference_id": "f3", "time": 0.1, "image": {"width": 640, "height": 480}, "predictions": rows}
+
+
+def ultralytics(boxes):
+    return [
+        {"name": name, "class": label, "confidence": score, "box": named("x1 y1 x2 y2", at, at + size)}
+        for label, name, score, at, size in boxes
+    ]
+
+
+def ultralytics_csv(boxes):
+    rows = ['{name},{class},{confidence},"{box}"\n'.format(**row) for row in ultralytics(boxes)]
+    return "name,class,confidence,box\n" * bool(rows) + "".join(rows) or "\n"
+
+
+def yolov5_csv(boxes):
+    rows = [[n, *numbers(at, at + size), score, label, name] for n, (label, name, score, at, size) in enumerate(boxes)]
+    return ",xmin,ymin,xmax,ymax,confidence,class,name\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+WHOLE = [megadetector, pytorch_wildlife, darknet, bdd100k, scalabel, hugging_face, by_image_name]
+PER_IMAGE = [mmdetection, roboflow, ultralytics, ultralytics_csv, yolov5_csv]
+
+
+def written(tool, data, folder, indent=None):
+    def text(content):
+        return content if isinstance(content, str) else json.dumps(content, indent=indent)
+
+    if tool in WHOLE:
+        return save(folder / ("metadata.jsonl" if tool is hugging_face else "found.json"), text(tool(data)))
+    for name, boxes in images_of(data):
+        save(folder / name.replace("jpg", "csv" if "csv" in tool.__name__ else "json"), text(tool(boxes)))
+    return folder
+
+
+@pytest.fixture
+def truth(tmp_path):
+    return writers.coco(DATA, DATA.objects, tmp_path / "truth")
+
+
+@pytest.mark.parametrize("tool", WHOLE + PER_IMAGE)
+def test_each_tool_gives_the_same_boxes(tool, truth, tmp_path):
+    path = written(tool, DATA, tmp_path / "found")
+    assert_same(joined(truth, path), DATA)
+    assert len(de.read_predictions(path).images) == len(DATA.images)
+
+
+@pytest.mark.parametrize("tool", [megadetector, darknet, bdd100k, scalabel, by_image_name])
+def test_a_loaded_file_reads_as_the_file(tool, truth):
+    assert_same(joined(truth, json.loads(json.dumps(tool(DATA)))), DATA)
+
+
+@pytest.mark.parametrize("tool", PER_IMAGE[1:])
+def test_a_list_of_each_images_content_reads_as_the_folder(tool, truth):
+    assert_same(joined(truth, [tool(boxes) for _, boxes in images_of(DATA)]), DATA)
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("cut", [0, 0.5, 0.9])
+@pytest.mark.parametrize("tool", WHOLE + PER_IMAGE)
+def test_filtering_keeps_the_form_and_the_right_rows(tool, cut, indent, truth, tmp_path):
+    path = written(tool, DATA, tmp_path / "found", indent)
+    predictions = de.read_predictions(path)
+    copies = dict(filtered_files(predictions, predictions.rows.score >= cut))
+    assert len(copies) == (len(DATA.images) if path.is_dir() else 1)
+    for file, content in copies.items():
+        assert cut or content == file.read_bytes()
+        file.write_bytes(content)
+    data = joined(truth, path)
+    assert listed(data, data.predictions) == listed(DATA, DATA.predictions.take(DATA.predictions.score >= cut))
+
+
+@pytest.mark.parametrize("tool", WHOLE + PER_IMAGE)
+def test_damaged_files_are_read_or_refused(tool, truth, tmp_path):
+    path, truth = written(tool, scene(images=3), tmp_path / "found"), de.read_ground_truth(truth)
+    for _ in damage_repeatedly(path, tool.__name__):
+        assert_read_or_refused(truth, path)
+
+
+@pytest.mark.parametrize("tool", WHOLE + PER_IMAGE)
+def test_a_detector_may_find_nothing(tool, truth, tmp_path):
+    path = written(tool, replace(DATA, predictions=DATA.predictions.take(slice(0))), tmp_path / "found")
+    assert de.evaluate(truth, path).coco["AP"] == 0
+
+
+def test_keys_in_any_order_give_the_same_boxes(truth, tmp_path):
+    rng = random.Random(0)
+    for tool in (megadetector, darknet, scalabel):
+        shuffled = json.loads(
+            json.dumps(tool(DATA)), object_pairs_hook=lambda pairs: dict(rng.sample(pairs, len(pairs)))
+        )
+        assert_same(joined(truth, save(tmp_path / "a.json", shuffled)), DATA)
+
+
+def test_bdd100k_has_crowds_ignored_classes_and_videos(tmp_path):
+    def label(name, **attributes):
+        return {"category": name, "attributes": attributes, "box2d": {"x1": 1, "y1": 2, "x2": 10, "y2": 21}}
+
+    labels = [label("car", crowd=False), label("car", crowd=True), label("other person"), label("bus", ignored=True)]
+    for video in "ab":
+        frames = [{"name": f"{video}-{n}.jpg", "videoName": video, "frameIndex": n, "labels": labels} for n in (0, 1)]
+        save(tmp_path / f"{video}.json", frames)
+    read = de.read_ground_truth(tmp_path)
+    assert [read.classes.labels[label] for label in read.rows.label[:4]] == ["car", "car", "pedestrian", "bus"]
+    assert read.rows.crowd[:4].tolist() == [False, True, True, True]
+    assert read.images.fields == {"video_id": ["a", "a", "b", "b"]}
+    assert joined(tmp_path, []).objects.box[0].tolist() == [1, 2, 10, 20]
+
+
+def test_megadetector_against_camera_traps(tmp_path):
+    images = [{"id": key, "file_name": f"{key}.jpg", "width": 100, "height": 50, "seq_id": 1} for key in "abcd"]
+    annotations = [
+        {"id": "1", "image_id": "a", "category_id": 1, "bbox": [10, 10, 20, 20]},
+        {"id": "2", "image_id": "b", "category_id": 0},
+        {"id": "3", "image_id": "c", "category_id": 1},
+    ]
+    categories = [{"id": 0, "name": "empty"}, {"id": 1, "name": "animal"}]
+    truth = save(tmp_path / "truth.json", {"images": images, "categories": categories, "annotations": annotations})
+    found = [{"category": "1", "conf": 0.9, "bbox": [0.1, 0.2, 0.2, 0.4]}]
+    images = [{"file": f"{key}.jpg", "detections": found} for key in "abc"]
+    images.append({"file": "d.jpg", "failure": "image access failure", "detections": None})
+    path = save(tmp_path / "md.json", {"images": images, "detection_categories": {"1": "animal", "2": "person"}})
+    data = joined(truth, path)
+    assert (data.classes, data.objects.label.tolist()) == (("animal",), [0, ANY_CLASS])
+    assert has_note(data, "could not read 1 image ('d.jpg')") and has_note(data, "labelled without a box")
+    # A hit in a, a false alarm in the empty b, and nothing in c, where the animal was not drawn.
+    assert de.evaluate(truth, path).to_dict()["mean"]["precision"] == 0.5
+
+
+def test_outlines_and_keypoints_of_rows(tmp_path):
+    row = {"name": "cat", "class": 0, "confidence": 0.5, "box": {"x1": 0, "y1": 0, "x2": 9, "y2": 9}}
+    shapes = {"segments": {"x": [0, 9, 9], "y": [1, 1, 8]}, "keypoints": {"x": [3], "y": [4], "visible": [0.5]}}
+    rows = de.read_predictions(save(tmp_path / "u" / "a.json", [row | shapes]).parent).rows
+    assert (rows.segments[0], rows.keypoints.tolist()) == ([[0, 1, 9, 1, 9, 8]], [[[3, 4, 0.5]]])
+    response = roboflow([(0, "cat", 0.5, np.zeros(2), np.ones(2) * 9)])
+    response["predictions"][0]["points"] = [{"x": 0, "y": 1}, {"x": 9, "y": 1}, {"x": 9, "y": 8}]
+    assert de.read_predictions([response]).rows.segments[0] == [[0, 1, 9, 1, 9, 8]]
+    code = {"size": [4, 4], "counts": "529"}
+    content = {"labels": [0], "scores": [0.5], "bboxes": [[1, 1, 2, 3]], "masks": [code]}
+    assert de.read_predictions(save(tmp_path / "m" / "a.json", content).parent).rows.segments[0] == code
+
+
+def test_fields_name_the_keys_of_an_unknown_file(truth, tmp_path):
+    def row(_, name, score, at, size):
+        return {"kind": name, "p": score, "score": 1, "where": named("l t r b", at, at + size)}
+
+    shots = [{"shot": name, "hits": [row(*box) for box in boxes]} for name, boxes in images_of(DATA)]
+    path = save(tmp_path / "a.json", {"name": "run 7", "shots": shots})
+    with refused("a.json: this is in no known format.*'shots'.*--fields"):
+        de.read_predictions(path)
+    fields = "image=shot,class=kind,score=p,x1=l,y1=t,x2=where.r,y2=b"
+    assert_same(joined(truth, path, fields=fields), DATA)
+
+
+ROW = {"label": "cat", "bbox": [1, 2, 3, 4], "score": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({"images": [{"id": 1}], "categories": []}, "no known format"),
+        ({"annotations": [{"name": "cat", "polygon": {"path": []}}]}, "no known format"),
+        ([1, 2], "no known format"),
+        ([ROW], "none is recognised as the image"),
+        ([{"file": "a", "objects": [ROW]}, {"file": "b", "objects": [ROW, ROW | {"score": "x"}]}], "image 'b', box 2"),
+        ([{"file": "a", "boxes": [[1, 2, 3, 4]], "labels": [1, 2]}], "record 1: boxes has 1 entries and labels has 2"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_not_called_coco(content, cause, tmp_path):
+    with refused(cause) as raised:
+        de.read_predictions(save(tmp_path / "a.json", content))
+    assert "COCO" not in str(raised.value) and "swapped" not in str(raised.value)
+
+
+@pytest.mark.parametrize("suffix", ["json", "csv"])
+def test_tables_of_two_splits_are_not_mixed(suffix, tmp_path):
+    for split in ("train", "val"):
+        rows = [{"file": f"{split}{n}.jpg", "class": "cat", "x": 1, "y": 2, "w": 3, "h": 4} for n in (0, 1)]
+        text = "\n".join(",".join(map(str, row)) for row in [rows[0], *(row.values() for row in rows)])
+        save(tmp_path / f"{split}.{suffix}", rows if suffix == "json" else text)
+    with refused("2 tables .*Name the one to read"):
+        de.read_ground_truth(tmp_path)
+
+
+def test_mmdetection_counts_classes_from_zero(tmp_path):
+    save(tmp_path / "a.json", {"labels": [1], "scores": [0.5], "bboxes": [[0, 0, 10, 10]]})
+    data = joined(coco_truth({}, images=[{"id": 1, "file_name": "a.jpg"}], categories=CLASSES), tmp_path)
+    assert data.classes[data.predictions.label[0]] == "bee"
