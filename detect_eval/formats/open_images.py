@@ -1,0 +1,94 @@
+"""Open Images: its table of boxes, and the image-level labels and class hierarchy that its metric needs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from detect_eval.data.contents import Contents, merge_images
+from detect_eval.data.inputs import ImageTable, find_keys
+from detect_eval.formats.columns import find_roles
+from detect_eval.formats.csv_table import CSV, heading_in
+from detect_eval.formats.delimited import read_table
+from detect_eval.formats.json_files import read_json
+from detect_eval.formats.record import Format, Sample
+from detect_eval.formats.source import Source
+from detect_eval.formats.tables import images_of
+from detect_eval.messages import InputError, examples
+from detect_eval.options.reading import ReadingOptions
+
+
+def _is_open_images(sample: Sample) -> bool:
+    heading = heading_in(sample) if CSV.recognise(sample) else None
+    return heading is not None and {"ImageID", "LabelName", "XMin"} <= set(heading.cells)
+
+
+def read_open_images(source: Source) -> Contents:
+    contents = CSV.read(source)
+    return replace(contents, layout=replace(contents.layout, units="normalised"))
+
+
+def with_labels_and_hierarchy(truth: Contents, options: ReadingOptions) -> Contents:
+    if options.class_hierarchy is not None:
+        truth = replace(truth, facts={**truth.facts, "class_ancestors": _ancestors(options.class_hierarchy, truth)})
+    if options.image_labels is not None:
+        truth = _with_image_labels(truth, options.image_labels)
+    return truth
+
+
+def _with_image_labels(truth: Contents, path: Path) -> Contents:
+    """Images that have labels but no boxes are added, unless the ground truth lists all its images."""
+
+    def is_header(cells: list[str]) -> bool:
+        roles = find_roles(cells)
+        return bool(roles.images and roles.classes) and roles.score is not None and not roles.box
+
+    table = read_table(path, is_header, "ImageID, LabelName and Confidence, and no box")
+    roles = find_roles(table.header)
+    present = table.numbers(roles.score or 0)
+    problem = "the confidence is neither 1 nor 0. Give the labels that people verified, not a machine's."
+    table.origin.refuse((present != 0) & (present != 1), problem)
+    image, labelled = images_of(table, roles)
+    place = find_keys(list(map(str, labelled.ids)), [Path(name).stem for name in truth.images.labels])
+    if len(truth.images) and (place < 0).all():
+        raise InputError(
+            f"{path}: none of its images ({examples(labelled.ids)}) is in {truth.origin.name}, which has "
+            f"{examples(truth.images.labels)}. Give the labels of the same split."
+        )
+    images = truth.images
+    if not images.complete and len(new := np.flatnonzero(place < 0)):
+        images, (own, added) = merge_images([images, ImageTable(ids=[labelled.ids[row] for row in new.tolist()])])
+        place = np.append(own, -1)[place]
+        place[new] = added
+        truth = replace(truth, image=own[truth.image])
+    # Absent and present classes by image; the last list takes those of images that are not evaluated.
+    lists: list[list[list[str]]] = [[[] for _ in range(len(images) + 1)] for _ in range(2)]
+    for flag, row, name in zip(present.tolist(), place[image].tolist(), table.columns[roles.classes[0]], strict=True):
+        lists[int(flag)][row].append(name)
+    fields = {**images.fields, "neg_category_ids": lists[0][:-1], "pos_category_ids": lists[1][:-1]}
+    return replace(truth, images=replace(images, fields=fields))
+
+
+class _Class(msgspec.Struct, rename={"name": "LabelName", "children": "Subcategory"}):
+    name: str
+    children: list["_Class"] = []
+
+
+def _ancestors(path: Path, truth: Contents) -> dict[str, list[str]]:
+    """Each class's, but for the root. A class may stand in several places; its parts are not its kinds."""
+    root = read_json(path, _Class, "Open Images' class hierarchy")
+    found: dict[str, set[str]] = {}
+    waiting: list[tuple[_Class, tuple[str, ...]]] = [(child, ()) for child in root.children]
+    for node, above in waiting:
+        found.setdefault(node.name, set()).update(above)
+        waiting += [(child, (*above, node.name)) for child in node.children]
+    if found.keys().isdisjoint(truth.classes.labels):
+        raise InputError(
+            f"{path}: none of its classes ({examples(list(found))}) is in {truth.origin.name}, which has "
+            f"{examples(truth.classes.labels)}. Call the classes the same in both."
+        )
+    return {name: sorted(above - {name}) for name, above in found.items()}
+
+
+OPEN_IMAGES = Format(recognise=_is_open_images, read=read_open_images, filter=CSV.filter)
