@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from detect_eval.data.dataset import Dataset
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.formats import load_ground_truth, load_predictions
-from detect_eval.geometry import geometry_of
+from detect_eval.geometry import geometry_of, shape_notes
 from detect_eval.joining import join
 from detect_eval.matching.first_pass import match
 from detect_eval.options.declare import takes_options
@@ -52,14 +52,14 @@ def evaluate_sources(
 
 def joined(truth: GroundTruth, predictions: Predictions, options: InputOptions) -> Dataset:
     dataset = join(truth, predictions, options, keep_segments=options.needs_segments)
-    if options.geometry is None and truth.has_segments and predictions.has_segments:
-        note = "Both inputs have masks or polygons, which were not used. To compare those, pass --geometry mask."
-        return replace(dataset, notes=(*dataset.notes, note))
-    return dataset
+    return replace(dataset, notes=(*dataset.notes, *shape_notes(truth, predictions, options)))
 
 
 def evaluate_dataset(dataset: Dataset, options: Options) -> Result:
-    result = Result._of(match(dataset, geometry_of(dataset, options), options), options, dataset)
+    geometry = geometry_of(dataset, options)
+    if geometry.ignored is not None:
+        dataset = replace(dataset, objects=replace(dataset.objects, ignored=dataset.objects.ignored | geometry.ignored))
+    result = Result._of(match(dataset, geometry, options), options, dataset)
     if options.wants_explanation:
         result.explanation.check_inputs()
     return result
