@@ -29,6 +29,7 @@ nav:
       - tables.md
       - geometry.md
       - python.md
+      - training.md
       - scale.md
   - Inputs:
       - formats.md
