@@ -1,12 +1,14 @@
 """Open Images: its table of boxes, and the image-level labels and class hierarchy that its metric needs."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from detect_eval.data.contents import Contents, merge_images
+from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import ImageTable, find_keys
 from detect_eval.formats.columns import find_roles
 from detect_eval.formats.csv_table import CSV, heading_in
@@ -14,7 +16,7 @@ from detect_eval.formats.delimited import read_table
 from detect_eval.formats.json_files import read_json
 from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import Source
-from detect_eval.formats.tables import images_of
+from detect_eval.formats.tables import images_of, rows_of
 from detect_eval.messages import InputError, examples
 from detect_eval.options.reading import ReadingOptions
 
@@ -30,10 +32,11 @@ def read_open_images(source: Source) -> Contents:
 
 
 def with_labels_and_hierarchy(truth: Contents, options: ReadingOptions) -> Contents:
-    if options.class_hierarchy is not None:
-        truth = replace(truth, facts={**truth.facts, "class_ancestors": _ancestors(options.class_hierarchy, truth)})
     if options.image_labels is not None:
         truth = _with_image_labels(truth, options.image_labels)
+    if options.class_hierarchy is not None:
+        ancestors = _ancestors(options.class_hierarchy, truth)
+        truth = _with_boxes_copied(replace(truth, images=_with_labels_copied(truth.images, ancestors)), ancestors)
     return truth
 
 
@@ -89,6 +92,37 @@ def _ancestors(path: Path, truth: Contents) -> dict[str, list[str]]:
             f"{examples(truth.classes.labels)}. Call the classes the same in both."
         )
     return {name: sorted(above - {name}) for name, above in found.items()}
+
+
+def _with_labels_copied(images: ImageTable, ancestors: dict[str, list[str]]) -> ImageTable:
+    """Where there is a cat there is an animal, and where there is no animal there is no cat."""
+    descendants: dict[str, list[str]] = {}
+    for name, above in ancestors.items():
+        for ancestor in above:
+            descendants.setdefault(ancestor, []).append(name)
+    fields = dict(images.fields)
+    for key, implied in (("pos_category_ids", ancestors), ("neg_category_ids", descendants)):
+        if key in fields:
+            fields[key] = [
+                names and sorted(set(names).union(*(implied.get(name, ()) for name in names))) for names in fields[key]
+            ]
+    return replace(images, fields=fields)
+
+
+def _with_boxes_copied(truth: Contents, ancestors: dict[str, list[str]]) -> Contents:
+    """Each box is followed by a copy for each ancestor of its class. Those that the ground truth lacks are added."""
+    classes = truth.classes
+    added = sorted({above for name in classes.labels for above in ancestors.get(name, ())} - set(classes.labels))
+    names = [*classes.labels, *added]
+    ids = classes.ids and [*classes.ids, *range(max(classes.ids) + 1, max(classes.ids) + 1 + len(added))]
+    places = dict(zip(names, range(len(names)), strict=True))
+    # The last entry serves regions, whose label is -1.
+    copies = [[places[each] for each in (name, *ancestors.get(name, ()))] for name in classes.labels] + [[ANY_CLASS]]
+    rows = np.repeat(np.arange(len(truth.label)), np.array(list(map(len, copies)))[truth.label])
+    label = np.fromiter(chain.from_iterable(map(copies.__getitem__, truth.label.tolist())), np.int32)
+    columns = {name: column for name, column in vars(truth).items() if isinstance(column, np.ndarray)}
+    origin, columns = rows_of(truth.origin, columns, rows)
+    return replace(truth, origin=origin, classes=replace(classes, ids=ids, names=names), **columns | {"label": label})
 
 
 OPEN_IMAGES = Format(recognise=_is_open_images, read=read_open_images, filter=CSV.filter)

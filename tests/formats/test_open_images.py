@@ -25,11 +25,18 @@ def test_labels_find_the_images_of_a_coco_file_by_stem(tmp_path):
     assert read.images.fields == {"neg_category_ids": [["dog"]], "pos_category_ids": [["cat"]]}
 
 
-def test_ancestors_come_from_every_branch_but_not_from_parts(tmp_path):
+def test_boxes_and_labels_are_copied_along_every_branch_but_not_to_parts(tmp_path):
     tree = node("all", node("animal", node("feline", node("cat", Part=[node("paw")]))), node("pet", node("cat")))
-    read = de.read_ground_truth(save(tmp_path / "a.csv", BOXES), class_hierarchy=save(tmp_path / "b.json", tree))
-    ancestors = {"animal": [], "pet": [], "feline": ["animal"], "cat": ["animal", "feline", "pet"]}
-    assert read.facts["class_ancestors"] == ancestors
+    labels = save(tmp_path / "c.csv", LABELS + "1234,crowd,animal,0")
+    options = {"class_hierarchy": save(tmp_path / "b.json", tree), "image_labels": labels}
+    read = de.read_ground_truth(save(tmp_path / "a.csv", BOXES), **options)
+    boxes = zip(read.rows.image, read.rows.label, strict=True)
+    cat = [("00b2", name) for name in ("cat", "animal", "feline", "pet")]
+    assert [(read.images.ids[image], read.classes.names[label]) for image, label in boxes] == [*cat, (1234, "dog")]
+    assert read.images.fields == {
+        "neg_category_ids": [["animal", "cat", "feline"], ["cat"], ["dog"]],
+        "pos_category_ids": [[], [], ["animal", "cat", "feline", "pet"]],
+    }
 
 
 @pytest.mark.parametrize(
