@@ -343,5 +343,6 @@ def _from_results(results: Any, keep_masks: bool) -> ImageRecord:
         keypoints=None if poses is None else _keypoints(poses.data, len(boxes)),
         file_name=path if path and not _NO_FILE.fullmatch(path) else None,
         size=(width, height),
+        layout_is_certain=True,
         class_names=results.names if isinstance(results.names, Mapping) else dict(enumerate(results.names)),
     )

@@ -121,8 +121,9 @@ def _with_boxes_copied(truth: Contents, ancestors: dict[str, list[str]]) -> Cont
     rows = np.repeat(np.arange(len(truth.label)), np.array(list(map(len, copies)))[truth.label])
     label = np.fromiter(chain.from_iterable(map(copies.__getitem__, truth.label.tolist())), np.int32)
     columns = {name: column for name, column in vars(truth).items() if isinstance(column, np.ndarray)}
-    origin, columns = rows_of(truth.origin, columns, rows)
-    return replace(truth, origin=origin, classes=replace(classes, ids=ids, names=names), **columns | {"label": label})
+    origin, copied = rows_of(truth.origin, columns, rows)
+    copied["label"] = label
+    return replace(truth, origin=origin, classes=replace(classes, ids=ids, names=names), **copied)
 
 
 OPEN_IMAGES = Format(recognise=_is_open_images, read=read_open_images, filter=CSV.filter)

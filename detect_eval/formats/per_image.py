@@ -30,7 +30,7 @@ from detect_eval.formats.image_records import snapshot as snapshot
 from detect_eval.messages import InputError, counted
 from detect_eval.options.reading import PIXEL_XYXY, Layout
 
-# More or worse inverted boxes than this are a sign of another layout, and are refused.
+# Where nothing states the layout, more or worse inverted boxes than this are a sign of another, and are refused.
 _INVERTED_PIXELS, _INVERTED_SHARE = 2.0, 0.01
 
 
@@ -54,7 +54,7 @@ def from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, stat
         corners = np.concatenate(list(map(_corners, records)))
         box, layout = envelope(corners), replace(layout, order="xywh")
     certain = bool(filled) and all(record.layout_is_certain for record in filled)
-    order = layout.order if certain else (stated or layout).over(layout).order
+    known_order = layout.order if certain else stated and stated.order
     return Contents(
         origin=origin,
         images=images,
@@ -73,7 +73,7 @@ def from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, stat
         segments=_segments(filled),
         keypoints=_keypoints(filled),
         facts=next((record.facts for record in filled if record.facts), {}),
-        notes=() if is_truth else _flatten_inverted(box, order, origin),
+        notes=() if is_truth else _flatten_inverted(box, known_order or layout.order, origin, bool(known_order)),
     )
 
 
@@ -89,12 +89,12 @@ def _boxes(records: Sequence[ImageRecord]) -> tuple[Floats, Layout]:
     return np.concatenate([to_xywh(record.boxes, record.layout.order) for record in records]), Layout("xywh", units)
 
 
-def _flatten_inverted(box: Floats, order: str | None, origin: Origin) -> tuple[str, ...]:
-    """Take the area from the few predicted boxes that end before they start, in place, and say so."""
+def _flatten_inverted(box: Floats, order: str | None, origin: Origin, order_is_known: bool) -> tuple[str, ...]:
+    """Take the area from predicted boxes that end before they start, in place, and say so."""
     side = least_side(box, order)
     inverted = np.flatnonzero(side < 0)
     is_slight = box.max(initial=0) > _INVERTED_PIXELS and side.min(initial=0) >= -_INVERTED_PIXELS
-    if not len(inverted) or not (is_slight or len(inverted) <= _INVERTED_SHARE * len(box)):
+    if not len(inverted) or not (order_is_known or is_slight or len(inverted) <= _INVERTED_SHARE * len(box)):
         return ()
     box[inverted, 2:] = np.maximum(box[inverted, 2:], box[inverted, :2] if order in ("xyxy", "yxyx") else 0)
     return (
