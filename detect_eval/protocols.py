@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 def _spaced(first: float, last: float, count: int) -> tuple[float, ...]:
@@ -16,20 +16,35 @@ def ranges_between(*sides: float) -> tuple[tuple[float, float], ...]:
     return tuple(zip([0.0, *areas], [*areas, math.inf], strict=True))
 
 
-ALL, SMALL, MEDIUM, LARGE = range(4)
+ALL = 0
+"""The size range that holds every size."""
 
 
 class Number(NamedTuple):
     """A number that a benchmark reports: AP, or else recall, averaged over the classes."""
 
     name: str
+    """It may hold "{cap}"."""
     recall: bool = False
     iou: float | None = None
     """None for the mean over all the protocol's IoUs."""
     size: int = ALL
     """Its place among the protocol's size ranges."""
+    frequency: str | None = None
+    """Only the classes that the ground truth calls rare ("r"), common ("c") or frequent ("f")."""
+    each_cap: bool = False
+    """A recall that is reported under each of the protocol's caps."""
     cap: int | None = None
-    """For recall, a lower cap than the protocol's."""
+    """Which of those."""
+
+
+class OwnMatrix(NamedTuple):
+    """A confusion matrix that a tool builds apart from its AP: class-blind, above a threshold and above an IoU."""
+
+    threshold: float
+    iou: float
+    by_overlap: bool
+    """Each prediction claims the object that it overlaps most, and the highest IoU wins it, whatever the scores."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +57,7 @@ class Protocol:
     """As in "under the COCO protocol"."""
     ap_kind: str
     """As in "COCO's 101-point average precision"."""
+    iou_phrase: str = "IoU {}"
 
     # Matching.
     strictly_above: bool = False
@@ -51,11 +67,23 @@ class Protocol:
     first_of_equals: bool = False
     """Among objects that it overlaps equally, a prediction matches the first in the file, and not the last."""
     inclusive_ends: bool = False
-    """A box from 1 to 10 is 10 pixels wide."""
+    """A box from 1 to 10 is 10 pixels wide. Only upright boxes have such ends."""
+    clips_boxes: bool = False
+    """The boxes of both sides are cut off at the image's edges."""
+    ultralytics_shapes: bool = False
+    """Rotated boxes are compared by ProbIoU, and keypoints by Ultralytics' OKS."""
 
     # Ignoring.
+    crowds: Literal["ignored", "objects", "groups", "dropped"] = "ignored"
+    """What a crowd is. A group is one object, found by the first prediction that it absorbs."""
+    ignored_are_crowds: bool = False
     ignored_absorb_many: bool = False
     """An ignored object absorbs any number of predictions, as a crowd does, and not just one."""
+    verified_classes_only: bool = False
+    """A prediction is false only in an image that is known to have no unlabelled object of its class."""
+    objects_need_area: bool = False
+    predictions_need_area: bool = False
+    drops_repeated_objects: bool = False
 
     # Average precision.
     ious: tuple[float, ...] = ()
@@ -63,9 +91,14 @@ class Protocol:
     size_ranges: tuple[tuple[float, float], ...] = ((0.0, math.inf), *ranges_between(32, 96))
     """The least and the greatest area in each, both included. The first stands behind mAP."""
     caps: tuple[int, ...] = ()
-    """Rising. AP counts the best predictions of each image and class, as many as the last of these."""
+    """Rising. AP counts only the best predictions in each `cap_scope`, as many as the last of these."""
+    cap_scope: Literal["image and class", "image", "class"] = "image and class"
     recall_levels: tuple[float, ...] | None = None
     """Where precision is sampled. None for the area under the whole curve."""
+    trapezoids: bool = False
+    """The area is summed by trapezoids: over the recall levels, or with none, over the curve as it is."""
+    sloping_end: bool = False
+    """From its last point the curve runs straight to precision 0 at recall 1, and does not drop at once."""
     ties_in_file_order: bool = False
     """Equal scores are ranked as in the file, and not by image first."""
 
@@ -73,15 +106,29 @@ class Protocol:
     numbers: tuple[Number, ...] = (Number("mAP"),)
     has_coco_numbers: bool = False
     """Its numbers are those of pycocotools."""
+    has_smoothed_point: bool = False
+    """Also P and R, at the peak of a smoothed F1 curve."""
+    has_miss_rate: bool = False
+    """Also MR, read at the first point that reaches each rate of false alarms, and not at the last within it."""
+    own_matrix: OwnMatrix | None = None
 
-    def at(self, iou: float) -> "Protocol":
-        """For a run at this IoU."""
-        return self if self.ious else replace(self, ious=(iou,))
+    def with_sides(self, sides: tuple[float, ...] | None) -> "Protocol":
+        """With further size ranges, which divide at squares of these sides."""
+        return replace(self, size_ranges=self.size_ranges + ranges_between(*sides)) if sides else self
 
     def least_overlap(self, iou: float) -> float:
         """The lowest overlap that matches at this IoU."""
         # As in pycocotools: rounding must not keep a box from matching itself at IoU 1.
         return min(math.nextafter(iou, 2) if self.strictly_above else iou, 1 - 1e-10)
+
+    @property
+    def reported(self) -> dict[str, Number]:
+        """Its numbers by name."""
+        return {
+            number.name.format(cap=cap): number._replace(cap=cap if number.each_cap else None)
+            for number in self.numbers
+            for cap in (self.caps if number.each_cap else self.caps[-1:] or [None])
+        }
 
     @property
     def averages_ious(self) -> bool:
@@ -90,22 +137,30 @@ class Protocol:
 
     @property
     def iou_words(self) -> str:
-        """ "IoU 0.5", "IoU 0.25, 0.5" or "IoU 0.5 to 0.95"."""
+        """ "IoU 0.5", "IoU 0.25, 0.5" or "OKS 0.5 to 0.95"."""
         ious = [f"{iou:g}" for iou in self.ious]
-        return f"IoU {ious[0]} to {ious[-1]}" if self.ious == _TEN_IOUS else f"IoU {', '.join(ious)}"
+        return self.iou_phrase.format("0.5 to 0.95" if ious == [f"{iou:g}" for iou in _TEN_IOUS] else ", ".join(ious))
 
     @property
     def ap_words(self) -> str:
         """Follows "AP is"."""
         return f"{self.ap_kind} average precision {'over' if self.averages_ious else 'at'} {self.iou_words}"
 
+    @property
+    def cap_words(self) -> str:
+        """ "100 per image and class"."""
+        return f"{self.caps[-1]:,} per {self.cap_scope}"
+
+
+def _by_size(name: str, sizes: str = "sml", *, recall: bool = False) -> list[Number]:
+    return [Number(name.replace("*", letter), recall, size=1 + "sml".index(letter)) for letter in sizes]
+
+
+def _by_iou(name: str, *, recall: bool = False) -> list[Number]:
+    return [Number(name, recall), Number(f"{name}50", recall, 0.5), Number(f"{name}75", recall, 0.75)]
+
 
 _TEN_IOUS = _spaced(0.5, 0.95, 10)
-_SIZES = {"s": SMALL, "m": MEDIUM, "l": LARGE}
-_SIX_APS = (
-    *(Number("AP"), Number("AP50", iou=0.5), Number("AP75", iou=0.75)),
-    *(Number(f"AP{letter}", size=size) for letter, size in _SIZES.items()),
-)
 
 COCO = Protocol(
     name="coco",
@@ -115,12 +170,41 @@ COCO = Protocol(
     caps=(1, 10, 100),
     recall_levels=_spaced(0.0, 1.0, 101),
     numbers=(
-        *_SIX_APS,
-        *(Number(f"AR{cap}", recall=True, cap=cap) for cap in (1, 10, 100)),
-        *(Number(f"AR{letter}", recall=True, size=size) for letter, size in _SIZES.items()),
+        *_by_iou("AP"),
+        *_by_size("AP*"),
+        Number("AR{cap}", recall=True, each_cap=True),
+        *_by_size("AR*", recall=True),
     ),
     has_coco_numbers=True,
 )
+COCO_KEYPOINTS = replace(
+    COCO,
+    caps=(20,),
+    numbers=(*_by_iou("AP"), *_by_size("AP*", "ml"), *_by_iou("AR", recall=True), *_by_size("AR*", "ml", recall=True)),
+)
+LVIS = replace(
+    COCO,
+    name="lvis",
+    title="LVIS",
+    ap_kind="LVIS's 101-point",
+    crowds="objects",
+    verified_classes_only=True,
+    objects_need_area=True,
+    predictions_need_area=True,
+    caps=(300,),
+    cap_scope="image",
+    numbers=(
+        *_by_iou("AP"),
+        *_by_size("AP*"),
+        *(Number(f"AP{frequency}", frequency=frequency) for frequency in "rcf"),
+        Number("AR@{cap}", recall=True),
+        *_by_size("AR*@{cap}", recall=True),
+    ),
+    has_coco_numbers=False,
+)
+# Dave et al., "Evaluating Large-Vocabulary Object Detectors: The Devil is in the Details" (2021).
+LVIS_FIXED = replace(LVIS, ap_kind="LVIS's 101-point Fixed", caps=(10_000,), cap_scope="class")
+
 VOC = Protocol(
     name="voc",
     title="VOC",
@@ -132,16 +216,68 @@ VOC = Protocol(
     ties_in_file_order=True,
 )
 VOC07 = replace(
-    VOC, name="voc07", title="VOC 2007", ap_kind="the PASCAL VOC 2007 11-point", recall_levels=_spaced(0.0, 1.0, 11)
+    VOC,
+    name="voc07",
+    title="VOC 2007",
+    ap_kind="the PASCAL VOC 2007 devkit's 11-point",
+    # The devkit's 0:0.1:1. MATLAB counts up to the middle and down from the end, so only its 0.3 is a hair too high.
+    recall_levels=tuple(n * 0.1 if n <= 5 else 1 - (10 - n) * 0.1 for n in range(11)),
 )
 DOTA = replace(
-    VOC,
-    name="dota",
-    title="DOTA",
-    ap_kind="the DOTA 11-point",
+    VOC, name="dota", title="DOTA", ap_kind="the DOTA 11-point", strictly_above=True, recall_levels=_spaced(0, 1.0, 11)
+)
+OPEN_IMAGES = Protocol(
+    name="open-images",
+    title="Open Images",
+    ap_kind="the Open Images challenge's all-point",
+    best_object_only=True,
+    first_of_equals=True,
+    crowds="groups",
+    ignored_absorb_many=True,
+    verified_classes_only=True,
+    predictions_need_area=True,
+)
+CROWDHUMAN = Protocol(
+    name="crowdhuman",
+    title="CrowdHuman",
+    ap_kind="CrowdHuman's trapezoidal",
     strictly_above=True,
-    inclusive_ends=False,
-    recall_levels=_spaced(0.0, 1.0, 11),
+    first_of_equals=True,
+    clips_boxes=True,
+    ignored_are_crowds=True,
+    trapezoids=True,
+    ties_in_file_order=True,
+    numbers=(Number("AP"),),
+    has_miss_rate=True,
 )
 
-PROTOCOLS = {protocol.name: protocol for protocol in (COCO, VOC, VOC07, DOTA)}
+ULTRALYTICS = Protocol(
+    name="ultralytics",
+    title="Ultralytics",
+    ap_kind="Ultralytics' 101-point trapezoidal",
+    first_of_equals=True,
+    ultralytics_shapes=True,
+    crowds="dropped",
+    drops_repeated_objects=True,
+    # Its IoUs are float32, in which an overlap of exactly 17/20 reaches 0.85.
+    ious=tuple(round(iou, 2) for iou in _TEN_IOUS),
+    recall_levels=COCO.recall_levels,
+    trapezoids=True,
+    numbers=(Number("mAP50", iou=0.5), Number("mAP50-95")),
+    has_smoothed_point=True,
+    own_matrix=OwnMatrix(threshold=0.001, iou=0.45, by_overlap=False),
+)
+ULTRALYTICS_8_3 = replace(
+    ULTRALYTICS,
+    name="ultralytics-8.3",
+    title="Ultralytics 8.3",
+    ap_kind="Ultralytics 8.3's 101-point trapezoidal",
+    best_object_only=True,
+    sloping_end=True,
+    own_matrix=OwnMatrix(threshold=0.25, iou=0.45, by_overlap=True),
+)
+
+PROTOCOLS = {
+    protocol.name: protocol
+    for protocol in (COCO, VOC, VOC07, DOTA, LVIS, OPEN_IMAGES, CROWDHUMAN, ULTRALYTICS, ULTRALYTICS_8_3)
+}

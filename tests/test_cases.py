@@ -108,7 +108,9 @@ def test_voc_pixel_ends_are_inclusive_on_both_sides(options, iou):
 
 
 def test_dota_needs_more_than_the_iou():
-    assert evaluate(*MATCHING["IoU exactly a half"][:2], protocol="dota").per_class.tp.sum() == 0
+    assert (
+        evaluate(*MATCHING["IoU exactly a half"][:2], protocol="dota", pixel_ends="exclusive").per_class.tp.sum() == 0
+    )
 
 
 def test_other_protocols_name_themselves_and_leave_coco_undefined():
@@ -225,3 +227,16 @@ def test_thresholds_by_class_name():
         result.confusion_matrix({"cat": 0.7})
     with pytest.raises(de.InputError, match="finite number"):
         result.confusion_matrix(math.nan)
+
+
+def test_dota_counts_upright_boxes_with_inclusive_ends():
+    scene = [box("cat", 0, 0, 10, 10)], [box("cat", 0, 0, 10, 5, 0.9)]
+    assert evaluate(*scene, protocol="dota").map == 1  # 66 of 121 pixels
+    assert evaluate(*scene, protocol="dota", geometry="polygon").map == 0  # 50 of 100
+
+
+@pytest.mark.parametrize(("found", "levels_reached"), [(3, 3), (4, 5), (6, 7), (7, 8)])
+def test_voc07_reaches_recall_levels_as_the_devkit_does(found, levels_reached):
+    objects = [box("cat", 20 * n, 0, 20 * n + 9, 9) for n in range(10)]
+    predictions = [box("cat", 20 * n, 0, 20 * n + 9, 9, 0.9) for n in range(found)]
+    assert evaluate(objects, predictions, protocol="voc07").map == pytest.approx(levels_reached / 11)

@@ -68,7 +68,9 @@ def test_coco_numbers_equal_pycocotools(count, most_predictions):
         np.testing.assert_allclose(result.ap.per_class_50, precision[0].mean(axis=0), atol=1e-9)
 
 
-@pytest.mark.parametrize(("protocol", "levels"), [("voc", None), ("voc07", np.arange(0, 1.1, 0.1))])
+@pytest.mark.parametrize(
+    ("protocol", "levels"), [("voc", None), ("voc07", [0, 0.1, 0.2, 3 * 0.1, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1])]
+)
 def test_voc_ap_follows_the_reference(protocol, levels):
     for objects, predictions, iou in scenes(60):
         result = evaluate(objects, predictions, iou=iou, protocol=protocol, pixel_ends="exclusive")

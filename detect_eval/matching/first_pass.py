@@ -12,14 +12,25 @@ from detect_eval.matching.greedy import by_preference, match_in_order
 from detect_eval.matching.lanes import ABSORBED, HIT, MATCHED, OVER_CAP, LaneMatches, Lanes, Matching, in_any
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.parallel import thread_map
+from detect_eval.protocols import Protocol
 
 _PREDICTIONS_AT_ONCE = 1 << 16
 
 
-def match(dataset: Dataset, geometry: Geometry, options: MatchingOptions) -> Matching:
-    """Match every image, a cache-sized run of images at a time."""
+def match(
+    dataset: Dataset,
+    geometry: Geometry,
+    options: MatchingOptions,
+    protocol: Protocol | None = None,
+    prediction_area: Floats | None = None,
+) -> Matching:
+    """Match every image, a cache-sized run of images at a time.
+
+    The protocol is by default that of the options, and the areas that decide size ranges are those of the shapes.
+    """
     predictions, objects = dataset.predictions, dataset.objects
-    lanes = Lanes(options.rules, options.iou, dataset.in_pixels)
+    lanes = Lanes(protocol or options.rules, options.iou, dataset.in_pixels)
+    area = geometry.predictions.area if prediction_area is None else prediction_area
     object_sizes = lanes.sizes(object_areas(dataset, geometry)) * ~objects.ignored
     every_image = np.arange(len(dataset.images) + 1, dtype=predictions.image.dtype)
     prediction_edges = np.searchsorted(predictions.image, every_image)
@@ -37,7 +48,7 @@ def match(dataset: Dataset, geometry: Geometry, options: MatchingOptions) -> Mat
             lanes=lanes,
             class_blind=options.class_blind,
         )
-        flags, rank, in_lanes, taken = block.match()
+        flags, rank, in_lanes, taken = block.match(area[rows])
         return flags, rank, in_lanes, taken.shifted(rows.start, object_rows.start)
 
     runs = blocks(prediction_edges, _PREDICTIONS_AT_ONCE)
@@ -50,6 +61,7 @@ def match(dataset: Dataset, geometry: Geometry, options: MatchingOptions) -> Mat
         images_complete=dataset.images.complete,
         measure=geometry.measure,
         model_classes=dataset.model_classes,
+        class_frequency=dataset.facts.get("class_frequency", {}),
         notes=(*dataset.notes, *geometry.notes),
         image=predictions.image,
         label=predictions.label,
@@ -88,20 +100,24 @@ class _Block:
     lanes: Lanes
     class_blind: bool
 
-    def match(self) -> tuple[Bits, Bits, LaneMatches, Pairs]:
+    def match(self, area: Floats) -> tuple[Bits, Bits, LaneMatches, Pairs]:
         """Per prediction its flags and its rank; the matches in all lanes; and those in the operating lane."""
-        place, rank = _places(self.predictions.score, self._group(self.predictions, by_class=True))
+        protocol, score = self.lanes.protocol, self.predictions.score
+        place, rank = _places(score, self._group(self.predictions, by_class=protocol.cap_scope != "image"))
         if self.class_blind:
-            place, _ = _places(self.predictions.score, self._group(self.predictions, by_class=False))
+            place, _ = _places(score, self._group(self.predictions, by_class=False))
         pairs, matched = self._matches(place)
-        hit = matched & self.counting.take(pairs.object, axis=1)
+        hit = self._hits(pairs, matched)
 
-        flags, cap = self.lanes.sizes(self.geometry.predictions.area), max(self.lanes.protocol.caps, default=0)
+        flags, cap = self.lanes.sizes(area), max(protocol.caps, default=0)
+        if self.predictions.optional is not None:
+            flags[self.predictions.optional] = ABSORBED
         if cap:
             flags |= (rank >= cap).view(np.uint8) * np.uint8(OVER_CAP)
         operating = np.flatnonzero(in_any(matched, self.lanes.operating))
         taken, counts = pairs.take(operating), in_any(hit, self.lanes.operating).take(operating)
-        flags[taken.prediction] |= np.where(counts, HIT * self._same_class(taken), ABSORBED).astype(np.uint8)
+        outcome = np.where(counts, HIT * self._same_class(taken), ABSORBED).astype(np.uint8)
+        flags[taken.prediction] = (flags.take(taken.prediction) | ABSORBED) ^ ABSORBED | outcome
 
         first = np.flatnonzero(starts_run(pairs.prediction))
         in_lanes = LaneMatches(
@@ -139,13 +155,25 @@ class _Block:
             found_in.append(matched.take(anywhere, axis=1))
         return Pairs.concatenate(found), np.hstack(found_in)
 
+    def _hits(self, pairs: Pairs, matched: Bits) -> Bits:
+        """Per match, the lanes in which it finds an object that counts. A group is found only once."""
+        hit = matched & self.counting.take(pairs.object, axis=1)
+        if self.lanes.protocol.crowds == "groups":
+            on_group = np.flatnonzero(self.objects.crowd.take(pairs.object))
+            groups, none = pairs.take(on_group), np.zeros_like(self.objects.crowd)
+            for lanes, free in zip(hit, self.counting.copy(), strict=True):
+                lanes[on_group] = match_in_order(groups.prediction, groups.object, lanes.take(on_group), free, none)
+        return hit
+
     def _allowed(self, pairs: Pairs) -> Bits:
         """Per candidate, the lanes in which it may match at all."""
         lanes = self.lanes
         allowed = lanes.reached(pairs.iou)
         if self._across_classes:
             own_class = self._same_class(pairs) | (self.objects.label.take(pairs.object) == ANY_CLASS)
-            blind = self.class_blind & ~self.objects.ignored.take(pairs.object)
+            blind = self.class_blind & ~(self.objects.ignored | self.objects.crowd).take(pairs.object)
+            if self.predictions.optional is not None:
+                blind &= ~self.predictions.optional.take(pairs.prediction)
             allowed &= own_class * lanes.for_ap | (own_class | blind) * lanes.operating
         if lanes.protocol.best_object_only:
             single = ~self.objects.crowd.take(pairs.object)  # Crowds remain as a last resort.
@@ -155,14 +183,15 @@ class _Block:
         return allowed
 
     def _settle(self, pairs: Pairs, allowed: Bits, free: Bits) -> Bits:
-        """Per candidate, the lanes in which it matches. An ignored object is matched only if no other is to be had."""
-        reusable = self.objects.ignored if self.lanes.protocol.ignored_absorb_many else self.objects.crowd
-        # A candidate is tried in the lanes where its object counts, and in the rest once the prediction's other
+        """Per candidate, the lanes in which it matches. Crowds and ignored objects are a last resort."""
+        reusable = self.objects.crowd | (self.objects.ignored & self.lanes.protocol.ignored_absorb_many)
+        preferred = self.counting * ~self.objects.crowd
+        # A candidate is tried in the lanes where its object is preferred, and in the rest once the prediction's other
         # candidates have had their chance. For a prediction with one candidate, the two tries are one.
         first = starts_run(pairs.prediction)
         has_rivals = ~first
         has_rivals[:-1] |= ~first[1:]
-        last_resort = (allowed & ~self.counting.take(pairs.object, axis=1)) * has_rivals
+        last_resort = (allowed & ~preferred.take(pairs.object, axis=1)) * has_rivals
         again = np.flatnonzero(np.logical_or.reduce(last_resort != 0))
         source = np.cumsum(first)
         order = stable_order(np.concatenate([source, source.take(again)]))

@@ -7,7 +7,7 @@ A set of lanes is a column of 64-bit words, so an array of such sets is (words, 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -76,7 +76,7 @@ class Lanes:
     def sizes(self, area: Floats) -> Bits:
         """Per box, flags with its size: which it lies in, from 1, of the bands between the size ranges' ends.
 
-        Size 0 lies in no range. That is the size of an ignored object.
+        Size 0 lies in no range. That is the size of an ignored object, and of a prediction that is never false.
         """
         sizes = _count_reached(area, self._ends, np.min_scalar_type(_SIZE_UNIT * (len(self._ends) + 2)))
         sizes += 1
@@ -191,6 +191,8 @@ class Matching:
     """Images with no box on either side are counted too, so rates per image are known."""
     measure: Measure
     model_classes: ModelClasses | None
+    class_frequency: Mapping[str, str]
+    """By class name, where the ground truth says: "r" for rare, "c" for common or "f" for frequent."""
     notes: tuple[str, ...]
 
     # Per prediction.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, blocks, falling_order
+from detect_eval.arrays import Bits, Bools, Floats, Ints, blocks, falling_order
 from detect_eval.geometry.shapes import Pairs, candidate_pairs
 from detect_eval.matching.greedy import by_preference, match_in_order
 from detect_eval.matching.lanes import ABSORBED, HIT, Matching, least_iou
@@ -23,7 +23,7 @@ class Assignment:
     hits: Pairs
     confusions: Pairs
     absorbed: Pairs
-    """Predictions on ignored objects, which count nowhere."""
+    """Predictions that count nowhere, with the ignored object that each matched. An optional one may have none: -1."""
     false_alarms: Ints
     missed: Ints
 
@@ -43,7 +43,10 @@ def assign(matching: Matching, threshold: float | Floats) -> Assignment:
     spare, free = is_kept, matching.object_counts
     spare[taken.prediction] = False
     free[taken.object] = False
-    confusions = _confusions(matching, confusable_pairs(matching, spare, free))
+    unjudged = np.flatnonzero(spare & ((matching.flags & ABSORBED) != 0))
+    spare[unjudged] = False
+    candidates = confusable_pairs(matching, spare, free)
+    confusions, _ = match_by_score(matching, candidates, spare.view(np.uint8), free.astype(np.uint8))
     spare[confusions.prediction] = False
     free[confusions.object] = False
     return Assignment(
@@ -51,15 +54,46 @@ def assign(matching: Matching, threshold: float | Floats) -> Assignment:
         hits=taken.take(outcome == HIT),
         # Under class-blind matching it is the first pass that finds the confusions.
         confusions=Pairs.concatenate([taken.take(outcome == 0), confusions]),
-        absorbed=taken.take(outcome == ABSORBED),
+        absorbed=Pairs.concatenate(
+            [
+                taken.take(outcome == ABSORBED),
+                Pairs(unjudged, np.full(len(unjudged), -1), np.full(len(unjudged), np.nan)),
+            ]
+        ),
         false_alarms=np.flatnonzero(spare),
         missed=np.flatnonzero(free),
     )
 
 
+def confusions_at(matching: Matching, thresholds: Floats) -> tuple[Pairs, Bools]:
+    """The second pass at each row of a (T, 1) or (T, K) table of thresholds, one in each lane.
+
+    Gives pairs, which may repeat, and as (pairs, T) where each is a confusion.
+    """
+    candidates, taken = with_stored_overlaps(matching).overlaps, matching.taken
+    assert isinstance(candidates, Pairs)
+    involved = np.zeros(len(matching.score), np.bool_)
+    involved[candidates.prediction] = involved[taken.prediction] = True
+    rows = np.flatnonzero(involved)
+    score, label = matching.score.take(rows), matching.label.take(rows)
+    found, holds = [], []
+    for first in range(0, len(thresholds), 64):
+        kept, bits = np.zeros(len(involved), np.uint64), np.zeros(len(rows), np.uint64)
+        for lane, point in enumerate(thresholds[first : first + 64]):
+            bits |= (score >= (point.take(label) if len(point) > 1 else point)) * np.uint64(1 << lane)
+        kept[rows] = bits
+        free = np.full(len(matching.object_label), ~np.uint64(0))
+        free[taken.object] = ~kept.take(taken.prediction)
+        pairs, lanes = match_by_score(matching, candidates, kept, free)
+        table = np.unpackbits(lanes.astype("<u8").view(np.uint8), bitorder="little").reshape(-1, 64)
+        found.append(pairs)
+        holds.append(np.pad(table, ((0, 0), (first, len(thresholds))))[:, : len(thresholds)] != 0)
+    return Pairs.concatenate(found), np.concatenate(holds)
+
+
 def with_stored_overlaps(matching: Matching) -> Matching:
     """The same matching with every pair that a second pass could use, in place of the shapes."""
-    spare = np.ones(len(matching.score), np.bool_)
+    spare = (matching.flags & ABSORBED) == 0
     spare[matching.taken.prediction] = False
     return replace(matching, overlaps=confusable_pairs(matching, spare, matching.object_counts))
 
@@ -92,17 +126,17 @@ def pairs_within_images(matching: Matching, predictions: Ints, objects: Ints, mi
     return Pairs.concatenate(thread_map(search, blocks(edges, _PREDICTIONS_AT_ONCE)))
 
 
-def _confusions(matching: Matching, candidates: Pairs) -> Pairs:
+def match_by_score(
+    matching: Matching, candidates: Pairs, kept: Bits, free: Bits, *, first_of_equals: bool = False
+) -> tuple[Pairs, Bits]:
+    """The candidates that match one to one, and in which lanes. `kept` is per prediction, and `free` per object."""
     place = np.zeros(len(matching.score), np.int32)
     place[candidates.prediction] = 1
     rows = np.flatnonzero(place != 0)
     place[rows.take(falling_order(matching.score.take(rows))[0])] = np.arange(len(rows))
-    free, reusable = np.ones(len(matching.object_label), np.uint8), np.zeros(len(matching.object_label), np.bool_)
-    return Pairs.concatenate(
-        [
-            pairs.take(
-                match_in_order(pairs.prediction, pairs.object, np.ones(len(pairs), np.uint8), free, reusable) > 0
-            )
-            for pairs in by_preference(candidates, place)
-        ]
-    )
+    found, lanes, reusable = [], [], np.zeros(len(free), np.bool_)
+    for pairs in by_preference(candidates, place, first_of_equals=first_of_equals):
+        matched = match_in_order(pairs.prediction, pairs.object, kept.take(pairs.prediction), free, reusable)
+        found.append(pairs.take(matched != 0))
+        lanes.append(matched[matched != 0])
+    return Pairs.concatenate(found), np.concatenate(lanes)

@@ -25,9 +25,9 @@ from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import MATCHED, OVER_CAP, Lanes, in_any, in_each
 from detect_eval.metrics.counts import Ranking
 from detect_eval.parallel import thread_map
-from detect_eval.protocols import ALL, COCO, PROTOCOLS, Number, Protocol
+from detect_eval.protocols import ALL, COCO, Number, Protocol
 
-COCO_KEYS = tuple(number.name for number in COCO.numbers)
+COCO_KEYS = tuple(COCO.reported)
 _CELLS_AT_ONCE = 1 << 19
 
 
@@ -58,7 +58,7 @@ def average_precision(ranking: Ranking) -> AveragePrecision:
     sizes = sorted({ALL, *(number.size for number in protocol.numbers)})
     jobs = [(every, ALL)] * (capped is not every) + [(capped, size) for size in sizes]
     thread_map(lambda job: job[0].measure(job[1]), jobs, len(ranking))
-    numbers = {number.name: defined_mean(capped.per_class(number)) for number in protocol.numbers}
+    numbers = {name: defined_mean(capped.per_class(number)) for name, number in protocol.reported.items()}
     return AveragePrecision(
         per_class=capped.per_class(Number("AP")),
         per_class_50=capped.per_class(Number("AP50", iou=0.5)),
@@ -230,7 +230,7 @@ class Integral:
 
     With four objects and three hits at precisions 1, 1/2 and 3/5, the second is raised to the third's 3/5:
 
-    >>> integral = Integral.of(np.array([4]), PROTOCOLS["voc"])
+    >>> integral = Integral.of(np.array([4]), replace(COCO, recall_levels=None))
     >>> integral.average_precision(np.array([[3]]), np.array([1, 1 / 2, 3 / 5]), np.array([[6]])).tolist()
     [[0.55]]
     """
@@ -270,7 +270,3 @@ class Integral:
         lifted = best - 2 * np.cumsum(starts_run(curve))  # The offset keeps the curves apart.
         peak = np.flatnonzero(lifted == np.maximum.accumulate(lifted[::-1])[::-1])
         return curve.take(peak), best.take(peak), np.diff(np.cumsum(self.weight.take(sample)).take(peak), prepend=0)
-
-
-RecallSteps = Integral
-RECALL_LEVELS = PROTOCOLS

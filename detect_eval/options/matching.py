@@ -1,17 +1,37 @@
-"""Options that decide which prediction matches which object."""
+"""Options that decide which prediction matches which object, and how AP is measured."""
 
-from dataclasses import dataclass
-from typing import Literal, TypedDict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypedDict
 
-from detect_eval.options.declare import OptionGroup, choice, number, option
-from detect_eval.protocols import PROTOCOLS, Protocol
+from detect_eval.messages import InputError
+from detect_eval.options.declare import FLAG, Kind, OptionGroup, choice, number, option, whole_number
+from detect_eval.protocols import COCO, COCO_KEYPOINTS, LVIS, LVIS_FIXED, PROTOCOLS, Number, Protocol
+
+
+def _several(each: Kind, expected: str, arrange: Callable[[list[Any]], Iterable[Any]] = tuple) -> Kind:
+    def convert(value: Any, folder: Path) -> tuple[Any, ...]:
+        given = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+        if not (items := [each.convert(item, folder) for item in given]):
+            raise ValueError(value)
+        return tuple(arrange(items))
+
+    return Kind("A,B", f"{expected}, with commas between", convert)
+
+
+def _rising(items: list[Any]) -> list[Any]:
+    return sorted(set(items))
+
+
+_SHARE = number(0, 1, above_low=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatchingOptions(OptionGroup):
-    """Matching"""
+    """Matching and AP"""
 
-    iou: float = option(0.5, number(0, 1, above_low=True), "Least IoU at which a prediction matches an object.")
+    iou: float = option(0.5, _SHARE, "Least IoU at which a prediction matches an object.")
     matching: str = option(
         "class-aware",
         choice("class-aware", "class-blind"),
@@ -19,20 +39,83 @@ class MatchingOptions(OptionGroup):
     )
     geometry: str | None = option(
         None,
-        choice("box", "rotated", "polygon", "mask"),
+        choice("box", "rotated", "polygon", "mask", "keypoints", "centre"),
         "The shapes to compare. Default: rotated where both sides are, else box.",
     )
-    protocol: str = option("coco", choice(*PROTOCOLS), "Whose rules of matching and AP to follow.")
+    keypoint_sigmas: tuple[float, ...] | None = option(
+        None,
+        _several(_SHARE, "numbers above 0 and at most 1"),
+        "For OKS, the sigma of each keypoint, or one for all. Default: those of the data.yaml, else COCO's 17.",
+    )
+    max_distance: float | None = option(
+        None, number(0, above_low=True), "For --geometry centre: how many pixels apart two centres may be to match."
+    )
+    protocol: str = option(
+        "coco",
+        choice(*PROTOCOLS),
+        "Whose rules of matching and AP to follow. Default: coco; lvis or open-images where the ground truth has "
+        "their lists of verified classes.",
+    )
     pixel_ends: str | None = option(
         None,
         choice("inclusive", "exclusive"),
-        "inclusive: a box from 1 to 10 is 10 pixels wide. Default: inclusive under voc and voc07 only.",
+        "inclusive: a box from 1 to 10 is 10 pixels wide. Default: inclusive under voc, voc07 and dota only.",
     )
+    ap_ious: tuple[float, ...] | None = option(
+        None,
+        _several(_SHARE, "IoUs above 0 and at most 1", _rising),
+        "The IoUs that AP is averaged over, as in 0.25,0.5. Default: the protocol's.",
+    )
+    max_detections: tuple[int, ...] | None = option(
+        None,
+        _several(whole_number(1, 10**9), "whole numbers from 1", _rising),
+        "How many predictions AP counts for each image and class, as in 300, or 1,10,300 for COCO's three recalls. "
+        "Default: the protocol's cap.",
+    )
+    fixed_ap: bool = option(
+        False, FLAG, "LVIS's Fixed AP: count each class's best 10,000 predictions, and not each image's best 300."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.keypoint_sigmas and self.geometry != "keypoints":
+            raise InputError("Only keypoints have sigmas. Add --geometry keypoints, or leave out --keypoint-sigmas.")
+        if (self.max_distance is None) == (self.geometry == "centre"):
+            raise InputError("--geometry centre and --max-distance go together. Give both, or neither.")
+        if self.max_distance and (self.iou != 0.5 or self.ap_ious):
+            raise InputError("Centres match by --max-distance, and have no IoU. Leave out --iou and --ap-ious.")
+        record = self._record
+        if self.fixed_ap and record is not LVIS_FIXED:
+            raise InputError("Fixed AP is a setting of LVIS. Pass --protocol lvis, or leave out --fixed-ap.")
+        if record.has_smoothed_point and (self.ap_ious or self.max_distance):
+            raise InputError(
+                f"{record.title} has its own ten IoUs. To set others, or a distance, leave out --protocol."
+            )
+        if len(self.max_detections or ()) > 1 and (len(record.caps) < 2 or self.max_distance):
+            raise InputError("Only COCO's twelve numbers have several caps. Give --max-detections one number.")
 
     @property
     def rules(self) -> Protocol:
         """The protocol's record, as the other options set it."""
-        return PROTOCOLS[self.protocol].at(self.iou)
+        record = self._record
+        if self.geometry == "keypoints":
+            record = replace(record, iou_phrase="OKS {}")
+        if self.max_distance:
+            words = f"a distance of {self.max_distance:g} px"
+            record = replace(
+                record, ious=(), iou_phrase=words, caps=(), numbers=(Number("mAP"),), has_coco_numbers=False
+            )
+        if caps := self.max_detections:
+            lower = [cap for cap in record.caps[:-1] if cap < caps[0] and len(caps) == 1]
+            record = replace(record, caps=(*lower, *caps))
+        return replace(record, ious=self.ap_ious or record.ious or (self.iou,))
+
+    @property
+    def _record(self) -> Protocol:
+        record = PROTOCOLS[self.protocol] if self.protocol else LVIS if self.fixed_ap else COCO
+        if record is COCO and self.geometry == "keypoints":
+            return COCO_KEYPOINTS
+        return LVIS_FIXED if record is LVIS and self.fixed_ap else record
 
     @property
     def class_blind(self) -> bool:
@@ -40,16 +123,24 @@ class MatchingOptions(OptionGroup):
 
     @property
     def inclusive_ends(self) -> bool:
-        return self.pixel_ends == "inclusive" if self.pixel_ends else self.rules.inclusive_ends
+        return self.pixel_ends == "inclusive" if self.pixel_ends else self._record.inclusive_ends
 
     @property
     def needs_segments(self) -> bool:
-        return self.geometry not in (None, "box")
+        return self.geometry in ("rotated", "polygon", "mask")
 
 
 class MatchingKeywords(TypedDict, total=False):
     iou: float
     matching: Literal["class-aware", "class-blind"]
-    geometry: Literal["box", "rotated", "polygon", "mask"] | None
-    protocol: Literal["coco", "voc", "voc07", "dota"]
+    geometry: Literal["box", "rotated", "polygon", "mask", "keypoints", "centre"] | None
+    keypoint_sigmas: float | str | Iterable[float] | None
+    max_distance: float | None
+    protocol: (
+        Literal["coco", "voc", "voc07", "dota", "lvis", "open-images", "crowdhuman", "ultralytics", "ultralytics-8.3"]
+        | None
+    )
     pixel_ends: Literal["inclusive", "exclusive"] | None
+    ap_ious: float | str | Iterable[float] | None
+    max_detections: int | str | Iterable[int] | None
+    fixed_ap: bool
