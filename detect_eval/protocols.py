@@ -116,6 +116,10 @@ class Protocol:
         """With further size ranges, which divide at squares of these sides."""
         return replace(self, size_ranges=self.size_ranges + ranges_between(*sides)) if sides else self
 
+    def lanes_at(self, iou: float | None) -> list[int]:
+        """The place of this IoU among `ious`, if it is one; for None, every place."""
+        return [place for place, own in enumerate(self.ious) if iou is None or math.isclose(own, iou)]
+
     def least_overlap(self, iou: float) -> float:
         """The lowest overlap that matches at this IoU."""
         # As in pycocotools: rounding must not keep a box from matching itself at IoU 1.

@@ -112,7 +112,7 @@ class _Block:
         flags, cap = self.lanes.sizes(area), max(protocol.caps, default=0)
         if self.predictions.optional is not None:
             flags[self.predictions.optional] = ABSORBED
-        if cap:
+        if cap and protocol.cap_scope != "class":  # That one spans the images, so it waits for the ranking.
             flags |= (rank >= cap).view(np.uint8) * np.uint8(OVER_CAP)
         operating = np.flatnonzero(in_any(matched, self.lanes.operating))
         taken, counts = pairs.take(operating), in_any(hit, self.lanes.operating).take(operating)

@@ -1,10 +1,10 @@
 """Average precision and recall, from the lanes, in the numbers that the protocol reports."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +14,24 @@ from detect_eval.arrays import (
     Floats,
     Ints,
     defined_mean,
+    falling_order,
     offsets,
     ratio,
     running_count,
     sort_with_rows,
     spread,
-    starts_run,
+    stable_order,
 )
 from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import MATCHED, OVER_CAP, Lanes, in_any, in_each
 from detect_eval.metrics.counts import Ranking
+from detect_eval.metrics.interpolation import HitPrecisions
+from detect_eval.metrics.interpolation import Integral as Integral
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import ALL, COCO, Number, Protocol
 
 COCO_KEYS = tuple(COCO.reported)
+_AP = Number("AP")
 _CELLS_AT_ONCE = 1 << 19
 
 
@@ -39,33 +43,95 @@ class AveragePrecision(Frozen):
     """The mean over the protocol's IoUs: 0.5 to 0.95 under COCO's, and the run's IoU alone under VOC's."""
     per_class_50: Floats
     """At IoU 0.5."""
+    by_iou: dict[float, float]
+    """Mean AP at each of the protocol's IoUs."""
+    numbers: dict[str, float]
+    """The means of AP and of recall that the protocol reports, by its own names."""
+    class_numbers: dict[str, Floats]
+    """Each of those for every class."""
     coco: dict[str, float]
-    """COCO's twelve numbers; all undefined under another protocol."""
+    """COCO's twelve numbers, or its ten for keypoints; all undefined under another protocol."""
     over_cap: int = 0
     """How many predictions the protocol's cap leaves out. COCO's is 100 per image and class."""
     uncapped: float | None = None
     """Mean AP with every prediction, if the cap left any out."""
+    _every: "LaneRanking | None" = None
 
     @property
     def mean(self) -> float:
         """mAP: the mean over the classes that have objects."""
         return defined_mean(self.per_class)
 
+    @cached_property
+    def without_cap(self) -> "AveragePrecision | None":
+        """The same numbers with every prediction counted, if the cap left any out."""
+        return None if self._every is None else _measured(self._every)
+
 
 def average_precision(ranking: Ranking) -> AveragePrecision:
-    protocol, every = ranking.matching.protocol, LaneRanking.of(ranking)
-    capped = every.within_cap()
-    sizes = sorted({ALL, *(number.size for number in protocol.numbers)})
+    every, counted = LaneRanking.of(ranking), within_cap(ranking)
+    capped = every.only(counted)
+    sizes = sorted({ALL, *(number.size for number in ranking.matching.protocol.numbers)})
     jobs = [(every, ALL)] * (capped is not every) + [(capped, size) for size in sizes]
     thread_map(lambda job: job[0].measure(job[1]), jobs, len(ranking))
-    numbers = {name: defined_mean(capped.per_class(number)) for name, number in protocol.reported.items()}
+    if capped is every:
+        return _measured(every)
+    over_cap, uncapped = len(counted) - np.count_nonzero(counted), defined_mean(every.per_class(_AP))
+    return replace(_measured(capped), over_cap=int(over_cap), uncapped=uncapped, _every=every)
+
+
+def _measured(ranked: "LaneRanking") -> AveragePrecision:
+    protocol = ranked.lanes.protocol
+    class_numbers = {name: ranked.per_class(number) for name, number in protocol.reported.items()}
+    numbers = {name: defined_mean(values) for name, values in class_numbers.items()}
     return AveragePrecision(
-        per_class=capped.per_class(Number("AP")),
-        per_class_50=capped.per_class(Number("AP50", iou=0.5)),
+        per_class=ranked.per_class(_AP),
+        per_class_50=ranked.per_class(_AP._replace(iou=0.5)),
+        by_iou={
+            round(iou, 12): defined_mean(ap) for iou, ap in zip(protocol.ious, ranked.measure(ALL)[0], strict=True)
+        },
+        numbers=numbers,
+        class_numbers=class_numbers,
         coco=numbers if protocol.has_coco_numbers else dict.fromkeys(COCO_KEYS, math.nan),
-        over_cap=int(np.count_nonzero(ranking.flags & OVER_CAP)),
-        uncapped=None if capped is every else defined_mean(every.per_class(Number("AP"))),
     )
+
+
+def within_cap(ranking: Ranking) -> Bools:
+    """Per prediction in class order: the protocol's cap leaves it in."""
+    matching = ranking.matching
+    if matching.protocol.cap_scope != "class":
+        within: Bools = (ranking.class_flags & OVER_CAP) == 0
+        return within
+    rank = np.arange(len(ranking)) - ranking.per_prediction(ranking.class_edges[:-1])
+    if matching.file_row is not None:  # Among equal scores, the cap keeps the first in the file.
+        row = ranking.row.take(ranking.by_class)
+        in_file = stable_order(matching.file_row.take(row))
+        order, _ = falling_order(matching.score.take(row.take(in_file)), matching.label.take(row.take(in_file)))
+        rank[in_file.take(order)] = rank.copy()
+    return np.asarray(rank < matching.protocol.caps[-1])
+
+
+def ap_by_size(ranking: Ranking, ranges: int) -> Floats:
+    """Mean AP within each of the protocol's last so many size ranges."""
+    ranked, last = LaneRanking.within_cap(ranking), len(ranking.matching.protocol.size_ranges)
+    return np.array([defined_mean(ranked.per_class(_AP._replace(size=size))) for size in range(last - ranges, last)])
+
+
+def ap_by_part(ranking: Ranking, part: Ints, parts: int) -> Floats:
+    """Mean AP within each of several parts of the data set. `part` is per image."""
+    ranked, matching, classes = LaneRanking.within_cap(ranking), ranking.matching, len(ranking.classes)
+    # Each class that has objects in a part becomes a class of its own. All other boxes go into one more.
+    of_object = part.take(matching.object_image).astype(np.int64) * classes + matching.object_label
+    keys = np.unique(of_object[matching.object_counts])
+
+    def numbered(key: Ints) -> Ints:
+        number = np.searchsorted(keys, key)
+        return np.where(np.append(keys, -1).take(number) == key, number, len(keys))
+
+    of_prediction = (part.take(ranking.image).astype(np.int64) * classes + ranking.label).take(ranking.by_class)
+    ap = ranked.divided(numbered(of_prediction), numbered(of_object), len(keys) + 1).per_class(_AP)[:-1]
+    of_key = keys // max(classes, 1)
+    return ratio(np.bincount(of_key, ap, parts), np.bincount(of_key, minlength=parts))
 
 
 def ap_of_ranked(label: Ints, hit: Bools, objects: Ints, protocol: Protocol) -> Floats:
@@ -75,19 +141,45 @@ def ap_of_ranked(label: Ints, hit: Bools, objects: Ints, protocol: Protocol) -> 
     edges = offsets(np.bincount(label, minlength=len(objects)))
     hits = np.diff(running_count(hit).take(edges))
     precision = spread(np.ones_like(hits), hits) / (np.flatnonzero(hit) + 1 - np.repeat(edges[:-1], hits))
-    ap: Floats = Integral.of(objects, protocol).average_precision(hits[None], precision, np.diff(edges)[None])[0]
-    return ap
+    return (
+        Integral.of(objects, protocol)
+        .average_precision(HitPrecisions(hits[None], precision, np.diff(edges)[None]))
+        .ravel()
+    )
 
 
-class HitPrecisions(NamedTuple):
-    """The precision-recall curves of some lanes and every class, by their true positives alone."""
+@dataclass(frozen=True, eq=False, repr=False)
+class InterpolatedCurves(Frozen):
+    """Each class's precision-recall curve as the protocol interpolates it, so that its area is the class's AP."""
 
-    hits: Ints
-    """(lanes, classes): how many true positives each curve has."""
+    name: str
+    """What that AP is called, such as "AP50"."""
+    iou: float
+    recall: Floats
+    """The protocol's recall levels, or 1,001 even ones where it integrates the whole curve."""
     precision: Floats
-    """At each of those, lane by lane and class by class, by falling score."""
-    counted: Ints
-    """(lanes, classes): how many true and false positives."""
+    """(classes, recall levels); NaN for a class without objects."""
+    ap: Floats
+    """Per class."""
+
+
+def interpolated_curves(ranking: Ranking) -> InterpolatedCurves:
+    """At the run's IoU if AP is measured there, else at the lowest of AP's."""
+    ranked, protocol = LaneRanking.within_cap(ranking), ranking.matching.protocol
+    lane = next(iter(protocol.lanes_at(ranking.matching.options.iou)), 0)
+    (curves, _), objects, iou = (
+        next(ranked.curves(ALL, range(lane, lane + 1))),
+        ranked.objects(ALL),
+        protocol.ious[lane],
+    )
+    drawn = protocol if protocol.recall_levels else replace(protocol, recall_levels=tuple(np.linspace(0, 1, 1001)))
+    return InterpolatedCurves(
+        name=f"AP{100 * iou:g}" if protocol.averages_ious else "AP",
+        iou=round(iou, 12),
+        recall=np.array(drawn.recall_levels),
+        precision=Integral.of(objects, drawn).precision_at_levels(curves)[0],
+        ap=Integral.of(objects, protocol).average_precision(curves)[0],
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -98,6 +190,8 @@ class LaneRanking:
     flags: Bits
     edges: Ints
     """(classes + 1): where each class starts."""
+    frequency: Sequence[str | None]
+    """Per class, where the ground truth says."""
     object_label: Ints
     object_sizes: Bits
 
@@ -121,6 +215,7 @@ class LaneRanking:
             lanes=matching.lanes,
             flags=ranking.class_flags,
             edges=ranking.class_edges,
+            frequency=list(map(matching.class_frequency.get, ranking.classes)),
             object_label=matching.object_label,
             object_sizes=matching.object_sizes,
             position=position,
@@ -129,15 +224,37 @@ class LaneRanking:
             rank=matching.rank.take(row),
         )
 
-    def within_cap(self) -> "LaneRanking":
-        return self.only((self.flags & OVER_CAP) == 0)
+    @classmethod
+    def within_cap(cls, ranking: Ranking) -> "LaneRanking":
+        return cls.of(ranking).only(within_cap(ranking))
 
     def only(self, kept: Bools) -> "LaneRanking":
         """The same ranking, in which the predictions that are not `kept` count nowhere."""
         if kept.all():
             return self
-        still = kept.take(self.position)
-        return replace(self, flags=self.flags * kept, matched=self.matched * still, hit=self.hit * still)
+        still = np.flatnonzero(kept.take(self.position))
+        return self._with_matches(still, flags=self.flags * kept, position=self.position.take(still))
+
+    def divided(self, label: Ints, object_label: Ints, classes: int) -> "LaneRanking":
+        """With other classes, each a part of a present one. `label` is in the present order."""
+        label, order = sort_with_rows(label)
+        flags = self.flags.take(order)
+        position = np.flatnonzero((flags & MATCHED) != 0)
+        old = np.searchsorted(self.position, order.take(position))
+        edges = offsets(np.bincount(label, minlength=classes))
+        return self._with_matches(old, flags=flags, position=position, edges=edges, object_label=object_label)
+
+    def _with_matches(self, chosen: Ints, **changes: Any) -> "LaneRanking":
+        columns = {name: getattr(self, name).take(chosen, axis=-1) for name in ("matched", "hit", "rank")}
+        return replace(self, **columns, **changes)
+
+    def outcomes(self, lane: int) -> tuple[Bools, Bools]:
+        """Per prediction, in a lane of the first size range: it is a true positive; it is a true or a false one."""
+        hit, counted = np.zeros(len(self.flags), np.bool_), self.lanes.in_range(self.flags, ALL)
+        is_hit, is_matched = (in_each(sets, range(lane, lane + 1))[0] for sets in (self.hit, self.matched))
+        hit[self.position] = is_hit
+        counted[self.position[is_matched]] = is_hit[is_matched]
+        return hit, counted
 
     def objects(self, size: int) -> Ints:
         """Per class, the objects that count in a size range."""
@@ -145,12 +262,14 @@ class LaneRanking:
         return np.bincount(self.object_label[counts], minlength=len(self.edges) - 1)
 
     def per_class(self, number: Number) -> Floats:
-        ious = self.lanes.protocol.ious
-        if number.cap is not None:
+        protocol = self.lanes.protocol
+        if number.cap is not None and number.cap < protocol.caps[-1]:
             return self._recall_within(number.cap, number.size)
-        by_iou = self.measure(number.size)[number.recall]
-        chosen = [n for n, iou in enumerate(ious) if number.iou is None or math.isclose(iou, number.iou)]
-        return ratio(by_iou[chosen].sum(axis=0), len(chosen))
+        by_iou = self.measure(number.size)[number.recall][protocol.lanes_at(number.iou)]
+        values = ratio(by_iou.sum(axis=0), len(by_iou))
+        if number.frequency:
+            values[[frequency != number.frequency for frequency in self.frequency]] = np.nan
+        return values
 
     def measure(self, size: int) -> tuple[Floats, Floats]:
         """AP and recall as (IoUs, classes), within one size range."""
@@ -159,14 +278,14 @@ class LaneRanking:
             ap = recall = np.full((len(self.lanes.protocol.ious), len(objects)), np.nan)
             if objects.any():
                 integral = Integral.of(objects, self.lanes.protocol)
-                parts = [(integral.average_precision(*part), part.hits) for part, _ in self.curves(size)]
+                parts = [(integral.average_precision(part), part.hits) for part, _ in self.curves(size)]
                 ap, recall = np.vstack([ap for ap, _ in parts]), ratio(np.vstack([hits for _, hits in parts]), objects)
             self._measured[size] = ap, recall
         return self._measured[size]
 
-    def curves(self, size: int) -> Iterator[tuple[HitPrecisions, tuple[Bools, Ints]]]:
+    def curves(self, size: int, numbers: range | None = None) -> Iterator[tuple[HitPrecisions, tuple[Bools, Ints]]]:
         """The curves of one size range, some lanes at a time. With them: which predictions are hits, and where."""
-        numbers = self.lanes.numbers(size)
+        numbers = numbers or self.lanes.numbers(size)
         # Unless it matches, a prediction within the range is a false positive and any other counts nowhere.
         in_range = self.lanes.in_range(self.flags, size)
         before = running_count(in_range)
@@ -184,11 +303,8 @@ class LaneRanking:
     def _recall_within(self, cap: int, size: int) -> Floats:
         numbers = self.lanes.numbers(size)
         hits = np.bitwise_count(self.hit & self.lanes.set_of(numbers)).sum(axis=0, dtype=np.int32) * (self.rank < cap)
-        return ratio(np.diff(offsets(hits).take(self._matched_edges)), len(numbers) * self.objects(size))
-
-    @cached_property
-    def _matched_edges(self) -> Ints:
-        return np.searchsorted(self.position, self.edges)
+        per_class = np.diff(offsets(hits).take(np.searchsorted(self.position, self.edges)))
+        return ratio(per_class, len(numbers) * self.objects(size))
 
 
 def precision_at_hits(hit: Bools, not_false: Bools, if_unmatched: Ints, edges: Ints, totals: Ints) -> HitPrecisions:
@@ -220,53 +336,3 @@ def precision_at_hits(hit: Bools, not_false: Bools, if_unmatched: Ints, edges: I
     counted += tp
     in_all = totals + (hits - np.diff(at_curve_edges)).reshape(lanes, -1)
     return HitPrecisions(hits.reshape(lanes, -1), tp / counted, in_all)
-
-
-@dataclass(frozen=True, eq=False)
-class Integral:
-    """How a protocol turns precision-recall curves into AP, for given object counts.
-
-    Precision is read only at *samples*: the true positives that are the first to reach some recall level.
-
-    With four objects and three hits at precisions 1, 1/2 and 3/5, the second is raised to the third's 3/5:
-
-    >>> integral = Integral.of(np.array([4]), replace(COCO, recall_levels=None))
-    >>> integral.average_precision(np.array([[3]]), np.array([1, 1 / 2, 3 / 5]), np.array([[6]])).tolist()
-    [[0.55]]
-    """
-
-    objects: Ints
-    protocol: Protocol
-    label: Ints
-    """Per sample."""
-    nth: Ints
-    """The sample is its class's nth true positive, from 0."""
-    weight: Ints
-    """How many recall levels it is the first to reach."""
-
-    @classmethod
-    def of(cls, objects: Ints, protocol: Protocol) -> "Integral":
-        label = np.repeat(np.arange(len(objects)), objects)
-        nth = spread(np.zeros_like(objects), objects)
-        if protocol.recall_levels is None:
-            return cls(objects, protocol, label, nth, np.ones_like(nth))
-        reached = np.searchsorted(protocol.recall_levels, (nth + 1) / objects.take(label), side="right")
-        weight = np.where(starts_run(label), reached, np.diff(reached, prepend=0))
-        sample = np.flatnonzero(weight > 0)
-        return cls(objects, protocol, label.take(sample), nth.take(sample), weight.take(sample))
-
-    def average_precision(self, hits: Ints, precision: Floats, counted: Ints | None = None) -> Floats:
-        """AP as (lanes, classes), NaN for a class without objects. The arguments are those of `HitPrecisions`."""
-        curve, best, weight = self.envelope(hits, precision)
-        area = np.bincount(curve, best * weight, minlength=hits.size).reshape(hits.shape)
-        levels = self.protocol.recall_levels
-        return ratio(area, self.objects if levels is None else len(levels) * (self.objects > 0))
-
-    def envelope(self, hits: Ints, precision: Floats) -> tuple[Ints, Floats, Ints]:
-        """The best precision at each recall level or any higher, as flat stretches: their curve, height and weight."""
-        lane, sample = np.nonzero(self.nth < hits.take(self.label, axis=1))
-        curve = lane * hits.shape[1] + self.label.take(sample)
-        best = np.maximum.reduceat(precision, offsets(hits.ravel()).take(curve) + self.nth.take(sample))
-        lifted = best - 2 * np.cumsum(starts_run(curve))  # The offset keeps the curves apart.
-        peak = np.flatnonzero(lifted == np.maximum.accumulate(lifted[::-1])[::-1])
-        return curve.take(peak), best.take(peak), np.diff(np.cumsum(self.weight.take(sample)).take(peak), prepend=0)

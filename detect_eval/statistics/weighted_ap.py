@@ -4,11 +4,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets, running_count, starts_run
+from detect_eval.arrays import Floats, Ints, offsets, running_count, spread, starts_run
 from detect_eval.matching.lanes import in_each
-from detect_eval.metrics.average_precision import Integral, LaneRanking
+from detect_eval.metrics.average_precision import LaneRanking
 from detect_eval.metrics.counts import Ranking
+from detect_eval.metrics.interpolation import HitPrecisions, Integral
 from detect_eval.protocols import ALL
+from detect_eval.statistics.resampling import Resampler, in_blocks
+
+
+def resampled_ap(ranking: Ranking, resampler: Resampler, weights: Ints, iou: float | None = None) -> Floats:
+    """(rows of weights, classes): AP at one of the protocol's IoUs, or the mean over all. NaN where undefined."""
+    protocol = ranking.matching.protocol
+    lanes = protocol.lanes_at(iou)
+    if not lanes or len(weights) == 0:
+        return np.full((len(weights), len(ranking.classes)), np.nan)
+    weighted, count = WeightedAP.of(ranking, range(lanes[0], lanes[-1] + 1)), resampler.counter(ranking, np.inf)
+
+    def of_rows(rows: Ints) -> Floats:
+        integrals = (Integral.of(objects, protocol) for objects in count(rows).objects)
+        return np.array(list(map(weighted.per_class, rows.take(resampler.bundle, axis=1), integrals)))
+
+    return in_blocks(of_rows, weights, len(ranking) // 20 + len(resampler.bundle))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,7 +50,7 @@ class WeightedAP:
     counted_image: Ints
     """The image of each prediction that AP may count, in class order."""
     absorbed_image: Ints
-    """Curve by curve, the image of each of those that matched an ignored object."""
+    """Curve by curve, the image of each of those that count nowhere in its lane."""
     hit_image: Ints
     """Curve by curve, the image of each true positive."""
     run_edges: Ints
@@ -43,22 +60,28 @@ class WeightedAP:
     counted_ends: Ints
     """Per run, where it ends in `counted_image`."""
     counted_starts: Ints
-    """Per curve, where it starts there."""
+    counted_stops: Ints
+    """Per curve, where it starts and stops there."""
     absorbed_ends: Ints
-    absorbed_starts: Ints
+    """Per run, where it ends in `absorbed_image`."""
+    absorbed_edges: Ints
+    """(curves + 1): where each curve starts there."""
 
     @classmethod
-    def of(cls, ranking: Ranking) -> "WeightedAP":
-        ranked = LaneRanking.of(ranking).within_cap()
-        numbers = ranked.lanes.numbers(ALL)
-        counted = ranked.lanes.in_range(ranked.flags, ALL)
+    def of(cls, ranking: Ranking, numbers: range | None = None) -> "WeightedAP":
+        """In the lanes of these numbers; by default those of every IoU."""
+        ranked = LaneRanking.within_cap(ranking)
+        numbers, counted = numbers or ranked.lanes.numbers(ALL), ranked.lanes.in_range(ranked.flags, ALL)
+        is_hit = in_each(ranked.hit, numbers)
+        is_absorbed = ~is_hit & (in_each(ranked.matched, numbers) | ~counted.take(ranked.position))
+        counted[ranked.position] = True
         counted_image, before = ranking.image.take(ranking.by_class[counted]).astype(np.intp), running_count(counted)
 
         # A cell is a counted prediction in a lane, numbered lane by lane.
         side = len(counted_image) + 1
         first_cell = np.arange(len(numbers))[:, None] * side
         cell = first_cell + before.take(ranked.position)
-        hit, absorbed = cell[in_each(ranked.hit, numbers)], cell[in_each(ranked.matched & ~ranked.hit, numbers)]
+        hit, absorbed = cell[is_hit], cell[is_absorbed]
         curve_start = (first_cell + before.take(ranked.edges[:-1])).ravel()
 
         # This stays the same from one true positive to the next unless a false positive or a new curve comes between.
@@ -74,20 +97,30 @@ class WeightedAP:
             curve_edges=np.append(np.searchsorted(last, curve_start), len(last)),
             counted_ends=last % side + 1,
             counted_starts=curve_start % side,
+            counted_stops=np.tile(before.take(ranked.edges[1:]), len(numbers)),
             absorbed_ends=np.searchsorted(absorbed, last),
-            absorbed_starts=np.searchsorted(absorbed, curve_start),
+            absorbed_edges=np.append(np.searchsorted(absorbed, curve_start), len(absorbed)),
         )
 
-    def per_class(self, weights: Ints, integral: Integral) -> Floats:
-        """`weights` is per image, and `integral` is for the objects under those weights."""
+    def curves(self, weights: Ints, *, exact: bool) -> HitPrecisions:
+        """`weights` is per image. Unless precision must be `exact`, each run has that of its end."""
         counted, absorbed, hits = (
             offsets(weights.take(image)) for image in (self.counted_image, self.absorbed_image, self.hit_image)
         )
         runs, hits = np.diff(self.curve_edges), hits.take(self.run_edges)
+        before = counted.take(self.counted_starts) - absorbed.take(self.absorbed_edges[:-1])
+        in_all = counted.take(self.counted_stops) - absorbed.take(self.absorbed_edges[1:]) - before
         tp = hits[1:] - np.repeat(hits.take(self.curve_edges[:-1]), runs)
-        kept = counted.take(self.counted_ends) - absorbed.take(self.absorbed_ends)
-        kept -= np.repeat(counted.take(self.counted_starts) - absorbed.take(self.absorbed_starts), runs)
-        precision = np.repeat(tp / np.maximum(kept, 1), np.diff(hits))
-        per_curve = np.diff(hits.take(self.curve_edges)).reshape(self.lanes, -1)
-        ap: Floats = integral.average_precision(per_curve, precision).mean(axis=0)
+        kept = counted.take(self.counted_ends) - absorbed.take(self.absorbed_ends) - np.repeat(before, runs)
+        per_curve = np.diff(hits.take(self.curve_edges))
+        if exact:
+            each = spread(np.ones_like(per_curve), per_curve)
+            precision = each / (each + np.repeat(kept - tp, np.diff(hits)))
+        else:
+            precision = np.repeat(tp / np.maximum(kept, 1), np.diff(hits))
+        return HitPrecisions(per_curve.reshape(self.lanes, -1), precision, in_all.reshape(self.lanes, -1))
+
+    def per_class(self, weights: Ints, integral: Integral) -> Floats:
+        """`weights` is per image, and `integral` is for the objects under those weights."""
+        ap: Floats = integral.average_precision(self.curves(weights, exact=integral.protocol.trapezoids)).mean(axis=0)
         return ap

@@ -1,0 +1,114 @@
+"""From precision-recall curves to AP, by each protocol's way of interpolating and integrating."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from detect_eval.arrays import Floats, Ints, offsets, ratio, spread, starts_run
+from detect_eval.protocols import Protocol
+
+
+class HitPrecisions(NamedTuple):
+    """The precision-recall curves of some lanes and every class, by their true positives alone."""
+
+    hits: Ints
+    """(lanes, classes): how many true positives each curve has."""
+    precision: Floats
+    """At each of those, lane by lane and class by class, by falling score."""
+    counted: Ints
+    """(lanes, classes): how many true and false positives."""
+
+
+@dataclass(frozen=True, eq=False)
+class Integral:
+    """How a protocol turns curves into AP, for given object counts.
+
+    Precision is read only at *samples*: the true positives that are the first to reach some recall level.
+
+    With four objects and three hits at precisions 1, 1/2 and 3/5, the second is raised to the third's 3/5:
+
+    >>> from detect_eval.protocols import VOC
+    >>> curves = HitPrecisions(hits=np.array([[3]]), precision=np.array([1, 1 / 2, 3 / 5]), counted=np.array([[6]]))
+    >>> Integral.of(np.array([4]), VOC).average_precision(curves).item() == (1 + 3 / 5 + 3 / 5) / 4
+    True
+    """
+
+    objects: Ints
+    protocol: Protocol
+    label: Ints
+    """Per sample."""
+    nth: Ints
+    """The sample is its class's nth true positive, from 0."""
+    weight: Ints
+    """How many recall levels it is the first to reach."""
+
+    @classmethod
+    def of(cls, objects: Ints, protocol: Protocol) -> "Integral":
+        label = np.repeat(np.arange(len(objects)), objects)
+        nth = spread(np.zeros_like(objects), objects)
+        if protocol.recall_levels is None:
+            return cls(objects, protocol, label, nth, np.ones_like(nth))
+        # Ultralytics interpolates linearly, but only false positives lower the envelope, and they add no recall. So it
+        # too is a staircase, on which a level has the precision of the first true positive *past* it.
+        recall = (nth + 1) / objects.take(label)
+        reached = np.searchsorted(protocol.recall_levels, recall, side="left" if protocol.trapezoids else "right")
+        weight = np.where(starts_run(label), reached, np.diff(reached, prepend=0))
+        sample = np.flatnonzero((weight > 0) | (nth == 0))  # The first marks where its curve starts.
+        return cls(objects, protocol, label.take(sample), nth.take(sample), weight.take(sample))
+
+    def average_precision(self, curves: HitPrecisions) -> Floats:
+        """AP as (lanes, classes), NaN for a class without objects."""
+        levels = self.protocol.recall_levels
+        if self.protocol.trapezoids and levels is not None:
+            return np.asarray(np.trapezoid(self.precision_at_levels(curves), levels))
+        if self.protocol.trapezoids:
+            curve, height = _trapezoids(curves)
+        else:
+            curve, height, weight = self._envelope(curves)
+            height *= weight
+        area = np.bincount(curve, height, minlength=curves.hits.size).reshape(curves.hits.shape)
+        return ratio(area, self.objects if levels is None else len(levels) * (self.objects > 0))
+
+    def precision_at_levels(self, curves: HitPrecisions) -> Floats:
+        """(lanes, classes, recall levels): the interpolated precision; NaN for a class without objects."""
+        table = self._by_level(curves.hits, *self._envelope(curves))
+        if self.protocol.sloping_end:
+            levels, recall = np.array(self.protocol.recall_levels), ratio(curves.hits, self.objects)[..., None]
+            slope = np.nan_to_num(ratio(ratio(curves.hits, curves.counted)[..., None], 1 - recall))
+            table += (levels >= recall) * slope * (1 - levels)
+        return table
+
+    def values_at_levels(self, hits: Ints, values: Floats) -> Floats:
+        """Likewise, from a value for each true positive: that of the first to reach each level, or 0."""
+        curve, sample, hit = self._reached(hits)
+        return self._by_level(hits, curve, values.take(hit), self.weight.take(sample))
+
+    def _reached(self, hits: Ints) -> tuple[Ints, Ints, Ints]:
+        """The samples that the curves reach: their curve, their number, and their place among all true positives."""
+        lane, sample = np.nonzero(self.nth < hits.take(self.label, axis=1))
+        curve = lane * hits.shape[1] + self.label.take(sample)
+        return curve, sample, offsets(hits.ravel()).take(curve) + self.nth.take(sample)
+
+    def _envelope(self, curves: HitPrecisions) -> tuple[Ints, Floats, Ints]:
+        """The best precision at each recall level or any higher, as flat stretches: their curve, height and weight."""
+        curve, sample, hit = self._reached(curves.hits)
+        best = np.maximum.reduceat(curves.precision, hit)
+        lifted = best - 2 * np.cumsum(starts_run(curve))  # The offset keeps the curves apart.
+        peak = np.flatnonzero(lifted == np.maximum.accumulate(lifted[::-1])[::-1])
+        return curve.take(peak), best.take(peak), np.diff(np.cumsum(self.weight.take(sample)).take(peak), prepend=0)
+
+    def _by_level(self, hits: Ints, curve: Ints, value: Floats, weight: Ints) -> Floats:
+        levels = np.arange(len(self.protocol.recall_levels or ()))
+        table = np.zeros((*hits.shape, len(levels)))
+        table[levels < np.bincount(curve, weight, hits.size).reshape(*hits.shape, 1)] = np.repeat(value, weight)
+        table[:, self.objects == 0] = np.nan
+        return table
+
+
+def _trapezoids(curves: HitPrecisions) -> tuple[Ints, Floats]:
+    """Per true positive: its curve, and the mean of the precision before and after it. A first point adds nothing."""
+    hits = curves.hits.ravel()
+    tp = spread(np.ones_like(hits), hits)
+    before = ratio(tp - 1, np.rint(tp / curves.precision) - 1)
+    return np.repeat(np.arange(len(hits)), hits), np.nan_to_num((before + curves.precision) / 2)
