@@ -30,7 +30,9 @@ _NAMES = {
     "metrics.counts": "ClassCounts Counts Scores",
     "metrics.curves": "Calibration ClassCurves Curve Curves",
     "metrics.image_level": "ImageLevel",
+    "metrics.lrp": "OptimalLRP",
     "metrics.matrix": "ConfusionMatrix",
+    "metrics.miss_rate": "MissRate",
     "result": "Result",
     "statistics.resampling": "Gain",
     "text.paper": "latex_table markdown_table methods_sentence",
@@ -75,7 +77,9 @@ if TYPE_CHECKING:
     from detect_eval.metrics.curves import Curve as Curve
     from detect_eval.metrics.curves import Curves as Curves
     from detect_eval.metrics.image_level import ImageLevel as ImageLevel
+    from detect_eval.metrics.lrp import OptimalLRP as OptimalLRP
     from detect_eval.metrics.matrix import ConfusionMatrix as ConfusionMatrix
+    from detect_eval.metrics.miss_rate import MissRate as MissRate
     from detect_eval.result import Result as Result
     from detect_eval.statistics.resampling import Gain as Gain
     from detect_eval.text.paper import latex_table as latex_table

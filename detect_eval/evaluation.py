@@ -7,9 +7,10 @@ from typing import Any, Unpack
 from detect_eval.data.dataset import Dataset
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.formats import load_ground_truth, load_predictions
-from detect_eval.geometry import geometry_of, shape_notes
+from detect_eval.geometry import shape_notes
 from detect_eval.joining import join
-from detect_eval.matching.first_pass import match
+from detect_eval.matching.preparation import match_under_protocol
+from detect_eval.metrics.benchmarks import ultralytics_note
 from detect_eval.options.declare import takes_options
 from detect_eval.options.run import InputOptions, Keywords, Options
 from detect_eval.result import Result
@@ -52,14 +53,14 @@ def evaluate_sources(
 
 def joined(truth: GroundTruth, predictions: Predictions, options: InputOptions) -> Dataset:
     dataset = join(truth, predictions, options, keep_segments=options.needs_segments)
-    return replace(dataset, notes=(*dataset.notes, *shape_notes(truth, predictions, options)))
+    notes = (*dataset.notes, *shape_notes(truth, predictions, options))
+    return replace(dataset, notes=notes, facts={**dataset.facts, "formats": (truth.format, predictions.format)})
 
 
 def evaluate_dataset(dataset: Dataset, options: Options) -> Result:
-    geometry = geometry_of(dataset, options)
-    if geometry.ignored is not None:
-        dataset = replace(dataset, objects=replace(dataset.objects, ignored=dataset.objects.ignored | geometry.ignored))
-    result = Result._of(match(dataset, geometry, options), options, dataset)
+    counted, matching = match_under_protocol(dataset, options)
+    result = Result._of(matching, options, counted)
+    result = replace(result, _added_notes=ultralytics_note(dataset, options, result.ap))
     if options.wants_explanation:
         result.explanation.check_inputs()
     return result

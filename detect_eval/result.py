@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,13 +12,17 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Dataset
+from detect_eval.frozen import read_only
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import Assignment, assign
 from detect_eval.messages import InputError
 from detect_eval.metrics.average_precision import AveragePrecision, average_precision
+from detect_eval.metrics.benchmarks import benchmark_matrix, benchmark_numbers
 from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
 from detect_eval.metrics.curves import Curves
+from detect_eval.metrics.lrp import OptimalLRP, optimal_lrp
 from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
+from detect_eval.metrics.miss_rate import MissRate
 from detect_eval.options.declare import expanded, number, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import Options
@@ -52,7 +56,7 @@ class Result:
 
     @classmethod
     def _of(cls, matching: Matching, options: Options, dataset: Dataset | None) -> "Result":
-        ranking = Ranking.of(matching)
+        ranking, options = Ranking.of(matching), replace(options, protocol=matching.protocol.name)
         choice, ap = together(lambda: choose(ranking, options), lambda: average_precision(ranking), len(ranking))
         return cls(options=options, ap=ap, _ranking=ranking, _choice=choice, _dataset=dataset)
 
@@ -82,13 +86,35 @@ class Result:
 
     @property
     def coco(self) -> dict[str, float]:
-        """COCO's twelve numbers, from "AP" to "ARl"; NaN where undefined."""
+        """COCO's twelve numbers, from "AP" to "ARl", or its ten for keypoints; NaN where undefined."""
         return self.ap.coco
 
     @property
     def map(self) -> float:
         """Mean AP under the run's protocol."""
         return self.ap.mean
+
+    @cached_property
+    def benchmark(self) -> dict[str, float]:
+        """The protocol's own numbers under its own tool's names, such as "APr", "MR" or "mAP50-95"."""
+        return read_only(benchmark_numbers(self._ranking, self.ap, self.miss_rate))
+
+    @cached_property
+    def benchmark_matrix(self) -> ConfusionMatrix | None:
+        """Under the Ultralytics protocols, the matrix that it draws, from a matching of its own. None on a cluster."""
+        return (
+            None if self._dataset is None else benchmark_matrix(self._dataset, self._matching, self.options.threshold)
+        )
+
+    @cached_property
+    def miss_rate(self) -> MissRate:
+        """The miss rate against false alarms per image, and its log-average."""
+        return MissRate(self._ranking)
+
+    @cached_property
+    def lrp(self) -> OptimalLRP:
+        """Optimal LRP by class, with its parts."""
+        return optimal_lrp(self._ranking)
 
     def confusion_matrix(self, threshold: float | Mapping[str, float] | None = None) -> ConfusionMatrix:
         """The matrix at the run's operating point, at another threshold, or at a threshold for each class name."""
@@ -170,7 +196,7 @@ class Result:
             notes.append("No prediction matches an object of its class, so no threshold is better than another.")
         if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
             notes.append(
-                f"COCO's numbers leave out {self.ap.over_cap:,} predictions past its cap of 100 per image and class; "
+                f"AP leaves out {self.ap.over_cap:,} predictions past the cap of {self.options.rules.cap_words}; "
                 f"with them, AP is {self.ap.uncapped:.4f}. The matrix and the curves count every prediction."
             )
         return notes
@@ -180,7 +206,7 @@ class Result:
 
         With `per_class`, also "f1/cat", "precision/cat", "recall/cat" and "ap/cat".
         """
-        numbers = {"map": self.map, **self.coco, "threshold": self.threshold, **vars(self.mean)}
+        numbers = {"map": self.map, **self.benchmark, "threshold": self.threshold, **vars(self.mean)}
         numbers |= {f"micro_{name}": value for name, value in vars(self.micro).items()}
         if per_class:
             columns = {name: getattr(self.per_class, name) for name in vars(self.mean)} | {"ap": self.ap.per_class}
@@ -207,7 +233,11 @@ class Result:
             "micro": self.micro,
             "map": self.map,
             "coco": self.coco,
+            "benchmark": self.benchmark,
             "uncapped_ap": self.ap.uncapped,
+            "uncapped": self.ap.without_cap and self.ap.without_cap.numbers,
+            "log_average_miss_rate": self.miss_rate.log_average,
+            "optimal_lrp": self.lrp.mean,
         }
         applied = self._choice.applied
         per_class = records(
@@ -218,13 +248,17 @@ class Result:
             ap50=self.ap.per_class_50,
             best_threshold=optima.threshold,
             best_f1=optima.f1,
+            log_average_miss_rate=self.miss_rate.per_class,
+            optimal_lrp=self.lrp.error,
         )
+        for record, own in zip(per_class, records(**self.ap.class_numbers), strict=True):
+            record["benchmark"] = own
+        own_matrix = {} if self.benchmark_matrix is None else {"benchmark_matrix": _cells(self.benchmark_matrix)}
         return {
             **plain(head),
             "per_class": per_class,
-            "matrix": [
-                {"predicted": cell.predicted, "truth": cell.truth, "count": cell.boxes} for cell in matrix.cells()
-            ],
+            "matrix": _cells(matrix),
+            **own_matrix,
             **deployment,
             **({"errors": self.explanation.to_dict()} if self.options.wants_explanation else {}),
             "notes": plain(self.notes),
@@ -253,6 +287,10 @@ class Result:
         from detect_eval.text.paper import result_html
 
         return result_html(self)
+
+
+def _cells(matrix: ConfusionMatrix) -> list[dict[str, Any]]:
+    return [{"predicted": cell.predicted, "truth": cell.truth, "count": cell.boxes} for cell in matrix.cells()]
 
 
 def _finite(value: Any) -> float:

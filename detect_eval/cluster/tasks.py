@@ -16,10 +16,9 @@ from detect_eval.data.inputs import ClassTable
 from detect_eval.formats import load_ground_truth
 from detect_eval.formats.parquet import SUFFIXES, arrow_contents, reading_parquet
 from detect_eval.formats.source import Source, suffix_of
-from detect_eval.geometry import geometry_of
 from detect_eval.joining import JoinPlan, plan_join
-from detect_eval.matching.first_pass import match
 from detect_eval.matching.lanes import Matching
+from detect_eval.matching.preparation import match_under_protocol
 from detect_eval.matching.second_pass import with_stored_overlaps
 from detect_eval.messages import InputError
 from detect_eval.options.reading import ReadingOptions
@@ -146,5 +145,4 @@ def match_run(dataset: Dataset, parts: Sequence[Detections], images: range, opti
     predictions = Detections(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
     objects = dataset.objects.take(slice(*np.searchsorted(dataset.objects.image, [images.start, images.stop])))
     run = replace(dataset, objects=objects, predictions=predictions.sorted_by_image())
-    matching = match(run, geometry_of(run, options), options)
-    return with_stored_overlaps(matching)
+    return with_stored_overlaps(match_under_protocol(run, options)[1])

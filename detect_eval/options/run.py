@@ -10,6 +10,7 @@ from detect_eval.options.matching import MatchingKeywords, MatchingOptions
 from detect_eval.options.output import ExplainKeywords, ExplainOptions, FigureOptions
 from detect_eval.options.reading import ReadingKeywords, ReadingOptions
 from detect_eval.options.threshold import ThresholdKeywords, ThresholdOptions
+from detect_eval.protocols import Protocol
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,11 @@ class InputOptions(MatchingOptions, ReadingOptions):
 @dataclass(frozen=True, kw_only=True)
 class Options(ClusterOptions, ExplainOptions, ThresholdOptions, InputOptions):
     """The keywords of `evaluate`."""
+
+    @property
+    def rules(self) -> Protocol:
+        """With lanes for the size slices."""
+        return super().rules.with_sides(self.size_ranges)
 
 
 class Keywords(ExplainKeywords, ThresholdKeywords, MatchingKeywords, ReadingKeywords, total=False):
