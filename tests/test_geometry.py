@@ -252,3 +252,43 @@ def test_masks_equal_pycocotools_on_random_scenes():
         np.testing.assert_allclose(
             list(de.evaluate(truth, results, geometry="mask").coco.values()), expected, atol=1e-9
         )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_ragged_masks_overlap_as_in_pycocotools(seed):
+    """In images of several sizes, with runs that cross columns and numbers of up to five letters."""
+    rng, truth, results = np.random.default_rng(seed), coco_pair([], [])[0], []
+    sizes = [(1, 9), (7, 1), (40, 33), (1500, 900)]
+    truth["images"] = [{"id": n, "height": height, "width": width} for n, (height, width) in enumerate(sizes)]
+
+    def record(image):
+        picture = np.zeros(sizes[image], np.uint8, order="F")
+        for _ in range(rng.integers(4)):
+            rows, columns = (slice(*sorted(rng.integers(-n // 2, n + n // 2 + 1, 2).clip(0))) for n in picture.shape)
+            picture[rows, columns] ^= 1
+        code = coco_mask.encode(picture)
+        return {"image_id": image, "category_id": 1, "segmentation": code | {"counts": code["counts"].decode()}}
+
+    for image in range(len(sizes)):
+        truth["annotations"] += [record(image) | {"iscrowd": int(n == 0)} for n in range(4)]
+        results += [record(image) | {"score": 0.5} for _ in range(5)]
+    found = overlaps(de.evaluate(truth, results, geometry="mask", resamples=0)._dataset, 1e-9, geometry="mask")
+    for image in range(len(sizes)):
+        rows, columns = slice(5 * image, 5 * image + 5), slice(4 * image, 4 * image + 4)
+        codes = ([entry["segmentation"] for entry in side] for side in (results[rows], truth["annotations"][columns]))
+        assert np.array_equal(found[rows, columns], coco_mask.iou(*codes, [1, 0, 0, 0]))
+
+
+def test_any_damage_to_a_code_is_refused_or_leaves_a_sound_mask():
+    rng, code = np.random.default_rng(0), encoded([[3, 3, 300, 20, 150, 390]])
+    refusals = 0
+    for _ in range(300):
+        text, place = code["counts"], rng.integers(len(code["counts"]))
+        text = text[:place] + chr(rng.integers(40, 120)) * rng.choice([0, 1, 8]) + text[place + rng.integers(3) :]
+        try:
+            given = Segments.of(np.array([code | {"counts": text}]), ValueError)
+        except ValueError:
+            refusals += 1
+        else:
+            assert given.measures["area"][0] == coco_mask.decode(code | {"counts": text}).sum()
+    assert refusals > 200

@@ -155,7 +155,7 @@ class Comparison(Frozen):
             "baseline": self.names[0],
             "models": [{"name": name, **result.to_dict()} for name, result in self.results.items()],
             "differences": [difference.to_dict() for difference in self.differences],
-            "notes": list(self.notes),
+            "notes": plain(self.notes),
         }
 
     # Presentation sits above this module and loads only when asked for.

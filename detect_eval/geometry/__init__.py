@@ -13,7 +13,7 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
     """The geometry that the options name; by default rotated where both sides are, else box."""
     both_rotated = dataset.objects.corners is not None and dataset.predictions.corners is not None
     name = options.geometry or ("rotated" if both_rotated else "box")
-    as_ultralytics = False
+    as_ultralytics = options.rules.ultralytics_shapes
     if name != "box" and options.pixel_ends == "inclusive":
         raise InputError(f"Only upright boxes have inclusive ends, not the {name} geometry. Leave out --pixel-ends.")
     # Each loads its own libraries, so only the one in use is imported.
@@ -26,6 +26,12 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
 
         rotated = gaussian_geometry if as_ultralytics else rotated_geometry
         return rotated(dataset) if name == "rotated" else polygon_geometry(dataset)
+    if name in ("keypoints", "centre"):
+        from detect_eval.geometry.points import centre_geometry, keypoint_geometry
+
+        if options.max_distance is not None:
+            return centre_geometry(dataset, options.max_distance)
+        return keypoint_geometry(dataset, options.keypoint_sigmas, as_ultralytics=as_ultralytics)
     return _box_geometry(dataset, options)
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats
 from detect_eval.data.boxes import envelope
-from detect_eval.data.dataset import Dataset
-from detect_eval.geometry.segments import Side
+from detect_eval.data.dataset import Dataset, Objects
+from detect_eval.geometry.segments import MAX_COORDINATE, Side
 from detect_eval.geometry.shapes import Geometry, Measure, Shapes
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, counted
 
 # The nose; then eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, left before right.
 COCO_SIGMAS = np.repeat([0.26, 0.25, 0.35, 0.79, 0.72, 0.62, 1.07, 0.87, 0.89], [1, *[2] * 8]) / 10
@@ -30,7 +30,9 @@ def keypoint_geometry(dataset: Dataset, sigmas: tuple[float, ...] | None, *, as_
     if not as_ultralytics:
         stated = np.full(len(objects), np.nan) if objects.area is None else objects.area
         if lacking := np.count_nonzero(np.isnan(stated)):
-            notes.append(f"{lacking:,} objects state no area, so OKS takes {_SHARE_OF_BOX} of their box's.")
+            notes.append(
+                f"OKS takes {_SHARE_OF_BOX} of the box as the area of {counted(lacking, 'object')} with none stated."
+            )
         area = np.where(np.isnan(stated), area, stated)
 
     # Each true point is a rectangle, mostly of no size. With none labelled, COCO takes thrice the box for each.
@@ -93,22 +95,29 @@ class _Keypoints(Geometry):
 
 def _checked_keypoints(dataset: Dataset, sigma_count: int) -> tuple[Floats, Floats]:
     """The predicted and the true points, with as many on both sides."""
-    sides = Side.both(dataset)
-    counts = [side.rows.keypoints.shape[1] for side in sides if side.rows.keypoints is not None and len(side.rows)]
+    given = [_keypoints(side) for side in Side.both(dataset)]
+    counts = [points.shape[1] for points in given if points is not None]
     if len(set(counts)) > 1:
         raise InputError(
-            f"Predictions have {counts[0]} keypoints and objects {counts[1]}. Save the same points on both sides."
+            f"Predictions have {counts[0]} keypoints and objects {counts[1]}. Save the same on both sides."
         )
-    count, checked = next(iter(counts), sigma_count or len(COCO_SIGMAS)), []
-    for side in sides:
-        points = side.rows.keypoints
-        if points is None and len(side.rows):
-            raise InputError(f"The {side.noun}s have no keypoints. Save them with keypoints, or leave out --geometry.")
-        points = points if points is not None and len(points) else np.zeros((0, count, 3))
-        for row in np.flatnonzero(~(np.abs(points[:, :, :2]) < 1e15).all(axis=(1, 2)))[:1]:
-            raise side.error(int(row), "its keypoints are not finite numbers in threes: x, y and a flag. Correct them.")
-        checked.append(points)
-    return checked[0], checked[1]
+    none = np.zeros((0, next(iter(counts), sigma_count or len(COCO_SIGMAS)), 3))
+    predicted, true = (none if points is None else points for points in given)
+    return predicted, true
+
+
+def _keypoints(side: Side) -> Floats | None:
+    """None for a side without rows."""
+    if len(side.rows) == 0:
+        return None
+    if (points := side.rows.keypoints) is None:
+        raise InputError(f"The {side.noun}s have no keypoints. Save them with keypoints, or leave out --geometry.")
+    sound = np.abs(points[:, :, :2]) < MAX_COORDINATE
+    if isinstance(side.rows, Objects):  # A point that is not labelled may be anywhere, or NaN.
+        sound |= points[:, :, 2:] <= 0
+    for row in np.flatnonzero(~sound.reshape(len(points), -1).all(axis=1))[:1]:
+        raise side.error(int(row), "its keypoints are not finite numbers in threes: x, y and a flag. Correct them.")
+    return points
 
 
 def _sigmas(dataset: Dataset, given: tuple[float, ...] | None, count: int, as_ultralytics: bool) -> Floats:

@@ -11,6 +11,7 @@ from detect_eval.data.boxes import envelope
 from detect_eval.data.dataset import Dataset, Objects
 from detect_eval.geometry.segments import Rings, Side, corners_of, traced
 from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
+from detect_eval.messages import Aside
 
 
 def rotated_geometry(dataset: Dataset) -> Geometry:
@@ -138,7 +139,9 @@ def _polygons(side: Side, notes: list[str]) -> Shapes:
 
 def _note_faults(side: Side, invalid: Bools, area: Floats, notes: list[str]) -> None:
     if crossing := np.count_nonzero(invalid & (area > 0)):
-        notes.append(f"Outlines that cross or touch themselves, and were mended: {crossing:,} among the {side.noun}s.")
+        notes.append(
+            Aside(f"Outlines that cross or touch themselves were mended: {crossing:,} among the {side.noun}s.")
+        )
     if flat := np.count_nonzero(area == 0):
         notes.append(f"Outlines that enclose no area, and so match nothing: {flat:,} among the {side.noun}s.")
 
