@@ -290,5 +290,5 @@ def test_any_damage_to_a_code_is_refused_or_leaves_a_sound_mask():
         except ValueError:
             refusals += 1
         else:
-            assert given.measures["area"][0] == coco_mask.decode(code | {"counts": text}).sum()
+            assert given.measures["area"][0] == coco_mask.area(code | {"counts": text})
     assert refusals > 200

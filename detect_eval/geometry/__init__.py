@@ -59,7 +59,7 @@ def _box_geometry(dataset: Dataset, options: MatchingOptions) -> Geometry:
     if options.inclusive_ends:
         if not dataset.in_pixels:
             raise InputError(
-                "Inclusive pixel ends (the VOC protocol's default) need pixels, and both inputs are normalised. "
+                "Inclusive pixel ends (the default under VOC and DOTA) need pixels, and both inputs are normalised. "
                 "Give the sizes with --images or --image-sizes, or pass --pixel-ends exclusive."
             )
         boxes = [box + np.array([0, 0, 1, 1]) for box in boxes]

@@ -29,7 +29,7 @@ def keypoint_geometry(dataset: Dataset, sigmas: tuple[float, ...] | None, *, as_
     area = _SHARE_OF_BOX * objects.box[:, 2] * objects.box[:, 3]
     if not as_ultralytics:
         stated = np.full(len(objects), np.nan) if objects.area is None else objects.area
-        if lacking := np.count_nonzero(np.isnan(stated)):
+        if lacking := int(np.isnan(stated).sum()):
             notes.append(
                 f"OKS takes {_SHARE_OF_BOX} of the box as the area of {counted(lacking, 'object')} with none stated."
             )
