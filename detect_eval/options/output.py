@@ -225,6 +225,11 @@ class FigureOptions(LookOptions):
     example_count: int | None = option(
         None, whole_number(1, 24), "How many examples of each of worst, typical and best (1), or of a cell (3)."
     )
+    full_curves: bool = option(
+        False,
+        FLAG,
+        "Write curves as CSV at every score, also past 20,000, where they are otherwise thinned between hits.",
+    )
     embed_pictures: float | None = option(
         None,
         number(0, 300),
@@ -268,4 +273,5 @@ class FigureKeywords(LookKeywords, total=False):
     examples: str | Sequence[str]
     example_cell: str | Sequence[str]
     example_count: int | None
+    full_curves: bool
     embed_pictures: float | None

@@ -1,4 +1,4 @@
-"""The figures of an output folder, each as a job that gives its files."""
+"""The figures of an output folder."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from detect_eval import plots
 from detect_eval.comparison import Comparison
 from detect_eval.options.output import FIGURES, FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
-from detect_eval.plots.saving import figure_bytes
+from detect_eval.parallel import process_map
+from detect_eval.plots.saving import each_type
 from detect_eval.result import Result
 from detect_eval.text.markup import latex_caption
 
@@ -28,17 +29,17 @@ def drawers(evaluated: Result | Comparison, options: FigureOptions) -> dict[str,
     return found
 
 
-def figure_jobs(evaluated: Result | Comparison, options: FigureOptions) -> list[Callable[[], dict[str, bytes]]]:
-    def files(stem: str, draw: Callable[[], Axes]) -> dict[str, bytes]:
-        ax = draw()
-        return {
-            **{f"{stem}.{file_type}": figure_bytes(ax, file_type) for file_type in options.figure_formats},
-            f"{stem}.caption.txt": f"{plots.caption(ax)}\n".encode(),
-            f"{stem}.caption.tex": f"{latex_caption(plots.caption(ax), 'fig:' + stem.replace('_', '-'))}\n".encode(),
-        }
-
-    return [partial(files, stem, draw) for stem, draw in drawers(evaluated, options).items()]
-
-
 def figure_files(evaluated: Result | Comparison, options: FigureOptions) -> dict[str, bytes]:
-    return {name: content for job in figure_jobs(evaluated, options) for name, content in job().items()}
+    """Each figure in each file type, and its caption, by file name."""
+    found = drawers(evaluated, options)
+
+    def files(stem: str) -> dict[str, bytes]:
+        ax = found[stem]()
+        caption, label = plots.caption(ax), f"fig:{stem.replace('_', '-')}"
+        captions = {
+            "caption.txt": f"{caption}\n".encode(),
+            "caption.tex": f"{latex_caption(caption, label)}\n".encode(),
+        }
+        return {f"{stem}.{end}": content for end, content in (each_type(ax, options.figure_formats) | captions).items()}
+
+    return {name: content for made in process_map(files, found) for name, content in made.items()}

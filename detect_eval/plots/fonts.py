@@ -4,7 +4,7 @@ import hashlib
 import string
 import threading
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -170,25 +170,36 @@ def _font_for(character: str) -> str:
 
 
 @contextmanager
-def true_type_fonts(figure: Figure) -> Iterator[None]:
-    """Our settings, with the figure's plain text set in small, real TrueType fonts that stand in for its own.
+def stand_ins(fonts: Iterable[FontProperties], text: str) -> Iterator[dict[FontProperties, FontProperties]]:
+    """Our settings, and for each font a small, real TrueType font that can set this text in a PDF.
 
     matplotlib embeds every font as if it were TrueType. For one with PostScript outlines, such as Noto Sans CJK or
     Latin Modern, that makes a faulty PDF. It also takes longer to cut glyphs out of a whole font than to draw.
     """
+    with own_settings(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        found = {font: font.copy() for font in fonts}
+        files = {font: [_file(font, family) for family in font.get_family()] for font in found}
+        for font, stand_in in found.items():
+            cut = dict(_cut_down(file, _USUAL_CHARACTERS.union(text)) for file in files[font])
+            stand_in.set_family(list(cut))
+            for family, content in cut.items():
+                if not (path := Path(folder, f"{family}.ttf")).exists():
+                    path.write_bytes(content)
+                # A new name makes matplotlib forget its searches, but only by name can it fall back on another font.
+                add = stand_in.set_file if len(cut) == 1 else fontManager.addfont
+                add(path)
+        yield found
+
+
+@contextmanager
+def true_type_fonts(figure: Figure) -> Iterator[None]:
+    """Our settings, with the figure's plain text set in stand-ins."""
     texts = [text for text in figure.findobj(Text) if text.get_text() and not text.get_parse_math()]
     fonts = [text.get_fontproperties() for text in texts]
-    characters = _USUAL_CHARACTERS.union(*(text.get_text() for text in texts))
-    with own_settings(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        files = {font: [_file(font, family) for family in font.get_family()] for font in set(fonts)}
-        stand_in = {file: _stand_in(file, characters) for listed in files.values() for file in listed}
-        for family, content in stand_in.values():
-            Path(folder, f"{family}.ttf").write_bytes(content)
-            fontManager.addfont(Path(folder, f"{family}.ttf"))
+    with stand_ins(fonts, "".join(text.get_text() for text in texts)) as stand_in:
         try:
             for text, font in zip(texts, fonts, strict=True):
-                text.set_fontproperties(font)  # This copies, and so keeps the original as it is.
-                text.set_fontfamily([stand_in[file][0] for file in files[font]])
+                text.set_fontproperties(stand_in[font])
             yield
         finally:
             for text, font in zip(texts, fonts, strict=True):
@@ -202,7 +213,7 @@ def _file(font: FontProperties, family: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def _stand_in(file: str, characters: frozenset[str]) -> tuple[str, bytes]:
+def _cut_down(file: str, characters: frozenset[str]) -> tuple[str, bytes]:
     """The family name and the content of a TrueType font with only these characters of the file's."""
     from fontTools import subset
 

@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Floats, defined_mean, ratio
-from detect_eval.metrics.curves import Curve
+from detect_eval.arrays import Bools, Floats, Ints, defined_mean, ratio, starts_run
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.result import Result
 from detect_eval.text.markup import Table, latex, markdown
 from detect_eval.text.methods import ap_words, operating_point, result_methods
 from detect_eval.text.spreadsheet import Coded, Column, Value, csv_bytes, repeated
 from detect_eval.text.words import DASH, decimal
+
+# A square table grows with the square of the classes: here it has four million cells.
+MOST_CLASSES_IN_A_SQUARE = 2_000
+# Curves with fewer points than this are written whole.
+_EVEN_ROWS = 20_000
+_RATIOS = ("precision", "recall", "f1")
 
 
 def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
@@ -54,11 +59,7 @@ def threshold_column(thresholds: Sequence[float | None]) -> list[str]:
     return [text.ljust(text.index(".") + 1 + max(digits, 1), "0") if text else DASH for text in texts]
 
 
-# A square table grows with the square of the classes: here it has four million cells.
-MOST_CLASSES_IN_A_SQUARE = 2_000
-
-
-def table_files(result: Result) -> dict[str, bytes]:
+def table_files(result: Result, *, full_curves: bool = False) -> dict[str, bytes]:
     table = class_table(result)
     return {
         **_square_files(result),
@@ -66,8 +67,8 @@ def table_files(result: Result) -> dict[str, bytes]:
         "per_class.csv": stated_csv(class_columns(result), result),
         "per_class.tex": latex(table).encode(),
         "per_class.md": markdown(table).encode(),
-        "curves.csv": stated_csv(overall_curve_columns(result), result),
-        "curves_per_class.csv": stated_csv(_class_curve_columns(result), result),
+        "curves.csv": stated_csv(overall_curve_columns(result, full=full_curves), result),
+        "curves_per_class.csv": stated_csv(_class_curve_columns(result, full=full_curves), result),
         "methods.txt": f"{result_methods(result)}\n".encode(),
     }
 
@@ -159,27 +160,45 @@ def _cell_columns(result: Result) -> dict[str, Column]:
     }
 
 
-def overall_curve_columns(result: Result) -> dict[str, Column]:
+def overall_curve_columns(result: Result, *, full: bool = False) -> dict[str, Column]:
     mean, micro = result.curves.mean, result.curves.micro
+    assert micro.counts is not None
+    kept = mean.threshold >= (-math.inf if result.threshold is None else result.threshold)
+    rows = slice(None) if full else _telling_rows(micro.counts.tp, kept, np.array([0, len(mean)]))
+    ratios = (
+        (f"{prefix}_{name}", getattr(curve, name))
+        for prefix, curve in (("mean", mean), ("micro", micro))
+        for name in _RATIOS
+    )
     return {
-        "threshold": mean.threshold,
-        **_ratios(mean, "mean_"),
-        **_ratios(micro, "micro_"),
-        **_named(micro.counts, "tp", "fp", "fn"),
+        "threshold": mean.threshold[rows],
+        **{name: column[rows] for name, column in ratios},
+        **_named(micro.counts[rows], "tp", "fp", "fn"),
     }
 
 
-def _class_curve_columns(result: Result) -> dict[str, Column]:
+def _class_curve_columns(result: Result, *, full: bool) -> dict[str, Column]:
     curves = result.curves.per_class
+    label = np.repeat(np.arange(len(curves)), np.diff(curves.edges))
+    kept = ~(curves.threshold < class_thresholds(result).take(label))
+    rows = slice(None) if full else _telling_rows(curves.counts.tp, kept, curves.edges)
     return {
-        "class": Coded(curves.classes, np.repeat(np.arange(len(curves)), np.diff(curves.edges))),
-        "threshold": curves.threshold,
-        **_named(curves.counts, "precision", "recall", "f1", "tp", "fp", "fn"),
+        "class": Coded(curves.classes, label[rows]),
+        "threshold": curves.threshold[rows],
+        **_named(curves.counts[rows], *_RATIOS, "tp", "fp", "fn"),
     }
 
 
-def _ratios(curve: Curve, prefix: str) -> dict[str, Column]:
-    return {prefix + name: column for name, column in _named(curve, "precision", "recall", "f1").items()}
+def _telling_rows(tp: Ints, kept: Bools, edges: Ints) -> Bools:
+    """Of curves that stand end to end: every hit, the ends, the operating points, and evenly spaced rows between.
+
+    Between two hits only false positives are added, so no peak and no step of recall is lost.
+    """
+    rows = starts_run(tp) | np.roll(starts_run(kept), -1)
+    rows[:: len(tp) // _EVEN_ROWS + 1] = True
+    filled = np.diff(edges) > 0
+    rows[edges[:-1][filled]] = rows[edges[1:][filled] - 1] = True
+    return rows
 
 
 def _named(source: object, *names: str) -> dict[str, Column]:
