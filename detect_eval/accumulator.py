@@ -20,6 +20,7 @@ from detect_eval.result import Result
 
 # The targets and the predictions of one image.
 _Image = tuple[ImageRecord, ImageRecord]
+_OWN_OPTIONS = {"keypoints": "keypoint_sigmas", "centre": "max_distance"}
 _NO_IDS = (
     "Images were merged from several accumulators without an image_id, so one that a distributed sampler repeated "
     "cannot be recognised. Put `image_id` in the targets, or pass `image_ids` to update()."
@@ -44,7 +45,7 @@ class Accumulator:
     def __init__(self, truth: Any = None, *, geometries: Sequence[str] = (), **options: Unpack[Keywords]) -> None:
         if isinstance(geometries, str) or (geometries and options.get("geometry")):
             raise InputError("Give either one `geometry`, or a list of `geometries`.")
-        self._by_geometry = {name: Options.of({**options, "geometry": name}) for name in geometries}
+        self._by_geometry = {name: _options_for(name, geometries, options) for name in geometries}
         self._options = next(iter(self._by_geometry.values()), None) or Options.of(options)
         self._truth = None if truth is None else load_ground_truth(truth, self._options)
         self.reset()
@@ -150,6 +151,14 @@ class Accumulator:
             raise InputError("Some images have an image_id and some have none. Give one to all, or to none.")
         self._by_id |= new
         self._in_turn += unnamed
+
+
+def _options_for(geometry: str, geometries: Sequence[str], options: Mapping[str, Any]) -> Options:
+    """Without the options that belong to another of the geometries."""
+    of_others = {_OWN_OPTIONS.get(other) for other in geometries if other != geometry}
+    return Options.of(
+        {name: value for name, value in options.items() if name not in of_others} | {"geometry": geometry}
+    )
 
 
 def _paired(true: list[ImageRecord], found: list[ImageRecord], image_ids: Any) -> list[_Image]:

@@ -162,3 +162,12 @@ def test_a_coco_ground_truth_and_two_geometries_give_pycocotools_numbers_for_the
         accumulator.compute("polygon")
     with pytest.raises(de.InputError, match="by id"):
         accumulator.update([outputs[1]])
+
+
+def test_an_option_of_one_geometry_leaves_the_others_alone():
+    accumulator = de.Accumulator(geometries=["box", "centre"], max_distance=20)
+    accumulator.update(PREDICTIONS, TARGETS)
+    assert accumulator.compute().map == de.evaluate(TARGETS, PREDICTIONS).map
+    assert (
+        accumulator.compute("centre").map == de.evaluate(TARGETS, PREDICTIONS, geometry="centre", max_distance=20).map
+    )
