@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Floats
+from detect_eval.arrays import Floats, Ints
 from detect_eval.data.dataset import Dataset
 from detect_eval.explain import slices
 from detect_eval.explain.boxes import BoxTable, WorstImages, confident_score, label_mistakes
@@ -14,14 +14,18 @@ from detect_eval.explain.error_types import Diagnosis, ErrorType, error_types
 from detect_eval.explain.rules import Rule, box_traits, find_rules, metadata_traits, overlap_trait
 from detect_eval.frozen import read_only
 from detect_eval.geometry.shapes import Geometry
-from detect_eval.joining.metadata import Metadata, read_metadata
+from detect_eval.joining.metadata import Metadata
 from detect_eval.matching.first_pass import object_areas
 from detect_eval.matching.second_pass import Assignment
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, examples
 from detect_eval.metrics.counts import Ranking
-from detect_eval.options.output import ExplainOptions
+from detect_eval.options.run import Options
+from detect_eval.options.threshold import SCORES, TALLIES
 from detect_eval.parallel import thread_map
 from detect_eval.plain import plain
+from detect_eval.statistics.groups import named_column
+from detect_eval.statistics.resampling import FEWEST_GROUPS
+from detect_eval.statistics.sample import Measured, Sample
 
 _MOST_LISTED = 20
 
@@ -33,11 +37,8 @@ class Explanation:
     _dataset: Dataset
     _ranking: Ranking
     _assignment: Assignment
-    _options: ExplainOptions
-
-    @property
-    def dataset(self) -> Dataset:
-        return self._dataset
+    _options: Options
+    _given: Sample | None = None
 
     def check_inputs(self) -> None:
         """Read the image metadata now, and raise InputError if it or the size ranges cannot be used."""
@@ -59,6 +60,7 @@ class Explanation:
 
     @cached_property
     def worst_images(self) -> WorstImages:
+        """The images with errors, the most first."""
         return WorstImages.of(self.boxes)
 
     @cached_property
@@ -83,22 +85,27 @@ class Explanation:
 
     @cached_property
     def slices(self) -> dict[str, slices.Slices]:
-        """The counts by "object size", and by each column of the image metadata."""
+        """The counts by "object size", by each column of the image metadata, and by the groups of images."""
         self.check_inputs()
-        found = [slices.by_column(self.boxes, column) for column in self._metadata.columns]
+        sample, columns = self._sample, {column.name: column for column in self._metadata.columns}
+        if sample.groups.by != "none":
+            columns.setdefault(sample.groups.by, sample.groups._as_column())
+        found = [slices.by_column(self.boxes, sample, column) for column in columns.values()]
         if self._dataset.in_pixels:
-            found.insert(0, slices.by_size(self.boxes, *self._areas, self._options.size_ranges or slices.COCO_SIDES))
+            sides = self._options.size_ranges or slices.COCO_SIDES
+            found.insert(0, slices.by_size(self.boxes, sample, *self._areas, sides))
         return read_only({division.by: division for division in found})
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
         """Where misses gather, and then false alarms; only what holds on images that the search never saw."""
-        _ = self._metadata, self._areas
+        _ = self._rule_groups, self._areas
         misses, alarms = thread_map(lambda find: find(), (self._rules_for_misses, self._rules_for_false_alarms))
         return (*misses, *alarms)
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """What the user should know about the image metadata."""
         return self._metadata.notes
 
     def to_dict(self) -> dict[str, Any]:
@@ -113,7 +120,7 @@ class Explanation:
             "confident_score": plain(self.confident_score),
             "label_mistake_count": len(self.label_mistakes),
             "label_mistakes": self.label_mistakes.records(_MOST_LISTED),
-            "notes": list(self.notes),
+            "notes": plain(self.notes),
         }
 
     @cached_property
@@ -125,9 +132,33 @@ class Explanation:
         return error_types(self._diagnosis, self._assignment)
 
     @cached_property
+    def _sample(self) -> Sample:
+        return self._given or Sample(self._ranking, self._options, self._dataset.images)
+
+    @property
     def _metadata(self) -> Metadata:
-        path = self._options.image_metadata
-        return Metadata() if path is None else read_metadata(path, self._dataset.images)
+        return self._sample.metadata
+
+    def _measured(self, by: str, metric: str) -> Measured:
+        """For a requirement. Any field of the ground truth's images may divide them, too."""
+        found = {name.casefold(): division for name, division in self.slices.items()}
+        division = found.get(by.casefold()) or found.get(f"object {by.casefold()}")
+        if division is None and (column := named_column(by, self._dataset.images, ())):
+            division = slices.by_column(self.boxes, self._sample, column)
+        if division is None:
+            known = examples([*self.slices, *self._dataset.images.fields], 10) or "nothing"
+            raise InputError(f"--require: there are no slices by {by!r}, only by {known}. Give it in --image-metadata.")
+        if metric not in (*SCORES, *TALLIES):
+            raise InputError(f"--require: a slice has no {metric}. Use {', '.join((*SCORES, *TALLIES))}.")
+        names = [value or "(not given)" for value in division.values]
+        return self._sample.measured(metric, names, division._by_group, part_of_image=division._of_image)
+
+    @cached_property
+    def _rule_groups(self) -> Ints:
+        """Per image. Neighbours that are alike only as the metadata says, such as all by night, are independent."""
+        groups = self._sample.groups
+        strata = [column.code + 1 for column in self._metadata.columns if len(column.values) < FEWEST_GROUPS]
+        return (self._sample.groups_within(strata) if groups.by == "blocks" and strata else groups)._of_image
 
     @cached_property
     def _areas(self) -> tuple[Floats, Floats]:
@@ -145,7 +176,7 @@ class Explanation:
             *metadata_traits(self._metadata.columns, objects.image),
         ]
         missed = np.isin(rows, self._assignment.missed)
-        return find_rules(traits, missed, objects.image, failure="missed", subject="objects")
+        return find_rules(traits, missed, objects.image, self._rule_groups, failure="missed", subject="objects")
 
     def _rules_for_false_alarms(self) -> list[Rule]:
         rows = np.setdiff1d(self._assignment.kept, self._assignment.absorbed.prediction, assume_unique=True)
@@ -155,4 +186,6 @@ class Explanation:
             *metadata_traits(self._metadata.columns, predictions.image),
         ]
         false = np.isin(rows, self._assignment.false_alarms)
-        return find_rules(traits, false, predictions.image, failure="false alarms", subject="predictions")
+        return find_rules(
+            traits, false, predictions.image, self._rule_groups, failure="false alarms", subject="predictions"
+        )

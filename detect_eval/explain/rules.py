@@ -104,7 +104,7 @@ def _of_image(per_image: Feature, phrase: str, image: Ints) -> Trait:
 MOST_RULES = 4
 _MOST_CANDIDATES = 16
 _LIMITS = Limits(depth=4, min_rows=10, beat_chance=True)
-_MIN_IMAGES = 5
+_MIN_GROUPS = 5
 # The chance of confirming any rule where errors are random, shared among the candidates.
 _FALSE_RULE_RISK = 0.005
 # In standard errors: how clearly each condition must matter, given the others.
@@ -120,10 +120,15 @@ class Condition:
     """A feature's `value`, or one bound on it."""
 
     feature: str
+    """Such as "size", or a column of the image metadata."""
     text: str
+    """The condition in words."""
     value: str | None = None
+    """For a category."""
     at_least: float | None = None
+    """For a lower bound on a number."""
     under: float | None = None
+    """For an upper bound."""
 
 
 @dataclass(frozen=True)
@@ -135,17 +140,23 @@ class Rule:
     subject: str
     """Either "objects" or "predictions"."""
     conditions: tuple[Condition, ...]
+    """All of them hold."""
     boxes: int
     """How many meet the conditions, in all images."""
     failures: int
+    """How many of those fail."""
     rate: float
+    """Their share."""
     rate_elsewhere: float
+    """The share that fails of the other boxes."""
     held_out_boxes: int
+    """How many meet the conditions in the images that the tree never saw."""
     held_out_rate: float
-    """In the images that the tree never saw."""
+    """The share of those that fails."""
 
     @property
     def scope(self) -> str:
+        """The boxes that it speaks of, in words."""
         return f"{self.subject} {', '.join(condition.text for condition in self.conditions)}"
 
     def __str__(self) -> str:
@@ -155,32 +166,41 @@ class Rule:
 
 @dataclass(frozen=True, eq=False)
 class _Cases:
-    """Per box: whether it failed, and its image."""
+    """Per box: whether it failed, and its group of images."""
 
     failed: Bools
-    image: Ints
+    group: Ints
+    has_sequences: bool
+    """Some groups have several images, in which one object may fail again and again."""
 
     def excess(self, inside: Bools, among: Bools) -> float:
         """In standard errors, how much more often boxes fail inside than outside; 0 if the excess is slight.
 
-        The boxes of an image tend to fail together, and the variance allows for that.
+        The boxes of a group tend to fail together, and the variance allows for that.
         """
         rows = np.flatnonzero(among)
-        within, failed, image = inside.take(rows), self.failed.take(rows), self.image.take(rows)
+        within, failed, group = inside.take(rows), self.failed.take(rows), self.group.take(rows)
         (good_out, bad_out), (good_in, bad_in) = np.bincount(2 * within + failed, minlength=4).reshape(2, 2).tolist()
         boxes_in, boxes_out = good_in + bad_in, good_out + bad_out
         if bad_in * good_out <= _MIN_ODDS_RATIO * good_in * bad_out:
             return 0.0
         rate_in, rate_out = bad_in / boxes_in, bad_out / boxes_out
-        per_image, in_per_image = np.bincount(image), np.bincount(image, within)
-        images = min(np.count_nonzero(in_per_image), np.count_nonzero(per_image - in_per_image))
-        if rate_in < _MIN_RATE_RATIO * rate_out or images < _MIN_IMAGES:
+        boxes, boxes_within = np.bincount(group), np.bincount(group, within)
+        sides = boxes_within, boxes - boxes_within
+        if rate_in < _MIN_RATE_RATIO * rate_out or min(map(np.count_nonzero, sides)) < _MIN_GROUPS:
             return 0.0
         share, rate = boxes_in / len(rows), (bad_in + bad_out) / len(rows)
-        together = _correlation_within(image, failed - np.where(within, rate_in, rate_out))
-        by_box, by_image = boxes_in * (1 - share), float(np.square(in_per_image - share * per_image).sum())
-        variance = rate * (1 - rate) * max(by_box, by_box + together * (by_image - by_box))
-        return float((bad_in - boxes_in * rate) / math.sqrt(variance))
+        residual: Floats = failed - np.where(within, rate_in, rate_out)
+        excess = bad_in - boxes_in * rate
+        by_box, by_group = boxes_in * (1 - share), float(np.square(boxes_within - share * boxes).sum())
+        variance = rate * (1 - rate) * max(by_box, by_box + _correlation_within(group, residual) * (by_group - by_box))
+        z = excess / math.sqrt(variance)
+        if self.has_sequences:
+            # No model of the dependence will do, so the groups' own spread decides, by Student's t.
+            freedom = max(min(side.sum() ** 2 / np.square(side).sum() for side in sides) - 1, 0.1)
+            spread = np.square(np.bincount(group, (within - share) * residual)).sum() * (freedom + 1) / freedom
+            z = min(z, math.sqrt(freedom * math.log1p(excess**2 / max(spread, 1e-12) / freedom)))
+        return float(z)
 
     def needs(self, rule: Conjunction, among: Bools) -> list[float]:
         """Per condition, its `excess` among the boxes that meet the others."""
@@ -195,18 +215,20 @@ class _Cases:
         return float(information_gain(tally[:, 1], tally.sum(axis=1)))
 
 
-def _correlation_within(image: Ints, residual: Floats) -> float:
-    """How alike two boxes of one image are, from 0 to 1; 1 where that cannot be told."""
-    sizes, squares = np.bincount(image), np.square(residual).sum()
-    products = np.square(np.bincount(image, residual)).sum() - squares
-    correlation = ratio(products * len(image), squares * (sizes * (sizes - 1)).sum())
+def _correlation_within(group: Ints, residual: Floats) -> float:
+    """How alike two boxes of one group are, from 0 to 1; 1 where that cannot be told."""
+    sizes, squares = np.bincount(group), np.square(residual).sum()
+    products = np.square(np.bincount(group, residual)).sum() - squares
+    correlation = ratio(products * len(group), squares * (sizes * (sizes - 1)).sum())
     return float(np.nan_to_num(correlation, nan=1).clip(0, 1))
 
 
-def find_rules(traits: Sequence[Trait], failed: Bools, image: Ints, *, failure: str, subject: str) -> list[Rule]:
-    """The few confirmed rules, the most informative first. The arrays are per box."""
-    cases = _Cases(failed, image)
-    held_out = _held_out(image)
+def find_rules(
+    traits: Sequence[Trait], failed: Bools, image: Ints, group: Ints, *, failure: str, subject: str
+) -> list[Rule]:
+    """The few confirmed rules, the most informative first. `group` is per image, and the other arrays are per box."""
+    cases = _Cases(failed, group.take(image), has_sequences=group.max(initial=0) + 1 < len(group))
+    held_out = _held_out(cases.group)
     by_feature = {_for_growing(trait, cases, ~held_out): trait for trait in traits}
     candidates = _candidates(list(by_feature), cases, ~held_out)
     rules = []
@@ -229,24 +251,23 @@ def find_rules(traits: Sequence[Trait], failed: Bools, image: Ints, *, failure: 
     return rules
 
 
-def _held_out(image: Ints) -> Bools:
-    """Per box: it is in a fixed, random half of the images."""
-    count = int(image.max(initial=0)) + 1
-    of_image: Bools = np.random.default_rng(0).permutation(count) % 2 == 1
-    return of_image.take(image)
+def _held_out(group: Ints) -> Bools:
+    """Per box: it is in a fixed, random half of the groups."""
+    of_group: Bools = np.random.default_rng(0).permutation(int(group.max(initial=0)) + 1) % 2 == 1
+    return of_group.take(group)
 
 
 def _for_growing(trait: Trait, cases: _Cases, growing: Bools) -> Feature:
-    """The feature without the categories that few images have: an id-like column has no others."""
-    feature, image = trait.feature, cases.image[growing]
+    """The feature without the categories that few groups have: an id-like column has no others."""
+    feature, group = trait.feature, cases.group[growing]
     if feature.cuts is None:
         span = feature.code_count + 1
-        seen = np.unique(image.astype(np.int64) * span + feature.code[growing] + 1)
-        common = np.bincount(seen % span, minlength=span) >= _MIN_IMAGES
+        seen = np.unique(group.astype(np.int64) * span + feature.code[growing] + 1)
+        common = np.bincount(seen % span, minlength=span) >= _MIN_GROUPS
         feature = replace(feature, code=np.where(common.take(feature.code + 1), feature.code, UNKNOWN))
-    if trait.of_image and len(image):
+    if trait.of_image and len(group):
         residual = cases.failed[growing] - cases.failed[growing].mean()
-        dispersion = ratio(np.square(np.bincount(image, residual)).sum(), np.square(residual).sum())
+        dispersion = ratio(np.square(np.bincount(group, residual)).sum(), np.square(residual).sum())
         feature = replace(feature, dispersion=float(np.fmax(dispersion, 1)))
     return feature
 

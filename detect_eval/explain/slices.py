@@ -14,6 +14,8 @@ from detect_eval.frozen import Frozen
 from detect_eval.joining.metadata import Column
 from detect_eval.metrics.counts import Counts
 from detect_eval.plain import records
+from detect_eval.statistics.intervals import FP, OBJECT, TP, GroupCounts, Intervals
+from detect_eval.statistics.sample import Sample
 
 OBJECT_SIZE = "object size"
 COCO_SIDES = (32.0, 96.0)
@@ -28,17 +30,29 @@ class Slices(Frozen):
     """One way to divide the results. Classes are pooled, and the counts add up to the run's TP, FP and FN."""
 
     by: str
+    """What divides them: "object size", a column of the image metadata, or the groups."""
     values: tuple[str | None, ...]
     """What each slice holds. None stands for the images that have no value."""
     images: Ints
+    """Per slice, how many images have a part in it."""
     counts: Counts
+    """Per slice."""
+    intervals: Intervals
+    """Of each slice's precision, recall and F1."""
+    _by_group: GroupCounts
+    _of_image: Ints | None = None
+    """Each image's slice, where it is images that are divided."""
+    _of_boxes: tuple[Ints, Ints] | None = None
+    """Otherwise the slice of each of the data set's predictions, and of each of its objects."""
 
     def columns(self) -> dict[str, NDArray[Any]]:
+        """An array for each field of a slice."""
         measures = ("objects", "tp", "fp", "fn", "precision", "recall", "f1")
         return {
             "value": np.array(self.values, object),
             "images": self.images,
             **{name: getattr(self.counts, name) for name in measures},
+            **self.intervals.columns(),
         }
 
     def records(self) -> list[dict[str, Any]]:
@@ -52,26 +66,25 @@ class Slices(Frozen):
         return records(**{name: column[rows] for name, column in self.columns().items()})
 
 
-def by_size(boxes: BoxTable, prediction_area: Floats, object_area: Floats, sides: tuple[float, ...]) -> Slices:
+def by_size(
+    boxes: BoxTable, sample: Sample, prediction_area: Floats, object_area: Floats, sides: tuple[float, ...]
+) -> Slices:
     """A hit or a miss counts by its object's size, and a false positive by its own."""
     values = [f"{text} px" for text in _range_names(sides)]
     if sides == COCO_SIDES:
         values = [f"{name}, {value}" for name, value in zip(_COCO_NAMES, values, strict=True)]
-    of_prediction, of_object = (
-        np.searchsorted(np.square(sides), looked_up(area, rows, 0), side="right")
-        for area, rows in ((prediction_area, boxes.prediction), (object_area, boxes.object))
-    )
+    own, labelled = (np.searchsorted(np.square(sides), area, side="right") for area in (prediction_area, object_area))
+    of_prediction, of_object = looked_up(own, boxes.prediction, 0), looked_up(labelled, boxes.object, 0)
     outcome, image = boxes.outcome, boxes.image
     present = np.zeros((len(values), len(boxes._dataset.images)), np.bool_)
     for part, outcomes in ((of_object, (CORRECT, CONFUSED, MISS)), (of_prediction, (CONFUSED, FALSE_ALARM))):
         rows = np.isin(outcome, outcomes)
         present[part[rows], image[rows]] = True
-    return Slices(
-        OBJECT_SIZE, tuple(values), present.sum(axis=1), _tally(outcome, of_prediction, of_object, len(values))
-    )
+    counts = _tally(boxes, sample, of_prediction, of_object, len(values))
+    return Slices(OBJECT_SIZE, tuple(values), present.sum(axis=1), *counts, _of_boxes=(own, labelled))
 
 
-def by_column(boxes: BoxTable, column: Column) -> Slices:
+def by_column(boxes: BoxTable, sample: Sample, column: Column) -> Slices:
     values: tuple[str | None, ...] = column.values
     code = column.code
     if column.numbers is not None and len(values) > _MOST_NUMBERS:
@@ -81,8 +94,8 @@ def by_column(boxes: BoxTable, column: Column) -> Slices:
     if (code < 0).any():
         values, code = (*values, None), np.where(code < 0, len(values), code)
     part = code.take(boxes.image)
-    counts = _tally(boxes.outcome, part, part, len(values))
-    return Slices(column.name, values, np.bincount(code, minlength=len(values)), counts)
+    counts = _tally(boxes, sample, part, part, len(values))
+    return Slices(column.name, values, np.bincount(code, minlength=len(values)), *counts, _of_image=code)
 
 
 def _even_cuts(numbers: Floats) -> tuple[float, ...]:
@@ -99,10 +112,14 @@ def _range_names(cuts: tuple[float, ...]) -> list[str]:
     return [f"under {texts[0]}", *(f"{low} to {high}" for low, high in pairwise(texts)), f"at least {texts[-1]}"]
 
 
-def _tally(outcome: Ints, of_prediction: Ints, of_object: Ints, count: int) -> Counts:
-    def tally(part: Ints, *outcomes: int) -> Ints:
-        return np.bincount(part[np.isin(outcome, outcomes)], minlength=count)
-
-    return Counts(
-        tally(of_object, CORRECT), tally(of_prediction, CONFUSED, FALSE_ALARM), tally(of_object, CONFUSED, MISS)
-    )
+def _tally(
+    boxes: BoxTable, sample: Sample, of_prediction: Ints, of_object: Ints, count: int
+) -> tuple[Counts, Intervals, GroupCounts]:
+    """Given the slice of each row's prediction, and of its object."""
+    outcome, group = boxes.outcome, sample.groups._of_image.take(boxes.image)
+    kinds = {TP: (CORRECT,), FP: (CONFUSED, FALSE_ALARM), OBJECT: (CORRECT, CONFUSED, MISS)}
+    kind, row = np.nonzero([np.isin(outcome, kinds[kind]) for kind in sorted(kinds)])
+    part = np.where(kind == FP, of_prediction.take(row), of_object.take(row))
+    by_group = GroupCounts.of(count, part, group.take(row), kind)
+    counts = Counts(*(column.astype(np.int64) for column in vars(by_group.totals()).values()))
+    return counts, sample.intervals(by_group) if sample.options.resamples else Intervals.undefined(count), by_group

@@ -76,9 +76,9 @@ class ClassCounts(Counts):
     """Counts with the classes along the last axis."""
 
     def class_mean(self, per_class: Floats) -> Floats:
-        """The plain average over the classes that have objects, leaving out undefined values."""
-        defined = (self.objects > 0) & ~np.isnan(per_class)
-        return ratio(np.where(defined, per_class, 0).sum(axis=-1), np.count_nonzero(defined, axis=-1))
+        """The plain average over the classes that have objects. The precision of one that keeps nothing counts as 0."""
+        present = self.objects > 0
+        return ratio(np.sum(per_class, axis=-1, where=present & ~np.isnan(per_class)), present.sum(axis=-1))
 
     def mean_of(self, per_class: Floats) -> float:
         """`class_mean`, of one row of classes."""
@@ -125,6 +125,8 @@ class Ranking:
     object_image: Ints
     object_label: Ints
     """Both per object that counts."""
+    alarm_weight: Floats | None = None
+    """Per image, how much a false alarm in it counts, if not 1."""
 
     @classmethod
     def of(cls, matching: Matching) -> "Ranking":
@@ -182,9 +184,12 @@ class Ranking:
         return self.flags.take(self.by_class)
 
     @property
-    def class_outcomes(self) -> tuple[Bools, Bools]:
-        """In class order: the true positives, and the false ones."""
-        return (self.class_flags & HIT) != 0, (self.class_flags & (HIT | ABSORBED)) == 0
+    def class_outcomes(self) -> tuple[Bools, NDArray[Any]]:
+        """In class order, what each prediction adds to the true positives, and to the false ones."""
+        hit, alarm = (self.class_flags & HIT) != 0, (self.class_flags & (HIT | ABSORBED)) == 0
+        return hit, alarm if self.alarm_weight is None else alarm * self.alarm_weight.take(
+            self.image.take(self.by_class)
+        )
 
     def per_prediction(self, per_class: NDArray[Any]) -> NDArray[Any]:
         """In class order, each prediction's class's value."""
@@ -220,6 +225,16 @@ class Ranking:
             by_class=np.arange(len(self)),
             class_edges=np.array([0, len(self)]),
             object_label=np.zeros_like(self.object_label),
+        )
+
+    def top(self, cut: int) -> "Ranking":
+        """Only the first `cut` places. Most of a large file lies far under any threshold worth counting at."""
+        stays = np.flatnonzero(self.by_class < cut)
+        return replace(
+            self,
+            **{name: getattr(self, name)[:cut] for name in ("row", "score", "label", "flags")},
+            by_class=self.by_class.take(stays),
+            class_edges=np.searchsorted(stays, self.class_edges),
         )
 
     def of_images(self, used: Bools) -> "Ranking":
@@ -302,10 +317,11 @@ class Cuts:
         position, entering = spread(previous, self.end - previous), np.repeat(every_cut, self.end - previous)
         of_box = group.take(ranking.matching.image.take(ranking.row.take(ranking.by_class.take(position))))
         hits, alarms = (
-            _weighted_sums(entering[flags], of_box[flags], self.edges.take(self.label), every_cut)
-            for flags in (outcome.take(position) for outcome in ranking.class_outcomes)
+            _weighted_sums(entering, of_box, outcome.take(position), self.edges.take(self.label), every_cut)
+            for outcome in ranking.class_outcomes
         )
-        objects = _weighted_sums(ranking.object_label, group.take(ranking.object_image), classes, classes)
+        every_object = np.ones(len(ranking.object_label), np.bool_)
+        objects = _weighted_sums(ranking.object_label, group.take(ranking.object_image), every_object, classes, classes)
 
         def counts(weights: Ints) -> ClassCounts:
             tp = hits(weights)
@@ -357,13 +373,13 @@ def _sums(values: NDArray[Any], start: Ints, end: Ints) -> NDArray[Any]:
     return sums
 
 
-def _weighted_sums(key: Ints, group: Ints, first: Ints, last: Ints) -> Callable[[Ints], Ints]:
-    """From each box's key and group, a function from weights to the weight of the boxes in each range of keys."""
-    groups = int(group.max(initial=0)) + 1
+def _weighted_sums(key: Ints, group: Ints, value: NDArray[Any], first: Ints, last: Ints) -> Callable[[Ints], Ints]:
+    """From each box's key, group and value, a function from weights to the weighted sum over each range of keys."""
+    groups, counts = int(group.max(initial=0)) + 1, np.flatnonzero(value)
     # The boxes of one key and one group share an entry, so the cost of a row of weights stops growing with the data.
-    entry = np.sort(key.astype(np.int64) * groups + group)
-    distinct = np.flatnonzero(starts_run(entry))
-    boxes = np.diff(distinct, append=len(entry)).astype(np.int32)
-    key, group = np.divmod(entry.take(distinct), groups)
+    entry, order = sort_with_rows(key.take(counts).astype(np.int64) * groups + group.take(counts))
+    edges = np.append(np.flatnonzero(starts_run(entry)), len(entry))
+    total = _sums(value.take(counts.take(order)), edges[:-1], edges[1:])
+    key, group = np.divmod(entry.take(edges[:-1]), groups)
     start, end = np.searchsorted(key, first), np.searchsorted(key, last, "right")
-    return lambda weights: _sums(weights.astype(np.int32).take(group, axis=1) * boxes, start, end)
+    return lambda weights: _sums(weights.astype(np.int32).take(group, axis=1) * total, start, end)

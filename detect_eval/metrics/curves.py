@@ -19,9 +19,13 @@ class Curve(Frozen):
     """
 
     threshold: Floats
+    """Each distinct score."""
     precision: Floats
+    """At each threshold."""
     recall: Floats
+    """At each threshold."""
     f1: Floats
+    """At each threshold."""
     counts: Counts | None = None
     """TP, FP and FN at each point. A mean over classes has none."""
 
@@ -74,21 +78,14 @@ class Curves(Frozen):
 
     @cached_property
     def mean(self) -> Curve:
-        """The plain average over the classes that have objects. Precision leaves out classes with nothing kept."""
+        """The plain average over the classes that have objects. The precision of one that keeps nothing counts as 0."""
         sweep, counts = self._by_class
-        has_objects = counts.objects > 0
-
-        def total(value: Floats) -> Floats:
-            return sweep.sum_over_classes(np.where(has_objects & ~np.isnan(value), value, 0.0))
-
-        classes = np.count_nonzero(self._ranking.objects)
-        classes_with_precision = total((counts.tp + counts.fp > 0).astype(np.float64))
-        means = (
-            ratio(total(counts.precision), classes_with_precision),
-            *(ratio(total(value), classes) for value in (counts.recall, counts.f1)),
-        )
+        present, classes = counts.objects > 0, np.count_nonzero(self._ranking.objects)
         # A running sum may stray past the ends by a rounding error.
-        precision, recall, f1 = (mean.clip(0, 1) for mean in means)
+        precision, recall, f1 = (
+            ratio(sweep.sum_over_classes(np.where(present & (counts.tp > 0), value, 0.0)), classes).clip(0, 1)
+            for value in (counts.precision, counts.recall, counts.f1)
+        )
         return Curve(self._thresholds, precision, recall, f1)
 
     @cached_property
@@ -127,11 +124,15 @@ class Calibration(Frozen):
     """The expected calibration error: the mean gap between score and precision, with bins weighted by count."""
 
 
-def calibration(ranking: Ranking) -> Calibration:
+def calibration(ranking: Ranking, applied: float | Floats | None = None) -> Calibration:
+    """Of the predictions that the thresholds keep; with none, of all."""
     edges = np.arange(BINS + 1) / BINS
     count, hits, total = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), np.zeros(BINS)
     if len(ranking) and ranking.score[-1] >= 0 and ranking.score[0] <= 1:
         hit, counted = ranking.hit, ranking.counted
+        if applied is not None:
+            kept = ranking.score >= (np.take(applied, ranking.label) if np.ndim(applied) else applied)
+            hit, counted = hit & kept, counted & kept
         cuts = [*ranking.cut_at(edges[:-1]), 0]
         for number, places in enumerate(map(slice, cuts[1:], cuts)):
             count[number], hits[number] = np.count_nonzero(counted[places]), np.count_nonzero(hit[places])

@@ -1,12 +1,13 @@
-"""Each image as a yes or no: "is there a person in this picture?". Here true negatives exist."""
+"""Each image as a whole, wherever its boxes lie: "is there a person in this picture?", and "how many?"."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, ratio, running_count, sort_with_rows, starts_run
+from detect_eval.arrays import Bools, Floats, Ints, ratio, running_count, sort_with_rows, spread, starts_run
 from detect_eval.data.inputs import find_integers
 from detect_eval.frozen import Frozen
+from detect_eval.matching.lanes import HIT
 from detect_eval.metrics.counts import Ranking
 
 
@@ -18,27 +19,31 @@ class ImageLevel(Frozen):
     """
 
     positives: Ints
+    """The images that have an object of the class."""
     negatives: Ints
+    """The images that have none."""
     true_positives: Ints
+    """The positives that say yes."""
     true_negatives: Ints
+    """The negatives that say no."""
+    specificity: Floats
+    """Their share of the negatives."""
     auc: Floats
     """The area under the ROC curve of each image's top score. An image with no prediction ranks last."""
-    empty_images: int
-    """Images with no object of any class, not even an ignored one."""
-    left_empty: int
+    empty_images: int | None
+    """Images with no object of any class, not even an ignored one. If nothing lists the images, and some are known
+    only from their predictions, this and `left_empty` are None, and `specificity` and `auc` are NaN."""
+    left_empty: int | None
     """Those of them that keep no prediction."""
 
     @property
     def sensitivity(self) -> Floats:
+        """The share of the positives that say yes."""
         return ratio(self.true_positives, self.positives)
 
-    @property
-    def specificity(self) -> Floats:
-        return ratio(self.true_negatives, self.negatives)
 
-
-def image_level(ranking: Ranking, applied: float | Floats | None) -> ImageLevel:
-    """With no threshold, every prediction is kept."""
+def image_level(ranking: Ranking, applied: float | Floats, empty: Bools | None) -> ImageLevel:
+    """`empty` flags the images without objects, if all of those are known."""
     matching, classes = ranking.matching, len(ranking.classes)
     named = matching.object_label >= 0
     object_cell = matching.object_image.astype(np.int64) * classes + matching.object_label
@@ -48,7 +53,7 @@ def image_level(ranking: Ranking, applied: float | Floats | None) -> ImageLevel:
 
     # The rest works in class order, where each class's scores fall.
     score, image = ranking.score.take(ranking.by_class), ranking.image.take(ranking.by_class)
-    kept = score >= ranking.per_prediction(np.broadcast_to(-np.inf if applied is None else applied, classes))
+    kept = score >= ranking.per_prediction(np.broadcast_to(applied, classes))
     cells, top = _top_predictions(ranking, image)
     positive, negative = _among(top, cells, positive_cells), np.zeros(len(score), np.bool_)
     negative[top] = True
@@ -68,18 +73,20 @@ def image_level(ranking: Ranking, applied: float | Floats | None) -> ImageLevel:
     wins = np.bincount(label, negatives.take(label) - lost, classes)
     silent_ties = (positives - np.bincount(label, minlength=classes)) * (negatives - np.diff(at_start))
 
-    empty = np.bincount(matching.object_image, minlength=matching.image_count) == 0
     kept_places = np.flatnonzero(kept)
     kept_end = ranking.class_edges[:-1] + np.diff(np.searchsorted(kept_places, ranking.class_edges))
     alarmed = np.bincount(image.take(kept_places), minlength=matching.image_count) > 0
+    true_negatives = negatives - (negatives_before.take(kept_end) - at_start[:-1])
+    known_negatives = negatives * (empty is not None)
     return ImageLevel(
         positives=positives,
         negatives=negatives,
         true_positives=np.bincount(label[kept.take(positive)], minlength=classes),
-        true_negatives=negatives - (negatives_before.take(kept_end) - at_start[:-1]),
-        auc=ratio(wins + silent_ties / 2, positives * negatives),
-        empty_images=int(np.count_nonzero(empty)),
-        left_empty=int(np.count_nonzero(empty & ~alarmed)),
+        true_negatives=true_negatives,
+        specificity=ratio(true_negatives, known_negatives),
+        auc=ratio(wins + silent_ties / 2, positives * known_negatives),
+        empty_images=None if empty is None else int(np.count_nonzero(empty)),
+        left_empty=None if empty is None else int(np.count_nonzero(empty & ~alarmed)),
     )
 
 
@@ -101,3 +108,36 @@ def _among(top: Ints, cells: Ints, wanted: Ints) -> Ints:
     """The best predictions of those wanted cells that have any."""
     found = find_integers(wanted, cells)
     return top.take(found[found >= 0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Counting(Frozen):
+    """Per class, how far the number of kept predictions in an image is from the number of objects, over the images."""
+
+    error: Floats
+    """The mean of the absolute difference."""
+    bias: Floats
+    """The mean of the difference: above 0 if the model counts too many."""
+
+
+def counting(ranking: Ranking, applied: float | Floats, images: float) -> Counting:
+    counts = by_count(ranking.top(ranking.cut_at(np.min(applied, initial=np.inf)))).counts_at(applied)
+    return Counting((counts.fp + counts.fn) / images, (counts.fp - counts.fn) / images)
+
+
+def by_count(ranking: Ranking) -> Ranking:
+    """With a prediction as a hit as long as its image has more objects of its class than predictions before it.
+
+    The misses and false alarms at any cut then add up to the counting error.
+    """
+    classes, place = np.int64(len(ranking.objects)), np.flatnonzero(ranking.counted)
+    cell, order = sort_with_rows(ranking.image.take(place) * classes + ranking.label.take(place))
+    first = np.flatnonzero(starts_run(cell))
+    object_cell, sizes = (
+        np.sort(ranking.object_image * classes + ranking.object_label),
+        np.diff(first, append=len(cell)),
+    )
+    objects = np.searchsorted(object_cell, cell.take(first), "right") - np.searchsorted(object_cell, cell.take(first))
+    flags = ranking.flags & ~ranking.flags.dtype.type(HIT)
+    flags[place.take(order.take(spread(first, np.minimum(objects, sizes))))] |= HIT
+    return replace(ranking, flags=flags)

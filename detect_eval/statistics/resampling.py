@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.matching.lanes import Matching
 from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
 from detect_eval.parallel import thread_map
+from detect_eval.statistics.intervals import Z, students_t
 
 FOLDS = 5
 # A bootstrap over this many random bundles of groups is as good as one over the groups, and its cost stops growing.
@@ -56,7 +56,8 @@ class Resampler:
 
     def counter(self, ranking: Ranking, thresholds: float | Floats) -> Callable[[Ints], ClassCounts]:
         """A function from rows of weights to (rows, classes) counts, at one threshold or at one for each class."""
-        return Cuts.of(ranking, np.arange(len(ranking.objects)), ranking.cut_at(thresholds)).weighted(self.bundle)
+        cut = ranking.cut_at(thresholds)
+        return Cuts.of(ranking.top(np.max(cut, initial=0)), np.arange(len(ranking.objects)), cut).weighted(self.bundle)
 
 
 def in_blocks(function: Callable[[Ints], NDArray[Any]], weights: Ints, cells_per_row: int) -> NDArray[Any]:
@@ -65,53 +66,15 @@ def in_blocks(function: Callable[[Ints], NDArray[Any]], weights: Ints, cells_per
     return np.concatenate(thread_map(function, (weights[n : n + rows] for n in range(0, len(weights), rows))))
 
 
-class ImageGroups(Resampler):
-    @classmethod
-    def of(cls, image_count: Any, seed: int) -> "ImageGroups":
-        return cls(**vars(Resampler.of(np.arange(image_count), seed)))
-
-    @property
-    def of_image(self) -> Ints:
-        return self.bundle
-
-
-@dataclass(frozen=True, eq=False)
-class GroupCounts:
-    """A sparse table of how many boxes each group of images has under each key."""
-
-    keys: Ints
-    """The keys that occur, rising."""
-    starts: Ints
-    """Where each key's entries start."""
-    group: Ints
-    boxes: NDArray[np.int32]
-
-    @classmethod
-    def of(cls, key: Ints, group: Ints) -> "GroupCounts":
-        """From each box's key, which is not negative, and its group."""
-        packed = key.astype(np.int64) * _MOST_BUNDLES + group
-        packed.sort()
-        first = np.flatnonzero(starts_run(packed))
-        entry_key, entry_group = np.divmod(packed.take(first), _MOST_BUNDLES)
-        starts = np.flatnonzero(starts_run(entry_key))
-        return cls(entry_key.take(starts), starts, entry_group, np.diff(first, append=len(packed)).astype(np.int32))
-
-    def weighted(self, weights: Ints) -> Floats:
-        """(resamples, keys): the boxes under each key, given (resamples, groups) weights."""
-        entries = weights.astype(np.int32).take(self.group, axis=1)
-        entries *= self.boxes
-        return np.add.reduceat(entries, self.starts, axis=1, dtype=np.int32).astype(np.float64)
-
-
-# On fewer images with objects, resampling cannot tell how much other images would differ.
-FEWEST_IMAGES = 10
+# With objects in fewer images or groups than these, resampling cannot tell how much other images would differ.
+FEWEST_IMAGES, FEWEST_GROUPS = 10, 6
 # Sums in another order differ by about this much.
 _ROUNDING = 1e-12
-# A class whose objects are in m images adds too little variance to a resampled mean, since a resample can only keep
+# A class whose objects are in m groups adds too little variance to a resampled mean, since a resample can only keep
 # or drop what it has. With S ~ Poisson(m) draws and p = P(S > 0), the share is 1/p - 1 + (m - 1) E[1/S; S > 0] / p**2.
 _SHARE_OF_VARIANCE = np.array([0.58, 0.82, 0.96, 1.0])
 
-Verdict = Literal["better", "worse", "within noise", "no difference", "not tested"]
+Verdict = Literal["better", "worse", "within noise", "no difference", "not tested", "score cut"]
 
 
 @dataclass(frozen=True)
@@ -119,45 +82,78 @@ class Gain:
     """One model's score minus another's, with its 95% interval. The ends are NaN if it was not tested."""
 
     value: float
+    """The difference on the data."""
     low: float
+    """The interval's lower end."""
     high: float
+    """Its upper end."""
     verdict: Verdict
+    """What follows from the interval."""
 
 
 @dataclass(frozen=True)
 class SampleSize:
-    """How much the ground truth can say about noise."""
+    """How much the ground truth can say about noise. The degrees of freedom come from the groups."""
 
     images: int
-    """Those that have objects."""
-    variance_seen: float = 1.0
-    """The share of a mean's variance that resampling shows; less than 1 where classes are rare."""
+    groups: int
+    """Both count those that have objects."""
+    freedom: float
+    """One less than the groups if they are of one size, and fewer the more a few of them outweigh the rest."""
+    variance_seen: float
+    """The share of a pooled score's variance that resampling shows."""
+    variance_seen_of_classes: float = 1.0
+    """The further share of a mean over classes; less than 1 where classes are rare."""
 
     @classmethod
-    def of(cls, matching: Matching) -> "SampleSize":
+    def of(cls, matching: Matching, group: Ints | None = None) -> "SampleSize":
+        """`group` is per image. By default the images are independent."""
         label, image = (column[matching.object_counts] for column in (matching.object_label, matching.object_image))
         if len(image) == 0:
-            return cls(0)
-        seen = np.unique(label.astype(np.int64) * matching.image_count + image) // matching.image_count
-        images_of_class = np.unique(seen, return_counts=True)[1]
-        shares = _SHARE_OF_VARIANCE.take(images_of_class - 1, mode="clip")
-        return cls(len(np.unique(image)), float(np.average(shares, weights=1 / images_of_class)))
+            return cls(0, 0, 0, 1)
+        of_object = image if group is None else group.take(image)
+        share, cell = np.bincount(of_object) / len(image), np.sort(label * np.int64(matching.image_count) + of_object)
+        groups_of_class = np.bincount(cell[starts_run(cell)] // matching.image_count)
+        groups_of_class = groups_of_class[groups_of_class > 0]
+        squares = float(np.square(share).sum())
+        return cls(
+            images=int(np.count_nonzero(np.bincount(image))),
+            groups=int(np.count_nonzero(share)),
+            freedom=1 / squares - 1,
+            # A large group draws the estimate towards itself, and so hides how far it strays.
+            variance_seen=max(1 - 2 * float((share**3).sum()) / squares + squares, 0.01),
+            variance_seen_of_classes=float(
+                np.average(_SHARE_OF_VARIANCE.take(groups_of_class - 1, mode="clip"), weights=1 / groups_of_class)
+            ),
+        )
+
+    @property
+    def is_enough(self) -> bool:
+        return self.images >= FEWEST_IMAGES and self.groups >= FEWEST_GROUPS
+
+    @property
+    def widening(self) -> float:
+        """What a bootstrap's interval must be stretched by."""
+        return float(students_t(self.freedom) / Z / math.sqrt(self.variance_seen))
+
+    def variance(self, resampled: Floats) -> float:
+        """Of a mean over classes, from its values on two resamples or more."""
+        return float(np.nanvar(resampled, ddof=1)) / self.variance_seen / self.variance_seen_of_classes
+
+    def margin(self, resampled: Floats) -> float:
+        """Half the width of its 95% interval; NaN if there is none."""
+        defined = int(np.count_nonzero(~np.isnan(resampled)))
+        if defined < 2 or not self.is_enough:
+            return math.nan
+        # A few hundred resamples settle a standard error, but not the tails that a percentile interval reads.
+        return float(students_t(min(self.freedom, defined - 1)) * math.sqrt(self.variance(resampled)))
 
     def gain(self, value: float, resampled: Floats) -> Gain:
         """From the difference on the data, and on each resample of it."""
         defined = resampled[~np.isnan(resampled)]
         if len(defined) and np.abs(np.append(defined, value)).max() < _ROUNDING:
             return Gain(0.0, 0.0, 0.0, "no difference")
-        if len(defined) < 2 or self.images < FEWEST_IMAGES:
+        if math.isnan(margin := self.margin(resampled)):
             return Gain(value, math.nan, math.nan, "not tested")
-        # A few hundred resamples settle a standard error, but not the tails that a percentile interval reads.
-        variance = defined.var(ddof=1) / self.variance_seen * self.images / (self.images - 1)
-        margin = _students_t(min(self.images, len(defined)) - 1) * math.sqrt(variance)
         low, high = max(value - margin, -1.0), min(value + margin, 1.0)
         return Gain(value, low, high, "better" if low > 0 else "worse" if high < 0 else "within noise")
-
-
-def _students_t(freedom: int) -> float:
-    """The 97.5% point, by Fisher's expansion: right to two decimals from nine degrees of freedom up."""
-    z = NormalDist().inv_cdf(0.975)
-    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)

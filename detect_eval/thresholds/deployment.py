@@ -1,99 +1,185 @@
 """What to expect at the chosen operating point."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import defined_mean
+from detect_eval.arrays import Floats, defined_mean
+from detect_eval.messages import Aside
 from detect_eval.metrics.average_precision import AveragePrecision
-from detect_eval.metrics.counts import ClassCounts, Ranking
+from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
 from detect_eval.metrics.curves import Calibration, calibration
-from detect_eval.metrics.image_level import ImageLevel, image_level
+from detect_eval.metrics.image_level import Counting, ImageLevel, counting, image_level
 from detect_eval.options.threshold import ThresholdOptions
 from detect_eval.plain import plain, records
-from detect_eval.statistics.resampling import Resampler
-from detect_eval.thresholds.choice import Choice, shortfall_sentences
-from detect_eval.thresholds.objectives import LeastCost
-from detect_eval.thresholds.per_class import PerClassVerdict, per_class_verdict
-from detect_eval.thresholds.requirements import Check, Measures
+from detect_eval.statistics.groups import Groups
+from detect_eval.statistics.intervals import GroupCounts, Interval, Intervals
+from detect_eval.statistics.sample import LIST_THE_IMAGES, LOWER_THE_CUT, Measured, Sample
+from detect_eval.thresholds.choice import Choice
+from detect_eval.thresholds.floors import shortfall_sentences
+from detect_eval.thresholds.objectives import FBeta, objective_of, tuned_on
+from detect_eval.thresholds.per_class import PerClassVerdict
+from detect_eval.thresholds.requirements import Check, Measures, floor_checks
 from detect_eval.thresholds.stored import ModelLabels, Thresholds
-from detect_eval.thresholds.uncertainty import Uncertainty, uncertainty
+from detect_eval.thresholds.uncertainty import Band, Resampled, Uncertainty, f1_band, near_best
 
 _FEW_IMAGES = 30
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    """The scores where a given share of the images is empty: `empty_share` if that was given, else that of the data."""
+
+    empty_share: float
+    """The share of images without objects. Like the rate, it is NaN if not all images are known."""
+    false_alarms_per_image: float
+    """Over all classes."""
+    mean: Scores
+    """Precision, recall and F1, averaged over the classes."""
+    micro: Scores
+    """The same from the pooled counts."""
+    precision: Interval
+    """The 95% interval of the mean, or under `average="micro"` of the pooled value."""
+    f1: Interval
+    """Likewise."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Deployment:
-    """Each part is computed when first used."""
+    """What to expect at the operating point, and whether it meets the user's floors and requirements."""
 
     _ranking: Ranking
     _choice: Choice
     _counts: ClassCounts
     _ap: AveragePrecision
     _options: ThresholdOptions
+    _by_slice: Callable[[str, str], Measured] = None  # type: ignore[assignment]
+
+    @property
+    def groups(self) -> Groups:
+        """The groups of dependent images, under every interval, floor and fold."""
+        return self._sample.groups
 
     @cached_property
     def uncertainty(self) -> Uncertainty | None:
-        """None with `resamples=0`, and without predictions, objects or a second image."""
-        if not self._is_resampled:
-            return None
-        return uncertainty(self._ranking, self._choice, self.per_class_verdict, self._resampler, self._options)
+        """None with `resamples=0`, without predictions, and with objects in too few images or groups."""
+        return self._resampled.uncertainty(self._near_best) if self._resampled else None
 
     @cached_property
+    def f1_band(self) -> Band | None:
+        """Around the F1 curve, if there is an `uncertainty`."""
+        return f1_band(self._sample) if self._resampled else None
+
+    @cached_property
+    def class_intervals(self) -> Intervals:
+        """Of each class's precision, recall and F1."""
+        if not self._options.resamples:
+            return Intervals.undefined(len(self._ranking.classes))
+        return self._sample.intervals(GroupCounts.of_classes(self._ranking, self._applied, self.groups._of_image))
+
+    @property
     def per_class_verdict(self) -> PerClassVerdict | None:
-        """Whether to deploy per-class thresholds. None unless this run chose some, on two images or more."""
-        if not self._options.per_class or self._choice.threshold is None or self._images < 2:
-            return None
-        return per_class_verdict(self._ranking, self._choice.threshold, self._resampler, self._options)
+        """Whether per-class thresholds do better than one. None unless this run tried them."""
+        return self._choice.verdict
+
+    @cached_property
+    def scene(self) -> Scene:
+        """The scores for the share of empty images in deployment."""
+        sample, options, found = self._sample, self._options, self.uncertainty
+        counts, images = self._counts, np.nan if sample.empty is None else float(sample.weight.sum()) or np.nan
+        precision, f1 = (found.precision, found.f1) if found else [Interval(np.nan, np.nan)] * 2
+        if options.empty_share is not None:
+            counts = sample.deployed.counts_at(self._applied)
+            precision, _, f1 = (Interval(*ends) for ends in self._intervals(options.average).tolist())
+        return Scene(
+            empty_share=options.empty_share
+            or float(np.sum(sample.weight, where=np.asarray(sample.empty, bool))) / images,
+            false_alarms_per_image=float(counts.fp.sum()) / images,
+            mean=counts.mean,
+            micro=counts.micro,
+            precision=precision,
+            f1=f1,
+        )
 
     @cached_property
     def calibration(self) -> Calibration:
+        """Of every prediction in the file, where low-scoring clutter dominates."""
         return calibration(self._ranking)
 
     @cached_property
+    def kept_calibration(self) -> Calibration:
+        """Of the predictions that the operating point keeps."""
+        return calibration(self._ranking, self._applied)
+
+    @cached_property
     def image_level(self) -> ImageLevel:
-        return image_level(self._ranking, self._choice.applied)
+        """Each image as a yes or no for each class."""
+        return image_level(self._ranking, self._applied, self._sample.empty)
+
+    @cached_property
+    def counting(self) -> Counting:
+        """The error in each class's number of objects in an image. NaN if not all images are known."""
+        sample = self._sample
+        return counting(
+            sample.deployed, self._applied, np.nan if sample.empty is None else sample.weight.sum() or np.nan
+        )
+
+    @property
+    def cost(self) -> float | None:
+        """Of all misses and false alarms, if prices were given."""
+        return objective_of(self._options, self._ranking.classes).of(self._counts) if self._options.prices else None
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
         """The outcome of each `require`."""
         if not self._options.require:
             return ()
-        measures = Measures(self._ranking.classes, self._counts, self._ap, self._images, self.calibration.error)
+        errors = {"calibration_error": self.calibration.error, "kept_calibration_error": self.kept_calibration.error}
+        measures = Measures(self._sample, self._applied, self._ap, errors, self._intervals, self._by_slice)
         return tuple(map(measures.check, self._options.require))
 
-    @property
-    def cost(self) -> float | None:
-        """Of all misses and false alarms, if prices were given."""
-        prices = self._options.prices
-        return None if prices is None else LeastCost(*prices).of(self._counts)
+    @cached_property
+    def floors(self) -> tuple[Check, ...]:
+        """The number under each floor that was shown here, or that came with stored thresholds and is tested here."""
+        return tuple(floor_checks(self._sample, self._applied, self._choice.floors))
 
     @property
     def failures(self) -> tuple[str, ...]:
-        """A sentence for each floor and requirement of the user's that is not met."""
-        return (*self._unmet_floors, *(check.outcome for check in self.checks if not check.met))
+        """A sentence for each floor and requirement that is not met."""
+        broken = [f"the stored floor {check.outcome}" for check in self.floors if not (check.met or self._choice.tuned)]
+        return (*self._unmet_floors, *broken, *(check.outcome for check in self.checks if not check.met))
 
     @property
     def notes(self) -> tuple[str, ...]:
-        if self._is_resampled and self._images < _FEW_IMAGES:
-            return (*self._choice.notes, f"With only {self._images} images, the 95% intervals are likely too narrow.")
-        return self._choice.notes
+        """What the user should know about the threshold and its intervals."""
+        sample, notes = self._sample, [*self._choice.notes, *self._reach_notes()]
+        if self._options.resamples and len(self._ranking) and self._ranking.objects.any():
+            if not sample.size.is_enough:
+                notes.append(f"There are no intervals, and no forecast for new images: {sample.why_too_few}")
+            elif sample.size.images < _FEW_IMAGES:
+                notes.append(Aside(f"With objects in only {sample.size.images} images, the intervals are rough."))
+        if sample.empty is None:
+            notes.append(
+                Aside(f"Nothing lists the images without a box, so rates per image are unknown. {LIST_THE_IMAGES}")
+            )
+        return tuple(notes)
 
     @cached_property
     def thresholds(self) -> Thresholds:
         """The content of thresholds.json. If the run was given such a file, that one."""
-        choice, matching = self._choice, self._ranking.matching
+        choice, matching, scene = self._choice, self._ranking.matching, self.scene
         if choice.source:
             return choice.source.thresholds
         values = [choice.threshold] * len(matching.classes) if choice.per_class is None else choice.per_class.tolist()
         expected = {
-            "images": self._images,
+            "images": matching.image_count,
             "objects": self._ranking.objects.sum(),
-            "mean": self._counts.mean,
-            "micro": self._counts.micro,
-            "false_alarms_per_image": self._counts.fp.sum() / max(self._images, 1),
+            "groups": self._groups_record,
+            **{name: getattr(scene, name) for name in ("empty_share", "mean", "micro", "false_alarms_per_image")},
             "uncertainty": self.uncertainty,
             "per_class_verdict": self.per_class_verdict,
         }
@@ -108,13 +194,16 @@ class Deployment:
             protocol=matching.options.protocol,
             expected=plain(expected),
             unmet=tuple(self._unmet_floors),
+            floors=choice.floors,
+            empty_share=self._options.empty_share,
             model_labels=self._model_labels,
         )
 
     def image_level_columns(self) -> dict[str, Any]:
-        """The per-class part of `image_level`, as a table."""
+        """The per-class parts of `image_level` and `counting`, as a table."""
         names = ("positives", "negatives", "true_positives", "true_negatives", "sensitivity", "specificity", "auc")
-        return {name: getattr(self.image_level, name) for name in names}
+        columns = {name: getattr(self.image_level, name) for name in names}
+        return columns | {"counting_error": self.counting.error, "counting_bias": self.counting.bias}
 
     def to_dict(self) -> dict[str, Any]:
         """Top-level keys of metrics.json."""
@@ -122,12 +211,17 @@ class Deployment:
         head = {
             "objective": self._choice.reason,
             "cost": self.cost,
+            "groups": self._groups_record,
+            "lowest_score": self._ranking.score[-1] if len(self._ranking) else None,
             "uncertainty": self.uncertainty,
+            "scene": self.scene,
             "per_class_verdict": self.per_class_verdict,
+            "floors": self.floors,
             "unmet_floors": self._choice.shortfalls,
             "requirements": self.checks,
             "failures": self.failures,
             "calibration": self.calibration,
+            "kept_calibration": self.kept_calibration,
         }
         return {
             **plain(head),
@@ -140,27 +234,65 @@ class Deployment:
         }
 
     def __repr__(self) -> str:
-        return (
-            f"Deployment(threshold={self._choice.threshold}, reason={self._choice.reason!r}, failures={self.failures})"
-        )
+        choice = self._choice
+        return f"Deployment(threshold={choice.threshold}, reason={choice.reason!r}, failures={len(self.failures)})"
 
     @property
-    def _images(self) -> int:
-        return self._ranking.matching.image_count
+    def _sample(self) -> Sample:
+        return self._choice.sample
 
     @property
-    def _is_resampled(self) -> bool:
-        return bool(
-            self._options.resamples and self._images > 1 and len(self._ranking) and np.any(self._ranking.objects)
-        )
+    def _applied(self) -> float | Floats:
+        """With no threshold, every prediction is kept."""
+        return -np.inf if self._choice.applied is None else self._choice.applied
 
     @cached_property
-    def _resampler(self) -> Resampler:
-        return Resampler.of(np.arange(self._images), self._options.seed)
+    def _resampled(self) -> Resampled | None:
+        is_possible = self._options.resamples and len(self._ranking) and self._sample.size.is_enough
+        return Resampled(self._choice, self._applied) if is_possible else None
+
+    def _intervals(self, average: str) -> Floats:
+        return self._resampled.intervals(average) if self._resampled else np.full((3, 2), np.nan)
+
+    @cached_property
+    def _near_best(self) -> Interval:
+        return near_best(self._sample.deployed, FBeta(self._options.beta, self._options.average))
+
+    def _reach_notes(self) -> list[str]:
+        """A note if the threshold that was chosen lies at either end of the scores."""
+        choice, ranking, sample = self._choice, self._ranking, self._sample
+        if not choice.tuned or choice.threshold is None:
+            return []
+        if np.min(self._applied) > ranking.score[0]:
+            return [
+                "The best threshold keeps no prediction at all: none is worth its false alarms under this objective."
+            ]
+        if not sample.is_cut or not self._is_bounded_by_cut():
+            return []
+        return [
+            f"The predictions are cut at {sample.lowest_score:g}, and the best threshold may lie under that: keeping "
+            f"them all does about as well as any threshold. {LOWER_THE_CUT}"
+        ]
+
+    def _is_bounded_by_cut(self) -> bool:
+        ranking, options = self._ranking, self._options
+        hits = np.count_nonzero(ranking.hit)
+        if hits in (0, ranking.objects.sum()):
+            return False
+        if options.floors:
+            kept = self._counts.pooled
+            return bool(not options.min_recall and kept.tp == hits and hits + kept.fp >= _NEARLY_ALL * len(ranking))
+        objective = objective_of(options, ranking.classes)
+        near = self._near_best if isinstance(objective, FBeta) else near_best(tuned_on(self._sample), objective)
+        return bool(near.low <= ranking.score[-1])
+
+    @property
+    def _groups_record(self) -> dict[str, Any]:
+        return {"by": self.groups.by, "count": self.groups.count}
 
     @property
     def _unmet_floors(self) -> list[str]:
-        return shortfall_sentences(self._choice.shortfalls, self._images)
+        return shortfall_sentences(self._choice.shortfalls, self._sample)
 
     @property
     def _model_labels(self) -> ModelLabels | None:

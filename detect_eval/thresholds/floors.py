@@ -1,4 +1,4 @@
-"""Choose the best cut among those that clear the user's floors."""
+"""Choose the best cut among those that clear the user's floors, and say which floors the data cannot show."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, ratio
-from detect_eval.options.threshold import ThresholdOptions
+from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.messages import counted
+from detect_eval.options.declare import flag_name
+from detect_eval.options.threshold import ByClass, PerClass, ThresholdOptions, for_classes
 from detect_eval.statistics.bounds import Moments, false_alarms_hold, precision_holds, recall_holds
+from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
 from detect_eval.thresholds.objectives import threshold_between
+
+_CLASSES_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,22 +29,26 @@ class Floor:
     """The limits to offer when the user's cannot be shown, from the easiest to the hardest."""
 
     def test(self, moments: Moments, by_bound: bool, limit_per_class: Floats) -> Bools:
+        """Per cut. Where the limit is NaN there is no floor, and every cut passes."""
         limit = limit_per_class.take(moments.cuts.label)
         if by_bound:
-            return self.holds(moments, limit)
-        return self.estimate(moments) >= limit if self.sign == ">=" else self.estimate(moments) <= limit
+            return self.holds(moments, np.nan_to_num(limit, nan=0.5)) | np.isnan(limit)
+        return self.clears(self.estimate(moments), limit) | np.isnan(limit)
 
-    def words(self, limit: float) -> str:
-        return f"{self.metric} {self.sign} {limit:.15g}"
+    def clears(self, value: Floats, limit: Floats) -> Bools:
+        return value >= limit if self.sign == ">=" else value <= limit
+
+    def words(self, limit: PerClass) -> str:
+        return f"{self.metric} {self.sign} {f'({limit})' if isinstance(limit, ByClass) else f'{limit:.15g}'}"
 
 
 _SHARES = np.arange(1, 1000) / 1000
 _RATES = np.array([float(f"{digits}e{power}") for power in range(3, -10, -1) for digits in range(99, 9, -1)])
 FLOORS = {
-    "min_precision": Floor("precision", ">=", lambda m: ratio(m.tp, m.tp + m.fp), precision_holds, _SHARES),
-    "min_recall": Floor("recall", ">=", lambda m: ratio(m.tp, m.objects), recall_holds, _SHARES),
+    "min_precision": Floor("precision", ">=", lambda m: m.counts.precision, precision_holds, _SHARES),
+    "min_recall": Floor("recall", ">=", lambda m: m.counts.recall, recall_holds, _SHARES),
     "max_false_alarms_per_image": Floor(
-        "false alarms per image", "<=", lambda m: m.fp / m.images, false_alarms_hold, _RATES
+        "false alarms per image", "<=", lambda m: m.counts.fp / m.images, false_alarms_hold, _RATES
     ),
 }
 
@@ -49,62 +58,119 @@ class FloorChoice:
     """Arrays are per class, or have one entry for the pooled counts."""
 
     threshold: Floats
-    """NaN where the data shows nothing, or there are no predictions."""
+    """NaN where no floor is shown, or there are no predictions."""
+    asked: dict[str, Floats]
+    """By option name: the user's limit, or NaN for a class that has none."""
     shown: dict[str, Floats]
-    """By option name: the user's limit where it is cleared, else the best that is, else NaN."""
+    """Likewise: the user's limit where it is cleared, else the best that is, else NaN."""
 
 
-def clear_floors(moments: Moments, options: ThresholdOptions) -> FloorChoice:
-    """Floors are settled in turn, each among the cuts that those before it leave."""
-    allowed, shown = np.ones(len(moments.cuts.label), np.bool_), {}
-    for name, asked in options.floors.items():
-        test = partial(FLOORS[name].test, moments, options.floor_by == "bound")
-        limit = np.full(len(moments.cuts.edges) - 1, asked)
+def clear_floors(sample: Sample, *, per_class: bool, used: Bools | None = None) -> FloorChoice:
+    """On all images, or on those `used`. Floors are settled in turn, each among the cuts that those before it leave."""
+    options, ranking, weight = sample.options, sample.deployed, sample.weight
+    if used is not None:
+        ranking, weight = ranking.of_images(used), weight * used
+    moments = Moments.of(ranking if per_class else ranking.pooled(), sample.groups._of_image, weight)
+    label, names, by_bound = moments.cuts.label, ranking.classes if per_class else [""], options.floor_by == "bound"
+    asked = {name: np.array(for_classes(limit, names, np.nan)) for name, limit in options.floors.items()}
+    allowed, shown = np.full(len(label), sample.size.is_enough or not by_bound), {}
+    for name, limit in asked.items():
+        test = partial(FLOORS[name].test, moments, by_bound)
         passed = allowed & test(limit)
         if not (met := moments.any_in_class(passed)).all():
-            limit = np.where(met, limit, _hardest_shown(moments, test, allowed, FLOORS[name], asked))
-            unknown = np.isnan(limit)
-            passed = allowed & (test(np.where(unknown, asked, limit)) | unknown.take(moments.cuts.label))
+            limit = np.where(met, limit, _hardest_shown(moments, test, allowed, FLOORS[name], limit))
+            passed = allowed & test(limit)
         allowed, shown[name] = passed, limit
 
-    dropped, kept = moments.cuts.scores_around(_best_cut(moments, allowed, options))
+    dropped, kept = moments.cuts.scores_around(_best_cut(moments, allowed, asked))
     threshold = np.array(list(map(threshold_between, dropped, kept)))
     threshold[np.isnan(list(shown.values())).all(axis=0)] = np.nan
-    return FloorChoice(threshold, shown)
+    return FloorChoice(threshold, asked, shown)
+
+
+def _hardest_shown(
+    moments: Moments, test: Callable[[Floats], Bools], allowed: Bools, floor: Floor, asked: Floats
+) -> Floats:
+    """Per class, a rung of the ladder that is cleared while the next is not; NaN if none is."""
+    ladder, direction = np.append(floor.ladder, np.nan), 1 if floor.sign == ">=" else -1
+    failed = np.searchsorted(direction * floor.ladder, direction * asked) * ~np.isnan(asked)
+    cleared = np.full(len(asked), -1)
+    while (open_ := failed - cleared > 1).any():
+        rung = (cleared + failed) // 2
+        met = moments.any_in_class(allowed & test(ladder.take(rung)))
+        cleared, failed = np.where(open_ & met, rung, cleared), np.where(open_ & ~met, rung, failed)
+    return ladder.take(cleared)
+
+
+def _best_cut(moments: Moments, allowed: Bools, asked: dict[str, Floats]) -> Ints:
+    """Per class, the allowed cut that does best on what its floors leave open, and then on recall."""
+    counts, cuts, has = moments.counts, moments.cuts, {name: ~np.isnan(limit) for name, limit in asked.items()}
+    on_recall = has.pop("min_recall", np.zeros(len(cuts.edges) - 1, np.bool_)).take(cuts.label)
+    on_others = np.any([np.zeros(len(cuts.edges) - 1, np.bool_), *has.values()], axis=0).take(cuts.label)
+    divisor = np.where(on_recall, np.maximum(counts.tp + counts.fp, 1) + counts.objects * on_others, 1)
+    merit = np.where(allowed, counts.tp / divisor, -1)
+    at_top = np.flatnonzero(merit == np.maximum.reduceat(merit, cuts.edges[:-1]).take(cuts.label))
+    return at_top.take(np.searchsorted(at_top, cuts.edges[1:]) - 1)
 
 
 def floor_reason(options: ThresholdOptions, *, met: bool) -> str:
     """Captions and the methods sentence quote this, so it must not claim a floor that was missed."""
     limits = " and ".join(FLOORS[name].words(limit) for name, limit in options.floors.items())
-    goal = (
-        "highest recall"
-        if options.min_recall is None
-        else "best F1"
-        if len(options.floors) > 1
-        else "highest precision"
-    )
-    scope = "in each class" if options.per_class else "over all classes"
+    with_recall_floor = "best F1" if len(options.floors) > 1 else "highest precision"
+    goal = "highest recall" if options.min_recall is None else with_recall_floor
+    scope = "in each class" if options.chooses_per_class else "pooled over all classes"
     test = "a confidence bound" if options.floor_by == "bound" else "the estimate"
     return f"{goal} with {limits} {scope}, by {test}" if met else f"{limits} {scope} was sought by {test}, and not met"
 
 
-def _hardest_shown(
-    moments: Moments, test: Callable[[Floats], Bools], allowed: Bools, floor: Floor, asked: float
-) -> Floats:
-    """Per class, a rung of the ladder that is cleared while the next is not; NaN if none is."""
-    ladder = floor.ladder[floor.ladder < asked if floor.sign == ">=" else floor.ladder > asked]
-    cleared, failed = np.full(len(moments.cuts.edges) - 1, -1), np.full(len(moments.cuts.edges) - 1, len(ladder))
-    for _ in range(len(ladder).bit_length()):
-        rung = np.maximum((cleared + failed) // 2, 0)
-        met = moments.any_in_class(allowed & test(ladder.take(rung)))
-        cleared, failed = np.where(met, rung, cleared), np.where(met, failed, rung)
-    return np.append(ladder, np.nan).take(cleared)
+@dataclass(frozen=True, kw_only=True)
+class Shortfall:
+    """A floor that the data cannot show."""
+
+    option: str
+    """Such as "min_precision"."""
+    limit: float
+    """What was asked."""
+    class_name: str | None
+    """None for the pooled counts."""
+    best: float
+    """The best limit that it can show; NaN if none."""
 
 
-def _best_cut(moments: Moments, allowed: Bools, options: ThresholdOptions) -> Ints:
-    """Per class, the allowed cut that does best on what the floors leave open; among equals, the highest recall."""
-    tp, kept = moments.tp, np.maximum(moments.tp + moments.fp, 1)
-    divisor = 1 if options.min_recall is None else kept + moments.objects * (len(options.floors) > 1)
-    merit = np.where(allowed, tp / divisor, -1)
-    at_top = np.flatnonzero(merit == np.maximum.reduceat(merit, moments.cuts.edges[:-1]).take(moments.cuts.label))
-    return at_top.take(np.searchsorted(at_top, moments.cuts.edges[1:]) - 1)
+def shortfall_sentences(shortfalls: tuple[Shortfall, ...], sample: Sample) -> list[str]:
+    """One for each floor, with its cause."""
+    sentences, options = [], sample.options
+    for option in dict.fromkeys(shortfall.option for shortfall in shortfalls):
+        floor, found = FLOORS[option], [shortfall for shortfall in shortfalls if shortfall.option == option]
+        start = f"{flag_name(option)}: {floor.words(options.floors[option])}"
+        if options.floor_by == "bound" and len(sample.ranking) and not sample.size.is_enough:
+            sentences.append(f"{start} cannot be shown: {sample.why_too_few} --floor-by estimate needs no bound.")
+            continue
+        scope = "" if found[0].class_name is None else f" for {counted(len(found), 'class')}"
+        data = counted(sample.groups.count, "image") if sample.groups.by == "none" else str(sample.groups)
+        verdict, advice = f"cannot be shown on {data}{scope}", ""
+        if option == "min_recall" and len(sample.ranking):
+            lowest, recall = sample.lowest_score, _recall_with_all_kept(found, sample)
+            if (recall < [shortfall.limit for shortfall in found]).all():
+                most = f"{'at most ' * (len(found) > 1)}{recall.max():.3f}"
+                verdict = f"is out of reach{scope}: with every prediction kept, recall is {most}"
+            advice = f" The predictions are cut at {lowest:g}. {LOWER_THE_CUT}" * sample.is_cut
+        sentences.append(f"{start} {verdict}.{advice} {_best_words(found, floor)}")
+    return sentences
+
+
+def _recall_with_all_kept(found: list[Shortfall], sample: Sample) -> Floats:
+    counts, place = sample.ranking.counts_at(-np.inf), {name: n for n, name in enumerate(sample.ranking.classes)}
+    return np.array(
+        [counts.pooled.recall if s.class_name is None else counts.recall[place[s.class_name]] for s in found]
+    )
+
+
+def _best_words(found: list[Shortfall], floor: Floor) -> str:
+    if all(np.isnan(shortfall.best) for shortfall in found):
+        return "No looser limit can be shown either."
+    if found[0].class_name is None:
+        return f"The best that can be shown is {found[0].best:g}, and the threshold is set for that."
+    best = [f"{'none' if np.isnan(s.best) else f'{s.best:g}'} for {s.class_name!r}" for s in found[:_CLASSES_NAMED]]
+    more = f" ({len(found) - _CLASSES_NAMED:,} more in metrics.json)" * (len(found) > _CLASSES_NAMED)
+    return f"The {floor.metric} that can be shown is {', '.join(best)}{more}, and the thresholds are set for that."

@@ -10,7 +10,9 @@ import numpy as np
 from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import ClassCounts, Counts, Cuts, Ranking, Sweep
-from detect_eval.options.threshold import ThresholdOptions
+from detect_eval.metrics.image_level import by_count
+from detect_eval.options.threshold import ByClass, ThresholdOptions, for_classes
+from detect_eval.statistics.sample import Sample
 
 # Wider than the rounding error of a running sum.
 _TIE = 1e-12
@@ -37,8 +39,8 @@ class FBeta:
     def reason(self) -> str:
         return f"best {self.name}"
 
-    def value(self, counts: Counts) -> Floats:
-        """F-beta, and 0 where there are no objects: such a class adds nothing to the sum."""
+    def value(self, counts: Counts, label: Any = slice(None)) -> Floats:
+        """F-beta, and 0 where there are no objects: such a class adds nothing to the sum. `label` is per entry."""
         found = (1.0 + self.beta**2) * counts.tp
         value: Floats = found / (self.beta**2 * counts.fn + _TINY + counts.fp + found)
         return value
@@ -47,37 +49,52 @@ class FBeta:
         return float(counts.pooled.fbeta(self.beta)) if self.pooled else counts.mean_of(counts.fbeta(self.beta))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LeastCost:
-    miss: float
-    false_alarm: float
-    pooled = True
+    miss: Floats
+    false_alarm: Floats
+    """The prices, per class."""
+    reason: str
 
     @property
-    def reason(self) -> str:
-        return f"least cost, at {self.miss:g} a miss and {self.false_alarm:g} a false alarm"
+    def pooled(self) -> bool:
+        return not (np.diff(self.miss).any() or np.diff(self.false_alarm).any())
 
-    def value(self, counts: Counts) -> Floats:
-        """The saving against keeping nothing, in misses."""
-        value: Floats = counts.tp - self.false_alarm / self.miss * counts.fp
+    def value(self, counts: Counts, label: Any = slice(None)) -> Floats:
+        """The saving against keeping nothing, in units of the cheapest miss."""
+        miss, false_alarm = (
+            price[0 if self.pooled else label] / self.miss.min() for price in (self.miss, self.false_alarm)
+        )
+        value: Floats = miss * counts.tp - false_alarm * counts.fp
         return value
 
     def of(self, counts: ClassCounts) -> float:
-        return float(self.miss * counts.fn.sum() + self.false_alarm * counts.fp.sum())
+        return float(self.miss @ counts.fn + self.false_alarm @ counts.fp)
 
 
 Objective: TypeAlias = FBeta | LeastCost
 
 
-def objective_of(options: ThresholdOptions) -> Objective:
-    """With floors, or a threshold that is given, this is F1."""
-    return LeastCost(*options.prices) if options.prices else FBeta(options.beta, options.average)
+def objective_of(options: ThresholdOptions, classes: tuple[str, ...]) -> Objective:
+    """With floors, or a threshold that is given, this is F1. It is to be measured on the ranking of `tuned_on`."""
+    if options.counting:
+        return LeastCost(np.ones(len(classes)), np.ones(len(classes)), "least counting error")
+    if options.prices is None:
+        return FBeta(options.beta, options.average)
+    miss, alarm = (f"({price})" if isinstance(price, ByClass) else f"{price:g}" for price in options.prices)
+    prices = np.array([for_classes(price, classes, 1.0) for price in options.prices])
+    return LeastCost(prices[0], prices[1], f"least cost, at {miss} a miss and {alarm} a false alarm")
+
+
+def tuned_on(sample: Sample) -> Ranking:
+    """The ranking as the objective sees it."""
+    return by_count(sample.deployed) if sample.options.counting else sample.deployed
 
 
 def objective_curve(ranking: Ranking, objective: Objective, cuts: Ints) -> Floats:
     """The objective, summed over the classes, at each of some rising cuts."""
     sweep = Sweep.over(ranking.pooled() if objective.pooled else ranking, cuts)
-    return sweep.sum_over_classes(objective.value(sweep.counts()))
+    return sweep.sum_over_classes(objective.value(sweep.counts(), sweep.label))
 
 
 def first_best(values: Floats) -> Any:
@@ -100,7 +117,9 @@ class ClassOptima(Frozen):
     """Per class, its own F1-optimal threshold and its F1 there. NaN for a class without objects or predictions."""
 
     threshold: Floats
+    """Where the class's own F1 is highest."""
     f1: Floats
+    """Its F1 there."""
 
 
 def class_optima(ranking: Ranking) -> ClassOptima:

@@ -6,11 +6,10 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
-from detect_eval.options.threshold import ThresholdOptions
-from detect_eval.statistics.bounds import Moments
 from detect_eval.statistics.resampling import FOLDS, Resampler
+from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.floors import clear_floors
-from detect_eval.thresholds.objectives import FBeta, LeastCost, Objective, decimal_between, first_best, objective_of
+from detect_eval.thresholds.objectives import FBeta, LeastCost, Objective, decimal_between, first_best
 
 _LEVELS_BY_RANK = 128
 _LEVELS_BY_SCORE = 48
@@ -24,64 +23,70 @@ _WORTH_SHARE_OF_COST = 0.005
 _EVERY_FOLD = list(range(FOLDS))
 
 
-def class_thresholds(ranking: Ranking, threshold: float, objective: Objective, resampler: Resampler) -> Floats:
-    """Per class, the number to deploy. A class that stays with the single `threshold` gets just that."""
-    grid = _Grid.of(ranking, threshold, objective, resampler)
-    centre = int(np.flatnonzero(grid.levels == threshold)[0])
-    index = grid.tuned(_EVERY_FOLD, centre)[1]
-    level, every_class = grid.levels.take(index), np.arange(len(index))
-
-    # The number stays near its level. The middle of a rare class's own wide gap would undo the pull of the others.
-    reach = np.abs(np.diff(grid.levels, prepend=grid.levels[0], append=grid.levels[-1]))
-    reach[[0, -1]] = reach[[1, -2]]
-    dropped, kept = Cuts.of(ranking, every_class, ranking.cut_at(level)).scores_around(every_class)
-    low, high = np.fmax(level - reach.take(index + 1) / 2, dropped), np.fmin(level + reach.take(index) / 2, kept)
-    thresholds, moved = np.full(len(index), threshold), index != centre
-    thresholds[moved] = list(map(decimal_between, low[moved].tolist(), high[moved].tolist()))
-    return thresholds
-
-
 @dataclass(frozen=True, kw_only=True)
 class PerClassVerdict:
     """One threshold against a threshold for each class, on images that took no part in choosing them."""
 
     single_f1: float
+    """Cross-validated F1 with one threshold."""
     per_class_f1: float
+    """The same with a threshold for each class."""
     deploy: str
-    """ "single" or "per-class", whichever does better on the objective. Floors on each class need "per-class"."""
+    """ "single" or "per-class": whichever does better on the objective, and so what the run uses and writes."""
 
 
-def per_class_verdict(
-    ranking: Ranking, threshold: float, resampler: Resampler, options: ThresholdOptions
-) -> PerClassVerdict:
-    objective = objective_of(options)
-    if options.floors:
-        single, per_class = _floors_held_out(ranking, threshold, resampler, options)
-    else:
-        single, per_class = _Grid.of(ranking, threshold, objective, resampler).cross_validated()
+def tune_per_class(
+    sample: Sample, ranking: Ranking, objective: Objective, threshold: float
+) -> tuple[Floats, PerClassVerdict]:
+    """The thresholds, and whether they beat the single `threshold`. `ranking` is as the objective sees it."""
+    levels = _levels(ranking, threshold)
+    grid = _Grid.of(ranking, levels, objective, sample.resampler)
+    # The leeway is tuned anew without each fold.
+    chosen = {fold: grid.tuned(_without(_EVERY_FOLD, fold)) for fold in _EVERY_FOLD}
+    counts = grid.held_out(chosen)
+    single, per_class = objective.of(counts[0]), objective.of(counts[1])
     if isinstance(objective, LeastCost):
-        gains = objective.of(per_class) < objective.of(single) * (1 - _WORTH_SHARE_OF_COST)
+        gains = per_class < single * (1 - _WORTH_SHARE_OF_COST)
     else:
-        gains = objective.of(per_class) > objective.of(single) + _WORTH_F
-    return PerClassVerdict(
-        single_f1=FBeta(1, options.average).of(single),
-        per_class_f1=FBeta(1, options.average).of(per_class),
-        deploy="per-class" if gains or options.floors else "single",
-    )
+        gains = per_class > single + _WORTH_F
+    if ranking is not sample.deployed:
+        counts = _Grid.of(sample.deployed, levels, objective, sample.resampler).held_out(chosen)
+    centre = int(np.flatnonzero(levels == threshold)[0])
+    index = grid.tuned(_EVERY_FOLD, centre)[1]
+    verdict = _verdict(counts[0], counts[1], sample, gains and bool((index != centre).any()))
+    return _numbers(ranking, levels, index, centre), verdict
 
 
-def _floors_held_out(
-    ranking: Ranking, threshold: float, resampler: Resampler, options: ThresholdOptions
-) -> tuple[ClassCounts, ClassCounts]:
-    """The counts on held-out images, at the single threshold and at per-class ones."""
+def floors_verdict(sample: Sample, threshold: float) -> PerClassVerdict | None:
+    """Floors on each class need per-class thresholds; this says what they cost. None if the groups are too few."""
+    if not sample.size.is_enough:
+        return None
     singles, per_class = [], []
-    for held_out in resampler.folds().take(resampler.bundle, axis=1) == 1:
-        training, test, images = ranking.of_images(~held_out), ranking.of_images(held_out), int((~held_out).sum())
-        single, own = (clear_floors(Moments.of(r, images), options).threshold for r in (training.pooled(), training))
-        single = np.nan_to_num(single, nan=threshold)
+    for held_out in sample.resampler.folds().take(sample.resampler.bundle, axis=1) == 1:
+        single, own = (clear_floors(sample, per_class=flag, used=~held_out).threshold for flag in (False, True))
+        single = np.where(np.isnan(single) | sample.options.floors_differ, threshold, single)
+        test = sample.deployed.of_images(held_out)
         singles.append(test.counts_at(single))
         per_class.append(test.counts_at(np.where(np.isnan(own), single, own)))
-    return ClassCounts.total(singles), ClassCounts.total(per_class)
+    return _verdict(ClassCounts.total(singles), ClassCounts.total(per_class), sample, True)
+
+
+def _verdict(single: ClassCounts, per_class: ClassCounts, sample: Sample, gains: bool) -> PerClassVerdict:
+    f1 = FBeta(1, sample.options.average).of
+    return PerClassVerdict(single_f1=f1(single), per_class_f1=f1(per_class), deploy="per-class" if gains else "single")
+
+
+def _numbers(ranking: Ranking, levels: Floats, index: Ints, centre: int) -> Floats:
+    """Per class, the number to deploy for its level. A class that stays with the single threshold gets just that."""
+    level, every_class = levels.take(index), np.arange(len(index))
+    # The number stays near its level. The middle of a rare class's own wide gap would undo the pull of the others.
+    reach = np.abs(np.diff(levels, prepend=levels[0], append=levels[-1]))
+    reach[[0, -1]] = reach[[1, -2]]
+    dropped, kept = Cuts.of(ranking, every_class, ranking.cut_at(level)).scores_around(every_class)
+    low, high = np.fmax(level - reach.take(index + 1) / 2, dropped), np.fmin(level + reach.take(index) / 2, kept)
+    moved = index != centre
+    level[moved] = list(map(decimal_between, low[moved].tolist(), high[moved].tolist()))
+    return level
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,21 +99,16 @@ class _Grid:
     objective: Objective
 
     @classmethod
-    def of(cls, ranking: Ranking, threshold: float, objective: Objective, resampler: Resampler) -> "_Grid":
-        levels, classes = _levels(ranking, threshold), len(ranking.classes)
+    def of(cls, ranking: Ranking, levels: Floats, objective: Objective, resampler: Resampler) -> "_Grid":
+        classes = len(ranking.classes)
         cuts = Cuts.of(ranking, np.arange(classes).repeat(len(levels)), np.tile(ranking.cut_at(levels), classes))
         counts = cuts.weighted(resampler.bundle)(resampler.folds())
         columns = (np.ascontiguousarray(column.reshape(FOLDS, classes, -1).mT) for column in vars(counts).values())
         return cls(levels, ClassCounts(*columns), objective)
 
-    def cross_validated(self) -> tuple[ClassCounts, ClassCounts]:
-        """The counts on held-out images, at the single threshold and at per-class ones. The leeway is tuned anew."""
-        counts = self._held_out({fold: self.tuned(_without(_EVERY_FOLD, fold)) for fold in _EVERY_FOLD})
-        return counts[0], counts[1]
-
     def tuned(self, folds: list[int], centre: int | None = None) -> Ints:
         """(2, classes): the single level, and each class's level under the leeway that cross-validates best."""
-        counts = self._held_out({fold: self._proposals(_without(folds, fold)) for fold in folds})
+        counts = self.held_out({fold: self._proposals(_without(folds, fold)) for fold in folds})
         return self._proposals(folds, centre)[[0, first_best(self._total(counts))]]
 
     def _proposals(self, folds: list[int], centre: int | None = None) -> Ints:
@@ -127,7 +127,7 @@ class _Grid:
         shift[counts[0].objects == 0] = 0
         return centre + np.vstack([np.zeros(len(shift), np.int64), np.rint(shift).astype(np.int64).T])
 
-    def _held_out(self, proposals_by_fold: dict[int, Ints]) -> ClassCounts:
+    def held_out(self, proposals_by_fold: dict[int, Ints]) -> ClassCounts:
         """(proposals, classes), each fold counted at the levels given for it."""
         label = np.arange(self.counts.tp.shape[2])
         return ClassCounts.total([self.counts[fold, index, label] for fold, index in proposals_by_fold.items()])
@@ -140,7 +140,7 @@ class _Grid:
         """(levels, classes): each class's part in the objective, scaled so that a true positive is worth about 1."""
         objective = self.objective
         if isinstance(objective, LeastCost):
-            return objective.value(counts) * (objective.miss / (objective.miss + objective.false_alarm))
+            return objective.value(counts) * float(objective.miss.min()) / (objective.miss + objective.false_alarm)
         if objective.pooled:
             # A pooled ratio is at its best when each class keeps what beats this precision.
             break_even = self._total(counts[centre]) / (1 + objective.beta**2)

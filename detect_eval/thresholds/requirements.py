@@ -1,89 +1,211 @@
-"""Check the user's requirements against a result."""
+"""Check the user's requirements, and the floors of stored thresholds, against a result."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 
-from detect_eval.arrays import Floats, defined_mean, ratio
-from detect_eval.messages import InputError
+from detect_eval.arrays import Floats, defined_mean
+from detect_eval.messages import InputError, examples
 from detect_eval.metrics.average_precision import AveragePrecision
-from detect_eval.metrics.counts import ClassCounts
-from detect_eval.options.threshold import EVERY_CLASS, SCORES, Requirement
+from detect_eval.metrics.image_level import counting
+from detect_eval.options.declare import flag_name
+from detect_eval.options.threshold import EVERY_CLASS, RATE, SCORES, TALLIES, ByClass, Requirement, ThresholdOptions
+from detect_eval.statistics.intervals import TAIL, GroupCounts, share_interval
+from detect_eval.statistics.sample import Measured, Sample
+from detect_eval.statistics.weighted_ap import resampled_ap
+from detect_eval.thresholds.floors import FLOORS
+from detect_eval.thresholds.stored import POOLED, Floors
+
+_AP_IOUS = {"ap": None, "ap50": 0.5, "ap75": 0.75}
+_NO_ENDS = np.full(2, np.nan)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
+    """How a requirement, or a floor, came out."""
+
     requirement: str
+    """The test, as in "recall[person]>=0.9"."""
     class_name: str | None
-    """The class whose value this is. Under `[*]`, the one that does worst."""
+    """The class or slice whose value this is. Under `[*]`, the one that does worst."""
+    subject: str
+    """What was measured, in words: "mean recall"."""
     value: float
+    """NaN if it is undefined."""
+    low: float = np.nan
+    """The lower end of the value's 95% interval; NaN if it has none."""
+    high: float = np.nan
+    """The upper end."""
     met: bool
+    """Whether it holds."""
 
     @property
     def outcome(self) -> str:
-        subject = (
-            "it" if self.class_name is None or f"[{self.class_name}]" in self.requirement else repr(self.class_name)
-        )
-        return f"{self.requirement}: {subject} is {'undefined' if np.isnan(self.value) else f'{self.value:.6g}'}."
+        """The test and what was found, as a sentence."""
+        value = "undefined" if np.isnan(self.value) else f"{self.value:.6g}"
+        interval = "" if np.isnan(self.low) else f" (95%: {self.low:.3g} to {self.high:.3g})"
+        return f"{self.requirement}: {self.subject} is {value}{interval}."
 
 
-def check_class_names(requirements: tuple[Requirement, ...], classes: tuple[str, ...]) -> None:
-    for requirement in requirements:
-        if (name := requirement.class_name) not in (None, EVERY_CLASS, *classes):
-            close = get_close_matches(str(name), classes, n=1, cutoff=0.5)
-            close = [other for other in classes if other.casefold() == str(name).strip().casefold()] or close
-            hint = f"Did you mean {close[0]!r}?" if close else f"The first classes are {', '.join(classes[:10])}."
-            raise InputError(f"--require {str(requirement)!r}: there is no class {name!r}. {hint}")
+def check_class_names(options: ThresholdOptions, classes: tuple[str, ...]) -> None:
+    """Raise InputError if an option names a class that there is not."""
+    named = [
+        (f"--require {str(test)!r}", test.class_name) for test in options.require if "=" not in (test.class_name or "=")
+    ]
+    for option, value in vars(options).items():
+        named += [(flag_name(option), name) for name, _ in value.named] if isinstance(value, ByClass) else []
+    for where, name in named:
+        if name not in (EVERY_CLASS, *classes):
+            raise InputError(f"{where}: there is no class {name!r}. {hint(str(name), classes)}")
+
+
+def hint(name: str, known: Sequence[str]) -> str:
+    close = [other for other in known if other.casefold() == name.strip().casefold()]
+    close = close or get_close_matches(name, known, n=1, cutoff=0.5)
+    return f"Did you mean {close[0]!r}?" if close else f"There are {examples(known, 10)}."
 
 
 @dataclass(frozen=True, eq=False)
 class Measures:
-    """What requirements can speak of."""
+    """What requirements can speak of. False alarms are weighted for the share of empty images in deployment."""
 
-    classes: tuple[str, ...]
-    counts: ClassCounts
+    sample: Sample
+    applied: float | Floats
     ap: AveragePrecision
-    images: int
-    calibration_error: float
+    overall: Mapping[str, float]
+    """The other numbers of the whole run, by metric."""
+    intervals: Callable[[str], Floats]
+    """(3, 2) ends of precision, recall and F1, given "mean" or "micro"."""
+    by_slice: Callable[[str, str], Measured]
+    """From what to slice by, and a metric."""
 
     def check(self, requirement: Requirement) -> Check:
-        name = requirement.class_name
+        name, metric = requirement.class_name, requirement.metric
+        words = _words(metric.removeprefix("micro_"), self.sample)
         if name is None:
-            value = self._overall(requirement.metric)
-        elif name in self.classes:
-            value = float(self._per_class(requirement.metric)[self.classes.index(name)])
+            scope = "mean " if metric in (*SCORES, *_AP_IOUS) else "pooled " * metric.startswith("micro_")
+            value, ends = self._overall(metric)
+            return self._judged(requirement, None, scope + words, value, ends)
+        by, is_slice = "", "=" in name and name not in self.sample.ranking.classes
+        if is_slice:
+            by, name = (part.strip() for part in name.split("=", 1))
+        found = self.by_slice(by, metric) if is_slice else self._by_class(metric)
+        if name == EVERY_CLASS and name not in found.names:
+            if (place := self._worst(requirement, found)) is None:
+                return self._judged(requirement, None, words, np.nan, _NO_ENDS)
+        elif places := [n for n, known in enumerate(found.names) if known == name] or [
+            n for n, known in enumerate(found.names) if name.casefold() in (known.casefold(), known.partition(",")[0])
+        ]:
+            place = places[0]
         else:
-            name, value = self._worst(requirement)
-        return Check(requirement=str(requirement), class_name=name, value=value, met=requirement.holds(value))
+            raise InputError(f"--require {str(requirement)!r}: no {by} is {name!r}. {hint(name, found.names)}")
+        name = found.names[place]
+        subject = (
+            f"{'pooled ' * (metric in SCORES)}{words} where {by} is {name}" if is_slice else f"{words} of {name!r}"
+        )
+        return self._judged(
+            requirement, f"{by}={name}" if is_slice else name, subject, found.values[place], found.ends[place]
+        )
 
-    def _worst(self, requirement: Requirement) -> tuple[str | None, float]:
-        """Among the classes that have a value, or should have one because they have objects."""
-        values = self._per_class(requirement.metric)
-        judged = np.flatnonzero((self.counts.objects > 0) | (requirement.metric in ("fp", "false_alarms_per_image")))
-        if len(judged) == 0:
-            return None, np.nan
+    def _judged(self, requirement: Requirement, name: str | None, subject: str, value: float, ends: Floats) -> Check:
+        low, high = ends.tolist() if self.sample.options.resamples else _NO_ENDS.tolist()
+        met = requirement.holds(self._decisive(requirement, np.array([value]), ends[None])[0])
+        return Check(
+            requirement=str(requirement),
+            class_name=name,
+            subject=subject,
+            value=float(value),
+            low=low,
+            high=high,
+            met=met,
+        )
+
+    def _decisive(self, requirement: Requirement, values: Floats, ends: Floats) -> Floats:
+        return values if self.sample.options.require_by == "estimate" else ends[:, int("<" in requirement.comparison)]
+
+    def _worst(self, requirement: Requirement, found: Measured) -> int | None:
+        """Among those that have a value, or should have one because they have objects."""
+        judged = np.flatnonzero((found.objects > 0) | (requirement.metric in ("fp", RATE)))
         # argmin and argmax both take NaN first.
-        worst = judged[(np.argmin if ">" in requirement.comparison else np.argmax)(values[judged])]
-        return self.classes[worst], float(values[worst])
+        pick = np.argmin if ">" in requirement.comparison else np.argmax
+        return int(judged[pick(self._decisive(requirement, found.values, found.ends)[judged])]) if len(judged) else None
 
-    def _per_class(self, metric: str) -> Floats:
-        if metric in ("ap", "ap50"):
-            return self.ap.per_class if metric == "ap" else self.ap.per_class_50
-        if metric == "false_alarms_per_image":
-            return ratio(self.counts.fp, self.images)
-        return np.asarray(getattr(self.counts, metric), np.float64)
+    def _by_class(self, metric: str) -> Measured:
+        ranking = self.sample.ranking
+        if metric in _AP_IOUS:
+            values = self.ap.per_class if metric == "ap" else self.ap.per_class_50
+            return Measured(ranking.classes, values, self._ap_ends(metric, values, mean=False), ranking.objects)
+        if metric == "counting_error":
+            values = counting(self.sample.deployed, self.applied, self.sample.weight.sum()).error
+            return Measured(ranking.classes, values, np.full((len(values), 2), np.nan), np.ones_like(ranking.objects))
+        return self.sample.measured(metric, ranking.classes, self._by_group)
 
-    def _overall(self, metric: str) -> float:
-        counts = self.counts
-        values = {
-            **{name.lower(): value for name, value in self.ap.coco.items()},
-            **{name: getattr(counts.mean, name) for name in SCORES},
-            **{f"micro_{name}": getattr(counts.micro, name) for name in SCORES},
-            **{name: getattr(counts, name).sum() for name in ("tp", "fp", "fn")},
-            "ap": self.ap.mean,
-            "ap50": defined_mean(self.ap.per_class_50),
-            "false_alarms_per_image": ratio(counts.fp.sum(), self.images),
-            "calibration_error": self.calibration_error,
-        }
-        return float(values[metric])
+    def _overall(self, metric: str) -> tuple[float, Floats]:
+        if (score := metric.removeprefix("micro_")) in SCORES:
+            average, place = "mean" if score == metric else "micro", SCORES.index(score)
+            return self.sample.deployed.counts_at(self.applied).scores(average)[place], self.intervals(average)[place]
+        if metric in TALLIES:
+            found = self.sample.measured(metric, [POOLED], self._by_group.pooled())
+            return found.values[0], found.ends[0]
+        if metric == "counting_error":
+            return self._by_class(metric).values.sum(), _NO_ENDS
+        values = {name.lower(): value for name, value in self.ap.coco.items()} | dict(self.overall)
+        value = (values | {"ap": self.ap.mean, "ap50": defined_mean(self.ap.per_class_50)})[metric]
+        return value, self._ap_ends(metric, np.array([value]), mean=True)[0] if metric in _AP_IOUS else _NO_ENDS
+
+    def _ap_ends(self, metric: str, values: Floats, *, mean: bool) -> Floats:
+        sample, margins = self.sample, [np.nan] * len(values)
+        if sample.options.resamples and sample.size.is_enough and not np.isnan(values).all():
+            weights = sample.resampler.bootstrap(sample.options.resamples)
+            resampled = resampled_ap(sample.ranking, sample.resampler, weights, _AP_IOUS[metric])
+            columns = np.array([list(map(defined_mean, resampled))]) if mean else resampled.T
+            margins = list(map(sample.size.margin, columns))
+        ends: Floats = np.column_stack([values - margins, values + margins]).clip(0, 1)
+        if not mean:
+            # Resampling a class of a few objects shows little, so it is trusted no further than a count of them.
+            alike = share_interval(values, self._by_group.groups_with_objects())
+            ends = np.column_stack([np.minimum(ends[:, 0], alike[:, 0]), np.maximum(ends[:, 1], alike[:, 1])])
+        return ends
+
+    @cached_property
+    def _by_group(self) -> GroupCounts:
+        return self.sample.class_counts(self.applied)
+
+
+def floor_checks(sample: Sample, applied: float | Floats, floors: Floors) -> list[Check]:
+    """A floor fails if its whole interval misses it or, where the groups are too few for one, its estimate does."""
+    if not floors:
+        return []
+    by_class, checks = sample.class_counts(applied), []
+    # Among many sound floors, some would miss a 95% interval by chance.
+    z = -NormalDist().inv_cdf(TAIL / max(sum(map(len, floors.values())), 1))
+    for option, limits in floors.items():
+        floor, pooled = FLOORS[option], POOLED in limits
+        metric, names = floor.metric.replace(" ", "_"), [POOLED] if pooled else sample.ranking.classes
+        counts, words = by_class.pooled() if pooled else by_class, _words(metric, sample)
+        found, wide = sample.measured(metric, names, counts), sample.measured(metric, names, counts, z).ends
+        decisive = np.where(np.isnan(wide[:, 0]), found.values, wide[:, int(floor.sign == ">=")])
+        checks += [
+            Check(
+                requirement=floor.words(limits[name]),
+                class_name=None if pooled else name,
+                subject=f"pooled {words}" if pooled else f"{words} of {name!r}",
+                value=float(found.values[place]),
+                low=float(found.ends[place, 0]),
+                high=float(found.ends[place, 1]),
+                met=bool(floor.clears(decisive[place], np.array(limits[name])) or np.isnan(found.values[place])),
+            )
+            for place, name in enumerate(names)
+            if name in limits
+        ]
+    return checks
+
+
+def _words(metric: str, sample: Sample) -> str:
+    if metric == RATE:
+        return "false alarms per " + ("image" if sample.empty is not None else "image with a box")
+    return metric.upper() if len(metric) < 6 else metric.replace("_", " ")

@@ -1,5 +1,6 @@
 """Thresholds to carry from a validation set to a test set or to production: the content of thresholds.json."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from detect_eval.frozen import Frozen
 from detect_eval.messages import InputError, examples
 from detect_eval.options.declare import expanded
 from detect_eval.plain import json_bytes, plain
+from detect_eval.thresholds.floors import FLOORS
 from detect_eval.version import __version__
 
 FORMAT = "detect-eval thresholds"
@@ -29,6 +31,11 @@ _MOST_BYTES = 256 * 2**20
 
 Names: TypeAlias = Sequence[str] | Mapping[int, str]
 """A model's class names: a list, or a dict by number."""
+Floors: TypeAlias = dict[str, dict[str, float]]
+"""By option name, the limit for each class name, or under `POOLED` that for the pooled counts."""
+POOLED = ""
+# Files without "floors" state theirs only in words.
+_STATED_FLOOR = re.compile(r"(?:with|and) (precision|recall|false alarms per image) [<>]= (\d[\d.]*(?:e[-+]\d+)?)")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -36,7 +43,9 @@ class ModelLabels(Frozen):
     """How the validation predictions wrote their classes."""
 
     format: str
+    """The file format of those predictions."""
     numbering: str
+    """How their class numbers were read."""
     classes: dict[str, str | None]
     """For each number or name in that file, the class that it was evaluated as; None if it was dropped."""
 
@@ -48,18 +57,29 @@ class Thresholds(Frozen):
     threshold: float | None
     """The single threshold, which also serves any class that is not listed. None if there was none to choose."""
     per_class: bool
+    """The classes' thresholds may differ."""
     thresholds: dict[str, float | None]
     """By class name. Unless `per_class` is set, each equals `threshold`."""
     objective: str
+    """What they were chosen for, in words."""
     iou: float
+    """The option of the run that chose them, as are the next three."""
     matching: str
+    """Class-aware or class-blind."""
     geometry: str
+    """The kind of shape that was compared."""
     protocol: str
+    """The rules of matching."""
     expected: dict[str, Any] = field(default_factory=dict)
     """The performance on the images that they were chosen on, and what to expect on new ones."""
     unmet: tuple[str, ...] = ()
     """The floors that those images could not show."""
+    floors: Floors | None = None
+    """The floors that they did show, by option name: the limit for each class, or under "" for the pooled counts."""
+    empty_share: float | None = None
+    """The share of empty images that they were chosen for, if one was given."""
     model_labels: ModelLabels | None = None
+    """How the predictions that they were chosen on wrote their classes."""
 
     def keep(self, scores: ArrayLike, classes: ArrayLike | None = None, *, names: Names | None = None) -> Bools:
         """Which predictions to keep, in the shape of `scores`.
@@ -85,6 +105,7 @@ class Thresholds(Frozen):
 
     @property
     def single(self) -> float:
+        """`threshold`; raises InputError if there is none."""
         if self.threshold is None:
             raise InputError("There is no threshold: its run had no predictions or no objects. Run on other data.")
         return self.threshold
@@ -135,7 +156,22 @@ class Thresholds(Frozen):
             return None
         return [labels.classes.get(key) for key in keys]
 
+    def floors_for(self, classes: Sequence[str]) -> Floors:
+        """The floors, under the names of these classes."""
+        floors = self.floors
+        if floors is None:
+            names = list(self.thresholds) if "in each class" in self.objective else [POOLED]
+            stated = [] if self.unmet else _STATED_FLOOR.findall(self.objective)
+            option = {floor.metric: name for name, floor in FLOORS.items()}
+            floors = {option[metric]: dict.fromkeys(names, float(limit)) for metric, limit in stated}
+        listed = {POOLED: POOLED} | {name: self.listed_as(name) for name in classes}
+        return {
+            option: {name: limits[known] for name, known in listed.items() if known is not None and known in limits}
+            for option, limits in floors.items()
+        }
+
     def to_json(self) -> bytes:
+        """The content of thresholds.json."""
         head = {"format": FORMAT, "format_version": FORMAT_VERSION, "detect_eval_version": __version__}
         return json_bytes(head | plain(self))
 
@@ -225,6 +261,9 @@ class _Head(msgspec.Struct):
 def _check_values(stored: Thresholds, path: Path) -> None:
     if stored.threshold is None:
         raise InputError(f"{path} holds no threshold: its run had no predictions or no objects. Run on other data.")
+    for option, limits in (stored.floors or {}).items():
+        if option not in FLOORS or not np.isfinite(list(limits.values())).all():
+            raise InputError(f'{path}: "floors" takes numbers under {", ".join(FLOORS)}. Correct {option!r}.')
     for name, value in [("threshold", stored.threshold), *stored.thresholds.items()]:
         if value is None or not np.isfinite(value):
             raise InputError(f"{path}: the value for {name!r} is not a finite number. Correct it.")

@@ -2,89 +2,148 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints
+from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import ClassCounts, Counts, Cuts, Ranking, Sweep
 from detect_eval.options.threshold import ThresholdOptions
-from detect_eval.statistics.resampling import FOLDS, Resampler, in_blocks
+from detect_eval.statistics.intervals import TAIL, GroupCounts
+from detect_eval.statistics.intervals import Interval as Interval
+from detect_eval.statistics.resampling import FOLDS, in_blocks
+from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.choice import Choice
 from detect_eval.thresholds.objectives import (
     FBeta,
+    Objective,
+    best_cut,
     decimal_between,
     first_best,
     just_over,
     objective_curve,
     objective_of,
     threshold_at,
+    tuned_on,
 )
-from detect_eval.thresholds.per_class import PerClassVerdict as PerClassVerdict
 
 _CANDIDATES = 96
 _REPEATS = 4
-_TAILS = (0.025, 0.975)
 _NEAR_BEST = 0.99
-
-
-@dataclass(frozen=True)
-class Interval:
-    """Both ends are NaN if the value is undefined."""
-
-    low: float
-    high: float
+# With fewer errors than this, or fewer hits, resamples look too much like the sample.
+_FEW_BOXES = 5
+_BAND_THRESHOLDS, _BAND_RESAMPLES = 80, 40
 
 
 @dataclass(frozen=True, kw_only=True)
 class Uncertainty:
-    """95% intervals from resampling the images, and what to expect on new ones."""
+    """95% intervals from resampling groups of images, and what to expect on new ones."""
 
     average: str
     """Whether F1, precision and recall are "mean" or "micro"."""
     threshold: Interval
     """Where the objective puts one threshold for all classes. If the user gave the threshold: where the best F1 is."""
     f1: Interval
-    """At the operating point, as are `precision` and `recall`: at per-class thresholds if the run uses those."""
+    """At the operating point: at per-class thresholds if the run uses those."""
     precision: Interval
+    """Likewise."""
     recall: Interval
+    """Likewise."""
     near_best: Interval
-    """The unbroken range of thresholds whose F1 (F-beta, with `beta`) is within 1% of the best."""
+    """The unbroken range of thresholds whose F1 (F-beta, with `beta`) is within 1% of the best. It is undefined under
+    a floor, which a threshold in that range could break."""
     cross_validated_f1: float
-    """F1 on images that took no part in choosing the operating point."""
+    """F1 on images that took no part in choosing the operating point, reweighted for any `empty_share`."""
     resamples: int
+    """How many were drawn."""
 
 
-def uncertainty(
-    ranking: Ranking, choice: Choice, verdict: PerClassVerdict | None, resampler: Resampler, options: ThresholdOptions
-) -> Uncertainty:
-    """Needs predictions, objects and a threshold."""
-    assert choice.threshold is not None and choice.applied is not None
-    weights = resampler.bootstrap(options.resamples)
-    near_best, best = _near_best(ranking, FBeta(options.beta, options.average))
-    search = Search.of(ranking, ranking.cut_at(choice.threshold) if choice.tuned else best, resampler, options)
+@dataclass(frozen=True, eq=False)
+class Resampled:
+    """The operating point under resampling. It needs predictions, objects, enough groups and a threshold."""
 
-    count = resampler.counter(ranking, choice.applied)
-    with_data = np.vstack([np.ones_like(weights[0]), weights])
-    scores = in_blocks(lambda block: count(block).scores(options.average), with_data, len(ranking.object_label))
-    trials = int(np.count_nonzero(np.bincount(ranking.matching.object_image)))
-    expected = apparent = float(scores[0, 2])
-    if choice.tuned:
-        expected = verdict.per_class_f1 if verdict else cross_validated_f1(ranking, search, resampler, options.average)
-    threshold = _threshold_range(ranking.score, search.cuts, search.choices(weights))
-    chosen = choice.threshold if choice.tuned else threshold_at(ranking.score, best)
-    # Tuning for F1 flatters the images that it saw, by about as much as cross-validation takes off.
-    flattery = 0 if options.floors else max(apparent - expected, 0)
-    precision, recall, f1 = (_interval(column[0], column[1:], flattery, trials) for column in scores.T)
-    return Uncertainty(
-        average=options.average,
-        threshold=Interval(min(threshold.low, chosen), max(threshold.high, chosen)),
-        f1=f1,
-        precision=precision,
-        recall=recall,
-        near_best=near_best,
-        cross_validated_f1=expected,
-        resamples=options.resamples,
-    )
+    choice: Choice
+    applied: float | Floats
+
+    def uncertainty(self, near: Interval) -> Uncertainty:
+        options, score = self.choice.sample.options, self.choice.sample.ranking.score
+        threshold = _threshold_range(score, self._search.cuts, self._search.choices(self._weights))
+        chosen = self.choice.threshold if self.choice.tuned else threshold_at(score, self._cut)
+        assert chosen is not None
+        precision, recall, f1 = (Interval(*ends) for ends in self.intervals(options.average, deployed=False).tolist())
+        return Uncertainty(
+            average=options.average,
+            threshold=Interval(min(threshold.low, chosen), max(threshold.high, chosen)),
+            f1=f1,
+            precision=precision,
+            recall=recall,
+            near_best=Interval(np.nan, np.nan) if options.floors or self.choice.floors else near,
+            cross_validated_f1=self._expected_f1,
+            resamples=options.resamples,
+        )
+
+    def intervals(self, average: str, *, deployed: bool = True) -> Floats:
+        """(3, 2): the ends for precision, recall and F1, as measured or reweighted for deployment."""
+        sample = self.choice.sample
+        ranking = (sample.deployed if deployed else sample.ranking).top(self._kept)
+        count, weights = sample.resampler.counter(ranking, self.applied), self._weights
+        resampled = in_blocks(lambda block: count(block).scores(average), weights, len(ranking))
+        counts = ranking.counts_at(self.applied)
+        estimate, pooled = counts.scores(average), counts.pooled
+        ends = np.array([_ends(*pair, sample.size.widening) for pair in zip(estimate, resampled.T, strict=True)])
+        # Tuning for F1 flatters the images that it saw, by about as much as cross-validation takes off.
+        ends[:, 0] -= 0 if sample.options.floors else max(self._apparent_f1 - self._expected_f1, 0) * (estimate < 1)
+
+        errors = np.array([pooled.fp, pooled.fn, pooled.fp + pooled.fn])
+        if (few := (np.minimum(errors, pooled.tp) < _FEW_BOXES) | (ranking.alarm_weight is not None)).any():
+            binomial = GroupCounts.of_classes(ranking, self.applied, sample.groups._of_image).pooled().intervals()
+            moved = np.vstack(list(vars(binomial).values())) + (estimate - counts.scores("micro"))[:, None]
+            ends[few] = np.column_stack([np.fmin(ends, moved)[:, 0], np.fmax(ends, moved)[:, 1]])[few]
+        return ends.clip(0, 1)
+
+    @property
+    def _kept(self) -> int:
+        return int(self.choice.sample.ranking.cut_at(np.min(self.applied)))
+
+    @cached_property
+    def _weights(self) -> Ints:
+        return self.choice.sample.resampler.bootstrap(self.choice.sample.options.resamples)
+
+    @cached_property
+    def _cut(self) -> int:
+        """The choice that all images make."""
+        choice, ranking = self.choice, self.choice.sample.deployed
+        if choice.tuned:
+            return int(ranking.cut_at(choice.threshold or 0.0))
+        return best_cut(ranking, FBeta(1, choice.sample.options.average))
+
+    @cached_property
+    def _search(self) -> "Search":
+        return Search.of(self.choice.sample, self._cut)
+
+    @cached_property
+    def _apparent_f1(self) -> float:
+        sample = self.choice.sample
+        return FBeta(1, sample.options.average).of(sample.deployed.top(self._kept).counts_at(self.applied))
+
+    @cached_property
+    def _expected_f1(self) -> float:
+        choice, verdict = self.choice, self.choice.verdict
+        if verdict is not None:
+            return verdict.single_f1 if verdict.deploy == "single" else verdict.per_class_f1
+        return cross_validated_f1(choice.sample, self._search) if choice.tuned else self._apparent_f1
+
+
+def _ends(estimate: float, resampled: Floats, widening: float) -> tuple[float, float]:
+    defined = resampled[~np.isnan(resampled)]
+    if np.isnan(estimate) or len(defined) == 0:
+        return np.nan, np.nan
+    # These plotting positions keep the tails at 2.5% each, however few the resamples.
+    low, high = (np.quantile(defined, (TAIL, 1 - TAIL), method="weibull") - defined.mean()) * widening
+    # Resampling drops objects of rare classes, which moves a mean over classes. Counting on a sample moves it likewise.
+    bias = defined.mean() - estimate
+    return estimate + min(low, 0) - max(bias, 0), estimate + max(high, 0) - min(bias, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,20 +156,24 @@ class Search:
     """For each row of weights, the place of the best candidate."""
 
     @classmethod
-    def of(cls, ranking: Ranking, cut: int, resampler: Resampler, options: ThresholdOptions) -> "Search":
+    def of(cls, sample: Sample, cut: int) -> "Search":
         """Around `cut`, the choice that all images make."""
-        cuts, objective = _candidates(ranking, cut), objective_of(options)
-        sweep = Sweep.over(ranking.pooled() if objective.pooled or options.floors else ranking, cuts)
-        count = sweep.weighted(resampler.bundle)
-        chosen = Cuts(sweep.ranking, np.zeros(1, np.int64), np.array([cut])).counts() if options.floors else None
+        ranking, options = tuned_on(sample), sample.options
+        cuts, objective = _candidates(ranking, cut), objective_of(options, ranking.classes)
+        holds, ranking = bool(options.floors) and not options.floors_differ, ranking.top(max(cuts[-1], cut))
+        sweep = Sweep.over(ranking.pooled() if objective.pooled or holds else ranking, cuts)
+        count = sweep.weighted(sample.resampler.bundle)
+        chosen = Cuts(sweep.ranking, np.zeros(1, np.int64), np.array([cut])).counts() if holds else None
 
         def choose(weights: Ints) -> Ints:
             counts = count(weights)
-            value = objective.value(counts) if chosen is None else _holding(counts, chosen, weights, options)
+            value = (
+                objective.value(counts, sweep.label) if chosen is None else _holding(counts, chosen, weights, options)
+            )
             best: Ints = first_best(sweep.sum_over_classes(value))
             return best
 
-        return cls(cuts, lambda weights: in_blocks(choose, weights, len(sweep.end) + int(cuts[-1]) // 4))
+        return cls(cuts, lambda weights: in_blocks(choose, weights, len(sweep.end) + len(ranking) // 4))
 
 
 def _holding(counts: Counts, chosen: Counts, weights: Ints, options: ThresholdOptions) -> Floats:
@@ -140,35 +203,21 @@ def _candidates(ranking: Ranking, cut: int) -> Ints:
     return np.unique(np.append(0, ranking.end_of_tie(hit)))
 
 
-def cross_validated_f1(ranking: Ranking, search: Search, resampler: Resampler, average: str) -> float:
+def cross_validated_f1(sample: Sample, search: Search) -> float:
     """For one threshold. The held-out counts of all folds are added up first, since a fold has few of a rare class."""
-    folds, classes = np.vstack([resampler.folds(repeat) for repeat in range(_REPEATS)]), len(ranking.classes)
+    resampler, classes = sample.resampler, len(sample.ranking.classes)
+    folds = np.vstack([resampler.folds(repeat) for repeat in range(_REPEATS)])
     cuts, chosen = np.unique(search.cuts.take(search.choices(1 - folds)), return_inverse=True)
-    count = Cuts.of(ranking, np.arange(classes).repeat(len(cuts)), np.tile(cuts, classes)).weighted(resampler.bundle)
-    held_out = count(folds)[np.arange(len(folds))[:, None], chosen[:, None] + np.arange(classes) * len(cuts)]
+    grid = Cuts.of(sample.deployed.top(cuts[-1]), np.arange(classes).repeat(len(cuts)), np.tile(cuts, classes))
+    own_cut = np.arange(len(folds))[:, None], chosen[:, None] + np.arange(classes) * len(cuts)
+    held_out = grid.weighted(resampler.bundle)(folds)[own_cut]
     rounds = ClassCounts.total([held_out[fold::FOLDS] for fold in range(FOLDS)])
-    return float(rounds.scores(average)[:, 2].mean())
-
-
-def _interval(estimate: float, resampled: Floats, flattery: float, images_with_objects: int) -> Interval:
-    defined = resampled[~np.isnan(resampled)]
-    if np.isnan(estimate) or len(defined) == 0:
-        return Interval(np.nan, np.nan)
-    if estimate in (0, 1):
-        # Every resample of a flawless sample is flawless too. This is the exact binomial interval, an image a trial.
-        reach = _TAILS[0] ** (1 / images_with_objects)
-        return Interval(reach, 1.0) if estimate else Interval(0.0, 1 - reach)
-    # These plotting positions keep the tails at 2.5% each, however few the resamples.
-    low, high = np.quantile(defined, _TAILS, method="weibull")
-    # Resampling drops objects of rare classes, which moves a mean over classes. Counting on a sample moves it likewise.
-    bias = defined.mean() - estimate
-    low, high = low - bias - max(bias, 0), high - bias - min(bias, 0)
-    return Interval(float(np.clip(low - flattery, 0, estimate)), float(np.clip(high, estimate, 1)))
+    return float(rounds.scores(sample.options.average)[:, 2].mean())
 
 
 def _threshold_range(score: Floats, cuts: Ints, chosen: Ints) -> Interval:
     """Each end is moved out towards the next candidate, since the cuts between the two were not tried."""
-    tail = int(_TAILS[0] * (len(chosen) - 1))
+    tail = int(TAIL * (len(chosen) - 1))
     first, last = np.sort(chosen)[[tail, -1 - tail]].tolist()
 
     def between(index: int) -> float:
@@ -180,10 +229,10 @@ def _threshold_range(score: Floats, cuts: Ints, chosen: Ints) -> Interval:
     return Interval(between(last), between(first - 1))
 
 
-def _near_best(ranking: Ranking, f_beta: FBeta) -> tuple[Interval, int]:
-    """The range, from the exact curve; and the best cut."""
+def near_best(ranking: Ranking, objective: Objective) -> Interval:
+    """The unbroken range of thresholds within 1% of the best, from the exact curve."""
     cuts, score = ranking.cuts, ranking.score
-    curve = objective_curve(ranking, f_beta, cuts)
+    curve = objective_curve(ranking, objective, cuts)
     best = first_best(curve)
     worse = np.flatnonzero(curve < _NEAR_BEST * curve[best] - 1e-12)
     side = np.searchsorted(worse, best)
@@ -194,4 +243,32 @@ def _near_best(ranking: Ranking, f_beta: FBeta) -> tuple[Interval, int]:
     low, high = threshold_at(score, last), threshold_at(score, first)
     if last < len(score):
         low = min(low, just_over(float(score[last]), below=float(score[last - 1])))
-    return Interval(low, max(high, decimal_between(None, float(score[first - 1])))), int(cuts[best])
+    return Interval(low, max(high, decimal_between(None, float(score[first - 1]))))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Band(Frozen):
+    """A 95% interval of F1 at each of some falling thresholds."""
+
+    threshold: Floats
+    """Spread over the range of the scores."""
+    low: Floats
+    """The lower end at each."""
+    high: Floats
+    """The upper end."""
+
+
+def f1_band(sample: Sample) -> Band:
+    ranking, f1 = sample.ranking, FBeta(1, sample.options.average)
+    cuts = np.unique(ranking.cut_at(np.linspace(ranking.score[-1], ranking.score[0], _BAND_THRESHOLDS)))
+    sweep = Sweep.over(ranking.pooled() if f1.pooled else ranking, cuts)
+    count, classes = sweep.weighted(sample.resampler.bundle), sample.resampler.counter(sweep.ranking, np.inf)
+
+    def curves(weights: Ints) -> Floats:
+        present = np.count_nonzero(classes(weights).objects, axis=1, keepdims=True)
+        return ratio(sweep.sum_over_classes(f1.value(count(weights))), present)
+
+    weights = sample.resampler.bootstrap(_BAND_RESAMPLES)
+    centre, *resampled = in_blocks(curves, np.vstack([np.ones_like(weights[0]), weights]), len(ranking) // 4)
+    margin = np.array(list(map(sample.size.margin, np.transpose(resampled))))
+    return Band(ranking.score.take(cuts - 1), (centre - margin).clip(0), (centre + margin).clip(max=1))
