@@ -63,4 +63,6 @@ def evaluate_dataset(dataset: Dataset, options: Options) -> Result:
     result = replace(result, _added_notes=ultralytics_note(dataset, options, result.ap))
     if options.wants_explanation:
         result.explanation.check_inputs()
+    if options.require:
+        _ = result.deployment.checks  # A requirement may name a slice that there is not.
     return result

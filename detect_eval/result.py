@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.data.dataset import Dataset
+from detect_eval.data.dataset import Dataset, Images
 from detect_eval.frozen import read_only
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import Assignment, assign
-from detect_eval.messages import InputError
+from detect_eval.messages import Aside, InputError
 from detect_eval.metrics.average_precision import AveragePrecision, average_precision
 from detect_eval.metrics.benchmarks import benchmark_matrix, benchmark_numbers
 from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
@@ -28,6 +28,7 @@ from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.parallel import together
 from detect_eval.plain import plain, records
+from detect_eval.statistics.sample import Measured
 from detect_eval.thresholds.choice import Choice, choose
 from detect_eval.thresholds.deployment import Deployment
 from detect_eval.thresholds.objectives import ClassOptima, class_optima
@@ -55,9 +56,15 @@ class Result:
     _added_notes: tuple[str, ...] = ()
 
     @classmethod
-    def _of(cls, matching: Matching, options: Options, dataset: Dataset | None) -> "Result":
+    def _of(
+        cls, matching: Matching, options: Options, dataset: Dataset | None, images: Images | None = None
+    ) -> "Result":
+        """`images` stands in for the data set's, where the boxes were not kept."""
         ranking, options = Ranking.of(matching), replace(options, protocol=matching.protocol.name)
-        choice, ap = together(lambda: choose(ranking, options), lambda: average_precision(ranking), len(ranking))
+        images = images if dataset is None else dataset.images
+        choice, ap = together(
+            lambda: choose(ranking, options, images), lambda: average_precision(ranking), len(ranking)
+        )
         return cls(options=options, ap=ap, _ranking=ranking, _choice=choice, _dataset=dataset)
 
     @property
@@ -170,7 +177,7 @@ class Result:
     @cached_property
     def deployment(self) -> Deployment:
         """How far to trust the threshold, and whether the user's requirements are met."""
-        return Deployment(self._ranking, self._choice, self.per_class, self.ap, self.options)
+        return Deployment(self._ranking, self._choice, self.per_class, self.ap, self.options, self._by_slice)
 
     @cached_property
     def explanation(self) -> "Explanation":
@@ -179,12 +186,16 @@ class Result:
 
         if self._dataset is None:
             raise InputError("Explaining errors needs the boxes, and this result was merged from compact parts.")
-        return Explanation(self._dataset, self._ranking, self._assignment, self.options)
+        return Explanation(self._dataset, self._ranking, self._assignment, self.options, self._choice.sample)
+
+    def _by_slice(self, by: str, metric: str) -> Measured:
+        return self.explanation._measured(by, metric)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the user should know about this run."""
-        return (*self._matching.notes, *self._counting_notes(), *self.deployment.notes, *self._added_notes)
+        """What the user should know about this run; what can change the conclusion comes first."""
+        notes = (*self._matching.notes, *self._counting_notes(), *self.deployment.notes, *self._added_notes)
+        return tuple(sorted(notes, key=lambda note: isinstance(note, Aside)))
 
     def _counting_notes(self) -> list[str]:
         notes = []
@@ -250,6 +261,7 @@ class Result:
             best_f1=optima.f1,
             log_average_miss_rate=self.miss_rate.per_class,
             optimal_lrp=self.lrp.error,
+            **self.deployment.class_intervals.columns(),
         )
         for record, own in zip(per_class, records(**self.ap.class_numbers), strict=True):
             record["benchmark"] = own

@@ -9,8 +9,9 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
+from detect_eval.data.dataset import Images
 from detect_eval.matching.lanes import Matching
-from detect_eval.messages import InputError
+from detect_eval.messages import Aside, InputError
 from detect_eval.options.declare import expanded
 from detect_eval.options.run import Options
 from detect_eval.result import Result
@@ -53,19 +54,19 @@ def evaluate_on_cluster(
     announce("Connecting to the cluster")
     with _connected(distributed, str(options.scheduler)) as client:
         try:
-            matched = _match_all(client, _absolute(truth), pieces, str(predictions), options, announce)
+            matched, images = _match_all(client, _absolute(truth), pieces, str(predictions), options, announce)
         except distributed.KilledWorker as error:
             raise InputError(
                 f"Workers kept dying on the task {error.task}, most likely out of memory. Give them more, or write "
                 f"the Parquet files in row groups of at most {_ROWS_AT_ONCE:,} rows."
             ) from None
     announce("Merging")
-    return replace(Result._of(Matching.concatenate(matched), options, None), _added_notes=(_NO_BOXES,))
+    return replace(Result._of(Matching.concatenate(matched), options, None, images), _added_notes=(Aside(_NO_BOXES),))
 
 
 def _match_all(
     client: Any, truth: Any, pieces: list[Any], name: str, options: Options, announce: Callable[[str], None]
-) -> list[Matching]:
+) -> tuple[list[Matching], Images]:
     from detect_eval.cluster import tasks
 
     def submit(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -92,7 +93,7 @@ def _match_all(
         submit(tasks.match_run, dataset, own, range(*edges[run : run + 2]), options) for run, own in enumerate(parts)
     ]
     del parts, rows, planned, surveys  # Workers keep whatever the client still refers to.
-    return [future.result() for future in matched]
+    return [future.result() for future in matched], submit(getattr, dataset, "images").result()
 
 
 @contextmanager
