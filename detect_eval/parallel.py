@@ -1,12 +1,13 @@
 """Run independent work side by side: NumPy's on threads, since it releases the GIL, and Python's in processes."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -54,6 +55,37 @@ def owning_process() -> Iterator[None]:
 def may_fork() -> bool:
     """Forking is only safe on Linux, and with no other threads."""
     return _OWNS_PROCESS.get() and _CORES > 1 and sys.platform == "linux" and threading.active_count() == 1
+
+
+@contextmanager
+def in_background(call: Callable[[], Value]) -> Iterator[Callable[[], Value | None]]:
+    """Make the call in a forked process. Yields a function that waits for its result.
+
+    That gives None if forking is not allowed, or the call failed: making it here then raises whatever stopped it.
+    """
+    if not may_fork():
+        yield lambda: None
+        return
+    receiving, sending = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.close(receiving)
+            with os.fdopen(sending, "wb") as outlet:
+                pickle.dump(call(), outlet, protocol=5)
+        finally:
+            os._exit(0)
+    os.close(sending)
+
+    def result() -> Any:
+        with suppress(EOFError, pickle.UnpicklingError):
+            return pickle.load(pipe)
+
+    try:
+        with os.fdopen(receiving, "rb") as pipe:
+            yield result
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
 
 
 def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:

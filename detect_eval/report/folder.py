@@ -1,6 +1,6 @@
 """What `-o` writes, for one detector and for a comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,9 @@ import numpy as np
 from detect_eval.comparison import Comparison
 from detect_eval.explain.boxes import BoxTable, Named
 from detect_eval.explain.explanation import Explanation
-from detect_eval.options.output import FigureOptions
+from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
+from detect_eval.parallel import in_background
 from detect_eval.plain import json_bytes, plain
-from detect_eval.plots.catalogue import figure_files
-from detect_eval.plots.fonts import font_notes
 from detect_eval.result import Result
 from detect_eval.text.comparison import comparison_methods, difference_table, model_table
 from detect_eval.text.markup import latex, markdown
@@ -31,13 +30,38 @@ from detect_eval.text.tables import (
 
 def result_files(result: Result, options: FigureOptions) -> dict[str, bytes]:
     """Every file of the output folder, by name."""
-    return {
-        "metrics.json": json_bytes(result.to_dict()),
-        **table_files(result),
-        **deployment_files(result),
-        **(explanation_files(result) if result._dataset is not None else {}),
-        **figure_files(result, options),
-    }
+    metrics, _ = result.to_dict(), result.curves.mean  # Both sides need these.
+
+    def others() -> dict[str, bytes]:
+        return {
+            "metrics.json": json_bytes(metrics),
+            **table_files(result, full_curves=options.full_curves),
+            **deployment_files(result),
+            **(explanation_files(result) if result._dataset is not None else {}),
+        }
+
+    return _with_figures(others, result, options)
+
+
+def _with_figures(
+    others: Callable[[], dict[str, bytes]], evaluated: Result | Comparison, options: FigureOptions
+) -> dict[str, bytes]:
+    """The command makes the other files while matplotlib loads and draws."""
+    if not options.figure_names(FIGURES_OF_A_RUN if isinstance(evaluated, Result) else FIGURES_OF_A_COMPARISON):
+        return others()
+    with in_background(others) as made:
+        from detect_eval.plots.catalogue import figure_files
+
+        figures = figure_files(evaluated, options)
+        return (made() or others()) | figures
+
+
+def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:
+    if "".join([*names, options.figure_title or ""]).isascii():
+        return ()  # Without waiting for matplotlib.
+    from detect_eval.plots import fonts
+
+    return fonts.font_notes(names, options)
 
 
 def with_output_notes(result: Result, options: FigureOptions) -> Result:
@@ -48,13 +72,19 @@ def with_output_notes(result: Result, options: FigureOptions) -> Result:
 
 def comparison_files(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
     """Every file of the output folder, by name."""
+    return _with_figures(lambda: _comparison_tables(comparison, options), comparison, options)
+
+
+def _comparison_tables(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
     tables = {"models": model_table(comparison), "differences": difference_table(comparison)}
     sheets = {
         "models": _models(comparison),
         "differences": _differences(comparison),
         "per_class": _classes(comparison),
         "matrix_difference": _cells(comparison),
-        "curves": _by_model(comparison.names, [overall_curve_columns(r) for r in comparison.results.values()]),
+        "curves": _by_model(
+            comparison.names, [overall_curve_columns(r, full=options.full_curves) for r in comparison.results.values()]
+        ),
     }
     return {
         "metrics.json": json_bytes(comparison.to_dict()),
@@ -62,7 +92,6 @@ def comparison_files(comparison: Comparison, options: FigureOptions) -> dict[str
         **{f"{name}.tex": latex(table).encode() for name, table in tables.items()},
         **{f"{name}.md": markdown(table).encode() for name, table in tables.items()},
         "methods.txt": f"{comparison_methods(comparison)}\n".encode(),
-        **figure_files(comparison, options),
     }
 
 
