@@ -29,20 +29,22 @@ _NAMES = {
     "metrics.average_precision": "AveragePrecision",
     "metrics.counts": "ClassCounts Counts Scores",
     "metrics.curves": "Calibration ClassCurves Curve Curves",
-    "metrics.image_level": "ImageLevel",
+    "metrics.image_level": "Counting ImageLevel",
     "metrics.lrp": "OptimalLRP",
     "metrics.matrix": "ConfusionMatrix",
     "metrics.miss_rate": "MissRate",
     "result": "Result",
+    "statistics.groups": "Groups",
+    "statistics.intervals": "Interval Intervals",
     "statistics.resampling": "Gain",
     "text.paper": "latex_table markdown_table methods_sentence",
-    "thresholds.choice": "Shortfall",
-    "thresholds.deployment": "Deployment",
+    "thresholds.deployment": "Deployment Scene",
+    "thresholds.floors": "Shortfall",
     "thresholds.objectives": "ClassOptima",
     "thresholds.per_class": "PerClassVerdict",
     "thresholds.requirements": "Check",
     "thresholds.stored": "ModelLabels Thresholds read_thresholds",
-    "thresholds.uncertainty": "Interval Uncertainty",
+    "thresholds.uncertainty": "Band Uncertainty",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = ["InputError", "plots", *_HOMES]
@@ -76,24 +78,29 @@ if TYPE_CHECKING:
     from detect_eval.metrics.curves import ClassCurves as ClassCurves
     from detect_eval.metrics.curves import Curve as Curve
     from detect_eval.metrics.curves import Curves as Curves
+    from detect_eval.metrics.image_level import Counting as Counting
     from detect_eval.metrics.image_level import ImageLevel as ImageLevel
     from detect_eval.metrics.lrp import OptimalLRP as OptimalLRP
     from detect_eval.metrics.matrix import ConfusionMatrix as ConfusionMatrix
     from detect_eval.metrics.miss_rate import MissRate as MissRate
     from detect_eval.result import Result as Result
+    from detect_eval.statistics.groups import Groups as Groups
+    from detect_eval.statistics.intervals import Interval as Interval
+    from detect_eval.statistics.intervals import Intervals as Intervals
     from detect_eval.statistics.resampling import Gain as Gain
     from detect_eval.text.paper import latex_table as latex_table
     from detect_eval.text.paper import markdown_table as markdown_table
     from detect_eval.text.paper import methods_sentence as methods_sentence
-    from detect_eval.thresholds.choice import Shortfall as Shortfall
     from detect_eval.thresholds.deployment import Deployment as Deployment
+    from detect_eval.thresholds.deployment import Scene as Scene
+    from detect_eval.thresholds.floors import Shortfall as Shortfall
     from detect_eval.thresholds.objectives import ClassOptima as ClassOptima
     from detect_eval.thresholds.per_class import PerClassVerdict as PerClassVerdict
     from detect_eval.thresholds.requirements import Check as Check
     from detect_eval.thresholds.stored import ModelLabels as ModelLabels
     from detect_eval.thresholds.stored import Thresholds as Thresholds
     from detect_eval.thresholds.stored import read_thresholds as read_thresholds
-    from detect_eval.thresholds.uncertainty import Interval as Interval
+    from detect_eval.thresholds.uncertainty import Band as Band
     from detect_eval.thresholds.uncertainty import Uncertainty as Uncertainty
 
 

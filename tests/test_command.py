@@ -253,3 +253,10 @@ def test_the_sample_is_what_its_script_makes(tmp_path):
     subprocess.run([sys.executable, SAMPLE / "make_sample.py", tmp_path], check=True)
     made = [path.name for path in tmp_path.glob("*.*")]
     assert len(made) == 4 and all((tmp_path / name).read_text() == (SAMPLE / name).read_text() for name in made)
+
+
+def test_the_summary_ends_with_the_next_step_and_idle_options_are_named(tmp_path):
+    outcome = run("run", *SAMPLE_PAIR, "--font-size", "9")
+    assert outcome.out.endswith("add -o FOLDER.\n") and outcome.err.endswith("no effect: --font-size.\n")
+    outcome = run("run", *SAMPLE_PAIR, "-o", tmp_path, "--figure-formats", "none")
+    assert (outcome.out.endswith(f"Open {tmp_path / 'report.html'}\n"), outcome.err) == (True, "")

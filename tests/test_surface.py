@@ -19,7 +19,7 @@ from tests.command import SAMPLE, SAMPLE_PAIR
 FUNCTIONS = [
     *(de.evaluate, de.compare, de.read_ground_truth, de.read_predictions),
     *(de.Accumulator.__init__, de.Result.save, de.Comparison.save),
-    *(getattr(de.plots, name) for name in de.plots.__all__ if name != "save"),
+    *(getattr(de.plots, name) for name in de.plots.__all__ if name not in ("save", "caption")),
 ]
 
 

@@ -1,13 +1,17 @@
 """`detect-eval run`, `compare` and `apply`."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 
 import click
 
 from detect_eval.cli.flags import ANY_PATH, OptionsCommand
 from detect_eval.cli.read_ahead import read_ahead
-from detect_eval.cli.terminal import progress, show, verdict
+from detect_eval.cli.terminal import progress, show, verdict, warn
 from detect_eval.options.compare import CompareOptions
+from detect_eval.options.declare import flag_name
+from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
 from detect_eval.options.reading import NUMBERINGS, ReadingOptions
 from detect_eval.options.run import RunOptions
 
@@ -21,6 +25,7 @@ def run(truth: Path, predictions: Path, options: RunOptions) -> int:
     TRUTH and PREDICTIONS are each a file or a folder, in any supported format.
     """
     written = []
+    _check_output_options(options, FIGURES_OF_A_RUN)
     with read_ahead(predictions, options) as ready, progress() as step:
         from detect_eval.evaluation import evaluate_sources
 
@@ -33,9 +38,9 @@ def run(truth: Path, predictions: Path, options: RunOptions) -> int:
             result = with_output_notes(result, options)
             written = write_folder(options.output, result_files(result, options))
         step("Estimating uncertainty")
-        shown = result.to_dict() if options.json else str(result)
+        shown = result.to_dict() if options.json else f"{result}\n\n{_next_step(written)}"
 
-    show(shown, written)
+    show(shown)
     return verdict(result.deployment.failures)
 
 
@@ -50,6 +55,7 @@ def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions)
     from detect_eval.comparison import compare_datasets, read_datasets
 
     written = []
+    _check_output_options(options, FIGURES_OF_A_COMPARISON)
     with progress() as step:
         datasets = read_datasets(truth, list(predictions), options, step)
         step("Matching and resampling")
@@ -61,9 +67,24 @@ def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions)
             step("Drawing figures")
             comparison = with_font_notes(comparison, options)
             written = write_folder(options.output, comparison_files(comparison, options), "compare")
-        shown = comparison.to_dict() if options.json else str(comparison)
+        shown = comparison.to_dict() if options.json else f"{comparison}\n\n{_next_step(written)}"
 
-    show(shown, written)
+    show(shown)
+
+
+def _check_output_options(options: RunOptions | CompareOptions, usual_figures: Mapping[str, Sequence[str]]) -> None:
+    """Before the work. Without -o they are not refused, since one configuration file may serve both uses."""
+    options.figure_names(usual_figures)
+    idle = [flag_name(entry.name) for entry in fields(FigureOptions) if getattr(options, entry.name) != entry.default]
+    if idle and not options.output:
+        warn(f"Without -o nothing is written, so these have no effect: {', '.join(idle)}.")
+
+
+def _next_step(written: list[Path]) -> str:
+    if not written:
+        return "For the figures, and a report that shows every error, add -o FOLDER."
+    pages = [f". Open {path}" for path in written if path.name == "report.html"]
+    return f"Wrote {len(written)} files to {written[0].parent}{''.join(pages)}"
 
 
 @click.command(short_help="Filter a predictions file by stored thresholds.")
@@ -105,4 +126,4 @@ def apply(thresholds: Path, predictions: Path, output: Path, force: bool, **read
 
     point = "per-class thresholds" if stored.per_class else f"threshold {stored.threshold}"
     kept = f"Kept {selection.keep.sum():,} of {counted(len(found), 'prediction')} at {point}. Wrote {output}"
-    show("\n".join([printable(kept), *note_lines(selection.notes)]), [])
+    show("\n".join([printable(kept), *note_lines(selection.notes)]))

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TextIO
 
 import click
@@ -34,15 +33,15 @@ def progress() -> Iterator[Callable[[str], None]]:
         click.echo(_CLEAR_LINE, nl=False, err=True)
 
 
-def show(outcome: str | dict[str, Any], written: list[Path]) -> None:
-    """Print a summary and where its files went, or else JSON alone."""
+def show(outcome: str | dict[str, Any]) -> None:
+    """Print a summary, or else JSON alone."""
     from detect_eval.plain import json_bytes
 
     if sys.stdout is None:
         return
     try:
         if isinstance(outcome, str):
-            print(outcome + (f"\n\nWrote {len(written)} files to {written[0].parent}" if written else ""))
+            print(outcome)
         else:
             # As UTF-8 whatever the locale, so that the bytes are those of the file.
             sys.stdout.buffer.write(json_bytes(outcome))
