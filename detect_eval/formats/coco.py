@@ -3,15 +3,16 @@
 import mmap
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
 
 from detect_eval.arrays import Bools, Ints
-from detect_eval.data.contents import Contents
+from detect_eval.data.contents import Contents, concatenate
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import (
     ClassTable,
@@ -31,11 +32,16 @@ from detect_eval.formats import json_files
 from detect_eval.formats.coco_records import Id, Record, RecordColumns, RecordInMemory
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
-from detect_eval.formats.source import Source, opening, read_head
+from detect_eval.formats.source import MAX_FILE_BYTES, Source, opening, read_head
 from detect_eval.messages import InputError, counted
 from detect_eval.options.reading import Layout
+from detect_eval.parallel import may_fork, process_map
+
+Annotations = TypeVar("Annotations")
 
 MAX_IMAGE_FIELDS = 100
+# Below this many parts, starting processes and handing over their columns takes as long as it saves.
+_PART_BYTES, _FEWEST_PARTS = 2**24, 6
 _WHAT = "COCO JSON"
 _RESULTS = "a COCO results list"
 _SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox", "keypoints")
@@ -60,35 +66,28 @@ class _Category(msgspec.Struct, gc=False):
     skeleton: Any = None
 
 
-class _Document(msgspec.Struct):
-    annotations: Sequence[Record]
+class _Document(msgspec.Struct, Generic[Annotations]):
+    annotations: Annotations
     images: list[dict[Any, Any]] | None = None
     categories: list[_Category] | None = None
 
 
-class _DocumentInMemory(_Document):
-    annotations: Sequence[RecordInMemory]
-
-
-class _DocumentAsWritten(msgspec.Struct):
-    annotations: list[msgspec.Raw]
-
-
 def read_coco(source: Source) -> Contents:
-    path = source.only_file()
+    path, is_truth = source.only_file(), source.is_truth
     head = read_head(path)
     if head.startswith(b"["):
-        return _from_results(_read_list(path, source.is_truth))
+        return (None if is_truth else _read_side_by_side(path)) or _from_results(_read_list(path, is_truth))
     if _starts_json_lines(head, path):
-        return _from_results(_read_lines(path, source.is_truth))
-    contents = _from_document(json_files.read_json(path, _Document, _WHAT), str(path), source.is_truth)
+        return _from_results(_read_lines(path, is_truth))
+    contents = _from_document(*_read_document(path, is_truth))
     return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
 
 
 def coco_in_memory(data: Any, name: str, is_truth: bool) -> Contents:
     """From the dict or the list that the JSON would hold."""
     if isinstance(data, dict):
-        return _from_document(json_files.converted(data, _DocumentInMemory, name, "COCO data"), name, is_truth)
+        document = json_files.converted(data, _Document[list[RecordInMemory]], name, "COCO data")
+        return _from_document(document, _columns_of(document, name, is_truth))
     columns = RecordColumns(Origin(name), is_truth)
     columns.add(json_files.converted(data, list[RecordInMemory], name, _RESULTS))
     return _from_results(columns)
@@ -105,9 +104,46 @@ def _starts_json_lines(head: bytes, path: Path) -> bool:
         return path.suffix.lower() in (".jsonl", ".ndjson")
 
 
+def _read_document(path: Path, is_truth: bool) -> tuple[_Document[Any], RecordColumns]:
+    with suppress(*DECODING_ERRORS):
+        outline = json_files.read_json(path, _Document[msgspec.Raw], _WHAT)
+        columns = RecordColumns(Origin(str(path), "annotation"), is_truth)
+        for piece in json_files.list_pieces(json_files.blocks_of(outline.annotations)):
+            columns.add_json(piece)
+        return outline, columns
+    # Either a cut fell inside a record or a record is faulty; the whole file tells which, and where.
+    document = json_files.read_json(path, _Document[list[Record]], _WHAT)
+    return document, _columns_of(document, str(path), is_truth)
+
+
+def _columns_of(document: _Document[Any], name: str, is_truth: bool) -> RecordColumns:
+    columns = RecordColumns(Origin(name, "annotation"), is_truth)
+    columns.add(document.annotations)
+    return columns
+
+
+def _read_side_by_side(path: Path) -> Contents | None:
+    """A large list of plain results, a part on each core. None leaves it to the reader that can name a fault."""
+
+    def read(span: range) -> Contents:
+        part = _from_results(_gather(json_files.list_pieces(json_files.span_blocks(path, span)), path, False))
+        if part.images.names or part.facts or part.notes:
+            raise InputError("These hold only if they hold for the whole file.")
+        return part
+
+    if not may_fork() or len(spans := json_files.list_spans(path, _PART_BYTES)) < _FEWEST_PARTS:
+        return None
+    if re.search(rb'"(file_name|category_name)"', read_head(path)):
+        return None
+    with suppress(InputError, *DECODING_ERRORS):
+        return replace(concatenate(list(process_map(read, spans)), str(path)), origin=Origin(str(path)))
+    return None
+
+
 def _read_list(path: Path, is_truth: bool) -> RecordColumns:
+    [whole] = json_files.list_spans(path, MAX_FILE_BYTES)
     try:
-        return _gather(json_files.list_pieces(path), path, is_truth)
+        return _gather(json_files.list_pieces(json_files.span_blocks(path, whole)), path, is_truth)
     except DECODING_ERRORS:
         pass
     # Either a cut fell inside a record or the file is broken; the whole file tells which, and where.
@@ -193,9 +229,8 @@ def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
     return [names[key] for key in ids] if names and len(names) == len(ids) else None
 
 
-def _from_document(document: _Document, name: str, is_truth: bool) -> Contents:
-    columns, categories = RecordColumns(Origin(name, "annotation"), is_truth), document.categories or []
-    columns.add(document.annotations)
+def _from_document(document: _Document[Any], columns: RecordColumns) -> Contents:
+    name, categories = columns.origin.name, document.categories or []
     image, image_ids = columns.images.factorised()
     images = ImageTable(ids=image_ids)
     if document.images:
@@ -360,7 +395,7 @@ def filter_coco(predictions: Predictions, keep: Bools) -> Copies:
     for path, dropped in dropped_by_file(predictions.origin, keep).items():
         document = JsonDocument(path)
         if predictions.origin.unit == "annotation":
-            records = msgspec.json.decode(document.valid, type=_DocumentAsWritten).annotations
+            records = msgspec.json.decode(document.valid, type=_Document[list[msgspec.Raw]]).annotations
         else:
             records = document.records()
         yield path, document.without([records], all_but(dropped, len(records)))

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from math import nan
 from typing import Any
 
@@ -48,16 +49,33 @@ class RecordInMemory(Record, gc=False):
     segmentation: Any = None
 
 
-class _PlainResult(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """The usual result, which is read in two thirds of a `Record`'s time."""
-
-    image_id: int
-    category_id: int
-    bbox: tuple[float, float, float, float]
-    score: float
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Record)}
+_RARER_KEYS = frozenset(("file_name", "category_name", "poly", "rbox", "keypoints", "bbox_relative"))
 
 
-_PLAIN_RESULTS = msgspec.json.Decoder(list[_PlainResult])
+def _narrow_decoder(piece: bytes) -> msgspec.json.Decoder[list[Any]]:
+    """For records with just the keys of the piece's first. Most files have few, and so take half a `Record`'s time."""
+    try:
+        first = decode(bytes(decode(piece, list[msgspec.Raw])[0]), dict[str, msgspec.Raw])
+    except (*DECODING_ERRORS, IndexError):
+        first = {}
+    return _decoder_of(frozenset(first), bytes(first.get("bbox", b"")).count(b",") == 3)
+
+
+@lru_cache(maxsize=16)
+def _decoder_of(keys: frozenset[str], has_four_numbers: bool) -> msgspec.json.Decoder[list[Any]]:
+    types = _TYPES | ({"bbox": tuple[float, float, float, float]} if has_four_numbers else {})
+    known = keys & types.keys() | {"image_id", "category_id"}
+    others = {f"other_{number}": key for number, key in enumerate(keys - known) if key.isidentifier()}
+    narrow: Any = msgspec.defstruct(
+        "Narrow",
+        [(name, types[name]) for name in types if name in known] + [(name, msgspec.Raw) for name in others],
+        namespace=dict.fromkeys(types.keys() - known) | ({"has_four_numbers": True} if has_four_numbers else {}),
+        rename=others,
+        forbid_unknown_fields=True,
+        gc=False,
+    )
+    return msgspec.json.Decoder(list[narrow])
 
 
 class RecordColumns:
@@ -76,6 +94,7 @@ class RecordColumns:
         """Annotations with no box and nothing to take one from; known once the columns are finished."""
         self.relative_boxes = 0
         self.largest_angle = 0.0
+        self._decoder: msgspec.json.Decoder[list[Any]] | None = None
         self._scored = False
         self._boxless: list[int] = []
         self._box, self._score = bytearray(), bytearray()
@@ -86,33 +105,28 @@ class RecordColumns:
 
     def add_json(self, piece: bytes) -> None:
         """From a JSON list of records."""
+        self._decoder = self._decoder or _narrow_decoder(piece)
         try:
-            results = _PLAIN_RESULTS.decode(piece)
+            records = self._decoder.decode(piece)
         except DECODING_ERRORS:
-            self.add(decode(piece, list[Record]))
-            return
-        self.images.extend([result.image_id for result in results])
-        self.labels.extend([result.category_id for result in results])
-        self._box += _packed([result.bbox for result in results])
-        self._score += _packed([[result.score for result in results]])
-        self._scored = True
-        self.count += len(results)
+            records = decode(piece, list[Record])
+        self.add(records)
 
     def add(self, records: Sequence[Record]) -> None:
         for start in range(0, len(records), _RECORDS_AT_ONCE):
             self._add_few(records[start : start + _RECORDS_AT_ONCE])
 
     def _add_few(self, records: Sequence[Record]) -> None:
+        keys = records[0].__struct_fields__
         self.images.extend([record.image_id for record in records])
         self.labels.extend([record.category_id for record in records])
-        scores = [record.score for record in records]
-        self._scored = self._scored or scores.count(None) < len(scores)
+        scores: list[Any] = [record.score for record in records] if "score" in keys else [nan] * len(records)
+        self._scored = self._scored or ("score" in keys and scores.count(None) < len(scores))
         self._score += _doubles(scores)
-        if (segments := _segments_of(records)) is not None:
+        if (segments := _segments_of(records) if "segmentation" in keys else None) is not None:
             self._segments.append((self.count, segments))
         box = self._boxes_of(records)
-        # One pass tells that most files need none of the passes for rarer keys.
-        if [1 for r in records if r.file_name or r.category_name or r.poly or r.rbox or r.keypoints or r.bbox_relative]:
+        if not _RARER_KEYS.isdisjoint(keys):
             self._add_rarer_keys(records, box, segments)
         lacking = np.flatnonzero(np.isnan(box[:, 0])).tolist()
         self._boxless += [self.count + row for row in lacking if not records[row].bbox]
@@ -121,12 +135,14 @@ class RecordColumns:
         if self.is_truth:
             self.annotation_ids += [record.id for record in records if record.id is not None]
             self._crowd += bytes([1 if record.iscrowd else 0 for record in records])
-            self._ignored += bytes([1 if record.ignore else 0 for record in records])
+            self._ignored += bytes([1 if r.ignore else 0 for r in records] if "ignore" in keys else len(records))
             self._area += _doubles([record.area for record in records])
         self.count += len(records)
 
     def _boxes_of(self, records: Sequence[Record]) -> Floats:
         """NaN where there is none. Detectron2's five numbers are the centre, the size and degrees counter-clockwise."""
+        if hasattr(records[0], "has_four_numbers"):
+            return _table([record.bbox for record in records], 4)
         boxes = [record.bbox or _NO_BOX for record in records]
         if set(map(len, boxes)) == {4}:
             return _table(boxes, 4)
@@ -144,8 +160,14 @@ class RecordColumns:
 
     def _add_rarer_keys(self, records: Sequence[Record], box: Floats, segments: Anything | None) -> None:
         """Where these give a box, it is put into `box`."""
-        self.file_names |= {(record.image_id, record.file_name): None for record in records if record.file_name}
-        self.class_names |= {(r.category_id, str(r.category_name)): None for r in records if r.category_name}
+        keys = records[0].__struct_fields__
+        if "file_name" in keys:
+            self.file_names |= {(record.image_id, record.file_name): None for record in records if record.file_name}
+        if "category_name" in keys:
+            self.class_names |= {(r.category_id, str(r.category_name)): None for r in records if r.category_name}
+        # One pass tells that most files need none of those below.
+        if not [1 for record in records if record.poly or record.rbox or record.keypoints or record.bbox_relative]:
+            return
         # Ultralytics writes both, and the angle of `rbox` has changed its meaning between versions.
         if rows := [row for row, record in enumerate(records) if record.poly]:
             box[rows] = self._add_corners(rows, _table([records[row].poly for row in rows], 8).reshape(-1, 4, 2))
@@ -203,20 +225,20 @@ class RecordColumns:
         segments[rows] = shapes
 
 
-def _packed(rows: Sequence[Any]) -> bytes:
-    """The numbers of all rows as float64. Several times faster than `np.array`."""
-    numbers: list[float] = []
-    for row in rows:
-        numbers += row
-    return struct.Struct(f"{len(numbers)}d").pack(*numbers)
-
-
 def _doubles(numbers: Sequence[float | None]) -> bytes:
-    return _packed([[nan if number is None else number for number in numbers]])
+    """As float64, with NaN for None. Several times faster than `np.array`."""
+    pack = struct.Struct(f"{len(numbers)}d").pack
+    try:
+        return pack(*numbers)
+    except struct.error:
+        return pack(*[nan if number is None else number for number in numbers])
 
 
 def _table(rows: Sequence[Any], width: int) -> Floats:
-    return np.frombuffer(bytearray(_packed(rows))).reshape(-1, width)
+    numbers: list[float] = []
+    for row in rows:
+        numbers += row
+    return np.frombuffer(bytearray(_doubles(numbers))).reshape(-1, width)
 
 
 def _keypoints_of(records: Sequence[Record]) -> Floats | None:

@@ -1,10 +1,10 @@
 """CSV and TSV: one table for all images, such as TensorFlow's or Open Images', or a folder with one for each."""
 
 import csv
-import io
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress
+from itertools import accumulate, chain, compress, count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets
 from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import Origin, Predictions, factorise, find_keys, renumbered
+from detect_eval.data.inputs import Origin, Predictions, factorise, find_keys
 from detect_eval.formats.cells import Cells, flattened
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, Roles, find_roles
 from detect_eval.formats.delimited import Heading, TextTable, find_heading, table_blocks
@@ -32,8 +32,11 @@ from detect_eval.formats.tables import (
 )
 from detect_eval.formats.text_rows import is_number
 from detect_eval.messages import InputError
+from detect_eval.parallel import process_map
 
 _SUFFIXES = (".csv", ".tsv")
+_PIECE_BYTES = 2**20
+_BYTES_FOR_PROCESSES = 2**24
 # keras-retinanet's form, the one that goes without a header.
 _UNSTATED_HEADER = ["filename", "x1", "y1", "x2", "y2", "class"]
 
@@ -106,30 +109,45 @@ class _Parsed:
 
 def _parsed_by_numpy(path: Path, fields: Fields, by_file: bool) -> tuple[_Parsed, Roles] | None:
     """The quick way, for a table as a program writes it: a row on each line, and no number missing. Else None."""
-    text = read_text(path)
-    if not (heading := heading_of(text, fields)):
+    data = split_mark(read_bytes(path))[1].rstrip()
+    heading = heading_of(data[: 2**16].decode(errors="replace"), fields)
+    if heading is None or heading.separator in "; " or b"\0" in data or (b'"' in data and b' "' in data):
         return None
-    roles = find_roles(heading.cells, fields, named_elsewhere=by_file)
-    data = text.rstrip().encode()
-    count = data.count(b"\n") - heading.line
-    odd_quotes = b'"' in data and (b' "' in data or data.count(b'"') % 2)
-    if heading.separator in "; " or len(roles.box) < 2 or count < 1 or odd_quotes:
+    roles, start = find_roles(heading.cells, fields, named_elsewhere=by_file), 0
+    for _ in range(heading.line + 1):
+        start = data.find(b"\n", start) + 1 or len(data)
+    if len(roles.box) < 2 or b"\r" in data[:start].replace(b"\r\n", b""):
         return None
-    types = dict.fromkeys(roles.numeric, "f8") | dict.fromkeys(roles.textual, "O")
-    row = np.dtype([(str(column), types.get(column, "U1")) for column in range(len(heading.cells))])
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8")
+    cuts = [start]
+    while cuts[-1] < len(data):
+        cuts.append(data.find(b"\n", cuts[-1] + _PIECE_BYTES) + 1 or len(data))
+    run = process_map if len(data) > _BYTES_FOR_PROCESSES else map
     try:
-        rows = np.loadtxt(lines, row, None, heading.separator, skiprows=heading.line + 1, quotechar='"', ndmin=1)
+        pieces = list(run(lambda span: _piece(data[span[0] : span[1]].decode(), heading, roles), pairwise(cuts)))
     except ValueError:
         return None
-    if len(rows) != count:
+    if not pieces:
         return None
-    columns: dict[int, Any] = {column: rows[str(column)] for column in roles.numeric}
-    for column in roles.textual:
-        place, keys = factorise(rows[str(column)].tolist())
-        columns[column] = _merged([(place, [str(key).strip() for key in keys])])
-    origin = Origin(str(path), "line", [str(path)], [0], np.arange(count) + heading.line + 2)
+    columns = _end_to_end(pieces, roles)
+    origin = Origin(str(path), "line", [str(path)], [0], np.arange(len(columns[roles.box[0]])) + heading.line + 2)
     return _Parsed(heading.cells, origin, columns), roles
+
+
+def _piece(text: str, heading: Heading, roles: Roles) -> dict[int, Any]:
+    """The columns of some whole lines. Raises ValueError unless each is a full row."""
+    lines = text.removesuffix("\n").split("\n")
+    types = dict.fromkeys(roles.numeric, "f8") | dict.fromkeys(roles.textual, "i4")
+    row = np.dtype([(str(column), types.get(column, "U1")) for column in range(len(heading.cells))])
+    # Each text is numbered as it is met.
+    places: dict[int, dict[str, int]] = {column: defaultdict(count().__next__) for column in roles.textual}
+    numbering: dict[Any, Any] = {column: own.__getitem__ for column, own in places.items()}
+    if text.isspace() or ('"' in text and text.count('"') % 2):
+        raise ValueError
+    rows = np.loadtxt(lines, row, None, heading.separator, numbering, quotechar='"', ndmin=1)
+    if len(rows) != len(lines):
+        raise ValueError
+    keys = {column: (rows[str(column)], list(map(str.strip, own))) for column, own in places.items()}
+    return {column: rows[str(column)] for column in roles.numeric} | keys
 
 
 def _blocks(paths: list[Path], fields: Fields, by_file: bool) -> Iterator[Table]:
@@ -163,29 +181,31 @@ def _parsed(tables: Iterator[Table], name: str, fields: Fields, by_file: bool) -
     """Blocks of one or more files, end to end."""
     first = next(tables)
     roles = find_roles(first.header, fields, named_elsewhere=by_file)
-    numbers: dict[int, list[Floats]] = {column: [] for column in roles.numeric}
-    keys: dict[int, list[Keys]] = {column: [] for column in roles.textual}
-    origins = []
+    pieces, origins = [], []
     for table in chain([first], tables):
         if table.header != first.header:
             problem = f"the columns differ from those of {first.origin.name}"
             raise InputError(f"{table.origin.name}: {problem}. Make them agree, or name the one file to read.")
-        for column, parts in numbers.items():
-            parts.append(table.lists(column) if [column] == roles.box else table.numbers(column))
-        for column, known in keys.items():
-            known.append(table.keys(column))
+        numbers = {
+            column: (table.lists if [column] == roles.box else table.numbers)(column) for column in roles.numeric
+        }
+        pieces.append(numbers | {column: table.keys(column) for column in roles.textual})
         origins.append(table.origin)
     lines = [origin.numbers for origin in origins if origin.numbers is not None]
     starts = offsets(np.array(list(map(len, lines))))[:-1].tolist()
     origin = Origin(name, "line", [origin.name for origin in origins], starts, np.concatenate(lines))
-    columns: dict[int, Any] = {column: np.concatenate(parts) for column, parts in numbers.items()}
-    return _Parsed(first.header, origin, columns | {column: _merged(parts) for column, parts in keys.items()}), roles
+    return _Parsed(first.header, origin, _end_to_end(pieces, roles)), roles
 
 
-def _merged(parts: Sequence[Keys]) -> Keys:
-    place, keys = factorise([key for _, own in parts for key in own])
-    starts = offsets(np.array([len(own) for _, own in parts]))
-    return renumbered(np.concatenate([own + at for (own, _), at in zip(parts, starts, strict=False)]), place), keys
+def _end_to_end(pieces: Sequence[Mapping[int, Any]], roles: Roles) -> dict[int, Any]:
+    columns: dict[int, Any] = {column: np.concatenate([piece[column] for piece in pieces]) for column in roles.numeric}
+    for column in roles.textual:
+        places, keys = zip(*(piece[column] for piece in pieces), strict=True)
+        place, distinct = factorise(list(chain.from_iterable(keys)))
+        starts = accumulate(map(len, keys), initial=0)
+        rows = [place[start:].take(own) for own, start in zip(places, starts, strict=False)]
+        columns[column] = np.concatenate(rows), distinct
+    return columns
 
 
 def filter_csv(predictions: Predictions, keep: Bools) -> Copies:

@@ -85,21 +85,46 @@ def _place_in_words(path: str, records_before: int) -> str:
     return "".join(f", {step.lstrip('.')}" for step in steps if step)
 
 
-def list_pieces(path: Path) -> Iterator[bytes]:
-    """A file that holds a list of objects, as shorter lists.
+def list_pieces(blocks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+    """The text of a list of objects, given in blocks, as shorter lists.
 
     A cut that falls inside a record gives a piece that does not decode: it is never misread.
     """
-    with opening(path), path.open("rb", buffering=0) as file:
-        check_size(path, path.stat().st_size)
-        waiting = [file.read(PIECE_BYTES).removeprefix(_BOM)]
-        while block := file.read(PIECE_BYTES):
-            if cut := _BETWEEN_RECORDS.search(block):
-                yield b"".join([*waiting, block[: cut.start() + 1], b"]"])
-                waiting = [b"[", block[cut.end() - 1 :]]
-            else:
-                waiting.append(block)
-        yield b"".join(waiting)
+    waiting: list[bytes | memoryview] = []
+    for block in blocks:
+        if cut := _BETWEEN_RECORDS.search(block):
+            yield b"".join([*waiting, block[: cut.start() + 1], b"]"])
+            waiting = [b"[", block[cut.end() - 1 :]]
+        else:
+            waiting.append(block)
+    yield b"".join(waiting)
+
+
+def blocks_of(text: Raw) -> Iterator[memoryview]:
+    view = memoryview(text)
+    return (view[start : start + PIECE_BYTES] for start in range(0, len(view), PIECE_BYTES))
+
+
+def list_spans(path: Path, size: int) -> list[range]:
+    """Where a file's list can be cut into parts of about this many bytes."""
+    with opening(path), path.open("rb") as file:
+        check_size(path, end := path.stat().st_size)
+        starts, stops = [len(_BOM) * (file.read(3) == _BOM)], []
+        for offset in range(size, end - size // 2, size):
+            file.seek(offset)
+            if cut := _BETWEEN_RECORDS.search(file.read(min(size, PIECE_BYTES))):
+                stops.append(offset + cut.start() + 1)
+                starts.append(offset + cut.end() - 1)
+    return list(map(range, starts, [*stops, end]))
+
+
+def span_blocks(path: Path, span: range) -> Iterator[bytes]:
+    """One such part, as a list of its own."""
+    with opening(path), path.open("rb") as file:
+        file.seek(span.start)
+        yield b"[" * (span.start > len(_BOM))
+        yield from (file.read(min(PIECE_BYTES, span.stop - start)) for start in span[::PIECE_BYTES])
+        yield b"]" * len(file.read(1))
 
 
 def exact_pieces(path: Path, what: str) -> Iterator[bytes]:

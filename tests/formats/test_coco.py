@@ -5,7 +5,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import detect_eval as de
-from detect_eval.formats import json_files
+from detect_eval.formats import coco, json_files
 from tests.formats.scenes import coco_truth, has_note, joined, result, save
 
 
@@ -166,7 +166,7 @@ def test_results_without_a_box_take_it_from_their_shape(tmp_path):
     shapes = [code, {"size": [4, 4], "counts": [5, 2, 9]}, [[1, 2, 8, 2, 4, 9]]]
     read = de.read_predictions(save(tmp_path / "a.json", [result(bbox=[], segmentation=shape) for shape in shapes]))
     assert read.rows.box.tolist() == [[10, 5, 12, 4], [1, 1, 1, 2], [1, 2, 7, 7]]
-    with pytest.raises(de.InputError, match="record 1: the run-length code is damaged"):
+    with pytest.raises(de.InputError, match="record 1: the segmentation is damaged"):
         de.read_predictions([result(bbox=None, segmentation={"size": [0, 0], "counts": "o"})])
 
 
@@ -234,3 +234,37 @@ def test_relative_boxes_are_scaled():
     assert joined(coco_truth(relative, images=images), []).objects.box.tolist() == [[20, 10, 100, 50]]
     with pytest.raises(de.InputError, match="Use one for all"):
         de.read_ground_truth(coco_truth(relative, {}, images=images))
+
+
+@pytest.mark.parametrize("extra", [{}, {"attributes": [{"a": 1}, {"b": 2}]}, {"segmentation": [[0, 0, 4, 0, 4, 4]]}])
+def test_annotations_read_in_pieces_equal_those_in_memory(extra, small_pieces, tmp_path):
+    changes = [{"bbox": [row, 0, 5, 5], "iscrowd": row % 2, **extra} for row in range(40)]
+    changes[20] |= {"ignore": 1, "area": 3, "category_id": "2"}
+    truth = coco_truth(*changes)
+    ours, expected = (de.read_ground_truth(source).rows for source in (save(tmp_path / "a.json", truth), truth))
+    for column in ("box", "label", "crowd", "ignored", "area"):
+        np.testing.assert_array_equal(getattr(ours, column), getattr(expected, column))
+    truth["annotations"][30]["bbox"] = "wide"
+    with pytest.raises(de.InputError, match="annotations, record 31, bbox"):
+        de.read_ground_truth(save(tmp_path / "a.json", truth))
+
+
+@pytest.mark.parametrize("late", [{}, {"category_name": "dog"}, {"note": "}, {" * 300}, {"score": "high"}])
+def test_a_list_read_side_by_side_equals_one_read_in_turn(late, monkeypatch, tmp_path):
+    records = [result(image_id=row // 7, category_id=row % 5, score=row / 100) for row in range(100)]
+    records[90] |= late
+    path = save(tmp_path / "a.json", records)
+
+    def read():
+        try:
+            found = de.read_predictions(path)
+        except de.InputError as error:
+            return str(error)
+        columns = (found.rows.image.tolist(), found.rows.label.tolist(), found.rows.score.tolist())
+        return columns, found.images.ids, found.classes.ids, found.facts, found.origin.locate(95)
+
+    in_turn = read()
+    monkeypatch.setattr(coco, "_PART_BYTES", 500)
+    monkeypatch.setattr(coco, "may_fork", lambda: True)
+    assert (coco._read_side_by_side(path) is None) == bool(late)
+    assert read() == in_turn

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import detect_eval as de
+from detect_eval.formats import csv_table
 from tests.formats import writers
 from tests.formats.scenes import assert_same, joined, listed, save, scene
 
@@ -225,3 +226,10 @@ def test_the_quick_and_the_careful_parser_agree(cell, tmp_path):
     assert (quick.images.ids, quick.classes.labels) == (careful.images.ids, careful.classes.labels)
     assert quick.rows.box.tolist() == careful.rows.box.tolist()
     assert quick.origin.numbers.tolist() == careful.origin.numbers.tolist()
+
+
+def test_a_table_is_read_across_its_pieces(monkeypatch, tmp_path):
+    monkeypatch.setattr(csv_table, "_PIECE_BYTES", 100)
+    path = writers.csv(DATA, DATA.predictions, tmp_path)
+    assert csv_table._parsed_by_numpy(path, None, False)
+    assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), path), DATA)
