@@ -46,19 +46,29 @@ def load_ground_truth(source: Any, options: ReadingOptions) -> GroundTruth:
     return as_ground_truth(*_read(source, options, is_truth=True), options)
 
 
-def load_predictions(source: Any, options: ReadingOptions) -> Predictions:
+def load_predictions(source: Any, options: ReadingOptions, truth: GroundTruth | None = None) -> Predictions:
+    """Only the truth's number of keypoints is used: YOLO's rows do not say whether they are poses or polygons."""
     if isinstance(source, Predictions):
         return source
     if isinstance(source, GroundTruth):
         raise InputError(f"Ground truth was given in place of the predictions. {SWAPPED}")
-    return as_predictions(*_read(source, options, is_truth=False), options)
+    keypoints = None if truth is None or truth.rows.keypoints is None else truth.rows.keypoints.shape[1]
+    return as_predictions(*_read(source, options, is_truth=False, keypoints=keypoints), options)
 
 
-def _read(source: Any, options: ReadingOptions, *, is_truth: bool) -> tuple[Contents, str]:
+def _read(
+    source: Any, options: ReadingOptions, *, is_truth: bool, keypoints: int | None = None
+) -> tuple[Contents, str]:
     # Numbers that are not finite pass through a reader quietly, and are then refused with their record.
     with np.errstate(all="ignore"):
         if isinstance(source, str | os.PathLike):
-            return read_path(Source(expanded(source), is_truth, options))
-        from detect_eval.formats.memory import read_memory
+            contents, name = read_path(Source(expanded(source), is_truth, options, keypoints))
+        else:
+            from detect_eval.formats.memory import read_memory
 
-        return read_memory(source, is_truth, options), "memory"
+            contents, name = read_memory(source, is_truth, options), "memory"
+    if is_truth and (options.image_labels or options.class_hierarchy):
+        from detect_eval.formats.open_images import with_labels_and_hierarchy
+
+        contents = with_labels_and_hierarchy(contents, options)
+    return contents, name

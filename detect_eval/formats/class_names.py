@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from detect_eval.data.inputs import find_keys, number_or_text
-from detect_eval.formats.delimited import find_heading, plain_name, table_blocks
+from detect_eval.formats.columns import plain_name
+from detect_eval.formats.delimited import find_heading, table_blocks
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
 from detect_eval.options.reading import ClassMap, ClassNames

@@ -41,8 +41,8 @@ class _ImageAsWritten(msgspec.Struct):
 
 
 def is_createml(sample: Sample) -> bool:
-    has_keys = sample.keys & {"annotations", "annotation"} and sample.keys & {"image", "imagefilename"}
-    return sample.head.startswith(b"[") and bool(has_keys)
+    lists, names = sample.keys & {"annotations", "annotation"}, sample.keys & {"image", "imagefilename"}
+    return bool(lists and names) and ("coordinates" in sample.keys or sample.keys == lists | names)
 
 
 def read_createml(source: Source) -> Contents:

@@ -1,6 +1,7 @@
 """Gather the shapes that labelling tools write one by one, and parse their XML without entities."""
 
 import math
+import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -32,6 +33,7 @@ class DrawnShapes:
         self._source, self._unit = source, unit
         self._names: list[str] = []
         self._sizes: list[tuple[float | None, float | None]] = []
+        self._videos: list[str | None] = []
         self._places: list[str] = []
         self._starts: list[int] = []
         # Arrays, not lists: the garbage collector would walk a list of millions again and again.
@@ -46,10 +48,13 @@ class DrawnShapes:
         self._segments: dict[int, Any] = {}
         self._skipped: Counter[str] = Counter()
 
-    def start_image(self, name: str, width: float | None, height: float | None, place: str) -> None:
+    def start_image(
+        self, name: str, width: float | None, height: float | None, place: str, video: str | None = None
+    ) -> None:
         """`place` is what a message calls it."""
         self._names.append(name.replace("\\", "/"))
         self._sizes.append((width, height))
+        self._videos.append(video)
         self._places.append(place)
         self._starts.append(len(self._labels))
         self._position = 0
@@ -145,7 +150,10 @@ class DrawnShapes:
             )
         sizes = np.array(self._sizes, np.float64).reshape(-1, 2)
         folder = self._source.images_beside(self._names)
-        return ImageTable(ids=self._names, known_by="name", sizes=sizes, complete=complete, folder=folder)
+        fields = {"video_id": self._videos} if any(self._videos) else {}
+        return ImageTable(
+            ids=self._names, known_by="name", sizes=sizes, complete=complete, folder=folder, fields=fields
+        )
 
     def _with_corners(self, contents: Contents) -> Contents:
         box = to_xywh(contents.box, "xyxy")
@@ -186,10 +194,13 @@ def read_xml(path: str | Path) -> ElementTree.Element:
     except ElementTree.ParseError as error:
         raise InputError(f"{path}: this is not valid XML ({error}). Correct it there, and save it as UTF-8.") from None
     except (ValueError, LookupError):
-        raise InputError(
-            f"{path}: the XML declares entities, or an encoding that cannot be read. Remove its DOCTYPE, and save it "
-            "as UTF-8."
-        ) from None
+        declared = re.match(rb"[^>]*encoding\s*=\s*['\"]([\w.-]+)", data)
+        if declared and b"<!ENTITY" not in data:
+            raise InputError(
+                f"{path}: the XML is declared as {declared[1].decode()}, an encoding that is not read. Save it as "
+                'UTF-8, with encoding="UTF-8" in its first line.'
+            ) from None
+        raise InputError(f"{path}: the XML declares entities, which are not read. Remove its DOCTYPE.") from None
 
 
 def number(text: str | None, name: str) -> float:

@@ -1,14 +1,16 @@
 """Sizes and lists of images, from image files and from tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.formats.delimited import IMAGE_IDS, IMAGE_NAMES, plain_name, read_table
+from detect_eval.formats.columns import IMAGE_IDS, IMAGE_NAMES, plain_name
+from detect_eval.formats.delimited import read_table
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
 from detect_eval.options.reading import LARGEST_SIDE
@@ -18,8 +20,9 @@ if TYPE_CHECKING:
 
 IMAGE_COLUMNS = (*IMAGE_NAMES, *IMAGE_IDS)
 _EXIF_ORIENTATION = 0x0112
-# Raster formats only: for some others Pillow would start another program. The host may have added HEIF.
-_RASTER_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF")
+# Raster formats only: for some others Pillow would start another program.
+_RASTER_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+_HEIF_SUFFIXES = (".heic", ".heif")
 
 
 @contextmanager
@@ -28,20 +31,25 @@ def opened_image(path: Path) -> Iterator["ImageFile"]:
 
     `Image.open` objects to huge images, such as aerial scenes, unless a limit is lifted for the whole process.
     """
+    with path.open("rb") as file:
+        factory = _factory_for(path, file.read(16))
+        file.seek(0)
+        with factory(file, str(path)) as image:
+            yield image
+
+
+def _factory_for(path: Path, start: bytes) -> Callable[[IO[bytes], str], "ImageFile"]:
     from PIL import Image
 
-    with path.open("rb") as file:
-        start = file.read(16)
-        file.seek(0)
-        # Loading all of Pillow's plugins takes as long as reading a thousand headers.
-        for load_plugins in (Image.preinit, Image.init):
-            load_plugins()
-            for factory, accepts in (Image.OPEN[name] for name in _RASTER_FORMATS if name in Image.OPEN):
-                if accepts and accepts(start) is True:
-                    with factory(file, str(path)) as image:
-                        yield image
-                    return
-    raise OSError(f"{path} is not an image")
+    if path.suffix.lower() in _HEIF_SUFFIXES and start[4:8] == b"ftyp":
+        return import_module("pi_heif").HeifImageFile  # type: ignore[no-any-return]
+    # Loading all of Pillow's plugins takes as long as reading a thousand headers.
+    for load_plugins in (Image.preinit, Image.init):
+        load_plugins()
+        for factory, accepts in (Image.OPEN[name] for name in _RASTER_FORMATS if name in Image.OPEN):
+            if accepts and accepts(start) is True:
+                return factory
+    raise OSError(f"{path} is not an image that can be read")
 
 
 def size_of_image(path: Path) -> tuple[int, int]:
@@ -51,6 +59,8 @@ def size_of_image(path: Path) -> tuple[int, int]:
             width, height = image.size
             # Pillow turns a TIFF's size itself, and would decode a PNG to look for late EXIF data.
             turned = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in (5, 6, 7, 8)
+    except ImportError:
+        raise InputError(f"{path}: to read HEIF images, run `pip install pi-heif`; or give --image-sizes.") from None
     except Exception:  # Pillow's plugins raise errors of many kinds on a damaged file.
         raise InputError(f"{path}: the image's size cannot be read. Replace the file, or give --image-sizes.") from None
     return (height, width) if turned else (width, height)

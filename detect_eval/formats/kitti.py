@@ -7,7 +7,7 @@ from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import classes_from, renumbered
 from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import Source
-from detect_eval.formats.text_rows import TextFiles, filter_text, named_rows, trailing_numbers
+from detect_eval.formats.text_rows import Form, TextFiles, filter_text, trailing_numbers
 from detect_eval.options.reading import PIXEL_XYXY
 
 _ROW = "type truncated occluded alpha left top right bottom h w l x y z rotation_y"
@@ -20,7 +20,8 @@ def is_kitti(sample: Sample) -> bool:
 def read_kitti(source: Source) -> Contents:
     files = TextFiles.of(source)
     scored = any(trailing_numbers(words) == 15 for words in files.sample()[:1])
-    label, keys, numbers = named_rows(files.batches(), 14 + scored, _ROW + " score" * scored)
+    rows = files.read(Form(_ROW + " score" * scored, after=14 + scored))
+    label, keys, numbers = rows.name, rows.names, rows.numbers.reshape(-1, 14 + scored)
     is_region = np.array([str(key).casefold() == "dontcare" and source.is_truth for key in keys], np.bool_)
     kept = [key for key, region in zip(keys, is_region, strict=True) if not region]
     lookup = np.full(len(keys), ANY_CLASS)
@@ -30,13 +31,13 @@ def read_kitti(source: Source) -> Contents:
     # Detectors that clip only the far edge to the image write a few of these, and KITTI's own evaluation takes them.
     if scored and 0 < inverted.sum() <= 0.01 * len(box):
         box[:, 2:] = np.maximum(box[:, 2:], box[:, :2])
-        first = files.origin.locate(int(inverted.argmax()))
+        first = rows.origin.locate(int(inverted.argmax()))
         notes.append(f"Predicted boxes that end before they start ({inverted.sum():,}; first {first}) have no area.")
     return Contents(
-        origin=files.origin,
+        origin=rows.origin,
         images=files.images(source),
         classes=classes,
-        image=files.file_of_row,
+        image=rows.file,
         label=renumbered(label, lookup),
         box=box,
         score=numbers[:, 14] if scored else None,

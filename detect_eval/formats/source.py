@@ -1,23 +1,58 @@
 """A file or folder that is about to be read: opening and listing, with messages and limits."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from os.path import isdir, isfile
+from functools import cache, cached_property
+from io import FileIO
+from os.path import exists, getsize, isfile, lexists
 from pathlib import Path
+from typing import TypeVar
 
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
+from detect_eval.parallel import process_map
+from detect_eval.writing import MANIFEST
+
+Value = TypeVar("Value")
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_FOLDER_DEPTH = 32
+MAX_FRAMES = 2_000_000
+# Starting processes takes as long as parsing a few megabytes, and opening a file as long as parsing a few kilobytes.
+_BYTES_FOR_PROCESSES, _BYTES_LIKE_AN_OPENING = 20_000_000, 2000
 VALIDATION = ("val", "valid", "validation")
 IMAGE_SUFFIXES = frozenset(
-    (".avif", ".bmp", ".dng", ".gif", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pfm", ".pgm", ".png")
+    (
+        ".avif",
+        ".bmp",
+        ".dng",
+        ".gif",
+        ".heic",
+        ".heif",
+        ".jfif",
+        ".jp2",
+        ".jpeg",
+        ".jpg",
+        ".mpo",
+        ".pfm",
+        ".pgm",
+        ".png",
+    )
 ) | {".ppm", ".tif", ".tiff", ".webp"}
+# By their first bytes: files that people take for labels or predictions, and that are not read.
+_OTHER_FILES = {
+    (b"PK\x03\x04",): "a ZIP archive (as spreadsheets and .pt and .npz files are)",
+    (b"\x1f\x8b", b"\xfd7zXZ", b"(\xb5/\xfd", b"7z\xbc\xaf", b"Rar!\x1a"): "a compressed file",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a Python pickle",
+    (b"\x93NUMPY",): "a NumPy array",
+    (b"MATLAB 5", b"MATLAB 7", b"\x89HDF"): "a MATLAB or HDF5 file",
+    (b"SQLite format 3\0",): "a database",
+    (b"\xff\xd8\xff", b"\x89PNG"): "an image",
+}
+SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 @contextmanager
@@ -28,9 +63,20 @@ def opening(path: str | Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
+        if link := broken_link(str(path)):
+            raise InputError(
+                f"{link}: this is a link to {Path(link).readlink()}, which does not exist. Mend the link, or remove it."
+            ) from None
         raise InputError(f"{path}: there is no such file or folder. Check the path.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror or error}). Check the path.") from None
+
+
+def broken_link(path: str) -> str | None:
+    """The path, or the folder above it, that is a link to nothing."""
+    while path and not lexists(path):
+        path = path.rpartition(os.sep)[0]
+    return path if path and not exists(path) else None  # noqa: PTH110
 
 
 def check_size(path: str | Path, size: int, limit: int = MAX_FILE_BYTES) -> None:
@@ -42,23 +88,35 @@ def check_size(path: str | Path, size: int, limit: int = MAX_FILE_BYTES) -> None
 
 
 def read_bytes(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    with opening(path), open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each label file is slow
-        check_size(path, os.fstat(file.fileno()).st_size, limit)
-        return file.readall()
+    try:
+        with FileIO(path) as file:
+            check_size(path, os.fstat(file.fileno()).st_size, limit)
+            return file.readall()
+    except (OSError, ValueError):
+        # Only now, since `opening` takes a fifth as long as reading a small file.
+        with opening(path):
+            raise
 
 
 def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
-    data = read_bytes(path, limit)
+    return as_text(read_bytes(path, limit), path)
+
+
+def as_text(data: bytes, path: str | Path) -> str:
+    refuse_binary(path, data)
     try:
-        text = data.decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise not_utf8(path, data.count(b"\n", 0, error.start) + 1) from None
-    refuse_binary(path, data)
-    return text
 
 
 def refuse_binary(path: str | Path, data: bytes) -> None:
     """UTF-16 and binary files hold null bytes, which no text does."""
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) and (suffix := suffix_of(str(path))) in SPREADSHEETS:
+        raise InputError(f"{path}: this is a spreadsheet, and {suffix} files are not read. Save the sheet as CSV.")
+    for starts, what in _OTHER_FILES.items():
+        if data.startswith(starts):
+            raise InputError(f"{path}: this is {what}, which is not read. Unpack it, or save it as JSON or CSV.")
     if b"\0" in data:
         raise not_utf8(path, data.count(b"\n", 0, data.index(b"\0")) + 1)
 
@@ -78,7 +136,10 @@ def suffix_of(name: str) -> str:
 
 
 def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[str]:
-    """The files under a folder, as sorted relative paths with forward slashes. Hidden ones are left out."""
+    """The files under a folder, as sorted relative paths with forward slashes.
+
+    Hidden ones are left out, and so are the results that an earlier run wrote there.
+    """
     found: list[str] = []
     waiting, seen = [""], set()
     while waiting:
@@ -88,9 +149,11 @@ def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[st
         if (real := os.path.realpath(folder / prefix)) in seen:
             continue
         seen.add(real)
+        manifest = Path(real, MANIFEST)
+        ours = set(read_bytes(manifest).decode(errors="replace").splitlines() if isfile(manifest) else ())  # noqa: PTH113
         with opening(folder / prefix), os.scandir(real) as entries:
             for entry in entries:
-                if entry.name.startswith((".", "__MACOSX")):
+                if entry.name.startswith((".", "__MACOSX")) or entry.name in ours:
                     continue
                 if entry.is_dir():
                     waiting.append(f"{prefix}{entry.name}/")
@@ -99,6 +162,15 @@ def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[st
                 ):
                     found.append(prefix + entry.name)
     return sorted(found)
+
+
+def map_files(read: Callable[[Sequence[str], int], Value], paths: Sequence[str]) -> Iterator[Value]:
+    """`read(some paths, the place of the first)` for all the paths in turn; on several cores if that pays."""
+    step = min(len(paths) // 64 + 1, 500)
+    firsts = range(0, len(paths), step)
+    size = step * sum(getsize(paths[first]) for first in firsts if exists(paths[first]))  # noqa: PTH110, PTH202
+    is_large = size + _BYTES_LIKE_AN_OPENING * len(paths) > _BYTES_FOR_PROCESSES
+    return (process_map if is_large else map)(lambda first: read(paths[first : first + step], first), firsts)
 
 
 def image_name(label_file: str, stated: str | None) -> str:
@@ -114,6 +186,8 @@ class Source:
     path: Path
     is_truth: bool
     options: ReadingOptions
+    keypoints: int | None = None
+    """For predictions, how many keypoints each object of the ground truth has."""
 
     @property
     def format_option(self) -> str:
@@ -150,7 +224,7 @@ class Source:
 
     def files(self, *suffixes: str) -> list[str]:
         """The folder's files of one kind, or the one file whatever its name; relative to `folder`."""
-        files = [name for name in self.listing if not self.is_folder or suffix_of(name) in suffixes]
+        files = [name for name in self.listing if name.lower().endswith(suffixes)] if self.is_folder else self.listing
         if not files and (self.is_truth or self.listing):
             raise InputError(
                 f"{self.path}: the folder has no {suffixes[0]} files. Check the path and {self.format_option}."
@@ -174,18 +248,34 @@ class Source:
         return self.folder / files[0]
 
     def images_beside(self, names: Sequence[str] | None) -> Path | None:
-        """The nearby folder that holds the first of the images, given their names or stems."""
+        """The nearby folder that holds most of the images, given their names or stems."""
         if not names or not self.is_truth:
             return None
-        here = self.folder.absolute()
+        here, some = self.folder.absolute(), names[:: len(names) // 100 + 1]
         split = self.path.stem.rpartition("_")[2]
-        siblings = (here.parent / name for name in ("images", "JPEGImages", "image_2", split))
-        suffixes = ["", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)]
-        # Unlike Path's methods, these take a name that no file could have for one that is absent.
-        for folder in filter(isdir, [twin_path(here, "labels", "images"), here, here / "images", *siblings]):
-            if any(map(isfile, (f"{folder}/{names[0]}{suffix}" for suffix in suffixes))):
-                return folder
-        return None
+        siblings = (here.parent / name for name in ("images", "JPEGImages", "image_2", "sequences", split))
+        best, most = None, 0
+        for folder in dict.fromkeys([twin_path(here, "labels", "images"), here, here / "images", *siblings]):
+            if most < len(some) and (found := _count_images(folder, some)) > most:
+                best, most = folder, found
+        return best
+
+
+def _count_images(folder: Path, names: Sequence[str]) -> int:
+    @cache
+    def listed(subfolder: str) -> set[str]:
+        try:
+            return set(os.listdir(f"{folder}/{subfolder}"))  # noqa: PTH208
+        except (OSError, ValueError):
+            return set()
+
+    def is_there(name: str) -> bool:
+        subfolder, _, stem = name.rpartition("/")
+        present = listed(subfolder) and listed(subfolder) & {stem + suffix for suffix in suffixes}
+        return any(isfile(f"{folder}/{subfolder}/{file}") for file in present)  # noqa: PTH113
+
+    suffixes = ["", *IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)]
+    return sum(map(is_there, names))
 
 
 def twin_path(path: Path, old: str, new: str) -> Path:

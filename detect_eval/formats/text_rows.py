@@ -1,29 +1,265 @@
-"""Rows of words and numbers in text files, as YOLO, KITTI, DOTA and VOC's results have them."""
+"""Text files whose rows are words and numbers, as YOLO, KITTI, DOTA, MOT and VOC's results have them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, compress, islice
+from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets
+from detect_eval.arrays import Bools, Floats, Ints, offsets, spread
 from detect_eval.data.contents import SWAPPED
-from detect_eval.data.inputs import ImageTable, Key, KeyColumn, Origin, Predictions
+from detect_eval.data.inputs import ImageTable, Key, Origin, Predictions, factorise, renumbered
 from detect_eval.formats.delimited import may_mark_thousands
 from detect_eval.formats.record import Copies, Sample, all_but, dropped_by_file, split_mark
-from detect_eval.formats.source import Source, read_bytes, read_head, read_text, refuse_binary
+from detect_eval.formats.source import Source, as_text, map_files, read_bytes, read_head, refuse_binary
 from detect_eval.messages import InputError
 
-_BATCH_LINES = 20_000
-_HEADERS = ("#", "imagesource:", "gsd:", "acquisition dates:")
+# A piece and the numbers made from it stay in the processor's cache.
+_PIECE_BYTES = 2**18
+_HEADERS = re.compile(r"^[ \t]*(#|imagesource:|gsd:|acquisition dates:).*", re.IGNORECASE | re.MULTILINE)
 # Files that tools keep beside the labels.
 _COMPANIONS = re.compile(
-    r"(readme|licen[cs]e).*|_?(classes|labels?|labelmap|names|notes|train|val|valid|test|trainval)"
+    r"((readme|licen[cs]e).*|_?(classes|labels?|labelmap|names|notes|train|val|valid|test|trainval))\.txt",
+    re.IGNORECASE,
 )
+_NUMBERS = msgspec.json.Decoder(list[float])
 
 
-def is_number(word: str) -> bool:
+@dataclass(frozen=True)
+class Form:
+    """Rows with a name, which may hold spaces, between so many numbers."""
+
+    expected: str
+    """The row as a message shows it."""
+    before: int = 0
+    after: int = 0
+    mark: str = ""
+    """A word that may end a row."""
+
+
+@dataclass(frozen=True, eq=False)
+class TextRows:
+    origin: Origin
+    file: Ints
+    """Each row's place among the files."""
+    numbers: Floats
+    """The numbers of all rows, end to end."""
+    count: Ints
+    """How many words each row has."""
+    name: Ints
+    """Each row's place in `names`. Only rows that were read by a `Form` have this and `marked`."""
+    names: list[Key]
+    marked: Bools
+
+    def table(self, least: int, expected: str) -> Floats:
+        """The first columns of rows of numbers."""
+        self.origin.refuse(self.count < least, f"the row has too few columns. Write it as `{expected}`.")
+        return columns(self.numbers, offsets(self.count)[:-1], least)
+
+
+@dataclass(frozen=True)
+class TextFiles:
+    name: str
+    """What a message calls them all."""
+    paths: Sequence[str]
+    stems: Sequence[str]
+
+    @classmethod
+    def of(cls, source: Source, files: Sequence[str] | None = None) -> Self:
+        files = label_files(source) if files is None else files
+        stems = [name.rpartition(".")[0] or name for name in files]
+        return cls(str(source.path), list(map(source.path_of, files)), stems)
+
+    def sample(self) -> list[list[str]]:
+        """The words of some rows, from several files."""
+        step = len(self.paths) // 20 + 1
+        apart = chain.from_iterable(self.paths[start::step] for start in range(step))
+        return list(chain.from_iterable(islice(filter(None, map(_first_rows, apart)), 20)))
+
+    def images(self, source: Source) -> ImageTable:
+        """Where there is one file for each image."""
+        return ImageTable(ids=self.stems, known_by="name", folder=source.images_beside(self.stems))
+
+    def read(self, form: Form | None = None) -> TextRows:
+        """Without a form, rows hold any count of numbers and nothing else."""
+        # The numbers grow in place, so that they are never held twice.
+        numbers, pieces = bytearray(), [_NO_ROWS]
+        for piece in chain.from_iterable(map_files(partial(_read_share, form), self.paths)):
+            numbers += piece.numbers
+            pieces.append(piece._replace(numbers=b""))
+        _, texts, *by_row = zip(*pieces, strict=True)
+        file, line, count, name, marked = map(np.concatenate, by_row)
+        place, names = factorise([text.strip().strip('"') for text in chain.from_iterable(texts)])
+        name += np.repeat(offsets(np.array(list(map(len, texts))))[:-1], [len(piece.name) for piece in pieces])
+        origin = Origin(self.name, "line", self.paths, np.searchsorted(file, range(len(self.paths))).tolist(), line)
+        rows = TextRows(origin, file, np.frombuffer(numbers), count, renumbered(name, place), names, marked)
+        if form and form.after and (odd := _odd_names(set(map(str, names)))):
+            _refuse_length(np.array([name in odd for name in names])[rows.name], count, origin, form)
+        return rows
+
+
+class _Piece(NamedTuple):
+    """The fields of `TextRows` for some of the rows."""
+
+    numbers: bytes
+    names: list[str]
+    file: Ints
+    line: Ints
+    words: Ints
+    name: Ints
+    marked: Bools
+
+
+_NONE = np.zeros(0, np.int32)
+_NO_ROWS = _Piece(b"", [], _NONE, _NONE, _NONE, _NONE, np.zeros(0, np.bool_))
+
+
+class _Lines(NamedTuple):
+    """Whole lines of one file, each with its line break."""
+
+    text: bytes
+    path: str
+    file: int
+    first: int
+
+
+def _read_share(form: Form | None, paths: Sequence[str], first: int) -> list[_Piece]:
+    """Small files are parsed several at a time, and large ones in pieces."""
+    pieces, waiting, size = [], [], 0
+    for file, path in enumerate(paths, first):
+        for lines in _cut(_plain(read_bytes(path), path), path, file):
+            waiting.append(lines)
+            if (size := size + len(lines.text)) >= _PIECE_BYTES:
+                pieces.append(_parse(waiting, form))
+                waiting, size = [], 0
+    return [*pieces, _parse(waiting, form)] if waiting else pieces
+
+
+def _cut(text: bytes, path: str, file: int) -> Iterator[_Lines]:
+    start, first = 0, 1
+    while stop := text.find(b"\n", start + _PIECE_BYTES, -1) + 1:
+        yield _Lines(text[start:stop], path, file, first)
+        start, first = stop, first + text.count(b"\n", start, stop)
+    yield _Lines(text[start:], path, file, first)
+
+
+def _plain(data: bytes, path: str) -> bytes:
+    """A file's lines with only spaces between their words, and those that are headers or comments emptied."""
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not data.isascii() or b"\0" in data or b"," in data or b";" in data or b"#" in data or b":" in data:
+        text = as_text(data, path).replace("\xa0", " ")
+        data = _with_spaces(_HEADERS.sub("", text) if "#" in text or ":" in text else text).encode()
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _with_spaces(text: str) -> str:
+    """Commas are decimal commas where something else separates the words."""
+    spaced = text.replace(";", " ")
+    if (comma := spaced.find(",")) < 0:
+        return spaced
+    words = spaced[spaced.rfind("\n", 0, comma) + 1 : comma + 1000].partition("\n")[0].split()
+    if len(words) < 5 or any(word.endswith(",") for word in words):
+        return spaced.replace(",", " ")
+    # Left as they are, doubtful numbers are refused with their line.
+    doubtful = may_mark_thousands([word for word in spaced.split() if "," in word])
+    return spaced if doubtful else re.sub(r"(?<=\d),(?=\d)", ".", spaced)
+
+
+def _parse(parts: Sequence[_Lines], form: Form | None) -> _Piece:
+    """No Python runs for a word: NumPy finds the words, the names are cut out, and msgspec reads what is left."""
+    texts, paths, files, firsts = zip(*parts, strict=True)
+    data = np.frombuffer(bytearray().join(texts), np.uint8)
+    blank = data <= ord(" ")
+    ends = np.flatnonzero(blank[1:] > blank[:-1]) + 1  # For each word, the place of the blank after it.
+    breaks = np.flatnonzero(data == ord("\n"))
+    words_so_far = np.searchsorted(ends, breaks, side="right")
+    count = np.diff(words_so_far, prepend=0)
+    line = np.flatnonzero(count)
+    count, stop = count[line], words_so_far[line]
+
+    first_line = np.searchsorted(breaks, offsets(np.array(list(map(len, texts)))))
+    first_row = np.searchsorted(line, first_line)
+    file = np.repeat(np.array(files, np.int32), np.diff(first_row))
+    line = (line + np.repeat(firsts - first_line[:-1], np.diff(first_row))).astype(np.int32)
+    origin = Origin("", "line", paths, first_row[:-1].tolist(), line)
+    if form is None:
+        return _NO_ROWS._replace(
+            numbers=_numbers(data, ends, count, origin), file=file, line=line, words=count.astype(np.int32)
+        )
+
+    start, marked = stop - count, np.zeros(len(count), np.bool_)
+    is_number = np.ones(len(ends), np.bool_)
+    if form.mark and any(form.mark.encode() in text for text in texts):
+        last = _cut_out(data.copy(), ends, stop - 1, stop)
+        marked = np.array([word.strip() == form.mark for word in last])
+        _cut_out(data, ends, stop[marked] - 1, stop[marked])
+        is_number[stop[marked] - 1] = False
+    _refuse_length(count - marked <= form.before + form.after, count, origin, form)
+    start, stop = start + form.before, stop - marked - form.after
+    name, names = factorise(_cut_out(data, ends, start, stop))
+    is_number[spread(start, stop - start)] = False
+    numbers = _numbers(data, ends[is_number], np.full(len(count), form.before + form.after), origin)
+    return _Piece(numbers, list(map(str, names)), file, line, count.astype(np.int32), name, marked)
+
+
+def _cut_out(data: NDArray[np.uint8], ends: Ints, start: Ints, stop: Ints) -> list[str]:
+    """The text of each run of words, with any blanks before it. Spaces take its place."""
+    first, last = np.where(start > 0, ends[start - 1] + 1, 0), ends[stop - 1]
+    places = spread(first, last + 1 - first)
+    data[last] = 0
+    texts = data.take(places).tobytes().decode().split("\0")[:-1]
+    data[places] = ord(" ")
+    return texts
+
+
+def _numbers(data: NDArray[np.uint8], ends: Ints, count: Ints, origin: Origin) -> bytes:
+    """The words as float64. With a comma after each they are a JSON list, which is twice as quick to read as text."""
+    listed, numbers = data.copy(), []
+    listed[ends] = ord(",")
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        numbers = _NUMBERS.decode(b"".join([b"[", listed.data, b"0]"]))[:-1]
+    if len(numbers) != len(ends):
+        # Such as .5, 007 and nan, which JSON does not allow.
+        words = np.maximum(data, ord(" ")).tobytes().split()
+        try:
+            numbers = list(map(float, words))
+        except ValueError:
+            place = next(place for place, word in enumerate(words) if not is_number(word))
+            row = int(np.searchsorted(np.cumsum(count), place, side="right"))
+            problem = f"{words[place].decode()!r:.60} is not a plain number. Correct the line, or remove it."
+            raise InputError(f"{origin.locate(row)}: {problem}") from None
+    return struct.Struct(f"{len(numbers)}d").pack(*numbers)
+
+
+def _odd_names(names: set[str]) -> set[str]:
+    """Those that are empty or end in a stray column. "limit 30" is a name if "limit" is none, and others are plain."""
+    split = {name: words for name in names if len(words := name.rsplit(None, 1)) == 2 and is_number(words[1])}
+    if len(split) == len(names):
+        return names
+    return {name for name, (first, last) in split.items() if first in names or not last.isdecimal()} | (names & {""})
+
+
+def _refuse_length(faulty: Bools, count: Ints, origin: Origin, form: Form) -> None:
+    if faulty.any():
+        origin.refuse(faulty, f"the row has {count[faulty.argmax()]} columns. Write it as `{form.expected}`.")
+
+
+def columns(numbers: Floats, start: Ints, width: int) -> Floats:
+    """(rows, width): so many numbers from each start."""
+    if not len(start):
+        return np.zeros((0, width))
+    return np.lib.stride_tricks.sliding_window_view(numbers, width)[start]
+
+
+def is_number(word: str | bytes) -> bool:
     try:
         float(word)
     except ValueError:
@@ -36,154 +272,16 @@ def trailing_numbers(words: Sequence[str]) -> int:
     return next((count for count, word in enumerate(reversed(words[1:])) if not is_number(word)), len(words) - 1)
 
 
-def _lines_of(text: str) -> tuple[Sequence[str], Sequence[int]]:
-    """The lines that hold something, with spaces between their words; and their numbers."""
-    if "," in text or ";" in text:
-        text = _with_spaces(text)
-    # The garbage collector walks a tuple of strings once, and a list again and again.
-    lines = tuple(text.splitlines())
-    if all(map(str.strip, lines)) and "#" not in text and ":" not in text:
-        return lines, range(1, len(lines) + 1)
-    numbers = [n for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip().lower().startswith(_HEADERS)]
-    return tuple(lines[number - 1] for number in numbers), numbers
-
-
-def _with_spaces(text: str) -> str:
-    """Commas are decimal commas where something else separates the words."""
-    spaced = text.replace(";", " ")
-    words = next((line.split() for line in spaced.splitlines() if "," in line and not line.startswith("#")), [])
-    if len(words) < 5 or any(word.endswith(",") for word in words):
-        return spaced.replace(",", " ")
-    # Left as they are, doubtful numbers are refused with their line.
-    doubtful = may_mark_thousands([word for word in spaced.split() if "," in word])
-    return spaced if doubtful else re.sub(r"(?<=\d),(?=\d)", ".", spaced)
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """Some lines, and where they are from."""
-
-    lines: Sequence[str]
-    origin: Origin
-
-    def refuse(self, row: int, problem: str) -> InputError:
-        return InputError(f"{self.origin.locate(row)}: {problem}")
-
-    def floats(self, rows: Sequence[Sequence[str]]) -> Floats:
-        """The words of all rows, end to end."""
-        try:
-            return np.fromiter(map(float, chain.from_iterable(rows)), np.float64)
-        except ValueError:
-            row, word = next((row, word) for row, words in enumerate(rows) for word in words if not is_number(word))
-            raise self.refuse(row, f"{word!r:.60} is not a plain number. Correct the line, or remove it.") from None
-
-    def ragged(self) -> tuple[Floats, Ints]:
-        """For rows of numbers only: all numbers end to end, and how many each row has."""
-        try:
-            table = np.loadtxt(self.lines, np.float64, comments=None, ndmin=2)
-            return table.ravel(), np.full(len(table), table.shape[1])
-        except ValueError:
-            rows = [line.split() for line in self.lines]
-            return self.floats(rows), np.array(list(map(len, rows)))
-
-    def named(self, count: int, expected: str) -> tuple[list[str], Floats]:
-        """For rows of a name, which may hold spaces, and then `count` numbers."""
-        rows = [line.rsplit(None, count) for line in self.lines]
-        names = [words.pop(0).strip().strip('"') for words in rows]
-        odd = _odd_names(set(names))
-        if odd or set(map(len, rows)) != {count}:
-            row = next(row for row, words in enumerate(rows) if len(words) != count or names[row] in odd)
-            raise self.refuse(row, f"the row has {len(self.lines[row].split())} columns. Write it as `{expected}`.")
-        return names, self.floats(rows).reshape(-1, count)
-
-
-def _odd_names(names: set[str]) -> set[str]:
-    """Those that are empty or end in a stray column. "limit 30" is a name if "limit" is none, and others are plain."""
-    split = {name: words for name in names if len(words := name.rsplit(None, 1)) == 2 and is_number(words[1])}
-    if len(split) == len(names):
-        return names
-    return {name for name, (first, last) in split.items() if first in names or not last.isdecimal()} | (names & {""})
-
-
-class TextFiles:
-    """The rows of many files as one run of lines. `origin` and `file_of_row` hold once `batches` has been read."""
-
-    def __init__(self, name: str, paths: Sequence[str], stems: Sequence[str]) -> None:
-        self.name, self.paths, self.stems = name, paths, stems
-        self._counts: list[int] = []
-        self._line_numbers: list[Ints] = []
-
-    @classmethod
-    def of(cls, source: Source) -> "TextFiles":
-        files = label_files(source)
-        return cls(
-            str(source.path), list(map(source.path_of, files)), [name.rpartition(".")[0] or name for name in files]
-        )
-
-    def sample(self) -> list[list[str]]:
-        """The words of some rows, from several files."""
-        step = len(self.paths) // 20 + 1
-        spread = chain.from_iterable(self.paths[start::step] for start in range(step))
-        filled = filter(None, (_first_lines(path) for path in spread))
-        return [line.split() for lines in islice(filled, 20) for line in lines]
-
-    def batches(self) -> Iterator[Batch]:
-        lines: list[Sequence[str]] = []
-        numbers: list[Sequence[int]] = []
-        first = waiting = 0
-        for file, path in enumerate(self.paths):
-            found, found_numbers = _lines_of(read_text(path))
-            self._counts.append(len(found))
-            waiting += len(found)
-            lines.append(found)
-            numbers.append(found_numbers)
-            if waiting >= _BATCH_LINES or file == len(self.paths) - 1:
-                yield from self._cut(tuple(chain.from_iterable(lines)), numbers, first)
-                lines, numbers, first, waiting = [], [], file + 1, 0
-
-    def _cut(self, lines: Sequence[str], numbers: list[Sequence[int]], first_file: int) -> Iterator[Batch]:
-        starts = offsets(np.array(self._counts[first_file:]))[:-1]
-        if all(isinstance(run, range) for run in numbers):
-            line_numbers = (np.arange(1, len(lines) + 1) - np.repeat(starts, self._counts[first_file:])).astype(
-                np.int32
-            )
-        else:
-            line_numbers = np.fromiter(chain.from_iterable(numbers), np.int32, len(lines))
-        self._line_numbers.append(line_numbers)
-        paths = self.paths[first_file : first_file + len(starts)]
-        for row in range(0, len(lines), 2 * _BATCH_LINES):
-            rows = slice(row, row + 2 * _BATCH_LINES)
-            yield Batch(lines[rows], Origin(self.name, "line", paths, (starts - row).tolist(), line_numbers[rows]))
-
-    @property
-    def origin(self) -> Origin:
-        starts = offsets(np.array(self._counts, np.int64))[:-1].tolist()
-        return Origin(
-            self.name, "line", self.paths, starts, np.concatenate([np.zeros(0, np.int32), *self._line_numbers])
-        )
-
-    @property
-    def file_of_row(self) -> Ints:
-        return np.repeat(np.arange(len(self._counts), dtype=np.int32), self._counts)
-
-    def images(self, source: Source) -> ImageTable:
-        """Where there is one file for each image."""
-        return ImageTable(ids=self.stems, known_by="name", folder=source.images_beside(self.stems))
-
-
-def named_rows(batches: Iterable[Batch], count: int, expected: str) -> tuple[Ints, list[Key], Floats]:
-    """For `Batch.named` rows: each row's place among the distinct names, those names, and the numbers."""
-    names, numbers = KeyColumn(), bytearray()
-    for batch in batches:
-        found, table = batch.named(count, expected)
-        names.extend(found)
-        numbers += table.data
-    return *names.factorised(), np.frombuffer(numbers).reshape(-1, count)
-
-
 def label_files(source: Source) -> list[str]:
     """The .txt files, without those that tools keep beside the labels."""
-    return [name for name in source.files(".txt") if not (source.is_folder and _is_companion(source.path_of(name)))]
+    files = source.files(".txt")
+    suspects = (name for name in files if source.is_folder and _COMPANIONS.fullmatch(name, name.rfind("/") + 1))
+    companions = {name for name in suspects if not any(map(_has_a_box, _first_rows(source.path_of(name))[:1]))}
+    return [name for name in files if name not in companions] if companions else files
+
+
+def _has_a_box(words: list[str]) -> bool:
+    return sum(map(is_number, words)) >= 4
 
 
 def with_rows(sample: Sample) -> Sample:
@@ -192,26 +290,21 @@ def with_rows(sample: Sample) -> Sample:
     return replace(sample, rows=TextFiles.of(sample.source).sample())
 
 
-def _first_lines(path: str) -> Sequence[str]:
+def _first_rows(path: str) -> list[list[str]]:
     head = read_head(path)
     refuse_binary(path, head)
-    lines = _lines_of(head.decode(errors="replace"))[0]
+    lines = _plain(b"\n".join(head.split(b"\n", 60)[:60]).decode(errors="replace").encode(), path).decode()
+    rows = list(islice(filter(None, map(str.split, lines.split("\n"))), 21))
     # The head may end inside a line.
-    return lines[: min(20, max(len(lines) - 1, 1))]
-
-
-def _is_companion(path: str) -> bool:
-    if not _COMPANIONS.fullmatch(path.rpartition("/")[2][:-4].lower()):
-        return False
-    return not any(sum(map(is_number, line.split())) >= 4 for line in _first_lines(path)[:1])
+    return rows[:-1] or rows
 
 
 def filter_text(predictions: Predictions, keep: Bools) -> Copies:
     """A file that keeps nothing is still written, since it says that the image was seen."""
     for path, dropped in dropped_by_file(predictions.origin, keep).items() if predictions.origin.parts else ():
         mark, data = split_mark(read_bytes(path))
-        lines = data.decode().splitlines(keepends=True)
-        yield path, mark + "".join(compress(lines, all_but(dropped, len(lines)).tolist())).encode()
+        lines = data.splitlines(keepends=True)
+        yield path, mark + b"".join(compress(lines, all_but(dropped, len(lines)).tolist()))
 
 
 def no_scores(place: str) -> InputError:

@@ -14,7 +14,7 @@ from detect_eval.data.inputs import ImageTable, Predictions, classes_from
 from detect_eval.formats.drawn_shapes import DrawnShapes, box_about, number, optional_number, read_xml
 from detect_eval.formats.record import Copies, Format, Sample, check_count, files_of
 from detect_eval.formats.source import Source, image_name
-from detect_eval.formats.text_rows import TextFiles, filter_text, named_rows, trailing_numbers
+from detect_eval.formats.text_rows import Form, TextFiles, filter_text, trailing_numbers
 from detect_eval.messages import InputError
 from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
 
@@ -28,7 +28,10 @@ def read_voc(source: Source) -> Contents:
         path = source.path_of(file)
         root = read_xml(path)
         if root.tag.lower() != "annotation":
-            raise InputError(f"{path}: this is not Pascal VOC XML, which starts with <annotation>. Move the file away.")
+            raise InputError(
+                f"{path}: XML that starts with <{root.tag:.60}> is not Pascal VOC (<annotation>) or CVAT "
+                "(<annotations>). Export the labels in one of these, or move the file away."
+            )
         width, height = (optional_number(root.findtext(f"size/{side}")) for side in ("width", "height"))
         shapes.start_image(image_name(file, root.findtext("filename")), width, height, path)
         # Only direct children: a person's parts have boxes too.
@@ -83,18 +86,19 @@ def are_class_results(sample: Sample) -> bool:
 def read_class_results(source: Source) -> Contents:
     files = TextFiles.of(source)
     turned = any(trailing_numbers(words) == 9 for words in files.sample()[:1])
-    expected = "image score x1 y1 x2 y2" + " x3 y3 x4 y4" * turned
-    image, names, numbers = named_rows(files.batches(), 9 if turned else 5, expected)
+    form = Form("image score x1 y1 x2 y2" + " x3 y3 x4 y4" * turned, after=9 if turned else 5)
+    rows = files.read(form)
+    numbers = rows.numbers.reshape(-1, form.after)
     stems = [stem.rpartition("/")[2] for stem in files.stems]
     label, classes = classes_from(
-        files.file_of_row, [stem[found.end() :] if (found := CLASS_PREFIX.match(stem)) else stem for stem in stems]
+        rows.file, [stem[found.end() :] if (found := CLASS_PREFIX.match(stem)) else stem for stem in stems]
     )
     corners = np.ascontiguousarray(numbers[:, 1:]).reshape(-1, 4, 2) if turned else None
     return Contents(
-        origin=files.origin,
-        images=ImageTable(ids=names, known_by="name"),
+        origin=rows.origin,
+        images=ImageTable(ids=rows.names, known_by="name"),
         classes=classes,
-        image=image,
+        image=rows.name,
         label=label,
         box=numbers[:, 1:] if corners is None else envelope(corners),
         corners=corners,

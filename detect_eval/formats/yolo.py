@@ -1,15 +1,18 @@
 """YOLO: a folder of labels or of saved predictions, or a data.yaml. Rows hold a box, a polygon or a pose."""
 
 import os.path
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from math import inf
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets, spread
+from detect_eval.arrays import Bools, Floats, Ints, offsets, spread
 from detect_eval.data.boxes import LARGEST_NORMALISED, guess_layout, split_score, thinned
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import (
@@ -24,13 +27,26 @@ from detect_eval.data.inputs import (
 from detect_eval.formats.class_names import class_names, names_in, read_yaml
 from detect_eval.formats.image_files import read_image_list
 from detect_eval.formats.record import Format, Sample
-from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, Source, list_files, twin_path
-from detect_eval.formats.text_rows import TextFiles, filter_text, is_number, no_scores, scores_in_truth
+from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, Source, broken_link, list_files, twin_path
+from detect_eval.formats.text_rows import TextFiles, columns, filter_text, is_number, no_scores, scores_in_truth
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "data.yaml", "dataset.yaml")
 _LARGEST_CLASS = 2**31
+
+
+@dataclass(frozen=True)
+class Pose:
+    """What is known of the keypoints before the rows are read."""
+
+    points: int
+    widths: tuple[int, ...] = (3, 2)
+    """How many numbers a point may have: x, y and perhaps a flag."""
+    sigmas: tuple[float, ...] = ()
+
+
+_COCO_POSE = Pose(17)
 
 
 def is_yolo(sample: Sample) -> bool:
@@ -45,75 +61,77 @@ def _is_yolo_row(words: list[str]) -> bool:
 def read_yolo(source: Source) -> Contents:
     if not source.is_yaml:
         files = TextFiles.of(source)
-        contents = _read_rows(files, source)
-        contents = replace(contents, images=files.images(source))
+        contents = replace(_read_rows(files, source, _pose_nearby(source)), images=files.images(source))
         return _with_names_nearby(contents, source) if source.is_truth else contents
     if not source.is_truth:
         raise InputError(
             f"{source.path}: a data.yaml describes ground truth. Give it first, and the predictions second."
         )
     split = read_split(source.path, source.options.split)
-    contents = _read_rows(split.files, source, split.has_keypoints)
+    contents = _read_rows(split.files, source, split.pose)
     contents = replace(contents, images=split.images, image=renumbered(contents.image, split.image_of_file))
     return _with_names(contents, named_classes(split.names), source.path)
 
 
-def _read_rows(files: TextFiles, source: Source, has_keypoints: bool = False) -> Contents:
-    gathered, counts = bytearray(), [np.zeros(0, np.int64)]
-    for batch in files.batches():
-        numbers, count = batch.ragged()
-        gathered += numbers.data
-        counts.append(count)
-    values, count, origin = np.frombuffer(gathered), np.concatenate(counts), files.origin
-    start = offsets(count)[:-1]
-    number = values[start]
+def _read_rows(files: TextFiles, source: Source, pose: Pose | None) -> Contents:
+    rows = files.read()
+    start = offsets(rows.count)[:-1]
+    number = rows.numbers[start]
     faulty = ~((number >= 0) & (number < _LARGEST_CLASS) & (number == np.rint(number)))
-    origin.refuse(faulty, "the row does not start with a class number: 0, 1, 2 and so on. Correct it.")
+    rows.origin.refuse(faulty, "the row does not start with a class number: 0, 1, 2 and so on. Correct it.")
     label, ids = factorise_integers(number.astype(np.int64))
+    shapes = _shapes(rows.numbers, start + 1, rows.count - 1, rows.origin, source, pose)
     return Contents(
-        origin=origin,
+        origin=rows.origin,
         images=ImageTable(ids=files.stems, known_by="name"),
         classes=ClassTable(ids=ids.tolist(), numbering="index"),
-        image=files.file_of_row,
+        image=rows.file,
         label=label,
-        **_shapes(values, start + 1, count - 1, origin, source, has_keypoints),
+        facts={"keypoint_sigmas": pose.sigmas} if pose and pose.sigmas else {},
+        **shapes,
     )
 
 
-def _shapes(values: Floats, start: Ints, count: Ints, origin: Origin, source: Source, pose: bool) -> dict[str, Any]:
+def _shapes(
+    values: Floats, start: Ints, count: Ints, origin: Origin, source: Source, pose: Pose | None
+) -> dict[str, Any]:
     """From each row's numbers after its class."""
     origin.refuse(count < 4, "the row has too few columns. Write it as `class cx cy w h`, with a score if predicted.")
     scored = not source.is_truth
-    if scored and len(count) and _are_track_ids(values[start + count - 1], count):
-        count = count - 1
+    if scored and len(count):
+        count = count - _track_ids(values[start + count - 1], count, pose or _COCO_POSE)
     if np.all(count == 4 + scored):
-        return _boxes(_columns(values, start, 4 + scored), source)
-    score = values[start + count - 1] if scored else None
-    if np.all(count == count[0]) and count[0] > 4 + scored:
-        rows = _columns(values, thinned(start), int(count[0]))
-        if pose or _is_pose(rows[:, : rows.shape[1] - scored]):
-            return {"box": _columns(values, start, 4), "score": score, "layout": Layout("cxcywh", "normalised")}
-        if scored and _is_pose(rows):
+        return _boxes(columns(values, start, 4 + scored), source)
+    shapes = {"score": values[start + count - 1] if scored else None, "layout": Layout("cxcywh", "normalised")}
+    if pose and source.is_yaml:
+        problem = f"the row does not have the {pose.points} keypoints that kpt_shape states. Correct one of the two."
+        origin.refuse((count != 4) & (count != 4 + pose.points * pose.widths[0]), problem)
+        return shapes | _poses(values, start, count, pose.widths[0])
+    if np.all(count == count[0]):
+        sample = columns(values, thinned(start), int(count[0]))
+        if width := _keypoint_width(sample[:, : count[0] - scored], pose, scored):
+            return shapes | _poses(values, start, count - scored, width)
+        if scored and (count[0] == 4 or _keypoint_width(sample, pose, scored=False)):
             raise no_scores(origin.locate(0))
     count = count - scored
     if (odd := count % 2 == 1).any():
         if odd.mean() > 0.5:
             raise no_scores(origin.locate(int(odd.argmax()))) if scored else scores_in_truth(origin.name)
         origin.refuse(odd, "the row has a number too many or too few for a box or a polygon. Correct it.")
-    return {**_polygons(values, start, count), "score": score, "layout": Layout("cxcywh", "normalised")}
+    return shapes | _polygons(values, start, count)
 
 
-def _columns(values: Floats, start: Ints, width: int) -> Floats:
-    """`width` numbers from each start."""
-    if not len(start):
-        return np.zeros((0, width))
-    return np.lib.stride_tricks.sliding_window_view(values, width)[start]
-
-
-def _are_track_ids(last: Floats, count: Ints) -> bool:
-    """Tracking adds a whole number from 1 to each row. A lone object's 1 is told from a score by the even count."""
-    whole = last.min() >= 1 and np.array_equal(last, np.rint(last))
-    return bool(whole and (np.all(count == 6) or (last.max() > 1 and (np.all(count % 2 == 0) or last.min() < 10))))
+def _track_ids(last: Floats, count: Ints, pose: Pose) -> Bools:
+    """Which rows end with one. Tracking adds a whole number from 1, in the frames in which it follows something."""
+    whole: Bools = (last >= 1) & (last == np.rint(last))
+    if not whole.all():
+        # The other rows show whether the count is odd or even without one.
+        is_odd = count % 2 == 1
+        is_other: Bools = is_odd != is_odd[whole.argmin()]
+        return is_other & (not is_other[~whole].any())
+    # A lone object's 1 is told from a score by the count, and so are scores in percent from ids.
+    is_longer = any(np.all(count == 6 + pose.points * width) for width in (0, *pose.widths))
+    return whole & bool(is_longer or (last.max() > 1 and (np.all(count % 2 == 0) or last.min() < 10)))
 
 
 def _boxes(numbers: Floats, source: Source) -> dict[str, Any]:
@@ -127,27 +145,51 @@ def _boxes(numbers: Floats, source: Source) -> dict[str, Any]:
     return {"box": box, "score": score, "layout": layout, "layout_is": certainty}
 
 
-def _is_pose(rows: Floats) -> bool:
-    """Keypoints lie in the box that the first four numbers make; a polygon's second point would lie there too."""
+def _keypoint_width(rows: Floats, pose: Pose | None, scored: bool) -> int | None:
+    """How many numbers make a keypoint, if these rows of equal length are poses and not polygons."""
+    if (length := rows.shape[1] - 4) <= 0:
+        return None
+    if pose and (stated := [width for width in pose.widths if length == pose.points * width]):
+        return stated[0]
     centre, half = rows[:, None, :2], rows[:, None, 2:4] * 0.6
-    for step in (3, 2):
-        if rows.shape[1] == 4 or (rows.shape[1] - 4) % step:
+    # Keypoints lie in the box that the first four numbers make; a polygon's second point would lie there too.
+    size_outside = (np.abs(rows[:, None, 2:4] - centre) > half).any(axis=2)
+    for width in (width for width in (3, 2) if length % width == 0):
+        points = rows[:, 4:].reshape(len(rows), -1, width)
+        if width == 3 and np.isin(points[..., 2], (0, 1, 2)).all() and (points[..., 2] == 2).any():
+            return width
+        if width == 3 and length % 2 == 0 and not (scored or np.isin(points[..., 2], (0, 1)).all()):
             continue
-        points = rows[:, 4:].reshape(len(rows), -1, step)
-        if step == 3 and np.isin(points[..., 2], (0, 1, 2)).all() and (points[..., 2] == 2).any():
-            return True
         inside = (np.abs(points[..., :2] - centre) <= half).all(axis=2) | (points[..., :2] == 0).all(axis=2)
-        size_outside = (np.abs(rows[:, None, 2:4] - centre) > half).any(axis=2)
         # With one or two keypoints a row is as long as a triangle or a rotated box, so more is asked of the evidence.
-        is_distinct = step == 3 or points.shape[1] > 2 or (size_outside.mean() >= 0.5 and size_outside.sum() >= 5)
+        is_distinct = width == 3 or points.shape[1] > 2 or (size_outside.mean() >= 0.5 and size_outside.sum() >= 5)
         if inside.mean() >= 0.9 and size_outside.mean() >= 0.3 and is_distinct:
-            return True
-    return False
+            return width
+    if len(rows) > 1 and length >= 12 and _zigzag(rows):
+        return next((width for width in (3, 2) if length % width == 0 and (scored or width == 2)), None)
+    return None
+
+
+def _zigzag(rows: Floats) -> bool:
+    """Whether, as polygons, the rows would be over twice as long as the way round their envelopes."""
+    points = rows[:, 4 : rows.shape[1] // 2 * 2].reshape(len(rows), -1, 2)
+    length = np.abs(points - np.roll(points, 1, axis=1)).sum(axis=(1, 2))
+    return bool(np.mean(length > 4 * np.ptp(points, axis=1).sum(axis=1)) > 0.5)
+
+
+def _poses(values: Floats, start: Ints, count: Ints, width: int) -> dict[str, Any]:
+    """Box rows among them have no labelled keypoint."""
+    posed, length = count > 4, int(count.max()) - 4
+    keypoints = np.zeros((len(start), length // width, 3))
+    points = columns(values, start[posed] + 4, length).reshape(-1, length // width, width)
+    # Without flags, a negative coordinate marks a point that is not labelled.
+    keypoints[posed] = points if width == 3 else np.dstack([points, (points >= 0).all(axis=2)])
+    return {"box": columns(values, start, 4), "keypoints": keypoints}
 
 
 def _polygons(values: Floats, start: Ints, count: Ints) -> dict[str, Any]:
     """Each polygon's envelope, written as a box row would be. Box rows among them stay as they are."""
-    box = _columns(values, start, 4)
+    box = columns(values, start, 4)
     outlined = np.flatnonzero(count > 4)
     points = values[spread(start[outlined], count[outlined])].reshape(-1, 2)
     edges = offsets(count[outlined] // 2)
@@ -170,11 +212,41 @@ def _with_names(contents: Contents, classes: ClassTable, path: Path) -> Contents
 
 def _with_names_nearby(contents: Contents, source: Source) -> Contents:
     """Take the names from a usual file in or above the folder, if there is one and it fits."""
-    folder = source.folder.absolute()
-    for path in (above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES):
+    for path in _files_nearby(source):
         with suppress(InputError):
             return _with_names(contents, replace(named_classes(class_names(path)), guessed_names=True), path)
     return contents
+
+
+def _files_nearby(source: Source) -> Iterator[Path]:
+    folder = source.folder.absolute()
+    return filter(_exists, (above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES))
+
+
+def _pose_nearby(source: Source) -> Pose | None:
+    """From a data.yaml given as --classes or lying near the labels, or else from the ground truth."""
+    for path in (source.options.classes, *(_files_nearby(source) if source.is_truth else ())):
+        if isinstance(path, Path) and path.suffix.lower() in (".yaml", ".yml"):
+            with suppress(InputError):
+                if pose := _pose_in(read_yaml(path), path):
+                    return pose
+    return Pose(source.keypoints) if source.keypoints else None
+
+
+def _pose_in(document: Any, path: Path) -> Pose | None:
+    if not isinstance(document, dict) or not document.get("kpt_shape"):
+        return None
+    try:
+        points, width = msgspec.convert(document["kpt_shape"], tuple[int, int], strict=False)
+        sigmas = tuple(map(float, document.get("kpt_oks_sigmas") or ()))
+    except (TypeError, ValueError):
+        points, width, sigmas = 0, 0, ()
+    if points < 1 or width not in (2, 3) or len(sigmas) not in (0, points) or not all(0 < s < inf for s in sigmas):
+        raise InputError(
+            f"{path}: kpt_shape or kpt_oks_sigmas cannot be used. Write the first like [17, 3], and the second, if "
+            "it is there, as one positive number for each keypoint."
+        )
+    return Pose(points, (width,), sigmas)
 
 
 # These, unlike Path's methods, never raise on a name that no file could have.
@@ -187,7 +259,7 @@ class Split:
     images: ImageTable
     files: TextFiles
     image_of_file: Ints
-    has_keypoints: bool
+    pose: Pose | None
 
 
 def read_split(path: Path, split: str | None) -> Split:
@@ -202,7 +274,8 @@ def read_split(path: Path, split: str | None) -> Split:
         images = _images_in(place, path.absolute().parent)
         labels.update({image: _label_of(image) for image in images} or _labels_without_images(place))
         complete &= bool(images)
-    present = [row for row, label in enumerate(labels.values()) if _exists(label)]
+    # An image without a label file is empty. A broken link is kept, to be refused when it is read.
+    present = [row for row, label in enumerate(labels.values()) if _exists(label) or broken_link(label)]
     if not present:
         looked = f", such as {next(iter(labels.values()))}" if labels else ""
         raise InputError(f"{path}: the split has no label files{looked}. Keep them in `labels`, beside `images`.")
@@ -214,7 +287,7 @@ def read_split(path: Path, split: str | None) -> Split:
         ImageTable(ids=ids, known_by="name", complete=complete, folder=Path(folder) if complete else None),
         TextFiles(str(path), [paths[row] for row in present], [ids[row] for row in present]),
         np.array(present),
-        "kpt_shape" in document,
+        _pose_in(document, path),
     )
 
 

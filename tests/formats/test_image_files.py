@@ -1,6 +1,8 @@
 """The sizes of image files."""
 
+import base64
 import struct
+import sys
 import warnings
 import zlib
 
@@ -9,6 +11,15 @@ from PIL import Image
 
 from detect_eval.formats.image_files import size_of_image
 from tests.command import refused
+
+# A black image of 100 by 64 pixels.
+HEIF = (
+    "AAAAHGZ0eXBoZWl4AAAAAG1pZjFoZWl4bWlhZgAAAU9tZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAACJpbG9jAA"
+    "AAAERAAAEAAQAAAAABcwABAAAAAAAAABYAAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABodmMxAAAAAA5waXRtAAAAAAABAAAAz2lwcnAA"
+    "AACwaXBjbwAAAHNodmNDAQQIAAAAn/gAAAAAHvAA/Pz4+AAADwNgAAEAF0ABDAH//wQIAAADAJ/4AAADAAAeugJAYQABACdCAQEECAAAAwCf+A"
+    "AAAwAAHsDSBBy+W6kkprmwIAAAAwMgAAADACFiAAEAB0QBwXKwIkAAAAATY29scm5jbHgAAQANAAaAAAAAFGlzcGUAAAAAAAAAZAAAAEAAAAAO"
+    "cGl4aQAAAAABCAAAABdpcG1hAAAAAAAAAAEAAQSBAgMEAAAAHm1kYXQAAAASKAGuCjD0HeS//dp2HxyjgCKg"
+)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "gif", "ppm", "tif", "webp", "jp2"])
@@ -44,3 +55,14 @@ def test_a_damaged_image_is_named(content, tmp_path):
     (tmp_path / "a.png").write_bytes(content)
     with refused(r"a\.png.*--image-sizes"):
         size_of_image(tmp_path / "a.png")
+
+
+def test_heif_images_need_the_plugin_that_ultralytics_uses(tmp_path, monkeypatch):
+    pytest.importorskip("pi_heif")
+    path = tmp_path / "a.heif"
+    path.write_bytes(base64.b64decode(HEIF))
+    assert size_of_image(path) == (100, 64)
+    assert "HEIF" not in Image.OPEN
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    with refused("pip install pi-heif"):
+        size_of_image(path)

@@ -1,12 +1,18 @@
 """YOLO, plain text, KITTI and DOTA."""
 
+import random
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import detect_eval as de
 from detect_eval.data.dataset import ANY_CLASS
+from detect_eval.formats import text_rows
 from detect_eval.formats.class_names import class_names
+from detect_eval.formats.source import Source
+from detect_eval.options.reading import ReadingOptions
 from tests.command import refused
 from tests.formats import writers
 from tests.formats.scenes import assert_same, folder_of, has_note, joined, save, scene
@@ -245,3 +251,60 @@ def test_a_tensorflow_label_map_is_not_read_as_one_name_a_line(tmp_path):
 
 def test_one_class_needs_no_comma(tmp_path):
     assert joined(folder_of(tmp_path, a=BOX), [], classes="cat").classes == ("cat",)
+
+
+@pytest.mark.parametrize("shape", ["0.5 0.5 0.2 0.4", "0.4 0.3 0.6 0.3 0.5 0.7", "0.5 0.5 0.2 0.4 0.5 0.4 0.97"])
+def test_a_tracker_gives_ids_only_in_some_frames(shape, tmp_path):
+    frames = {"a": f"0 {shape} 0.3", "b": f"0 {shape} 0.6 1\n0 {shape} 0.7 12", "c": f"0 {shape} 1"}
+    rows = de.read_predictions(folder_of(tmp_path, **frames)).rows
+    assert rows.score.tolist() == [0.3, 0.6, 0.7, 1]
+    np.testing.assert_allclose(rows.box, [[0.5, 0.5, 0.2, 0.4]] * 4)
+
+
+def test_heif_images_have_labels_too(data_set):
+    save(data_set / "test/images/d.HEIF", "")
+    folder_of(data_set / "test/labels", d=BOX)
+    truth = de.read_ground_truth(save(data_set / "data.yaml", "val: test/images\nnc: 1"))
+    assert (truth.images.ids, len(truth)) == (["c.png", "d.HEIF"], 2)
+    assert len(joined(truth, folder_of(data_set / "found", d=f"{BOX} 0.9"), image_sizes="9x9").predictions) == 1
+
+
+@pytest.mark.parametrize(("link", "given"), [("b.txt", "data.yaml"), ("b.txt", "valid"), ("night", "data.yaml")])
+def test_a_broken_link_is_no_empty_image(link, given, data_set):
+    save(data_set / "data.yaml", "val: valid/images\nnc: 1")
+    save(data_set / "valid/images/night/n.png", "")
+    (data_set / "valid/labels" / link).symlink_to(data_set / "unmounted")
+    with refused(f"{link}: this is a link to .*unmounted, which does not exist"):
+        de.read_ground_truth(data_set / given)
+
+
+def test_a_validation_run_gives_its_json_before_its_labels(tmp_path):
+    data = scene()
+    writers.yolo(data, data.objects, tmp_path / "labels")
+    writers.ultralytics_json(data, data.predictions, tmp_path)
+    assert len(de.read_predictions(tmp_path)) == len(data.predictions)
+    with refused("save_conf"):
+        de.read_predictions(tmp_path, predictions_format="yolo")
+
+
+@pytest.mark.parametrize("piece", [40, 2**18])
+def test_rows_are_parsed_as_python_would(piece, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_rows, "_PIECE_BYTES", piece)
+    rng = random.Random(piece)
+    spellings = ["{!r}", "{:.3f}", "{:g}", "{:.0f}", "{:e}", "{:.25f}"] * 30 + ["{:+.2f}", "{:08.2f}"]
+    expected = []
+    for file in range(70):
+        lines = []
+        for line in range(1, rng.randrange(12)):
+            name = rng.choice(["cat", "猫", "traffic light", "007", "", ""])
+            words = [rng.choice(spellings).format(rng.uniform(-1, 1) * 10 ** rng.randrange(-6, 6)) for _ in range(3)]
+            marked = rng.random() < 0.2
+            row = rng.choice([" ", "\t", "  "]).join([name, *words, "hard" * marked])
+            lines.append(rng.choice(["", " "]) + row if name else rng.choice(["", " \t", "# a, b"]))
+            expected += [(f"{file:02}.txt, line {line}", name, list(map(float, words)), marked)] * bool(name)
+        save(tmp_path / f"{file:02}.txt", rng.choice(["\n", "\r\n"]).join(lines) + rng.choice(["", "\n"]))
+    files = text_rows.TextFiles.of(Source(tmp_path, True, ReadingOptions()))
+    rows = files.read(text_rows.Form("", after=3, mark="hard"))
+    places = [Path(rows.origin.locate(row)).name for row in range(len(rows.name))]
+    names = [rows.names[place] for place in rows.name]
+    assert list(zip(places, names, rows.numbers.reshape(-1, 3).tolist(), rows.marked, strict=True)) == expected
