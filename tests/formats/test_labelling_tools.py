@@ -163,3 +163,94 @@ def test_any_shape_may_be_difficult(tmp_path):
     marks = ({"flags": {}}, {"difficult": True}, {"flags": {"difficult": True}})
     listed = [{"label": "a", "points": [[0, 0], [2, 0], [0, 2]], **mark} for mark in marks]
     assert read(tmp_path, "a.json", {"shapes": listed}).objects.ignored.tolist() == [False, True, True]
+
+
+def test_a_cvat_video_has_only_the_frames_of_its_step(tmp_path):
+    meta = "<start_frame>10</start_frame><stop_frame>25</stop_frame><frame_filter>step=5</frame_filter>"
+    boxes = "".join(f'<box frame="{n}" outside="{int(n == 30)}" xtl="1" ytl="1" xbr="5" ybr="5"/>' for n in (25, 30))
+    text = f'<meta><task>{meta}<source>clip.mp4</source></task></meta><track label="car">{boxes}</track>'
+    images = read(tmp_path, "a.xml", f"<annotations>{text}</annotations>").images
+    assert list(images.names) == [f"frame_0000{n}" for n in (10, 15, 20, 25)]
+    assert list(images.fields["video_id"]) == ["clip.mp4"] * 4
+
+
+def test_the_videos_of_a_cvat_project_are_declared(tmp_path):
+    modes = enumerate(("interpolation", "annotation", "interpolation"))
+    tasks = "".join(f"<task><id>{n}</id><name>day</name><mode>{mode}</mode></task>" for n, mode in modes)
+    images = "".join(f'<image name="{n}.jpg" task_id="{task}"/>' for n, task in enumerate((0, 0, 1, 2)))
+    text = f"<annotations><meta><project><tasks>{tasks}</tasks></project></meta>{images}</annotations>"
+    videos = de.read_ground_truth(save(tmp_path / "a.xml", text)).images.fields["video_id"]
+    assert list(videos) == ["day (task 0)", "day (task 0)", None, "day (task 2)"]
+
+
+def test_cvat_polygons_of_one_label_and_group_are_one_object(tmp_path):
+    def polygon(x, **attributes):
+        written = " ".join(f'{key}="{value}"' for key, value in attributes.items())
+        return f'<polygon {written} points="{x},0;{x + 1},0;{x},2"/>'
+
+    parts = [("a", 1), ("b", 1), ("a", 1), ("a", 2), ("a", 0), ("a", 0)]
+    objects = cvat(tmp_path, "".join(polygon(x, label=a, group_id=b) for x, (a, b) in enumerate(parts))).objects
+    assert objects.box[:, [0, 2]].tolist() == [[0, 3], [1, 1], [3, 1], [4, 1], [5, 1]]
+    assert len(objects.segments[0]) == 2
+    tracks = "".join(f'<track label="a" group_id="7">{polygon(x, frame=0)}</track>' for x in (0, 4))
+    assert read(tmp_path, "b.xml", f"<annotations>{tracks}</annotations>").objects.box.tolist() == [[0, 0, 5, 2]]
+
+
+def rectangle(x, **fields):
+    return region(x=x, y=0, width=10, height=20, rectanglelabels=["a"]) | fields
+
+
+@pytest.mark.parametrize(
+    ("data", "first", "second"),
+    [
+        ({"left": "a.jpg", "right": "b.jpg"}, {"to_name": "left"}, {"to_name": "right"}),
+        ({"image1": "a.jpg", "image2": "b.jpg"}, {"to_name": "img-1"}, {"to_name": "img-2"}),
+        ({"p": "a.jpg", "q": "b.jpg"}, {"to_name": "x", "source": "$p"}, {"to_name": "y", "source": "$q"}),
+        ({"pages": ["a.jpg", "b.jpg"]}, {"to_name": "page", "item_index": 0}, {"to_name": "page", "item_index": 1}),
+    ],
+)
+def test_a_label_studio_task_may_have_two_images(data, first, second, tmp_path):
+    regions = [rectangle(50, **second, original_width=200), rectangle(10, **first)]
+    found = read(tmp_path, "a.json", [{"data": data, "annotations": [{"result": regions}]}])
+    assert (list(found.images.names), found.objects.image.tolist()) == (["a.jpg", "b.jpg"], [0, 1])
+    assert found.objects.box.tolist() == [[100, 0, 100, 100], [100, 0, 20, 100]]
+
+
+def test_label_studio_images_that_no_region_is_on_are_not_evaluated(tmp_path):
+    data = {"thumbnail": "small.jpg", "image": "a.jpg"}
+    tasks = [{"data": data, "annotations": [{"result": [rectangle(0, to_name="img")]}]}]
+    assert list(read(tmp_path, "a.json", tasks).images.names) == ["a.jpg"]
+
+
+def test_label_studio_tags_that_fit_no_image_are_refused(tmp_path):
+    regions = [rectangle(0, to_name="x"), rectangle(0, to_name="y")]
+    with pytest.raises(de.InputError, match="several images"):
+        read(tmp_path, "a.json", [{"data": {"p": "a.jpg", "q": "b.jpg"}, "annotations": [{"result": regions}]}])
+
+
+def predicted(tmp_path, *versions):
+    """A task for each string, predicted by the versions that its digits name, each with its number as the score."""
+    tasks = [
+        task(image=f"{number}.jpg")
+        | {"predictions": [{"model_version": v, "result": [rectangle(0, score=int(v))]} for v in own]}
+        for number, own in enumerate(versions)
+    ]
+    return de.read_predictions(save(tmp_path / "a.json", tasks))
+
+
+def test_label_studio_predictions_come_from_one_model_version(tmp_path):
+    assert predicted(tmp_path, "12", "21", "").rows.score.tolist() == [2, 2]
+    found = predicted(tmp_path, "12", "1", "13")
+    assert found.rows.score.tolist() == [1, 1, 1]
+    assert "Only '1' is evaluated" in found.notes[0]
+    with pytest.raises(de.InputError, match="'1' on 2 tasks, '2' on 1 task"):
+        predicted(tmp_path, "1", "1", "2")
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_label_studio_predictions_need_no_size(labelled, tmp_path):
+    labels = task({"result": [rectangle(10)]}, image="a.jpg")
+    found = {"predictions": [{"result": [rectangle(10, original_width=None, original_height=None, score=0.9)]}]}
+    export = save(tmp_path / "b.json", [(labels if labelled else task(image="a.jpg")) | found])
+    data = joined(save(tmp_path / "a.json", [labels]), export)
+    np.testing.assert_allclose(data.predictions.box, [[100, 0, 100, 100]])
