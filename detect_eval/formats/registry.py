@@ -1,19 +1,23 @@
 """The table of formats, and the way from a path to its format."""
 
+import os
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 
 from detect_eval.arrays import Bools
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Predictions
 from detect_eval.formats.record import Copies, Format, Sample
-from detect_eval.formats.source import VALIDATION, Source, opening, read_head, refuse_binary, suffix_of
+from detect_eval.formats.source import SPREADSHEETS, VALIDATION, Source, opening, read_head, refuse_binary, suffix_of
 from detect_eval.messages import InputError
+from detect_eval.writing import MANIFEST
 
 # Each format's syntax, and its record, whose module is imported only when it is needed.
 # The formats of a syntax are asked in this order whether a source is theirs.
 FORMATS = {
     "coco": ("json", "coco.COCO"),
+    "crowdhuman": ("json", "crowdhuman.CROWDHUMAN"),
     "labelme": ("json", "labelme.LABELME"),
     "label-studio": ("json", "label_studio.LABEL_STUDIO"),
     "createml": ("json", "createml.CREATEML"),
@@ -21,26 +25,23 @@ FORMATS = {
     "cvat": ("xml", "cvat.CVAT"),
     "voc": ("xml", "voc.VOC"),
     "parquet": ("parquet", "parquet.PARQUET"),
-    "open-images": ("text", "csv_table.OPEN_IMAGES"),
+    "open-images": ("text", "open_images.OPEN_IMAGES"),
     "csv": ("text", "csv_table.CSV"),
     "yolo": ("text", "yolo.YOLO"),
     "dota": ("text", "dota.DOTA"),
+    "visdrone": ("text", "visdrone.VISDRONE"),
+    "mot": ("text", "mot.MOT"),
     "kitti": ("text", "kitti.KITTI"),
     "voc-results": ("text", "voc.VOC_RESULTS"),
     "text": ("text", "text.TEXT"),
 }
-_LABEL_FOLDERS = ("labels", "Annotations", "labelTxt", "label_2")
+_LABEL_FOLDERS = ("labels", "Annotations", "labelTxt", "label_2", "annotations")
 _KINDS = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), ".json"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson", ".odgt"), ".json"),
     **dict.fromkeys((".csv", ".tsv"), ".csv"),
     **dict.fromkeys((".parquet", ".parq", ".pq"), ".parquet"),
     ".txt": ".txt",
     ".xml": ".xml",
-}
-_PACKED = {
-    b"PK\x03\x04": "a ZIP archive or a spreadsheet",
-    b"\x1f\x8b": "compressed",
-    **dict.fromkeys((b"\x80\x02", b"\x80\x04", b"\x80\x05"), "a pickle"),
 }
 
 
@@ -75,7 +76,7 @@ def filtered_files(predictions: Predictions, keep: Bools) -> Copies:
 
 def recognise(source: Source) -> str:
     # A detector that finds nothing writes no files.
-    if source.is_yaml or not (source.is_truth or source.listing):
+    if source.is_yaml or not (source.is_truth or source.listing or (source.path / MANIFEST).exists()):
         return "yolo"
     sample = Sample(source, _first_label_file(source))
     syntax = _syntax_of(sample)
@@ -86,8 +87,6 @@ def recognise(source: Source) -> str:
     for name, (own_syntax, _) in FORMATS.items():
         if own_syntax == syntax and format_named(name).recognise(sample):
             return name
-    if syntax == "json":
-        return "coco"
     raise InputError(
         f"{source.path}: rows such as {' '.join(sample.rows[0])!r:.100} are in no known format. Check the path, or "
         f"name the format with {source.format_option} to learn what is amiss: {', '.join(FORMATS)}."
@@ -95,25 +94,34 @@ def recognise(source: Source) -> str:
 
 
 def _narrowed(source: Source) -> Source:
-    """From the root of a data set to its data.yaml, or to the folder of the split and its labels."""
+    """From the root of a data set or of a run to the file or folder to read."""
     path, split = source.path, source.options.split if source.is_truth else None
-    may_be_yolo = source.is_truth and source.stated_format in (None, "yolo")
+    # Ultralytics' validator writes this beside `labels`, where the rows have scores only on request.
+    if not source.is_truth and source.stated_format in (None, "coco") and (path / "predictions.json").is_file():
+        return replace(source, path=path / "predictions.json")
     # A data.yaml that lies among the label files only names their classes.
-    if may_be_yolo and (path / "data.yaml").is_file() and any(entry.is_dir() for entry in path.iterdir()):
+    if source.is_truth and source.stated_format in (None, "yolo") and (path / "data.yaml").is_file() and _folders(path):
         return replace(source, path=path / "data.yaml")
     if source.is_yaml:
         return source
     spellings = VALIDATION if split in VALIDATION else [split] if split else []
-    for names in (spellings, _LABEL_FOLDERS, spellings):
-        if path.is_dir():
-            present = {entry.name for entry in path.iterdir() if entry.is_dir()}
-            path = next((path / name for name in names if name in present), path)
+    for names in filter(None, (spellings, _LABEL_FOLDERS, spellings)):
+        present = _folders(path)
+        path = next((path / name for name in names if name in present), path)
     if split and not any(name in part for name in spellings for part in path.absolute().parts[-3:]):
         raise InputError(
             f"{source.path}: there is no split {split!r} here: --split chooses within a data.yaml, or a subfolder. "
             "Name the split's own file or folder, or choose images with --image-list."
         )
     return replace(source, path=path)
+
+
+def _folders(path: Path) -> set[str]:
+    """Those in a folder, without any that hold our own results."""
+    if not path.is_dir():
+        return set()
+    with os.scandir(path) as entries:
+        return {entry.name for entry in entries if entry.is_dir() and not Path(entry.path, MANIFEST).exists()}
 
 
 def _first_label_file(source: Source) -> str:
@@ -130,6 +138,8 @@ def _first_label_file(source: Source) -> str:
         by_kind[".txt"] = label_files(source)
     kinds = sorted(filter(by_kind.get, by_kind), key=lambda kind: len(by_kind[kind]), reverse=True)
     if not kinds:
+        for sheet in (source.path_of(name) for name in source.listing if suffix_of(name) in SPREADSHEETS):
+            refuse_binary(sheet, read_head(sheet))
         raise InputError(
             f"{source.path}: the folder has no .txt, .xml, .json, .csv or .parquet labels. Check the path."
         )
@@ -147,12 +157,10 @@ def _syntax_of(sample: Sample) -> str:
     path, head = sample.path, sample.head
     if head.startswith(b"PAR1"):
         return "parquet"
-    for start, what in _PACKED.items():
-        if head.startswith(start):
-            raise InputError(f"{path}: this is {what}. Unpack it, or save it as JSON, CSV or Parquet.")
     if head.startswith(b"<"):
         return "xml"
     refuse_binary(path, head)
-    if not head and sample.suffix not in (".txt", ".jsonl", ".ndjson"):
+    found_nothing = sample.source.is_folder and not sample.source.is_truth
+    if not (head or found_nothing or sample.suffix in (".txt", ".jsonl", ".ndjson", ".odgt")):
         raise InputError(f"{path}: the file is empty. Write it again; an empty list of results is `[]`.")
     return "json" if head.startswith((b"[", b"{")) or _KINDS.get(sample.suffix) == ".json" else "text"

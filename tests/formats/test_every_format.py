@@ -1,5 +1,6 @@
 """What must hold for all formats."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 import detect_eval as de
 from detect_eval.formats.registry import FORMATS, format_named
 from detect_eval.options.reading import FORMAT_NAMES
+from detect_eval.writing import write_folder
 from tests.command import refused
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, joined, save, scene
@@ -95,8 +97,14 @@ def test_values_that_were_read_pickle_and_cannot_be_swapped(tmp_path):
         ("a.json", "hello", "not valid JSON"),
         ("a.json", "[" * 100_000, "COCO|deeply"),
         ("a.json", '{"info": ' + "[" * 100_000, "deeply"),
-        ("a.json", '{"mAP": 0.5}', "annotations"),
-        ("a.xlsx", "PK\x03\x04", "spreadsheet"),
+        ("a.json", '{"mAP": 0.5}', "no known format"),
+        ("a.xlsx", "PK\x03\x04", r"spreadsheet, and \.xlsx files are not read. Save the sheet as CSV"),
+        ("a.zip", "PK\x03\x04", "ZIP archive"),
+        ("a.mat", "MATLAB 5.0 MAT-file", "MATLAB"),
+        ("a.txt", "0 10 20 30 40 50 60 70 80 90 100 110\n", "no known format"),
+        ("a.txt", "1 1 10 20 60 100\n", "6 columns"),
+        ("a.txt", "0--Parade/0_1.jpg\n1\n449 330 122 149 0 0 0 0 0 0\n0--Parade/0_2.jpg\n1\n", "no known format"),
+        ("a.xml", '<?xml version="1.0" encoding="GBK"?><annotation/>', "declared as GBK"),
         ("a.csv", "a,b,c\n1,2,3\n", "no header"),
         ("a.txt", "hello there\n", "no known format"),
         ("a.txt", "0\0 \0001\0", "UTF-8"),
@@ -105,8 +113,56 @@ def test_values_that_were_read_pickle_and_cannot_be_swapped(tmp_path):
     ],
 )
 def test_files_of_other_kinds_are_refused_with_a_cause(name, content, cause, tmp_path):
-    with refused(cause):
+    with refused(cause) as error:
         de.read_ground_truth(save(tmp_path / name, content))
+    assert "swapped" not in str(error.value)
+
+
+def test_a_spreadsheet_is_called_that_wherever_it_is_given(tmp_path):
+    sheet = save(tmp_path / "labels" / "a.xlsx", "PK\x03\x04\0")
+    pair = (
+        writers.yolo(DATA, DATA.objects, tmp_path / "truth"),
+        writers.text(DATA, DATA.predictions, tmp_path / "found"),
+    )
+    for options in ({"classes": sheet}, {"classes": CLASSES, "image_sizes": sheet}):
+        with refused("spreadsheet"):
+            joined(*pair, **options)
+    for path, options in ((sheet.parent, {}), (sheet, {"truth_format": "csv"})):
+        with refused("spreadsheet"):
+            de.read_ground_truth(path, **options)
+
+
+@pytest.mark.parametrize("output", ["results", "."])
+@pytest.mark.parametrize("name", ["yolo", "coco results", "csv", "labelme"])
+def test_results_inside_the_predictions_folder_are_not_read(name, output, tmp_path):
+    truth, folder = writers.coco(DATA, DATA.objects, tmp_path), tmp_path / "found"
+    PREDICTION_WRITERS[name](DATA, DATA.predictions, folder)
+    write_folder(folder / output, dict.fromkeys(("summary.txt", "metrics.json", "curves.csv", "classes.csv"), b"{}"))
+    assert_same(joined(truth, folder), DATA)
+
+
+def test_a_folder_of_results_is_no_detector_that_found_nothing(tmp_path):
+    write_folder(tmp_path, {"metrics.json": b"{}"})
+    with refused("has no"):
+        de.read_predictions(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+@pytest.mark.parametrize("name", ["yolo", "text", "voc", "labelme"])
+def test_file_names_that_are_not_utf8_keep_their_images_apart(name, tmp_path):
+    pair = TRUTH_WRITERS[name](DATA, DATA.objects, tmp_path / "a"), writers.yolo(DATA, DATA.predictions, tmp_path / "b")
+    for folder in pair:
+        for number, file in enumerate(files_of(folder)):
+            file.rename(file.with_stem(os.fsdecode(b"caf%c" % (0xE0 + number))))
+    assert_same(joined(*pair, classes=CLASSES, image_sizes="640x480"), DATA)
+
+
+def test_images_are_found_beside_the_labels_though_the_first_is_absent(tmp_path):
+    for name in DATA.images.names[1:]:
+        save(tmp_path / "images" / name, "")
+    save(tmp_path / DATA.images.names[0], "")
+    for truth in (writers.coco(DATA, DATA.objects, tmp_path), writers.yolo(DATA, DATA.objects, tmp_path / "labels")):
+        assert de.read_ground_truth(truth).images.folder == tmp_path / "images"
 
 
 def test_missing_paths_and_empty_folders(tmp_path):

@@ -240,6 +240,48 @@ def parquet(data, rows, folder):
     return folder / "boxes.parquet"
 
 
+def _sequence_files(file_name, ending_of, data, rows, folder, length=5):
+    """Each run of `length` images is a sequence."""
+    lines = {}
+    for image, (_, _, boxes) in enumerate(_by_image(data, rows)):
+        lines.setdefault(file_name.format(f"clip{image // length:04}"), []).extend(
+            _join(image % length + 1, -1 if score is not None else track, *box, *ending_of(label, score), separator=",")
+            + "\n"
+            for track, (label, *box, score) in enumerate(boxes, 1)
+        )
+    for name, own in lines.items():
+        _write(folder / name, own)
+    return folder
+
+
+def _visdrone_ending(label, score):
+    return (1, label % 10 + 1, 0, 0) if score is None else (score, label % 10 + 1, -1, -1)
+
+
+def mot(data, rows, folder, **options):
+    if hasattr(rows, "score"):
+        return _sequence_files("{}.txt", lambda _, score: (score, -1, -1, -1), data, rows, folder, **options)
+    return _sequence_files("{}/gt/gt.txt", lambda *_: (1, 1, 0.8), data, rows, folder, **options)
+
+
+visdrone_video = partial(_sequence_files, "{}.txt", _visdrone_ending)
+visdrone = partial(
+    _text_files, lambda _, size, label, *row: [_join(*row[:4], *_visdrone_ending(label, row[4]), separator=",")]
+)
+
+
+def crowdhuman(data, rows, folder):
+    def record(name, size, boxes):
+        if hasattr(rows, "score"):
+            found = [{"box": box, "score": score, "tag": 1} for _, *box, score in boxes]
+            return {"ID": _stem(name), "width": size[0], "height": size[1], "dtboxes": found}
+        return {"ID": _stem(name), "gtboxes": [{"tag": "person", "fbox": box, "extra": {}} for _, *box, _ in boxes]}
+
+    return _write(folder / "boxes.odgt", (json.dumps(record(*image)) + "\n" for image in _by_image(data, rows)))
+
+
+# These formats have their own classes, or their own names for images, so each is paired with itself.
+BENCHMARK_WRITERS = {"mot": mot, "visdrone": visdrone, "visdrone video": visdrone_video, "crowdhuman": crowdhuman}
 _EITHER_SIDE = {
     "coco": coco,
     "yolo": yolo,

@@ -1,0 +1,112 @@
+"""CrowdHuman's .odgt: a line of JSON for each image, with its `gtboxes` or its `dtboxes`."""
+
+from collections.abc import Sequence
+from itertools import chain
+from math import nan
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from detect_eval.arrays import Bools, Ints, offsets
+from detect_eval.data.contents import Contents
+from detect_eval.data.inputs import ClassTable, ImageTable, Origin, Predictions, classes_from, factorise
+from detect_eval.formats.json_files import JsonDocument, as_list, decode_or_explain
+from detect_eval.formats.record import Copies, Format, Sample
+from detect_eval.formats.source import Source, read_bytes
+from detect_eval.messages import InputError
+
+_SUFFIXES = (".odgt", ".json", ".jsonl")
+_NO_BOX = (nan,) * 4
+
+
+class _Marks(msgspec.Struct, gc=False):
+    ignore: bool | float | None = None
+
+
+class _Box(msgspec.Struct, gc=False):
+    tag: str | int = "person"
+    fbox: tuple[float, float, float, float] = _NO_BOX
+    """The full body, with its hidden parts."""
+    vbox: tuple[float, float, float, float] = _NO_BOX
+    """What is visible of it."""
+    hbox: tuple[float, float, float, float] = _NO_BOX
+    """The head."""
+    box: tuple[float, float, float, float] = _NO_BOX
+    score: float = nan
+    extra: _Marks | None = None
+    head_attr: _Marks | None = None
+
+
+class _Image(msgspec.Struct, gc=False):
+    name: str | int = msgspec.field(name="ID")
+    gtboxes: Sequence[_Box] | None = None
+    dtboxes: Sequence[_Box] | None = None
+    width: float | None = None
+    height: float | None = None
+
+
+class _ImageAsWritten(msgspec.Struct):
+    dtboxes: list[msgspec.Raw] | None = None
+
+
+def is_crowdhuman(sample: Sample) -> bool:
+    return sample.suffix == ".odgt" or bool(sample.keys & {"gtboxes", "dtboxes"})
+
+
+def read_crowdhuman(source: Source) -> Contents:
+    path = source.only_file(_SUFFIXES)
+    lines = as_list(read_bytes(path).splitlines(keepends=True))
+    records = decode_or_explain(lines, list[_Image], str(path), "CrowdHuman's .odgt")
+    # A file may have both kinds. One with only the other side's is read as that, and then refused.
+    has_truth, has_results = (any(getattr(r, key) is not None for r in records) for key in ("gtboxes", "dtboxes"))
+    are_results = has_results and not (source.is_truth and has_truth)
+    lists = [(record.dtboxes if are_results else record.gtboxes) or () for record in records]
+    boxes, count = tuple(chain.from_iterable(lists)), np.array(list(map(len, lists)), np.int64)
+    place, names = factorise([str(record.name) for record in records])
+    if source.is_truth and len(names) < len(records):
+        Origin(str(path)).refuse(np.bincount(place)[place] > 1, "a later record has the same ID. Remove one of them.")
+    sizes = np.empty((len(names), 2))
+    sizes[place] = np.array([(record.width, record.height) for record in records], np.float64).reshape(-1, 2)
+    part = "box" if are_results else _part_to_read(source)
+    label, classes = _classes(boxes if are_results else ())
+    return Contents(
+        origin=Origin(str(path), "box", [f"{path}, image {r.name!r}" for r in records], offsets(count)[:-1].tolist()),
+        images=ImageTable(
+            ids=names, known_by="name", sizes=sizes, complete=True, folder=source.images_beside(list(map(str, names)))
+        ),
+        classes=classes,
+        image=np.repeat(place, count),
+        label=np.zeros(len(boxes), np.int32) if label is None else label,
+        box=np.fromiter(chain.from_iterable(getattr(box, part) for box in boxes), np.float64).reshape(-1, 4),
+        score=np.array([box.score for box in boxes]) if are_results else None,
+        crowd=None if are_results else np.array([_is_ignored(box, part) for box in boxes], np.bool_),
+        only_predictions=are_results,
+    )
+
+
+def _part_to_read(source: Source) -> str:
+    part = (source.options.fields or {}).get("box", "fbox")
+    if part not in ("fbox", "vbox", "hbox"):
+        raise InputError(f"{source.path}: there is no box {part!r}. Give --fields box=fbox, box=vbox or box=hbox.")
+    return part
+
+
+def _is_ignored(box: _Box, part: str) -> bool:
+    marks = (box.extra, box.head_attr) if part == "hbox" else (box.extra,)
+    return box.tag != "person" or any(mark and mark.ignore for mark in marks)
+
+
+def _classes(results: Sequence[_Box]) -> tuple[Ints | None, ClassTable]:
+    """One tag throughout stands for people, whatever it is: programs write 1, 0 or "person"."""
+    place, tags = factorise([box.tag for box in results])
+    return classes_from(place, tags) if len(tags) > 1 else (None, ClassTable(names=["person"]))
+
+
+def filter_crowdhuman(predictions: Predictions, keep: Bools) -> Copies:
+    document = JsonDocument(path := Path(predictions.origin.name))
+    images = msgspec.json.Decoder(_ImageAsWritten).decode_lines(document.valid)
+    yield path, document.without([image.dtboxes or [] for image in images], keep)
+
+
+CROWDHUMAN = Format(recognise=is_crowdhuman, read=read_crowdhuman, filter=filter_crowdhuman)

@@ -1,0 +1,193 @@
+"""MOTChallenge: a text file for each sequence, with rows of `frame, id, left, top, width, height, score, class`."""
+
+import configparser
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints, offsets
+from detect_eval.data.contents import SWAPPED, Contents
+from detect_eval.data.inputs import ClassTable, ImageTable, factorise_integers, find_keys, named_classes, renumbered
+from detect_eval.formats.class_names import MAX_SETTINGS_BYTES, class_names
+from detect_eval.formats.record import Format, Sample
+from detect_eval.formats.source import MAX_FRAMES, Source, read_text
+from detect_eval.formats.text_rows import TextFiles, TextRows, filter_text, is_number, label_files
+from detect_eval.messages import Aside, InputError
+
+_ROW = "frame,id,left,top,width,height,score"
+_PEDESTRIAN = ClassTable(ids=[1], names=["pedestrian"])
+# A person on a vehicle, a static person, a distractor and a reflection. MOT20 adds vehicles without a motor.
+_DISTRACTORS, _DISTRACTOR_IN_MOT20 = (2, 7, 8, 12), 6
+
+
+def is_mot(sample: Sample) -> bool:
+    def fits(words: list[str]) -> bool:
+        if not (7 <= len(words) <= 10 and all(map(is_number, words))):
+            return False
+        frame, track, *_, score = map(float, words[:7])
+        return frame >= 0 and frame.is_integer() and track.is_integer() and (b"," in sample.head or score <= 1)
+
+    return sample.most_rows(fits)
+
+
+def read_mot(source: Source) -> Contents:
+    files = label_files(source)
+    # In a sequence's folder, gt/gt.txt and det/det.txt lie side by side.
+    own = [name for name in files if name.rpartition("/")[2].lower() == ("gt.txt" if source.is_truth else "det.txt")]
+    rows = TextFiles.of(source, own or files).read()
+    table = rows.table(7, _ROW)
+    # MOT15 has a position in the world, or -1, where later years have the class.
+    number = np.where(rows.count > 7, rows.numbers.take(offsets(rows.count)[:-1] + 7, mode="clip"), -1)
+    has_classes = len(number) and np.all((number >= 0) & (number < 2**31) & (number == np.rint(number)))
+    number = number.astype(np.int64) if has_classes else np.ones(len(number), np.int64)
+    sequences = [_sequence_of(source, name) for name in own or files]
+    image, images = frames_of(rows, table[:, 0], sequences, source)
+    label, ids = factorise_integers(number)
+    classes = ClassTable(ids=ids.tolist()) if has_classes else ClassTable(names=_PEDESTRIAN.names)
+    contents = Contents(origin=rows.origin, images=images, classes=classes, image=image, label=label, box=table[:, 2:6])
+    if source.is_truth:
+        return _as_truth(contents, table[:, 6], number, rows, source)
+    if rows.origin.parts and rows.origin.parts[0].lower().rpartition("/")[2] == "gt.txt":
+        raise InputError(f"{rows.origin.parts[0]}: this is MOT's ground truth, which has no scores. {SWAPPED}")
+    return replace(contents, score=table[:, 6])
+
+
+def _as_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows, source: Source) -> Contents:
+    ignored = flagged_zero(flag, rows)
+    contents = replace(contents, ignored=ignored)
+    # CVAT's export lists its own classes, which count from 1.
+    if (listed := Path(rows.origin.parts[0]).with_name("labels.txt")).is_file():
+        classes = named_classes(dict(enumerate(class_names(listed).values(), 1)))
+        place = find_keys(number.tolist(), classes.keys)
+        rows.origin.refuse(place < 0, f"the class is not one of the {len(classes):,} in {listed}. Correct it.")
+        return replace(contents, classes=classes, label=place)
+    # The challenge counts only pedestrians. A file that counts other classes is not the challenge's.
+    if (number[~ignored] != 1).any() or source.options.classes:
+        return replace(contents, classes=ClassTable(ids=np.unique(number).tolist()))
+    is_mot20 = np.array(["MOT20" in str(Path(path).absolute()) for path in rows.origin.parts])[rows.file]
+    kept = np.isin(number, (1, *_DISTRACTORS)) | (is_mot20 & (number == _DISTRACTOR_IN_MOT20))
+    note = Aside(
+        f"As in MOTChallenge, distractors and flagged pedestrians ({np.count_nonzero(ignored & kept):,}) are ignored, "
+        f"and vehicles and occluders ({np.count_nonzero(~kept):,}) are left out."
+    )
+    return replace(
+        _only(contents, kept),
+        classes=_PEDESTRIAN,
+        label=np.zeros(np.count_nonzero(kept), np.int32),
+        notes=(note,) if ignored.any() else (),
+    )
+
+
+def _only(contents: Contents, kept: Bools) -> Contents:
+    origin, rows = contents.origin, np.flatnonzero(kept)
+    assert origin.numbers is not None and contents.ignored is not None
+    origin = replace(origin, starts=np.searchsorted(rows, origin.starts).tolist(), numbers=origin.numbers[rows])
+    return replace(
+        contents, origin=origin, image=contents.image[rows], box=contents.box[rows], ignored=contents.ignored[rows]
+    )
+
+
+def flagged_zero(flag: Floats, rows: TextRows) -> Bools:
+    """In ground truth, the score's column says whether an object counts."""
+    faulty = ~np.isin(flag, (-1, 0, 1))
+    advice = f"These look like scores. {SWAPPED}" if (flag[faulty] % 1 > 0).any() else "Correct it."
+    rows.origin.refuse(faulty, f"the flag after the box is neither 1 (counted) nor 0 (ignored). {advice}")
+    zero: Bools = flag == 0
+    return zero
+
+
+@dataclass(frozen=True)
+class Video:
+    name: str
+    prefix: str
+    """What the names of its frames start with. Nothing, if the source is just this video."""
+    length: int | None = None
+    size: tuple[float, float] = (np.nan, np.nan)
+
+
+def video_of(source: Source, file: str) -> Video:
+    """For a file that is called after its video."""
+    stem = file.rpartition(".")[0] or file
+    return Video(stem, f"{stem}/" if source.is_folder else "")
+
+
+def _sequence_of(source: Source, file: str) -> Video:
+    found = re.fullmatch(r"(.*?/)??((gt|det)/)?(gt|det)\.txt", file, re.IGNORECASE)
+    if not found:
+        return video_of(source, file)
+    folder = Path(source.path_of(file)).absolute().parent
+    folder = folder.parent if folder.name.lower() in ("gt", "det") else folder
+    video = Video((found[1] or folder.name).rstrip("/"), found[1] or "")
+    if not source.is_truth or not (path := folder / "seqinfo.ini").is_file():
+        return video
+    settings = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        settings.read_string(read_text(path, MAX_SETTINGS_BYTES))
+        stated = settings["Sequence"]
+        size = float(stated.get("imWidth") or "nan"), float(stated.get("imHeight") or "nan")
+        return replace(video, length=int(stated["seqLength"]), size=size)
+    except (configparser.Error, KeyError, ValueError):
+        raise InputError(
+            f"{path}: no seqLength can be read under [Sequence]. Correct the file, or remove it."
+        ) from None
+
+
+def frames_of(
+    rows: TextRows, frame: Floats, videos: Sequence[Video], source: Source, digits: int = 6
+) -> tuple[Ints, ImageTable]:
+    """Each row's image, and the frames of each file's video. Ground truth lists those without objects too."""
+    possible = (frame >= 0) & (frame <= MAX_FRAMES) & (frame == np.rint(frame))
+    rows.origin.refuse(~possible, f"the frame is not a whole number from 0 to {MAX_FRAMES:,}. Correct it.")
+    key = rows.file.astype(np.int64) * (MAX_FRAMES + 1) + frame.astype(np.int64)
+    image, keys = factorise_integers(key)
+    if source.is_truth:
+        listed = _all_frames(keys, videos, source)
+        image, keys = renumbered(image, np.searchsorted(listed, keys)), listed
+    file, number = np.divmod(keys, MAX_FRAMES + 1)
+    of_image = [videos[place] for place in file.tolist()]
+    ids = [f"{video.prefix}{frame:0{digits}d}" for video, frame in zip(of_image, number.tolist(), strict=True)]
+    return image, ImageTable(
+        ids=ids,
+        known_by="name",
+        sizes=np.array([video.size for video in videos]).reshape(-1, 2)[file],
+        complete=source.is_truth and all(video.length for video in videos),
+        folder=_frames_folder(source, ids),
+        fields={"video_id": [video.name for video in of_image]},
+    )
+
+
+def _all_frames(labelled: Ints, videos: Sequence[Video], source: Source) -> Ints:
+    """From 1 to the stated length, or else from the first labelled frame to the last."""
+    bases = np.arange(len(videos)) * (MAX_FRAMES + 1)
+    spans = []
+    for video, base, own in zip(
+        videos, bases.tolist(), np.split(labelled, labelled.searchsorted(bases[1:])), strict=True
+    ):
+        frames = (own - base).tolist()
+        if video.length and frames and frames[-1] > video.length:
+            raise InputError(
+                f"{source.path}: {video.name} has labels in frame {frames[-1]:,}, but its seqinfo.ini says that it has "
+                f"{video.length:,} frames. Correct one of the two."
+            )
+        if ends := [*frames[:1], *frames[-1:], *((1, video.length) if video.length else ())]:
+            spans.append(range(base + min(ends), base + max(ends) + 1))
+    if sum(map(len, spans)) > MAX_FRAMES:
+        raise InputError(f"{source.path}: there are more than {MAX_FRAMES:,} frames. Evaluate fewer sequences at once.")
+    return np.concatenate([labelled[:0], *(np.arange(span.start, span.stop) for span in spans)])
+
+
+def _frames_folder(source: Source, names: Sequence[str]) -> Path | None:
+    """MOT keeps a sequence's frames in img1, and VisDrone in sequences/NAME."""
+    if not source.is_truth or not names:
+        return None
+    here, video = source.folder.absolute(), names[0].rpartition("/")[0]
+    if video:
+        return here if (here / video / "img1").is_dir() else source.images_beside(names)
+    places = (here / "img1", here.parent / "img1", here.parent / "sequences" / source.path.stem)
+    return next(filter(Path.is_dir, places), None)
+
+
+MOT = Format(recognise=is_mot, read=read_mot, filter=filter_text)

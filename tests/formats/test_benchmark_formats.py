@@ -1,0 +1,185 @@
+"""MOT, VisDrone and CrowdHuman."""
+
+import json
+
+import numpy as np
+import pytest
+
+import detect_eval as de
+from detect_eval.data.dataset import ANY_CLASS
+from tests.command import refused, run
+from tests.formats.scenes import folder_of, has_note, joined, save, scene
+from tests.formats.test_fuzz import assert_read_or_refused, damage_repeatedly
+from tests.formats.writers import BENCHMARK_WRITERS
+from tests.thresholds.test_thresholds import edited
+
+DATA = scene()
+each_format = pytest.mark.parametrize("name", BENCHMARK_WRITERS)
+
+
+def pair_of(name, folder):
+    write = BENCHMARK_WRITERS[name]
+    return write(DATA, DATA.objects, folder / "truth"), write(DATA, DATA.predictions, folder / "found")
+
+
+def files_in(path):
+    return [file for file in (path, *path.rglob("*")) if file.is_file()]
+
+
+@each_format
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n"),
+        lambda text: text.replace(",", ", ").rstrip(),
+        lambda text: text if "{" in text else text.replace("\n", ",\n"),
+        lambda text: text if "{" in text else text.replace(",", " "),
+        lambda text: text if "{" in text else text.replace(",", ";").replace(".", ","),
+    ],
+    ids=["as written", "Windows", "spaced", "trailing commas", "spaces", "decimal commas"],
+)
+def test_a_pair_is_recognised_and_read(name, change, tmp_path):
+    truth, predictions = pair_of(name, tmp_path)
+    for file in files_in(tmp_path):
+        save(file, change(file.read_text()))
+    assert de.read_ground_truth(truth).format == de.read_predictions(predictions).format == name.split()[0]
+    data = joined(truth, predictions)
+    for found, expected in ((data.objects, DATA.objects), (data.predictions, DATA.predictions)):
+        assert (found.image.tolist(), found.box.tolist()) == (expected.image.tolist(), expected.box.tolist())
+        assert found.label.tolist() == (expected.label * name.startswith("visdrone")).tolist()
+    assert data.predictions.score.tolist() == DATA.predictions.score.tolist()
+    if name in ("mot", "visdrone video"):
+        assert list(data.images.fields["video_id"]) == [f"clip000{image // 5}" for image in range(12)]
+
+
+@each_format
+def test_swapped_sides_are_refused(name, tmp_path):
+    truth, predictions = pair_of(name, tmp_path)
+    with refused("swapped"):
+        de.read_ground_truth(predictions)
+    with refused("swapped"):
+        de.read_predictions(truth)
+
+
+@each_format
+@pytest.mark.parametrize("threshold", [0, 0.5, 2])
+def test_apply_keeps_the_right_rows_as_written(name, threshold, tmp_path):
+    source = pair_of(name, tmp_path)[1]
+    kept = tmp_path / f"kept{source.suffix}"
+    stored = edited(tmp_path, threshold=threshold, per_class=False, thresholds={})
+    assert run("apply", stored, source, "-o", kept).status == 0
+    score = DATA.predictions.score
+    assert de.read_predictions(kept).rows.score.tolist() == score[score >= threshold].tolist()
+    before, after = (sorted(file.read_bytes() for file in files_in(path)) for path in (source, kept))
+    assert len(before) == len(after) and (before == after) == (threshold == 0)
+
+
+@each_format
+@pytest.mark.parametrize("side", [0, 1])
+def test_damaged_files(name, side, tmp_path):
+    pair = pair_of(name, tmp_path)
+    for _ in damage_repeatedly(files_in(pair[side])[0], name):
+        assert_read_or_refused(*pair)
+
+
+def mot_rows(*endings):
+    """One box for each, side by side in frame 2."""
+    return "".join(f"2,{n},{100 * n},0,50,80,{ending}\n" for n, ending in enumerate(endings, 1))
+
+
+@pytest.mark.parametrize(("sequence", "false_alarms"), [("MOT17-02", 3), ("MOT20-01", 2)])
+def test_mots_distractors_forgive_and_its_vehicles_do_not(sequence, false_alarms, tmp_path):
+    labels = ["1,1,1", "0,1,1", *(f"0,{number},1" for number in (2, 3, 6, 7, 8, 9, 12))]
+    save(tmp_path / sequence / "gt/gt.txt", mot_rows(*labels))
+    save(tmp_path / sequence / "det/det.txt", mot_rows(*["0.9"] * len(labels)))
+    for folder in (tmp_path, tmp_path / sequence):
+        result = de.evaluate(folder, folder, threshold=0.5)
+        assert result.confusion_matrix().counts.tolist() == [[1, false_alarms], [0, 0]]
+        assert has_note(result, f"occluders ({false_alarms}) are left out")
+
+
+def test_seqinfo_lists_the_frames_and_their_size(tmp_path):
+    truth = save(tmp_path / "a/gt/gt.txt", mot_rows("1,1,1"))
+    assert de.read_ground_truth(truth).images.ids == ["000002"]
+    save(tmp_path / "a/seqinfo.ini", "[Sequence]\nname=a\nseqLength=3\nimWidth=640\nimHeight=480\n")
+    save(tmp_path / "a/img1/000001.jpg", "")
+    images = de.read_ground_truth(truth).images
+    assert (images.ids, images.complete, images.sizes[2].tolist()) == (["000001", "000002", "000003"], True, [640, 480])
+    assert (images.folder, images.fields["video_id"][0]) == (tmp_path / "a/img1", "a")
+    for text, cause in (("[Sequence]\nseqLength=1", "labels in frame 2"), ("seqLength=3", "under .Sequence")):
+        save(tmp_path / "a/seqinfo.ini", text)
+        with refused(cause):
+            de.read_ground_truth(truth)
+
+
+def test_mot15_has_positions_where_later_years_have_classes(tmp_path):
+    truth = de.read_ground_truth(save(tmp_path / "gt.txt", mot_rows("1,-4.15,7.3,0", "1,3,2.5,0", "0,-1,-1,-1")))
+    assert (truth.classes.names, truth.rows.ignored.tolist()) == (["pedestrian"], [False, False, True])
+
+
+def test_other_data_in_mots_form_keeps_its_classes(tmp_path):
+    truth = save(tmp_path / "gt/gt.txt", mot_rows("1,1,1", "1,2,1", "0,3,1"))
+    predictions = save(tmp_path / "tracks.txt", mot_rows("0.9,1,-1,-1", "0.9,2,-1,-1"))
+    assert joined(truth, predictions).classes == ("1", "2", "3")
+    save(tmp_path / "gt/labels.txt", "cod\nray\neel\n")
+    data = joined(truth, predictions)
+    assert (data.classes, data.predictions.label.tolist()) == (("cod", "ray", "eel"), [0, 1])
+    assert data.objects.ignored.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("2.5,1,0,0,5,5,1,1,1", "frame"),
+        ("9e9,1,0,0,5,5,1,1,1", "frame"),
+        ("2,1,0,0,5,5,3,1,1", "flag"),
+        ("2,1,0", "few"),
+    ],
+)
+def test_a_faulty_row_of_mot_is_named(row, cause, tmp_path):
+    with refused(f"line 3: .*{cause}"):
+        de.read_ground_truth(save(tmp_path / "gt.txt", mot_rows("1,1,1", "1,1,1") + row))
+
+
+def test_visdrones_regions_forgive_every_class_and_hide_the_objects_in_them(tmp_path):
+    labels = ["0,0,100,100,0,0,0,0", "90,0,20,20,1,4,0,0", "91,40,20,20,1,4,0,0", "200,0,20,20,0,11,0,0"]
+    folder_of(tmp_path / "annotations", a="\n".join(labels), b="90,0,20,20,1,4,0,0")
+    found = folder_of(tmp_path / "found", a="10,10,20,20,0.9,1,-1,-1\n91,40,20,20,0.8,4,-1,-1\n200,0,20,20,0.7,4,-1,-1")
+    result = de.evaluate(tmp_path, found, threshold=0.5)
+    objects = result._dataset.objects
+    assert (objects.label[0], objects.ignored.tolist()) == (ANY_CLASS, [True, True, False, True, False])
+    counts, car = result.confusion_matrix().counts, result._dataset.classes.index("car")
+    assert (counts.sum(), counts[car, car], counts[car, -1], counts[-1, car]) == (3, 1, 1, 1)
+
+
+def odgt(path, *records):
+    return save(path, "".join(json.dumps(record) + "\n" for record in records))
+
+
+def test_crowdhumans_masks_and_ignored_people_are_crowds(tmp_path):
+    person = {"tag": "person", "fbox": [0, 0, 10, 30], "vbox": [0, 0, 10, 20], "hbox": [2, 0, 6, 6]}
+    boxes = [person | {"head_attr": {"ignore": 1}}, person | {"extra": {"ignore": 1}}, person | {"tag": "mask"}]
+    path = odgt(tmp_path / "a.odgt", {"ID": "273271,c9db", "gtboxes": boxes}, {"ID": "quiet", "gtboxes": []})
+    truth = de.read_ground_truth(path)
+    assert (truth.images.ids, truth.classes.names) == (["273271,c9db", "quiet"], ["person"])
+    assert (truth.rows.crowd.tolist(), truth.rows.box[0].tolist()) == ([False, True, True], [0, 0, 10, 30])
+    heads = de.read_ground_truth(path, fields={"box": "hbox"}).rows
+    assert heads.crowd.all() and heads.box[0].tolist() == [2, 0, 6, 6]
+
+
+def test_crowdhumans_results_give_the_sizes(tmp_path):
+    np.testing.assert_array_equal(joined(*pair_of("crowdhuman", tmp_path)).images.sizes, DATA.images.sizes)
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"ID": "a"}, "record 1.*same ID"),
+        ({"ID": "b", "gtboxes": [{"tag": "person"}]}, "image 'b', box 1: a coordinate is missing"),
+        ({"gtboxes": []}, "record 2.*ID"),
+    ],
+)
+def test_a_faulty_record_of_crowdhuman_is_named(record, cause, tmp_path):
+    with refused(cause):
+        de.read_ground_truth(odgt(tmp_path / "a.odgt", {"ID": "a", "gtboxes": []}, record))
