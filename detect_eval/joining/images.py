@@ -1,7 +1,9 @@
 """Find images by id, file name or stem."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from unicodedata import normalize
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -11,13 +13,18 @@ from detect_eval.formats.source import IMAGE_SUFFIXES
 from detect_eval.messages import InputError
 
 _AMBIGUOUS = -2
+_LABEL_STUDIO_HASH = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
+_ROBOFLOW_HASH = re.compile(rf"(_({'|'.join(suffix[1:] for suffix in IMAGE_SUFFIXES)}))?\.rf\.\w+$", re.IGNORECASE)
+_BETWEEN_NUMBERS = re.compile(r"(?<=\d)[\W_]+(?=\d)")
+_PUNCTUATION = re.compile(r"[^\w\0]|_")
 
 
 def _as_path(name: Key) -> str:
-    return normalize("NFC", str(name).strip()).replace("\\", "/").removeprefix("./")
+    """MOT keeps the frames of each sequence in a folder `img1`, which its labels do not mention."""
+    return normalize("NFC", str(name).strip()).replace("\\", "/").removeprefix("./").replace("/img1/", "/")
 
 
-def _without_suffix(name: Key) -> str:
+def without_suffix(name: Key) -> str:
     path = _as_path(name)
     stem, dot, suffix = path.rpartition(".")
     return stem if dot + suffix.lower() in IMAGE_SUFFIXES else path
@@ -25,8 +32,23 @@ def _without_suffix(name: Key) -> str:
 
 def spelt_loosely(name: Key) -> str:
     """Without letter case, and without the leading zeros that are lost when a stem is read as a number."""
-    folder, slash, stem = _without_suffix(name).casefold().rpartition("/")
+    folder, slash, stem = without_suffix(name).casefold().rpartition("/")
     return f"{folder}{slash}{number_or_text(stem)}"
+
+
+def _plain(name: Key) -> str:
+    """Without the percent-encoding, spaces and punctuation that uploads rewrite, except what parts two numbers."""
+    parts = without_suffix(unquote(str(name))).casefold().split("/")
+    words = (_PUNCTUATION.sub("", _BETWEEN_NUMBERS.sub("\0", part)) for part in parts)
+    return "/".join(str(number_or_text(word)) or part for word, part in zip(words, parts, strict=True))
+
+
+def _without_export_hash(name: Key) -> str:
+    return _plain(_ROBOFLOW_HASH.sub("", without_suffix(name)))
+
+
+def _unmarked(name: Key) -> str:
+    return _without_export_hash(_LABEL_STUDIO_HASH.sub("", _as_path(name)))
 
 
 def _endings(path: str) -> list[str]:
@@ -45,33 +67,49 @@ def _places(keys: Iterable[tuple[str, int]]) -> dict[str, int]:
     return places
 
 
-def _by_ending(wanted: Sequence[Key], among: Sequence[Key], spell: Callable[[Key], str]) -> list[int]:
+def _by_ending(wanted: Sequence[str], among: Sequence[str]) -> list[int]:
     """By the longest ending that two paths share. Ultralytics also joins folders to the stem with underscores."""
-    spelt = list(map(spell, among))
-    endings = _places((ending, place) for place, path in enumerate(spelt) for ending in _endings(path))
-    joined = _places((ending.replace("/", "_"), place) for ending, place in endings.items() if "/" in ending)
-    places = joined | endings | _places(zip(spelt, range(len(spelt)), strict=True))
-    return [next((places[end] for end in _endings(spell(name)) if end in places), -1) for name in wanted]
+    places = _places(zip(among, range(len(among)), strict=True))
+    if any("/" in path for path in among):
+        endings = _places((ending, place) for place, path in enumerate(among) for ending in _endings(path))
+        joined = _places((ending.replace("/", "_"), place) for ending, place in endings.items() if "/" in ending)
+        places = joined | endings | places
+    return [
+        places[name] if name in places else next((places[end] for end in _endings(name) if end in places), -1)
+        for name in wanted
+    ]
 
 
 def match_names(wanted: Sequence[Key], among: Sequence[Key], source: str) -> Ints:
     """The place of each wanted image among file names; -1 where it is absent.
 
-    Names match whatever their folder, suffix, letter case and leading zeros, and the closest spelling wins.
-    One that fits two images equally is refused; `source` says where the wanted names are from.
+    Names match whatever their folder, suffix, letter case and leading zeros, also as labelling tools rewrite them.
+    The closest spelling wins. One that fits two images equally is refused; `source` says where the names are from.
     """
     found = find_keys(wanted, among) if len(set(among)) == len(among) else np.full(len(wanted), -1)
-    for spell in (_as_path, _without_suffix, spelt_loosely):
-        if len(rest := np.flatnonzero(found == -1)):
-            found[rest] = _by_ending([wanted[row] for row in rest.tolist()], among, spell)
-    if (found == _AMBIGUOUS).any():
-        name = wanted[int(np.argmax(found == _AMBIGUOUS))]
-        stem = _endings(spelt_loosely(name))[-1]
-        fits = [repr(other) for other in among if _endings(spelt_loosely(other))[-1] == stem]
-        raise InputError(
-            f"{source}: the image {name!r} is ambiguous: it could be {' or '.join(fits[:3] or ['several images'])}. "
-            "Write its folder and suffix too, or give the images different names."
-        )
+
+    def try_spelling(ours: Callable[[Key], str], theirs: Callable[[Key], str], *, free_only: bool = False) -> None:
+        if not len(rest := np.flatnonzero(found == -1)):
+            return
+        free = np.setdiff1d(np.arange(len(among)), found).tolist() if free_only else range(len(among))
+        names, others = [ours(wanted[row]) for row in rest.tolist()], [theirs(among[place]) for place in free]
+        found[rest] = np.array([*free, _AMBIGUOUS, -1])[_by_ending(names, others)]
+        if _AMBIGUOUS in found:
+            name = wanted[int(np.argmax(found == _AMBIGUOUS))]
+            stem = _endings(ours(name))[-1]
+            fits = [repr(among[p]) for p, other in zip(free, others, strict=True) if _endings(other)[-1] == stem]
+            raise InputError(
+                f"{source}: the image {name!r} is ambiguous: it could be {' or '.join(fits[:3]) or 'several images'}. "
+                "Write its folder and suffix too, or give the images different names."
+            )
+
+    for spell in (_as_path, without_suffix, spelt_loosely):
+        try_spelling(spell, spell)
+    # A mark is taken off one side at a time: two different marks mean two images, and a date can pass for one.
+    for ours, theirs in ((_plain, _plain), (_plain, _unmarked), (_unmarked, _plain)):
+        try_spelling(ours, theirs, free_only=True)
+    if (found < 0).all():
+        try_spelling(_without_export_hash, _without_export_hash)
     return _closest_only(found, wanted, among)
 
 
@@ -89,7 +127,7 @@ def _closest_only(found: Ints, wanted: Sequence[Key], among: Sequence[Key]) -> I
 
 def _closeness(name: Key, other: Key) -> tuple[int, bool]:
     shared = set(_endings(spelt_loosely(name))) & set(_endings(spelt_loosely(other)))
-    return len(shared), _endings(_without_suffix(name))[-1] == _endings(_without_suffix(other))[-1]
+    return len(shared), _endings(without_suffix(name))[-1] == _endings(without_suffix(other))[-1]
 
 
 def match_ids(wanted: ImageTable, among: ImageTable) -> Ints:

@@ -1,23 +1,27 @@
-"""Check how each side's boxes are written against where they fall, and settle what the format leaves open."""
+"""How each side's boxes are written: by its format, its numbers and its images' sizes, and last by the overlaps."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.data.boxes import LARGEST_NORMALISED, looks_normalised, share_normalised, share_that_fits, thinned
-from detect_eval.data.dataset import Rows
-from detect_eval.data.inputs import Input, Predictions
-from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
-from detect_eval.joining.sample import FEW_BOXES, Contest, Sample
-from detect_eval.messages import InputError
-from detect_eval.options.reading import ORDERS, Layout
+from detect_eval.data.boxes import LARGEST_NORMALISED, looks_normalised, share_normalised, share_that_fits, to_xywh
+from detect_eval.data.dataset import Detections, Rows
+from detect_eval.data.inputs import GroundTruth, Input, Predictions
+from detect_eval.joining.chance import FEW_BOXES, Doubt, Judge, Reading, either_way
+from detect_eval.joining.coordinates import given_layout, stated_layout, with_score_placed
+from detect_eval.joining.sample import Trial
+from detect_eval.messages import Aside, InputError
+from detect_eval.options.reading import ORDERS, Layout, ReadingOptions
 
 # Among millions of unclipped predictions, a few are several times the size of their image.
 _LARGEST_UNCLIPPED = 10.0
-_CLOSE_IOU = 0.75
+# A box is well outside its image when it passes an edge by this share of the image's side.
+_WELL_OUTSIDE = 0.02
+_NEXT_TO_NONE = 0.1
+_ROWS_TO_JUDGE = 300
+_YOLO = (Layout("cxcywh", "normalised"), Layout("cxcywh", "normalised", "score-last"))
 _ORDER_IN_WORDS = {
     "xyxy": "left, top, right, bottom",
     "xywh": "left, top, width, height",
@@ -26,161 +30,189 @@ _ORDER_IN_WORDS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """One way to read one side's boxes."""
+class Side:
+    """One side's boxes in a trial, and the other ways in which they could be written."""
 
-    side: Input
-    stated: Layout
-    layout: Layout
+    def __init__(self, side: Input, trial: Trial, options: ReadingOptions) -> None:
+        is_truth = isinstance(side, GroundTruth)
+        self.side, self.trial, self.given = side, trial, given_layout(side, options)
+        self.keyword = "truth_layout" if is_truth else "predictions_layout"
+        self.layout: Layout = getattr(trial, self.keyword)
+        self.lookup = trial.pairing.of_truth if is_truth else trial.pairing.of_predictions
+        self.rows: Rows = side.rows.take(slice(None, None, len(side) // _ROWS_TO_JUDGE + 1))
 
-    @classmethod
-    def of(cls, side: Input, stated: Layout | None) -> "Reading":
-        """As it was read, apart from what the user states."""
-        stated = stated or Layout()
-        order = side.layout.order if side.layout_is == "certain" else stated.order
-        score = side.layout.score and stated.score
-        return cls(side, stated, Layout(order, stated.units, score).over(side.layout))
+    @property
+    def is_open(self) -> bool:
+        """No format's rule says how the boxes are written. YOLO's does, while the numbers obey it."""
+        return self.side.layout_is == "guessed" and self.side.layout not in _YOLO and len(self.side) > 0
 
-    def boxes(self, rows: AnyRows, sizes: Floats | None) -> AnyRows:
-        rows = in_common_coordinates(with_score_placed(rows, self.side.layout, self.layout), self.layout, sizes)
-        return (
-            rows if rows.box[:, 2:].min(initial=0) >= 0 else replace(rows, box=rows.box.clip([-np.inf] * 2 + [0] * 2))
+    def claim(self, layout: Layout) -> str:
+        score = f", {layout.score.replace('-', ' ')}" if layout.score else ""
+        return f"the boxes in the {self.side.role} are {_ORDER_IN_WORDS[str(layout.order)]} ({layout.units}{score})"
+
+    def advice(self, layout: Layout) -> str:
+        return either_way({self.keyword: layout}, {self.keyword: self.layout})
+
+    def read_as(self, layout: Layout) -> Trial:
+        return self.trial if layout == self.layout else replace(self.trial, **{self.keyword: layout})  # type: ignore[arg-type]
+
+    def reading(self, layout: Layout) -> Reading[Trial]:
+        trial = self.read_as(layout)
+        return Reading(trial, trial.fit, self.claim(layout), {self.keyword: layout})
+
+    def share_outside(self, layout: Layout, margin: float = _WELL_OUTSIDE) -> float:
+        """The share of the boxes that reach well outside their image; infinite if one has a negative side."""
+        left, top, width, height = to_xywh(with_score_placed(self.rows, self.side.layout, layout).box, layout.order).T
+        if np.minimum(width, height).min(initial=0) < 0:
+            return np.inf
+        sizes = self.trial.sizes
+        across, down = (1.0, 1.0) if layout.normalised or sizes is None else sizes[self.lookup[self.rows.image]].T
+        reach = np.maximum(
+            np.maximum(-left, left + width - across) / across, np.maximum(-top, top + height - down) / down
         )
+        return np.count_nonzero(reach > margin) / max(len(left), 1)
 
-    def written(self, rows: Rows) -> Floats:
-        return thinned(with_score_placed(rows, self.side.layout, self.layout).box)
+    def alternatives(self) -> dict[Layout, float]:
+        """The other layouts that the user left open and that give well-formed boxes, with their `share_outside`."""
+        if self.side.layout_is == "certain" or self.side.rows.keypoints is not None:
+            return {}
+        scores = [self.layout.score]
+        if self.layout.score and not self.given.score:
+            scores = [place for place in ("score-second", "score-last") if self._may_be_score(place)]
+        layouts = [Layout(order, self.layout.units, score) for score in scores for order in ORDERS]
+        others = [layout for layout in layouts if layout != self.layout and self.given.order in (None, layout.order)]
+        return {layout: share for layout in others if (share := self.share_outside(layout)) <= 0.5}
 
-    def rivals(self, rows: Rows) -> Iterator["Reading"]:
-        """The other readings under which the boxes are well formed."""
-        if self.side.layout_is == "certain":
-            return
-        open_score = self.layout.score and not self.stated.score
-        for score in ("score-second", "score-last") if open_score else (self.layout.score,):
-            for order in (self.stated.order,) if self.stated.order else ORDERS:
-                rival = replace(self, layout=replace(self.layout, order=order, score=score))
-                if rival.layout != self.layout and share_that_fits(rival.written(rows), rival.layout) >= 0.7:
-                    yield rival
-
-    @property
-    def in_words(self) -> str:
-        score = f", {self.layout.score.replace('-', ' ')}" if self.layout.score else ""
-        return f"{_ORDER_IN_WORDS[str(self.layout.order)]} ({self.layout.units}{score})"
-
-    @property
-    def option(self) -> str:
-        return f"{self.side.layout_option} {self.layout}"
+    def _may_be_score(self, place: str) -> bool:
+        moved = with_score_placed(self.rows, self.side.layout, replace(self.layout, score=place))
+        assert isinstance(moved, Detections) and isinstance(self.rows, Detections)
+        return bool(moved.score.max(initial=0) <= 1 or self.rows.score.max(initial=0) > 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Readings:
-    """A reading of each side, tried on a sample."""
+def settle_layouts(trial: Trial, options: ReadingOptions, judge: Judge) -> Trial:
+    """The ground truth stays as it was read. The predictions may be read otherwise where their format has no rule."""
+    if trial.sizes is not None and not len(trial.sizes):
+        return trial
+    truth, predictions = Side(trial.truth, trial, options), Side(trial.predictions, trial, options)
+    _check_structure(truth, judge)
+    _refuse_corner_or_centre(truth, predictions)
+    if truth.is_open and not truth.given.order:
+        judge.notes.append(_as_read(truth, truth.layout))
+    if not predictions.is_open:
+        _check_structure(predictions, judge)
+        return trial
 
-    truth: Reading
-    predictions: Reading
-    as_written: Sample
-    sizes: Floats | None
-
-    @cached_property
-    def sample(self) -> Sample:
-        objects = self.truth.boxes(self.as_written.objects, self.sizes)
-        return Sample(objects, self.predictions.boxes(self.as_written.predictions, self.sizes))
-
-    def rivals(self) -> Iterator[tuple[Reading, Reading, "Readings"]]:
-        """Each change to one side: its reading before and after, and the outcome."""
-        for rival in self.predictions.rivals(self.as_written.predictions):
-            yield self.predictions, rival, replace(self, predictions=rival)
-        for rival in self.truth.rivals(self.as_written.objects):
-            yield self.truth, rival, replace(self, truth=rival)
-
-
-def settle_layouts(present: Readings) -> tuple[Readings, list[str]]:
-    """The readings to use, and notes on them."""
-    settled, notes = _best_supported(present)
-    _refuse_corner_or_centre(settled)
-    for before, reading in ((present.truth, settled.truth), (present.predictions, settled.predictions)):
-        is_yolo = reading.layout in (Layout("cxcywh", "normalised"), Layout("cxcywh", "normalised", "score-last"))
-        if reading.side.layout_is == "guessed" and len(reading.side) and not (is_yolo or before.stated.order):
-            why = "as overlapping boxes show" if reading.layout != before.layout else "which fits the numbers"
-            notes.append(
-                f"Boxes in the {reading.side.role} were read as {reading.in_words}, {why}. "
-                f"{reading.side.layout_option} overrules that."
-            )
-    return settled, notes
+    others = predictions.alternatives()
+    ruled_out = predictions.share_outside(predictions.layout) > 0.5 and min(others.values(), default=1) <= _NEXT_TO_NONE
+    layouts = sorted(others, key=others.__getitem__) if ruled_out else [predictions.layout, *others]
+    # The reader passes over YOLO's layout as soon as some boxes stick out a little, as a weak model's do.
+    as_yolo = predictions.given.over(_YOLO[1])
+    if (
+        trial.predictions.format == "yolo"
+        and as_yolo.order != layouts[0].order
+        and predictions.share_outside(as_yolo, 0.2) <= 0.05
+    ):
+        layouts.insert(0, as_yolo)
+    readings = [predictions.reading(layout) for layout in dict.fromkeys(layouts)]
+    chosen = judge.choose(readings, has_default=True)
+    if chosen is readings[0].value and not predictions.given.order and layouts[0] not in _YOLO:
+        judge.notes.append(_as_read(predictions, layouts[0]))
+    return chosen
 
 
-def _best_supported(present: Readings) -> tuple[Readings, list[str]]:
-    """With a note where a scene is too small to refuse, but only another reading makes it overlap."""
-    sample = present.sample
-    # No other reading can do three times as well as one that fits most objects closely.
-    if not sample.size or np.count_nonzero(sample.best_iou >= _CLOSE_IOU) >= 0.4 * sample.size:
-        return present, []
-    # Between two changes that do equally well, the one to a guess is the likelier.
-    trials = sorted(present.rivals(), key=lambda trial: trial[0].side.layout_is != "guessed")
-    if not trials:
-        return present, []
-    before, rival, outcome = max(trials, key=lambda trial: round(float(trial[2].sample.best_iou.sum()), 6))
-    contest = Contest.of(outcome.sample.best_iou.round(6), sample.best_iou.round(6))
-    if contest.wins < 0.25 * sample.size:
-        return present, []
-    guessed = rival.side.layout_is == "guessed"
-    if guessed and contest.is_won(5):
-        return outcome, []
-    doubt = (
-        f"{rival.side.origin.name}: the boxes seem to be written as {rival.in_words}, not as {before.in_words}: "
-        f"read so, they fit {contest.wins:,} of {len(sample.objects):,} sampled objects better and "
-        f"{contest.losses:,} worse. If they are, pass {rival.option}; if not, {before.option}."
+def _as_read(side: Side, layout: Layout) -> str:
+    return Aside(
+        f"It was taken that {side.claim(layout)}, as the numbers suggest. {side.side.layout_option} overrules that."
     )
-    if contest.is_won(3 if guessed else 6):
-        raise InputError(doubt)
-    return present, [doubt] if not sample.hits and np.count_nonzero(outcome.sample.best_iou >= _CLOSE_IOU) > 1 else []
 
 
-def _refuse_corner_or_centre(readings: Readings) -> None:
-    """Two sides in plain text overlap alike whether both give a corner or both the centre."""
-    sides = (readings.truth, readings.predictions)
-    if readings.sample.size < 2 * FEW_BOXES:
+def _check_structure(side: Side, judge: Judge) -> None:
+    """Stop where most boxes reach well outside their image as read, and next to none under another layout."""
+    if side.given.order or len(side.rows) < FEW_BOXES or not 0.5 < (outside := side.share_outside(side.layout)) <= 1:
         return
-    for reading in sides:
-        open_order = reading.side.layout_is == "guessed" and not reading.stated.order
-        if not open_order or reading.layout.order != "xywh" or reading.layout.normalised:
+    fitting = [layout for layout, share in side.alternatives().items() if share <= _NEXT_TO_NONE]
+    if isinstance(side.side, Predictions) and (found := side.trial.sample.found) >= 0.5:
+        # Large boxes that are merely displaced stick out too, and those of a model are no fault of the file.
+        fitting = [layout for layout in fitting if side.read_as(layout).sample.found > found + 0.05]
+    problem = f"{outside:.0%} of the boxes in the {side.side.role} reach outside their image"
+    if fitting:
+        judge.stop(
+            f"{problem}, and next to none if {side.claim(fitting[0])}. {side.advice(fitting[0])}", side.side.origin.name
+        )
+    else:
+        judge.warn(f"{problem}. They may be for resized images, or the images' sizes may be wrong.")
+
+
+def _refuse_corner_or_centre(*sides: Side) -> None:
+    """Two sides in plain text overlap alike whether both give a corner or both the centre."""
+    for side in sides:
+        if not side.is_open or side.given.order or len(side.rows) < 2 * FEW_BOXES or side.layout.order != "xywh":
             return
-        if share_that_fits(reading.written(reading.side.rows), Layout("cxcywh", "pixels")) < 1:
+        if side.layout.normalised or share_that_fits(side.rows.box, Layout("cxcywh", "pixels")) < 1:
             return
     raise InputError(
-        f"{readings.truth.side.origin.name}: each box has a point and a size, and nothing tells whether the point is "
+        f"{sides[0].side.origin.name}: each box has a point and a size, and nothing tells whether the point is "
         "its top left corner or its centre. Pass --truth-layout xywh for the corner, or cxcywh for the centre."
     )
 
 
-def check_units(truth: Reading, predictions: Reading) -> list[str]:
+def layout_doubts(trial: Trial, options: ReadingOptions) -> Iterator[Doubt]:
+    """The layouts under which the boxes lie closer. A guess at the ground truth's is the first suspect."""
+    truth, predictions = Side(trial.truth, trial, options), Side(trial.predictions, trial, options)
+    for side in (truth, predictions) if truth.is_open else (predictions, truth):
+        for layout in side.alternatives():
+            if (rival := side.read_as(layout)).fits_closer_than(trial):
+                doubt = Doubt(side.claim(layout), rival.fit, side.advice(layout), source=side.side.origin.name)
+                if side is truth and truth.is_open and rival.fit.count >= FEW_BOXES:
+                    yield replace(doubt, stops="always")
+                else:
+                    yield doubt if rival.fit.doubles(trial.fit) else replace(doubt, stops="never")
+
+
+def resizing_doubts(trial: Trial) -> Iterator[Doubt]:
+    """Boxes in a model's input frame, stretched or padded, lie right once they have the objects' spread."""
+    sample = trial.sample
+    if min(len(sample.box), len(sample.object_box)) < FEW_BOXES or trial.predictions_layout.normalised:
+        return
+    ours, theirs = (np.concatenate([box[:, :2], box[:, :2] + box[:, 2:]]) for box in (sample.object_box, sample.box))
+    scale: Floats = ours.std(axis=0) / theirs.std(axis=0).clip(1e-9)
+    # A box that is only too tight or too loose keeps its centre.
+    apart = np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) > 0.05 * np.abs(ours.mean(axis=0))
+    if (apart & (np.abs(scale - 1) > 0.05)).any():
+        box = sample.box * np.tile(scale, 2)
+        box[:, :2] += ours.mean(axis=0) - theirs.mean(axis=0) * scale
+        factors = f"{1 / scale[0]:.1f} across and {1 / scale[1]:.1f} down"
+        claim = f"the predictions are displaced as if for resized images, by {factors}"
+        yield Doubt(
+            claim, replace(sample, box=box).fit, "If so, scale the boxes back to each image's own size.", stops="never"
+        )
+
+
+def check_units(truth: GroundTruth, predictions: Predictions, options: ReadingOptions) -> list[str]:
     """Refuse pixels in place of normalised numbers, and the reverse; a note where both sides may be normalised."""
-    for reading in (truth, predictions):
-        if reading.layout.normalised and len(reading.side):
-            box = with_score_placed(reading.side.rows, reading.side.layout, reading.layout).box
-            largest = _LARGEST_UNCLIPPED if isinstance(reading.side, Predictions) else LARGEST_NORMALISED
-            if box.max() > largest:
-                problem = "the box should be normalised to 0..1, and has a number far above 1"
-                fix = f"Correct it, or if all are in pixels, pass {reading.side.layout_option} pixels"
-                reading.side.origin.refuse((box > largest).any(axis=1), f"{problem}. {fix}.")
-    suspects = [reading for reading in (truth, predictions) if _looks_normalised(reading)]
-    for suspect in suspects:
-        other = predictions if suspect is truth else truth
-        if other.layout.normalised or share_normalised(other.written(other.side.rows)) < 0.5:
-            raise InputError(
-                f"{suspect.side.origin.name}: the boxes should be in pixels, but their numbers all lie near 0..1. If "
-                f"they are normalised, pass {suspect.side.layout_option} normalised; if not, "
-                f"{suspect.side.layout_option} pixels."
-            )
+    suspects, others = [], []
+    for side in (truth, predictions):
+        layout = stated_layout(side, options)
+        box = with_score_placed(side.rows, side.layout, layout).box
+        largest = _LARGEST_UNCLIPPED if side is predictions else LARGEST_NORMALISED
+        if layout.normalised and box.max(initial=0) > largest:
+            problem = "the box should be normalised to 0..1, and has a number far above 1"
+            fix = f"Correct it, or if all are in pixels, pass {side.layout_option} pixels"
+            side.origin.refuse((box > largest).any(axis=1), f"{problem}. {fix}.")
+        few = box[:: len(box) // _ROWS_TO_JUDGE + 1]
+        if not (layout.normalised or given_layout(side, options).units) and len(box) >= 3 and looks_normalised(few):
+            suspects.append(side)
+        else:
+            others.append((layout, few))
+    if suspects and any(layout.normalised or share_normalised(box) < 0.5 for layout, box in others):
+        option = suspects[0].layout_option
+        raise InputError(
+            f"{suspects[0].origin.name}: the boxes should be in pixels, but their numbers all lie near 0..1. If "
+            f"they are normalised, pass {option} normalised; if not, {option} pixels."
+        )
     if len(suspects) < 2:
         return []
     return [
         "All coordinates lie near 0..1 and were taken as pixels, so every object counts as small. If they are "
         "normalised, pass --truth-layout normalised and --predictions-layout normalised."
     ]
-
-
-def _looks_normalised(reading: Reading) -> bool:
-    if reading.layout.normalised or reading.stated.units or len(reading.side) < 3:
-        return False
-    return looks_normalised(reading.written(reading.side.rows))

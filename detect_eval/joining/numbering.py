@@ -1,14 +1,17 @@
 """Work out what the predictions' class numbers mean."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from detect_eval.arrays import Bools, Ints
 from detect_eval.data.inputs import ClassTable, Predictions, find_integers, find_keys
-from detect_eval.joining.sample import FEW_BOXES, Contest
-from detect_eval.messages import InputError, examples
+from detect_eval.joining.chance import FEW_BOXES, Doubt, Fit, Judge, Reading, either_way
+from detect_eval.joining.sample import Trial
+from detect_eval.messages import Aside, InputError, examples
 
 UNKNOWN = -1
 # COCO's 80 classes keep the ids that they had among the 91 first planned.
@@ -69,102 +72,152 @@ def _pick(values: Ints, index: Ints) -> Ints:
     return np.append(values, -(2**62))[np.where((index >= 0) & (index < len(values)), index, -1)]
 
 
+class Agreement:
+    """How often a prediction has the class of the object that it overlaps."""
+
+    # Above this lift, no other reading of the classes is worth a look.
+    GOOD = 0.5
+
+    def __init__(self, trial: Trial, of_truth: Ints) -> None:
+        self.trial, self.of_truth = trial, of_truth
+
+    def _pairs(self, trial: Trial) -> tuple[Ints, Ints]:
+        predicted, true = trial.sample.class_pairs()
+        true = self.of_truth[true]
+        return predicted[true >= 0], true[true >= 0]
+
+    @cached_property
+    def _few_pairs(self) -> tuple[Ints, Ints]:
+        return self._pairs(self.trial)
+
+    @cached_property
+    def pairs(self) -> tuple[Ints, Ints]:
+        """The predictions' own classes and the objects' joined ones, in a sample large enough to meet most classes."""
+        return self._pairs(replace(self.trial, sample_size=1500, kept_for_each=2))
+
+    def is_good(self, codes: Ints) -> bool:
+        return _fit(codes, *self._few_pairs).lift >= self.GOOD
+
+    def fit(self, codes: Ints) -> Fit:
+        """`codes` has the joined class of each of the predictions' own; negative where the ground truth lacks it."""
+        return _fit(codes, *self.pairs)
+
+
+def _fit(codes: Ints, predicted: Ints, true: Ints) -> Fit:
+    """Chance is what the frequencies of the classes alone give, so a model stuck on one class is always at chance."""
+    named, count = codes[predicted], max(len(true), 1)
+    frequency = np.bincount(true, minlength=codes.max(initial=0) + 1) / count
+    chance = frequency[named.clip(0)] * (named >= 0)
+    found = np.count_nonzero(named == true) / count
+    return Fit("class agreement", len(true), found, float(chance.sum()) / count, float(chance @ (1 - chance)))
+
+
 @dataclass(frozen=True, eq=False)
-class Candidate:
-    numbering: Numbering
-    possible: bool
-    agrees: Bools
-    """For each overlapping pair of the sample, whether its two classes are then the same."""
+class Numbers:
+    """The predictions' class numbers, and the lists of classes that they may refer to."""
 
-    @property
-    def name(self) -> str:
-        return self.numbering.name
+    predictions: Predictions
+    truth: ClassTable
+    model: ClassTable | None
+    codes: Callable[[Numbering], Ints]
+    """The joined class behind each number; negative if the ground truth lacks it."""
+    mapped: Bools
+    """The class map speaks of this number itself."""
+    has_wildcard: bool
 
-    @property
-    def agreement(self) -> int:
-        return int(np.count_nonzero(self.agrees))
+    def numbering(self, name: str) -> Numbering:
+        numbering = Numbering.of(name, np.array(self.predictions.classes.ids, np.int64), self.truth, self.model)
+        return replace(numbering, valid=numbering.valid | self.mapped | (self.has_wildcard and name == "id"))
 
-    def against(self, other: "Candidate") -> Contest:
-        return Contest.of(self.agrees, other.agrees)
+    def usual(
+        self, *, by_image_id: bool, model_is_stated: bool
+    ) -> tuple[list[str], Literal["rule", "default", "open"]]:
+        """What the formats allow, and the standing of the first. A rule gives way only where the numbers break it."""
+        theirs, truth, model = self.predictions, self.truth, self.model
+        kind, listed = theirs.classes.numbering, model or truth
+        has_ids = truth.ids is not None and truth.numbering == "id"
+        if truth.names and truth.ids and theirs.labels_may_be_names and set(theirs.classes.labels) <= set(truth.names):
+            return ["name", *(["id"] if has_ids else []), "index"], "default"
+        if listed.declared and not listed.counts_from_zero and not (has_ids and model is None):
+            # The user's list states a number for each name.
+            return ["id", "index"], "default"
+        if kind == "index":
+            return ["index", *["id"] * (has_ids and model is None)], "rule" if theirs.format == "yolo" else "default"
+        in_memory = theirs.format == "memory" and kind == "id" and (by_image_id or theirs.images.complete)
+        if model is None and truth.ids is not None and (in_memory or (has_ids and by_image_id and kind == "id")):
+            return ["id"], "rule"
+        places = ["index", "index+1", *self._of_coco()]
+        if kind == "ultralytics":
+            # It has counted from 1 since before it wrote file names.
+            return ["index+1", *places, *["id"] * has_ids], "default"
+        if not model_is_stated and ((has_ids and by_image_id) or (theirs.format == "memory" and model is None)):
+            return ["id", *places], "default"
+        return [*["id"] * (has_ids and not model), *places], "open"
 
+    def _of_coco(self) -> list[str]:
+        listed, ids = self.model or self.truth, self.truth.ids or ()
+        has_80 = len(listed) == 80 or (not listed.declared and max(ids, default=0) > 70)
+        return ["coco91"] * has_80 + ["coco80"] * (max(ids, default=0) > 11 and set(ids) <= set(COCO_IDS.tolist()))
 
-def numberings_to_try(usual: Sequence[str], numbers: Ints, truth: ClassTable, model: ClassTable | None) -> list[str]:
-    """The usual ones first, then those that could explain a mismatch."""
-    listed = truth if model is None else model
-    names = [*usual, "index", "index+1"]
-    if truth.ids is not None:
-        names += ["id", "id+1", "id-1"]
-        if max(truth.ids, default=0) > 11 and set(truth.ids) <= set(COCO_IDS.tolist()):
-            names.append("coco80")
-    if (len(listed) == 80 or not listed.declared) and numbers.max(initial=0) > 11:
-        names.append("coco91")
-    return list(dict.fromkeys(names))
+    def _possible(self, names: list[str]) -> list[Numbering]:
+        """Those under which every number is a class, one for each distinct outcome."""
+        outcomes: dict[bytes, Numbering] = {}
+        for numbering in map(self.numbering, dict.fromkeys(names)):
+            if numbering.valid.all():
+                outcomes.setdefault(self.codes(numbering).tobytes(), numbering)
+        return list(outcomes.values())
 
+    def _others(self) -> list[Numbering]:
+        shifts = ["id", "id+1", "id-1"] if self.truth.ids is not None else []
+        return self._possible(["index", "index+1", *shifts, *self._of_coco()])
 
-def check_fixed(candidates: Sequence[Candidate], true_classes: Ints, predictions: Predictions) -> None:
-    """Refuse the first numbering, which the format prescribes, if it is impossible or plainly shifted."""
-    usual = candidates[0]
-    best = max(candidates, key=lambda candidate: (candidate.possible, candidate.agreement))
-    if not usual.possible:
-        raise unknown_class(usual.numbering, predictions, best if best.possible and best.agreement else None)
-    # A detector may call every cat a dog, but a shift moves every class.
-    moved = set(true_classes[best.agrees & ~usual.agrees].tolist())
-    plain = len(moved) > 1 or (len(usual.numbering.table) == 1 and best.agreement >= FEW_BOXES)
-    if plain and best.against(usual).is_won(5) and best.agreement >= 0.5 * len(best.agrees):
-        raise InputError(
-            f"{predictions.origin.name}: the class numbers are shifted. Of {len(usual.agrees):,} sampled boxes that "
-            f"overlap an object, {usual.agreement:,} have its class as written, and {best.agreement:,} if the numbers "
-            f"are {MEANINGS[best.name]}. Pass --class-numbering {best.name} to read them so, or --class-numbering "
-            f"{usual.name} to keep them."
+    def settle(self, agreement: Agreement, judge: Judge, *, by_image_id: bool, model_is_stated: bool) -> Numbering:
+        usual, standing = self.usual(by_image_id=by_image_id, model_is_stated=model_is_stated)
+        possible = self._possible(usual[:1] if standing == "rule" else usual) or self._possible(usual)
+        if not possible:
+            fits = [(agreement.fit(self.codes(other)), other.name) for other in self._others()]
+            fit, likely = max(fits, key=lambda entry: entry[0].found, default=(None, None))
+            raise self.unknown_class(self.numbering(usual[0]), likely if fit and fit.found else None)
+        if standing == "rule" and possible[0].name == usual[0]:
+            return possible[0]
+        # Where no list says which numbers are classes, the labelled ones are the likeliest.
+        labelled = [numbering for numbering in possible if (self.codes(numbering) >= 0).all()]
+        has_default = standing != "open" and possible[0].name == usual[0]
+        if not has_default and len(labelled) == 1 and not (self.model or self.truth).declared:
+            possible, has_default = [*labelled, *(other for other in possible if other is not labelled[0])], True
+        readings = [
+            Reading(each, agreement.fit(self.codes(each)), _claim(each), {"class_numbering": each.name})
+            for each in possible
+        ]
+        is_tiny = len(self.predictions) < FEW_BOXES and readings[0].fit.count < 3
+        noted = len(judge.notes)
+        chosen = judge.choose(readings, has_default=has_default or is_tiny)
+        if len(judge.notes) == noted and (len(possible) > 1 or chosen.name != usual[0]):
+            why = "as is usual for such a file" if len(possible) > 1 else "as no other reading fits the list of classes"
+            judge.notes.append(Aside(f"It was taken that {_claim(chosen)}, {why}. --class-numbering overrules that."))
+        return chosen
+
+    def doubts(self, chosen: Numbering, agreement: Agreement) -> Iterator[Doubt]:
+        for other in self._others():
+            advice = either_way({"class_numbering": other.name}, {"class_numbering": chosen.name})
+            yield Doubt(_claim(other), agreement.fit(self.codes(other)), advice)
+
+    def unknown_class(self, numbering: Numbering, likely: str | None = None) -> InputError:
+        predictions, unknown = self.predictions, ~numbering.valid
+        rows = unknown[predictions.rows.label]
+        place = predictions.origin.locate(int(rows.argmax())) if rows.any() else predictions.origin.name
+        numbers = [predictions.classes.keys[row] for row in np.flatnonzero(unknown).tolist()]
+        fix = (
+            f"The numbers seem to be {MEANINGS[likely]}: if so, pass --class-numbering {likely}."
+            if likely
+            else "If the model has other classes, name them with --predictions-classes; if it counts them differently, "
+            f"pass --class-numbering; or drop a class with --class-map {numbers[0]}=."
+        )
+        return InputError(
+            f"{place}: there is no class with the number {examples(numbers)}, read as {MEANINGS[numbering.name]}; "
+            f"the classes are {examples(numbering.table.keys, 5) or 'none'}. {fix}"
         )
 
 
-def settle_open(
-    candidates: Sequence[Candidate], usual: Sequence[str], predictions: Predictions, scene_size: int
-) -> tuple[Numbering, str | None]:
-    """The numbering that the evidence favours where the format allows several, and a note unless it is as written."""
-    possible = [candidate for candidate in candidates if candidate.possible]
-    if not possible:
-        raise unknown_class(candidates[0].numbering, predictions, None)
-    best = max(possible, key=lambda candidate: candidate.agreement)
-    rivals = [candidate for candidate in possible if candidate.name in usual and candidate is not best]
-    if best.name not in usual and not all(best.against(rival).is_won(5) for rival in rivals):
-        best = max(rivals, key=lambda candidate: candidate.agreement)
-        rivals.remove(best)
-    # A lone usual numbering needs no evidence, since the others are impossible.
-    if all(best.against(rival).is_won(3) for rival in rivals) and (best.name in usual or best.agreement >= 3):
-        why = f"{best.agreement:,} of {len(best.agrees):,} sampled boxes that overlap an object then have its class"
-        if len(possible) == 1 and best is candidates[0]:
-            return best.numbering, None
-        return best.numbering, _note(best, why if best.agreement else "no other reading fits the list of classes")
-    first = candidates[0]
-    if scene_size < FEW_BOXES and first.possible and not best.against(first).is_won(2):
-        return first.numbering, _note(first, "there are too few boxes to check that")
-    choices = [f"{rival.name} ({MEANINGS[rival.name]}; {rival.agreement:,} agree)" for rival in (best, *rivals)]
-    raise InputError(
-        f"{predictions.origin.name}: the format leaves open what the class numbers mean, and the "
-        f"{len(best.agrees):,} sampled boxes that overlap an object do not settle it. Pass --class-numbering "
-        f"{' or '.join(choices)}."
-    )
-
-
-def _note(chosen: Candidate, why: str) -> str:
-    meaning = MEANINGS[chosen.name]
-    return f"The predictions' class numbers were read as {meaning}: {why}. --class-numbering overrules that."
-
-
-def unknown_class(numbering: Numbering, predictions: Predictions, better: Candidate | None) -> InputError:
-    unknown = ~numbering.valid
-    rows = unknown[predictions.rows.label]
-    place = predictions.origin.locate(int(rows.argmax())) if rows.any() else predictions.origin.name
-    numbers = [predictions.classes.keys[row] for row in np.flatnonzero(unknown).tolist()]
-    fix = (
-        f"The numbers seem to be {MEANINGS[better.name]}: if so, pass --class-numbering {better.name}."
-        if better
-        else "If the model has other classes, name them with --predictions-classes; if it counts them differently, "
-        f"pass --class-numbering; or drop a class with --class-map {numbers[0]}=."
-    )
-    return InputError(
-        f"{place}: there is no class with the number {examples(numbers)}, read as {MEANINGS[numbering.name]}; "
-        f"the classes are {examples(numbering.table.keys, 5) or 'none'}. {fix}"
-    )
+def _claim(numbering: Numbering) -> str:
+    return f"the predictions' class numbers are {MEANINGS[numbering.name]}"

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Ints
+from detect_eval.arrays import Ints, stable_order
 from detect_eval.data.contents import count_flat_boxes
 from detect_eval.data.dataset import ANY_CLASS, Dataset, Detections, Images, ModelClasses, Objects
 from detect_eval.data.inputs import GroundTruth, Input, Key, Predictions, find_keys, renumbered
 from detect_eval.joining.classes import DROPPED
 from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
 from detect_eval.joining.pairing import LEFT_OUT
+from detect_eval.joining.scope import Scope
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout
 
@@ -52,17 +53,21 @@ class JoinPlan:
     in_pixels: bool
     truth: SidePlan
     predictions: SidePlan
+    scope: Scope
     notes: tuple[str, ...]
 
     def apply(self, truth: GroundTruth, predictions: Predictions, *, keep_segments: bool = False) -> Dataset:
+        objects = self._joined(truth.rows, truth, self.truth, keep_segments)
+        detections = self.detections(predictions, keep_segments=keep_segments)
+        notes = self.scope.notes(objects, detections)
         return Dataset(
             classes=self.classes,
             images=self.images,
-            objects=self.objects(truth, keep_segments=keep_segments),
-            predictions=self.detections(predictions, keep_segments=keep_segments),
+            objects=self.scope.of_objects(objects),
+            predictions=detections,
             in_pixels=self.in_pixels,
             facts=self.facts,
-            notes=self.notes,
+            notes=(*self.notes, *notes),
             model_classes=ModelClasses(
                 format=predictions.format,
                 numbering=predictions.classes.numbering,
@@ -71,20 +76,23 @@ class JoinPlan:
             ),
         )
 
-    def objects(self, truth: GroundTruth, *, keep_segments: bool = False) -> Objects:
-        return self._joined(truth.rows, truth, self.truth, keep_segments)
-
     def detections(self, predictions: Predictions, *, keep_segments: bool = False) -> Detections:
-        return self._joined(predictions.rows, predictions, self.predictions, keep_segments)
+        return self.scope.of_predictions(self._joined(predictions.rows, predictions, self.predictions, keep_segments))
 
     def _joined(self, rows: AnyRows, side: Input, plan: SidePlan, keep_segments: bool) -> AnyRows:
-        rows = with_score_placed(rows if keep_segments else replace(rows, segments=None), side.layout, plan.layout)
+        rows = with_score_placed(rows, side.layout, plan.layout)
         if plan.layout != side.layout:
             count_flat_boxes(rows.box, plan.layout.order, side.origin, side.layout_option)
+        if self.scope.class_agnostic:
+            # pycocotools puts an image's classes end to end, and that order breaks ties.
+            rows = rows.take(stable_order(rows.label + 1))
         images, classes = plan.images.for_keys(side.images.ids, side), plan.classes.for_keys(side.classes.keys, side)
         # The extra entry is the one that the label ANY_CLASS indexes.
-        labels = np.append(classes, ANY_CLASS) if isinstance(rows, Objects) else classes
-        rows = replace(rows, image=renumbered(rows.image, images), label=renumbered(rows.label, labels))
+        label = renumbered(rows.label, np.append(classes, ANY_CLASS) if isinstance(rows, Objects) else classes)
+        changes: dict[str, Any] = {"image": renumbered(rows.image, images), "label": label}
+        if isinstance(rows, Objects) and self.scope.ignore_regions:
+            changes |= {"crowd": rows.ignored, "label": np.where(rows.ignored, ANY_CLASS, label)}
+        rows = replace(rows, segments=rows.segments if keep_segments else None, **changes)
         if LEFT_OUT in images or DROPPED in classes:
             kept = (rows.image != LEFT_OUT) & (rows.label != DROPPED)
             rows = rows if kept.all() else rows.take(kept)

@@ -1,122 +1,177 @@
-"""A bounded sample of both sides, and what its overlapping boxes say."""
+"""Try one reading of both sides on a sample of the most confident predictions."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, starts_run
-from detect_eval.data.dataset import Detections, Objects
-from detect_eval.data.inputs import GroundTruth, Input, Predictions
-from detect_eval.geometry.shapes import Pairs, overlapping_boxes
-from detect_eval.joining.coordinates import AnyRows
-from detect_eval.joining.pairing import Pairing, has_boxes
+from detect_eval.arrays import Floats, Ints, offsets, spread, stable_order, starts_run
+from detect_eval.data.dataset import Detections
+from detect_eval.data.inputs import GroundTruth, Predictions
+from detect_eval.geometry.shapes import BOX, Geometry, Shapes
+from detect_eval.joining.chance import FEW_BOXES, Fit
+from detect_eval.joining.coordinates import common_boxes, with_score_placed
+from detect_eval.joining.pairing import LEFT_OUT, Pairing
+from detect_eval.options.reading import Layout
 
-# With fewer boxes than this on either side, a scene is too small to doubt.
-FEW_BOXES = 10
-_MATCH_IOU = 0.5
-_MOST_OBJECTS = 1000
-_MOST_PAIRS = 1_000_000
+# Boxes that overlap less than this are taken to have missed each other.
+_LEAST_IOU = 0.25
+_PAIRS_FOR_EACH = 40
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows of a few images that both sides have. `image` indexes the evaluated images; `label` is each side's own."""
+    """Upright boxes in common coordinates. `image` numbers the sampled images; labels are each side's own."""
 
-    objects: Objects
-    predictions: Detections
+    image: Ints
+    box: Floats
+    label: Ints
+    object_edges: Ints
+    """Where each sampled image's objects start."""
+    object_box: Floats
+    object_label: Ints
 
-    @property
-    def size(self) -> int:
-        """How many matches there could be."""
-        return min(len(self.objects), len(self.predictions))
+    def overlaps(self, prediction: Ints, image: Ints) -> tuple[Ints, Ints, Floats]:
+        """With these predictions laid on these images, the overlapping pairs: place in the lists, object, and IoU."""
+        count = np.diff(self.object_edges)[image]
+        place, objects = np.repeat(np.arange(len(image)), count), spread(self.object_edges[image], count)
+        shapes = Shapes.of_boxes(self.box.take(prediction[place], 0)), Shapes.of_boxes(self.object_box.take(objects, 0))
+        iou = Geometry(BOX, *shapes, np.zeros(len(objects), np.bool_)).similarity(_LEAST_IOU)
+        near = np.flatnonzero(iou >= _LEAST_IOU)
+        return place[near], objects[near], iou[near]
 
     @cached_property
-    def pairs(self) -> Pairs:
-        return overlapping_boxes(self.predictions, self.objects, _MATCH_IOU)
+    def pairs(self) -> tuple[Ints, Ints, Floats]:
+        return self.overlaps(np.arange(len(self.image)), self.image)
 
     @cached_property
-    def best_iou(self) -> Floats:
-        """For each object; 0 where nothing overlaps it by half."""
-        best = np.zeros(len(self.objects))
-        np.maximum.at(best, self.pairs.object, self.pairs.iou)
-        return best
+    def found(self) -> float:
+        """The mean IoU of a prediction with the object that it overlaps most."""
+        return float(_best_of_each(self.pairs, len(self.image)).sum() / max(len(self.image), 1))
+
+    @cached_property
+    def fit(self) -> Fit:
+        """Chance is the same boxes on other images, far enough away to be no neighbours in a video."""
+        count, images = len(self.image), len(self.object_edges) - 1
+        steps = np.array(sorted({images // 2, images // 3, images - images // 4 - 1} - {0, -1}), np.int64)
+        if not len(steps):
+            return Fit("mean IoU", count, self.found, 0.0, 0.0)
+        elsewhere = (self.image + steps[:, None]) % images
+        pairs = self.overlaps(np.tile(np.arange(count), len(steps)), elsewhere.ravel())
+        # The boxes of one image hit or miss together, so the variance is that of each image's sum.
+        cell = (self.image + images * np.arange(len(steps))[:, None]).ravel()
+        sums = np.bincount(cell, _best_of_each(pairs, len(cell)), images * len(steps)).reshape(-1, images)
+        mean = sums.sum(axis=0) / len(steps)
+        variance = float(np.square(sums - mean).sum()) / max(len(steps) - 1, 1) * (1 + 1 / len(steps))
+        return Fit("mean IoU", count, self.found, float(mean.sum()) / count, variance)
 
     @property
-    def hits(self) -> int:
-        return int(np.count_nonzero(self.best_iou))
-
-    def fits_better_than(self, other: "Sample") -> bool:
-        """By more than chance. A video's neighbouring frames overlap as often as the right ones, but less closely."""
-        if self.hits >= 2 * other.hits + 3:
-            return True
-        ours, theirs = self.best_iou, other.best_iou
-        if min(len(ours), len(theirs)) < 2:
-            return False
-        standard_error = np.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs))
-        return bool(ours.mean() - theirs.mean() > 3 * standard_error + 0.02)
+    def is_static(self) -> bool:
+        """Whether the objects lie in the same places in every image, so that even a perfect model is at chance."""
+        image = np.repeat(np.arange(len(self.object_edges) - 1), np.diff(self.object_edges))
+        some = slice(None, None, len(image) // len(self.image) + 1)
+        return replace(self, image=image[some], box=self.object_box[some]).fit.chance > 0.9
 
     def class_pairs(self) -> tuple[Ints, Ints]:
-        """The predicted and the true class of each overlapped object, by the most confident prediction on it."""
-        pairs = self.pairs
-        order = np.lexsort((-pairs.iou, -self.predictions.score[pairs.prediction], pairs.object))
-        chosen = order[starts_run(pairs.object[order])]
-        return self.predictions.label[pairs.prediction[chosen]], self.objects.label[pairs.object[chosen]]
-
-    def confident_share_on_objects(self, min_iou: float = _MATCH_IOU) -> float:
-        """Of the most confident predictions, as many as could match, the share that overlaps an object."""
-        overlapping = np.zeros(len(self.predictions), np.bool_)
-        pairs = self.pairs if min_iou == _MATCH_IOU else overlapping_boxes(self.predictions, self.objects, min_iou)
-        overlapping[pairs.prediction] = True
-        score = self.predictions.score
-        confident = score >= np.partition(score, -self.size)[-self.size]
-        return float(np.count_nonzero(overlapping & confident)) / self.size
+        """The predicted and the true class of pairs that overlap each other best."""
+        prediction, objects, iou = self.pairs
+        best = np.flatnonzero(iou == _best_of_each(self.pairs, len(self.image))[prediction])
+        # Predictions come by falling score, so the most confident one on each object is kept.
+        best = best[np.argsort(objects[best], kind="stable")]
+        best = best[starts_run(objects[best])]
+        return self.label[prediction[best]], self.object_label[objects[best]]
 
 
-@dataclass(frozen=True)
-class Contest:
-    """A rival reading against the present one, object by object."""
-
-    wins: int
-    losses: int
-
-    @classmethod
-    def of(cls, rival: Floats | Bools, present: Floats | Bools) -> "Contest":
-        return cls(int(np.count_nonzero(rival > present)), int(np.count_nonzero(rival < present)))
-
-    def is_won(self, margin: int) -> bool:
-        """Chance gives about as many wins as losses; this asks for three times as many, and a margin more."""
-        return self.wins >= 3 * self.losses + margin
+def _best_of_each(pairs: tuple[Ints, Ints, Floats], count: int) -> Floats:
+    best = np.zeros(count)
+    np.maximum.at(best, pairs[0], pairs[2])
+    return best
 
 
-def draw_sample(truth: GroundTruth, predictions: Predictions, pairing: Pairing, budget: int) -> Sample:
-    """About `budget` predictions, from images spread over the data set, and their objects; boxes are as written."""
-    shared = images_with_boxes(truth, pairing) & images_with_boxes(predictions, pairing)
-    candidates = np.flatnonzero(shared)
-    boxes_in_each = max(len(predictions) / budget, len(truth) / _MOST_OBJECTS) / max(len(candidates), 1)
-    count = min(len(candidates), max(int(1 / max(boxes_in_each, 1e-9)), 4))
-    chosen = np.zeros(len(shared) + 1, np.bool_)
-    chosen[candidates[np.linspace(0, len(candidates) - 1, count).astype(np.int64)]] = True
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One reading of the images and boxes of both sides. Other readings are copies with one field changed."""
 
-    objects = _rows_of(truth.rows, pairing.of_truth, chosen)
-    objects = objects.take(~objects.crowd)
-    found = _rows_of(predictions.rows, pairing.of_predictions, chosen)
-    # Even if all the boxes of a crowded image lie on one spot, their pairs stay few.
-    most_in_an_image = int(np.bincount(objects.image).max(initial=1))
-    most = max(min(2 * budget, _MOST_PAIRS // most_in_an_image), FEW_BOXES)
-    if len(found) > most:
-        found = found.take(np.sort(np.argpartition(found.score, -most)[-most:]))
-    return Sample(objects, found)
+    truth: GroundTruth
+    predictions: Predictions
+    pairing: Pairing
+    known_sizes: Floats
+    """Per evaluated image; NaN where unknown."""
+    in_pixels: bool
+    truth_layout: Layout
+    predictions_layout: Layout
+    least_side: float
+    """Smaller boxes are grown to this, where a match is a matter of distance."""
+    sample_size: int = 120
+    kept_for_each: int = 1
+    """How many predictions count as confident, for each object."""
+
+    @property
+    def sizes(self) -> Floats | None:
+        """None where both sides stay normalised."""
+        return self.known_sizes if self.in_pixels else None
+
+    @property
+    def fit(self) -> Fit:
+        return self.sample.fit
+
+    def fits_closer_than(self, other: "Trial") -> bool:
+        """A quick test that spares most readings the measuring of chance."""
+        return self.sample.found > other.sample.found
+
+    @cached_property
+    def confident(self) -> Detections:
+        """A sample of the most confident predictions, by falling score."""
+        truth, predictions, place = self.truth, self.predictions, self.pairing.of_predictions
+        rows = predictions.rows
+        if LEFT_OUT in place:
+            rows = rows.take((place != LEFT_OUT).take(rows.image))
+        seen = min(int(np.count_nonzero(place != LEFT_OUT)), len(truth.images)) / max(len(truth.images), 1)
+        kept = min(max(round(self.kept_for_each * len(truth) * seen), min(len(truth), FEW_BOXES)), len(rows))
+        size = min(self.sample_size, kept)
+        if 0 < 2 * size < kept:
+            # One row from each stretch of the file, at a place in it that follows no period.
+            stretch = np.arange(size * len(rows) // kept)
+            rows = rows.take(((stretch + stretch * _GOLDEN_RATIO % 1) * (len(rows) / len(stretch))).astype(np.int64))
+        rows = with_score_placed(rows, predictions.layout, self.predictions_layout)
+        best = np.argsort(-rows.score, kind="stable")[: size if 2 * size < kept else kept]
+        return rows.take(best)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return self.sample_on(self.pairing.of_predictions[self.confident.image])
+
+    def sample_on(self, image: Ints) -> Sample:
+        """With each confident prediction on the given evaluated image, or `LEFT_OUT`."""
+        objects, rows = self.truth.rows, self.confident
+        chosen = np.zeros(len(self.pairing.images) + 1, np.bool_)
+        chosen[image] = True
+        chosen[LEFT_OUT] = False
+        taken = np.flatnonzero(chosen[self.pairing.of_truth].take(objects.image))
+        taken = taken[~objects.crowd[taken]]
+        # Crowded images give fewer predictions, so that the pairs stay few.
+        most_pairs = _PAIRS_FOR_EACH * self.sample_size
+        step = len(image) * len(taken) // (most_pairs * max(int(np.count_nonzero(chosen)), 1)) + 1
+        used = np.flatnonzero(image != LEFT_OUT)[:: min(step, len(image) // (3 * FEW_BOXES) + 1)]
+
+        number = np.cumsum(chosen) - 1
+        object_image = self.pairing.of_truth[objects.image[taken]]
+        order = stable_order(object_image)
+        taken, object_image = taken[order], object_image[order]
+        object_box = common_boxes(objects.box.take(taken, 0), object_image, self.truth_layout, self.sizes)
+        box = common_boxes(rows.box.take(used, 0), image[used], self.predictions_layout, self.sizes)
+        if self.least_side:
+            box, object_box = _grown(box, self.least_side), _grown(object_box, self.least_side)
+        # Points overlap nothing, so they tell nothing.
+        elif any(2 * side.flat_boxes > len(side) for side in (self.truth, self.predictions)):
+            used = used[:0]
+        if not len(used):
+            return Sample(used[:0], box[:0], used[:0], np.zeros(1, np.int64), object_box[:0], used[:0])
+        edges = offsets(np.bincount(number[object_image], minlength=number[-1] + 1))
+        return Sample(number[image[used]], box, rows.label[used], edges, object_box, objects.label[taken])
 
 
-def images_with_boxes(side: Input, pairing: Pairing) -> Bools:
-    """For each evaluated image, whether this side has a box in it."""
-    lookup = pairing.of_truth if isinstance(side, GroundTruth) else pairing.of_predictions
-    flags = np.zeros(len(pairing.images) + 1, np.bool_)
-    flags[lookup[has_boxes(side.images)]] = True
-    return flags[:-1]
-
-
-def _rows_of(rows: AnyRows, lookup: Ints, chosen: Bools) -> AnyRows:
-    taken = replace(rows, corners=None, segments=None, keypoints=None).take(chosen[lookup].take(rows.image))
-    return replace(taken, image=lookup.astype(np.int32)[taken.image]).sorted_by_image()
+def _grown(box: Floats, least_side: float) -> Floats:
+    sides = np.maximum(box[:, 2:], least_side)
+    return np.hstack([box[:, :2] + (box[:, 2:] - sides) / 2, sides])

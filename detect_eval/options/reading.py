@@ -1,14 +1,26 @@
 """Options for reading and joining the two inputs."""
 
+import math
 import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypedDict
+from typing import Any, Literal, Self, TypeAlias, TypedDict
 
-from detect_eval.options.declare import PATH, TEXT, AnyPath, Kind, OptionGroup, choice, option
+from detect_eval.options.declare import (
+    FLAG,
+    PATH,
+    TEXT,
+    AnyPath,
+    Kind,
+    OptionGroup,
+    choice,
+    number,
+    option,
+    whole_number,
+)
 
 ORDERS = ("xyxy", "xywh", "cxcywh", "yxyx")
 _WORDS = {
@@ -70,6 +82,8 @@ ClassNames: TypeAlias = Path | dict[int, str]
 ClassMap: TypeAlias = Path | dict[str, str | None]
 ImageSizes: TypeAlias = Path | Size | dict[int | str, Size] | list[Size]
 ImageList: TypeAlias = Path | tuple[int | str, ...]
+Polygon: TypeAlias = tuple[tuple[float, float], ...]
+Regions: TypeAlias = Path | dict[str | None, Polygon]
 
 
 def _is_path(value: Any) -> bool:
@@ -152,6 +166,33 @@ def _fields(value: Any, _: Path) -> dict[str, str]:
     return names
 
 
+def _some_classes(value: Any, _: Path) -> tuple[str, ...]:
+    """A comma parts names, except within a list of several."""
+    given = [str(value)] if isinstance(value, str | int) else list(map(str, value))
+    names = [name.strip() for name in (given[0].split(",") if len(given) == 1 else given)]
+    if not names or not all(names):
+        raise ValueError(value)
+    return tuple(names)
+
+
+def polygons_by_camera(value: Any) -> dict[str | None, Polygon]:
+    """From a list of points, which is for all cameras (None), or such a list for each. ValueError for anything else."""
+    given = value if isinstance(value, Mapping) else {None: value}
+    polygons = {
+        None if camera is None else str(camera): tuple((float(x), float(y)) for x, y in points)
+        for camera, points in given.items()
+    }
+    if not polygons or not all(
+        len(set(points)) > 2 and math.isfinite(sum(map(sum, points))) for points in polygons.values()
+    ):
+        raise ValueError(value)
+    return polygons
+
+
+def _regions(value: Any, folder: Path) -> Regions:
+    return PATH.convert(value, folder) if _is_path(value) else polygons_by_camera(value)
+
+
 def _layout(value: Any, _: Path) -> Layout:
     return value if isinstance(value, Layout) else Layout.parse(value if isinstance(value, str) else ",".join(value))
 
@@ -163,6 +204,8 @@ _CLASS_MAP = Kind("OLD=NEW", "rules such as truck=car, or a file of them", _clas
 _SIZES = Kind("FILE|WxH", "a CSV file of names, widths and heights, or one size such as 640x480", _image_sizes)
 _IMAGE_LIST = Kind("FILE", "a file with one image on each line, or a list of images", _image_list)
 _FIELDS = Kind("ROLE=NAME", f"rules such as score=p, for the roles {', '.join(FIELD_ROLES)}", _fields, repeatable=True)
+_SOME_CLASSES = Kind("A,B", "names of classes, with commas between", _some_classes, repeatable=True)
+_REGIONS = Kind("FILE", "a file with a polygon, its points, or those for each camera", _regions)
 _LAYOUT = Kind(
     "LAYOUT",
     "up to three words, joined by commas: xyxy, xywh, cxcywh or yxyx; pixels or normalised; score-second or score-last",
@@ -171,7 +214,7 @@ _LAYOUT = Kind(
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadingOptions(OptionGroup):
+class FileOptions(OptionGroup):
     """Reading"""
 
     truth_format: str | None = option(None, _FORMAT, f"{', '.join(FORMAT_NAMES)}. Default: told from the content.")
@@ -185,7 +228,10 @@ class ReadingOptions(OptionGroup):
         None, _CLASSES, "The model's own class names, where its order is not that of --classes."
     )
     class_map: ClassMap | None = option(
-        None, _CLASS_MAP, "Rename, merge (truck=car) or drop (kite=) classes; '*=' drops those that the truth lacks."
+        None,
+        _CLASS_MAP,
+        "Rename, merge (truck=car) or drop (kite=) classes. '*=' drops those that the truth lacks, and "
+        "'*=name' merges all that have no rule.",
     )
     class_numbering: str | None = option(
         None, _NUMBERING, f"What the predictions' class numbers are: {', '.join(NUMBERINGS)}."
@@ -197,12 +243,44 @@ class ReadingOptions(OptionGroup):
         None, _SIZES, "Sizes for normalised boxes: a CSV of name, width and height, or one size such as 640x480."
     )
     image_list: ImageList | None = option(None, _IMAGE_LIST, "Evaluate only these images: one name or id a line.")
+    join_by: str | None = option(
+        None, choice("id", "name", "position"), "How predicted images find their labels. Default: the formats' rule."
+    )
+    frame_shift: int | None = option(
+        None, whole_number(-(10**9), 10**9), "Add this to the predictions' frame numbers to get the ground truth's."
+    )
     truth_layout: Layout | None = option(
         None, _LAYOUT, "How boxes are written: xyxy, xywh, cxcywh or yxyx, and pixels or normalised."
     )
     predictions_layout: Layout | None = option(
         None, _LAYOUT, "The same, and score-second or score-last, as in xywh,pixels,score-second."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScopeOptions(OptionGroup):
+    """What counts"""
+
+    only_classes: tuple[str, ...] | None = option(None, _SOME_CLASSES, "Evaluate these classes alone, by name or id.")
+    class_agnostic: bool | None = option(None, FLAG, "Take all classes as one, so that only the boxes count.")
+    ignore_regions: bool | None = option(
+        None, FLAG, "An ignored object or a crowd forgives any prediction that lies mostly inside it, of any class."
+    )
+    min_size: float | None = option(
+        None,
+        replace(number(0, above_low=True), metavar="PX"),
+        "What is smaller than a square of this side counts nowhere.",
+    )
+    region: Regions | None = option(
+        None,
+        _REGIONS,
+        "What has its centre outside this polygon counts nowhere: one for all images, or for each camera.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions(ScopeOptions, FileOptions):
+    """All that leads from two inputs to one data set. None stands for an option that was not given."""
 
 
 class ReadingKeywords(TypedDict, total=False):
@@ -219,5 +297,12 @@ class ReadingKeywords(TypedDict, total=False):
     images: AnyPath | None
     image_sizes: AnyPath | Size | Sequence[Size] | Mapping[Any, Size] | None
     image_list: AnyPath | Iterable[int | AnyPath] | None
+    join_by: Literal["id", "name", "position"] | None
+    frame_shift: int | None
     truth_layout: str | Sequence[str] | None
     predictions_layout: str | Sequence[str] | None
+    only_classes: str | Iterable[str | int] | None
+    class_agnostic: bool | None
+    ignore_regions: bool | None
+    min_size: float | None
+    region: AnyPath | Sequence[Sequence[float]] | Mapping[Any, Sequence[Sequence[float]]] | None

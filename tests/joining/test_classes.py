@@ -50,7 +50,7 @@ def test_cocos_classes_in_each_of_ultralytics_numberings(numbers, tmp_path):
 
 def test_an_open_numbering_without_evidence_needs_the_option(tmp_path):
     far = replace(DATA, predictions=replace(DATA.predictions, box=DATA.predictions.box + np.array([900, 0, 0, 0])))
-    with refused(r"do not settle it. Pass --class-numbering index .* or index\+1"):
+    with refused(r"does not settle it. Pass --class-numbering index or --class-numbering index\+1"):
         against_yolo(far, far.predictions.label + 1, tmp_path)
     assert_same(against_yolo(far, far.predictions.label + 1, tmp_path, class_numbering="index+1"), far)
 
@@ -84,7 +84,7 @@ def test_80_numbers_against_91_ids_are_refused_with_the_fix(numbers, fix, tmp_pa
 
 def test_shifted_yolo_text_is_refused(tmp_path):
     shifted = replace(DATA.predictions, label=DATA.predictions.label + 1)
-    with refused(r"shifted.*--class-numbering index\+1"):
+    with refused(r"counted from 1.*--class-numbering index\+1"):
         joined(writers.yolo(DATA, DATA.objects, tmp_path / "a"), writers.yolo(DATA, shifted, tmp_path / "b"))
 
 
@@ -220,3 +220,23 @@ def test_false_drops_a_class_and_a_list_is_no_name():
     assert joined(coco_truth({}), [], class_map={"dog": False}).classes == ("cat",)
     with refused("--class-map takes"):
         joined(coco_truth({}), [], class_map={"pet": ["cat", "dog"]})
+
+
+def test_a_records_category_name_is_evidence_of_its_class():
+    truth = coco_truth({}, {"category_id": 2, "bbox": [20, 0, 10, 10]})
+    found = [result(category_id=2, category_name="Cat"), result(category_id=1, category_name="dog")]
+    data = joined(truth, found)
+    assert data.predictions.label.tolist() == [0, 1]
+    assert has_note(data, "category_name")
+    assert joined(truth, found, class_numbering="id").predictions.label.tolist() == [1, 0]
+    assert joined(truth, [result(category_id=2, category_name="Hund")]).predictions.label.tolist() == [1]
+
+
+def test_classes_that_are_never_predicted_are_named(tmp_path):
+    truth = writers.coco(INNER, INNER.objects, tmp_path)
+    some = results(INNER, INNER.predictions.label.clip(max=2) + 1, tmp_path, by_stem=False)
+    assert has_note(joined(truth, some), "never predicts 1 of the 4 labelled classes ('dog')")
+    assert not has_note(joined(truth, some, only_classes="ant,bee"), "never predicts")
+    one = results(INNER, INNER.predictions.label * 0 + 1, tmp_path, by_stem=False)
+    assert "only one class, 'ant'" in joined(truth, one).notes[0]
+    assert not joined(truth, one, class_agnostic=True).notes

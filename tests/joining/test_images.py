@@ -55,16 +55,16 @@ def test_a_stem_is_never_taken_for_another_images_id(tmp_path):
     assert find_images(["2", "x"], [1, 2, 3], ["2.jpg", "1.jpg", "x.jpg"], "list").tolist() == [0, 2]
 
 
-@pytest.mark.parametrize("by_stem", [False, True])
-def test_numbers_that_are_both_ids_and_stems_go_by_overlap(by_stem, tmp_path):
+def test_numbers_that_are_both_ids_and_stems_are_ids_until_stated(tmp_path):
     stems = DATA.images.ids[::-1]
     data = replace(DATA, images=replace(DATA.images, names=[f"{stem:04}.jpg" for stem in stems]))
-    as_written = replace(data, images=replace(data.images, ids=stems)) if by_stem else data
-    found = joined(
-        writers.coco(data, data.objects, tmp_path), writers.coco_results(as_written, data.predictions, tmp_path)
-    )
-    assert_same(found, data)
-    assert has_note(found, "stems") == by_stem
+    truth = writers.coco(data, data.objects, tmp_path)
+    assert_same(joined(truth, writers.coco_results(data, data.predictions, tmp_path)), data)
+    by_stem = writers.coco_results(replace(data, images=replace(data.images, ids=stems)), data.predictions, tmp_path)
+    with refused("stems of the file names.*pass --join-by name"):
+        joined(truth, by_stem)
+    assert_same(joined(truth, by_stem, join_by="name"), data)
+    assert "by chance" in joined(truth, by_stem, join_by="id").notes[0]
 
 
 def test_an_unknown_image_is_named_with_its_record():
@@ -98,7 +98,7 @@ def test_images_without_predictions_are_counted_and_can_be_left_out(tmp_path):
 def test_predictions_of_another_split_get_a_note(tmp_path):
     other = scene(seed=1)
     data = joined(writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(other, other.predictions, tmp_path))
-    assert has_note(data, "Almost nothing overlaps")
+    assert has_note(data, "no more than by chance")
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
@@ -140,12 +140,14 @@ def test_two_normalised_sides_need_no_sizes(tmp_path):
 
 
 @pytest.mark.parametrize("written", ["stem", "id"])
-def test_a_videos_frame_numbers_are_not_taken_for_the_ids_of_their_neighbours(written):
+def test_a_videos_frame_numbers_that_pass_for_the_ids_of_their_neighbours_get_a_note(written):
     # File 0.jpg has id 1, and so on. The object moves so slowly that it overlaps itself in the next frame.
     images = [{"id": frame + 1, "file_name": f"{frame}.jpg"} for frame in range(30)]
     boxes = {frame: [10 * frame, 0, 100, 100] for frame in range(1, 29)}
     truth = coco_truth(*({"image_id": frame + 1, "bbox": box} for frame, box in boxes.items()), images=images)
-    data = joined(truth, [result(image_id=frame + (written == "id"), bbox=box) for frame, box in boxes.items()])
+    found = [result(image_id=frame + (written == "id"), bbox=box) for frame, box in boxes.items()]
+    assert has_note(joined(truth, found), "--join-by name") == (written == "stem")
+    data = joined(truth, found, join_by="name" if written == "stem" else None)
     assert data.predictions.image.tolist() == data.objects.image.tolist()
 
 
@@ -183,4 +185,126 @@ def test_a_list_without_ids_may_count_its_images_as_numbers_or_as_text(sort, tmp
     found = [[[50 * place[name], 0, 50 * place[name] + 40, 40, 0.9, 0]] for name in sort(place)]
     data = joined(truth, found)
     assert data.predictions.box.tolist() == data.objects.box.tolist()
-    assert has_note(data, "in order of file name" if sort is list else "in order of image id")
+    assert has_note(data, "in order of the numbers in their file names" if sort is list else "in order of image id")
+
+
+@pytest.mark.parametrize(
+    ("plain", "rewritten"),
+    [
+        ("im1.jpg", "1b591d75-im1"),
+        ("my photo (1).jpg", "data/upload/3/12345678-my_photo_1.jpg"),
+        ("café 2.png", "caf%C3%A9%202.png"),
+        ("a b.v2.JPG", "a-b-v2_JPG.rf.e3e70682c2094cac629f6fbed82c07cd.jpg"),
+        ("007.png", "0a0b0c0d-007_png.rf.e3e70682c2094cac629f6fbed82c07cd"),
+        ("MOT17-02/000001", "train/MOT17-02/img1/000001.jpg"),
+    ],
+)
+def test_names_match_as_tools_rewrite_them(plain, rewritten):
+    assert match_names([plain], ["other.jpg", rewritten], "a").tolist() == [1]
+    assert match_names([rewritten], ["other.jpg", plain], "a").tolist() == [1]
+
+
+def test_rewritten_names_join_no_wrong_image():
+    assert match_names(["20240101-a", "1_11"], ["20240102-a.jpg", "11_1.jpg"], "a").tolist() == [-1, -1]
+    assert match_names(["a_jpg.rf.11", "b_jpg.rf.33"], ["a_jpg.rf.11.jpg", "b_jpg.rf.22.jpg"], "a").tolist() == [0, -1]
+    with refused("'a' is ambiguous: it could be 'a_jpg.rf.11' or 'a_jpg.rf.22'"):
+        match_names(["a"], ["a_jpg.rf.11", "a_jpg.rf.22"], "a")
+
+
+def video(names, frames, speed=12):
+    """COCO truth with the given file names; and a function that gives rows of predictions under other names."""
+    images = [{"id": 500 + frame, "file_name": names.format(frame, frame + 1)} for frame in range(20)]
+    truth = coco_truth(*({"image_id": 500 + n, "bbox": [speed * n, 0, 60, 60]} for n in range(20)), images=images)
+    return truth, lambda theirs: [
+        {"filename": theirs.format(n, n + 1), "class": "cat", "bbox": [speed * n, 0, 60, 60], "score": 0.9}
+        for n in frames
+    ]
+
+
+STYLES = ["frame_{0:06}", "frame_{1:04}.png", "clip_{1}", "{0}", "{1:06}.jpg"]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(a, b) for a in STYLES for b in STYLES if a[:1] != b[:1]])
+def test_frames_join_each_from_its_own_base(ours, theirs):
+    truth, found = video(ours, range(20))
+    data = joined(truth, found(theirs))
+    assert data.predictions.box.tolist() == data.objects.box.tolist()
+    assert has_note(data, "the predictions' frame")
+
+
+def test_a_base_that_the_numbers_do_not_show_is_never_guessed_against_the_boxes():
+    truth, found = video("frame_{0:06}", range(2, 18))
+    assert joined(truth, found("{0}")).predictions.image.tolist() == list(range(2, 18))
+    with refused("Pass --frame-shift 0 or --frame-shift -1"):
+        joined(truth, found("{1}"))
+    assert joined(truth, found("{1}"), frame_shift=-1).predictions.image.tolist() == list(range(2, 18))
+
+
+@pytest.mark.parametrize("speed", [12, 70])
+def test_a_shift_of_one_frame_is_named_and_can_be_undone(speed):
+    truth, found = video("shot{0}.jpg", range(19), speed)
+    data = joined(truth, found("shot{1}.jpg"))
+    assert data.predictions.image.tolist() == list(range(1, 20))
+    assert "one frame late" in data.notes[0]
+    assert "--frame-shift -1" in data.notes[0]
+    assert joined(truth, found("shot{1}.jpg"), frame_shift=-1).predictions.image.tolist() == list(range(19))
+
+
+def test_frames_that_nobody_labelled_are_left_out_and_other_sequences_are_no_frames():
+    truth, found = video("frame_{0:06}", range(30))
+    assert has_note(joined(truth, found("clip_{1}")), "left out for 10 frames")
+    truth, found = video("val_{1}.jpg", range(20))
+    with refused("same split"):
+        joined(truth, found("test_{1}"))
+
+
+def test_the_frames_of_several_videos_keep_apart():
+    images = [{"id": f"{v}{n}", "file_name": f"{v}/frame_{n:06}.jpg"} for v in "ab" for n in range(3)]
+    found = [{"filename": name, "class": "cat", "bbox": [0, 0, 9, 9], "score": 0.9} for name in ("b_1", "a_3", "b_2")]
+    assert joined(coco_truth(images=images), found).predictions.image.tolist() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_positions_count_from_0_or_1_as_the_numbers_show(first, tmp_path):
+    truth = writers.coco(replace(DATA, images=replace(DATA.images, ids=list(range(101, 113)))), DATA.objects, tmp_path)
+    numbered = replace(DATA, images=replace(DATA.images, ids=list(range(first, first + 12))))
+    found = writers.coco_results(numbered, DATA.predictions, tmp_path)
+    with refused("--join-by position"):
+        joined(truth, found)
+    assert_same(joined(truth, found, join_by="position"), DATA)
+
+
+def test_a_list_of_some_images_says_which_it_lacks_but_not_which_are_empty():
+    truth = coco_truth(
+        *({"image_id": n} for n in range(4)), images=[{"id": n, "file_name": f"{n}.jpg"} for n in range(4)]
+    )
+    found = [{"image_id": n, "boxes": np.zeros((0, 4)), "scores": [], "labels": []} for n in range(4)]
+    assert not joined(truth, found).notes
+    assert has_note(joined(truth, found[:1]), "no predictions for 3 of 4 images")
+
+
+def test_listed_images_that_neither_side_has_are_empty(tmp_path):
+    pair = folder_of(tmp_path / "truth", b=BOX), folder_of(tmp_path / "found", b=f"{BOX} 0.9")
+    data = joined(*pair, image_list=["a.jpg", "b.jpg"])
+    assert (list(data.images.names), data.objects.image.tolist()) == (["a.jpg", "b"], [1])
+
+
+@pytest.mark.parametrize(("in_files", "used"), [((640, 480), "files"), ((160, 120), "annotations")])
+def test_normalised_predictions_take_the_files_size_unless_the_labels_cannot_fit_it(in_files, used, tmp_path):
+    declared = (480, 640) if used == "files" else (640, 480)
+    truth = writers.coco(
+        replace(DATA, images=replace(DATA.images, sizes=np.tile(declared, (12, 1)) * 1.0)), DATA.objects, tmp_path
+    )
+    for name in DATA.images.names:
+        Image.new("L", in_files).save(tmp_path / name)
+    data = joined(truth, writers.yolo(DATA, DATA.predictions, tmp_path / "found"))
+    assert_same(data, DATA)
+    assert has_note(data, f"those of the {used}")
+
+
+def test_two_sides_that_declare_different_sizes_are_refused():
+    truth = coco_truth({}, images=[{"id": 1, "width": 640, "height": 480}])
+    found = coco_truth({"score": 0.9}, images=[{"id": 1, "width": 640, "height": 640}])
+    with refused("different sizes for 1 image, such as 640x480 and 640x640"):
+        joined(truth, found)
+    assert len(joined(truth, found, image_sizes="640x480").predictions) == 1

@@ -51,9 +51,17 @@ def test_any_layout_of_text_predictions_is_settled(order, units, score, names, t
 
 @pytest.mark.parametrize("order", ["xyxy", "xywh", "cxcywh"])
 @pytest.mark.parametrize("units", ["pixels", "normalised"])
-def test_any_layout_of_text_ground_truth_is_settled(order, units, tmp_path):
-    truth = text_files(DATA.objects, Layout(order, units), tmp_path / "truth")
-    assert_same(joined(truth, writers.csv(DATA, DATA.predictions, tmp_path)), DATA)
+def test_text_ground_truth_is_read_by_its_own_numbers_or_as_stated(order, units, tmp_path):
+    pair = (
+        text_files(DATA.objects, Layout(order, units), tmp_path / "truth"),
+        writers.csv(DATA, DATA.predictions, tmp_path),
+    )
+    if (order, units) == ("cxcywh", "pixels"):
+        with refused("pass --truth-layout cxcywh"):
+            joined(*pair)
+    else:
+        assert_same(joined(*pair), DATA)
+    assert_same(joined(*pair, truth_layout=order), DATA)
 
 
 def test_two_text_sides_that_may_both_be_centres_need_the_option(tmp_path):

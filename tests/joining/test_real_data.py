@@ -35,7 +35,7 @@ def test_pairs_give_the_listed_numbers(name):
     assert expected["highest_dropped"] < metrics["threshold"] < expected["lowest_kept"]
     assert {key: metrics["coco"][key] for key in expected["coco"]} == pytest.approx(expected["coco"], abs=1e-9)
     assert cells(metrics["matrix"]) == cells(expected["matrix"])
-    assert not any("Almost nothing" in note or "differently" in note for note in metrics["notes"])
+    assert not any("by chance" in note and "It was taken" not in note for note in metrics["notes"])
 
 
 @pytest.fixture(scope="module")
@@ -129,4 +129,4 @@ def test_samples_load(path, read, format_name, boxes):
 def test_predictions_of_another_split_are_noticed():
     folder = REAL / "d2-braintumor-segm"
     result = de.evaluate(folder / "valid/_annotations.coco.json", folder / "output/coco_instances_results.json")
-    assert any("Almost nothing overlaps" in note for note in result.to_dict()["notes"])
+    assert any("no more than by chance" in note for note in result.to_dict()["notes"])
