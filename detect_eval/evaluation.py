@@ -44,7 +44,7 @@ def evaluate_sources(
     truth = load_ground_truth(truth, options)
     announce("Reading the predictions")
     ready = read_ahead()
-    predictions = load_predictions(predictions, options) if ready is None else ready
+    predictions = load_predictions(predictions, options, truth) if ready is None else ready
     announce("Matching")
     dataset = joined(truth, predictions, options)
     del truth, predictions, ready  # Joining may have copied them.
