@@ -33,8 +33,13 @@ def evaluate_sources(
     options: Options,
     announce: Callable[[str], None] = lambda step: None,
     read_ahead: Callable[[], Predictions | None] = lambda: None,
+    *,
+    never_stop: bool = False,
 ) -> Result:
-    """`announce` is told of each step as it starts. `read_ahead` may have the predictions ready."""
+    """`announce` is told of each step as it starts. `read_ahead` may have the predictions ready.
+
+    With `never_stop`, whatever the boxes' overlaps suggest is only a note.
+    """
     if options.scheduler is not None:
         from detect_eval.cluster import evaluate_on_cluster
 
@@ -46,13 +51,13 @@ def evaluate_sources(
     ready = read_ahead()
     predictions = load_predictions(predictions, options, truth) if ready is None else ready
     announce("Matching")
-    dataset = joined(truth, predictions, options)
+    dataset = joined(truth, predictions, options, never_stop=never_stop)
     del truth, predictions, ready  # Joining may have copied them.
     return evaluate_dataset(dataset, options)
 
 
-def joined(truth: GroundTruth, predictions: Predictions, options: InputOptions) -> Dataset:
-    dataset = join(truth, predictions, options, keep_segments=options.needs_segments)
+def joined(truth: GroundTruth, predictions: Predictions, options: InputOptions, *, never_stop: bool = False) -> Dataset:
+    dataset = join(truth, predictions, options, keep_segments=options.needs_segments, never_stop=never_stop)
     notes = (*dataset.notes, *shape_notes(truth, predictions, options))
     return replace(dataset, notes=notes, facts={**dataset.facts, "formats": (truth.format, predictions.format)})
 
