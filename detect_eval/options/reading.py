@@ -67,7 +67,7 @@ PIXEL_XYXY = Layout("xyxy", "pixels")
 
 
 FORMAT_NAMES = (
-    *("coco", "yolo", "voc", "voc-results", "text", "kitti", "dota"),
+    *("coco", "yolo", "voc", "voc-results", "text", "kitti", "dota", "mot", "visdrone", "crowdhuman"),
     *("cvat", "labelme", "label-studio", "createml", "open-images", "csv", "json-rows", "parquet"),
 )
 NUMBERINGS = ("id", "index", "index+1", "coco91", "coco80", "id+1", "id-1", "name")
