@@ -1,8 +1,12 @@
 """The counting rules as plain loops: the specification that the engine is tested against."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,3 +100,45 @@ def voc_ap(objects, predictions, label, iou, levels=None):
     points = [(sum(hits[:kept]) / total, sum(hits[:kept]) / kept) for kept in range(1, len(hits) + 1)]
     levels = [found / total for found in range(1, total + 1)] if levels is None else levels
     return sum(max((p for r, p in points if r >= level), default=0) for level in levels) / len(levels)
+
+
+def log_average_miss_rate(objects, predictions, images, iou=0.5):
+    """Caltech's: at each of nine rates of false alarms, the miss rate at the last threshold that stays within it."""
+    partner, total = first_pass(objects, predictions, iou), sum(not o.ignored for o in objects)
+    points = [(0, 1)]
+    for threshold in sorted({p.score for p in predictions}, reverse=True):
+        kept = [partner[p] for p in predictions if p.score >= threshold]
+        points.append((kept.count(None) / images, 1 - sum(o is not None and not o.ignored for o in kept) / total))
+    rates = [10 ** (quarter / 4) for quarter in range(-8, 1)]
+    return math.prod([missed for alarms, missed in points if alarms <= rate][-1] for rate in rates) ** (1 / 9)
+
+
+def crowdhuman(objects, predictions, images, side):
+    """AP and MR of one class, in square images."""
+
+    def clipped(box):
+        x, y, w, h = box.xywh
+        left, top = (min(max(start, 0), side - 1) for start in (x, y))
+        right, bottom = (min(max(end, 0), side) for end in (x + w, y + h))
+        return replace(box, xywh=(left, top, right - left, bottom - top), crowd=box.ignored)
+
+    # Reversed, so that the first of equals wins.
+    objects, predictions = [clipped(o) for o in reversed(objects)], by_score(map(clipped, predictions))
+    partner, total = first_pass(objects, predictions, math.nextafter(0.5, 1)), sum(not o.ignored for o in objects)
+    hits = [partner[p] is not None for p in predictions if not (partner[p] and partner[p].ignored)]
+    curve = [(sum(hits[:n]) / total, sum(hits[:n]) / n, (n - sum(hits[:n])) / images) for n in range(1, len(hits) + 1)]
+    ap = sum((r2 - r1) * (p1 + p2) / 2 for (r1, p1, _), (r2, p2, _) in pairwise(curve))
+    rates = [0.01, 0.0178, 0.0316, 0.0562, 0.1, 0.1778, 0.3162, 0.5623, 1]
+    missed = [1 - next((r for r, _, alarms in curve if alarms >= rate), sum(hits) / total) for rate in rates]
+    return ap, math.prod(missed) ** (1 / 9)
+
+
+def ultralytics_8_3_ap(objects, predictions, label, iou):
+    """VOC's matching, and trapezoids over 101 points of the envelope from (0, 1) to (1, 0)."""
+    total, partner = sum(o.label == label for o in objects), first_pass(objects, predictions, iou, voc=True)
+    found = np.cumsum([partner[p] is not None for p in by_score(predictions) if p.label == label])
+    if len(found) == 0:
+        return 0
+    precision = [1, *(found / np.arange(1, len(found) + 1)), 0]
+    levels, envelope = np.linspace(0, 1, 101), [max(precision[n:]) for n in range(len(precision))]
+    return np.trapezoid(np.interp(levels, [0, *(found / total), 1], envelope), levels)

@@ -40,10 +40,11 @@ def match_under_protocol(dataset: Dataset, options: MatchingOptions) -> tuple[Da
     objects, predictions = dataset.objects, dataset.predictions
     if geometry.ignored is not None:
         objects = replace(objects, ignored=objects.ignored | geometry.ignored)
-    if protocol.objects_need_area and not (has_area := object_areas(dataset, geometry) > 0).all():
+    are_points = options.max_distance is not None
+    if protocol.objects_need_area and not are_points and not (has_area := object_areas(dataset, geometry) > 0).all():
         objects, geometry = objects.take(has_area), geometry.take(slice(None), np.flatnonzero(has_area))
     optional = [] if predictions.optional is None else [predictions.optional]
-    if protocol.predictions_need_area and not options.max_distance:
+    if protocol.predictions_need_area and not are_points:
         optional.append(geometry.predictions.area <= 0)
     if protocol.verified_classes_only and _labelled_for(dataset):
         optional.append(_unverified(dataset, objects))

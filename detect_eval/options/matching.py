@@ -50,8 +50,8 @@ class MatchingOptions(OptionGroup):
     max_distance: float | None = option(
         None, number(0, above_low=True), "For --geometry centre: how many pixels apart two centres may be to match."
     )
-    protocol: str = option(
-        "coco",
+    protocol: str | None = option(
+        None,
         choice(*PROTOCOLS),
         "Whose rules of matching and AP to follow. Default: coco; lvis or open-images where the ground truth has "
         "their lists of verified classes.",
