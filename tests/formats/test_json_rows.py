@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.command import refused
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, coco_truth, has_note, joined, listed, save, scene
 from tests.formats.test_fuzz import assert_read_or_refused, damage_repeatedly
+from tests.real_data import ROOT
 
 SIZE = np.array([640, 480])
 
@@ -298,3 +300,20 @@ def test_mmdetection_counts_classes_from_zero(tmp_path):
     save(tmp_path / "a.json", {"labels": [1], "scores": [0.5], "bboxes": [[0, 0, 10, 10]]})
     data = joined(coco_truth({}, images=[{"id": 1, "file_name": "a.jpg"}], categories=CLASSES), tmp_path)
     assert data.classes[data.predictions.label[0]] == "bee"
+
+
+PAGE = (ROOT / "docs" / "table-formats.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("name", "text"), re.findall(r'```\w+ title="(.+?)"\n(.*?)```', PAGE, re.DOTALL))
+def test_each_example_in_the_manual_is_the_same_cat(name, text, tmp_path):
+    save(tmp_path / name, text)
+    path, options = tmp_path / name.partition("/")[0], {"image_sizes": "640x480"}
+    if name == "unusual.csv":
+        options["fields"] = re.search(r"--fields (\S+=\S+)", PAGE)[1]
+    if name.startswith("truth"):
+        data = joined(path, [], classes=["cat"] if "categories" in text else None, **options)
+    else:
+        data = joined(coco_truth(images=[{"id": 1, "file_name": "a.jpg"}], categories=["cat"]), path, **options)
+    assert data.classes == ("cat",)
+    np.testing.assert_allclose(np.vstack([data.objects.box, data.predictions.box]), [[64, 48, 256, 192]])
