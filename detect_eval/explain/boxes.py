@@ -237,7 +237,11 @@ def confident_score(boxes: BoxTable) -> float:
 
 
 def label_mistakes(boxes: BoxTable, min_score: float) -> BoxTable:
-    """Confident confusions, and confident false alarms that no object accounts for, by falling score."""
+    """Confident confusions, and confident false alarms that no object accounts for, by falling score.
+
+    A class that has no object was never labelled, so its predictions say nothing of the labels.
+    """
     outcome = boxes.outcome
     unlabelled = (outcome == FALSE_ALARM) & np.isin(boxes.error, (BACKGROUND, BOTH))
-    return boxes.take((unlabelled | (outcome == CONFUSED)) & (boxes.score >= min_score)).by_score()
+    is_labelled_class = looked_up(boxes._diagnosis.ranking.objects, boxes.predicted, 0) > 0
+    return boxes.take((unlabelled | (outcome == CONFUSED)) & is_labelled_class & (boxes.score >= min_score)).by_score()

@@ -3,6 +3,7 @@
 import math
 import os
 from pathlib import Path
+from stat import S_ISREG
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -15,6 +16,7 @@ from detect_eval.joining.images import match_names
 from detect_eval.messages import InputError
 
 MOST_PIXELS = 64_000_000
+_DAMAGED = "the file is damaged, or is not an image"
 
 
 class Unusable(Exception):
@@ -43,6 +45,9 @@ def locate(images: Images, wanted: list[int]) -> list[Path | Unusable]:
 def _inside(folder: Path, name: str) -> Path | Unusable:
     absent = Unusable("no such file is in the images folder")
     try:
+        # Most names are of plain files in the folder itself, and resolving a path is slow.
+        if (plain := folder / name).name == name and S_ISREG(plain.lstat().st_mode):
+            return plain
         path = Path(os.path.realpath(folder / name))
         if not path.is_relative_to(folder):
             return Unusable("the name or its link leads outside the images folder")
@@ -61,16 +66,26 @@ def read_image(path: Path, stated_size: Floats, side: int = 1400) -> Image.Image
                 image.draft("RGB", (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
             if image.width * image.height <= MOST_PIXELS:
                 image.load()
-                return _in_rgb(image if _labelled_unturned(image, stated_size) else ImageOps.exif_transpose(image))
+                return _in_rgb(image if _unheeded_turn(image, stated_size) else ImageOps.exif_transpose(image))
     except Exception:  # Pillow's decoders raise errors of many kinds on a damaged file.
-        raise Unusable("the file is damaged, or is not an image") from None
+        raise Unusable(_DAMAGED) from None
     raise Unusable(f"the image has over {MOST_PIXELS // 10**6} million pixels")
 
 
-def _labelled_unturned(image: Image.Image, stated_size: Floats) -> bool:
-    """EXIF gives the image a quarter turn, but its stated size shows that the labelling tool did not."""
-    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return turned and bool((image.width - image.height) * (stated_size[0] - stated_size[1]) > 0)
+def unheeded_turn(path: Path, stated_size: Floats) -> int | None:
+    """The EXIF orientation, if it is a quarter turn and the stated size shows that the labelling tool ignored it."""
+    try:
+        with opened_image(path) as image:
+            return _unheeded_turn(image, stated_size)
+    except Exception:  # As in `read_image`.
+        raise Unusable(_DAMAGED) from None
+
+
+def _unheeded_turn(image: Image.Image, stated_size: Floats) -> int | None:
+    if not (image.width - image.height) * (stated_size[0] - stated_size[1]) > 0:
+        return None
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return orientation if orientation in (5, 6, 7, 8) else None
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:

@@ -1,144 +1,182 @@
-"""report.html: one file that opens offline. Python computes every number; the script only shows them."""
+"""report.html, for a run and for a comparison: what each page says, and which boxes it holds."""
 
-import base64
-import hashlib
 import math
-from dataclasses import dataclass
-from importlib.resources import files
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import jinja2
-import msgspec
+import numpy as np
 
+from detect_eval.arrays import Floats, Ints, spread, stable_order
+from detect_eval.comparison import Comparison
+from detect_eval.comparison.models import common_image_places
+from detect_eval.data.dataset import Images
+from detect_eval.explain.boxes import CORRECT, IGNORED, BoxTable, looked_up
+from detect_eval.explain.changes import Changes
+from detect_eval.explain.error_types import ERROR_TYPES
+from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.messages import counted
-from detect_eval.report.gallery import Gallery
-from detect_eval.report.slider import Stops, slider_data
+from detect_eval.report.columns import RunColumns, packed
+from detect_eval.report.pictures import Wanted
+from detect_eval.report.rendering import rendered
+from detect_eval.report.slider import Slider
 from detect_eval.result import Result
 from detect_eval.text import explanation as tables
+from detect_eval.text.comparison import difference_table, model_table, verdicts
+from detect_eval.text.deployment import detail_lines, opening, span
 from detect_eval.text.methods import rules
-from detect_eval.text.summary import what_to_deploy
+from detect_eval.text.tables import background_name
 from detect_eval.text.words import decimal, printable
-from detect_eval.thresholds.objectives import FBeta
-from detect_eval.thresholds.uncertainty import Interval
-from detect_eval.version import __version__
 
-_SCRIPTS = ("common.js", "cards.js", "matrix.js", "curve.js", "classes.js", "main.js")
 _MOST_SLICES = 31
-_MOST_DATA_BYTES = 9_300_000
+_MOST_THRESHOLDS = 20
+_WORST_IMAGES_AT_FIRST = 8
 
 
-def report_html(result: Result) -> str:
-    explanation = result.explanation
-    stops = Stops.of(result._matching, result.threshold, result._choice.per_class)
-    opening = headline(result)
-    numbers = slider_data(result, stops) | {"ownPoint": opening.point}
-    gallery = Gallery.of(explanation, stops, _MOST_DATA_BYTES - len(msgspec.json.encode(numbers)))
-    style, script = _asset("report.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["printable"] = printable
-    return environment.from_string(_asset("report.html")).render(
-        # Only this script and these styles may run, and nothing may be fetched.
-        policy=f"default-src 'none'; img-src data:; style-src {_hashed(style)}; script-src {_hashed(script)}; "
-        "base-uri 'none'; form-action 'none'",
-        style=style,
-        script=script,
-        data=_json_for_script(numbers | gallery.data),
-        headline=opening,
-        explanation=explanation,
-        error_types=tables.error_type_table(result),
-        largest_gain=max((kind.ap_gain for kind in explanation.error_types.values() if kind.ap_gain > 0), default=1),
-        slices=[tables.slice_table(division, _MOST_SLICES) for division in explanation.slices.values()],
-        no_rules=tables.NO_RULES,
-        notes=(*result.notes, *explanation.notes, *gallery.notes),
-        version=__version__,
-    )
+def report_html(result: Result, folder: Path | None = None, embed_pictures: float | None = None) -> str:
+    """The page that is to lie in `folder`. Without one, it has no links to the images."""
+    explanation, slider, per_class = result.explanation, Slider.of(result), result._choice.per_class
+    images, columns = explanation._dataset.images, RunColumns.of(result, slider.thresholds)
+    every_image, point = np.arange(len(images)), _point(result)
+    data = {
+        **_shared_data(result, every_image, len(images)),
+        **slider.data(),
+        "ownPoint": point,
+        "runs": [columns.data(every_image)],
+        "labelMistakes": packed(columns.places(explanation.label_mistakes.prediction)),
+    }
+    by_class = [] if per_class is None else list(zip(result.classes, per_class.tolist(), strict=True))
+    words = {
+        "title": "Per-class thresholds" if by_class else point.partition(",")[0].capitalize(),
+        "point": point,
+        "reason": result._choice.reason,
+        "class_thresholds": by_class,
+        "most_thresholds": _MOST_THRESHOLDS,
+        "sentences": opening(result),
+        "details": detail_lines(result),
+        "figures": _figures(result),
+        "lowest_score": slider.lowest_score,
+        "conditions": f"At {point}; {rules(result)}.",
+        "explanation": explanation,
+        "error_types": tables.error_type_table(result),
+        "largest_gain": max((kind.ap_gain for kind in explanation.error_types.values() if kind.ap_gain > 0), default=1),
+        "slices": [tables.slice_table(division, _MOST_SLICES) for division in explanation.slices.values()],
+        "no_rules": tables.NO_RULES,
+        "notes": tuple(dict.fromkeys([*result.notes, *explanation.notes])),
+    }
+    return rendered("report", words, data, _wanted_errors(result), folder, embed_pictures)
 
 
-def _asset(name: str) -> str:
-    return files(__package__).joinpath("page", name).read_text("utf-8")
-
-
-def _hashed(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
-
-
-def _json_for_script(data: dict[str, Any]) -> str:
-    """With no "<", no name can end the element that holds it."""
-    return msgspec.json.encode(data).replace(b"<", b"\\u003c").decode()
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: str
-    detail: str
-
-
-@dataclass(frozen=True)
-class Headline:
-    title: str
-    point: str
-    """Ends the words "at ..."."""
-    reason: str
-    expectations: list[str]
-    failures: tuple[str, ...]
-    figures: list[Figure]
-    conditions: str
-
-
-def headline(result: Result) -> Headline:
+def _point(result: Result) -> str:
+    """Follows the word "at"."""
     if result._choice.per_class is not None:
-        title, point = "Per-class thresholds", "the per-class thresholds"
-    elif result.threshold is None:
-        title, point = "No threshold", "no threshold, with every prediction kept"
-    else:
-        title, point = f"Threshold {result.threshold}", f"threshold {result.threshold}"
-    return Headline(
-        title=title,
-        point=point,
-        reason=result._choice.reason,
-        expectations=_expectations(result),
-        failures=result.deployment.failures,
-        figures=_figures(result),
-        conditions=f"{counted(result._matching.image_count, 'image')}, "
-        f"{counted(int(result._ranking.objects.sum()), 'object')}, {counted(len(result._ranking), 'prediction')}; "
-        f"{rules(result)}.",
-    )
+        return "the per-class thresholds"
+    return "no threshold, with every prediction kept" if result.threshold is None else f"threshold {result.threshold}"
 
 
-def _figures(result: Result) -> list[Figure]:
+def _figures(result: Result) -> list[tuple[str, str, str]]:
+    """The headline numbers: name, value and small print."""
     uncertainty = result.deployment.uncertainty
     average = "mean" if uncertainty is None else uncertainty.average
-    scores = result.mean if average == "mean" else result.micro
-    figures = [
-        Figure(f"{average.capitalize()} {name}", decimal(getattr(scores, key)), _range(getattr(uncertainty, key, None)))
-        for key, name in (("f1", "F1"), ("precision", "precision"), ("recall", "recall"))
-    ]
-    return [*figures, Figure("mAP", decimal(result.map), result.options.rules.iou_words)]
+    word, scores = ("Mean", result.mean) if average == "mean" else ("Pooled", result.micro)
+    figures = []
+    for key, name in (("f1", "F1"), ("precision", "precision"), ("recall", "recall")):
+        interval = getattr(uncertainty, key, None)
+        detail = "" if interval is None or math.isnan(interval.low) else f"95%: {span(interval.low, interval.high)}"
+        figures.append((f"{word} {name}", decimal(getattr(scores, key)), detail))
+    return [*figures, ("mAP", decimal(result.map), result.options.rules.iou_words)]
 
 
-def _range(interval: Interval | None) -> str:
-    if interval is None or math.isnan(interval.low):
-        return ""
-    return f"95%: {decimal(interval.low)} to {decimal(interval.high)}"
+def _shared_data(result: Result, image_places: Ints, image_count: int) -> dict[str, Any]:
+    measure, divisions = result._matching.measure, dict(result.explanation.slices)
+    sizes, slices = divisions.pop(OBJECT_SIZE, None), []
+    for by, division in divisions.items():
+        of_image = np.full(image_count, -1)
+        of_image[image_places] = division._of_image
+        values = [tables.NOT_GIVEN if value is None else printable(value) for value in division.values]
+        slices.append({"by": printable(by), "values": values, "ofImage": packed(of_image)})
+    return {
+        "classes": list(map(printable, result.classes)),
+        "background": background_name(result.classes),
+        "errorTypes": ERROR_TYPES,
+        "inPixels": result.explanation._dataset.in_pixels,
+        "overlapName": measure.short,
+        "skeleton": measure.skeleton,
+        "radius": measure.radius,
+        "sizes": sizes.values if sizes else (),
+        "slices": slices,
+    }
 
 
-def _expectations(result: Result) -> list[str]:
-    pooled, uncertainty = result.per_class.pooled, result.deployment.uncertainty
-    sentences = [
-        f"It finds {int(pooled.tp):,} of {counted(int(pooled.objects), 'object')}, and "
-        f"{int(pooled.fp):,} of its {counted(int(pooled.tp + pooled.fp), 'prediction')} "
-        f"{'is' if pooled.fp == 1 else 'are'} wrong."
-    ]
-    if verdict := result.deployment.per_class_verdict:
-        sentences.append(f"Deploy {what_to_deploy(result, verdict)}.")
-    if uncertainty is None:
-        return sentences
-    if result._choice.tuned and not math.isnan(expected := uncertainty.cross_validated_f1):
-        sentences.append(f"On new images of this kind, expect {uncertainty.average} F1 near {decimal(expected)}.")
-    if not math.isnan((flat := uncertainty.near_best).low):
-        goal = FBeta(result.options.beta, uncertainty.average).name
-        sentences.append(f"A single threshold from {flat.low} to {flat.high} is within 1% of the best {goal}.")
-    return sentences
+def _wanted_errors(result: Result) -> Wanted:
+    """Cards at the top of their list come first, and a long list has more of them."""
+    explanation = result.explanation
+    boxes, dataset = explanation.boxes, explanation._dataset
+    errors = boxes.take(~np.isin(boxes.outcome, (CORRECT, IGNORED))).by_score()
+    cell = (errors.predicted.astype(np.int64) + 1) * (len(dataset.classes) + 1) + errors.truth + 1
+    sizes = np.unique(cell, return_counts=True)[1]
+    wait = np.empty(len(errors))
+    wait[stable_order(cell)] = spread(np.ones_like(sizes), sizes) / np.sqrt(np.repeat(sizes, sizes))
+    doubted = np.isin(errors.prediction, explanation.label_mistakes.prediction)
+    wait[doubted] = np.minimum(wait[doubted], np.arange(1, doubted.sum() + 1) / 10)
+    wait[np.isin(errors.image, explanation.worst_images.image[:_WORST_IMAGES_AT_FIRST])] = 0
+    errors = errors.take(np.argsort(wait, kind="stable"))
+    return Wanted(dataset.images, dataset.in_pixels, errors.image, _envelopes(errors))
+
+
+def _envelopes(boxes: BoxTable) -> Floats:
+    predicted = looked_up(boxes._dataset.predictions.box, boxes.prediction, np.nan)
+    return np.where(np.isnan(predicted), looked_up(boxes._dataset.objects.box, boxes.object, np.nan), predicted)
+
+
+def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictures: float | None = None) -> str:
+    """What each model fixed and broke, against the first. Every result must have its boxes."""
+    results, baseline = comparison.results, comparison.baseline
+    datasets = [result.explanation._dataset for result in results.values()]
+    places = common_image_places(datasets)
+    images = _all_images([dataset.images for dataset in datasets], places)
+    runs, wanted = [], []
+    for (name, result), dataset, own_places in zip(results.items(), datasets, places, strict=True):
+        applied = result._choice.applied
+        columns = RunColumns.of(result, np.atleast_2d(-np.inf if applied is None else applied), kept_only=True)
+        runs.append({"name": printable(name), "point": _point(result), **columns.data(own_places)})
+        if len(runs) == 1:
+            first = columns
+            continue
+        changes = Changes.of(baseline.explanation.boxes, result.explanation.boxes, places[0], own_places)
+        runs[-1]["changes"] = {
+            "found": dict(zip(("before", "after"), map(packed, changes.found), strict=True)),
+            "lost": dict(zip(("before", "after"), map(packed, changes.lost), strict=True)),
+            "removed": packed(first.places(changes.removed)),
+            "added": packed(columns.places(changes.added)),
+        }
+        lists = [
+            (own_places, dataset.objects.take(changes.lost[1])),
+            (own_places, dataset.predictions.take(changes.added)),
+            (own_places, dataset.objects.take(changes.found[1])),
+            (places[0], datasets[0].predictions.take(changes.removed)),
+        ]
+        wanted += [(np.arange(len(rows)), numbers.take(rows.image), rows.box) for numbers, rows in lists]
+    rank, image, box = map(np.concatenate, zip(*wanted, strict=True))
+    order, names = stable_order(rank), comparison.names
+    words = {
+        "title": f"{names[1] if len(names) == 2 else counted(len(names) - 1, 'model')} against {names[0]}",
+        "models": names,
+        "has_seeds": comparison.has_seeds,
+        "verdicts": verdicts(comparison),
+        "tables": [model_table(comparison), difference_table(comparison)],
+        "conditions": f"{counted(len(images), 'image')}, {counted(int(baseline._ranking.objects.sum()), 'object')}; "
+        f"{rules(baseline)}.",
+        "notes": comparison.notes,
+    }
+    data = _shared_data(baseline, places[0], len(images)) | {"runs": runs}
+    wanted_changes = Wanted(images, datasets[0].in_pixels, image[order], box[order])
+    return rendered("comparison", words, data, wanted_changes, folder, embed_pictures)
+
+
+def _all_images(parts: list[Images], places: list[Ints]) -> Images:
+    """Models can differ in their images, where the ground truth does not list those without objects."""
+    _, first = np.unique(np.concatenate(places), return_index=True)
+    names = np.array([name for part in parts for name in part.names], object).take(first).tolist()
+    sizes = np.concatenate([part.sizes for part in parts])[first]
+    return replace(parts[0], ids=names, names=names, sizes=sizes, fields={})

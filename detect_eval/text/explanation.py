@@ -3,10 +3,12 @@
 from detect_eval.explain.explanation import Explanation
 from detect_eval.explain.slices import Slices
 from detect_eval.result import Result
+from detect_eval.text.deployment import span
 from detect_eval.text.markup import Table
-from detect_eval.text.words import decimal, printable
+from detect_eval.text.words import DASH, decimal, printable
 
 NO_RULES = "None: the errors are spread evenly, or there are too few images to tell."
+NOT_GIVEN = "(not given)"
 _MOST_SLICES = 12
 _MOST_LISTED = 5
 
@@ -20,7 +22,6 @@ def explanation_lines(result: Result) -> list[str]:
         ["Failure rules, confirmed on held-out images", *rules],
         _lines(_worst_image_table(explanation, _MOST_LISTED)),
         _lines(_label_mistake_table(explanation, _MOST_LISTED)),
-        [f"Note: {printable(note)}" for note in explanation.notes],
     ]
     return [line for section in sections if section for line in ("", *section)][1:]
 
@@ -36,17 +37,23 @@ def error_type_table(result: Result) -> Table:
 
 
 def slice_table(division: Slices, most: int) -> Table:
+    records = division.most_telling(most)
+    has_intervals = any(row["f1_low"] is not None for row in records)
     rows = [
         [
-            "(not given)" if row["value"] is None else row["value"],
+            NOT_GIVEN if row["value"] is None else row["value"],
             *(f"{row[name]:,}" for name in ("images", "objects", "tp", "fp", "fn")),
             *(decimal(row[name]) for name in ("precision", "recall", "f1")),
+            *[DASH if row["f1_low"] is None else span(row["f1_low"], row["f1_high"])] * has_intervals,
         ]
-        for row in division.most_telling(most)
+        for row in records
     ]
-    caption = f"The {most} with the most errors, of {len(division.values):,}. slices.csv lists all."
+    caption = "Classes are pooled."
+    if len(division.values) > most:
+        caption += f" These are the {most} with the most errors, of {len(division.values):,}. slices.csv lists all."
     header = [f"By {division.by}", "Images", "Objects", "TP", "FP", "FN", "Precision", "Recall", "F1"]
-    return Table(caption=caption if len(division.values) > most else "", header=header, body=rows)
+    header += ["F1, 95%"] * has_intervals
+    return Table(caption=caption, header=header, body=rows)
 
 
 def _worst_image_table(explanation: Explanation, most: int) -> Table:
@@ -62,7 +69,7 @@ def _worst_image_table(explanation: Explanation, most: int) -> Table:
 
 def _label_mistake_table(explanation: Explanation, most: int) -> Table:
     rows = [
-        [row["image"], row["predicted"], "(no label)" if row["truth"] is None else row["truth"], decimal(row["score"])]
+        [row["image"], row["predicted"], "(no match)" if row["truth"] is None else row["truth"], decimal(row["score"])]
         for row in explanation.label_mistakes.records(most)
     ]
     total = len(explanation.label_mistakes)

@@ -2,13 +2,9 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.matching.second_pass import assign
-from detect_eval.metrics.matrix import detection_matrix
-from detect_eval.report.slider import Stops, round_thresholds
 from tests.scenes import box, cells, evaluate, random_scene
 
 RUNS = [
@@ -49,34 +45,6 @@ def test_every_count_agrees_with_the_matrix(options):
         assert [row["errors"] for row in worst] == sorted(errors.values(), reverse=True)
 
 
-@pytest.mark.parametrize("options", RUNS, ids=str)
-def test_each_stop_has_the_matchers_cells_and_boxes(options):
-    for result in results(options, seeds=12):
-        matching = result._matching
-        stops = Stops.of(matching, result.threshold, result._choice.per_class)
-        rows, columns, values = stops.cells()
-        entries = stops.entries()
-        counted = stops.counted(entries, range(len(stops)))
-        for stop in {*range(0, len(stops), 7), stops.own_stop, len(stops) - 1}:
-            fates = result._assignment if stop == stops.own_stop else assign(matching, stops.point(stop))
-            swept = np.zeros((len(result.classes) + 1,) * 2, int)
-            swept[rows, columns] = values[:, stop]
-            assert swept.tolist() == detection_matrix(matching, fates, None).counts.tolist()
-            expected = [(p, -1) for p in fates.false_alarms] + [(-1, o) for o in fates.missed]
-            for pairs in (fates.hits, fates.confusions):
-                expected += zip(pairs.prediction, pairs.object, strict=True)
-            here = entries.take(counted[stop])
-            assert sorted(zip(here.prediction, here.object, strict=True)) == sorted(expected)
-
-
-@pytest.mark.parametrize("scores", [[0.05, 0.99], [0, 1], [0.5], [0.0], [-8.3, 11], [3, 97], [1e-7, 3e-7], [1e15]])
-def test_the_ladder_spans_any_scores_in_a_bounded_number_of_steps(scores):
-    ladder = round_thresholds(np.array(scores, float))
-    assert 2 <= len(ladder) <= 103
-    assert (np.diff(ladder) > 0).all()
-    assert ladder[0] <= min(scores) <= max(scores) <= ladder[-1]
-
-
 def test_a_row_holds_both_partners():
     objects = [box("cat", 0, 0, 10, 10), box("fox", 50, 50, 60, 60)]
     predictions = [box("dog", 0, 0, 10, 8, 0.9), box("cat", 0, 0, 10, 10, 0.2), box("fox", 50, 50, 60, 53, 0.7)]
@@ -107,6 +75,7 @@ def test_a_row_holds_both_partners():
 
 def test_label_mistakes_are_confident_and_not_explained_by_an_object():
     objects = [box("cat", 20 * n, 0, 20 * n + 10, 10) for n in range(4)]
+    others = [box("dog", 300, 300, 310, 310), box("fox", 300, 0, 310, 10)]
     predictions = [
         *(box("cat", 20 * n, 0, 20 * n + 10, 10, 0.8) for n in range(3)),
         box("dog", 60, 0, 70, 10, 0.85),
@@ -115,11 +84,13 @@ def test_label_mistakes_are_confident_and_not_explained_by_an_object():
         box("cat", 0, 0, 10, 3, 0.99),
         box("cat", 20, 0, 30, 10, 0.8),
     ]
-    mistakes = evaluate(objects, predictions, threshold=0.1).explanation.label_mistakes.records()
+    mistakes = evaluate(objects + others, predictions, threshold=0.1).explanation.label_mistakes.records()
     assert [(row["predicted"], row["truth"], row["score"]) for row in mistakes] == [
         ("fox", None, 0.95),
         ("dog", "cat", 0.85),
     ]
+    # Nobody labelled dogs or foxes here.
+    assert len(evaluate(objects, predictions, threshold=0.1).explanation.label_mistakes) == 0
 
 
 def test_records_can_be_cut_short_like_the_worst_images():

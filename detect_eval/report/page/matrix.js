@@ -1,128 +1,197 @@
 // The confusion matrix, its largest errors, and the boxes behind the chosen cell.
 
-const MOST_CLASSES_SHOWN = 20;
-const CLASSES_BESIDE_THE_REST = 12;
-const LARGEST_ERRORS = 6;
-const CARDS_AT_ONCE = 24;
-const isPooled = data.classes.length > MOST_CLASSES_SHOWN;
-const everyClass = data.classes.map((_, label) => label);
+import { BACKGROUND, className, data, everyClass } from "./data.js";
+import { button, byId, counted, fill, html, on, whole } from "./dom.js";
+import { Gallery } from "./gallery.js";
+import { findClasses, shortNames } from "./names.js";
+import { current, own } from "./slider.js";
+import { bind, state, update, watch } from "./state.js";
 
-/** A row or column of the matrix: one class, the background, or all the classes that are not shown. */
-const single = (label) => ({ key: String(label), label, name: className(label), has: (other) => other === label });
+const MOST_CLASSES = { screen: 20, paper: 40 };
+const CLASSES_BESIDE_THE_REST = 12;
+const MOST_CHIPS = 6;
+const REST = "rest";
 
 const largestErrors = (cells) => cells.filter((cell) => cell.row !== cell.column).sort((a, b) => b.count - a.count);
+const labelsIn = (text) =>
+  text.split("_").flatMap((part) => (/^\d+$/.test(part) && part < BACKGROUND ? [Number(part)] : []));
 
-/** With many classes: the given ones, the classes that they are confused with, and then the most confused. */
-function matrixAxis(cells, centre) {
-  if (!isPooled) return [...everyClass, BACKGROUND].map(single);
+/** The rows, which are also the columns: classes, perhaps the `REST` of them, and the background. */
+function matrixAxis() {
+  if (BACKGROUND <= MOST_CLASSES[state.printing ? "paper" : "screen"]) return [...everyClass, BACKGROUND];
+  // The classes in the centre, those that they are confused with, and then the most confused.
+  const [worst = {}] = largestErrors(own.cells);
+  const centre = labelsIn(state.centre ?? `${worst.row}_${worst.column}`);
   const rank = ({ row, column }) =>
     row === BACKGROUND || column === BACKGROUND ? 2 : centre.includes(row) || centre.includes(column) ? 0 : 1;
-  const ranked = largestErrors(cells).sort((a, b) => rank(a) - rank(b));
+  const ranked = largestErrors(own.cells).sort((a, b) => rank(a) - rank(b));
   const wanted = new Set([...centre, ...ranked.flatMap((cell) => [cell.column, cell.row]), ...everyClass]);
   wanted.delete(BACKGROUND);
-  const shown = [...wanted].slice(0, CLASSES_BESIDE_THE_REST).sort((a, b) => a - b);
-  const rest = {
-    key: "rest",
-    name: `${whole(data.classes.length - shown.length)} other classes`,
-    has: (label) => label !== BACKGROUND && !shown.includes(label),
-  };
-  return [...shown.map(single), rest, single(BACKGROUND)];
+  return [...[...wanted].slice(0, CLASSES_BESIDE_THE_REST).sort((a, b) => a - b), REST, BACKGROUND];
 }
+
+/** The row and column that the reader chose, or else those of the largest error on the axis. */
+function chosenCell(axis) {
+  const named = (state.cell ?? "").split("_").map((part) => axis.find((line) => String(line) === part));
+  if (named.length === 2 && !named.includes(undefined)) return named;
+  const cells = [...largestErrors(own.cells), ...own.cells];
+  const cell = cells.find(({ row, column }) => axis.includes(row) && axis.includes(column));
+  return [cell?.row ?? 0, cell?.column ?? 0];
+}
+
+const lineName = (line) =>
+  line === REST ? `${whole(BACKGROUND - CLASSES_BESIDE_THE_REST)} other classes` : className(line);
 
 function cellTitle(row, column) {
-  if (row.label === BACKGROUND) return `${column.name}: missed`;
-  if (column.label === BACKGROUND) return `${row.name}: false alarms`;
-  if (row.key !== column.key) return `${column.name} called ${row.name}`;
-  return row.key === "rest" ? `${row.name}: correct, or confused among themselves` : `${row.name}: correct`;
+  if (row === BACKGROUND) return `${lineName(column)}: missed`;
+  if (column === BACKGROUND) return `${lineName(row)}: false alarms`;
+  if (row !== column) return `${lineName(column)} called ${lineName(row)}`;
+  return `${lineName(row)}: correct${row === REST ? ", or confused among themselves" : ""}`;
 }
 
-function drawMatrix({ cells, axis, chosen }, choose) {
-  const place = [...everyClass, BACKGROUND].map((label) => axis.findIndex((line) => line.has(label)));
+/** Per class and for the background, the line that holds it. */
+const linesOf = (axis) => [...everyClass, BACKGROUND].map((label) => (axis.includes(label) ? label : REST));
+
+function choose(row, column, changes = {}) {
+  update({ ...changes, cell: `${row}_${column}` });
+  byId("cell-scroll").scrollTop = 0;
+}
+
+/** On a narrow screen the pictures are below the matrix, out of sight. */
+function bringCellIntoView() {
+  if (byId("cell").offsetTop > byId("matrix").closest("section").offsetTop) byId("cell").scrollIntoView();
+}
+
+function drawMatrix() {
+  const axis = matrixAxis();
+  const [chosen, places] = [chosenCell(axis), linesOf(axis).map((line) => axis.indexOf(line))];
   const counts = axis.map(() => axis.map(() => 0));
-  for (const { row, column, count } of cells) counts[place[row]][place[column]] += count;
+  for (const { row, column, count } of current().cells) counts[places[row]][places[column]] += count;
   const totals = axis.map((_, across) => counts.reduce((sum, row) => sum + row[across], 0));
 
   function cell(row, down, column, across) {
-    if (row.label === BACKGROUND && column.label === BACKGROUND) return html("td");
-    const count = counts[down][across];
-    const isChosen = row.key === chosen.row.key && column.key === chosen.column.key;
-    const kind = count === 0 ? "empty" : row !== column ? "wrong" : row.key === "rest" ? "mixed" : "right";
+    if (row === BACKGROUND && column === BACKGROUND) return html("td");
+    const [count, isChosen] = [counts[down][across], row === chosen[0] && column === chosen[1]];
     const attributes = {
-      type: "button",
-      class: kind,
+      class: count === 0 ? "empty" : row !== column ? "wrong" : row === REST ? "mixed" : "right",
       tabindex: isChosen ? 0 : -1,
       title: cellTitle(row, column),
       "aria-label": `${cellTitle(row, column)}, ${whole(count)}`,
       "aria-pressed": isChosen,
-      "data-key": `${row.key}/${column.key}`,
-      click: () => choose(row, column),
+      "data-key": `${row}/${column}`,
+      // The square root keeps a few errors visible beside many correct boxes.
+      "--share": count && Math.sqrt(count / totals[across]),
+      click: (event) => {
+        choose(row, column);
+        if (event.isTrusted) bringCellIntoView();
+      },
     };
-    const button = html("button", attributes, whole(count));
-    // The square root keeps a few errors visible beside many correct boxes.
-    button.style.setProperty("--share", count && Math.sqrt(count / totals[across]));
-    return html("td", {}, button);
+    return html("td", {}, button(attributes, whole(count)));
   }
 
-  const heading = (scope, line) =>
-    html("th", { scope, title: line.name, class: line.label < BACKGROUND ? "" : "special" }, html("span", {}, line.name));
-  byId("matrix").classList.toggle("crowded", axis.length > 7);
+  const names = shortNames(axis.map(lineName));
+  function heading(scope, line, place) {
+    const beneath = line === BACKGROUND && html("small", {}, scope === "row" ? "(missed)" : "(false alarm)");
+    const attributes = { scope, title: lineName(line), class: line < BACKGROUND ? "" : "special" };
+    return html("th", attributes, html("span", {}, names[place], beneath));
+  }
+
+  const headings = axis.map((line, across) => heading("col", line, across));
+  const rows = axis.map((row, down) => {
+    const cells = axis.map((column, across) => cell(row, down, column, across));
+    return html("tr", {}, heading("row", row, down), cells);
+  });
+  byId("matrix").classList.toggle("crowded", axis.length > 7 || names.some((name) => name.length > 11));
+  byId("matrix").classList.toggle("dense", axis.length > 21);
   byId("matrix-and-boxes").classList.toggle("uneven", axis.length > 11);
-  redraw(byId("matrix"), [
-    html("thead", {}, html("tr", {}, html("td"), axis.map((line) => heading("col", line)))),
-    html(
-      "tbody",
-      {},
-      axis.map((row, down) =>
-        html("tr", {}, heading("row", row), axis.map((column, across) => cell(row, down, column, across))),
-      ),
-    ),
-  ]);
+  byId("matrix-hint").hidden = !axis.includes(REST);
+  fill(byId("matrix"), [html("thead", {}, html("tr", {}, html("td"), headings)), html("tbody", {}, rows)]);
 }
 
 function moveInMatrix(event) {
-  const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+  const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
   const from = event.target.closest("td");
-  if (!step || !from) return;
+  if (!move || !from) return;
   event.preventDefault();
-  const row = byId("matrix").rows[from.parentElement.rowIndex + step[0]];
-  const button = row?.cells[from.cellIndex + step[1]]?.querySelector("button");
-  button?.focus();
-  button?.click();
+  const row = byId("matrix").rows[from.parentElement.rowIndex + move[0]];
+  const target = row?.cells[from.cellIndex + move[1]]?.querySelector("button");
+  target?.focus();
+  target?.click();
 }
 
-function drawLargestErrors({ cells }, reveal) {
-  const chips = largestErrors(cells)
-    .slice(0, LARGEST_ERRORS)
-    .map(({ row, column, count }) => {
-      const attributes = { type: "button", "data-key": `${row}/${column}`, click: () => reveal(row, column) };
-      const title = cellTitle(single(row), single(column));
-      return html("li", {}, html("button", attributes, title, " ", html("b", {}, whole(count))));
-    });
-  redraw(byId("largest"), chips.length ? chips : [html("li", { class: "hint" }, "None at this threshold.")]);
+/** Choose a cell by its classes, which the matrix may first have to make room for. */
+function reveal({ row, column }, changes = {}) {
+  const axis = matrixAxis();
+  const fits = axis.includes(row) && axis.includes(column);
+  choose(row, column, { ...changes, ...(!fits && { centre: `${row}_${column}` }) });
 }
 
-function drawCell({ stop, cells, chosen: { row, column }, cards }) {
-  const inCell = (predicted, truth) => row.has(predicted) && column.has(truth);
-  const labelOf = (number) => (number < 0 ? BACKGROUND : number);
+const errorsOf = (label) =>
+  largestErrors(current().cells).filter(({ row, column }) => row === label || column === label);
+
+/** List a class's own errors, and choose the largest. */
+export function showClass(label) {
+  update({ find: data.classes[label], centre: label });
+  reveal(errorsOf(label)[0] ?? { row: label, column: label });
+}
+
+const chip = (key, click, ...words) => html("li", {}, button({ "data-key": key, click }, words));
+
+/** The class that the search box names, or else all that it could mean. */
+function searchedClasses() {
+  const exact = data.classes.indexOf(state.find);
+  if (exact >= 0 || !state.find?.trim()) return exact < 0 ? null : [exact];
+  return findClasses(state.find);
+}
+
+function drawChips() {
+  const found = searchedClasses();
+  const say = (heading, chips, otherwise) => {
+    byId("largest-title").textContent = heading;
+    fill(byId("largest"), chips.length ? chips : [html("li", { class: "hint" }, otherwise)]);
+  };
+  if (found && found.length !== 1) {
+    const chips = found.slice(0, 2 * MOST_CHIPS).map((label) => chip(label, () => showClass(label), className(label)));
+    return say(counted(found.length, "class fits", "classes fit"), chips, `No class is named like “${state.find}”.`);
+  }
+  const cells = found ? errorsOf(found[0]) : largestErrors(current().cells).slice(0, MOST_CHIPS);
+  const chips = cells.map((cell) => {
+    const click = () => [reveal(cell), bringCellIntoView()];
+    return chip(
+      `${cell.row}/${cell.column}`,
+      click,
+      cellTitle(cell.row, cell.column),
+      " ",
+      html("b", {}, whole(cell.count)),
+    );
+  });
+  say(found ? `Errors of ${className(found[0])}` : "Largest errors", chips, "None at this threshold.");
+}
+
+function drawCell(gallery) {
+  const axis = matrixAxis();
+  const [[row, column], lines, { at, cells, words }] = [chosenCell(axis), linesOf(axis), current()];
+  const inCell = (predicted, truth) => lines[predicted] === row && lines[truth] === column;
   const total = cells.reduce((sum, cell) => sum + (inCell(cell.row, cell.column) ? cell.count : 0), 0);
-  const known = [];
-  for (let box = data.cellsStart; box < boxes.image.length; box++) {
-    if (inCell(labelOf(boxes.predicted[box]), labelOf(boxes.truth[box])) && isCounted(box, stop)) known.push(box);
-  }
-  const hasPicture = (box) => boxes.picture[box] >= 0;
-  const merit = (box) => boxes.score[box] ?? -(boxes.foundAt[box] ?? -Number.MAX_VALUE);
-  known.sort((a, b) => hasPicture(b) - hasPicture(a) || merit(b) - merit(a));
-
-  const shown = known.slice(0, cards);
-  const point = stop === data.ownStop ? data.ownPoint : `threshold ${data.stops[stop].label}`;
-  const sentences = [`${counted(total, "box", "boxes")} at ${point}.`];
-  if (shown.length < known.length) sentences.push(`Showing ${whole(shown.length)}.`);
-  if (known.length < total) {
-    const rest = stop === data.ownStop ? "boxes.csv lists all" : "run again with this --threshold for all";
-    sentences.push(`This page holds ${whole(known.length)} of them; ${rest}.`);
-  }
+  const held = at.entries.filter((entry) => inCell(entry.predicted, entry.truth) && entry.outcome !== "ignored");
+  const partly = held.length < total ? ` This page holds the ${whole(held.length)} with the highest scores.` : "";
   byId("cell-title").textContent = cellTitle(row, column);
-  byId("cell-count").textContent = sentences.join(" ");
-  byId("cell-boxes").replaceChildren(...shown.map(boxCard));
-  byId("cell-more").hidden = shown.length === known.length;
+  byId("cell-count").textContent = `${counted(total, "box", "boxes")} at ${words}.${partly}`;
+  gallery.showEntries(held);
+}
+
+export function connectMatrix() {
+  const gallery = new Gallery("cell", 24);
+  bind(byId("find"), "find");
+  on("find", "input", () => {
+    const found = searchedClasses();
+    if (found?.length !== 1) return;
+    update({ centre: found[0] });
+    reveal(errorsOf(found[0])[0] ?? { row: found[0], column: found[0] });
+  });
+  on("find", "keydown", ({ key }) => key === "Enter" && searchedClasses()?.length && showClass(searchedClasses()[0]));
+  on("matrix", "keydown", moveInMatrix);
+  watch(["threshold", "centre", "cell", "printing"], drawMatrix);
+  watch(["threshold", "find"], drawChips);
+  watch(["threshold", "centre", "cell"], () => drawCell(gallery));
 }

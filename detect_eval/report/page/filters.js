@@ -1,0 +1,51 @@
+// The search box and the menus that narrow a list of errors down.
+
+import { data } from "./data.js";
+import { byId, html, loosely } from "./dom.js";
+import { classesByName } from "./names.js";
+import { bind, state } from "./state.js";
+
+export const FILTERS = ["name", "class", "error", "size", "slice"];
+const MOST_SLICE_VALUES = 2000;
+let looseImageNames;
+
+const option = (value, text) => html("option", { value }, text);
+
+function menu(name, everything, options) {
+  const select = html("select", { name, "aria-label": everything }, option("", everything), options);
+  if (options.length) byId("filters").append(select);
+  bind(select, name);
+}
+
+export function connectFilters() {
+  bind(byId("filters").querySelector("input"), "name");
+  const numbered = (texts) => texts.map((text, place) => option(place, text));
+  const slices = data.slices.map(({ by, values }, division) => {
+    const options = values.slice(0, MOST_SLICE_VALUES).map((text, at) => option(`${division}_${at}`, `${by}: ${text}`));
+    return html("optgroup", { label: by }, options);
+  });
+  const classes = classesByName.map((label) => option(label, data.classes[label]));
+  menu("class", "Any class", classes);
+  menu("error", "Any error type", numbered(data.errorTypes));
+  menu("size", "Any size", numbered(data.sizes));
+  menu("slice", "Any slice", slices);
+}
+
+/** A test of an image's name and slice. */
+export function imageFilter() {
+  const wanted = loosely(state.name ?? "");
+  if (wanted) looseImageNames ??= data.images.names.map(loosely);
+  const [division, value] = (state.slice ?? "").split("_");
+  const ofImage = data.slices[division]?.ofImage;
+  return (image) => (!wanted || looseImageNames[image].includes(wanted)) && (!ofImage || ofImage[image] === +value);
+}
+
+/** A test of an error's class, type and size. Where it has a prediction and an object, either may fit. */
+export function errorFilter() {
+  const fits = (name, ...values) => !(name in state) || values.includes(Number(state[name]));
+  if (!["class", "error", "size"].some((name) => name in state)) return () => true;
+  return (entry) =>
+    fits("class", entry.predicted, entry.truth) &&
+    fits("error", entry.error) &&
+    (!data.sizes.length || fits("size", entry.own("size"), entry.at.run.objects.size[entry.object]));
+}

@@ -1,0 +1,66 @@
+// The images, worst first, and the likely label mistakes.
+
+import { data } from "./data.js";
+import { byId, counted, whole } from "./dom.js";
+import { errorFilter, FILTERS, imageFilter } from "./filters.js";
+import { Gallery } from "./gallery.js";
+import { current, own } from "./slider.js";
+import { state, watch } from "./state.js";
+
+/** The most errors first, and among equals the fewest correct boxes. A name also finds images without errors. */
+function rankedImages(at) {
+  const isWanted = errorFilter();
+  const images = data.images.names.map((_, image) => ({ image, errors: [], correct: 0 }));
+  for (const entry of at.entries) {
+    const tally = images[entry.own("image")];
+    if (entry.outcome === "correct") tally.correct++;
+    else if (entry.isError && isWanted(entry)) tally.errors.push(entry);
+  }
+  const [passes, byNameAlone] = [
+    imageFilter(),
+    state.name && !["class", "error", "size"].some((name) => name in state),
+  ];
+  return images
+    .filter(({ image, errors }) => (errors.length || byNameAlone) && passes(image))
+    .sort((a, b) => b.errors.length - a.errors.length || a.correct - b.correct);
+}
+
+function imageLines({ errors, correct }) {
+  const count = (outcome) => errors.filter((entry) => entry.outcome === outcome).length;
+  const kinds = [
+    `${whole(count("missed"))} missed`,
+    counted(count("false alarm"), "false alarm"),
+    `${whole(count("confused"))} confused`,
+  ];
+  const total = `${counted(errors.length, "error")}, ${whole(correct)} correct`;
+  return [total, kinds.filter((text) => !text.startsWith("0")).join(", ")];
+}
+
+export function connectImages() {
+  const worst = new Gallery("worst", 8);
+  watch(["threshold", ...FILTERS], () => {
+    const { at, words } = current();
+    const images = rankedImages(at);
+    const isFiltered = FILTERS.some((name) => name in state);
+    const found = isFiltered
+      ? counted(images.length, "image fits", "images fit")
+      : counted(images.length, "image has errors", "images have errors");
+    byId("worst-count").textContent =
+      `${found} at ${words}. Only ${isFiltered ? "the errors that fit" : "errors"} are drawn here.`;
+    worst.show(
+      images,
+      ({ image }) => image,
+      (tally) => [{ at, errors: tally.errors, lines: imageLines(tally) }],
+    );
+  });
+
+  const mistakes = new Gallery("mistake", 16);
+  const entries = Array.from(data.labelMistakes, (prediction) => own.at.ofPrediction(prediction));
+  watch(FILTERS, () => {
+    const [passes, isWanted] = [imageFilter(), errorFilter()];
+    const fitting = entries.filter((entry) => passes(entry.own("image")) && isWanted(entry));
+    const isNarrowed = fitting.length < entries.length;
+    byId("mistake-count").textContent = isNarrowed ? `The filters above leave ${whole(fitting.length)}.` : "";
+    mistakes.showEntries(fitting);
+  });
+}
