@@ -28,15 +28,16 @@ def drawn(evaluated, **options) -> dict[str, Axes]:
 def gallery() -> dict[str, Axes]:
     truth = SAMPLE / "ground_truth.json"
     models = {"baseline": SAMPLE / "predictions_baseline.json", "improved": SAMPLE / "predictions.json"}
-    compared = drawn(de.compare(truth, models))
-    many = evaluate_dataset(generate(WORKLOADS["long-tail"]), Options())
+    coins = de.evaluate(truth, models["improved"])
+    eighty, many = (evaluate_dataset(generate(WORKLOADS[name]), Options()) for name in ("coco", "long-tail"))
     named = evaluate_dataset(replace(generate(Workload(100, len(NAMES), 8, 25)), classes=NAMES), Options())
     return {
-        **drawn(de.evaluate(truth, models["improved"])),
-        **{f"compare_{name}": ax for name, ax in compared.items()},
+        **drawn(coins, figures="default,ap_curve,froc,error_types,examples"),
+        **{f"compare_{name}": ax for name, ax in drawn(de.compare(truth, models)).items()},
+        "f1_marks": plots.f1_curve(coins, uncertainty_marks=True),
         "many_confusion_matrix": plots.confusion_matrix(many, figure_width="column", normalise="column"),
-        "many_f1_curve": plots.f1_curve(many),
-        "many_per_class": plots.per_class(many),
+        "many_f1_curve": plots.f1_curve(eighty, highlight=["class 1", "class 60"]),
+        "whole_matrix": plots.confusion_matrix(eighty, matrix_classes="all", figure_width="page", normalise="column"),
         "names": plots.confusion_matrix(named),
     }
 
@@ -46,6 +47,7 @@ def main() -> None:
     for name, ax in gallery().items():
         # A palette keeps the repository small.
         image = Image.open(BytesIO(figure_bytes(ax, "png"))).convert("RGB")
+        image = image.reduce(2) if name in ("names", "whole_matrix") else image
         image.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(
             IMAGES / f"{name}.png", optimize=True
         )

@@ -133,6 +133,7 @@ _EXAMPLES = ("examples", "example_cell", "example_count")
 FIGURES_OF_A_RUN = {
     "confusion_matrix": _MATRIX,
     "confusion_matrix_normalised": (*_MATRIX, "normalise"),
+    "benchmark_matrix": _MATRIX,
     "f1_curve": ("highlight", "uncertainty_marks"),
     "precision_curve": ("highlight",),
     "recall_curve": ("highlight",),

@@ -9,12 +9,14 @@ from detect_eval.plots.classes import per_class
 from detect_eval.plots.comparison import class_gains, gains, matrix_difference
 from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve, reliability
 from detect_eval.plots.example_images import examples
-from detect_eval.plots.matrix import confusion_matrix, top_confusions
-from detect_eval.plots.models import error_types, f1_curves, precision_recall_curves
+from detect_eval.plots.matrix import benchmark_matrix, confusion_matrix, top_confusions
+from detect_eval.plots.models import ap_curve, error_types, f1_curves, froc, miss_rate, precision_recall_curves
 from detect_eval.plots.saving import save
 from detect_eval.plots.sheet import caption
 
 __all__ = [
+    "ap_curve",
+    "benchmark_matrix",
     "caption",
     "class_gains",
     "confusion_matrix",
@@ -22,8 +24,10 @@ __all__ = [
     "examples",
     "f1_curve",
     "f1_curves",
+    "froc",
     "gains",
     "matrix_difference",
+    "miss_rate",
     "per_class",
     "precision_curve",
     "precision_recall_curve",

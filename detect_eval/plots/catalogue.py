@@ -21,10 +21,12 @@ def drawers(evaluated: Result | Comparison, options: FigureOptions) -> dict[str,
     found: dict[str, Callable[[], Axes]] = {}
     for name in options.figure_names(FIGURES_OF_A_RUN if isinstance(evaluated, Result) else FIGURES_OF_A_COMPARISON):
         keywords = options.look | {option: getattr(options, option) for option in FIGURES[name]}
+        if isinstance(evaluated, Result) and name == "ap_curve" and options.ap_class:
+            del keywords["highlight"]  # It is meant for the other curves.
         draw = partial(getattr(plots, name.removesuffix("_normalised")), evaluated, **keywords)
         if isinstance(evaluated, Comparison) and name in _OF_TWO_MODELS and len(evaluated.names) > 2:
             found |= {f"{name}_{place}": partial(draw, model=m) for place, m in enumerate(evaluated.names[1:], 2)}
-        else:
+        elif name != "benchmark_matrix" or name in options.figures or getattr(evaluated, name) is not None:
             found[name] = draw
     return found
 

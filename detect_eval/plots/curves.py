@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from detect_eval.arrays import Floats
+from detect_eval.arrays import Floats, defined_mean
 from detect_eval.messages import counted
 from detect_eval.metrics.counts import Scores
 from detect_eval.metrics.curves import Curve
@@ -33,9 +33,9 @@ from detect_eval.plots.lines import (
 from detect_eval.plots.sheet import Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, COLOURS, INK, MUTED, SKY
 from detect_eval.result import Result
+from detect_eval.statistics.intervals import Interval
 from detect_eval.text.methods import figure_point, resampling_words, users_text
 from detect_eval.text.words import decimal
-from detect_eval.thresholds.uncertainty import Interval
 
 _RULER_HEIGHT = 0.035
 _SECOND = "#808080"
@@ -81,6 +81,7 @@ def precision_recall_curve(
 ) -> Axes:
     """Precision against recall as the threshold falls, not interpolated. `highlight` names classes to colour."""
     averages, lines = _averages(checked(result)), ClassLines.of(result, highlight)
+    ap_name, ap = _average_precision(result)
     with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
         entries = []
         for average in averages:
@@ -98,13 +99,17 @@ def precision_recall_curve(
             first = precision[np.arange(len(precision)), np.isnan(precision).argmin(axis=1)]
             return np.column_stack([0 * first, recall]), np.column_stack([first, precision])
 
-        classes = lines.draw(sheet, lambda label: by_recall(_of_class(result, label)), coarse, lambda _: "")
+        def detail(label: int) -> str:
+            return f"({ap_name} {decimal(ap[label], 2)})" * bool(ap_name)
+
+        classes = lines.draw(sheet, lambda label: by_recall(_of_class(result, label)), coarse, detail)
         sheet.legend(entries)
         sheet.legend(classes)
         sheet.describe(
             "Precision against recall as the confidence threshold falls, not interpolated.", _reading(averages)
         )
-        sheet.conditions(figure_point(result), start_words([result], "end"))
+        mean_ap = f"m{ap_name} {decimal(defined_mean(ap))}." * bool(ap_name)
+        sheet.conditions(figure_point(result), mean_ap, start_words([result], "end"))
         sheet.y_scale("Precision")
         sheet.x_scale("Recall")
         return _placed(sheet, result)
@@ -226,6 +231,14 @@ def _placed(sheet: Sheet, result: Result) -> Axes:
     return sheet.place()
 
 
+def _average_precision(result: Result) -> tuple[str, Floats]:
+    """The AP that belongs to these curves, and its name; no name if the run has none at their IoU and rule."""
+    rules = result.options.rules
+    name, ap = ("AP50", result.ap.per_class_50) if rules.averages_ious else ("AP", result.ap.per_class)
+    fits = result.iou == (0.5 if rules.averages_ious else rules.ious[0]) and not result.options.class_blind
+    return name * bool(fits and not np.isnan(ap).all()), ap
+
+
 def _spread_thresholds(result: Result, count: int) -> Floats:
     """About so many, falling: half spread evenly over the axis, and half over the hits, where recall moves."""
     hits = result._ranking.score[result._ranking.hit]
@@ -240,8 +253,7 @@ def class_values(result: Result, measure: str, thresholds: Floats) -> Floats:
 
 
 def _f1_band(sheet: Sheet, result: Result) -> list[Entry]:
-    uncertainty = result.deployment.uncertainty
-    if uncertainty is None or (found := getattr(uncertainty, "f1_band", None)) is None:
+    if (found := result.deployment.f1_band) is None:
         return []
     return [Entry(band(sheet, found.threshold, found.low, found.high), "", "95% band")]
 
@@ -297,7 +309,7 @@ def reliability(result: Result, ax: Axes | None = None, **options: Unpack[LookKe
     """How often predictions of each confidence are right, and how many there are."""
     total = int(checked(result).deployment.calibration.count.sum())
     with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
-        sheet.y_scale("Precision")
+        sheet.y_scale("Pooled precision")
         sheet.x_scale("Confidence")
         if total:
             sheet.legend(_draw_bins(sheet, result))
@@ -316,14 +328,18 @@ def reliability(result: Result, ax: Axes | None = None, **options: Unpack[LookKe
 
 def _draw_bins(sheet: Sheet, result: Result) -> list[Entry]:
     ax, stroke, bins = sheet.ax, sheet.style.stroke, result.deployment.calibration
-    filled = bins.count > 0
+    filled, kept = bins.count > 0, result.deployment.kept_calibration
     score, precision = bins.mean_score[filled], bins.precision[filled]
     line = ax.plot(score, precision, color=BLUE, linewidth=1.3 * stroke, zorder=3)[0]
     ideal = ax.plot([0, 1], [0, 1], color=MUTED, linewidth=0.7 * stroke, linestyle=(0, (4, 2.5)))[0]
     look: dict[str, Any] = {"color": "#d4d4d4", "edgecolor": "white", "linewidth": 0.6 * stroke}
     bars = ax.bar(bins.edges[:-1], bins.count / bins.count.sum(), np.diff(bins.edges), align="edge", **look)
     entries = [
-        Entry((line, sheet.point(score, precision, BLUE, 4.5)), "", f"calibration error {bins.error:.3f}"),
+        Entry(
+            (line, sheet.point(score, precision, BLUE, 4.5)),
+            "",
+            f"calibration error {decimal(kept.error)} of the kept, {bins.error:.3f} of all",
+        ),
         Entry(ideal, "", "perfect calibration"),
         Entry(bars[0], "", "share of predictions"),
     ]

@@ -26,7 +26,7 @@ from detect_eval.options.declare import takes_options
 from detect_eval.options.output import POINTS_PER_INCH, FigureOptions, LookKeywords, LookOptions
 from detect_eval.plots.classes import class_numbers, divided
 from detect_eval.plots.legend import Entry
-from detect_eval.plots.models import runs_of, source_point, source_text
+from detect_eval.plots.overlay import runs_of, source_point, source_text
 from detect_eval.plots.saving import DOTS_PER_INCH
 from detect_eval.plots.sheet import Sheet, new_sheet
 from detect_eval.plots.style import INK, SKY, VERMILION, shortened

@@ -15,7 +15,7 @@ from detect_eval.options.declare import takes_options
 from detect_eval.options.output import FigureOptions, LookKeywords, LookOptions
 from detect_eval.plots.classes import class_numbers, label_room, name_rows, row_capacity, rows_height
 from detect_eval.plots.grid import Grid, draw_grid, fitting_width, holds_all
-from detect_eval.plots.sheet import new_sheet
+from detect_eval.plots.sheet import checked, new_sheet
 from detect_eval.plots.style import BLUE, Style, line_count, shortened
 from detect_eval.result import Result
 from detect_eval.text.methods import matrix_point, users_text
@@ -46,7 +46,38 @@ def confusion_matrix(
     if by not in (None, "column", "row"):
         raise InputError(f"`normalise` takes 'column' or 'row', not {normalise!r}.")
     matrix, point = _matrix_of(source, threshold)
-    look, names, counts = LookOptions.of(options), users_text(source), counts_grid(matrix, matrix_classes, matrix_order)
+    counts = counts_grid(matrix, matrix_classes, matrix_order)
+    return _draw_matrix(matrix, counts, point, by, ax, LookOptions.of(options), users_text(source))
+
+
+@takes_options(LookOptions)
+def benchmark_matrix(
+    result: Result,
+    ax: Axes | None = None,
+    *,
+    matrix_classes: str | Sequence[str] = (),
+    matrix_order: Literal["given", "confusion"] = "given",
+    **options: Unpack[LookKeywords],
+) -> Axes:
+    """The matrix that the protocol's own tool draws, from a matching of its own. Only Ultralytics has one."""
+    if (matrix := checked(result).benchmark_matrix) is None:
+        raise InputError(
+            "benchmark_matrix is Ultralytics' own matrix. Evaluate with --protocol ultralytics to draw it."
+        )
+    point = f"Counted as {result.options.rules.title} does, with class-blind matching. {matrix_point(matrix, None)}"
+    counts = counts_grid(matrix, matrix_classes, matrix_order)
+    return _draw_matrix(matrix, counts, point, None, ax, LookOptions.of(options), result.classes)
+
+
+def _draw_matrix(
+    matrix: ConfusionMatrix,
+    counts: Grid,
+    point: str,
+    by: str | None,
+    ax: Axes | None,
+    look: LookOptions,
+    names: Sequence[str],
+) -> Axes:
     counts = replace(counts, conditions=lambda shown: f"{point} {_pooling(matrix, shown, counts.fixed)}".strip())
     grid = _in_percent(counts, by) if by else counts
     # The counts decide, so that the normalised figure has the same width, unless its own numbers must all fit.

@@ -188,6 +188,24 @@ class Sheet:
         self.x_axis(title, places, labels, grid=True)
         self.ax.set_xlim(low, high)
 
+    def log_x_scale(self, title: str, low: float, high: float) -> None:
+        """From one power of ten to another. Call it after the y axis."""
+        places = np.logspace(math.log10(low), math.log10(high), round(math.log10(high / low)) + 1).tolist()
+        step = math.ceil(len(places) * self.style.measure("0.001  ") / self.plot_width)
+        labels = [f"{place:g}" * (number % step == 0) for number, place in enumerate(places)]
+        self.ax.set_xscale("log")
+        self.ax.tick_params(
+            axis="x",
+            which="minor",
+            length=1.3 * self.style.stroke,
+            color=MUTED,
+            width=0.4 * self.style.stroke,
+            labelbottom=False,
+        )
+        self.right = max(self.right, _EDGE + self.style.measure(labels[-1]) / 2)
+        self.x_axis(title, places, labels, grid=True)
+        self.ax.set_xlim(low, high)
+
     def describe(self, *sentences: str) -> None:
         """What the figure shows and how to read it: the start of its caption."""
         self._description = " ".join(filter(None, sentences))
@@ -199,7 +217,7 @@ class Sheet:
 
     def left_out(self, *sentences: str) -> None:
         """What it does not show: the end of both."""
-        self._left_out = " ".join(filter(None, sentences))
+        self._left_out = " ".join(filter(None, [self._left_out, *sentences]))
         self._set_grey_line()
 
     def _set_grey_line(self) -> None:

@@ -90,6 +90,7 @@ _ESCAPES = str.maketrans(
         "`": r"\texttt{\char18}",
         '"': r"\texttt{\char34}",
         "Δ": r"$\Delta$",
+        "†": r"$^\dagger$",
         "→": r"$\rightarrow$",
         "−": "$-$",
         "±": r"$\pm$",
@@ -98,7 +99,7 @@ _ESCAPES = str.maketrans(
 _LIGATURE = re.compile(r"([-',])(?=\1)")
 _SIGN = re.compile(r"(?<![^ \[])[-+](?=\d)")
 # Letters that pdfLaTeX sets with no package: Latin ones with the accents of its default encoding.
-_NEEDS_UNICODE = re.compile(r"[^ -~ßæÆœŒøØłŁı°±×–—‘’“”Δ\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
+_NEEDS_UNICODE = re.compile(r"[^ -~ßæÆœŒøØłŁı°±×–—‘’“”Δ†\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
 
 
 def latex(table: Table) -> str:
@@ -151,11 +152,11 @@ def _script_advice(table: Table) -> list[str]:
 def _fit(table: Table) -> tuple[str, str, float]:
     """The commands for size and spacing, a name column's specification, and its width in em on a narrow page."""
     widths = [max(map(_em, {*column})) for column in zip(table.header, *table.body, *table.footer, strict=True)]
-    names = max(widths[: table.left])
+    names = max(widths[: table.left], default=0)
     for size, gap, line in _SETTINGS:
         style = rf"{size}\setlength{{\tabcolsep}}{{{gap / 2}em}}"
         numbers = sum(widths[table.left :]) + gap * (len(widths) - 1)
-        room = (line - numbers) / table.left
+        room = (line - numbers) / max(table.left, 1)
         if room >= min(names, _AMPLE_NAME_EM):
             break
     if names <= max(room, _LEAST_NAME_EM):

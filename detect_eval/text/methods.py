@@ -6,19 +6,24 @@ from detect_eval.arrays import Floats
 from detect_eval.messages import counted
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.result import Result
+from detect_eval.text.words import printable
 from detect_eval.version import __version__
 
 
 def result_methods(result: Result) -> str:
-    """One sentence with the version, the matching rule, the IoU, the threshold and the kind of AP."""
+    """The version, the matching rule, the IoU, the threshold, the kind of AP, and what was resampled."""
     if result._choice.applied is None:
         threshold = "with no confidence threshold"
     else:
         reason = result._choice.reason.removesuffix(", with a threshold for each class")
         threshold = f"at {_threshold_words(result)} ({reason})"
+    # A per cent sign would start a comment where this is pasted into LaTeX.
+    intervals = (
+        f" The 95 per cent intervals come from {resampling_words(result)}." if result.deployment.uncertainty else ""
+    )
     return (
         f"{matching_words(result, result._matching.image_count)}; precision, recall and F1 are reported {threshold}, "
-        f"as means over the classes and pooled, and AP is {ap_words(result)}."
+        f"as means over the classes and pooled, and AP is {ap_words(result)}.{intervals}"
     )
 
 
@@ -27,10 +32,11 @@ def matching_words(result: Result, images: int) -> str:
     objects = "of any class" if options.class_blind else "of the same class"
     bar = result._matching.measure.reaching(result.iou, strictly=options.rules.strictly_above)
     ends = ", with inclusive pixel ends" if options.inclusive_ends and result.geometry == "box" else ""
+    scope = f" ({', '.join(_scope(result))})" * bool(_scope(result))
     return (
         f"Detections on {counted(images, 'image')} were evaluated with detect-eval {__version__} under the "
         f"{options.rules.title} protocol, matching predictions in order of falling confidence, one to one, "
-        f"to objects {objects} at {bar}{ends}"
+        f"to objects {objects} at {bar}{ends}{scope}"
     )
 
 
@@ -45,10 +51,24 @@ def operating_point(result: Result) -> str:
     return f"{_threshold_words(result)} ({rules(result)})"
 
 
-def rules(result: Result) -> str:
-    """ "box IoU 0.5, COCO protocol", and the matching rule if it is not the usual one."""
-    blind = ", class-blind matching" if result.options.class_blind else ""
-    return f"{result._matching.measure.at(result.iou)}, {result.options.rules.title} protocol{blind}"
+def rules(result: Result, iou: float | None = None) -> str:
+    """ "box IoU 0.5, COCO protocol", and whatever else decides what counts. With `iou`, those of AP there."""
+    options = result.options
+    blind = ["class-blind matching"] * (options.class_blind and iou is None)
+    bar = result._matching.measure.at(iou or result.iou)
+    return ", ".join([bar, f"{options.rules.title} protocol", *blind, *_scope(result)])
+
+
+def _scope(result: Result) -> list[str]:
+    options = result.options
+    limits = {
+        f"only {counted(len(options.only_classes or ()), 'chosen class')}": options.only_classes,
+        "all classes taken as one": options.class_agnostic,
+        "ignored regions forgiving every class": options.ignore_regions,
+        f"nothing under {options.min_size or 0:g} px": options.min_size,
+        "nothing outside a given region": options.region,
+    }
+    return [words for words, given in limits.items() if given]
 
 
 def _threshold_words(result: Result) -> str:
@@ -62,9 +82,9 @@ def users_text(source: Result | ConfusionMatrix) -> tuple[str, ...]:
     return (*source.classes, source._choice.reason) if isinstance(source, Result) else source.classes
 
 
-def conditions(result: Result) -> str:
+def conditions(result: Result, iou: float | None = None) -> str:
     """ "IoU 0.5, COCO protocol". Room is short, so the usual geometry goes without saying."""
-    return rules(result).removeprefix("box ")
+    return rules(result, iou).removeprefix("box ")
 
 
 def figure_point(result: Result) -> str:
@@ -91,5 +111,5 @@ def short_threshold(applied: float | Floats | None) -> str:
 
 
 def resampling_words(result: Result) -> str:
-    """Follows "from": "200 resamples of the images"."""
-    return f"{result.options.resamples:,} resamples of the images"
+    """Follows "from": "200 resamples of 60 groups by video_id"."""
+    return f"{result.options.resamples:,} resamples of {printable(str(result.deployment.groups))}"

@@ -1,12 +1,13 @@
 """One detector's results as tables: for people, and as the files of the output folder."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, defined_mean, ratio, starts_run
+from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.result import Result
 from detect_eval.text.markup import Table, latex, markdown
@@ -23,10 +24,10 @@ _RATIOS = ("precision", "recall", "f1")
 
 def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
     """A row for every class, or for those at the given places. The mean and pooled rows always cover all."""
-    counts, thresholds = result.per_class, result._choice.per_class
+    counts, thresholds, uncapped = result.per_class, result._choice.per_class, result.ap.without_cap
     shown = np.arange(len(result.classes)) if labels is None else np.asarray(labels, np.intp)
     tallies = {"Objects": counts.objects, "TP": counts.tp, "FP": counts.fp, "FN": counts.fn}
-    ap = {"AP": result.ap.per_class, **({"AP50": result.ap.per_class_50} if result.options.rules.averages_ious else {})}
+    ap = _ap_columns(result.ap, result) | ({} if uncapped is None else _ap_columns(uncapped, result, "†"))
     ratios = {"Precision": counts.precision, "Recall": counts.recall, "F1": counts.f1, **ap}
     own = {} if thresholds is None else {"Threshold": thresholds}
 
@@ -41,7 +42,7 @@ def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
     return Table(
         caption=f"Results by class at {operating_point(result)}. AP is {ap_words(result)}. "
         "The mean is over the classes that have objects, where one that keeps no prediction has a precision of 0. "
-        "The last row pools the counts of all classes.",
+        "The last row pools the counts of all classes." + (f" † {_uncapped_words(result)}" if uncapped else ""),
         label="per-class",
         header=["Class", *own, *tallies, *ratios],
         body=list(zip(*columns, strict=True)),
@@ -49,6 +50,33 @@ def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
             ["mean", *[""] * (len(own) + len(tallies)), *map(decimal, means)],
             ["pooled", *[""] * len(own), *totals, *map(decimal, vars(result.micro).values()), *[""] * len(ap)],
         ],
+    )
+
+
+def _ap_columns(ap: AveragePrecision, result: Result, mark: str = "") -> dict[str, Floats]:
+    rules = result.options.rules
+    return {f"AP{mark}": ap.per_class} | (
+        {f"AP50{mark}": ap.per_class_50} if rules.averages_ious and rules.lanes_at(0.5) else {}
+    )
+
+
+def _uncapped_words(result: Result) -> str:
+    return f"With every prediction, and not only the best {result.options.rules.cap_words}."
+
+
+def benchmark_table(result: Result) -> Table:
+    """The numbers that the protocol's own tool reports; and under them, where its cap bites, those without it."""
+    numbers, uncapped, rules = result.benchmark, result.ap.without_cap, result.options.rules
+    rows = [numbers] if uncapped is None else [numbers, uncapped.numbers]
+    marks = [[]] if uncapped is None else [[""], ["†"]]
+    return Table(
+        caption=f"The numbers of the {rules.title} protocol, by {result._matching.measure.words}. "
+        f"AP is {ap_words(result)}, as a mean over the classes."
+        + (f" † {_uncapped_words(result)}" if uncapped else ""),
+        label="benchmark",
+        header=[*marks[0], *numbers],
+        body=[[*mark, *(decimal(row.get(name)) for name in numbers)] for mark, row in zip(marks, rows, strict=True)],
+        left=len(marks[0]),
     )
 
 
@@ -60,13 +88,14 @@ def threshold_column(thresholds: Sequence[float | None]) -> list[str]:
 
 
 def table_files(result: Result, *, full_curves: bool = False) -> dict[str, bytes]:
-    table = class_table(result)
+    tables = {"per_class": class_table(result), "benchmark": benchmark_table(result)}
+    intervals: Mapping[str, Column] = result.deployment.class_intervals.columns()
     return {
         **_square_files(result),
         "confusion_cells.csv": stated_csv(_cell_columns(result), result),
-        "per_class.csv": stated_csv(class_columns(result), result),
-        "per_class.tex": latex(table).encode(),
-        "per_class.md": markdown(table).encode(),
+        "per_class.csv": stated_csv({**class_columns(result), **intervals}, result),
+        **{f"{name}.tex": latex(table).encode() for name, table in tables.items()},
+        **{f"{name}.md": markdown(table).encode() for name, table in tables.items()},
         "curves.csv": stated_csv(overall_curve_columns(result, full=full_curves), result),
         "curves_per_class.csv": stated_csv(_class_curve_columns(result, full=full_curves), result),
         "methods.txt": f"{result_methods(result)}\n".encode(),
@@ -108,6 +137,7 @@ def matrix_names(matrix: ConfusionMatrix) -> list[str]:
 
 def class_columns(result: Result) -> dict[str, Column]:
     counts, matrix, beta = result.per_class, result.confusion_matrix(), result.options.beta
+    uncapped = result.ap.without_cap or result.ap
     return {
         "class": result.classes,
         "threshold": class_thresholds(result),
@@ -121,23 +151,32 @@ def class_columns(result: Result) -> dict[str, Column]:
         "ap50": result.ap.per_class_50,
         "best_threshold": result.class_optima.threshold,
         "best_f1": result.class_optima.f1,
+        **{name.lower(): column for name, column in result.ap.class_numbers.items()},
+        "uncapped_ap": uncapped.per_class,
+        "uncapped_ap50": uncapped.per_class_50,
+        "log_average_miss_rate": result.miss_rate.per_class,
+        "optimal_lrp": result.lrp.error,
     }
 
 
 def _square_files(result: Result) -> dict[str, bytes]:
     if len(result.classes) > MOST_CLASSES_IN_A_SQUARE:
         return {}
-    matrix = result.confusion_matrix()
+    matrix, own, point = result.confusion_matrix(), result.benchmark_matrix, operating_point(result)
     names = matrix_names(matrix)
 
     def square(cells: Any, content: str) -> bytes:
-        corner = f"predicted (rows) by ground truth (columns): {content} at {operating_point(result)}"
+        corner = f"predicted (rows) by ground truth (columns): {content}"
         return csv_bytes({corner: names, **dict(zip(names, cells.T, strict=True))})
 
-    return {
-        "confusion_matrix.csv": square(matrix.counts, "counts"),
-        "confusion_matrix_normalised.csv": square(matrix.normalised(), "share of each column"),
+    files = {
+        "confusion_matrix.csv": square(matrix.counts, f"counts at {point}"),
+        "confusion_matrix_normalised.csv": square(matrix.normalised(), f"share of each column at {point}"),
     }
+    if own is not None:
+        rule = f"as {result.options.rules.title} makes them, at confidence threshold {own.threshold} and IoU {own.iou}"
+        files["benchmark_matrix.csv"] = square(own.counts, f"counts {rule}")
+    return files
 
 
 def _cell_columns(result: Result) -> dict[str, Column]:

@@ -41,3 +41,7 @@ def result(classes, kind="plain", images=150, **options):
 def figures(evaluated, **options):
     """What the output folder would hold, by name."""
     return {name: draw() for name, draw in drawers(evaluated, FigureOptions.of(options)).items()}
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]

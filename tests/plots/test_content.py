@@ -17,8 +17,10 @@ from detect_eval.plots.catalogue import drawers
 from detect_eval.plots.lines import thinned
 from detect_eval.plots.style import COLOURS, Style, in_two_lines, line_look, shortened
 from tests.plots.legibility import faults, words
-from tests.plots.results import dataset, figures, names, result
+from tests.plots.results import dataset, figures, legend, names, result
 from tests.scenes import box, evaluate
+
+USUAL = [name for name in FIGURES_OF_A_RUN if name != "benchmark_matrix"]
 
 
 def table(ax):
@@ -27,10 +29,6 @@ def table(ax):
     columns = dict(zip(ax.get_xticks(), (" ".join(t.get_text().split()) for t in ax.get_xticklabels()), strict=True))
     cells = [text for text in ax.texts if text.get_gid() != "conditions"]
     return {(rows[text.get_position()[1]], columns[text.get_position()[0]]): text.get_text() for text in cells}
-
-
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_the_matrix_shows_each_count_in_its_place():
@@ -102,6 +100,20 @@ def test_the_f1_figure_marks_the_uncertainty_on_request():
         assert f"{interval.low:.2f}–{interval.high:.2f}" in shown
     assert f"cross-validated {uncertainty.cross_validated_f1:.2f}" in shown
     assert len(legend(plots.f1_curve(result(4, resamples=0), uncertainty_marks=True))) == 1
+
+
+def test_the_plain_f1_figure_has_the_mean_with_its_band_and_the_optimum():
+    ax, band = plots.f1_curve(result(4)), result(4).deployment.f1_band
+    assert legend(ax) == [f"mean {result(4).mean.f1:.2f} at {result(4).threshold}", "95% band"]
+    (outline,) = ax.collections[0].get_paths()
+    assert {*outline.vertices[:, 1]} == {*band.low, *band.high}
+
+
+def test_ultralytics_own_matrix_is_drawn_too():
+    evaluated = result(4, protocol="ultralytics")
+    ax = figures(evaluated)["benchmark_matrix"]
+    assert list(table(ax).values()) == [str(cell.boxes) for cell in evaluated.benchmark_matrix.cells()]
+    assert f"Threshold {evaluated.benchmark_matrix.threshold}," in words(ax)
 
 
 def test_the_drawn_steps_agree_with_the_matrix_for_scores_outside_0_to_1():
@@ -233,8 +245,8 @@ def test_without_the_grey_line_the_caption_still_has_the_conditions():
     [
         ({"figures": "Per-Class, f1_curve"}, ["f1_curve", "per_class"]),
         ({"figures": ["none"]}, []),
-        ({"figures": "default,error_types"}, [*FIGURES_OF_A_RUN, "error_types"]),
-        ({"example_count": 2, "highlight": "dog"}, [*FIGURES_OF_A_RUN, "examples"]),
+        ({"figures": "default,error_types"}, [*USUAL, "error_types"]),
+        ({"example_count": 2, "highlight": "dog"}, [*USUAL, "examples"]),
     ],
 )
 def test_figures_can_be_chosen(options, expected):

@@ -10,9 +10,11 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
 import matplotlib
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
@@ -24,9 +26,10 @@ from detect_eval.options.output import FigureOptions
 from detect_eval.plots import fonts
 from detect_eval.plots.catalogue import figure_files
 from detect_eval.plots.fonts import font_notes
-from detect_eval.plots.saving import figure_bytes
+from detect_eval.plots.saving import each_type, figure_bytes
 from tests.plots.legibility import words
 from tests.plots.results import NAMES, result
+from tests.real_data import ROOT
 
 needs_poppler = pytest.mark.skipif(not shutil.which("pdffonts"), reason="poppler-utils is not installed")
 STEMS = (
@@ -54,6 +57,36 @@ def test_the_folder_has_every_figure_at_true_size_with_no_bitmap_or_type_3_font(
         assert ElementTree.fromstring(svg).get("width") == "234pt"
         assert b"<image" not in svg
         assert Image.open(io.BytesIO(files[f"{stem}.png"])).width == 3.25 * 300
+
+
+@needs_poppler
+@pytest.mark.parametrize(
+    "draw", [plots.confusion_matrix, plots.f1_curve, plots.per_class, plots.reliability, plots.froc]
+)
+def test_a_figure_that_is_laid_out_once_looks_as_if_it_were_saved_alone(draw, tmp_path):
+    def pixels(pdf):
+        (tmp_path / "a.pdf").write_bytes(pdf)
+        poppler("pdftoppm", "-r", "60", "-singlefile", tmp_path / "a.pdf", tmp_path / "a")
+        return np.asarray(Image.open(tmp_path / "a.ppm"), float)
+
+    def glyphs(svg):
+        found = re.findall(rb'<g [^>]*transform="translate\(([\d.]+) ([\d.]+)\)[^>]*scale', svg)
+        return np.array(found, float)
+
+    alone = {kind: figure_bytes(draw(result(20, "words")), kind) for kind in ("pdf", "svg")}
+    together = each_type(draw(result(20, "words")), ["pdf", "svg"])
+    assert np.abs(pixels(together["pdf"]) - pixels(alone["pdf"])).mean() < 1.5
+    assert len(glyphs(alone["svg"])) > 10
+    np.testing.assert_allclose(glyphs(together["svg"]), glyphs(alone["svg"]), atol=0.5)
+
+
+def test_the_command_on_all_cores_writes_the_bytes_of_save_on_one(tmp_path):
+    inputs = [ROOT / "sample_data" / name for name in ("ground_truth.json", "predictions.json")]
+    command = [sys.executable, "-m", "detect_eval", "run", *inputs, "--figures", "all", "-o", tmp_path / "command"]
+    subprocess.run(command, check=True, cwd=ROOT, capture_output=True)
+    with mock.patch("os.fork", side_effect=AssertionError("The library must not fork its host.")):
+        written = de.evaluate(*inputs).save(tmp_path / "save", figures="all")
+    assert [path.name for path in written if path.read_bytes() != (tmp_path / "command" / path.name).read_bytes()] == []
 
 
 @pytest.mark.parametrize(("width", "inches"), [("Page", 6.75), ("slide", 10), ("4.5", 4.5), (5, 5)])

@@ -11,6 +11,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
 
 
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("detect-eval")]
+
+
 @pytest.fixture(autouse=True)
 def beside_the_sample(tmp_path, monkeypatch):
     (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
@@ -21,6 +26,16 @@ def test_the_quoted_methods_sentence_is_what_the_example_prints(capsys):
     exec(blocks("tables.md", "python")[0], {})
     quoted = re.findall(r"^> (.*)", (ROOT / "docs" / "tables.md").read_text("utf-8"), re.MULTILINE)
     assert capsys.readouterr().out.splitlines()[-1].partition(" under ")[2] == " ".join(quoted).partition(" under ")[2]
+
+
+def test_the_page_on_figures_runs(tmp_path):
+    for command in commands("figures.md"):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main([*command, "--figure-formats", "pdf"])
+    scope = {}
+    for block in blocks("figures.md", "python"):
+        exec(block, scope)
+    assert {"examples.pdf", "both.pdf"} <= {path.name for path in (*tmp_path.iterdir(), *tmp_path.glob("results/*"))}
 
 
 def test_the_comparison_prints_what_the_page_shows(capsys):

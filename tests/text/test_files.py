@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+from benchmarks.synthetic import Workload, generate
+from detect_eval.evaluation import evaluate_dataset
+from detect_eval.options.run import Options
 from detect_eval.result import Result
 from detect_eval.text import tables
 from detect_eval.text.tables import table_files, table_notes
@@ -99,3 +102,31 @@ def test_every_file_names_the_runs_conditions_alike(tmp_path):
         assert header.endswith(",iou_threshold,protocol") and all(row.endswith(",0.6,voc07") for row in rows), name
     for name in ("confusion_matrix.csv", "per_class.md", "methods.txt", "report.html"):
         assert "VOC 2007 protocol" in files[name], name
+
+
+def test_long_curves_keep_every_hit_and_the_operating_point():
+    result = evaluate_dataset(generate(Workload(500, 5, 4, 100)), Options.of({"threshold": 0.05, "resamples": 0}))
+    thin, full = table_files(result), table_files(result, full_curves=True)
+    assert len(csv_rows(full["curves.csv"])) == len(result.curves.mean) + 1
+    for name in ("curves.csv", "curves_per_class.csv"):
+        some, every = thin[name].splitlines(), full[name].splitlines()
+        assert len(some) < 0.5 * len(every)
+        assert {*every[:2], every[-1]} <= set(some) <= set(every)
+
+    def best_by_hits(files):
+        rows = reversed(csv_records(files["curves_per_class.csv"]))
+        return {(row["class"], row["tp"]): row["precision"] for row in rows}
+
+    assert best_by_hits(thin) == best_by_hits(full)
+    kept = [row for row in csv_records(thin["curves_per_class.csv"]) if float(row["threshold"]) >= 0.05]
+    assert [*{row["class"]: int(row["fp"]) for row in kept}.values()] == result.per_class.fp.tolist()
+    *_, last = (row for row in csv_records(thin["curves.csv"]) if float(row["threshold"]) >= 0.05)
+    assert int(last["fp"]) == result.per_class.fp.sum()
+
+
+def test_each_class_has_all_the_protocols_numbers_and_its_intervals():
+    result = result_with("abc")
+    rows = csv_records(table_files(result)["per_class.csv"])
+    for name, mean in result.coco.items():
+        assert np.mean([float(row[name.lower()]) for row in rows if row[name.lower()]]) == pytest.approx(mean)
+    assert all(float(row["f1_low"]) < float(row["f1"]) < float(row["f1_high"]) for row in rows)

@@ -1,13 +1,18 @@
+import json
 import unicodedata
 
 import pytest
 
 import detect_eval as de
+from detect_eval.text.markup import Table, html, latex, markdown, ranked
 from detect_eval.text.paper import latex_table, markdown_table, methods_sentence
+from detect_eval.text.tables import table_files
 from tests.command import refused
+from tests.real_data import ROOT
 from tests.scenes import box, evaluate
-from tests.text.markup import AWKWARD, Page, compiled, needs_latex, result_with
+from tests.text.markup import AWKWARD, Page, compiled, csv_records, needs_latex, result_with
 
+SAMPLE = ROOT / "sample_data"
 LONG = ("a very long name of a class that goes on and on", "snake_case_" * 5, "W" * 50, "short")
 
 
@@ -57,6 +62,8 @@ def test_latex_says_when_names_need_another_engine():
         ({"protocol": "voc07", "threshold": 0.3}, ["inclusive pixel ends", "threshold 0.3 (as given)", "11-point"]),
         ({"protocol": "dota"}, ["IoU above 0.5", "DOTA 11-point"]),
         ({"protocol": "voc", "per_class": True}, ["threshold for each class", "all-point"]),
+        ({"groups": "none"}, ["as means over the classes and pooled", "200 resamples of 30 independent images"]),
+        ({"ap_ious": "0.25,0.5"}, ["over IoU 0.25, 0.5"]),
     ],
 )
 def test_the_methods_sentence_states_the_rules(options, phrases):
@@ -64,6 +71,45 @@ def test_the_methods_sentence_states_the_rules(options, phrases):
     sentence = methods_sentence(result)
     assert [phrase for phrase in [f"detect-eval {de.__version__}", *phrases] if phrase not in sentence] == []
     assert "per_class" in options or f"threshold {result.threshold} " in sentence
+
+
+def test_the_methods_name_the_groups_and_what_counts():
+    truth = json.loads((SAMPLE / "ground_truth.json").read_text())
+    truth["images"] = [image | {"video_id": image["id"] % 40} for image in truth["images"]]
+    result = de.evaluate(truth, SAMPLE / "predictions.json", only_classes="dime,penny", min_size=20)
+    assert "200 resamples of 40 groups by video_id" in methods_sentence(result)
+    for text in (methods_sentence(result), markdown_table(result), de.plots.caption(de.plots.f1_curve(result))):
+        assert "only 2 chosen classes, nothing under 20 px" in text
+
+
+@needs_latex
+def test_where_the_cap_bites_each_table_shows_ap_without_it_too(tmp_path):
+    result = result_with("ab", max_detections=1)
+    free, files = result_with("ab", max_detections=1000), table_files(result)
+    assert free.map > result.map + 0.05
+    header, first, _, mean, _ = Page.of_markdown(files["per_class.md"].decode()).rows
+    assert first[header.index("AP†")] == f"{free.ap.per_class[0]:.3f}"
+    assert [mean[header.index(name)] for name in ("AP", "AP†")] == [f"{each.map:.3f}" for each in (result, free)]
+    assert [row[:2] for row in Page.of_markdown(files["benchmark.md"].decode()).rows[1:]] == [
+        ["", f"{result.map:.3f}"],
+        ["†", f"{free.map:.3f}"],
+    ]
+    assert float(csv_records(files["per_class.csv"])[0]["uncapped_ap"]) == pytest.approx(free.ap.per_class[0])
+    wide = table_files(result_with("ab", max_detections="1,2,3", per_class=True))
+    assert "3 per image and class" in compiled(
+        tmp_path, *(wide[f"{name}.tex"].decode() for name in ("per_class", "benchmark"))
+    )
+
+
+@needs_latex
+def test_a_ranked_table_with_groups_in_each_markup(tmp_path):
+    columns = [ranked(values, [f"{value} ± 0.1" for value in values]) for values in ([1.5, 3.5, 2.5], [6.5, 5.5, 4.5])]
+    body = list(zip("abc", *columns, strict=True))
+    table = Table(caption="Sets", groups=[("", 1), ("R&D", 1), ("VOC", 1)], header=["Model", "AP", "AP"], body=body)
+    assert Page.of_markdown(markdown(table)).rows[0] == Page(html(table)).rows[0] == ["Model", "R&D AP", "VOC AP"]
+    assert Page(html(table)).bold == ["6.5 ± 0.1", "3.5 ± 0.1"]
+    assert r"c & \underline{2.5 $\pm$ 0.1} & 4.5" in latex(table)
+    assert "R&D" in compiled(tmp_path, latex(table))
 
 
 @pytest.mark.parametrize("write", [latex_table, markdown_table, methods_sentence])

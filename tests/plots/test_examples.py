@@ -1,0 +1,174 @@
+"""Example images: which are chosen, and that each box lies on its object."""
+
+import io
+import json
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+
+import detect_eval as de
+from detect_eval import plots
+from detect_eval.plots.saving import figure_bytes
+from tests.command import refused
+from tests.plots.legibility import faults, words
+from tests.plots.results import legend, result
+from tests.real_data import ROOT
+
+SAMPLE = ROOT / "sample_data"
+TRUTH, NEW, OLD = (SAMPLE / f"{name}.json" for name in ("ground_truth", "predictions", "predictions_baseline"))
+
+
+@cache
+def sample():
+    return de.evaluate(TRUTH, NEW, resamples=0)
+
+
+def headings(ax):
+    return [text.get_text() for text in ax.texts if text.get_text().endswith((".jpg", ".png"))]
+
+
+def outlines(ax):
+    """Every line as shares of the first photo's sides, without its dark edge."""
+    left, right, bottom, top = ax.images[0].get_extent()
+    return [
+        (path - (left, top)) / (right - left, bottom - top)
+        for lines in ax.collections[1::2]
+        for path in lines.get_segments()
+    ]
+
+
+def test_worst_typical_and_best():
+    ax, boxes = plots.examples(sample()), sample().explanation.boxes.records()
+    worst, typical, best = (heading.partition(": ")[2] for heading in headings(ax))
+
+    def f1(image):
+        outcomes = [row["outcome"] for row in boxes if row["image"] == image]
+        return 2 * outcomes.count("correct") / (len(outcomes) + outcomes.count("correct") + outcomes.count("confused"))
+
+    every = sorted(map(f1, {row["image"] for row in boxes}))
+    assert worst == sample().explanation.worst_images.records(1)[0]["image"]
+    assert every[len(every) // 2 - 1] <= f1(typical) <= every[len(every) // 2 + 1]
+    assert f1(best) == 1
+    assert len(outlines(ax)) == sum(row["image"] in (worst, typical, best) for row in boxes)
+    assert faults(ax) == []
+
+
+def test_images_by_name_stem_or_id():
+    ax = plots.examples(sample(), examples="coins_007.jpg, coins_012,3")
+    assert headings(ax) == ["coins_007.jpg", "coins_012.jpg", "coins_003.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "label"),
+    [(("dime", "penny"), r"penny → dime 0\.\d\d"), ("background,dime", "dime"), ("dime,background", r"dime 0\.\d\d")],
+)
+def test_a_cell_labels_only_its_own_boxes(cell, label):
+    ax = plots.examples(sample(), example_cell=cell, example_count=2)
+    labels = [text.get_text() for text in ax.texts if text.get_zorder() == 5]
+    assert len(headings(ax)) == 2 <= len(labels)
+    assert all(re.fullmatch(label, text) for text in labels)
+
+
+def test_a_comparison_has_a_row_for_each_model():
+    ax = plots.examples(de.compare(TRUTH, {"old": OLD, "new": NEW}, resamples=0), example_count=2)
+    assert len(ax.images) == 12
+    assert [text.get_text() for text in ax.texts if text.get_rotation()] == ["old", "new"] * 2
+    assert faults(ax) == []
+
+
+def test_photos_are_bitmaps_and_the_rest_is_not():
+    ax = plots.examples(sample(), examples="worst")
+    assert figure_bytes(ax, "pdf").count(b"/Subtype /Image") == figure_bytes(ax, "svg").count(b"<image") == 1
+    assert "penny" in words(ax)
+    assert "missed" in legend(ax)
+
+
+TRIANGLE = [[40, 20], [160, 20], [40, 80]]
+SHAPES = {
+    "box": ({}, [[40, 20], [160, 20], [160, 80], [40, 80]]),
+    "polygon": ({"segmentation": [np.ravel(TRIANGLE).tolist()]}, TRIANGLE),
+    "mask": (
+        {"segmentation": {"size": [100, 200], "counts": [4020, *[60, 40] * 119, 60, 4020]}},
+        [[40, 20], [160, 20], [160, 80], [40, 80]],
+    ),
+}
+
+
+def one_object(folder, shape, **options):
+    """A blue rectangle on grey, labelled and found. The file is twice as large as the labels say."""
+    photo = Image.new("RGB", (400, 200), "grey")
+    photo.paste((0, 0, 255), (80, 40, 320, 160))
+    photo.save(folder / "a.png")
+    row = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [40, 20, 120, 60], "area": 7200, **shape}
+    images, classes = [{"id": 1, "file_name": "a.png", "width": 200, "height": 100}], [{"id": 1, "name": "$a$ & b"}]
+    (folder / "truth.json").write_text(json.dumps({"images": images, "categories": classes, "annotations": [row]}))
+    return de.evaluate(folder / "truth.json", [row | {"score": 0.9}], images=folder, **options)
+
+
+@pytest.mark.parametrize("geometry", SHAPES)
+def test_the_outline_is_the_shape_that_was_compared(geometry, tmp_path):
+    shape, corners = SHAPES[geometry]
+    ax = plots.examples(one_object(tmp_path, shape, geometry=geometry))
+    (outline,) = outlines(ax)
+    assert {tuple(point) for point in (outline * (200, 100)).round(6)} == {tuple(point) for point in corners}
+    assert "$a$ & b 0.90" in words(ax)
+
+
+@pytest.mark.parametrize("in_users_axes", [False, True])
+def test_the_box_lies_on_its_object_in_the_saved_picture(in_users_axes, tmp_path):
+    ax = plots.examples(one_object(tmp_path, {}), Figure((5, 1.5)).add_subplot() if in_users_axes else None)
+    pixels = np.asarray(Image.open(io.BytesIO(figure_bytes(ax, "png"))).convert("RGB"))
+    down, across = np.nonzero((pixels == (0, 0, 255)).all(axis=2))
+    corners = ax.transData.transform(ax.collections[1].get_segments()[0]) * 300 / ax.figure.dpi
+    (left, low), (right, high) = corners.min(axis=0), corners.max(axis=0)
+    expected = [left, right, len(pixels) - high, len(pixels) - low]
+    assert [across.min(), across.max(), down.min(), down.max()] == pytest.approx(expected, abs=7)
+    assert (right - left) / (high - low) == pytest.approx(2, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "points"),
+    [
+        (
+            {"geometry": "keypoints", "keypoint_sigmas": [0.1] * 3},
+            {"keypoints": [40, 20, 2, 160, 20, 2, 40, 80, 2]},
+            TRIANGLE,
+        ),
+        ({"geometry": "centre", "max_distance": 9}, {}, [[100, 50]]),
+    ],
+)
+def test_points_are_drawn_as_dots(options, shape, points, tmp_path):
+    ax = plots.examples(one_object(tmp_path, shape, **options))
+    left, right, _, top = ax.images[0].get_extent()
+    np.testing.assert_allclose((ax.lines[0].get_xydata() - (left, top)) * 200 / (right - left), points)
+
+
+def test_a_damaged_photo_is_named(tmp_path):
+    evaluated = one_object(tmp_path, {})
+    (tmp_path / "a.png").write_bytes(b"not a picture")
+    with refused("'a.png': the file is damaged"):
+        plots.examples(evaluated)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"examples": "coins_999.jpg"}, "no image 'coins_999.jpg'"),
+        ({"example_cell": "dime"}, "takes two names"),
+        ({"example_cell": "dime,nickle"}, "Did you mean 'nickel'"),
+        ({"example_cell": "dime,penny", "examples": "worst"}, "Give one of them"),
+        ({"examples": "coins_007", "example_count": 2}, "no effect"),
+    ],
+)
+def test_a_wrong_choice_is_explained(keywords, message):
+    with refused(message):
+        plots.examples(sample(), **keywords)
+
+
+def test_without_images_it_names_the_option():
+    with refused("--images"):
+        plots.examples(result(4))

@@ -1,0 +1,86 @@
+"""The figures that take one model or several: AP's own curve, false alarms per image, and error types."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from detect_eval import plots
+from detect_eval.evaluation import evaluate_dataset
+from detect_eval.options.run import Options
+from tests.command import refused
+from tests.plots.legibility import faults, words
+from tests.plots.results import dataset, legend, result
+from tests.real_data import ROOT
+from tests.scenes import box, evaluate
+
+SAMPLE = ROOT / "sample_data"
+DRAWERS = (plots.ap_curve, plots.froc, plots.miss_rate, plots.error_types)
+
+
+def area(line):
+    return np.trapezoid(line.get_ydata(), line.get_xdata())
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "error"),
+    [
+        ({}, "AP50", 1e-12),
+        ({"iou": 0.75}, "AP75", 1e-12),
+        ({"protocol": "voc07"}, "AP", 1e-12),
+        ({"protocol": "voc"}, "AP", 1e-3),
+        ({"protocol": "ultralytics"}, "AP50", 1e-9),
+    ],
+)
+def test_the_area_under_the_curve_is_the_ap_in_the_legend(options, name, error):
+    evaluated = result(4, **options)
+    ap = evaluated.ap.by_iou[evaluated.iou]
+    ax = plots.ap_curve(evaluated)
+    assert legend(ax) == [f"m{name} {ap:.3f}"]
+    assert area(ax.lines[0]) == pytest.approx(ap, abs=error)
+    assert np.mean([area(line) for line in ax.lines[1:]]) == pytest.approx(ap, abs=error)
+
+
+def test_the_curve_of_one_class():
+    evaluated = result(20)
+    ax, ap = plots.ap_curve(evaluated, ap_class="dog"), evaluated.ap.per_class_50[evaluated.classes.index("dog")]
+    assert legend(ax) == [f"AP50 {ap:.3f}"]
+    assert [area(line) for line in ax.lines] == pytest.approx([ap])
+    with refused("takes one class"):
+        plots.ap_curve(evaluated, ap_class="dog,car")
+
+
+def test_froc_passes_through_the_matrixs_counts():
+    evaluated = result(4, images=20)
+    recall, missed = plots.froc(evaluated), plots.miss_rate(evaluated)
+    assert recall.get_xscale() == "log"
+    x, y = recall.lines[0].get_data()
+    for threshold in (0.8, 0.5, 0.2):
+        pooled = evaluated.confusion_matrix(threshold).per_class.pooled
+        at_that_rate = y[np.isclose(x, max(pooled.fp / 20, 0.01))]
+        assert at_that_rate.min() - 1e-9 <= pooled.recall <= at_that_rate.max() + 1e-9
+    np.testing.assert_allclose(missed.lines[0].get_ydata(), 1 - y, atol=1e-12)
+    assert recall.lines[1].get_xydata()[0] == pytest.approx([evaluated.per_class.fp.sum() / 20, evaluated.micro.recall])
+    assert legend(missed) == [f"log-average miss rate {evaluated.miss_rate.log_average:.3f}"]
+
+
+def test_froc_says_what_it_lacks_where_quiet_images_are_unknown():
+    data = replace(dataset(4), images=replace(dataset(4).images, complete=False))
+    ax = plots.froc(evaluate_dataset(data, Options(resamples=0)))
+    assert "--image-list" in words(ax)
+    assert not ax.lines
+
+
+def test_error_types_show_each_gain_in_points():
+    ax, kinds = plots.error_types(result(4)), result(4).explanation.error_types
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(kinds)
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([100 * kind.ap_gain for kind in kinds.values()])
+
+
+@pytest.mark.parametrize("draw", DRAWERS)
+def test_they_are_legible_also_with_nothing_to_show(draw):
+    sources = [result(80, "long"), evaluate([box("cat", 0, 0, 9, 9)], []), evaluate([], [box("cat", 0, 0, 9, 9, 0.5)])]
+    assert [fault for source in sources for fault in faults(draw(source))] == []
+    assert faults(draw(result(4, "markup"), figure_width=2)) == []
+    with refused("`evaluate` or `compare`"):
+        draw("metrics.json")
