@@ -1,10 +1,11 @@
 """Synthetic populations of images, from which fresh samples can be drawn and whose true scores are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from detect_eval.arrays import offsets, spread
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
 from detect_eval.metrics.counts import ClassCounts
 
@@ -21,6 +22,35 @@ class Sample:
     score: np.ndarray
     target: np.ndarray
     """The object that each prediction lies on, or -1."""
+
+    def dataset(self, classes: int) -> Dataset:
+        """As boxes: each object has a place of its own, and false alarms lie where there is none."""
+
+        def boxes(place: np.ndarray) -> np.ndarray:
+            return np.column_stack([20.0 * place, np.zeros(len(place)), np.full((len(place), 2), 10.0)])
+
+        never = np.zeros(len(self.object_image), np.bool_)
+        return Dataset(
+            classes=tuple(f"class {number}" for number in range(classes)),
+            images=Images(
+                ids=range(self.images),
+                names=list(map(str, range(self.images))),
+                sizes=np.full((self.images, 2), np.nan),
+            ),
+            objects=Objects(
+                image=self.object_image.astype(np.int32),
+                label=self.object_label.astype(np.int32),
+                box=boxes(np.arange(len(never))),
+                crowd=never,
+                ignored=never,
+            ),
+            predictions=Detections(
+                image=self.image.astype(np.int32),
+                label=self.label.astype(np.int32),
+                box=boxes(self.target),
+                score=self.score,
+            ),
+        )
 
 
 @dataclass(frozen=True)
@@ -62,37 +92,71 @@ class Population:
         return Sample(images, object_image, object_label, image[order], label[order], score, target[order])
 
     def dataset(self, images: int, seed: object) -> Dataset:
-        """A sample as boxes: each object has a place of its own, and false alarms lie where there is none."""
-        sample = self.draw(images, seed)
+        return self.draw(images, seed).dataset(self.classes)
 
-        def boxes(place: np.ndarray) -> np.ndarray:
-            return np.column_stack([20.0 * place, np.zeros(len(place)), np.full((len(place), 2), 10.0)])
 
-        never = np.zeros(len(sample.object_image), np.bool_)
-        return Dataset(
-            classes=tuple(f"class {number}" for number in range(self.classes)),
-            images=Images(ids=range(images), names=list(map(str, range(images))), sizes=np.full((images, 2), np.nan)),
-            objects=Objects(
-                image=sample.object_image.astype(np.int32),
-                label=sample.object_label.astype(np.int32),
-                box=boxes(np.arange(len(never))),
-                crowd=never,
-                ignored=never,
-            ),
-            predictions=Detections(
-                image=sample.image.astype(np.int32),
-                label=sample.label.astype(np.int32),
-                box=boxes(sample.target),
-                score=sample.score,
-            ),
-        )
+@dataclass(frozen=True)
+class Video:
+    """Clips of a population's scenes. A scene lasts some frames, with its boxes; a clip has a hardness of its own."""
+
+    scenes: Population = Population()
+    frames_per_scene: int = 1
+    hardness: float = 0.8
+    """The standard deviation, in logits, by which a clip lowers the scores of hits. Its clutter rises by half that."""
+    jitter: float = 0.4
+    """The same for a box's score from frame to frame."""
+    drift: float = 0.0
+    """If set, hardness wanders within a clip, with this correlation between neighbouring frames."""
+
+    @property
+    def classes(self) -> int:
+        return self.scenes.classes
+
+    def draw(self, images: int, seed: object) -> Sample:
+        """Single frames of as many clips."""
+        return self.frames(np.ones(images, np.int64), seed)
+
+    def frames(self, lengths: np.ndarray, seed: object, model: int = 0) -> Sample:
+        """Models are equally good, and see the same scenes; which clips they find hard differs."""
+        rng, clip = np.random.default_rng([model, *np.ravel(seed)]), np.repeat(np.arange(len(lengths)), lengths)
+        scene = np.cumsum(spread(np.zeros_like(lengths), lengths) % self.frames_per_scene == 0) - 1
+        still = self.scenes.draw(scene[-1] + 1, [1, 1, *np.ravel(seed)])
+        hardness = rng.normal(0, self.hardness, len(clip) if self.drift else len(lengths))
+        hardness = hardness if self.drift else hardness[clip]
+        for frame in np.flatnonzero(np.diff(clip) == 0) if self.drift else ():
+            hardness[frame + 1] = self.drift * hardness[frame] + np.sqrt(1 - self.drift**2) * hardness[frame + 1]
+
+        def repeated(of_row: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            """For the boxes of all frames: the frame and the row; and per frame, what to add to a row to get a box."""
+            edges = np.searchsorted(of_row, np.arange(still.images + 1))
+            start, count = edges[scene], np.diff(edges)[scene]
+            return np.repeat(np.arange(len(scene)), count), spread(start, count), offsets(count)[:-1] - start
+
+        (object_image, objects, shift), (image, rows, _) = repeated(still.object_image), repeated(still.image)
+        score, is_hit = still.score[rows], still.target[rows] >= 0
+        logit = np.log(score / (1 - score)) + np.where(is_hit, -1, 0.5) * hardness[image]
+        score = 1 / (1 + np.exp(-rng.normal(logit, self.jitter)))
+        target = np.where(is_hit, still.target[rows] + shift[image], -1)
+        return Sample(len(clip), object_image, still.object_label[objects], image, still.label[rows], score, target)
+
+    def dataset(self, lengths: np.ndarray, seed: object, *, declared: bool = True, model: int = 0) -> Dataset:
+        """The frames are numbered straight through. Only if `declared` do they have a "video_id"."""
+        dataset = self.frames(np.asarray(lengths), seed, model).dataset(self.classes)
+        fields = {"video_id": np.repeat(np.arange(len(lengths)), lengths).tolist()} if declared else {}
+        return replace(dataset, images=replace(dataset.images, fields=fields))
+
+
+def clip_lengths(clips: int, frames: int, sigma: float, seed: object) -> np.ndarray:
+    """About so many frames in all. Lengths are log-normal: at `sigma` 1, the longest of 30 is 60 times the least."""
+    share = np.exp(np.random.default_rng([2, 2, *np.ravel(seed)]).normal(0, sigma, clips))
+    return np.maximum(np.rint(share / share.sum() * frames), 1).astype(np.int64)
 
 
 @dataclass(frozen=True)
 class Truth:
     """What thresholds really give, from a pool of images so large that its own error is negligible."""
 
-    population: Population
+    population: Population | Video
     images: int = POOL_IMAGES
 
     @cached_property

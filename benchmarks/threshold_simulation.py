@@ -1,6 +1,6 @@
 """Do the chosen thresholds keep their promises on fresh images?
 
-    python -m benchmarks.threshold_simulation [floors] [intervals] [per-class] [--trials N]
+    python -m benchmarks.threshold_simulation [STUDY ...] [--trials N]
 
 Each trial draws a new sample from a known population, runs the evaluator on it, and looks up what the threshold really
 gives. Prints Markdown tables, and exits with status 1 if a target is missed.
@@ -9,16 +9,17 @@ gives. Prints Markdown tables, and exits with status 1 if a target is missed.
 import argparse
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.threshold_population import Population, Truth
+from benchmarks.threshold_population import POOL_IMAGES, Population, Truth, Video, clip_lengths
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.geometry import geometry_of
-from detect_eval.matching.first_pass import match
-from detect_eval.metrics.counts import Ranking
 from detect_eval.options.run import Options
+from detect_eval.result import Result
 from detect_eval.thresholds.choice import choose
 
 SEED = 2026
@@ -38,20 +39,35 @@ MOST_RECALL_LOST = 0.05
 LEAST_COVERAGE = 0.90
 MOST_F1_LOST = 0.005
 CLEAR_F1_GAIN = 0.01
+MOST_WRONG = {"declared": 0.07, "measured": 0.10}
+MOST_WIDTH_LOST = 0.05
+
+FRAMES = 600
+VIDEOS = {"scenes change": Video(), "scenes last": Video(frames_per_scene=10_000)}
+# The number of clips, and how unequal their lengths are.
+CLIPS = [(60, 0), (30, 0), (60, 1), (30, 1), (20, 0), (20, 1), (10, 0), (10, 1)]
+GROUP_FLOORS = [("min_precision", 0.75), ("min_recall", 0.65), ("max_false_alarms_per_image", 1.0)]
+# Nothing was tuned on these: each with its clips, how unequal they are, and its frames.
+OTHER_VIDEOS = {
+    "camera trap, bursts of 3": (Video(Population(3, 0.5, clustered=True), 3, 1.0, 0.2), 300, 0, 900),
+    "20 classes, scenes of 8 frames": (Video(Population(20, 7, class_spread=0.5), 8, 0.5), 40, 0.7, 1500),
+    "one class, crowded": (Video(Population(1, 20, misplaced=0.02), 25, 0.6, 0.8), 35, 1.2, 1000),
+    "bad clips fail whole": (Video(Population(2, 2, misplaced=0.12, clustered=True), 10_000, 0.3), 50, 0.5, 800),
+    "faint likeness": (Video(Population(8, 3), 1, 0.25), 30, 0.5, 600),
+    "one long video": (Video(Population(4, 5), 5, 0.7, drift=0.95), 1, 0, 2000),
+}
 
 Row = tuple[dict[str, object], bool]
 truth_of = cache(Truth)
 
 
-def ranked_samples(population: Population, images: int, trials: int) -> Iterator[Ranking]:
-    for trial in range(trials):
-        dataset = population.dataset(images, [SEED, images, trial])
-        yield Ranking.of(match(dataset, geometry_of(dataset, Options()), Options()))
+def samples(population: Population, images: int, trials: int) -> Iterator[Result]:
+    return (evaluate_dataset(population.dataset(images, [SEED, images, trial]), Options()) for trial in range(trials))
 
 
-def floor_trial(ranking: Ranking, truth: Truth, option: str, limit: float, by: str) -> tuple[bool, bool, float]:
+def floor_trial(result: Result, truth: Truth, option: str, limit: float, by: str = "bound") -> tuple[bool, bool, float]:
     """Whether the floor was claimed, whether it was claimed and is broken, and the true recall."""
-    choice = choose(ranking, Options(**{option: limit}, floor_by=by))
+    choice = choose(result._ranking, replace(result.options, **{option: limit}, floor_by=by), result._dataset.images)
     pooled = truth.at(choice.threshold).pooled
     holds = {
         "min_precision": pooled.precision >= limit,
@@ -66,10 +82,10 @@ def floors(trials: int) -> Iterator[Row]:
         for images in SIZES:
             outcomes = [
                 [
-                    [floor_trial(ranking, truth_of(population), *floor, by) for by in ("bound", "estimate")]
+                    [floor_trial(result, truth_of(population), *floor, by) for by in ("bound", "estimate")]
                     for floor in FLOORS
                 ]
-                for ranking in ranked_samples(population, images, trials)
+                for result in samples(population, images, trials)
             ]
             for floor, (ours, naive) in zip(FLOORS, np.mean(outcomes, axis=0), strict=True):
                 (claimed, broken, recall), (_, naively_broken, naive_recall) = ours, naive
@@ -92,8 +108,7 @@ def intervals(trials: int) -> Iterator[Row]:
         best = max(np.arange(0.2, 0.8, 0.002), key=lambda threshold: truth.at(threshold).mean.f1)
         for images in SIZES:
             covered, errors = [], []
-            for trial in range(trials):
-                result = evaluate_dataset(population.dataset(images, [SEED, images, trial]), Options())
+            for result in samples(population, images, trials):
                 found, true = result.deployment.uncertainty, truth.at(result.threshold).mean
                 pairs = (found.f1, true.f1), (found.precision, true.precision), (found.recall, true.recall)
                 covered.append([span.low <= value <= span.high for span, value in (*pairs, (found.threshold, best))])
@@ -126,7 +141,7 @@ def per_class(trials: int) -> Iterator[Row]:
                     dataset = population.dataset(images, [SEED, images, trial])
                     result = evaluate_dataset(dataset, Options(per_class=True, resamples=0))
                     peaks = np.nan_to_num(result.class_optima.threshold, nan=result.threshold)
-                    scores = [truth.at(point).mean.f1 for point in (result.threshold, result._choice.per_class, peaks)]
+                    scores = [truth.at(point).mean.f1 for point in (result.threshold, result._choice.applied, peaks)]
                     outcomes.append([*scores, result.deployment.per_class_verdict.deploy == "per-class"])
                 single, ours, naive, advised = np.mean(outcomes, axis=0)
                 row = {
@@ -140,11 +155,161 @@ def per_class(trials: int) -> Iterator[Row]:
                 yield row, ours - single >= (CLEAR_F1_GAIN if spread else -MOST_F1_LOST)
 
 
+def video_rows(name: str, video: Video, clips: int, sigma: float, frames: int, trials: int) -> Iterator[Row]:
+    truth = truth_of(video)
+    for kind in ("declared", "measured")[clips == 1 :]:
+        outcomes = []
+        for trial in range(trials):
+            seed = [SEED, clips, frames, trial]
+            dataset = video.dataset(clip_lengths(clips, frames, sigma, seed), seed, declared=kind == "declared")
+            result = evaluate_dataset(dataset, Options())
+            found, true = result.deployment.uncertainty, truth.at(result.threshold).mean
+            spans = [(getattr(found, key), getattr(true, key)) for key in ("f1", "precision", "recall") if found]
+            missed = [not span.low <= value <= span.high for span, value in spans] or [False] * 3
+            floors = [floor_trial(result, truth, *floor) for floor in GROUP_FLOORS]
+            alone = (
+                evaluate_dataset(dataset, Options(groups="none")).deployment.uncertainty.f1
+                if kind == "measured"
+                else None
+            )
+            naive = alone is not None and not alone.low <= true.f1 <= alone.high
+            outcomes.append(
+                [found is None, naive, np.mean([met for met, *_ in floors]), *missed, *(f[1] for f in floors)]
+            )
+        refused, naive, met, *wrong = np.mean(outcomes, axis=0)
+        row = {
+            "Video": name,
+            "Clips": f"{clips}{', unequal' * (sigma > 0)}",
+            "Groups": kind,
+            "Interval misses": " / ".join(f"{100 * share:.1f}" for share in wrong[:3]),
+            "Floor broken": " / ".join(f"{100 * share:.1f}" for share in wrong[3:]),
+            "Floors met": f"{100 * met:.0f}",
+            "No interval": f"{100 * refused:.1f}",
+            "F1 misses by image": f"{100 * naive:.0f}" if kind == "measured" else "",
+        }
+        yield row, 1 < clips < 30 or max(wrong) <= MOST_WRONG[kind]
+
+
+def groups(trials: int) -> Iterator[Row]:
+    for name, video in VIDEOS.items():
+        for clips, sigma in CLIPS:
+            yield from video_rows(name, video, clips, sigma, FRAMES, trials)
+
+
+def other_video(trials: int) -> Iterator[Row]:
+    for name, setting in OTHER_VIDEOS.items():
+        yield from video_rows(name, *setting, trials)
+
+
+def independent(trials: int) -> Iterator[Row]:
+    """What looking for groups costs where there are none, against a bootstrap of single images with no widening."""
+    for name, population in POPULATIONS.items():
+        for images in SIZES:
+            outcomes = []
+            for result in samples(population, images, trials):
+                alone = evaluate_dataset(result._dataset, Options(groups="none"))
+                ours, plain = (each.deployment.uncertainty.f1 for each in (result, alone))
+                widths = ours.high - ours.low, (plain.high - plain.low) / alone._choice.sample.size.widening
+                outcomes.append([result.deployment.groups.by != "none", *widths])
+            grouped, width, plain_width = np.mean(outcomes, axis=0)
+            row = {
+                "Errors": name,
+                "Images": images,
+                "Taken for dependent": f"{grouped:.1%}",
+                "Width": f"{width / plain_width - 1:+.1%}",
+            }
+            yield row, width <= plain_width * (1 + MOST_WIDTH_LOST)
+
+
+def rules(trials: int) -> Iterator[Row]:
+    """Each clip gets a weather at random. It changes nothing, so a rule about it, or about any box, is false."""
+    for name, video in VIDEOS.items():
+        for clips, sigma in CLIPS[:4]:
+            row: dict[str, object] = {"Video": name, "Clips": f"{clips}{', unequal' * (sigma > 0)}"}
+            shares = {}
+            for kind in ("declared", "measured", "by image"):
+                seeds = ([SEED, clips, trial] for trial in range(max(trials // 5, 1)))
+                shares[kind] = np.mean(
+                    [_has_weather_rule(video, clip_lengths(clips, FRAMES, sigma, s), s, kind) for s in seeds]
+                )
+            yield (
+                row | {kind.capitalize(): f"{share:.1%}" for kind, share in shares.items()},
+                all(shares[k] <= most for k, most in MOST_WRONG.items()),
+            )
+
+
+def _has_weather_rule(video: Video, lengths: np.ndarray, seed: list[int], kind: str) -> bool:
+    weather = np.random.default_rng(seed).choice(["sun", "rain", "fog"], len(lengths)).repeat(lengths)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "weather.csv")
+        path.write_text("file_name,weather\n" + "".join(f"{frame},{value}\n" for frame, value in enumerate(weather)))
+        options = Options(image_metadata=path, groups="none" if kind == "by image" else "auto")
+        found = evaluate_dataset(video.dataset(lengths, seed, declared=kind == "declared"), options).explanation.rules
+    return any(condition.feature == "weather" for rule in found for condition in rule.conditions)
+
+
+def parts(trials: int) -> Iterator[Row]:
+    """The intervals of single classes."""
+    settings = {
+        "5 classes, 100 images": (Video(), 100, 0, 100),
+        "80 classes, 300 images": (Video(MANY_CLASSES), 300, 0, 300),
+        "5 classes, 30 clips": (VIDEOS["scenes change"], 30, 0, FRAMES),
+        "5 classes, 30 unequal clips, scenes last": (VIDEOS["scenes last"], 30, 1, FRAMES),
+    }
+    for name, (video, clips, sigma, frames) in settings.items():
+        true, missed = truth_of(video).at(0.5), []
+        for seed in ([SEED, clips, trial] for trial in range(trials)):
+            dataset = video.dataset(clip_lengths(clips, frames, sigma, seed), seed)
+            found = evaluate_dataset(dataset, Options(threshold=0.5)).deployment.class_intervals
+            pairs = [(getattr(found, key), getattr(true, key)) for key in ("f1", "precision", "recall")]
+            missed.append(
+                [((ends[:, 0] > value) | (ends[:, 1] < value))[~np.isnan(ends[:, 0])].mean() for ends, value in pairs]
+            )
+        shares = np.mean(missed, axis=0)
+        row = {"Data": name} | {
+            key: f"{share:.1%}" for key, share in zip(("F1", "Precision", "Recall"), shares, strict=True)
+        }
+        yield row, shares.max() <= MOST_WRONG["declared"]
+
+
+def scene(trials: int) -> Iterator[Row]:
+    """Precision in a scene with more empty images than the sample has."""
+    population = Population(classes=2, objects_per_image=1.5, clustered=True)
+    pool = population.draw(POOL_IMAGES, 2**31)
+    is_empty = np.bincount(pool.object_image, minlength=pool.images) == 0
+    for share, floor in ((0.6, 0.8), (0.9, 0.7), (0.99, 0.3)):
+        weight = np.where(is_empty, share / (1 - share) * (~is_empty).sum() / is_empty.sum(), 1)[pool.image]
+        order = np.argsort(-pool.score)
+        rising, precision = -pool.score[order], np.cumsum(pool.target[order] >= 0) / np.cumsum(weight[order])
+        for images in SIZES[1:]:
+            outcomes = []
+            for trial in range(trials):
+                dataset = population.dataset(images, [SEED, images, trial])
+                best, floored = (
+                    evaluate_dataset(dataset, Options(empty_share=share, average="micro", min_precision=limit))
+                    for limit in (None, floor)
+                )
+                at_best, at_floor = precision[np.searchsorted(rising, [-best.threshold, -floored.threshold]) - 1]
+                span, met = best.deployment.scene.precision, not floored._choice.shortfalls
+                outcomes.append([not span.low <= at_best <= span.high, met, met and at_floor < floor])
+            missed, met, broken = np.mean(outcomes, axis=0)
+            row = {
+                "Empty share": share,
+                "Images": images,
+                "Interval misses": f"{missed:.1%}",
+                "Floor": floor,
+                "Met": f"{met:.1%}",
+                "Broken": f"{broken:.1%}",
+            }
+            yield row, max(missed, broken) <= MOST_WRONG["declared"]
+
+
 def main() -> None:
-    studies = {"floors": floors, "intervals": intervals, "per-class": per_class}
+    every = (floors, intervals, per_class, groups, other_video, independent, rules, parts, scene)
+    studies = {study.__name__.replace("_", "-"): study for study in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"any of {', '.join(studies)}; default: all")
-    parser.add_argument("--trials", type=int, default=500, help="per row; per-class takes a fifth as many")
+    parser.add_argument("--trials", type=int, default=500, help="per row; per-class and rules take a fifth as many")
     arguments = parser.parse_args()
     missed = 0
     for study in arguments.studies or studies:
