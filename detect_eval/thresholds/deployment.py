@@ -191,7 +191,7 @@ class Deployment:
             iou=matching.options.iou,
             matching=matching.options.matching,
             geometry=matching.geometry,
-            protocol=matching.options.protocol,
+            protocol=matching.protocol.name,
             expected=plain(expected),
             unmet=tuple(self._unmet_floors),
             floors=choice.floors,
