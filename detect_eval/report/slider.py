@@ -99,7 +99,12 @@ def _totals(counts: ClassCounts) -> dict[str, Any]:
 
 
 def _thousandths(ratios: Floats) -> Ints:
-    """Rounded as the printed table is, which JavaScript would do otherwise at ties; -1 where undefined."""
-    distinct, place = np.unique(np.nan_to_num(ratios, nan=-0.001), return_inverse=True)
-    rounded = np.array([int(decimal(value).replace(".", "")) for value in distinct.tolist()], np.int64)
-    return rounded.take(place).reshape(ratios.shape)
+    """Rounded as the printed table is, which JavaScript would do otherwise at ties; -1 where undefined.
+
+    >>> _thousandths(np.array([0.0625, 0.0025, 0.9876, np.nan])).tolist()
+    [62, 3, 988, -1]
+    """
+    scaled = 1000 * np.nan_to_num(ratios, nan=-0.001)
+    rounded, is_tie = np.rint(scaled).astype(np.int64), np.abs(scaled % 1 - 0.5) < 1e-6
+    rounded[is_tie] = [int(decimal(value).replace(".", "")) for value in ratios[is_tie].tolist()]
+    return rounded

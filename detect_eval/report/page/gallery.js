@@ -4,10 +4,13 @@ import { claim, reason } from "./captions.js";
 import { data } from "./data.js";
 import { button, byId, fill, html, on, whole } from "./dom.js";
 import { markButton } from "./marks.js";
+import { shortNames } from "./names.js";
 import { NONE } from "./outcomes.js";
 import { hasPicture, Scene } from "./scene.js";
 import { boxOf, envelope, lacksOutline, shape } from "./shapes.js";
 import { update } from "./state.js";
+
+const shortImageNames = shortNames(data.images.names, 36);
 
 /** By name, for the viewer. */
 export const galleries = new Map();
@@ -58,15 +61,15 @@ function card(item, open) {
       said.map((line) => html("p", {}, line)),
     );
   });
+  const scenes = item.sides.map((side) => cardScene(item, side));
+  const isPlain = !hasPicture(item.image);
+  const file = html("p", { class: "file", title: name }, isPlain ? name : shortImageNames[item.image]);
   return html(
     "li",
-    { class: hasPicture(item.image) ? "" : "plain" },
-    button(
-      { class: "open", "aria-label": `Open ${name}`, click: open },
-      item.sides.map((side) => cardScene(item, side)),
-    ),
+    { class: isPlain ? "plain" : "" },
+    button({ class: "open", "aria-label": `Open ${name}`, click: open }, scenes),
     markButton(item.image, item.sides.findLast(({ entry }) => entry)?.entry),
-    html("div", { class: "words" }, html("div", { class: "captions" }, captions), html("p", { class: "file" }, name)),
+    html("div", { class: "words" }, html("div", { class: "captions" }, captions), file),
   );
 }
 

@@ -9,6 +9,7 @@ import { bind, state, update, watch } from "./state.js";
 
 const MOST_CLASSES = { screen: 20, paper: 40 };
 const CLASSES_BESIDE_THE_REST = 12;
+const LONGEST_NAME = 18;
 const MOST_CHIPS = 6;
 const REST = "rest";
 
@@ -89,7 +90,7 @@ function drawMatrix() {
     return html("td", {}, button(attributes, whole(count)));
   }
 
-  const names = shortNames(axis.map(lineName));
+  const names = shortNames(axis.map(lineName), LONGEST_NAME);
   function heading(scope, line, place) {
     const beneath = line === BACKGROUND && html("small", {}, scope === "row" ? "(missed)" : "(false alarm)");
     const attributes = { scope, title: lineName(line), class: line < BACKGROUND ? "" : "special" };

@@ -3,7 +3,6 @@
 import { data, everyClass } from "./data.js";
 import { alphabetically, loosely } from "./dom.js";
 
-const LONGEST_NAME = 18;
 const looseNames = data.classes.map(loosely);
 
 export const classesByName = everyClass.toSorted((a, b) => alphabetically(data.classes[a], data.classes[b]));
@@ -17,16 +16,21 @@ export function findClasses(text) {
     .sort((a, b) => closeness(b) - closeness(a));
 }
 
-/** Each name, cut to its start and to the place where it parts from the name that is most like it. */
-export function shortNames(names) {
-  const spelt = names.map((name) => [...name]);
-  return spelt.map((letters) => {
-    if (letters.length <= LONGEST_NAME) return letters.join("");
-    const shared = (other) => [...letters, null].findIndex((letter, at) => letter !== other[at]);
-    const parting = Math.max(...spelt.map((other) => (other === letters ? 0 : shared(other))));
+/** Each name at about `longest` letters: its start, and the place where it parts from the name most like it. */
+export function shortNames(names, longest) {
+  const sorted = names.toSorted();
+  const places = new Map(sorted.map((name, place) => [name, place]));
+  return names.map((name) => {
+    const letters = [...name];
+    if (letters.length <= longest) return name;
+    const neighbours = [-1, 1].map((side) => [...(sorted[places.get(name) + side] ?? "")]);
+    const parting = Math.max(
+      ...neighbours.map((other) => [...letters, null].findIndex((own, at) => own !== other[at])),
+    );
     const piece = (start, length) =>
       letters.slice(start, start + length).join("") + (start + length < letters.length ? "…" : "");
-    if (parting < LONGEST_NAME - 4) return piece(0, LONGEST_NAME - 1);
-    return piece(0, 5) + piece(Math.min(parting - 3, letters.length - 11), 11);
+    if (parting < longest - 4) return piece(0, longest - 1);
+    const rest = longest - 7;
+    return piece(0, 5) + piece(Math.min(parting - Math.floor(rest / 2), letters.length - rest), rest);
   });
 }

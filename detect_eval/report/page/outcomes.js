@@ -28,9 +28,9 @@ class Entry {
   }
 
   get outcome() {
-    if (this.own("ignored") || this.at.run.objects.ignored[this.object]) return "ignored";
+    if (this.prediction !== NONE && !this.at.isKept(this.prediction)) return "under the threshold";
+    if (this.own("ignored")) return "ignored";
     if (this.prediction === NONE) return "missed";
-    if (!this.at.isKept(this.prediction)) return "under the threshold";
     if (this.object === NONE) return "false alarm";
     return this.predicted === this.truth ? "correct" : "confused";
   }

@@ -1,6 +1,8 @@
 // Zooming and panning one or two scenes together, by wheel, drag, pinch or call.
 
 const NARROWEST_VIEW = 12;
+const SURROUNDINGS = 2.6;
+const ROOM_FOR_NAMES = 1.06;
 
 export class Zoom {
   scenes = [];
@@ -40,7 +42,10 @@ export class Zoom {
 
   /** Close to a box, or without one the whole image. */
   to(box) {
-    this.show(box ? this.scenes[0].viewAround(box, this.aspect, 3) : this.scenes[0].wholeView(this.aspect));
+    const view = box
+      ? this.scenes[0].viewAround(box, this.aspect, SURROUNDINGS)
+      : this.scenes[0].wholeView(this.aspect);
+    this.show({ ...view, width: view.width * ROOM_FOR_NAMES });
   }
 
   /** Closer by a factor. What is under the pointer stays there. */
