@@ -1,49 +1,125 @@
 """How often a comparison calls a difference real: between equally good detectors, and where one is better.
 
-python -m benchmarks.paired_bootstrap [TRIALS]
+python -m benchmarks.paired_bootstrap images|video|seeds [TRIALS [FIRST_SEED]]
 """
 
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from benchmarks.synthetic import Workload, generate
-from detect_eval.comparison import compare_datasets
-from detect_eval.data.dataset import Dataset
+from detect_eval.arrays import spread
+from detect_eval.comparison import compare_runs
+from detect_eval.data.dataset import Dataset, Images
 from detect_eval.options.compare import ComparisonOptions
 
-SETTINGS = [(10, 4), (20, 4), (100, 4), (100, 80), (500, 80), (300, 1_203)]
-"""Images and classes."""
 LOSSES = {"baseline": 0.15, "equal": 0.15, "better": 0.08}
 
 
-def variant(dataset: Dataset, seed: int, loss: float = 0.15) -> Dataset:
-    """Another detector: it loses this share of the predictions on average, more in some images, and scores anew."""
-    rng, predictions = np.random.default_rng([seed, 1]), dataset.predictions
-    loss_in_image = rng.beta(2 * loss, 2 * (1 - loss), len(dataset.images))
+def compared(models: dict, **options):
+    """Of a data set for each model, or a list of them for its seeds."""
+    runs = {name: own if isinstance(own, list) else [own] for name, own in models.items()}
+    named = {name: {f"seed{n}": run for n, run in enumerate(own)} for name, own in runs.items()}
+    return compare_runs(named, ComparisonOptions.of(options))
+
+
+def variant(dataset: Dataset, seed, loss: float = 0.15, clip: np.ndarray | None = None) -> Dataset:
+    """Another detector: it loses this share of the predictions on average, more in some images, and scores anew.
+
+    Given each image's `clip`, it is whole clips in which it loses more or less.
+    """
+    rng, predictions = np.random.default_rng([*np.atleast_1d(seed), 1]), dataset.predictions
+    loss_in_image = rng.beta(2 * loss, 2 * (1 - loss), len(dataset.images))[slice(None) if clip is None else clip]
     odds = predictions.score / (1 - predictions.score) * np.exp(rng.normal(0, 0.7, len(predictions)))
     kept = rng.random(len(predictions)) >= loss_in_image[predictions.image]
     return replace(dataset, predictions=replace(predictions, score=odds / (1 + odds)).take(kept))
 
 
-def trial(images: int, classes: int, seed: int) -> list[bool]:
-    """For F1 and for mAP: whether equals were called different, and whether the better one was called better."""
+def copied(dataset: Dataset, times: np.ndarray) -> Dataset:
+    """Each image so many times over, under consecutive numbers."""
+    source = np.repeat(np.arange(len(times)), times)
+
+    def rows(side):
+        edges = np.searchsorted(side.image, np.arange(len(times) + 1))
+        counts = np.diff(edges)[source]
+        image = np.repeat(np.arange(len(source), dtype=np.int32), counts)
+        return replace(side.take(spread(edges[source], counts)), image=image)
+
+    ids = list(range(len(source)))
+    images = Images(ids=ids, names=list(map(str, ids)), sizes=dataset.images.sizes[source])
+    return replace(dataset, images=images, objects=rows(dataset.objects), predictions=rows(dataset.predictions))
+
+
+def on_images(images: int, classes: int, seed: int) -> dict:
     dataset = generate(Workload(images, classes, 7.3, 20), seed)
-    models = {name: variant(dataset, 3 * seed + n, loss) for n, (name, loss) in enumerate(LOSSES.items())}
-    equal, better = compare_datasets(models, ComparisonOptions(seed=seed)).against_baseline
+    return {name: variant(dataset, 3 * seed + n, loss) for n, (name, loss) in enumerate(LOSSES.items())}
+
+
+def on_video(clips: int, lengths: str, scenes: str, groups: str, seed: int) -> dict:
+    """Clips of about 10 frames. A still one repeats its scene; a moving one shares only how well each model does."""
+    rng = np.random.default_rng([seed, 2])
+    frames = np.full(clips, 10) if lengths == "equal" else np.ceil(rng.lognormal(1.75, 1, clips)).astype(int)
+    clip = np.repeat(np.arange(clips), frames)
+    dataset = generate(Workload(clips if scenes == "still" else len(clip), 4, 5, 12), seed)
+    dataset = copied(dataset, frames) if scenes == "still" else dataset
+    if groups == "declared":
+        dataset = replace(dataset, images=replace(dataset.images, fields={"video_id": clip.tolist()}))
+    return {name: variant(dataset, 3 * seed + n, loss, clip) for n, (name, loss) in enumerate(LOSSES.items())}
+
+
+def with_seeds(images: int, classes: int, runs: int, seed_spread: float, seed: int) -> dict:
+    """A model's runs share its hard images. Each loses a further share, 6% give or take `seed_spread`."""
+    rng = np.random.default_rng([seed, 3])
+    return {
+        name: [variant(model, [seed, n, run], np.clip(rng.normal(0.06, seed_spread), 0.001, 1)) for run in range(runs)]
+        for n, (name, model) in enumerate(on_images(images, classes, seed).items())
+    }
+
+
+def verdicts(make, seed: int) -> list[bool]:
+    """For F1 and for mAP: whether equals were called different, and whether the better one was called better."""
+    equal, better = compared(make(seed), seed=seed).against_baseline
     return [
         *(gain.verdict in ("better", "worse") for gain in (equal.f1, equal.map)),
         *(gain.verdict == "better" for gain in (better.f1, better.map)),
+        equal.f1.verdict == "not tested",
     ]
 
 
-def main(trials: int = 200) -> None:
-    print("images  classes   equals called different (F1, mAP)   better one called better (F1, mAP)")
-    for images, classes in SETTINGS:
-        shares = np.mean([trial(images, classes, seed) for seed in range(trials)], axis=0)
-        print(f"{images:>6,}  {classes:>7,}" + "".join(f"{share:>18.1%}" for share in shares), flush=True)
+TABLES = {
+    "images": (on_images, ["Images", "Classes"], [(10, 4), (20, 4), (100, 4), (100, 80), (500, 80), (300, 1_203)]),
+    "video": (
+        on_video,
+        ["Clips", "Lengths", "Scenes", "Groups"],
+        [
+            (clips, lengths, scenes, groups)
+            for groups, scenes in (("declared", "still"), ("measured", "still"), ("measured", "moving"))
+            for clips in (10, 20, 30, 100)
+            for lengths in ("equal", "unequal")
+        ],
+    ),
+    "seeds": (
+        with_seeds,
+        ["Images", "Classes", "Seeds", "Their spread"],
+        [
+            *((100, 4, runs, spread) for runs, spread in ((3, 0), (2, 0.03), (3, 0.03), (5, 0.03))),
+            *((images, classes, 3, 0.03) for images, classes in ((500, 80), (300, 1_203))),
+        ],
+    ),
+}
+
+
+def main(table: str, trials: str = "400", first_seed: str = "0") -> None:
+    make, columns, settings = TABLES[table]
+    columns = [*columns, "Equals called different: F1", "mAP", "Better one called better: F1", "mAP", "Not tested"]
+    print(f"| {' | '.join(columns)} |\n|{'--:|' * len(columns)}")
+    for setting in settings:
+        seeds = range(int(first_seed), int(first_seed) + int(trials))
+        shares = np.mean([verdicts(partial(make, *setting), seed) for seed in seeds], axis=0)
+        print(f"| {' | '.join([*map(str, setting), *(f'{share:.1%}' for share in shares)])} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -1,139 +1,147 @@
-"""Put several models on one footing: distinct names, the same classes and objects, one numbering of images."""
+"""Put several runs on one footing: the same rules, classes and objects, and one numbering of images."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Ints
+from detect_eval.arrays import Floats, Ints
 from detect_eval.data.dataset import ANY_CLASS, Dataset
-from detect_eval.data.inputs import Predictions
+from detect_eval.evaluation import evaluate_dataset
 from detect_eval.joining.images import spelt_loosely
 from detect_eval.messages import InputError
-from detect_eval.plain import plain
+from detect_eval.options.compare import ComparisonOptions
+from detect_eval.options.declare import flag_name
+from detect_eval.options.matching import MatchingOptions
+from detect_eval.options.run import Options
+from detect_eval.options.threshold import ResamplingOptions, ThresholdOptions
 from detect_eval.result import Result
+from detect_eval.statistics.groups import Groups, find_groups, image_errors
+from detect_eval.statistics.sample import Sample
 
-# What detectors call their output whatever the model, so that the folder above says more, unless models share it.
-_STOCK_NAMES = {
-    *("predictions", "best_predictions", "last_predictions", "detections", "results", "results.bbox"),
-    *("coco_instances_results", "bbox", "segm", "labels", "inference"),
-}
+_WHAT_COUNTS = {"only_classes", "class_agnostic", "ignore_regions", "min_size", "region"}
+_RULES = {entry.name for entry in fields(MatchingOptions)} | _WHAT_COUNTS
 
 
-def named_sources(predictions: Any, names: Sequence[str]) -> dict[str, Any]:
-    """Each model's predictions under its name: the given one, its key in a dict, or one made from its path."""
-    is_dict = isinstance(predictions, Mapping)
-    sources = list(predictions.values() if is_dict else predictions if isinstance(predictions, list | tuple) else ())
-    if len(sources) < 2 or any(isinstance(source, Mapping) and "bbox" in source for source in sources):
-        raise InputError(
-            "A comparison needs the predictions of two or more models: a file or folder for each, or in Python a list "
-            "or a dict by name. For one model, use `detect-eval run` or `evaluate`."
+def with_rules_of(results: Sequence[Result], options: ComparisonOptions) -> ComparisonOptions:
+    """The options, with the rules of matching and the groups that existing results were evaluated by."""
+    rules: dict[str, Any] = {}
+    used_options = [result.options for result in results]
+    # None is a default that the data settle, so `check_comparable` asks what it came to.
+    for entry in (entry for entry in fields(options) if results and entry.name in _RULES):
+        given = getattr(options, entry.name)
+        used = [getattr(own, entry.name) for own in used_options] + [given] * (given != entry.default)
+        for other in used:
+            if other != used[0] and not (entry.name in ("geometry", "protocol") and None in (other, used[0])):
+                raise InputError(
+                    f"The results cannot be compared with {flag_name(entry.name)} {used[0]} for one and {other} for "
+                    "another. Evaluate all with the same, or compare their predictions."
+                )
+        rules[entry.name] = next((value for value in used if value is not None), None)
+    for name, default in {"groups": "auto", "image_metadata": None}.items():
+        rules[name] = next(
+            (own for each in (options, *used_options) if (own := getattr(each, name)) != default), default
         )
-    names = names or (list(map(str, predictions)) if is_dict else model_names(sources))
-    if len(names) != len(sources):
-        raise InputError(
-            f"There are {len(sources)} models, and --model-names gives {len(names)}. Give one name for each, in order."
-        )
-    if len(set(names)) < len(names) or not all(name.strip() for name in names):
-        raise InputError(f"The models' names must differ and not be empty, and these are {list(names)}. Rename them.")
-    return dict(zip(names, sources, strict=True))
+    return replace(options, **rules)
 
 
-def model_names(sources: Sequence[Any]) -> list[str]:
-    """
-    >>> model_names(["runs/val3/predictions.json", "runs/val4/predictions.json", "yolo.json", []])
-    ['val3', 'val4', 'yolo', 'model 4']
-    """
-    paths = [_path(source) for source in sources]
-    distinct = list(dict.fromkeys(filter(None, paths)))
-    short = dict(zip(distinct, _short_names(distinct), strict=True))
-    names: list[str] = []
-    for number, path in enumerate(paths, 1):
-        name = plain(short[path]) if path else f"model {number}"
-        while name in names:
-            name += f" ({number})"
-        names.append(name)
-    return names
+def evaluated(runs: Sequence[Dataset | Result], options: ComparisonOptions) -> list[Result]:
+    """A result for each run, with the classes of all: one may predict classes that the others and the truth lack."""
+    classes = tuple(dict.fromkeys(name for run in runs for name in run.classes))
+    names = {entry.name for entry in fields(options)} & {entry.name for entry in fields(Options)}
+    each = Options(**{name: getattr(options, name) for name in names})
+    # The comparison resamples all runs together, so none needs intervals of its own unless it is put to a test.
+    each = each if options.thresholds or options.require else replace(each, resamples=0)
+
+    def result_of(run: Dataset | Result) -> Result:
+        if isinstance(run, Dataset):
+            return evaluate_dataset(_with_classes(run, classes), each)
+        own = _put_to_the_test(run.options, each)
+        if run.classes == classes:
+            return run if own is run.options else Result._of(run._matching, own, run._dataset)
+        if run._dataset is None:
+            raise InputError("These results have different classes. Evaluate them all with the same --classes.")
+        return evaluate_dataset(_with_classes(run._dataset, classes), own)
+
+    return list(map(result_of, runs))
 
 
-def _path(source: Any) -> Path | None:
-    if isinstance(source, Predictions) and source.format != "memory":
-        source = source.origin.name
-    # Not `resolve`: a link's own name is the one that the user chose.
-    return Path(os.path.abspath(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH100
+def _put_to_the_test(own: Options, wanted: Options) -> Options:
+    """An existing result keeps its own threshold, unless the comparison names one."""
+    if not (wanted.thresholds or wanted.require):
+        return own
+    names = [entry.name for entry in fields(ThresholdOptions if wanted.thresholds else ResamplingOptions)]
+    return replace(own, **{name: getattr(wanted, name) for name in (*names, "require", "require_by", "image_metadata")})
 
 
-def _short_names(paths: list[Path]) -> list[str]:
-    """The last telling part of each path; where two of those are alike, the parts in which those paths differ."""
-    parts = [(*path.parent.parts, path.name if os.path.isdir(path) else path.stem) for path in paths]  # noqa: PTH112
-    names = [next(part for part in reversed(path) if part.lower() not in _STOCK_NAMES) for path in parts]
-    folders = [path.parent for path in paths]
-    names = [own[-1] if folders.count(at) > 1 else name for own, at, name in zip(parts, folders, names, strict=True)]
-    for name in dict.fromkeys(names):
-        alike = [place for place, other in enumerate(names) if other == name]
-        if len(alike) > 1:
-            has_twins = len({parts[place] for place in alike}) < len(alike)
-            differing = _differing([paths[place].parts if has_twins else parts[place] for place in alike])
-            for place, words in zip(alike, differing, strict=True):
-                names[place] = words or name
-    return names
-
-
-def _differing(paths: list[tuple[str, ...]]) -> list[str]:
-    """Each path without the start and the end that all share."""
-    start = len(os.path.commonprefix(paths))  # noqa: RUF071 - by parts, not by letters
-    end = len(os.path.commonprefix([path[start:][::-1] for path in paths]))  # noqa: RUF071
-    return ["/".join(path[start : len(path) - end]) for path in paths]
-
-
-def with_common_classes(datasets: Sequence[Dataset]) -> list[Dataset]:
-    """Each with the classes of all, matched by name: a model may predict classes that the others and the truth lack."""
-    classes = tuple(dict.fromkeys(name for dataset in datasets for name in dataset.classes))
+def _with_classes(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
+    if dataset.classes == classes:
+        return dataset
     place = {name: number for number, name in enumerate(classes)}
-
-    def relabelled(dataset: Dataset) -> Dataset:
-        # The extra entry is the one that the label ANY_CLASS indexes.
-        label = np.array([*(place[name] for name in dataset.classes), ANY_CLASS], np.int32)
-        objects, predictions = dataset.objects, dataset.predictions
-        if (model := dataset.model_classes) is not None:
-            model = replace(
-                model, places=np.where(model.places < 0, model.places, label.take(model.places, mode="clip"))
-            )
-        return replace(
-            dataset,
-            model_classes=model,
-            classes=classes,
-            objects=replace(objects, label=label.take(objects.label)),
-            predictions=replace(predictions, label=label.take(predictions.label)),
-        )
-
-    return [dataset if dataset.classes == classes else relabelled(dataset) for dataset in datasets]
+    # The extra entry is the one that the label ANY_CLASS indexes.
+    label = np.array([*(place[name] for name in dataset.classes), ANY_CLASS], np.int32)
+    objects, predictions = dataset.objects, dataset.predictions
+    if (model := dataset.model_classes) is not None:
+        model = replace(model, places=np.where(model.places < 0, model.places, label.take(model.places, mode="clip")))
+    return replace(
+        dataset,
+        model_classes=model,
+        classes=classes,
+        objects=replace(objects, label=label.take(objects.label)),
+        predictions=replace(predictions, label=label.take(predictions.label)),
+    )
 
 
-def common_image_places(datasets: Sequence[Dataset]) -> list[Ints]:
-    """Per model, the place of each of its images among those of all.
+def common_image_places(results: Sequence[Result]) -> list[Ints]:
+    """Per run, the place of each of its images among those of all.
 
     They differ where the ground truth does not list its empty images, and only some models predict on them.
     """
-    ids = [list(dataset.images.ids) for dataset in datasets]
-    if all(own == ids[0] for own in ids):
-        return [np.arange(len(ids[0]))] * len(ids)
+    ids = [list(images.ids) for result in results if (images := result._choice.sample.images) is not None]
+    if len(ids) < len(results) or all(own == ids[0] for own in ids):
+        return [np.arange(result._matching.image_count) for result in results]
     spelt = [list(map(spelt_loosely, own)) for own in ids]
     place = {name: number for number, name in enumerate(sorted(set().union(*spelt)))}
     return [np.array([place[name] for name in own], np.int64) for own in spelt]
 
 
-def check_comparable(results: Mapping[str, Result]) -> None:
-    """Refuse models that were not held to the same ground truth in the same way."""
-    (first_name, first), *others = results.items()
-    for name, result in others:
-        if result.geometry != first.geometry:
+def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: ComparisonOptions, images: int) -> Groups:
+    """Of all images, given each model's runs with their images' places. One that the baseline lacks stands alone."""
+    first, places = models[0][0]
+    sample = Sample(
+        first._ranking, replace(first.options, image_metadata=options.image_metadata), first._choice.sample.images
+    )
+    if sample.images is None:
+        return Groups.single_images(images)
+
+    def errors() -> Floats:
+        """Neighbours may be alike in how all models fare, or only in which of them fares better."""
+        means = np.zeros((len(models), 4, images))
+        for mean, runs in zip(means, models, strict=True):
+            for run, own in runs:
+                mean[:, own] += image_errors(run._ranking) / len(runs)
+        return np.vstack([means.mean(axis=0), *(means[1:, 1:] - means[0, 1:])]).take(places, axis=1)
+
+    groups = find_groups(options.groups, sample.images, sample.metadata.columns, errors)
+    of_image, others = np.full(images, -1), images - len(places)
+    of_image[places] = groups._of_image
+    of_image[of_image < 0] = groups.count + np.arange(others)
+    return replace(groups, count=groups.count + others, _of_image=of_image)
+
+
+def check_comparable(results: Sequence[tuple[str, Result]], places: Sequence[Ints]) -> None:
+    """Refuse runs that were not held to the same ground truth in the same way."""
+
+    def objects(result: Result, place: Ints) -> Ints:
+        return np.sort(place.take(result._ranking.object_image) * len(result.classes) + result._ranking.object_label)
+
+    first_name, first = results[0]
+    for (name, result), place in zip(results, places, strict=True):
+        if result._matching.measure != first._matching.measure:
             raise InputError(
-                f"{first_name!r} would be compared by {first.geometry} IoU and {name!r} by {result.geometry} IoU. "
-                "Choose one for both with --geometry."
+                f"{first_name!r} would be compared by {first._matching.measure.words} and {name!r} by "
+                f"{result._matching.measure.words}. Choose one for both with --geometry."
             )
         for label in np.flatnonzero(result._ranking.objects != first._ranking.objects):
             raise InputError(
@@ -141,3 +149,5 @@ def check_comparable(results: Mapping[str, Result]) -> None:
                 f"truth is joined with {first_name!r}, and {result._ranking.objects[label]:,} with {name!r}. Name the "
                 "classes with --classes, and give any --class-map or --image-list to the comparison, not to one model."
             )
+        if not np.array_equal(objects(result, place), objects(first, places[0])):
+            raise InputError(f"{first_name!r} and {name!r} were evaluated on different images. Use one ground truth.")

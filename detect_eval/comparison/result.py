@@ -1,7 +1,7 @@
-"""The result of a comparison, and the paired bootstrap behind it."""
+"""The result of a comparison."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -11,45 +11,58 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, defined_mean
-from detect_eval.frozen import Frozen
+from detect_eval.arrays import Floats
+from detect_eval.comparison.gains import common_cut, gain_of, scores_at_cut, unless_cut
+from detect_eval.frozen import Frozen, read_only
 from detect_eval.messages import InputError
-from detect_eval.metrics.average_precision import Integral
+from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.plain import plain, records
 from detect_eval.result import FORMAT_VERSION, Result
-from detect_eval.statistics.resampling import FEWEST_IMAGES, Gain, Resampler, SampleSize, in_blocks
-from detect_eval.statistics.weighted_ap import WeightedAP
+from detect_eval.statistics.groups import Groups
+from detect_eval.statistics.resampling import Gain, SampleSize
 from detect_eval.version import __version__
 
 # The numbers and examples in which notes of one kind differ.
 _PARTICULARS = re.compile(r"\d[\d,.]*|\([^)]*\)")
+# A loss of exactly --max-loss passes, however it rounds.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Difference(Frozen):
-    """`model` minus `baseline`, each at its own best threshold. Per-class arrays follow the comparison's `classes`."""
+    """`model` minus `baseline`; with seeds, their means. Per-class arrays follow the comparison's `classes`."""
 
     model: str
+    """The model's name."""
     baseline: str
+    """The name of the one that it is measured against."""
     f1: Gain
     """In mean F1."""
     map: Gain
+    """In mAP."""
+    common_cut: float
+    """The highest of their files' lowest scores. Under it, nothing is known of one of them."""
+    map_at_common_cut: float
+    """The gain in mAP, had all been cut there."""
     class_f1: Floats
-    """NaN for a class without objects."""
+    """In each class's F1; NaN for a class without objects."""
     class_ap: Floats
+    """In each class's AP."""
     matrix: ConfusionMatrix
-    """The difference of the two matrices, so its `counts` may be negative."""
+    """The difference of the two matrices, so its `counts` may be negative. With seeds, of the typical runs."""
 
     def __repr__(self) -> str:
         return f"Difference({self.model!r} - {self.baseline!r}, f1={self.f1}, map={self.map})"
 
     def to_dict(self) -> dict[str, Any]:
+        """Its entry among the "differences" of metrics.json."""
+        names = ("model", "baseline", "f1", "map", "common_cut", "map_at_common_cut")
         return {
-            **plain({"model": self.model, "baseline": self.baseline, "f1": self.f1, "map": self.map}),
+            **plain({name: getattr(self, name) for name in names}),
             "per_class": records(name=self.matrix.classes, f1=self.class_f1, ap=self.class_ap),
             "matrix": [{"predicted": row, "truth": column, "count": n} for row, column, n in self.matrix.cells()],
         }
@@ -57,24 +70,34 @@ class Difference(Frozen):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Comparison(Frozen):
-    """Several models on one data set, each at its own best threshold. The first is the baseline."""
+    """Several models on one data set, each with one run or with several seeds. The first is the baseline."""
 
     options: ComparisonOptions
-    results: Mapping[str, Result]
-    """By model name. All have the same `classes`."""
+    """The options that it was made with."""
+    runs: Mapping[str, tuple[Result, ...]]
+    """By model name, a result for each seed. All have the same `classes`."""
+    run_names: Mapping[str, tuple[str, ...]]
+    """What tells those runs apart, such as "seed0"."""
     image_count: int
-    resampled: Mapping[str, Floats]
-    """By model name, as (resamples, 2): mean F1 and mAP on each resample of the images, the same for all models."""
+    """How many images there are in all."""
+    groups: Groups
+    """The groups of images that were resampled whole, such as videos."""
+    _resampled: Mapping[str, Floats]
+    """By model name, as (runs, resamples, 2): mean F1 and mAP on resamples that are the same for all."""
+    _sample_size: SampleSize
     output_notes: tuple[str, ...] = ()
+    """Notes on the files that were written."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self.results)
+        """The models' names, the baseline's first."""
+        return tuple(self.runs)
 
-    @property
-    def runs(self) -> Mapping[str, tuple[Result, ...]]:
-        """By model name, a result for each seed."""
-        return {name: (result,) for name, result in self.results.items()}
+    @cached_property
+    def results(self) -> Mapping[str, Result]:
+        """By model name, its result. With seeds, that of its typical run: the one with the median F1."""
+        ordered = {name: sorted(runs, key=lambda run: run.mean.f1) for name, runs in self.runs.items()}
+        return read_only({name: runs[(len(runs) - 1) // 2] for name, runs in ordered.items()})
 
     @property
     def has_seeds(self) -> bool:
@@ -83,65 +106,98 @@ class Comparison(Frozen):
 
     @property
     def baseline(self) -> Result:
+        """The first model's result."""
         return self.results[self.names[0]]
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The classes of all models."""
         return self.baseline.classes
+
+    def scores(self, model: str) -> dict[str, Floats]:
+        """A model's scores, such as "f1", "map" and "AP50", each with a value for every run.
+
+        Where the protocol's cap leaves out predictions of any model, there are "map_uncapped" and the like too.
+        """
+        self._runs_of(model)
+        return self._scores[model]
 
     def difference(self, model: str | None = None, baseline: str | None = None) -> Difference:
         """`model` minus `baseline`. By default, the last model minus the first."""
         model, baseline = self.names[-1] if model is None else model, self.names[0] if baseline is None else baseline
-        for name in {model, baseline} - self.results.keys():
-            raise InputError(f"There is no model {name!r}. The models are: {', '.join(map(repr, self.names))}.")
-        new, old = self.results[model], self.results[baseline]
-        resampled = self.resampled[model] - self.resampled[baseline]
+        new, old = self._runs_of(model), self._runs_of(baseline)
+        cut = common_cut([*new, *old])
+
+        def mean_gain(measure: Any) -> Any:
+            return np.mean(list(map(measure, new)), axis=0) - np.mean(list(map(measure, old)), axis=0)
+
+        def gain(column: int, score: str) -> Gain:
+            resampled = self._resampled[model][:, :, column], self._resampled[baseline][:, :, column]
+            found = gain_of((self.scores(model)[score], self.scores(baseline)[score]), resampled, self._sample_size)
+            return unless_cut(found, at_cut[column])
+
+        at_cut = mean_gain(lambda run: scores_at_cut(run, cut)).tolist()
         return Difference(
             model=model,
             baseline=baseline,
-            f1=self._sample_size.gain(new.mean.f1 - old.mean.f1, resampled[:, 0]),
-            map=self._sample_size.gain(new.map - old.map, resampled[:, 1]),
-            class_f1=np.where(old._ranking.objects > 0, new.per_class.f1 - old.per_class.f1, np.nan),
-            class_ap=new.ap.per_class - old.ap.per_class,
-            matrix=_minus(new.confusion_matrix(), old.confusion_matrix()),
+            f1=gain(0, "f1"),
+            map=gain(1, "map"),
+            common_cut=max(np.nan_to_num(run._choice.sample.lowest_score) for run in (*new, *old)),
+            map_at_common_cut=at_cut[1],
+            class_f1=np.where(old[0]._ranking.objects > 0, mean_gain(lambda run: run.per_class.f1), np.nan),
+            class_ap=mean_gain(lambda run: run.ap.per_class),
+            matrix=_minus(self.results[model].confusion_matrix(), self.results[baseline].confusion_matrix()),
         )
+
+    @cached_property
+    def against_baseline(self) -> tuple[Difference, ...]:
+        """Every later model minus the first."""
+        return tuple(map(self.difference, self.names[1:]))
 
     @cached_property
     def differences(self) -> tuple[Difference, ...]:
         """Every model minus each earlier one; those against the baseline come first."""
-        return tuple(self.difference(model, baseline) for baseline, model in combinations(self.names, 2))
-
-    @property
-    def against_baseline(self) -> tuple[Difference, ...]:
-        return self.differences[: len(self.names) - 1]
+        others = (self.difference(model, baseline) for baseline, model in combinations(self.names[1:], 2))
+        return (*self.against_baseline, *others)
 
     @property
     def is_tested(self) -> bool:
         """Whether the differences have intervals."""
-        return self.options.resamples > 0 and self._sample_size.images >= FEWEST_IMAGES
+        return self.options.resamples > 0 and self._sample_size.is_enough
 
     @cached_property
-    def _sample_size(self) -> SampleSize:
-        return SampleSize.of(self.baseline._matching)
+    def failures(self) -> tuple[str, ...]:
+        """A sentence for each `max_loss`, `require` and stored floor that a model after the baseline does not meet."""
+        limit, failures = self.options.max_loss, []
+        for pair in self.against_baseline if limit is not None else ():
+            # What a higher cut takes from mAP is no loss of the model's. What it takes from F1 is, in deployment.
+            at_cut = f", with both cut at {pair.common_cut:g}," * (abs(pair.map_at_common_cut - pair.map.value) > 5e-4)
+            for score, gain in (("mean F1", pair.f1.value), (f"mAP{at_cut}", pair.map_at_common_cut)):
+                if not -gain <= (limit or 0) + _ROUNDING:
+                    loss = "undefined" if np.isnan(gain) else f"{-gain:.4g} under that of {pair.baseline}"
+                    failures.append(f"{pair.model}: {score} is {loss}, and a loss of {limit:g} is allowed.")
+        if self.options.require or self.options.thresholds:
+            later = self._titled_runs[len(self.runs[self.names[0]]) :]
+            failures += [f"{title}: {failure}" for title, run in later for failure in run.deployment.failures]
+        return tuple(failures)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """The models' notes, each kind given once, and the comparison's own. `results` has every model's in full."""
+        """The runs' notes, each kind given once, and the comparison's own. `runs` has every run's in full."""
         kinds: dict[str, list[tuple[str, str]]] = {}
-        for name, result in self.results.items():
+        for title, result in self._titled_runs:
             for note in result.notes:
-                kinds.setdefault(_PARTICULARS.sub("", note), []).append((name, note))
+                kinds.setdefault(_PARTICULARS.sub("", note), []).append((title, note))
         notes = []
         for (first, note), *others in kinds.values():
-            if len(others) == len(self.names) - 1 and all(other == note for _, other in others):
+            is_in_all = len(others) == len(self._titled_runs) - 1
+            if is_in_all and all(other == note for _, other in others):
                 notes.append(note)
             else:
-                notes.append(f"{first}: {note}" + f" Likewise {', '.join(name for name, _ in others)}." * bool(others))
+                likewise = "all others" if is_in_all and len(others) > 2 else ", ".join(title for title, _ in others)
+                notes.append(type(note)(f"{first}: {note}" + f" Likewise {likewise}." * bool(others)))
         if self.options.resamples and not self.is_tested:
-            notes.append(
-                f"Telling a gain from noise takes at least {FEWEST_IMAGES} images with objects, and this data has "
-                f"{self._sample_size.images}. The differences have no intervals."
-            )
+            notes.append(f"Gains cannot be told from noise: {self.baseline._choice.sample.why_too_few}")
         return (*notes, *self.output_notes)
 
     def to_dict(self) -> dict[str, Any]:
@@ -149,14 +205,54 @@ class Comparison(Frozen):
         return {
             "format_version": FORMAT_VERSION,
             "detect_eval_version": __version__,
-            **{name: getattr(self.options, name) for name in ("iou", "protocol", "matching", "resamples", "seed")},
+            **{name: getattr(self.options, name) for name in ("iou", "matching", "resamples", "seed")},
+            "protocol": self.baseline.options.protocol,
             "geometry": self.baseline.geometry,
             "images": self.image_count,
+            "groups": {"by": self.groups.by, "count": self.groups.count},
             "baseline": self.names[0],
-            "models": [{"name": name, **result.to_dict()} for name, result in self.results.items()],
+            **self._standings(),
+            "models": [
+                {"name": name, **({"run": run} if self.has_seeds else {}), **result.to_dict()}
+                for name, runs in self.runs.items()
+                for run, result in zip(self.run_names[name], runs, strict=True)
+            ],
             "differences": [difference.to_dict() for difference in self.differences],
+            "failures": list(self.failures),
             "notes": plain(self.notes),
         }
+
+    def _standings(self) -> dict[str, Any]:
+        """The keys of metrics.json from which a table of several data sets is made."""
+        matching = self.baseline._matching
+        return {
+            "rules": f"{matching.measure.at(self.options.iou)}, {matching.protocol.title} protocol",
+            "scores": plain({name: self.scores(name) for name in self.names}),
+        }
+
+    @cached_property
+    def _scores(self) -> dict[str, dict[str, Floats]]:
+        is_capped = any(run.ap.over_cap for _, run in self._titled_runs)
+
+        def row(run: Result) -> dict[str, float]:
+            uncapped = _ap_scores(run.ap.without_cap or run.ap) if is_capped else {}
+            return scores_of(run) | {f"{name}_uncapped": value for name, value in uncapped.items()}
+
+        rows = {name: list(map(row, runs)) for name, runs in self.runs.items()}
+        return read_only({name: {key: np.array([r[key] for r in own]) for key in own[0]} for name, own in rows.items()})
+
+    def _runs_of(self, model: str) -> tuple[Result, ...]:
+        if model not in self.runs:
+            raise InputError(f"There is no model {model!r}. The models are: {', '.join(map(repr, self.names))}.")
+        return self.runs[model]
+
+    @cached_property
+    def _titled_runs(self) -> list[tuple[str, Result]]:
+        return [
+            (run_title(self.runs, name, run), result)
+            for name, runs in self.runs.items()
+            for run, result in zip(self.run_names[name], runs, strict=True)
+        ]
 
     # Presentation sits above this module and loads only when asked for.
 
@@ -190,18 +286,30 @@ def _minus(new: ConfusionMatrix, old: ConfusionMatrix) -> ConfusionMatrix:
     return replace(new, rows=rows, columns=columns, values=values[values != 0], threshold=None)
 
 
-def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Floats:
-    """(resamples, 2): mean F1 at the result's own threshold, and mAP. NaN where no object was drawn."""
-    if len(weights) == 0:
-        return np.zeros((0, 2))
-    applied, protocol = result._choice.applied, result.options.rules
-    count = resampler.counter(result._ranking, -np.inf if applied is None else applied)
-    ap = WeightedAP.of(result._ranking)
+def run_title(models: Mapping[str, Sized], name: str, run: str) -> str:
+    """ "ours (seed0)", or the name alone for a model with one run."""
+    return f"{name} ({run})" if len(models[name]) > 1 else name
 
-    def score(block: Ints) -> Floats:
-        counts = count(block)
-        steps = (Integral.of(objects, protocol) for objects in counts.objects)
-        means = [defined_mean(ap.per_class(row.take(resampler.bundle), s)) for row, s in zip(block, steps, strict=True)]
-        return np.column_stack([counts.class_mean(counts.f1), means])
 
-    return in_blocks(score, weights, len(result._ranking) // 20)
+def scores_of(result: Result) -> dict[str, float]:
+    """All that a table of models can show. The threshold is NaN if there is none, or one for each class."""
+    is_single = result.threshold is not None and result._choice.per_class is None
+    return {
+        "threshold": float(result.threshold or 0) if is_single else np.nan,
+        **vars(result.mean),
+        **{f"micro_{name}": value for name, value in vars(result.micro).items()},
+        **_ap_scores(result.ap),
+        **result.benchmark,
+    }
+
+
+def _ap_scores(ap: AveragePrecision) -> dict[str, float]:
+    return {"map": ap.mean, **ap.numbers, **({"AP50": ap.by_iou[0.5]} if 0.5 in ap.by_iou else {})}
+
+
+def score_named(column: str, scores: Collection[str]) -> str:
+    """The score that a column asks for, in any letter case."""
+    known = {"ap": "map", "map50": "AP50"} | {name.casefold(): name for name in scores}
+    if (name := known.get(column.casefold())) not in scores:
+        raise InputError(f"--columns: there is no score {column!r} here. Choose from {', '.join(scores)}.")
+    return str(name)

@@ -7,30 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.paired_bootstrap import variant
+from benchmarks.paired_bootstrap import compared, copied, variant
 from benchmarks.synthetic import Workload, generate
-from detect_eval.comparison import compare_datasets
-from detect_eval.comparison.result import resampled_scores
-from detect_eval.data.dataset import Images
+from detect_eval.comparison.gains import resampled_scores
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.run import Options
 from detect_eval.statistics.resampling import Resampler, SampleSize
 from tests.scenes import box, evaluate, random_scene
 
 
-def copied(dataset, times):
-    """Each image so many times over."""
-    source = np.repeat(np.arange(len(times)), times)
-
-    def rows(side):
-        parts = [np.flatnonzero(side.image == image) for image in source]
-        image = np.repeat(np.arange(len(source), dtype=np.int32), list(map(len, parts)))
-        return replace(side.take(np.concatenate(parts)), image=image)
-
-    ids = list(range(len(source)))
-    images = Images(ids=ids, names=list(map(str, ids)), sizes=dataset.images.sizes[source])
-    return replace(dataset, images=images, objects=rows(dataset.objects), predictions=rows(dataset.predictions))
+def independent(images):
+    return SampleSize(images, images, images - 1, 1 - 1 / images)
 
 
 def scores_by_copying(result, times):
@@ -70,18 +57,18 @@ def test_weights_equal_copies_in_awkward_scenes(seed, protocol):
 def test_every_model_is_scored_on_the_same_resamples(images):
     dataset = generate(Workload(images, 30, 5, 12, crowd_share=0.1))
     models = {"a": variant(dataset, 1), "b": variant(dataset, 2)}
-    comparison = compare_datasets(models, ComparisonOptions(resamples=25, seed=3))
+    comparison = compared(models, resamples=25, seed=3, groups="none")
     groups = Resampler.of(np.arange(images), 3)
     for resample in (0, 24):
         times = groups.bootstrap(25)[resample, groups.bundle]
         for name, result in comparison.results.items():
-            np.testing.assert_allclose(comparison.resampled[name][resample], scores_by_copying(result, times))
+            np.testing.assert_allclose(comparison._resampled[name][0, resample], scores_by_copying(result, times))
 
 
 @pytest.mark.parametrize(("images", "t"), [(10, 2.262), (31, 2.042), (5_000, 1.962)])
 def test_the_margin_is_students_t_times_the_standard_error(images, t):
     differences = np.tile([-0.01, 0.01], 500)
-    assert SampleSize(images).gain(0, differences).high == pytest.approx(
+    assert independent(images).gain(0, differences).high == pytest.approx(
         t * 0.01 * math.sqrt(images / (images - 1)), rel=0.003
     )
 
@@ -90,14 +77,14 @@ def test_the_margin_is_students_t_times_the_standard_error(images, t):
     ("value", "verdict"), [(0.03, "better"), (-0.03, "worse"), (0.01, "within noise"), (0, "within noise")]
 )
 def test_the_verdict_follows_the_interval(value, verdict):
-    assert SampleSize(100).gain(value, value + np.tile([-0.01, 0.01, np.nan], 50)).verdict == verdict
+    assert independent(100).gain(value, value + np.tile([-0.01, 0.01, np.nan], 50)).verdict == verdict
 
 
 def test_equally_good_models_are_seldom_told_apart_and_a_better_one_is():
     def verdicts(seed):
         dataset = generate(Workload(40, 3, 6, 15), seed)
         models = {"a": variant(dataset, 2 * seed, 0.3), "equal": variant(dataset, 2 * seed + 1, 0.3), "better": dataset}
-        pairs = compare_datasets(models, ComparisonOptions(resamples=50, protocol="voc")).against_baseline
+        pairs = compared(models, resamples=50, protocol="voc").against_baseline
         return [gain.verdict for pair in pairs for gain in (pair.f1, pair.map)]
 
     found = np.array([verdicts(seed) for seed in range(60)])
@@ -113,13 +100,13 @@ def test_the_allowance_for_rare_classes_is_what_resampling_misses(images_of_clas
     drawn = weights.sum(axis=2)
     resampled = ((weights * values).sum(axis=2) / np.maximum(drawn, 1)).sum(axis=1) / (drawn > 0).sum(axis=1)
     matching = evaluate([box("cat", 0, 0, 9, 9, image=n) for n in range(images_of_class)] * 2, [])._matching
-    assert SampleSize.of(matching).variance_seen == pytest.approx(resampled.var() * values.size, rel=0.15)
+    assert SampleSize.of(matching).variance_seen_of_classes == pytest.approx(resampled.var() * values.size, rel=0.15)
 
 
 def test_the_seed_fixes_the_intervals():
     dataset = generate(Workload(20, 3, 6, 15))
     models = {"a": dataset, "b": variant(dataset, 1)}
-    first, again, other = (compare_datasets(models, ComparisonOptions(seed=n)).difference().map for n in (1, 1, 2))
+    first, again, other = (compared(models, seed=n).difference().map for n in (1, 1, 2))
     assert first == again != other
     assert (
         first.value

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.comparison import compare, compare_datasets
-from detect_eval.comparison.models import model_names
-from detect_eval.options.compare import ComparisonOptions
+from benchmarks.paired_bootstrap import compared
+from detect_eval.comparison import compare
+from detect_eval.comparison.names import model_names
 from tests.command import refused
 from tests.real_data import REAL, ROOT, needs_real_data
 from tests.scenes import box, cells, coco_pair, random_scene
@@ -98,7 +98,7 @@ def test_a_handful_of_images_gives_no_verdict():
     comparison = compare(truth, [[], perfect])
     gain = comparison.difference().f1
     assert (gain.value, gain.verdict) == (1, "not tested") and math.isnan(gain.low)
-    assert "at least 10 images" in comparison.notes[-1]
+    assert "takes 10 images" in comparison.notes[-1]
     assert "by more than noise" not in str(comparison)
 
 
@@ -115,6 +115,12 @@ def test_resampling_can_be_turned_off():
         (["out/predictions.json", "out/predictions_v2.json"], ["predictions", "predictions_v2"]),
         (["runs/yolo/labels", "detr/inference/coco_instances_results.json", "x/ssd.csv"], ["yolo", "detr", "ssd"]),
         (["small/val/predictions.json", "large/val/predictions.json", "c.json"], ["small", "large", "c"]),
+        (["r/base/seed0/predictions.json", "r/ours/seed1/predictions.json"], ["base/seed0", "ours/seed1"]),
+        (
+            [f"r/{method}/val/seed{n}/labels" for method in ("base", "fpn", "ours") for n in range(3)],
+            [f"{method}/seed{n}" for method in ("base", "fpn", "ours") for n in range(3)],
+        ),
+        (["a/0.json", "a/1.json", "b/0.json", "b/1.json"], ["a/0", "a/1", "b/0", "b/1"]),
         (["a/model.json", "a/model.csv"], ["model.json", "model.csv"]),
         (["a/m.json", "a/b/m.json"], ["m", "b"]),
         (["m.json", "./m.json", []], ["m", "m (2)", "model 3"]),
@@ -161,8 +167,8 @@ def test_upright_and_rotated_models_need_one_geometry():
     upright = replace(dataset, objects=rotated(dataset.objects))
     models = {"upright": upright, "rotated": replace(upright, predictions=rotated(dataset.predictions))}
     with refused("--geometry"):
-        compare_datasets(models, ComparisonOptions())
-    assert compare_datasets(models, ComparisonOptions(geometry="rotated")).difference().f1.verdict == "no difference"
+        compared(models)
+    assert compared(models, geometry="rotated").difference().f1.verdict == "no difference"
 
 
 def test_an_unknown_model_is_named():

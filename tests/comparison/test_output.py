@@ -5,10 +5,9 @@ import sys
 import pytest
 
 import detect_eval as de
-from benchmarks.paired_bootstrap import variant
+from benchmarks.paired_bootstrap import compared, variant
 from detect_eval.cli import main
-from detect_eval.comparison import compare, compare_datasets
-from detect_eval.options.compare import ComparisonOptions
+from detect_eval.comparison import compare
 from detect_eval.text.paper import latex_table, markdown_table, methods_sentence
 from tests.command import SAMPLE_PAIR
 from tests.comparison.test_compare import NEW, OLD, TRUTH
@@ -20,7 +19,7 @@ def comparison_of(names, classes="abc", images=30):
     """Each model is a little better than the one before."""
     dataset = dataset_with(classes, images=images)
     models = {name: variant(dataset, number, 0.5 / (number + 1)) for number, name in enumerate(names)}
-    return compare_datasets(models, ComparisonOptions(resamples=20))
+    return compared(models, resamples=20)
 
 
 def command(capsys, *arguments):
@@ -32,7 +31,7 @@ def command(capsys, *arguments):
 def test_the_best_scores_are_bold_and_ties_share_it():
     comparison = compare(TRUTH, {"old": OLD, "new": NEW, "copy": NEW, "none": []})
     page = Page.of_markdown(markdown_table(comparison))
-    assert page.rows[4] == ["none", "-", "-", *["0.000"] * 5]
+    assert page.rows[4] == ["none", "-", *["0.000"] * 6]
     assert page.bold == page.rows[2][2:] * 2
     assert latex_table(comparison).count(r"\textbf") == 12
     assert rf"\textbf{{{comparison.results['new'].mean.f1:.3f}}}" in latex_table(comparison)
@@ -55,7 +54,7 @@ def test_the_methods_name_every_threshold_and_the_test():
     comparison = compare(TRUTH, {"old": OLD, "new": NEW}, resamples=50)
     thresholds = ", ".join(f"{name} {result.threshold}" for name, result in comparison.results.items())
     assert thresholds in methods_sentence(comparison)
-    assert "paired bootstrap over images (50 resamples" in methods_sentence(comparison)
+    assert "paired bootstrap over the images (50 resamples" in methods_sentence(comparison)
     assert "bootstrap" not in methods_sentence(compare(TRUTH, [OLD, NEW], resamples=0))
 
 
