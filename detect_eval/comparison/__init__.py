@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from detect_eval.comparison.gains import resampled_scores
-from detect_eval.comparison.models import check_comparable, common_groups, common_image_places, evaluated, with_rules_of
+from detect_eval.comparison.models import check_comparable, common_groups, evaluated, image_places, with_rules_of
 from detect_eval.comparison.names import named_runs
 from detect_eval.comparison.result import Comparison, Difference, run_title, score_named
 from detect_eval.data.dataset import Dataset
@@ -110,7 +110,7 @@ def compare_datasets(datasets: Any, options: ComparisonOptions) -> Comparison:
 def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
     keys = [(name, run) for name, runs in models.items() for run in runs]
     results = evaluated([models[name][run] for name, run in keys], options)
-    places = common_image_places(results)
+    places = image_places(results)
     check_comparable(list(zip([run_title(models, *key) for key in keys], results, strict=True)), places)
     image_count = 1 + max(int(own.max(initial=-1)) for own in places)
 

@@ -93,14 +93,22 @@ def _with_classes(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     )
 
 
-def common_image_places(results: Sequence[Result]) -> list[Ints]:
+def image_places(results: Sequence[Result]) -> list[Ints]:
+    """As `common_image_places`. Results that kept no boxes must have the same images."""
+    datasets = [result._dataset for result in results if result._dataset is not None]
+    if len(datasets) < len(results):
+        return [np.arange(result._matching.image_count) for result in results]
+    return common_image_places(datasets)
+
+
+def common_image_places(datasets: Sequence[Dataset]) -> list[Ints]:
     """Per run, the place of each of its images among those of all.
 
     They differ where the ground truth does not list its empty images, and only some models predict on them.
     """
-    ids = [list(images.ids) for result in results if (images := result._choice.sample.images) is not None]
-    if len(ids) < len(results) or all(own == ids[0] for own in ids):
-        return [np.arange(result._matching.image_count) for result in results]
+    ids = [list(dataset.images.ids) for dataset in datasets]
+    if all(own == ids[0] for own in ids):
+        return [np.arange(len(ids[0]))] * len(ids)
     spelt = [list(map(spelt_loosely, own)) for own in ids]
     place = {name: number for number, name in enumerate(sorted(set().union(*spelt)))}
     return [np.array([place[name] for name in own], np.int64) for own in spelt]

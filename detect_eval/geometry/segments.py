@@ -94,15 +94,6 @@ def _flat_rings(outline: Any) -> Any:
     return [np.ravel(outline)] if all(len(point) == 2 for point in outline) else outline
 
 
-def outlines(rows: Rows, row: int, geometry_name: str) -> list[Floats]:
-    """For the report, until it calls `drawing`."""
-    from detect_eval.geometry.drawing import drawing
-    from detect_eval.geometry.shapes import BOX, Measure
-
-    measure = Measure("", "", draws="corners" if geometry_name == "rotated" else "outlines")
-    return drawing(BOX if geometry_name == "box" else measure, rows, row).rings
-
-
 def traced(mask: bytes) -> Any:
     """A measured mask as the shapely shape that covers exactly its pixels."""
     import shapely
