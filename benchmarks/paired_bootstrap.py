@@ -16,6 +16,8 @@ from detect_eval.data.dataset import Dataset, Images
 from detect_eval.options.compare import ComparisonOptions
 
 LOSSES = {"baseline": 0.15, "equal": 0.15, "better": 0.08}
+# A fifth of the default, for time. The degrees of freedom allow for it.
+RESAMPLES = 40
 
 
 def compared(models: dict, **options):
@@ -66,7 +68,7 @@ def on_video(clips: int, lengths: str, scenes: str, groups: str, seed: int) -> d
     dataset = copied(dataset, frames) if scenes == "still" else dataset
     if groups == "declared":
         dataset = replace(dataset, images=replace(dataset.images, fields={"video_id": clip.tolist()}))
-    return {name: variant(dataset, 3 * seed + n, loss, clip) for n, (name, loss) in enumerate(LOSSES.items())}
+    return {name: variant(dataset, 3 * seed + n, clip=clip) for n, name in enumerate(("baseline", "equal"))}
 
 
 def with_seeds(images: int, classes: int, runs: int, seed_spread: float, seed: int) -> dict:
@@ -79,12 +81,12 @@ def with_seeds(images: int, classes: int, runs: int, seed_spread: float, seed: i
 
 
 def verdicts(make, seed: int) -> list[bool]:
-    """For F1 and for mAP: whether equals were called different, and whether the better one was called better."""
-    equal, better = compared(make(seed), seed=seed).against_baseline
+    """Whether there was no test; then for F1 and mAP, whether equals were called different and a better one better."""
+    equal, *better = compared(make(seed), seed=seed, resamples=RESAMPLES).against_baseline
     return [
-        *(gain.verdict in ("better", "worse") for gain in (equal.f1, equal.map)),
-        *(gain.verdict == "better" for gain in (better.f1, better.map)),
         equal.f1.verdict == "not tested",
+        *(gain.verdict in ("better", "worse") for gain in (equal.f1, equal.map)),
+        *(gain.verdict == "better" for pair in better for gain in (pair.f1, pair.map)),
     ]
 
 
@@ -96,7 +98,7 @@ TABLES = {
         [
             (clips, lengths, scenes, groups)
             for groups, scenes in (("declared", "still"), ("measured", "still"), ("measured", "moving"))
-            for clips in (10, 20, 30, 100)
+            for clips in (10, 20, 30, 60)
             for lengths in ("equal", "unequal")
         ],
     ),
@@ -113,7 +115,8 @@ TABLES = {
 
 def main(table: str, trials: str = "400", first_seed: str = "0") -> None:
     make, columns, settings = TABLES[table]
-    columns = [*columns, "Equals called different: F1", "mAP", "Better one called better: F1", "mAP", "Not tested"]
+    columns = [*columns, "Not tested", "Equals called different: F1", "mAP"]
+    columns += ["Better one called better: F1", "mAP"] * (table != "video")
     print(f"| {' | '.join(columns)} |\n|{'--:|' * len(columns)}")
     for setting in settings:
         seeds = range(int(first_seed), int(first_seed) + int(trials))

@@ -23,7 +23,6 @@ def cut(path, score):
 def test_equal_models_on_video_are_told_apart_only_if_frames_pass_for_images(groups, options, limits):
     def differs(seed):
         models = on_video(30, "equal", "still", groups, seed)
-        del models["better"]
         pair = compared(models, resamples=30, protocol="voc", **options).difference()
         return [gain.verdict != "within noise" for gain in (pair.f1, pair.map)]
 
