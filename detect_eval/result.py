@@ -272,7 +272,7 @@ class Result:
             "matrix": _cells(matrix),
             **own_matrix,
             **deployment,
-            **({"errors": self.explanation.to_dict()} if self.options.wants_explanation else {}),
+            **({"errors": plain(self.explanation.to_dict())} if self.options.wants_explanation else {}),
             "notes": plain(self.notes),
         }
 

@@ -191,7 +191,7 @@ def explanation_files(result: Result) -> dict[str, bytes]:
     per_class = result._choice.per_class
     by_class = None if per_class is None else dict(zip(result.classes, per_class, strict=True))
     return {
-        "errors.json": json_bytes(plain({**conditions, "class_thresholds": by_class}) | explanation.to_dict()),
+        "errors.json": json_bytes(plain({**conditions, "class_thresholds": by_class, **explanation.to_dict()})),
         "boxes.csv": _box_csv(explanation.boxes, result),
         "label_mistakes.csv": _box_csv(explanation.label_mistakes, result),
         "worst_images.csv": _csv(dict(explanation.worst_images.columns()), result),
