@@ -69,12 +69,14 @@ def in_background(call: Callable[[], Value]) -> Iterator[Callable[[], Value | No
     receiving, sending = os.pipe()
     if (child := os.fork()) == 0:
         try:
+            os.setpgid(0, 0)
             os.close(receiving)
             with os.fdopen(sending, "wb") as outlet:
                 pickle.dump(call(), outlet, protocol=5)
         finally:
             os._exit(0)
     os.close(sending)
+    os.setpgid(child, child)  # So that its own workers end with it.
 
     def result() -> Any:
         with suppress(EOFError, pickle.UnpicklingError):
@@ -84,7 +86,7 @@ def in_background(call: Callable[[], Value]) -> Iterator[Callable[[], Value | No
         with os.fdopen(receiving, "rb") as pipe:
             yield result
     finally:
-        os.kill(child, signal.SIGKILL)
+        os.killpg(child, signal.SIGKILL)
         os.waitpid(child, 0)
 
 
