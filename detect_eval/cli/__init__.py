@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from detect_eval.cli.commands import apply, compare, run
+from detect_eval.cli.commands import apply, compare, run, table
 from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
 from detect_eval.parallel import owning_process
@@ -18,7 +18,8 @@ _REFUSED, _CRASHED, _INTERRUPTED = 2, 3, 130
 
 
 @click.group(
-    commands=[run, compare, apply], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
+    commands=[run, compare, table, apply],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def app() -> None:

@@ -1,4 +1,4 @@
-"""`detect-eval run`, `compare` and `apply`."""
+"""`detect-eval run`, `compare`, `table` and `apply`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -9,7 +9,7 @@ import click
 from detect_eval.cli.flags import ANY_PATH, OptionsCommand
 from detect_eval.cli.read_ahead import read_ahead
 from detect_eval.cli.terminal import progress, show, verdict, warn
-from detect_eval.options.compare import CompareOptions
+from detect_eval.options.compare import CompareOptions, DataSetTableOptions
 from detect_eval.options.declare import flag_name
 from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
 from detect_eval.options.reading import NUMBERINGS, ReadingOptions
@@ -47,19 +47,18 @@ def run(truth: Path, predictions: Path, options: RunOptions) -> int:
 @click.command(cls=OptionsCommand, group=CompareOptions, short_help="Compare two or more detectors.")
 @click.argument("truth", type=ANY_PATH)
 @click.argument("predictions", type=ANY_PATH, nargs=-1, required=True)
-def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions) -> None:
+def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions) -> int:
     """Compare two or more detectors, and say whether a gain is more than noise.
 
-    PREDICTIONS is a file or a folder for each model. The first is the baseline.
+    PREDICTIONS is a file or a folder for each model. The first is the baseline. Write NAME=PATH to name a model, and
+    for its seeds a pattern in quotes: 'ours=runs/ours/seed*/predictions.json'.
     """
-    from detect_eval.comparison import compare_datasets, read_datasets
+    from detect_eval.comparison import compare_sources
 
     written = []
     _check_output_options(options, FIGURES_OF_A_COMPARISON)
     with progress() as step:
-        datasets = read_datasets(truth, list(predictions), options, step)
-        step("Matching and resampling")
-        comparison = compare_datasets(datasets, options)
+        comparison = compare_sources(truth, predictions, options, step)
         if options.output:
             from detect_eval.report.folder import comparison_files, with_font_notes
             from detect_eval.writing import write_folder
@@ -70,6 +69,25 @@ def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions)
         shown = comparison.to_dict() if options.json else f"{comparison}\n\n{_next_step(written)}"
 
     show(shown)
+    return verdict(comparison.failures)
+
+
+@click.command(cls=OptionsCommand, group=DataSetTableOptions, short_help="Put several data sets side by side.")
+@click.argument("folders", nargs=-1, required=True)
+def table(folders: tuple[str, ...], options: DataSetTableOptions) -> None:
+    """Make one table of comparisons on several data sets.
+
+    Each of FOLDERS is what `compare -o` wrote for one data set. Write TITLE=FOLDER to give it a title.
+    """
+    from detect_eval.comparison.names import named_folders
+    from detect_eval.text.comparison_tables import data_set_table
+    from detect_eval.text.markup import latex, markdown
+    from detect_eval.writing import write_file
+
+    made = data_set_table(named_folders(folders), options)
+    if path := options.output:
+        write_file(path, (latex if path.suffix.lower() == ".tex" else markdown)(made).encode())
+    show("\n".join(made.lines()))
 
 
 def _check_output_options(options: RunOptions | CompareOptions, usual_figures: Mapping[str, Sequence[str]]) -> None:

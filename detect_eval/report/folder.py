@@ -1,8 +1,7 @@
 """What `-o` writes, for one detector and for a comparison."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,15 +12,12 @@ from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN
 from detect_eval.parallel import in_background
 from detect_eval.plain import json_bytes, plain
 from detect_eval.result import Result
-from detect_eval.text.comparison import comparison_methods, difference_table, model_table
-from detect_eval.text.markup import latex, markdown
+from detect_eval.text.comparison import comparison_methods
+from detect_eval.text.comparison_tables import comparison_table_files
 from detect_eval.text.spreadsheet import Coded, Column, repeated
 from detect_eval.text.tables import (
-    class_columns,
     class_thresholds,
     deployment_files,
-    matrix_names,
-    overall_curve_columns,
     stated_csv,
     table_files,
     table_notes,
@@ -76,21 +72,9 @@ def comparison_files(comparison: Comparison, options: FigureOptions) -> dict[str
 
 
 def _comparison_tables(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
-    tables = {"models": model_table(comparison), "differences": difference_table(comparison)}
-    sheets = {
-        "models": _models(comparison),
-        "differences": _differences(comparison),
-        "per_class": _classes(comparison),
-        "matrix_difference": _cells(comparison),
-        "curves": _by_model(
-            comparison.names, [overall_curve_columns(r, full=options.full_curves) for r in comparison.results.values()]
-        ),
-    }
     return {
         "metrics.json": json_bytes(comparison.to_dict()),
-        **{f"{name}.csv": stated_csv(columns, comparison.baseline) for name, columns in sheets.items()},
-        **{f"{name}.tex": latex(table).encode() for name, table in tables.items()},
-        **{f"{name}.md": markdown(table).encode() for name, table in tables.items()},
+        **comparison_table_files(comparison, full_curves=options.full_curves),
         "methods.txt": f"{comparison_methods(comparison)}\n".encode(),
     }
 
@@ -98,70 +82,6 @@ def _comparison_tables(comparison: Comparison, options: FigureOptions) -> dict[s
 def with_font_notes(comparison: Comparison, options: FigureOptions) -> Comparison:
     """The comparison, with a note if the figures need a font that is not installed."""
     return replace(comparison, output_notes=font_notes((*comparison.names, *comparison.classes), options))
-
-
-def _models(comparison: Comparison) -> dict[str, Column]:
-    rows = [
-        {
-            "model": name,
-            "threshold": result.threshold,
-            **vars(result.mean),
-            **{f"micro_{key}": value for key, value in vars(result.micro).items()},
-            "map": result.map,
-            **result.coco,
-        }
-        for name, result in comparison.results.items()
-    ]
-    return _columns(rows)
-
-
-def _differences(comparison: Comparison) -> dict[str, Column]:
-    rows = [
-        {"model": pair.model, "baseline": pair.baseline, "score": score, **vars(gain)}
-        for pair in comparison.differences
-        for score, gain in (("f1", pair.f1), ("map", pair.map))
-    ]
-    return _columns(rows)
-
-
-def _classes(comparison: Comparison) -> dict[str, Column]:
-    parts = []
-    for name, result in comparison.results.items():
-        difference = comparison.difference(name)
-        parts.append({**class_columns(result), "f1_gain": difference.class_f1, "ap_gain": difference.class_ap})
-    return _by_model(comparison.names, parts)
-
-
-def _cells(comparison: Comparison) -> dict[str, Column]:
-    names, parts = np.array(matrix_names(comparison.baseline.confusion_matrix()), object), []
-    for pair in comparison.against_baseline:
-        matrix, each = pair.matrix, len(pair.matrix.values)
-        part: dict[str, Column] = {
-            "baseline": [pair.baseline] * each,
-            "predicted": names.take(matrix.rows),
-            "truth": names.take(matrix.columns),
-            "difference": matrix.values,
-            "threshold": np.full(each, comparison.results[pair.model].threshold, np.float64),
-            "baseline_threshold": np.full(each, comparison.baseline.threshold, np.float64),
-        }
-        parts.append(part)
-    return _by_model(comparison.names[1:], parts)
-
-
-def _columns(rows: list[dict[str, Any]]) -> dict[str, Column]:
-    return {key: [row[key] for row in rows] for key in rows[0]}
-
-
-def _by_model(names: Sequence[str], parts: list[dict[str, Column]]) -> dict[str, Column]:
-    """The models' tables one under another, with the model's name first."""
-
-    def stacked(columns: list[Any]) -> Column:
-        is_array = isinstance(columns[0], np.ndarray)
-        return np.concatenate(columns) if is_array else [cell for column in columns for cell in column]
-
-    rows = [len(next(iter(part.values()))) for part in parts]
-    model = Coded(names, np.repeat(np.arange(len(names)), rows))
-    return {"model": model, **{key: stacked([part[key] for part in parts]) for key in parts[0]}}
 
 
 def _box_csv(boxes: BoxTable, result: Result) -> bytes:
