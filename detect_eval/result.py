@@ -285,7 +285,8 @@ class Result:
         from detect_eval.writing import write_folder
 
         figures = FigureOptions.of(options)
-        return write_folder(expanded(folder), result_files(with_output_notes(self, figures), figures))
+        path = expanded(folder)
+        return write_folder(path, result_files(with_output_notes(self, figures), figures, path))
 
     def __str__(self) -> str:
         from detect_eval.text.summary import summary

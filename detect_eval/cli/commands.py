@@ -36,7 +36,7 @@ def run(truth: Path, predictions: Path, options: RunOptions) -> int:
 
             step("Drawing figures and writing the report")
             result = with_output_notes(result, options)
-            written = write_folder(options.output, result_files(result, options))
+            written = write_folder(options.output, result_files(result, options, options.output))
         step("Estimating uncertainty")
         shown = result.to_dict() if options.json else f"{result}\n\n{_next_step(written)}"
 
@@ -65,7 +65,8 @@ def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions)
 
             step("Drawing figures")
             comparison = with_font_notes(comparison, options)
-            written = write_folder(options.output, comparison_files(comparison, options), "compare")
+            files = comparison_files(comparison, options, options.output)
+            written = write_folder(options.output, files, "compare")
         shown = comparison.to_dict() if options.json else f"{comparison}\n\n{_next_step(written)}"
 
     show(shown)

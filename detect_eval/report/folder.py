@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from detect_eval.text.tables import (
 )
 
 
-def result_files(result: Result, options: FigureOptions) -> dict[str, bytes]:
+def result_files(result: Result, options: FigureOptions, folder: Path) -> dict[str, bytes]:
     """Every file of the output folder, by name."""
     metrics, _ = result.to_dict(), result.curves.mean  # Both sides need these.
 
@@ -34,6 +35,7 @@ def result_files(result: Result, options: FigureOptions) -> dict[str, bytes]:
             **table_files(result, full_curves=options.full_curves),
             **deployment_files(result),
             **(explanation_files(result) if result._dataset is not None else {}),
+            **_page(result, options, folder),
         }
 
     return _with_figures(others, result, options)
@@ -66,9 +68,25 @@ def with_output_notes(result: Result, options: FigureOptions) -> Result:
     return replace(result, _added_notes=(*result._added_notes, *notes)) if notes else result
 
 
-def comparison_files(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
+def comparison_files(comparison: Comparison, options: FigureOptions, folder: Path | None = None) -> dict[str, bytes]:
     """Every file of the output folder, by name."""
-    return _with_figures(lambda: _comparison_tables(comparison, options), comparison, options)
+
+    def others() -> dict[str, bytes]:
+        return _comparison_tables(comparison, options) | _page(comparison, options, folder)
+
+    return _with_figures(others, comparison, options)
+
+
+def _page(evaluated: Result | Comparison, options: FigureOptions, folder: Path | None) -> dict[str, bytes]:
+    """Results that were merged from compact parts have no boxes to show."""
+    from detect_eval.report.document import changes_html, report_html
+
+    if isinstance(evaluated, Result):
+        page = evaluated._dataset and report_html(evaluated, folder, options.embed_pictures)
+    else:
+        has_boxes = all(result._dataset for result in evaluated.results.values())
+        page = changes_html(evaluated, folder, options.embed_pictures) if has_boxes else None
+    return {"report.html": page.encode()} if page else {}
 
 
 def _comparison_tables(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
@@ -104,8 +122,6 @@ def _slice_columns(explanation: Explanation) -> dict[str, Column]:
 
 
 def explanation_files(result: Result) -> dict[str, bytes]:
-    from detect_eval.report.document import report_html
-
     explanation = result.explanation
     conditions = {"threshold": result.threshold, "iou": result.iou, "protocol": result.options.protocol}
     per_class = result._choice.per_class
@@ -116,5 +132,4 @@ def explanation_files(result: Result) -> dict[str, bytes]:
         "label_mistakes.csv": _box_csv(explanation.label_mistakes, result),
         "worst_images.csv": _csv(dict(explanation.worst_images.columns()), result),
         "slices.csv": _csv(_slice_columns(explanation), result),
-        "report.html": report_html(result).encode(),
     }
