@@ -1,4 +1,4 @@
-"""Draw the synthetic coin set, and make up two detectors' output for it.
+"""Draw the synthetic coin set, and make up some detectors' output for it.
 
 python sample_data/make_sample.py [FOLDER]
 """
@@ -29,6 +29,7 @@ TAKEN_FOR = {
     "dime": {"nickel": 0.08, "penny": 0.04},
     "quarter": {"nickel": 0.07},
 }
+METHODS = {"base": 0.78, "ours": 1.0}
 SURFACES = {"wood": (120, 86, 58), "felt": (44, 96, 72), "slate": (72, 80, 94)}
 
 
@@ -118,6 +119,11 @@ def main(folder):
     (folder / "images").mkdir(parents=True, exist_ok=True)
     images, annotations, metadata = [], [], [("file_name", "lighting", "surface")]
     skills = {"predictions.json": 1.0, "predictions_baseline.json": 0.68}
+    # Two methods, each trained from three seeds.
+    runs = {
+        f"runs/{method}/seed{seed}/predictions.json": skill for method, skill in METHODS.items() for seed in range(3)
+    }
+    own_rng, skills = {file: random.Random(file) for file in runs}, skills | runs
     outputs = {file: [] for file in skills}
     for image in range(1, IMAGES + 1):
         file_name = f"coins_{image:03}.jpg"
@@ -130,7 +136,7 @@ def main(folder):
             extras = {"id": len(annotations) + 1, "area": round(math.pi * disc.radius**2, 1), "iscrowd": 0}
             annotations.append(record(image, disc.name, disc.box) | extras)
         for file, skill in skills.items():
-            for name, box, logit in detect(rng, discs, lighting, skill):
+            for name, box, logit in detect(own_rng.get(file, rng), discs, lighting, skill):
                 outputs[file].append(record(image, name, box) | {"score": round(1 / (1 + math.exp(-logit)), 4)})
 
     categories = [{"id": number, "name": name} for name, number in CATEGORY.items()]
@@ -139,6 +145,7 @@ def main(folder):
         f'"categories": {lines(categories)},\n"images": {lines(images)},\n"annotations": {lines(annotations)}}}\n'
     )
     for file, records in outputs.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
         (folder / file).write_text(lines(records) + "\n")
     with (folder / "image_metadata.csv").open("w", newline="") as table:
         csv.writer(table, lineterminator="\n").writerows(metadata)
