@@ -15,6 +15,8 @@ def decimal(value: float | None, digits: int = 3) -> str:
 
 def printable(text: str) -> str:
     """Users' text with control characters spelled out, so that it cannot steer a terminal or break a line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in "\u00a0\u200d\u3000" else ascii(c)[1:-1] for c in text)
 
 
