@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 
 import click
 
@@ -33,6 +34,7 @@ def main(arguments: list[str] | None = None) -> None:
     # A launcher may pass on that this signal is ignored, and then no child process can be waited for.
     if hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    warnings.filterwarnings("ignore", module="PIL")  # Of odd EXIF data, which changes no number.
     # Or OpenBLAS's idle threads spin, from NumPy's import on, on the cores that reading and matching need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
