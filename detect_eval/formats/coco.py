@@ -383,11 +383,6 @@ def _notes_on_counting(contents: Contents, ids: list[Id]) -> list[str]:
             f"Annotations marked `ignore` ({flagged:,}) are neither found nor missed; pycocotools differs here, "
             "and disregards the flag."
         )
-    if "neg_category_ids" in contents.images.fields:
-        notes.append(
-            "This is LVIS ground truth, and its federated rules are not applied: a prediction of a class that was "
-            "not checked in its image counts as a false alarm, so AP is lower than LVIS's own."
-        )
     return notes
 
 

@@ -110,10 +110,9 @@ def test_a_plain_pair_has_no_notes_and_odd_scores_have_one():
     assert has_note(joined(coco_truth({}), [result(score=87)]), "not within 0..1")
 
 
-def test_lvis_is_noted():
+def test_lvis_names_its_images_by_their_address():
     truth = coco_truth({}, images=[{"id": 1, "coco_url": "val2017/01.jpg", "neg_category_ids": []}])
     data = joined(truth, [result()])
-    assert has_note(data, "federated")
     assert data.images.names == ["01.jpg"]
 
 
