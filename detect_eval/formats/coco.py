@@ -29,11 +29,11 @@ from detect_eval.data.inputs import (
     renumbered,
 )
 from detect_eval.formats import json_files
-from detect_eval.formats.coco_records import Id, Record, RecordColumns, RecordInMemory
+from detect_eval.formats.coco_records import Id, NotAnArray, Record, RecordColumns, RecordInMemory
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
 from detect_eval.formats.source import MAX_FILE_BYTES, Source, opening, read_head
-from detect_eval.messages import InputError, counted
+from detect_eval.messages import Aside, InputError, counted
 from detect_eval.options.reading import Layout
 from detect_eval.parallel import may_fork, process_map
 
@@ -63,7 +63,7 @@ class _Category(msgspec.Struct, gc=False):
     name: Id | None = None
     supercategory: Any = None
     frequency: Any = None
-    skeleton: Any = None
+    skeleton: NotAnArray = None
 
 
 class _Document(msgspec.Struct, Generic[Annotations]):
@@ -214,7 +214,7 @@ def _rows_with_boxes(
         problem = "there is no bbox, and no polygon or mask to take it from"
         origin.refuse(boxless & ~empty, f"{problem}. Add one: left, top, width and height.")
     kept = np.flatnonzero(~empty)
-    return *rows_of(origin, rows | {"boxless": boxless} if may_be_bare else rows, kept), keys_of(labels, kept)
+    return *rows_of(origin, rows, kept), keys_of(labels, kept)
 
 
 def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
@@ -240,24 +240,25 @@ def _from_document(document: _Document[Any], columns: RecordColumns) -> Contents
     empty = {number_or_text(plain_key(category.id)) for category in categories if category.name == "empty"}
     is_camera_traps = bool(empty) or "seq_id" in images.fields
     origin, rows, (label, class_ids) = _rows_with_boxes(columns, image, empty, may_be_bare=is_camera_traps)
-    boxless, facts = rows.pop("boxless", None), {}
+    facts = {}
     if categories:
-        unused = set() if boxless is None else empty - set(map(number_or_text, class_ids))
+        unused = empty - set(map(number_or_text, class_ids)) if columns.shapeless_rows else set()
         listed_ids, classes = _class_table(categories, class_ids, unused, name)
         label = _listed(label, class_ids, listed_ids, origin, "category_id", "categories")
         names = dict(zip(listed_ids, classes.labels, strict=True))
         images, facts = _with_class_names(images, names, name), _facts(categories, names)
     else:
         label, classes = classes_from(label, class_ids)
-    contents = _finished(
-        Contents(origin=origin, images=images, classes=classes, label=label, facts=facts, **rows), columns
-    )
-    return _with_images_ignored(contents, boxless) if boxless is not None and boxless.any() else contents
+    contents = Contents(origin=origin, images=images, classes=classes, label=label, facts=facts, **rows)
+    contents = _finished(contents, columns)
+    return _with_undrawn_objects(contents) if is_camera_traps and columns.shapeless_rows else contents
 
 
-def _with_images_ignored(contents: Contents, boxless: Bools) -> Contents:
+def _with_undrawn_objects(contents: Contents) -> Contents:
     """An object that was not drawn may be anywhere, so it becomes a region that covers its image."""
-    assert contents.crowd is not None
+    boxless = np.isnan(contents.box).all(axis=1)
+    if contents.crowd is None or not boxless.any():
+        return contents
     box, sizes, image = contents.box.copy(), contents.images.sizes, contents.image[boxless]
     box[boxless] = 0, 0, *[1 if contents.layout.normalised else _ANY_SIDE] * 2
     if sizes is not None and not contents.layout.normalised:
@@ -383,7 +384,7 @@ def _notes_on_counting(contents: Contents, ids: list[Id]) -> list[str]:
             f"Annotations marked `ignore` ({flagged:,}) are neither found nor missed; pycocotools differs here, "
             "and disregards the flag."
         )
-    return notes
+    return list(map(Aside, notes))
 
 
 def filter_coco(predictions: Predictions, keep: Bools) -> Copies:
@@ -399,15 +400,16 @@ def filter_coco(predictions: Predictions, keep: Bools) -> Copies:
 def _is_coco(sample: Sample) -> bool:
     keys, source = sample.keys, sample.source
     # LabelMe's and Label Studio's files may hold COCO's words too.
-    if keys & {"shapes", "imageData", "from_name"} or (
-        keys >= {"data", "annotations"} and not keys & {"images", "info"}
-    ):
+    is_task = keys >= {"data", "annotations"} and not keys & {"images", "info"}
+    if is_task or keys & {"shapes", "imageData", "from_name"}:
         return False
     if not sample.head.startswith(b"[") and keys & {"images", "annotations", "categories", "info", "licenses"}:
         return _has_annotations(sample.path)
-    if keys & {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}:
+    # Results that are nested, renamed or in a file for each image are read as a table.
+    of_tables = {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}
+    if keys & of_tables or sum(name.lower().endswith(".json") for name in source.listing) > 1:
         return False
-    return is_coco_record(keys) or not (sample.head.strip(b"[] \t\r\n") or source.is_folder)
+    return is_coco_record(keys) or not sample.head.strip(b"[] \t\r\n")
 
 
 def _has_annotations(path: str) -> bool:
@@ -415,9 +417,7 @@ def _has_annotations(path: str) -> bool:
     with opening(path), Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         start = data.find(b'"annotations"')
         is_empty = re.match(rb'"annotations"\s*:\s*\[\s*\]', data[start : start + 100])
-        return start >= 0 and bool(
-            is_empty or min(data.find(key, start) for key in (b'"image_id"', b'"category_id"')) > 0
-        )
+        return start >= 0 and bool(is_empty or all(data.find(key, start) > 0 for key in (b"image_id", b"category_id")))
 
 
 COCO = Format(recognise=_is_coco, read=read_coco, filter=filter_coco)

@@ -18,6 +18,8 @@ from detect_eval.formats.json_files import DECODING_ERRORS, decode
 from detect_eval.messages import InputError
 
 Id = int | float | str
+# Unlike `Any`, this has an array or a tensor converted to a list.
+NotAnArray = list[Any] | dict[Any, Any] | str | float | None
 _NO_BOX = (nan,) * 4
 # Each column is a pass over the records, so they are taken as many at a time as stay in the cache.
 _RECORDS_AT_ONCE = 2048
@@ -47,6 +49,7 @@ class Record(msgspec.Struct, gc=False):
 
 class RecordInMemory(Record, gc=False):
     segmentation: Any = None
+    keypoints: NotAnArray = None
 
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Record)}

@@ -92,6 +92,10 @@ class Roles:
     def textual(self) -> list[int]:
         return _present(*self.images, *self.classes, self.video, self.crowd, self.ignored)
 
+    @property
+    def used(self) -> list[int]:
+        return self.numeric + self.textual
+
 
 def _present(*columns: int | None) -> list[int]:
     return [column for column in columns if column is not None]

@@ -1,9 +1,9 @@
-"""CSV and TSV: one table for all images, such as TensorFlow's or Open Images', or a folder with one for each."""
+"""CSV and TSV: one table for all images, such as TensorFlow's, or a folder with one for each."""
 
 import csv
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, chain, compress, count, pairwise
 from pathlib import Path
 from typing import Any
@@ -51,11 +51,6 @@ def read_csv(source: Source) -> Contents:
     images = images_of(table, roles) if roles.images else files_as_images(files, file)
     check_one_image_a_file(images, file, files, str(source.path))
     return finished(read_columns(table, roles, images), source)
-
-
-def read_open_images(source: Source) -> Contents:
-    contents = read_csv(source)
-    return replace(contents, layout=replace(contents.layout, units="normalised"))
 
 
 def heading_of(text: str, fields: Fields) -> Heading | None:
@@ -170,10 +165,11 @@ def _blocks(paths: list[Path], fields: Fields, by_file: bool) -> Iterator[Table]
 
 def _with_dicts_spread(block: TextTable) -> Table:
     """Ultralytics' column `box` holds dicts."""
-    if "box" not in block.header or not block.columns[block.header.index("box")][0].startswith("{"):
+    boxes = [column for column, name in enumerate(block.header) if name.lower() == "box"]
+    if not boxes or not block.columns[boxes[0]][0].startswith("{"):
         return block
     columns = dict(zip(block.header, block.columns, strict=True))
-    box = flattened({"box": columns.pop("box")})
+    box = flattened({"box": columns.pop(block.header[boxes[0]])})
     return Cells(columns | box, block.origin)
 
 
@@ -183,13 +179,12 @@ def _parsed(tables: Iterator[Table], name: str, fields: Fields, by_file: bool) -
     roles = find_roles(first.header, fields, named_elsewhere=by_file)
     pieces, origins = [], []
     for table in chain([first], tables):
-        if table.header != first.header:
+        own = find_roles(table.header, fields, named_elsewhere=by_file)
+        if [table.header[column] for column in own.used] != [first.header[column] for column in roles.used]:
             problem = f"the columns differ from those of {first.origin.name}"
             raise InputError(f"{table.origin.name}: {problem}. Make them agree, or name the one file to read.")
-        numbers = {
-            column: (table.lists if [column] == roles.box else table.numbers)(column) for column in roles.numeric
-        }
-        pieces.append(numbers | {column: table.keys(column) for column in roles.textual})
+        values = [(table.lists if [column] == own.box else table.numbers)(column) for column in own.numeric]
+        pieces.append(dict(zip(roles.used, [*values, *map(table.keys, own.textual)], strict=True)))
         origins.append(table.origin)
     lines = [origin.numbers for origin in origins if origin.numbers is not None]
     starts = offsets(np.array(list(map(len, lines))))[:-1].tolist()
@@ -231,10 +226,4 @@ def _is_csv(sample: Sample) -> bool:
     return sample.suffix != ".txt" or (not sample.source.is_folder and heading_in(sample) is not None)
 
 
-def _is_open_images(sample: Sample) -> bool:
-    heading = heading_in(sample) if _is_csv(sample) else None
-    return heading is not None and {"ImageID", "LabelName", "XMin"} <= set(heading.cells)
-
-
 CSV = Format(recognise=_is_csv, read=read_csv, filter=filter_csv)
-OPEN_IMAGES = Format(recognise=_is_open_images, read=read_open_images, filter=filter_csv)

@@ -168,7 +168,7 @@ def _from_parallel_lists(level: _Rows, fields: Fields) -> _Rows | None:
     for column, name in enumerate(names):
         if np.array_equal(lengths[column], counts):
             columns[name] = list(chain.from_iterable(filter(None, lists[name])))
-        elif column in roles.numeric + roles.textual:
+        elif column in roles.used:
             holder = int(np.argmax(lengths[column] != counts))
             record = holder - int(np.searchsorted(level.document, level.document[holder])) + 1
             raise InputError(
@@ -202,10 +202,10 @@ def _as_its_tool_means(contents: Contents, rows: _Rows, document: Any) -> Conten
     if isinstance(document, Mapping) and isinstance(names := document.get("detection_categories"), Mapping):
         # MegaDetector.
         keys = contents.classes.keys
-        labels = distinct_names([str(names.get(str(key), key)) for key in keys], keys)
+        labels = distinct_names([str(names.get(str(key)) or key) for key in keys], keys)
         contents = replace(contents, classes=ClassTable(names=labels), notes=_failures(rows.holders))
         layout = Layout("xywh", "normalised")
-    elif "file" in rows.holders and columns == {"category", "confidence", "bbox"}:
+    elif "file" in rows.holders and columns >= {"category", "confidence", "bbox"}:
         layout = Layout("xyxy", "pixels")  # MegaDetector in PyTorch-Wildlife.
     elif "relative_coordinates.width" in columns:
         layout = Layout("cxcywh", "normalised")  # Darknet.

@@ -141,7 +141,7 @@ def _read_frame(frame: Any, name: str, fields: Fields) -> Contents:
         frame = frame.reset_index(allow_duplicates=True)
     names = list(frame if isinstance(frame, Mapping) else frame.columns)
     roles = find_roles(names, fields)
-    if repeated := [names[column] for column in roles.numeric + roles.textual if names.count(names[column]) > 1]:
+    if repeated := [names[column] for column in roles.used if names.count(names[column]) > 1]:
         raise InputError(f"{name}: two columns are called {repeated[0]!r}. Remove one.")
     columns, origin = flattened({str(key): frame[key] for key in names}), Origin(name, "row")
     return with_units(

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.data.contents import Contents, concatenate
+from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Key, Origin, Predictions, factorise, factorise_integers, renumbered
 from detect_eval.formats.cells import Cells
 from detect_eval.formats.columns import Fields, find_roles
@@ -100,41 +101,61 @@ def reading_parquet(name: str) -> Iterator[None]:
 
 
 def read_parquet(source: Source) -> Contents:
-    parts = [_read_file(source.path_of(name), source.options.fields) for name in label_files(source, *SUFFIXES)]
-    return with_units(concatenate(parts, str(source.path)))
+    """The files of a folder are one table, since an image or a video may be in several."""
+    paths, name = list(map(source.path_of, label_files(source, *SUFFIXES))), str(source.path)
+    headers, counts = zip(*map(_header_and_length, paths), strict=True)
+    if sum(counts) > MAX_ROWS:
+        raise InputError(f"{name}: more than {MAX_ROWS:,} rows do not fit one process. Use --scheduler.")
+    roles = [find_roles(header, source.options.fields) for header in headers]
+    used = [[header[column] for column in own.used] for header, own in zip(headers, roles, strict=True)]
+    if others := [path for path, own in zip(paths, used, strict=True) if own != used[0]]:
+        raise InputError(f"{others[0]}: the columns differ from those of {paths[0]}. Make them agree.")
+    origin = Origin(name, "row", paths, [0, *accumulate(counts[:-1])])
+    with reading_parquet(name):
+        import pyarrow
+
+        def fetch(column: str) -> Any:
+            parts = [_column_of(path, column) for path in paths]
+            return pyarrow.concat_tables(parts, promote_options="permissive").column(0)
+
+        contents = read_columns(_ArrowColumns(headers[0], fetch, origin), roles[0])
+        # pyarrow would keep its buffers for later use, while the evaluation needs the room.
+        pyarrow.default_memory_pool().release_unused()
+    return with_units(contents)
 
 
-def _read_file(path: str, fields: Fields) -> Contents:
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
     with reading_parquet(path):
         import pyarrow.parquet
 
         # Opened here, so that pyarrow never takes a path for the address of a remote store.
         with pyarrow.OSFile(path) as stream:
-            file = pyarrow.parquet.ParquetFile(stream)
-            if file.metadata.num_rows > MAX_ROWS:
-                raise InputError(f"{path}: more than {MAX_ROWS:,} rows do not fit one process. Use --scheduler.")
-            names = [inner.name for field in file.schema_arrow for inner in field.flatten()]
-            columns = _ArrowColumns(names, lambda name: file.read([name]).flatten().column(name), Origin(path, "row"))
-            contents = read_columns(columns, find_roles(names, fields))
-        # pyarrow would keep its buffers for later use, while the evaluation needs the room.
-        pyarrow.default_memory_pool().release_unused()
-        return contents
+            yield pyarrow.parquet.ParquetFile(stream)
+
+
+def _header_and_length(path: str) -> tuple[list[str], int]:
+    with _opened(path) as file:
+        return [inner.name for field in file.schema_arrow for inner in field.flatten()], file.metadata.num_rows
+
+
+def _column_of(path: str, name: str) -> Any:
+    with _opened(path) as file:
+        return file.read([name]).flatten().select([name])
 
 
 def filter_parquet(predictions: Predictions, keep: Bools) -> Copies:
     for path, dropped in dropped_by_file(predictions.origin, keep).items():
-        with reading_parquet(str(path)):
+        with _opened(str(path)) as file:
             import pyarrow.parquet
 
-            with pyarrow.OSFile(str(path)) as stream:
-                file, sink = pyarrow.parquet.ParquetFile(stream), pyarrow.BufferOutputStream()
-                keep_row = all_but(dropped, file.metadata.num_rows)
-                codec = file.metadata.row_group(0).column(0).compression if file.num_row_groups else "SNAPPY"
-                compression = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}.get(codec, codec)
-                with pyarrow.parquet.ParquetWriter(sink, file.schema_arrow, compression=compression) as writer:
-                    for group in map(file.read_row_group, range(file.num_row_groups)):
-                        writer.write_table(group.filter(keep_row[: len(group)]))
-                        keep_row = keep_row[len(group) :]
+            sink, keep_row = pyarrow.BufferOutputStream(), all_but(dropped, file.metadata.num_rows)
+            codec = file.metadata.row_group(0).column(0).compression if file.num_row_groups else "SNAPPY"
+            compression = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}.get(codec, codec)
+            with pyarrow.parquet.ParquetWriter(sink, file.schema_arrow, compression=compression) as writer:
+                for group in map(file.read_row_group, range(file.num_row_groups)):
+                    writer.write_table(group.filter(keep_row[: len(group)]))
+                    keep_row = keep_row[len(group) :]
         yield path, sink.getvalue().to_pybytes()
 
 

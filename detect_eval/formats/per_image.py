@@ -23,10 +23,7 @@ from detect_eval.data.inputs import (
     renumbered,
 )
 from detect_eval.formats.cells import MAX_COLUMNS
-from detect_eval.formats.cells import to_array as to_array
-from detect_eval.formats.image_records import PREDICTED_COLUMNS, TRUE_COLUMNS
-from detect_eval.formats.image_records import ImageRecord as ImageRecord
-from detect_eval.formats.image_records import snapshot as snapshot
+from detect_eval.formats.image_records import PREDICTED_COLUMNS, TRUE_COLUMNS, ImageRecord
 from detect_eval.messages import InputError, counted
 from detect_eval.options.reading import PIXEL_XYXY, Layout
 

@@ -114,7 +114,7 @@ def check_roles(header: Sequence[str], roles: Roles, name: str, *, needs_images:
             f"Name {EXPECTED}; {OR_FIELDS}."
         )
     names = list(map(plain_name, header))
-    for column in roles.numeric + roles.textual:
+    for column in roles.used:
         if names.count(names[column]) > 1:
             raise InputError(f"{name}: two columns are called {header[column]!r}. Remove one.")
 

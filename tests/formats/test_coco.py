@@ -199,7 +199,7 @@ def test_keypoints_are_filled_up_and_give_the_box_of_a_result_without_one():
     points = [4, 6, 2, 9, 8, 1]
     truth = coco_truth({"keypoints": points}, {"keypoints": points, "num_keypoints": 0}, {"keypoints": points[:3]}, {})
     assert de.read_ground_truth(truth).rows.keypoints[..., 2].tolist() == [[2, 1], [0, 0], [2, 0], [0, 0]]
-    rows = de.read_predictions([result(bbox=None, keypoints=points)]).rows
+    rows = de.read_predictions([result(bbox=None, keypoints=np.array(points))]).rows
     assert (rows.box.tolist(), rows.keypoints.tolist()) == ([[4, 6, 5, 2]], [[[4, 6, 2], [9, 8, 1]]])
     assert np.isnan(de.read_predictions([result(keypoints=[1, 2])]).rows.keypoints).all()
 

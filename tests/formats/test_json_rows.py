@@ -13,7 +13,7 @@ from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.formats.registry import filtered_files
 from tests.command import refused
 from tests.formats import writers
-from tests.formats.scenes import CLASSES, assert_same, coco_truth, has_note, joined, listed, save, scene
+from tests.formats.scenes import CLASSES, assert_same, coco_truth, has_note, joined, listed, result, save, scene
 from tests.formats.test_fuzz import assert_read_or_refused, damage_repeatedly
 from tests.real_data import ROOT
 
@@ -294,6 +294,21 @@ def test_tables_of_two_splits_are_not_mixed(suffix, tmp_path):
         save(tmp_path / f"{split}.{suffix}", rows if suffix == "json" else text)
     with refused("2 tables .*Name the one to read"):
         de.read_ground_truth(tmp_path)
+
+
+def test_the_files_of_a_folder_may_differ_in_columns_that_have_no_role(tmp_path):
+    save(tmp_path / "a.csv", "class,confidence,x1,y1,x2,y2\ncat,0.5,1,2,3,4")
+    save(tmp_path / "b.csv", "track_id,class,x1,y1,x2,y2,confidence\n7,cat,1,2,3,4,0.25")
+    assert de.read_predictions(tmp_path).rows.score.tolist() == [0.5, 0.25]
+    save(tmp_path / "c.csv", "class,confidence,x,y,w,h\ncat,0.5,1,2,3,4")
+    with refused("c.csv: the columns differ"):
+        de.read_predictions(tmp_path)
+
+
+def test_coco_results_in_a_file_for_each_image(tmp_path):
+    for image in (1, 2):
+        save(tmp_path / f"{image}.json", [result(image_id=image)])
+    assert de.read_predictions(tmp_path).images.ids == [1, 2]
 
 
 def test_mmdetection_counts_classes_from_zero(tmp_path):

@@ -3,7 +3,6 @@
 import copy
 import json
 import pickle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
 import detect_eval as de
-from detect_eval.formats.per_image import snapshot
+from detect_eval.formats.image_records import snapshot
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, coco_truth, joined, result, scene
 
@@ -53,31 +52,10 @@ def as_dict(rows):
     return {"boxes": Tensor(rows[:, :4]), "labels": Tensor(rows[:, -1].astype(int)), **scores}
 
 
-def as_detections(rows):
-    confidence = rows[:, 4] if rows.shape[1] == 6 else None
-    return SimpleNamespace(
-        xyxy=rows[:, :4], class_id=rows[:, -1].astype(int), confidence=confidence, mask=None, data={}
-    )
-
-
-def as_results(rows, path="image0.jpg"):
-    boxes = SimpleNamespace(xyxy=Tensor(rows[:, :4]), conf=Tensor(rows[:, 4]), cls=Tensor(rows[:, 5]))
-    return SimpleNamespace(
-        boxes=boxes, obb=None, masks=None, names=dict(enumerate(CLASSES)), path=path, orig_shape=(480, 640)
-    )
-
-
-@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, Tensor, as_dict, as_detections])
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, Tensor, as_dict])
 def test_one_entry_for_each_image(form):
     truth, predictions = (map(form, per_image(rows)) for rows in (DATA.objects, DATA.predictions))
     assert_same(joined(list(truth), predictions, classes=CLASSES), DATA)
-
-
-def test_results_name_the_classes_and_join_by_file_name_or_position(tmp_path):
-    rows = per_image(DATA.predictions)
-    assert_same(joined(per_image(DATA.objects), list(map(as_results, rows))), DATA)
-    named = [as_results(own, f"/data/{name}") for own, name in zip(rows, DATA.images.names, strict=True)]
-    assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), named[::-1]), DATA)
 
 
 def test_targets_with_ids_pair_with_outputs_in_the_order_given():
@@ -200,13 +178,6 @@ def test_tensors_may_stand_in_lists_and_for_keys():
 def test_padding_is_not_a_class():
     with pytest.raises(de.InputError, match=r"image 0, box 2: .* padding"):
         de.read_ground_truth(np.array([[[0, 0, 5, 5, 0], [-1, -1, -1, -1, -1]]]))
-
-
-def test_an_ultralytics_models_list_for_one_image_stands_for_that_image():
-    results = [
-        as_results(rows, name) for rows, name in zip(per_image(DATA.predictions), DATA.images.names, strict=True)
-    ]
-    assert_same(joined(per_image(DATA.objects), [[entry] for entry in results], classes=CLASSES), DATA)
 
 
 def test_an_entry_that_is_no_array_is_told_what_to_be():

@@ -207,6 +207,13 @@ def test_fields_overrule_the_names_of_columns(form, tmp_path):
     assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), source, fields=fields), DATA)
 
 
+def test_frames_stay_apart_with_a_parquet_file_for_each_video(tmp_path):
+    for video in "ab":
+        columns = {"video": [video], "frame": [0], "class": ["cat"], "bbox": [[1, 2, 3, 4]]}
+        pq.write_table(pa.table(columns), tmp_path / f"{video}.parquet")
+    assert de.read_ground_truth(tmp_path).images.ids == ["a/0", "b/0"]
+
+
 def test_a_column_of_dicts_is_a_box(tmp_path):
     columns = named_columns()
     boxes = [{"x1": x, "y1": y, "x2": x + w, "y2": y + h} for x, y, w, h in columns.pop("bbox")]
