@@ -409,6 +409,8 @@ def _is_coco(sample: Sample) -> bool:
     of_tables = {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}
     if keys & of_tables or sum(name.lower().endswith(".json") for name in source.listing) > 1:
         return False
+    if sample.head.startswith(b"{") and not _starts_json_lines(sample.head, Path(sample.path)):
+        return False
     return is_coco_record(keys) or not sample.head.strip(b"[] \t\r\n")
 
 

@@ -132,7 +132,9 @@ def _roles(header: tuple[str, ...], fields: tuple[tuple[str, str], ...], named_e
     box, (_, order, certainty) = next((entry for entry in boxes if entry[0] and needed <= {*entry[0]}), ([], _BOXES[0]))
     images = _present(first(IMAGE_IDS), first(IMAGE_NAMES))
     frames = _present(first(FRAME_NUMBERS))
-    if not images and "name" in places and not named_elsewhere and not (frames and box):
+    # Ultralytics and YOLOv5 call the name of a `class` its `name`.
+    names_classes = "box.x1" in header or header[-2:] == ("class", "name") or bool(frames and box)
+    if not images and "name" in places and not named_elsewhere and not names_classes:
         images = [places.pop("name")]
     classes = [places[name] for name in _NAMES["class"] if name in places]
     sizes = (all_of(names, prefix) for prefix in ("image", "img", "") for names in _SIZES)

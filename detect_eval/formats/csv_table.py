@@ -71,11 +71,13 @@ def _is_unheaded_row(cells: list[str]) -> bool:
 
 
 def _needed_heading(path: Path, text: str, fields: Fields) -> Heading:
+    first = text[: 2**16].lstrip().partition("\n")[0].strip()
+    if "annotation_id" in first and "lead_time" in first:
+        raise InputError(f"{path}: this is Label Studio's CSV export, which is not read. Export the project as JSON.")
     if heading := heading_of(text, fields):
         return heading
-    first = text.lstrip()[:200].partition("\n")[0].strip()
     raise InputError(
-        f"{path}: no header was recognised (the file starts {first!r}). Add one that names {EXPECTED}; {OR_FIELDS}."
+        f"{path}: no header was recognised (the file starts {first[:200]!r}). Add one that names {EXPECTED}; {OR_FIELDS}."
     )
 
 

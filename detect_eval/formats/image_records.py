@@ -221,6 +221,8 @@ def _boxes_of_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
         _box_from_shapes(record)
     elif hasattr(boxes, "canvas_size"):
         _heed_format(record, boxes.format.name)
+    elif record.boxes.shape[1:] in ((8,), (4, 2)):
+        _heed_format(record, "XYXYXYXY")
     elif "orig_size" in entry:
         _undo_resizing(record, entry)
     elif "labels" not in entry:

@@ -5,7 +5,7 @@ The rows are found by their keys, so a tool needs code here only where its numbe
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from types import NoneType
 from typing import Any
 
@@ -61,7 +61,7 @@ def read_documents(
     documents: Mapping[str, Any], name: str, fields: Fields, is_truth: bool, files: Sequence[str] | None = None
 ) -> Contents:
     """`documents` are by what messages call them. `files` name their images, where nothing in them does."""
-    rows = _find_rows(documents, fields)
+    rows = _find_rows(documents, fields, is_truth)
     if _is_scalabel(rows):
         rows = _without_other_shapes(rows, is_truth)
     images, stated = _images_of_holders(rows, name, fields, files)
@@ -103,23 +103,44 @@ class _Rows:
     """The path ends at the holders, which have a list for each column."""
 
 
-def _find_rows(documents: Mapping[str, Any], fields: Fields) -> _Rows:
+def _find_rows(documents: Mapping[str, Any], fields: Fields, is_truth: bool) -> _Rows:
     names = list(documents)
     records, counts = _end_to_end(list(map(_with_images_as_records, documents.values())))
     if records is None:
         name = next(name for name in names if _end_to_end([_with_images_as_records(documents[name])])[0] is None)
         raise InputError(f"{name}: this is in no known format: not all its entries have keys. Give {EXPECTED}.")
-    if rows := _search(_Rows(names, columns_of(records), {}, counts, np.arange(len(names))), fields):
-        return rows
-    raise InputError(
-        f"{names[int(np.argmax(counts > 0))]}: this is in no known format: no class and box are among its keys "
-        f"({examples(list(columns_of(records)), 12)}). Name {EXPECTED}; {OR_FIELDS}."
-    )
+    name = names[int(np.argmax(counts > 0))]
+    found = list(_search(_Rows(names, columns_of(records), {}, counts, np.arange(len(names))), fields))
+    if not found:
+        keys = list(dict.fromkeys(islice(_keys_in(records, _DEEPEST + 1), 1000)))
+        raise InputError(
+            f"{name}: this is in no known format: it has no rows with a class and a box (its keys are "
+            f"{examples(keys, 15)}). In each row, name {EXPECTED}; {OR_FIELDS}."
+        )
+
+    def fit(rows: _Rows) -> tuple[bool, ...]:
+        roles = find_roles(rows.columns, fields, named_elsewhere=True)
+        return bool(rows.counts.any()), (roles.score is None) == is_truth, len(roles.box) != 2
+
+    best = [rows for rows in found if fit(rows) == max(map(fit, found))]
+    if len(best) > 1 and best[0].counts.any():
+        places = examples([".".join(rows.path) for rows in best])
+        raise InputError(f"{name}: there are boxes in several places ({places}). Put those to evaluate in one list.")
+    return best[0]
+
+
+def _keys_in(value: Any, depth: int) -> Iterator[str]:
+    for record in value[:20] if isinstance(value, list) else [value]:
+        for key, inner in record.items() if isinstance(record, Mapping) and depth else ():
+            yield str(key)
+            yield from _keys_in(inner, depth - 1)
 
 
 def _has_images_as_keys(document: Any) -> bool:
-    """As in `{"a.jpg": [...]}`."""
-    return isinstance(document, Mapping) and {suffix_of(str(key)) for key in document or [""]} <= IMAGE_SUFFIXES
+    """As in `{"a.jpg": [...]}`. A stem or an id has a digit, where the key of a list seldom has."""
+    if not isinstance(document, Mapping) or not document:
+        return False
+    return all(suffix_of(key) in IMAGE_SUFFIXES or any(map(str.isdecimal, key)) for key in map(str, document))
 
 
 def _with_images_as_records(document: Any) -> Any:
@@ -136,26 +157,30 @@ def _end_to_end(values: Sequence[Any]) -> tuple[list[Any] | None, Ints]:
     return records if are_records else None, np.fromiter(map(len, lists), np.int64, len(lists))
 
 
-def _search(level: _Rows, fields: Fields) -> _Rows | None:
+def _search(level: _Rows, fields: Fields) -> Iterator[_Rows]:
     """These records, if they are boxes; else the boxes in their parallel lists, or further down."""
     if not level.counts.any():
-        is_for_boxes = not level.path or level.path[-1] in LISTS_OF_BOXES
-        return replace(level, columns={name: [] for name in _NO_ROWS}) if is_for_boxes else None
+        if not level.path or level.path[-1] in LISTS_OF_BOXES:
+            yield replace(level, columns={name: [] for name in _NO_ROWS})
+        return
     flat = flattened(level.columns)
     roles = find_roles(flat, fields, named_elsewhere=True)
     if roles.has_boxes and list not in map(type, list(flat.values())[roles.classes[0]]):
-        return replace(level, columns=flat)
+        yield replace(level, columns=flat)
+        if len(roles.box) != 2:  # A point may as well be the place of a camera.
+            return
     owner = np.repeat(np.arange(len(level.counts)), level.counts)
     holders = {name: [column[row] for row in owner.tolist()] for name, column in level.holders.items()}
     holders |= {name: column for name, column in flat.items() if isinstance(first_filled(column), str | int | float)}
     level = replace(level, holders=holders, document=level.document[owner])
-    found = [_from_parallel_lists(level, fields)]
-    for key, values in level.columns.items() if len(level.path) < _DEEPEST and not found[0] else ():
+    if parallel := _from_parallel_lists(level, fields):
+        yield parallel
+        return
+    for key, values in level.columns.items() if len(level.path) < _DEEPEST else ():
         records, counts = _end_to_end(values)
         if records is not None:
             below = replace(level, columns=columns_of(records), counts=counts, path=(*level.path, key))
-            found.append(_search(below, fields))
-    return max(filter(None, found), key=lambda rows: bool(rows.counts.any()), default=None)
+            yield from _search(below, fields)
 
 
 def _from_parallel_lists(level: _Rows, fields: Fields) -> _Rows | None:
@@ -244,7 +269,7 @@ def _without_other_shapes(rows: _Rows, is_truth: bool) -> _Rows:
 
 def filter_json_rows(predictions: Predictions, keep: Bools) -> Copies:
     paths = files_of(predictions, *_SUFFIXES)
-    rows = _find_rows({str(path): read_records(str(path), _WHAT) for path in paths}, predictions.options.fields)
+    rows = _find_rows({str(path): read_records(str(path), _WHAT) for path in paths}, predictions.options.fields, False)
     first, keep_row = offsets(rows.counts), np.ones(rows.counts.sum(), np.bool_)
     origin, dropped = predictions.origin, np.flatnonzero(~keep)
     holder = np.searchsorted(origin.starts, dropped, "right") - 1

@@ -275,6 +275,9 @@ ROW = {"label": "cat", "bbox": [1, 2, 3, 4], "score": 0.5}
         ({"images": [{"id": 1}], "categories": []}, "no known format"),
         ({"annotations": [{"name": "cat", "polygon": {"path": []}}]}, "no known format"),
         ([1, 2], "no known format"),
+        ([{"file": "a", "cars": [ROW], "people": [ROW]}], r"several places \('cars', 'people'\)"),
+        ([{"file": "a", "hits": [{"tag": "cat", "bbox": [1, 2, 3, 4]}]}], "keys are 'file', 'hits', 'tag', 'bbox'"),
+        (ultralytics([(0, "cat", 0.5, np.zeros(2), np.ones(2))]), "none is recognised as the image"),
         ([ROW], "none is recognised as the image"),
         ([{"file": "a", "objects": [ROW]}, {"file": "b", "objects": [ROW, ROW | {"score": "x"}]}], "image 'b', box 2"),
         ([{"file": "a", "boxes": [[1, 2, 3, 4]], "labels": [1, 2]}], "record 1: boxes has 1 entries and labels has 2"),
@@ -309,6 +312,23 @@ def test_coco_results_in_a_file_for_each_image(tmp_path):
     for image in (1, 2):
         save(tmp_path / f"{image}.json", [result(image_id=image)])
     assert de.read_predictions(tmp_path).images.ids == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"model": "v1", "results": [result(image_id=7, category_id="cat", bbox=ROW["bbox"])]},
+        {"7": [ROW], "8": []},
+        {"7": {"bbox": [ROW["bbox"]], "label": ["cat"], "score": [0.5]}},
+        [{"file": 7, "label": "day", "x": 50.1, "y": 8.6, "objects": [ROW]}],
+        [{"file": 7, "truth": [{"label": "dog", "bbox": [0, 0, 1, 1]}], "found": [ROW]}],
+    ],
+)
+def test_forms_that_people_make_up(content, tmp_path):
+    read = de.read_predictions(save(tmp_path / "a.json", content))
+    assert (read.images.ids[0], read.classes.names, read.rows.box.tolist()) == (7, ["cat"], [ROW["bbox"]])
+    [(_, emptied)] = filtered_files(read, np.zeros(1, bool))
+    assert b"cat" not in emptied and json.loads(emptied)
 
 
 def test_mmdetection_counts_classes_from_zero(tmp_path):

@@ -197,6 +197,13 @@ def test_single_values_in_targets_are_fields_of_their_images():
     assert (images.names, images.fields) == (["a.jpg", "b.jpg"], {"video_id": [7, None], "camera": [None, "gate"]})
 
 
+def test_corners_in_a_dict_are_rotated_boxes():
+    corners = np.array([[[5, 0], [10, 5], [5, 10], [0, 5]]])
+    for boxes in (corners, corners.reshape(1, 8)):
+        rows = de.read_ground_truth([{"boxes": boxes, "labels": [1]}, {"boxes": boxes[:0], "labels": []}]).rows
+        assert (rows.box.tolist(), rows.corners.tolist()) == ([[0, 0, 10, 10]], corners.tolist())
+
+
 def test_keypoints_with_or_without_flags_or_boxes():
     points = np.array([[[1, 2], [7, 9]]])
     rows = de.read_ground_truth([{"labels": [0], "keypoints": points}, {}]).rows
