@@ -77,7 +77,7 @@ def _needed_heading(path: Path, text: str, fields: Fields) -> Heading:
     if heading := heading_of(text, fields):
         return heading
     raise InputError(
-        f"{path}: no header was recognised (the file starts {first[:200]!r}). Add one that names {EXPECTED}; {OR_FIELDS}."
+        f"{path}: no header was recognised (it starts {first!r:.200}). Add one that names {EXPECTED}; {OR_FIELDS}."
     )
 
 
