@@ -67,7 +67,11 @@ def _shift_doubts(trial: Trial, options: ReadingOptions) -> Iterator[Doubt]:
         return
     for shift in (-1, 1):
         moved = neighbours(trial.predictions.images, trial.confident.image, shift)
+        if 2 * np.count_nonzero(moved < 0) > len(moved):
+            return
         sample = trial.sample_on(np.append(pairing.of_predictions, LEFT_OUT)[moved])
+        if trial.fit.found > max(0.6, 4 * sample.found):
+            return  # Neighbours are unlike each other, so this is no video.
         if sample.found > trial.fit.found:
             stated = {"frame_shift": 0, **pairing.options}
             shifted = {**stated, "frame_shift": stated["frame_shift"] + shift}

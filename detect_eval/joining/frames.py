@@ -12,6 +12,7 @@ from detect_eval.data.inputs import ImageTable, Key, find_integers, find_keys
 from detect_eval.joining.images import without_suffix
 
 _NUMBERED = re.compile(r"(?:(?P<folder>.*)/)?(?P<prefix>[^/]*?)(?<![0-9])(?P<digits>[0-9]{1,18})")
+_LAST_NUMBER = re.compile(r"([0-9]{1,18})(\.\w{3,4})?$")
 _FRAME = re.compile(r"(?P<video>.*?)[ _-]?frame[ _-]?")
 
 
@@ -74,12 +75,14 @@ def neighbours(images: ImageTable, wanted: Ints, shift: int) -> Ints:
     if images.numbers is not None:
         return find_integers(images.numbers[wanted] + shift, images.numbers)
 
-    def moved(name: Key) -> list[str]:
-        """With its leading zeros and without, as frame 9 may come before frame 10."""
-        if not (parts := re.fullmatch(r"(.*?)(?<![0-9])([0-9]{1,18})(\.\w{3,4})?", str(name))):
-            return []
-        return [f"{parts[1]}{int(parts[2]) + shift:0{width}}{parts[3] or ''}" for width in (len(parts[2]), 1)]
-
     places = dict(zip(images.ids, range(len(images)), strict=True))
-    found = (next((places[key] for key in moved(images.ids[row]) if key in places), -1) for row in wanted.tolist())
-    return np.fromiter(found, np.int64, len(wanted))
+
+    def neighbour(name: Key) -> int:
+        if not (parts := _LAST_NUMBER.search(str(name))):
+            return -1
+        before, number, after = parts.string[: parts.start()], str(int(parts[1]) + shift), parts[2] or ""
+        # With its leading zeros or without, as frame 9 may come before frame 10.
+        return places.get(before + number.zfill(len(parts[1])) + after, places.get(before + number + after, -1))
+
+    found = {row: neighbour(images.ids[row]) for row in set(wanted.tolist())}
+    return np.array([found[row] for row in wanted.tolist()], np.int64)

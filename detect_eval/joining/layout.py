@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +12,15 @@ from detect_eval.data.dataset import Detections, Rows
 from detect_eval.data.inputs import GroundTruth, Input, Predictions
 from detect_eval.joining.chance import FEW_BOXES, Doubt, Judge, Reading, either_way
 from detect_eval.joining.coordinates import given_layout, stated_layout, with_score_placed
+from detect_eval.joining.pairing import LEFT_OUT
 from detect_eval.joining.sample import Trial
 from detect_eval.messages import Aside, InputError
 from detect_eval.options.reading import ORDERS, Layout, ReadingOptions
 
 # Among millions of unclipped predictions, a few are several times the size of their image.
 _LARGEST_UNCLIPPED = 10.0
-# A box is well outside its image when it passes an edge by this share of the image's side.
-_WELL_OUTSIDE = 0.02
-_NEXT_TO_NONE = 0.1
+# Shares of an image's side: a box is well outside past the first, and an unclipped one rarely gets past the second.
+_WELL_OUTSIDE, _FAR_OUTSIDE = 0.03, 0.08
 _ROWS_TO_JUDGE = 300
 _YOLO = (Layout("cxcywh", "normalised"), Layout("cxcywh", "normalised", "score-last"))
 _ORDER_IN_WORDS = {
@@ -38,8 +39,11 @@ class Side:
         self.side, self.trial, self.given = side, trial, given_layout(side, options)
         self.keyword = "truth_layout" if is_truth else "predictions_layout"
         self.layout: Layout = getattr(trial, self.keyword)
-        self.lookup = trial.pairing.of_truth if is_truth else trial.pairing.of_predictions
-        self.rows: Rows = side.rows.take(slice(None, None, len(side) // _ROWS_TO_JUDGE + 1))
+        place = trial.pairing.of_truth if is_truth else trial.pairing.of_predictions
+        some = np.arange(0, len(side), len(side) // _ROWS_TO_JUDGE + 1)
+        some = some[place[side.rows.image[some]] != LEFT_OUT]
+        self.rows: Rows = side.rows.take(some)
+        self.sizes = trial.known_sizes[place[self.rows.image]].T
 
     @property
     def is_open(self) -> bool:
@@ -54,34 +58,34 @@ class Side:
         return either_way({self.keyword: layout}, {self.keyword: self.layout})
 
     def read_as(self, layout: Layout) -> Trial:
-        return self.trial if layout == self.layout else replace(self.trial, **{self.keyword: layout})  # type: ignore[arg-type]
-
-    def reading(self, layout: Layout) -> Reading[Trial]:
-        trial = self.read_as(layout)
-        return Reading(trial, trial.fit, self.claim(layout), {self.keyword: layout})
+        change: dict[str, Any] = {self.keyword: layout}
+        return self.trial if layout == self.layout else replace(self.trial, **change)
 
     def share_outside(self, layout: Layout, margin: float = _WELL_OUTSIDE) -> float:
-        """The share of the boxes that reach well outside their image; infinite if one has a negative side."""
-        left, top, width, height = to_xywh(with_score_placed(self.rows, self.side.layout, layout).box, layout.order).T
-        if np.minimum(width, height).min(initial=0) < 0:
+        """The share of the boxes that reach outside their image; infinite if one has a negative side."""
+        box = to_xywh(with_score_placed(self.rows, self.side.layout, layout).box, layout.order).T
+        if box[2:].min(initial=0) < 0:
             return np.inf
-        sizes = self.trial.sizes
-        across, down = (1.0, 1.0) if layout.normalised or sizes is None else sizes[self.lookup[self.rows.image]].T
-        reach = np.maximum(
-            np.maximum(-left, left + width - across) / across, np.maximum(-top, top + height - down) / down
-        )
-        return np.count_nonzero(reach > margin) / max(len(left), 1)
+        reach = np.maximum(-box[:2], box[:2] + box[2:] - (sizes := 1.0 if layout.normalised else self.sizes))
+        outside = reach > margin * sizes
+        return np.count_nonzero(outside[0] | outside[1]) / max(len(self.rows), 1)
 
-    def alternatives(self) -> dict[Layout, float]:
-        """The other layouts that the user left open and that give well-formed boxes, with their `share_outside`."""
+    def alternatives(self) -> list[Layout]:
+        """The other layouts that the user left open, and under which most boxes lie within their image."""
         if self.side.layout_is == "certain" or self.side.rows.keypoints is not None:
-            return {}
+            return []
         scores = [self.layout.score]
         if self.layout.score and not self.given.score:
             scores = [place for place in ("score-second", "score-last") if self._may_be_score(place)]
         layouts = [Layout(order, self.layout.units, score) for score in scores for order in ORDERS]
         others = [layout for layout in layouts if layout != self.layout and self.given.order in (None, layout.order)]
-        return {layout: share for layout in others if (share := self.share_outside(layout)) <= 0.5}
+        return [layout for layout in others if self.share_outside(layout) <= 0.5]
+
+    def replacements(self) -> list[Layout]:
+        """Where most boxes reach well outside their image, the layouts under which next to none do."""
+        if len(self.rows) < FEW_BOXES or not 0.5 < self.share_outside(self.layout) <= 1:
+            return []
+        return [layout for layout in self.alternatives() if self.share_outside(layout, _FAR_OUTSIDE) <= 0.05]
 
     def _may_be_score(self, place: str) -> bool:
         moved = with_score_placed(self.rows, self.side.layout, replace(self.layout, score=place))
@@ -91,8 +95,6 @@ class Side:
 
 def settle_layouts(trial: Trial, options: ReadingOptions, judge: Judge) -> Trial:
     """The ground truth stays as it was read. The predictions may be read otherwise where their format has no rule."""
-    if trial.sizes is not None and not len(trial.sizes):
-        return trial
     truth, predictions = Side(trial.truth, trial, options), Side(trial.predictions, trial, options)
     _check_structure(truth, judge)
     _refuse_corner_or_centre(truth, predictions)
@@ -102,18 +104,14 @@ def settle_layouts(trial: Trial, options: ReadingOptions, judge: Judge) -> Trial
         _check_structure(predictions, judge)
         return trial
 
-    others = predictions.alternatives()
-    ruled_out = predictions.share_outside(predictions.layout) > 0.5 and min(others.values(), default=1) <= _NEXT_TO_NONE
-    layouts = sorted(others, key=others.__getitem__) if ruled_out else [predictions.layout, *others]
-    # The reader passes over YOLO's layout as soon as some boxes stick out a little, as a weak model's do.
+    layouts = predictions.replacements() or [predictions.layout, *predictions.alternatives()]
+    # The reader passes over YOLO's order as soon as some boxes stick out a little, as a weak model's do.
     as_yolo = predictions.given.over(_YOLO[1])
-    if (
-        trial.predictions.format == "yolo"
-        and as_yolo.order != layouts[0].order
-        and predictions.share_outside(as_yolo, 0.2) <= 0.05
-    ):
+    passed_over = trial.predictions.format == "yolo" and as_yolo.order != layouts[0].order
+    if passed_over and predictions.share_outside(as_yolo, 0.2) <= 0.05:
         layouts.insert(0, as_yolo)
-    readings = [predictions.reading(layout) for layout in dict.fromkeys(layouts)]
+    trials = {layout: predictions.read_as(layout) for layout in layouts}
+    readings = [Reading(t, t.fit, predictions.claim(each), {"predictions_layout": each}) for each, t in trials.items()]
     chosen = judge.choose(readings, has_default=True)
     if chosen is readings[0].value and not predictions.given.order and layouts[0] not in _YOLO:
         judge.notes.append(_as_read(predictions, layouts[0]))
@@ -127,10 +125,9 @@ def _as_read(side: Side, layout: Layout) -> str:
 
 
 def _check_structure(side: Side, judge: Judge) -> None:
-    """Stop where most boxes reach well outside their image as read, and next to none under another layout."""
     if side.given.order or len(side.rows) < FEW_BOXES or not 0.5 < (outside := side.share_outside(side.layout)) <= 1:
         return
-    fitting = [layout for layout, share in side.alternatives().items() if share <= _NEXT_TO_NONE]
+    fitting = side.replacements()
     if isinstance(side.side, Predictions) and (found := side.trial.sample.found) >= 0.5:
         # Large boxes that are merely displaced stick out too, and those of a model are no fault of the file.
         fitting = [layout for layout in fitting if side.read_as(layout).sample.found > found + 0.05]
@@ -161,7 +158,7 @@ def layout_doubts(trial: Trial, options: ReadingOptions) -> Iterator[Doubt]:
     truth, predictions = Side(trial.truth, trial, options), Side(trial.predictions, trial, options)
     for side in (truth, predictions) if truth.is_open else (predictions, truth):
         for layout in side.alternatives():
-            if (rival := side.read_as(layout)).fits_closer_than(trial):
+            if (rival := side.read_as(layout)).sample.found > trial.fit.found:
                 doubt = Doubt(side.claim(layout), rival.fit, side.advice(layout), source=side.side.origin.name)
                 if side is truth and truth.is_open and rival.fit.count >= FEW_BOXES:
                     yield replace(doubt, stops="always")

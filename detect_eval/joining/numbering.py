@@ -14,6 +14,8 @@ from detect_eval.joining.sample import Trial
 from detect_eval.messages import Aside, InputError, examples
 
 UNKNOWN = -1
+# Above this lift, no other reading of the classes is worth a look.
+_GOOD = 0.5
 # COCO's 80 classes keep the ids that they had among the 91 first planned.
 COCO_IDS = np.delete(np.arange(91), [0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83])
 MEANINGS = {
@@ -75,9 +77,6 @@ def _pick(values: Ints, index: Ints) -> Ints:
 class Agreement:
     """How often a prediction has the class of the object that it overlaps."""
 
-    # Above this lift, no other reading of the classes is worth a look.
-    GOOD = 0.5
-
     def __init__(self, trial: Trial, of_truth: Ints) -> None:
         self.trial, self.of_truth = trial, of_truth
 
@@ -96,7 +95,12 @@ class Agreement:
         return self._pairs(replace(self.trial, sample_size=1500, kept_for_each=2))
 
     def is_good(self, codes: Ints) -> bool:
-        return _fit(codes, *self._few_pairs).lift >= self.GOOD
+        return _fit(codes, *self._few_pairs).lift >= _GOOD
+
+    def fits(self, rivals: list[Ints]) -> list[Fit]:
+        """On the small sample if one of them is plainly right there."""
+        fits = [_fit(codes, *self._few_pairs) for codes in rivals]
+        return fits if any(fit.lift >= max(_GOOD, 8 * fit.error) for fit in fits) else list(map(self.fit, rivals))
 
     def fit(self, codes: Ints) -> Fit:
         """`codes` has the joined class of each of the predictions' own; negative where the ground truth lacks it."""
@@ -175,9 +179,9 @@ class Numbers:
         usual, standing = self.usual(by_image_id=by_image_id, model_is_stated=model_is_stated)
         possible = self._possible(usual[:1] if standing == "rule" else usual) or self._possible(usual)
         if not possible:
-            fits = [(agreement.fit(self.codes(other)), other.name) for other in self._others()]
-            fit, likely = max(fits, key=lambda entry: entry[0].found, default=(None, None))
-            raise self.unknown_class(self.numbering(usual[0]), likely if fit and fit.found else None)
+            found = {other.name: agreement.fit(self.codes(other)).found for other in self._others()}
+            likely = max(found, key=found.__getitem__) if any(found.values()) else None
+            raise self.unknown_class(self.numbering(usual[0]), likely)
         if standing == "rule" and possible[0].name == usual[0]:
             return possible[0]
         # Where no list says which numbers are classes, the labelled ones are the likeliest.
@@ -185,10 +189,8 @@ class Numbers:
         has_default = standing != "open" and possible[0].name == usual[0]
         if not has_default and len(labelled) == 1 and not (self.model or self.truth).declared:
             possible, has_default = [*labelled, *(other for other in possible if other is not labelled[0])], True
-        readings = [
-            Reading(each, agreement.fit(self.codes(each)), _claim(each), {"class_numbering": each.name})
-            for each in possible
-        ]
+        fits = zip(possible, agreement.fits(list(map(self.codes, possible))), strict=True)
+        readings = [Reading(each, fit, _claim(each), {"class_numbering": each.name}) for each, fit in fits]
         is_tiny = len(self.predictions) < FEW_BOXES and readings[0].fit.count < 3
         noted = len(judge.notes)
         chosen = judge.choose(readings, has_default=has_default or is_tiny)

@@ -47,7 +47,7 @@ class Sample:
 
     @cached_property
     def found(self) -> float:
-        """The mean IoU of a prediction with the object that it overlaps most."""
+        """The mean IoU of a prediction with the object that it overlaps most. Quicker to get than `fit`."""
         return float(_best_of_each(self.pairs, len(self.image)).sum() / max(len(self.image), 1))
 
     @cached_property
@@ -116,27 +116,24 @@ class Trial:
     def fit(self) -> Fit:
         return self.sample.fit
 
-    def fits_closer_than(self, other: "Trial") -> bool:
-        """A quick test that spares most readings the measuring of chance."""
-        return self.sample.found > other.sample.found
-
     @cached_property
     def confident(self) -> Detections:
         """A sample of the most confident predictions, by falling score."""
         truth, predictions, place = self.truth, self.predictions, self.pairing.of_predictions
         rows = predictions.rows
-        if LEFT_OUT in place:
-            rows = rows.take((place != LEFT_OUT).take(rows.image))
+        among = np.flatnonzero((place != LEFT_OUT).take(rows.image)) if LEFT_OUT in place else None
+        count = len(rows if among is None else among)
         seen = min(int(np.count_nonzero(place != LEFT_OUT)), len(truth.images)) / max(len(truth.images), 1)
-        kept = min(max(round(self.kept_for_each * len(truth) * seen), min(len(truth), FEW_BOXES)), len(rows))
-        size = min(self.sample_size, kept)
-        if 0 < 2 * size < kept:
+        kept = min(max(round(self.kept_for_each * len(truth) * seen), min(len(truth), FEW_BOXES)), count)
+        if 2 * self.sample_size < kept:
             # One row from each stretch of the file, at a place in it that follows no period.
-            stretch = np.arange(size * len(rows) // kept)
-            rows = rows.take(((stretch + stretch * _GOLDEN_RATIO % 1) * (len(rows) / len(stretch))).astype(np.int64))
-        rows = with_score_placed(rows, predictions.layout, self.predictions_layout)
-        best = np.argsort(-rows.score, kind="stable")[: size if 2 * size < kept else kept]
-        return rows.take(best)
+            stretch, kept = np.arange(self.sample_size * count // kept), self.sample_size
+            some = ((stretch + stretch * _GOLDEN_RATIO % 1) * (count / len(stretch))).astype(np.int64)
+            among = some if among is None else among[some]
+        rows = with_score_placed(
+            rows if among is None else rows.take(among), predictions.layout, self.predictions_layout
+        )
+        return rows.take(np.argsort(-rows.score, kind="stable")[:kept])
 
     @cached_property
     def sample(self) -> Sample:
