@@ -15,7 +15,7 @@ from detect_eval.joining.chance import Judge, Reading, flags_of
 from detect_eval.joining.classes import JoinedClasses, join_classes
 from detect_eval.joining.coordinates import image_sizes, stated_layout
 from detect_eval.joining.coverage import UnknownImagesError, completed
-from detect_eval.joining.doubts import question, split_doubts
+from detect_eval.joining.doubts import chance_notes, question, split_doubts
 from detect_eval.joining.layout import check_units, settle_layouts
 from detect_eval.joining.notes import class_notes, image_notes, number_notes, option_notes
 from detect_eval.joining.pairing import Pairing, has_boxes, pairings
@@ -131,8 +131,11 @@ def _decide(
         trial = judge.choose(readings, has_default=True, fix=fix)
     if (claim := trial.pairing.claim) and not any(claim in note for note in judge.notes):
         judge.notes.append(Aside(f"It was taken that {claim}."))
-    question(trial, options, judge, attempt)
-    return trial, join_classes(trial, options, judge)
+    is_explained = question(trial, options, judge, attempt)
+    classes = join_classes(trial, options, judge)
+    if not is_explained:
+        judge.warnings[:0] = chance_notes(trial, classes)
+    return trial, classes
 
 
 def _with_joined_names(

@@ -11,10 +11,11 @@ import numpy as np
 from detect_eval.data.inputs import GroundTruth
 from detect_eval.formats import load_ground_truth
 from detect_eval.joining.chance import FEW_BOXES, Doubt, Judge, either_way, flags_of
+from detect_eval.joining.classes import JoinedClasses
 from detect_eval.joining.frames import Frames, neighbours
 from detect_eval.joining.layout import layout_doubts, resizing_doubts
 from detect_eval.joining.pairing import LEFT_OUT, by_name
-from detect_eval.joining.sample import Trial
+from detect_eval.joining.sample import Sample, Trial
 from detect_eval.messages import InputError
 from detect_eval.options.reading import ReadingOptions
 
@@ -22,28 +23,45 @@ from detect_eval.options.reading import ReadingOptions
 _CLOSE, _FAIR = 0.85, 0.55
 
 
-def question(trial: Trial, options: ReadingOptions, judge: Judge, attempt: Callable[..., Trial]) -> None:
-    """`attempt(truth, pairing=None)` makes the trial of another ground truth or pairing."""
+def question(trial: Trial, options: ReadingOptions, judge: Judge, attempt: Callable[..., Trial]) -> bool:
+    """Whether another reading was named. `attempt(truth, pairing=None)` tries another ground truth or pairing."""
     fit = trial.fit
     if not fit.count or (fit.above_chance and fit.lift >= _CLOSE):
-        return
+        return False
     doubts = chain(_name_doubts(trial, options, attempt), _shift_doubts(trial, options))
     if not fit.above_chance or fit.lift < _FAIR:
         # The training split can be large, so it is read only where nothing else has worked.
         splits = split_doubts(trial.truth, options, attempt, with_train=not fit.above_chance)
         doubts = chain(doubts, splits, layout_doubts(trial, options), resizing_doubts(trial))
-    if judge.uphold(fit, doubts) or fit.above_chance:
-        return
+    return judge.uphold(fit, doubts)
+
+
+def chance_notes(trial: Trial, classes: JoinedClasses) -> Iterator[str]:
+    fit, truth, predictions = trial.fit, trial.truth, trial.predictions
     # A few boxes that do lie on objects say nothing against the files, and nor do many in a scene that stands still.
-    if fit.count < FEW_BOXES and (fit.count < 3 or fit.found > 0.2):
+    if fit.count < (FEW_BOXES if fit.found > 0.2 else 3) or _is_sound(trial.sample) or truth.rows.crowd.all():
         return
-    if fit.found < 0.6 or not trial.sample.is_static:
-        judge.warn(
-            f"the predictions overlap the objects no more than by chance: the mean IoU of {fit.count:,} confident "
-            f"boxes is {fit.found:.2f} on their own images and {fit.chance:.2f} on others. Either the model has not "
-            "learnt where objects are, or the predictions are for another split, for images in another order "
-            "(--join-by) or for resized images, or are written in another layout (--predictions-layout)."
-        )
+    if fit.found > 0.6 and trial.sample.is_static:
+        return
+    # The most confident boxes may be of classes, or in images, that nobody labelled.
+    own_class = np.isin(classes.of_predictions, classes.of_truth[truth.rows.label]) & (classes.of_predictions >= 0)
+    own_image = np.append(trial.pairing.with_boxes_of(truth), False)[trial.pairing.of_predictions]
+    if not (own_class.all() and own_image.all()):
+        rows = predictions.rows.take(own_class[predictions.rows.label] & own_image[predictions.rows.image])
+        if _is_sound(replace(trial, predictions=replace(predictions, rows=rows)).sample):
+            return
+    yield (
+        f"The predictions overlap the objects little more than by chance: the mean IoU of {fit.count:,} confident "
+        f"boxes is {fit.found:.2f} on their own images and {fit.chance:.2f} on others. Either the model has not "
+        "learnt where objects are, or the predictions are for another split, for images in another order "
+        "(--join-by) or for resized images, or are written in another layout (--predictions-layout)."
+    )
+
+
+def _is_sound(sample: Sample) -> bool:
+    """Above chance by more than the few images that a shuffle leaves in their places."""
+    fit = sample.fit
+    return fit.above_chance and fit.lift >= min(max(4 / sample.images + 2 * fit.error, 0.15), 0.45)
 
 
 def _name_doubts(trial: Trial, options: ReadingOptions, attempt: Callable[..., Trial]) -> Iterator[Doubt]:

@@ -150,5 +150,10 @@ def find_images(wanted: Sequence[Key], ids: Sequence[Key], names: Sequence[str],
     by_id = match_ids(ImageTable(ids=wanted), ImageTable(ids=ids))
     if (by_id >= 0).all() and all(isinstance(key, int) for key in wanted):
         return by_id
-    by_name = match_names(wanted, names, source)
+    try:
+        by_name = match_names(wanted, names, source)
+    except InputError:
+        if (by_id < 0).any():
+            raise
+        return by_id
     return by_name if np.count_nonzero(by_name >= 0) >= np.count_nonzero(by_id >= 0) else by_id

@@ -52,9 +52,9 @@ def class_notes(trial: Trial, classes: JoinedClasses) -> Iterator[str]:
         return
     if len(predicted) == 1 and min(predicted) >= 0 and len(labelled) > 1:
         yield (
-            f"The model predicts only one class, {classes.names[min(predicted)]!r}, and {len(labelled):,} are "
-            "labelled, so its classes are no better than chance. If it was trained on them as one class, pass "
-            "--class-agnostic."
+            f"The model predicts only one class, {classes.names[min(predicted)]!r}, of the {len(labelled):,} labelled, "
+            "so it tells them apart no better than chance. --only-classes evaluates that class alone, and "
+            "--class-agnostic takes all as one."
         )
         return
     note = (

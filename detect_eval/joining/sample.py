@@ -32,6 +32,10 @@ class Sample:
     object_box: Floats
     object_label: Ints
 
+    @property
+    def images(self) -> int:
+        return len(self.object_edges) - 1
+
     def overlaps(self, prediction: Ints, image: Ints) -> tuple[Ints, Ints, Floats]:
         """With these predictions laid on these images, the overlapping pairs: place in the lists, object, and IoU."""
         count = np.diff(self.object_edges)[image]
@@ -53,7 +57,7 @@ class Sample:
     @cached_property
     def fit(self) -> Fit:
         """Chance is the same boxes on other images, far enough away to be no neighbours in a video."""
-        count, images = len(self.image), len(self.object_edges) - 1
+        count, images = len(self.image), self.images
         steps = np.array(sorted({images // 2, images // 3, images - images // 4 - 1} - {0, -1}), np.int64)
         if not len(steps):
             return Fit("mean IoU", count, self.found, 0.0, 0.0)
@@ -69,7 +73,7 @@ class Sample:
     @property
     def is_static(self) -> bool:
         """Whether the objects lie in the same places in every image, so that even a perfect model is at chance."""
-        image = np.repeat(np.arange(len(self.object_edges) - 1), np.diff(self.object_edges))
+        image = np.repeat(np.arange(self.images), np.diff(self.object_edges))
         some = slice(None, None, len(image) // len(self.image) + 1)
         return replace(self, image=image[some], box=self.object_box[some]).fit.chance > 0.9
 

@@ -16,6 +16,7 @@ from detect_eval.messages import InputError, counted, examples
 from detect_eval.options.reading import Regions, ScopeOptions, polygons_by_camera
 
 _ROWS_TO_JUDGE = 2000
+_MOST_PAIRS = 200_000
 
 
 def counted_classes(joined: JoinedClasses, truth: ClassTable, options: ScopeOptions) -> JoinedClasses:
@@ -122,8 +123,9 @@ def _forgivable_notes(objects: Objects, predictions: Detections) -> Iterator[str
     """Among the confident predictions of the first images: those that match nothing, yet lie inside ignored objects."""
     last = objects.image[min(len(objects), _ROWS_TO_JUDGE) - 1]
     objects = objects.take(slice(np.searchsorted(objects.image, last, "right")))
+    most = min(2 * len(objects), _MOST_PAIRS // np.bincount(objects.image).max())
     score = predictions.score[: np.searchsorted(predictions.image, last, "right")]
-    predictions = predictions.take(np.sort(np.argsort(-score, kind="stable")[: 2 * min(len(objects), _ROWS_TO_JUDGE)]))
+    predictions = predictions.take(np.sort(np.argsort(-score, kind="stable")[:most]))
     shapes = Shapes.of_boxes(predictions.box), Shapes.of_boxes(objects.box)
     near, inside = (
         candidate_pairs(Geometry(BOX, *shapes, crowd), predictions.image, objects.image, 0.5)

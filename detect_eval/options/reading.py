@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypedDict
 
@@ -182,11 +183,15 @@ def polygons_by_camera(value: Any) -> dict[str | None, Polygon]:
         None if camera is None else str(camera): tuple((float(x), float(y)) for x, y in points)
         for camera, points in given.items()
     }
-    if not polygons or not all(
-        len(set(points)) > 2 and math.isfinite(sum(map(sum, points))) for points in polygons.values()
-    ):
+    if not polygons or not all(map(_encloses_something, polygons.values())):
         raise ValueError(value)
     return polygons
+
+
+def _encloses_something(points: Polygon) -> bool:
+    x, y = points[0] if points else (0, 0)
+    triangles = sum(abs((a - x) * (d - y) - (b - y) * (c - x)) for (a, b), (c, d) in pairwise(points))
+    return 0 < triangles < math.inf
 
 
 def _regions(value: Any, folder: Path) -> Regions:

@@ -52,6 +52,7 @@ def test_a_stem_is_never_taken_for_another_images_id(tmp_path):
         assert joined(truth, predictions).predictions.image.tolist() == [0]
     with refused("lacks 1 image"):
         joined(truth, folder_of(tmp_path, **{"3": "cat 0.9 0 0 10 10"}))
+    assert find_images(["1", "7"], [1, 7], ["a/1.jpg", "b/1.jpg"], "list").tolist() == [0, 1]
     assert find_images(["2", "x"], [1, 2, 3], ["2.jpg", "1.jpg", "x.jpg"], "list").tolist() == [0, 2]
 
 
@@ -98,7 +99,7 @@ def test_images_without_predictions_are_counted_and_can_be_left_out(tmp_path):
 def test_predictions_of_another_split_get_a_note(tmp_path):
     other = scene(seed=1)
     data = joined(writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(other, other.predictions, tmp_path))
-    assert has_note(data, "no more than by chance")
+    assert has_note(data, "little more than by chance")
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])

@@ -129,4 +129,4 @@ def test_samples_load(path, read, format_name, boxes):
 def test_predictions_of_another_split_are_noticed():
     folder = REAL / "d2-braintumor-segm"
     result = de.evaluate(folder / "valid/_annotations.coco.json", folder / "output/coco_instances_results.json")
-    assert any("no more than by chance" in note for note in result.to_dict()["notes"])
+    assert any("little more than by chance" in note for note in result.to_dict()["notes"])

@@ -52,7 +52,7 @@ def test_a_weak_model_gets_pycocotools_numbers_and_the_same_ground_truth(scene, 
 def test_shuffled_images_and_another_split_are_called_out_first(scene, form, tmp_path):
     for seed in range(3):
         true, found = pair(scene, "shuffled", seed)
-        assert "no more than by chance" in evaluate_as(form, true, found, tmp_path / f"a{seed}").notes[0]
+        assert "little more than by chance" in evaluate_as(form, true, found, tmp_path / f"a{seed}").notes[0]
         if scene != "video":
             other = pair(scene, "good", seed + 10)[1]
             assert "another split" in evaluate_as(form, true, other, tmp_path / f"b{seed}").notes[0]
@@ -63,6 +63,12 @@ def test_a_scene_that_stands_still_is_not_called_out():
     still = replace(true, box=np.tile(true.box[:2], (30, 1)))
     found = predictions("good", still, np.random.default_rng(0))
     assert not joined(coco_truth(still), coco_results(found)).notes
+
+
+def test_confident_boxes_of_classes_that_nobody_labelled_are_no_sign_of_a_mix_up():
+    (true, found), other = pair("scattered", "good"), pair("scattered", "untrained")[1]
+    records = [*coco_results(found), *({**record, "category_id": 7, "score": 1} for record in coco_results(other))]
+    assert not joined(coco_truth(true), records, class_map="*=").notes
 
 
 def test_the_accumulator_notes_what_would_stop_a_run(tmp_path):
