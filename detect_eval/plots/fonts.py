@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import matplotlib
+from matplotlib import rcParams
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontEntry, FontProperties, findfont, findSystemFonts, fontManager, get_font
 from matplotlib.text import Text
@@ -62,7 +63,7 @@ _FAMILY_NAME_IDS = (1, 16, 21)
 @contextmanager
 def own_settings() -> Iterator[None]:
     """matplotlib's defaults and ours, whatever the user has set; theirs return afterwards."""
-    with _TURN, matplotlib.rc_context(_SETTINGS):
+    with _TURN, matplotlib.rc_context({key: value for key, value in _SETTINGS.items() if rcParams[key] != value}):
         known = len(fontManager.ttflist)
         fontManager.ttflist += _NEW_FONTS
         try:

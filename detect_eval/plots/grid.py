@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from detect_eval.arrays import Floats, Ints
+from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
 from detect_eval.plots.legend import Entry
 from detect_eval.plots.sheet import Sheet, label_depth, new_sheet
@@ -91,12 +91,7 @@ def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
     named = (np.arange(size) < len(layout.shown)) | is_background
     darkest = grid.darkest or float(np.abs(values[np.ix_(named, named)]).max(initial=0)) or 1
     colours = _shades(values / darkest, values < 0 if grid.signed else is_background | is_background[:, None])
-    row, column = np.divmod(np.arange(size * size - grid.has_background), max(size, 1))
-    corner, extent = (np.column_stack([pairs[column, 0], pairs[row, 1]])[:, None] for pairs in (starts, extents))
-    cells = corner + extent * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    edge = min(0.6 * style.stroke, 0.06 * extents.min(initial=np.inf))
-    look: dict[str, Any] = {"edgecolors": "white", "linewidths": edge, "clip_on": False}
-    ax.add_collection(PolyCollection(list(cells), facecolors=colours[row, column], **look), autolim=False)
+    _draw_cells(sheet, starts, extents, values != 0, colours, grid.has_background)
     is_dark = colours**2.2 @ [0.2126, 0.7152, 0.0722] < 0.23
     for (r, c), text in layout.texts.items():
         type_ = style.text(colour="white" if is_dark[r, c] else INK)
@@ -110,6 +105,26 @@ def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
     width, height = (starts + extents).max(axis=0, initial=1)
     ax.set(xlim=(0, width), ylim=(height, 0), frame_on=False)
     return sheet.place(height, width)
+
+
+def _draw_cells(
+    sheet: Sheet, starts: Floats, extents: Floats, filled: Bools, colours: Floats, background: bool
+) -> None:
+    """`starts` and `extents` are (size, 2), across and down. Most cells are empty, so those are one grey ground."""
+    ends, count = starts + extents, len(starts) - background
+    (left, top), (right, bottom) = starts.T, ends.T
+    blocks = [(0, 0, count - 1, count - 1), *[(count, 0, count, count - 1), (0, count, count - 1, count)] * background]
+    cells = [(row, column, row, column) for row, column in np.argwhere(filled).tolist()]
+    outlines = [
+        [(left[c], top[r]), (right[d], top[r]), (right[d], bottom[s]), (left[c], bottom[s])]
+        for r, c, s, d in blocks + cells
+    ]
+    shades = [*[to_rgb(_EMPTY)] * len(blocks), *colours[filled]]
+    sheet.ax.add_collection(PolyCollection(outlines, facecolors=shades, linewidths=0, clip_on=False), autolim=False)
+    x, y = (np.unique(np.round(edges, 6)) for edges in ([left, right], [top, bottom]))
+    lines = [*([(each, 0), (each, y[-1])] for each in x), *([(0, each), (x[-1], each)] for each in y)]
+    width = min(0.6 * sheet.style.stroke, 0.06 * extents.min())
+    sheet.ax.add_collection(LineCollection(lines, colors="white", linewidths=width, clip_on=False), autolim=False)
 
 
 def _best_layout(sheet: Sheet, grid: Grid) -> _Layout:
@@ -213,9 +228,7 @@ def _shades(share: Floats, is_orange: Any) -> Floats:
         channels = np.array([to_rgb(colour) for colour in ramp]).T
         return np.stack([np.interp(depth, [0, 0.6, 1], channel) for channel in channels], axis=-1)
 
-    colours = np.where(is_orange[..., None], shades(_ORANGES), shades(_BLUES))
-    colours[share == 0] = to_rgb(_EMPTY)
-    return colours
+    return np.where(is_orange[..., None], shades(_ORANGES), shades(_BLUES))
 
 
 def _key(grid: Grid, darkest: float) -> list[Entry]:

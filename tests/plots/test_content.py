@@ -38,7 +38,8 @@ def test_the_matrix_shows_each_count_in_its_place():
         (c.predicted or "background (missed)", c.truth or "background (false alarm)"): str(c.boxes) for c in cells
     }
     assert (ax.get_ylabel(), ax.get_xlabel()) == ("Predicted", "Ground truth")
-    assert len(ax.collections[0].get_paths()) == 5 * 5 - 1
+    shaded = [path.get_extents() for path in ax.collections[0].get_paths()[3:]]
+    assert all(cell.contains(*text.get_position()) for cell, text in zip(shaded, ax.texts[:-1], strict=True))
 
 
 @pytest.mark.parametrize("classes", [80, 1203])
