@@ -46,7 +46,7 @@ def is_createml(sample: Sample) -> bool:
 
 
 def read_createml(source: Source) -> Contents:
-    shapes = DrawnShapes(source, "box")
+    shapes = DrawnShapes("box")
     for path in map(source.path_of, source.files(".json")):
         for number, image in enumerate(read_json(path, list[_Image], "CreateML JSON"), 1):
             if not (name := image.image or image.imagefilename):
@@ -55,7 +55,7 @@ def read_createml(source: Source) -> Contents:
             for box in image.annotations or image.annotation or ():
                 score = box.score if box.confidence is None else box.confidence
                 shapes.add_box(box.label, box_about(*msgspec.structs.astuple(box.coordinates)), score)
-    return shapes.contents(complete=False)
+    return shapes.contents(source, complete=False)
 
 
 def filter_createml(predictions: Predictions, keep: Bools) -> Copies:

@@ -23,7 +23,7 @@ def read_cvat(source: Source) -> Contents:
         raise InputError(
             f"{path}: this is not CVAT XML, which starts with <annotations>. Check {source.format_option}."
         )
-    shapes = DrawnShapes(source, "shape")
+    shapes = DrawnShapes("shape")
     videos = _videos(root)
     for image in [*root.findall("image"), *_frames(root, str(path))]:
         name = image.get("name") or image.get("id") or ""
@@ -40,7 +40,9 @@ def read_cvat(source: Source) -> Contents:
             except (ValueError, OverflowError) as error:
                 raise shapes.refuse(str(error)) from None
     labels = [label for label in root.findall("meta/*/labels/label") if label.findtext("type") != "tag"]
-    return shapes.contents(complete=True, listed_classes=filter(None, (label.findtext("name") for label in labels)))
+    return shapes.contents(
+        source, complete=True, listed_classes=filter(None, (label.findtext("name") for label in labels))
+    )
 
 
 def _videos(root: Element) -> dict[str | None, str]:

@@ -4,10 +4,10 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
 from detect_eval.data.contents import Contents, count_flat_boxes
 from detect_eval.data.inputs import ImageTable, Origin, classes_from, find_keys
-from detect_eval.formats.source import Source, read_bytes
+from detect_eval.formats.source import Source, map_files, read_bytes
 from detect_eval.messages import InputError
 from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
 
@@ -26,16 +26,21 @@ Box = Sequence[float]
 _ELLIPSE_ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
 
 
+class _Image(NamedTuple):
+    name: str
+    size: tuple[float | None, float | None]
+    video: str | None
+    place: str
+    start: int
+    """Its first row."""
+
+
 class DrawnShapes:
     """Call `start_image`, then add its shapes, and so on; last `contents`."""
 
-    def __init__(self, source: Source, unit: str) -> None:
-        self._source, self._unit = source, unit
-        self._names: list[str] = []
-        self._sizes: list[tuple[float | None, float | None]] = []
-        self._videos: list[str | None] = []
-        self._places: list[str] = []
-        self._starts: list[int] = []
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
+        self._images: list[_Image] = []
         # Arrays, not lists: the garbage collector would walk a list of millions again and again.
         self._labels = array("i")
         self._classes: dict[Any, int] = {}
@@ -48,20 +53,45 @@ class DrawnShapes:
         self._segments: dict[int, Any] = {}
         self._skipped: Counter[str] = Counter()
 
+    @classmethod
+    def of_files(cls, source: Source, suffix: str, unit: str, add: Callable[[Self, str, str], None]) -> Self:
+        """`add` is given the shapes, and each file's name and path. Many files are shared among the cores."""
+        names = source.files(suffix)
+
+        def read(paths: Sequence[str], first: int) -> "DrawnShapes":
+            share = cls(unit)
+            for name, path in zip(names[first : first + len(paths)], paths, strict=True):
+                add(share, name, path)
+            return share
+
+        shapes = cls(unit)
+        for share in map_files(read, list(map(source.path_of, names))):
+            shapes._extend(share)
+        return shapes
+
+    def _extend(self, other: "DrawnShapes") -> None:
+        rows = len(self._labels)
+        places = [self._classes.setdefault(label, len(self._classes)) for label in other._classes]
+        self._labels.extend(map(places.__getitem__, other._labels))
+        self._images += [image._replace(start=rows + image.start) for image in other._images]
+        self._difficult.extend(rows + row for row in other._difficult)
+        self._numbers += other._numbers
+        self._positions += other._positions
+        self._skipped += other._skipped
+        self._turns |= {rows + row: turn for row, turn in other._turns.items()}
+        self._corners |= {rows + row: corners for row, corners in other._corners.items()}
+        self._segments |= {rows + row: segment for row, segment in other._segments.items()}
+
     def start_image(
         self, name: str, width: float | None, height: float | None, place: str, video: str | None = None
     ) -> None:
         """`place` is what a message calls it."""
-        self._names.append(name.replace("\\", "/"))
-        self._sizes.append((width, height))
-        self._videos.append(video)
-        self._places.append(place)
-        self._starts.append(len(self._labels))
+        self._images.append(_Image(name.replace("\\", "/"), (width, height), video, place, len(self._labels)))
         self._position = 0
 
     def refuse(self, problem: str) -> InputError:
         """About the shape that would be added next."""
-        return InputError(f"{self._places[-1]}, {self._unit} {self._position + 1}: {problem}")
+        return InputError(f"{self._images[-1].place}, {self._unit} {self._position + 1}: {problem}")
 
     def unknown_type(self, kind: str, known: str) -> InputError:
         return self.refuse(f"its type {kind!r:.60} is not known. Make it one of {known}, or remove it.")
@@ -105,7 +135,9 @@ class DrawnShapes:
         ring = ring * np.exp(1j * np.radians(degrees)) + complex(*centre)
         self.add_polygon(label, [list(zip(ring.real.tolist(), ring.imag.tolist(), strict=True))], score)
 
-    def contents(self, *, complete: bool, listed_classes: Iterable[str] = (), notes: Sequence[str] = ()) -> Contents:
+    def contents(
+        self, source: Source, *, complete: bool, listed_classes: Iterable[str] = (), notes: Sequence[str] = ()
+    ) -> Contents:
         """`listed_classes` are kept even if they have no shapes."""
         label, classes = classes_from(np.array(self._labels), [*self._classes, *listed_classes])
         numbers = np.frombuffer(self._numbers).reshape(-1, 5)
@@ -118,18 +150,19 @@ class DrawnShapes:
             kinds = ", ".join(f"{count:,} of type {kind}" for kind, count in self._skipped.most_common(5))
             if not len(label):
                 raise InputError(
-                    f"{self._source.path}: no shape is a box or a polygon ({kinds}). Export boxes or polygons, "
+                    f"{source.path}: no shape is a box or a polygon ({kinds}). Export boxes or polygons, "
                     "or masks as COCO JSON."
                 )
             notes = [
                 *notes,
-                f"Some shapes in {self._source.path.name} are not boxes or polygons and were left out: {kinds}.",
+                f"Some shapes in {source.path.name} are not boxes or polygons and were left out: {kinds}.",
             ]
+        places, starts = [image.place for image in self._images], [image.start for image in self._images]
         contents = Contents(
-            origin=Origin(str(self._source.path), self._unit, self._places, self._starts, np.array(self._positions)),
-            images=self._images(complete),
+            origin=Origin(str(source.path), self._unit, places, starts, np.array(self._positions)),
+            images=self._image_table(source, complete),
             classes=classes,
-            image=np.repeat(np.arange(len(self._names)), np.diff(np.array([*self._starts, len(label)]))),
+            image=np.repeat(np.arange(len(starts)), np.diff(np.array([*starts, len(label)]))),
             label=label,
             box=numbers[:, :4],
             score=None if np.isnan(numbers[:, 4]).all() else numbers[:, 4],
@@ -141,18 +174,22 @@ class DrawnShapes:
         )
         return self._with_corners(contents) if self._turns or self._corners else contents
 
-    def _images(self, complete: bool) -> ImageTable:
-        last = find_keys(self._names, self._names)
+    def _image_table(self, source: Source, complete: bool) -> ImageTable:
+        names, videos = [image.name for image in self._images], [image.video for image in self._images]
+        last = find_keys(names, names)
         if len(repeated := np.flatnonzero(last != np.arange(len(last)))):
+            again = self._images[last[repeated[0]]]
             raise InputError(
-                f"{self._places[last[repeated[0]]]}: the image {self._names[repeated[0]]!r} is there twice. "
+                f"{again.place}: the image {again.name!r} is there twice. "
                 "Remove one of the two, or give the images different names."
             )
-        sizes = np.array(self._sizes, np.float64).reshape(-1, 2)
-        folder = self._source.images_beside(self._names)
-        fields = {"video_id": self._videos} if any(self._videos) else {}
         return ImageTable(
-            ids=self._names, known_by="name", sizes=sizes, complete=complete, folder=folder, fields=fields
+            ids=names,
+            known_by="name",
+            sizes=np.array([image.size for image in self._images], np.float64).reshape(-1, 2),
+            complete=complete,
+            folder=source.images_beside(names),
+            fields={"video_id": videos} if any(videos) else {},
         )
 
     def _with_corners(self, contents: Contents) -> Contents:

@@ -104,10 +104,10 @@ def read_label_studio(source: Source) -> Contents:
     ]
     # Models that run inside Label Studio do not always state the size.
     in_pixels = all(image.size or not any(region.is_shape for region in image.regions) for image in images)
-    shapes = DrawnShapes(source, "region")
+    shapes = DrawnShapes("region")
     for image in images:
         _add_image(image, in_pixels, shapes)
-    contents = shapes.contents(complete=True, notes=[*notes, *_notes(list(map(len, offered)), source.is_truth)])
+    contents = shapes.contents(source, complete=True, notes=[*notes, *_notes(list(map(len, offered)), source.is_truth)])
     if not in_pixels:
         contents = replace(contents, layout=replace(contents.layout, units="normalised"))
     return _with_original_names(contents)

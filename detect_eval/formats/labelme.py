@@ -36,23 +36,23 @@ class _Document(msgspec.Struct, rename="camel"):
 
 
 def read_labelme(source: Source) -> Contents:
-    shapes = DrawnShapes(source, "shape")
-    for file in source.files(".json"):
-        path = source.path_of(file)
-        document = read_json(path, _Document, "a LabelMe file")
-        name = image_name(file, document.image_path)
-        shapes.start_image(name, document.image_width, document.image_height, path)
-        # Polygons with the same label and group are the parts of one object.
-        parts: dict[object, list[_Shape]] = {}
-        for number, shape in enumerate(document.shapes):
-            grouped = shape.group_id is not None and shape.kind == "polygon"
-            parts.setdefault((shape.label, shape.group_id) if grouped else number, []).append(shape)
-        for group in parts.values():
-            if group[0].kind in _WITHOUT_AREA:
-                shapes.skip(group[0].kind)
-            else:
-                _add_object(group, shapes)
-    return shapes.contents(complete=False)
+    return DrawnShapes.of_files(source, ".json", "shape", _add_file).contents(source, complete=False)
+
+
+def _add_file(shapes: DrawnShapes, file: str, path: str) -> None:
+    document = read_json(path, _Document, "a LabelMe file")
+    name = image_name(file, document.image_path)
+    shapes.start_image(name, document.image_width, document.image_height, path)
+    # Polygons with the same label and group are the parts of one object.
+    parts: dict[object, list[_Shape]] = {}
+    for number, shape in enumerate(document.shapes):
+        grouped = shape.group_id is not None and shape.kind == "polygon"
+        parts.setdefault((shape.label, shape.group_id) if grouped else number, []).append(shape)
+    for group in parts.values():
+        if group[0].kind in _WITHOUT_AREA:
+            shapes.skip(group[0].kind)
+        else:
+            _add_object(group, shapes)
 
 
 def _add_object(parts: list[_Shape], shapes: DrawnShapes) -> None:

@@ -129,9 +129,9 @@ def _first_label_file(source: Source) -> str:
     if not source.is_folder:
         return str(source.path)
     by_kind: dict[str, list[str]] = {}
-    for name in source.listing:
-        if kind := _KINDS.get(suffix_of(name)):
-            by_kind.setdefault(kind, []).append(name)
+    for suffix, names in source.by_suffix.items():
+        if kind := _KINDS.get(suffix):
+            by_kind.setdefault(kind, []).extend(names)
     if ".txt" in by_kind:
         from detect_eval.formats.text_rows import label_files
 
@@ -148,9 +148,9 @@ def _first_label_file(source: Source) -> str:
             f"{source.path}: the folder has both {kinds[0]} and {kinds[1]} files. Name the file or subfolder to read, "
             f"or the format with {source.format_option}."
         )
-    paths = list(map(source.path_of, by_kind[kinds[0]]))
+    names = by_kind[kinds[0]]
     # The file of an image without boxes, such as `[]`, tells nothing.
-    return next((path for path in paths if len(read_head(path, 64)) > 4), paths[0])
+    return next((path for path in map(source.path_of, names) if len(read_head(path, 64)) > 4), source.path_of(names[0]))
 
 
 def _syntax_of(sample: Sample) -> str:

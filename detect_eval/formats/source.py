@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from io import FileIO
+from itertools import chain
 from os.path import exists, getsize, isfile, lexists
 from pathlib import Path
 from typing import TypeVar
@@ -222,9 +223,18 @@ class Source:
         """Every file, relative to `folder`."""
         return list_files(self.path) if self.is_folder else [self.path.name]
 
+    @cached_property
+    def by_suffix(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.listing:
+            found.setdefault(suffix_of(name), []).append(name)
+        return found
+
     def files(self, *suffixes: str) -> list[str]:
         """The folder's files of one kind, or the one file whatever its name; relative to `folder`."""
-        files = [name for name in self.listing if name.lower().endswith(suffixes)] if self.is_folder else self.listing
+        files = (
+            sorted(chain(*(self.by_suffix.get(suffix, ()) for suffix in suffixes))) if self.is_folder else self.listing
+        )
         if not files and (self.is_truth or self.listing):
             raise InputError(
                 f"{self.path}: the folder has no {suffixes[0]} files. Check the path and {self.format_option}."

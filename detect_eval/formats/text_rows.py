@@ -26,7 +26,7 @@ _PIECE_BYTES = 2**18
 _HEADERS = re.compile(r"^[ \t]*(#|imagesource:|gsd:|acquisition dates:).*", re.IGNORECASE | re.MULTILINE)
 # Files that tools keep beside the labels.
 _COMPANIONS = re.compile(
-    r"((readme|licen[cs]e).*|_?(classes|labels?|labelmap|names|notes|train|val|valid|test|trainval))\.txt",
+    r"(.*/)?((readme|licen[cs]e)[^/]*|_?(classes|labels?|labelmap|names|notes|train|val|valid|test|trainval))\.txt",
     re.IGNORECASE,
 )
 _NUMBERS = msgspec.json.Decoder(list[float])
@@ -222,10 +222,12 @@ def _cut_out(data: NDArray[np.uint8], ends: Ints, start: Ints, stop: Ints) -> li
 
 def _numbers(data: NDArray[np.uint8], ends: Ints, count: Ints, origin: Origin) -> bytes:
     """The words as float64. With a comma after each they are a JSON list, which is twice as quick to read as text."""
-    listed, numbers = data.copy(), []
-    listed[ends] = ord(",")
+    listed = np.concatenate([np.frombuffer(b"[", np.uint8), data])
+    listed[1:][ends] = ord(",")
+    listed[1:][ends[-1:]] = ord("]")
+    numbers: Sequence[float] = ()
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        numbers = _NUMBERS.decode(b"".join([b"[", listed.data, b"0]"]))[:-1]
+        numbers = _NUMBERS.decode(listed.data)
     if len(numbers) != len(ends):
         # Such as .5, 007 and nan, which JSON does not allow.
         words = np.maximum(data, ord(" ")).tobytes().split()
@@ -275,7 +277,7 @@ def trailing_numbers(words: Sequence[str]) -> int:
 def label_files(source: Source) -> list[str]:
     """The .txt files, without those that tools keep beside the labels."""
     files = source.files(".txt")
-    suspects = (name for name in files if source.is_folder and _COMPANIONS.fullmatch(name, name.rfind("/") + 1))
+    suspects = filter(_COMPANIONS.fullmatch, files if source.is_folder else ())
     companions = {name for name in suspects if not any(map(_has_a_box, _first_rows(source.path_of(name))[:1]))}
     return [name for name in files if name not in companions] if companions else files
 

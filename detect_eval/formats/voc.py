@@ -23,26 +23,26 @@ CLASS_PREFIX = re.compile(r"(comp\d(_[0-9a-f-]{36})?_)?det_[a-z0-9]+_|task[12]_"
 
 
 def read_voc(source: Source) -> Contents:
-    shapes = DrawnShapes(source, "object")
-    for file in source.files(".xml"):
-        path = source.path_of(file)
-        root = read_xml(path)
-        if root.tag.lower() != "annotation":
-            raise InputError(
-                f"{path}: XML that starts with <{root.tag:.60}> is not Pascal VOC (<annotation>) or CVAT "
-                "(<annotations>). Export the labels in one of these, or move the file away."
-            )
-        width, height = (optional_number(root.findtext(f"size/{side}")) for side in ("width", "height"))
-        shapes.start_image(image_name(file, root.findtext("filename")), width, height, path)
-        # Only direct children: a person's parts have boxes too.
-        for element in root.findall("object"):
-            try:
-                _add_object(element, shapes)
-            except InputError:
-                raise
-            except ValueError as error:
-                raise shapes.refuse(str(error)) from None
-    return shapes.contents(complete=False)
+    return DrawnShapes.of_files(source, ".xml", "object", _add_file).contents(source, complete=False)
+
+
+def _add_file(shapes: DrawnShapes, file: str, path: str) -> None:
+    root = read_xml(path)
+    if root.tag.lower() != "annotation":
+        raise InputError(
+            f"{path}: XML that starts with <{root.tag:.60}> is not Pascal VOC (<annotation>) or CVAT "
+            "(<annotations>). Export the labels in one of these, or move the file away."
+        )
+    width, height = (optional_number(root.findtext(f"size/{side}")) for side in ("width", "height"))
+    shapes.start_image(image_name(file, root.findtext("filename")), width, height, path)
+    # Only direct children: a person's parts have boxes too.
+    for element in root.findall("object"):
+        try:
+            _add_object(element, shapes)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise shapes.refuse(str(error)) from None
 
 
 def _add_object(element: Element, shapes: DrawnShapes) -> None:

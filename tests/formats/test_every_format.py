@@ -1,5 +1,6 @@
 """What must hold for all formats."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -206,3 +207,18 @@ def test_a_coco_pair_loads_no_other_format(tmp_path):
     loaded = set(subprocess.check_output([sys.executable, "-c", code, *pair], text=True).split())
     modules = {f"detect_eval.formats.{record.partition('.')[0]}" for _, record in FORMATS.values()}
     assert loaded & modules == {"detect_eval.formats.coco"}
+
+
+@pytest.mark.parametrize("name", ["yolo", "text", "voc"])
+def test_the_command_reads_a_folder_on_several_cores_as_on_one(name, tmp_path):
+    truth, folder = writers.coco(DATA, DATA.objects, tmp_path), tmp_path / "found"
+    PREDICTION_WRITERS[name](DATA, DATA.predictions, folder)
+    code = (
+        "import runpy, detect_eval.formats.source as source; source._BYTES_FOR_PROCESSES = 0;"
+        "runpy.run_module('detect_eval', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", code, "run", truth, folder, "--json"]
+    assert json.loads(subprocess.check_output(command))["map"] == de.evaluate(truth, folder).to_dict()["map"]
+    files_of(folder)[7].write_text("<annotation>" if name == "voc" else "0 0.5 0.5 x 0.5 0.5")
+    outcome = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert outcome.returncode == 2 and "img_008" in outcome.stderr

@@ -254,3 +254,17 @@ def test_label_studio_predictions_need_no_size(labelled, tmp_path):
     export = save(tmp_path / "b.json", [(labels if labelled else task(image="a.jpg")) | found])
     data = joined(save(tmp_path / "a.json", [labels]), export)
     np.testing.assert_allclose(data.predictions.box, [[100, 0, 100, 100]])
+
+
+def test_each_files_shapes_stay_with_their_rows(tmp_path):
+    triangle, diamond = [[0, 0], [2, 0], [0, 2]], [[5, 0], [10, 5], [5, 10], [0, 5]]
+    kinds = [("polygon", triangle), ("point", [[1, 1]]), ("oriented_rectangle", diamond)]
+    for number, name in enumerate("ba"):
+        listed = [{"label": name, "shape_type": kind, "points": points, "difficult": number} for kind, points in kinds]
+        save(tmp_path / f"{number}.json", {"shapes": listed})
+    data = joined(tmp_path, [], keep_segments=True)
+    objects = data.objects
+    assert (objects.label.tolist(), objects.ignored.tolist()) == ([1, 1, 0, 0], [False, False, True, True])
+    assert objects.segments.tolist() == [[[0, 0, 2, 0, 0, 2]], None] * 2
+    assert objects.corners[1::2].tolist() == [diamond] * 2
+    assert has_note(data, "2 of type point")
