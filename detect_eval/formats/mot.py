@@ -27,8 +27,8 @@ def is_mot(sample: Sample) -> bool:
     def fits(words: list[str]) -> bool:
         if not (7 <= len(words) <= 10 and all(map(is_number, words))):
             return False
-        frame, track, *_, score = map(float, words[:7])
-        return frame >= 0 and frame.is_integer() and track.is_integer() and (b"," in sample.head or score <= 1)
+        frame, track, _, _, width, _, score = map(float, words[:7])
+        return frame.is_integer() and track.is_integer() and width > 1 and (score <= 1 or b"," in sample.head)
 
     return sample.most_rows(fits)
 

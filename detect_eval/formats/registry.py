@@ -161,6 +161,6 @@ def _syntax_of(sample: Sample) -> str:
         return "xml"
     refuse_binary(path, head)
     found_nothing = sample.source.is_folder and not sample.source.is_truth
-    if not (head or found_nothing or sample.suffix in (".txt", ".jsonl", ".ndjson", ".odgt")):
+    if not (head or found_nothing or sample.suffix in (".txt", ".jsonl", ".ndjson")):
         raise InputError(f"{path}: the file is empty. Write it again; an empty list of results is `[]`.")
     return "json" if head.startswith((b"[", b"{")) or _KINDS.get(sample.suffix) == ".json" else "text"

@@ -23,7 +23,9 @@ from detect_eval.messages import InputError
 
 # A piece and the numbers made from it stay in the processor's cache.
 _PIECE_BYTES = 2**18
-_HEADERS = re.compile(r"^[ \t]*(#|imagesource:|gsd:|acquisition dates:).*", re.IGNORECASE | re.MULTILINE)
+# Comments, but not a spreadsheet's errors such as #N/A; Excel's note of the separator; and DOTA's headers.
+_HEADERS = re.compile(r"^[ \t]*(#(?!N/A|[A-Z/0]+[!?])|sep=.$|(?i:imagesource|gsd|acquisition dates):).*", re.MULTILINE)
+_EMPTY_CELL = re.compile(r"(?<=[,;])(?=[,;]+[^\s,;])")
 # Files that tools keep beside the labels.
 _COMPANIONS = re.compile(
     r"(.*/)?((readme|licen[cs]e)[^/]*|_?(classes|labels?|labelmap|names|notes|train|val|valid|test|trainval))\.txt",
@@ -59,8 +61,11 @@ class TextRows:
     marked: Bools
 
     def table(self, least: int, expected: str) -> Floats:
-        """The first columns of rows of numbers."""
+        """The first columns, where each file is a table of numbers."""
         self.origin.refuse(self.count < least, f"the row has too few columns. Write it as `{expected}`.")
+        first_of_file = np.array(self.origin.starts, np.int64)[self.file]
+        problem = "the row has more or fewer columns than the file's first. Correct one of the two."
+        self.origin.refuse(self.count != self.count[first_of_file], problem)
         return columns(self.numbers, offsets(self.count)[:-1], least)
 
 
@@ -156,13 +161,15 @@ def _plain(data: bytes, path: str) -> bytes:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not data.isascii() or b"\0" in data or b"," in data or b";" in data or b"#" in data or b":" in data:
         text = as_text(data, path).replace("\xa0", " ")
-        data = _with_spaces(_HEADERS.sub("", text) if "#" in text or ":" in text else text).encode()
+        data = _with_spaces(_HEADERS.sub("", text) if any(map(text.__contains__, "#:=")) else text).encode()
     return data if data.endswith(b"\n") else data + b"\n"
 
 
 def _with_spaces(text: str) -> str:
     """Commas are decimal commas where something else separates the words."""
-    spaced = text.replace(";", " ")
+    if ",," in text or ";;" in text:
+        text = _EMPTY_CELL.sub("nan", text)  # So that the cells after it keep their columns.
+    spaced = text.replace(";", " ").replace('"', "")
     if (comma := spaced.find(",")) < 0:
         return spaced
     words = spaced[spaced.rfind("\n", 0, comma) + 1 : comma + 1000].partition("\n")[0].split()

@@ -45,7 +45,7 @@ def read_visdrone(source: Source) -> Contents:
         table = table[:, 2:]
     else:
         table, image, images = rows.table(8, _ROW), rows.file, files.images(source)
-    rows.origin.refuse(rows.count != rows.count[:1], "the row has more columns than the first. Make them agree.")
+    rows.origin.refuse(rows.count != rows.count[:1], "some files are for images and some for video. Keep them apart.")
     score, number = table[:, 4], table[:, 5]
     known = np.isin(number, range(_OTHERS + 1))
     rows.origin.refuse(~known, f"the class is not one of VisDrone's, 0 to {_OTHERS}. Correct it.")

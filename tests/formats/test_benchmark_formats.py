@@ -1,6 +1,7 @@
 """MOT, VisDrone and CrowdHuman."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -36,8 +37,9 @@ def files_in(path):
         lambda text: text if "{" in text else text.replace("\n", ",\n"),
         lambda text: text if "{" in text else text.replace(",", " "),
         lambda text: text if "{" in text else text.replace(",", ";").replace(".", ","),
+        lambda text: text if "{" in text else "sep=,\n" + re.sub(r"[^,\n]+", r'"\g<0>"', text),
     ],
-    ids=["as written", "Windows", "spaced", "trailing commas", "spaces", "decimal commas"],
+    ids=["as written", "Windows", "spaced", "trailing commas", "spaces", "decimal commas", "quoted"],
 )
 def test_a_pair_is_recognised_and_read(name, change, tmp_path):
     truth, predictions = pair_of(name, tmp_path)
@@ -135,6 +137,9 @@ def test_other_data_in_mots_form_keeps_its_classes(tmp_path):
         ("9e9,1,0,0,5,5,1,1,1", "frame"),
         ("2,1,0,0,5,5,3,1,1", "flag"),
         ("2,1,0", "few"),
+        ("2,1,0,5,5,1,1,1", "fewer columns"),
+        ("2,1,,0,5,5,1,1,1", "missing"),
+        ("#DIV/0!,1,0,0,5,5,1,1,1", "not a plain number"),
     ],
 )
 def test_a_faulty_row_of_mot_is_named(row, cause, tmp_path):
