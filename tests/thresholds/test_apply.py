@@ -178,7 +178,8 @@ def test_numbers_mean_what_they_meant_in_validation_only_in_the_same_format(tmp_
 def test_a_list_of_names_must_follow_the_class_map_of_the_validation_run(tmp_path):
     chosen = de.evaluate(*SAMPLE_PAIR, per_class=True, class_map="dime=nickel").deployment.thresholds
     stored = save(
-        tmp_path / "t.json", replace(chosen, thresholds=chosen.thresholds | {"nickel": 0.1}).to_json().decode()
+        tmp_path / "t.json",
+        replace(chosen, per_class=True, thresholds=chosen.thresholds | {"nickel": 0.1}).to_json().decode(),
     )
     source = folder_of(tmp_path / "yolo", a="2 0.5 0.5 0.2 0.2 0.3")
     outcome = run("apply", stored, source, "-o", tmp_path / "out", "--classes", "penny,nickel,dime,quarter")
