@@ -40,15 +40,20 @@ def envelope(points: Floats) -> Floats:
 
 def upright_corners(box: Floats) -> Floats:
     """(N, 4, 2) from left, top, width and height, clockwise on screen from the top left."""
-    corners: Floats = box[:, None, :2] + box[:, None, 2:] * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    return corners
+    left, top, width, height = box.T
+    right, bottom = left + width, top + height
+    return (
+        np.column_stack([left, top, right, top, right, bottom, left, bottom])
+        .astype(float, copy=False)
+        .reshape(-1, 4, 2)
+    )
 
 
 def turned_corners(box: Floats, radians: Floats, pivot: Floats) -> Floats:
     """The corners of upright boxes after a turn, clockwise on screen, about a point each."""
-    x, y = np.moveaxis(upright_corners(box) - pivot[:, None], 2, 0)
-    cos, sin = np.cos(radians)[:, None], np.sin(radians)[:, None]
-    corners: Floats = np.stack([x * cos - y * sin, x * sin + y * cos], axis=2) + pivot[:, None]
+    about = (pivot[:, 0] + 1j * pivot[:, 1])[:, None]
+    turned = (upright_corners(box).view(np.complex128)[..., 0] - about) * np.exp(1j * radians)[:, None] + about
+    corners: Floats = turned.view(np.float64).reshape(-1, 4, 2)
     return corners
 
 
