@@ -1,8 +1,10 @@
 """Which images are evaluated: the ground truth's, with the unlabelled ones that are known, or those of a list."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from posixpath import dirname
 
 import numpy as np
 
@@ -98,12 +100,21 @@ def _with_negatives(pairing: Pairing, truth: GroundTruth, predictions: Predictio
 def _grown(pairing: Pairing, extra: Sequence[Key]) -> Pairing:
     """With more images, which have no objects."""
     images = pairing.images
+    fields = {name: [*column, *[None] * len(extra)] for name, column in images.fields.items()}
+    if "video_id" in fields:
+        # A frame belongs to the video whose frames share its folder, if that is only one.
+        videos = set(zip(map(dirname, images.labels), images.fields["video_id"], strict=True))
+        counts = Counter(folder for folder, _ in videos)
+        of_folder = {folder: video for folder, video in videos if counts[folder] == 1}
+        fields["video_id"][len(images) :] = [
+            of_folder.get(folder, folder or None) for folder in map(dirname, map(str, extra))
+        ]
     grown = replace(
         images,
         ids=[*images.ids, *extra],
         names=None if images.names is None else [*images.names, *map(str, extra)],
         sizes=None if images.sizes is None else np.concatenate([images.sizes, np.full((len(extra), 2), np.nan)]),
-        fields={name: [*column, *[None] * len(extra)] for name, column in images.fields.items()},
+        fields=fields,
         has_boxes=None,
         given_order=None,
     )

@@ -67,15 +67,26 @@ def _places(keys: Iterable[tuple[str, int]]) -> dict[str, int]:
     return places
 
 
-def _by_ending(wanted: Sequence[str], among: Sequence[str]) -> list[int]:
+def _folders(names: Sequence[Key]) -> set[str]:
+    """The folders that directly hold the images."""
+    paths = (_as_path(name) for name in names if isinstance(name, str) and ("/" in name or "\\" in name))
+    return {path.split("/")[-2].casefold() for path in paths if "/" in path}
+
+
+def _by_ending(wanted: Sequence[str], among: Sequence[str], *, folders_count: bool) -> list[int]:
     """By the longest ending that two paths share. Ultralytics also joins folders to the stem with underscores."""
     places = _places(zip(among, range(len(among)), strict=True))
+    in_folder = places
     if any("/" in path for path in among):
         endings = _places((ending, place) for place, path in enumerate(among) for ending in _endings(path))
-        joined = _places((ending.replace("/", "_"), place) for ending, place in endings.items() if "/" in ending)
+        longer = {ending: place for ending, place in endings.items() if "/" in ending}
+        joined = _places((ending.replace("/", "_"), place) for ending, place in longer.items())
+        in_folder = joined | (longer if folders_count else endings) | places
         places = joined | endings | places
     return [
-        places[name] if name in places else next((places[end] for end in _endings(name) if end in places), -1)
+        next((in_folder[end] for end in _endings(name) if end in in_folder), -1)
+        if "/" in name
+        else places.get(name, -1)
         for name in wanted
     ]
 
@@ -87,13 +98,15 @@ def match_names(wanted: Sequence[Key], among: Sequence[Key], source: str) -> Int
     The closest spelling wins. One that fits two images equally is refused; `source` says where the names are from.
     """
     found = find_keys(wanted, among) if len(set(among)) == len(among) else np.full(len(wanted), -1)
+    # Where the sides share a folder, folders tell images apart: frame 3 of one video is not frame 3 of another.
+    folders_count = -1 in found and bool(known := _folders(among)) and not known.isdisjoint(_folders(wanted))
 
     def try_spelling(ours: Callable[[Key], str], theirs: Callable[[Key], str], *, free_only: bool = False) -> None:
         if not len(rest := np.flatnonzero(found == -1)):
             return
         free = np.setdiff1d(np.arange(len(among)), found).tolist() if free_only else range(len(among))
         names, others = [ours(wanted[row]) for row in rest.tolist()], [theirs(among[place]) for place in free]
-        found[rest] = np.array([*free, _AMBIGUOUS, -1])[_by_ending(names, others)]
+        found[rest] = np.array([*free, _AMBIGUOUS, -1])[_by_ending(names, others, folders_count=folders_count)]
         if _AMBIGUOUS in found:
             name = wanted[int(np.argmax(found == _AMBIGUOUS))]
             stem = _endings(ours(name))[-1]

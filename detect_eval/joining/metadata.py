@@ -11,7 +11,8 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data.dataset import Images
-from detect_eval.formats.delimited import MAX_TITLE_LINES, TextTable, find_heading, plain_name, table_blocks
+from detect_eval.formats.columns import plain_name
+from detect_eval.formats.delimited import MAX_TITLE_LINES, TextTable, find_heading, table_blocks
 from detect_eval.formats.image_files import IMAGE_COLUMNS
 from detect_eval.formats.source import read_text
 from detect_eval.joining.images import find_images

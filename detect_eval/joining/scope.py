@@ -157,7 +157,8 @@ def _polygons(given: Regions) -> dict[str | None, Floats]:
 
 def _read_points(path: Path) -> Any:
     from detect_eval.formats.class_names import read_yaml
-    from detect_eval.formats.delimited import plain_name, read_table
+    from detect_eval.formats.columns import plain_name
+    from detect_eval.formats.delimited import read_table
     from detect_eval.formats.json_files import read_json
 
     if path.suffix.lower() not in (".csv", ".tsv"):

@@ -51,13 +51,13 @@ def test_keypoints_fields_and_facts_reach_the_data_set(tmp_path):
     truth = replace(
         truth,
         rows=replace(truth.rows, keypoints=np.array([[[0.5, 0.25, 2]]])),
-        images=replace(truth.images, fields={"video_id": [7]}),
+        images=replace(truth.images, fields={"video_id": [7], "camera": ["x"]}),
         facts={"keypoint_sigmas": [0.1]},
     )
     found = de.read_predictions(_yolo(tmp_path / "found", dict.fromkeys("ab", "0 .5 .5 .2 .2 .9")))
     data = join(truth, found, ReadingOptions(image_sizes=(200, 100)))
     assert data.objects.keypoints.tolist() == [[[100, 25, 2]]]
-    assert (data.images.fields, data.facts) == ({"video_id": [None, 7]}, truth.facts)
+    assert (data.images.fields, data.facts) == ({"video_id": [7, 7], "camera": [None, "x"]}, truth.facts)
 
 
 def test_the_images_are_complete_where_something_lists_the_quiet_ones(tmp_path):
