@@ -177,3 +177,10 @@ def test_probiou_equals_ultralytics_on_every_pair(least):
     np.testing.assert_allclose(
         overlaps(dataset, least, protocol="ultralytics"), expected * (expected >= least), atol=1e-9
     )
+
+
+def test_probiou_takes_the_smallest_rectangle_around_a_quadrilateral():
+    rectangle, notched = turned(50, 50, 40, 10, 30), turned(50, 50, 40, 10, 30)
+    notched[2] += 0.2 * (notched[3] - notched[2])
+    found = overlaps(quadrilaterals([turned(53, 50, 36, 12, 25)], [rectangle, notched]), protocol="ultralytics")
+    assert found[0, 0] == pytest.approx(found[0, 1]) and 0.5 < found[0, 0] < 0.9

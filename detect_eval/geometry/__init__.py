@@ -21,11 +21,14 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
         from detect_eval.geometry.masks import mask_geometry
 
         return mask_geometry(dataset)
-    if name in ("rotated", "polygon"):
-        from detect_eval.geometry.polygons import gaussian_geometry, polygon_geometry, rotated_geometry
+    if name == "polygon":
+        from detect_eval.geometry.polygons import polygon_geometry
 
-        rotated = gaussian_geometry if as_ultralytics else rotated_geometry
-        return rotated(dataset) if name == "rotated" else polygon_geometry(dataset)
+        return polygon_geometry(dataset)
+    if name == "rotated":
+        from detect_eval.geometry.rotated import gaussian_geometry, rotated_geometry
+
+        return gaussian_geometry(dataset) if as_ultralytics else rotated_geometry(dataset)
     if name in ("keypoints", "centre"):
         from detect_eval.geometry.points import centre_geometry, keypoint_geometry
 
