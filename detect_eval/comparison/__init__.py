@@ -97,16 +97,6 @@ def _naming(title: str, source: Any) -> Iterator[None]:
         raise InputError(f"Model {title!r}: {error.with_flags}") from None
 
 
-def read_datasets(truth: Any, predictions: Any, options: Any, step: Any) -> Any:
-    return truth, predictions
-
-
-def compare_datasets(datasets: Any, options: ComparisonOptions) -> Comparison:
-    if isinstance(datasets, tuple):
-        return compare_sources(datasets[0], datasets[1], options)
-    return compare_runs({name: {name: dataset} for name, dataset in datasets.items()}, options)
-
-
 def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
     keys = [(name, run) for name, runs in models.items() for run in runs]
     results = evaluated([models[name][run] for name, run in keys], options)

@@ -263,7 +263,8 @@ class Comparison(Frozen):
         from detect_eval.writing import write_folder
 
         figures = FigureOptions.of(options)
-        return write_folder(expanded(folder), comparison_files(with_font_notes(self, figures), figures), "compare")
+        path = expanded(folder)
+        return write_folder(path, comparison_files(with_font_notes(self, figures), figures, path), "compare")
 
     def __str__(self) -> str:
         from detect_eval.text.comparison import comparison_summary

@@ -1,7 +1,9 @@
 """The tables of a comparison: models by scores, by classes and by data sets; their gains; and the CSV files."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,10 @@ _HEADINGS = {"map": "mAP", "ap": "AP", "ap50": "AP50", "f1": "F1", "micro_f1": "
 _LOWER_IS_BETTER = {"MR"}
 # A page holds about this many letters beside the models' names.
 _MOST_LETTERS = 72
+_ONLY_A_TABLE = re.compile(
+    r"(% .*\n)+\\begin\{table\*\}\n.*\n.*\{tab:data-sets\}\n((?!\\end\{table).*\n)+\\end\{table\*\}"
+    r"|Each model on each data set .*\n(\n\|.*)+|"
+)
 
 
 def point_words(comparison: Comparison, threshold: str = "threshold") -> str:
@@ -125,6 +131,14 @@ def data_set_table(data_sets: Mapping[str, Any], shown: ColumnOptions) -> Table:
     runs = [len(scores.get("map", ())) for own in standings.values() for scores in own.scores.values()]
     caption = printable(f"Each model on each data set ({stated}). {_reading(runs, shown.percent, len(models))}")
     return Table(caption=caption, label="data-sets", groups=groups, header=header, body=_rows(models, columns))
+
+
+def data_set_file(table: Table, path: Path) -> bytes:
+    """The table as the path's suffix asks. Refused if a file there holds more than such a table, as a paper does."""
+    with suppress(OSError):
+        if not _ONLY_A_TABLE.fullmatch(path.read_text("utf-8", "replace").strip()):
+            raise InputError(f"{path} holds more than such a table, so nothing was written. Give -o another name.")
+    return (latex if path.suffix.lower() == ".tex" else markdown)(table).encode()
 
 
 def _standings(source: Comparison | str | Path) -> _Standings:

@@ -5,7 +5,8 @@ import pytest
 import detect_eval as de
 from benchmarks.paired_bootstrap import compared, on_images, with_seeds
 from detect_eval.cli import main
-from detect_eval.text.comparison_tables import model_class_table
+from detect_eval.options.compare import ColumnOptions
+from detect_eval.text.comparison_tables import data_set_file, data_set_table, model_class_table
 from detect_eval.text.markup import Best, Second
 from tests.command import refused
 from tests.comparison.test_compare import NEW, OLD, TRUTH
@@ -95,6 +96,17 @@ def test_data_sets_stand_side_by_side_from_python_and_from_folders(tmp_path, cap
         main(["table", *folders, "--columns", "AP,f1", "--percent", "-o", str(tmp_path / "sets.tex")])
     assert (tmp_path / "sets.tex").read_text("utf-8") == de.latex_table(sets, columns="AP,f1", percent=True)
     assert "Fog mAP" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["sets.tex", "sets.md"])
+def test_only_an_earlier_table_is_replaced(name, tmp_path):
+    table, path = data_set_table(two_data_sets(), ColumnOptions()), tmp_path / name
+    path.write_bytes(written := data_set_file(table, path))
+    assert data_set_file(table, path) == written
+    for paper in (b"Results\n" + written, written + b"We win.\n", written + b"We win.\n" + written):
+        path.write_bytes(paper)
+        with refused("holds more than such a table"):
+            data_set_file(table, path)
 
 
 def test_what_is_no_comparison_is_refused(tmp_path):
