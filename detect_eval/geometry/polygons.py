@@ -77,7 +77,8 @@ def mended_areas(corners: Floats, side: Side, notes: list[str]) -> Floats:
 
 def mended_intersections(first: Floats, second: Floats) -> Floats:
     """The area that each pair of such quadrilaterals shares."""
-    return np.asarray(shapely.area(shapely.intersection(*(_mended(shapely.polygons(c)) for c in (first, second)))))
+    one, other = _mended(shapely.polygons(first)), _mended(shapely.polygons(second))
+    return np.asarray(shapely.area(shapely.intersection(one, other)))
 
 
 def smallest_rectangles(shapes: Anything | None, corners: Floats) -> Floats:
