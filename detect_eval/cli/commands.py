@@ -81,13 +81,12 @@ def table(folders: tuple[str, ...], options: DataSetTableOptions) -> None:
     Each of FOLDERS is what `compare -o` wrote for one data set. Write TITLE=FOLDER to give it a title.
     """
     from detect_eval.comparison.names import named_folders
-    from detect_eval.text.comparison_tables import data_set_table
-    from detect_eval.text.markup import latex, markdown
+    from detect_eval.text.comparison_tables import data_set_file, data_set_table
     from detect_eval.writing import write_file
 
     made = data_set_table(named_folders(folders), options)
     if path := options.output:
-        write_file(path, (latex if path.suffix.lower() == ".tex" else markdown)(made).encode())
+        write_file(path, data_set_file(made, path))
     show("\n".join(made.lines()))
 
 
