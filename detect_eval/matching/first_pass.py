@@ -9,7 +9,7 @@ from detect_eval.arrays import Bits, Bools, Floats, Ints, blocks, falling_order,
 from detect_eval.data.dataset import ANY_CLASS, Dataset, Detections, Objects
 from detect_eval.geometry.shapes import Geometry, Pairs, candidate_pairs
 from detect_eval.matching.greedy import by_preference, match_in_order
-from detect_eval.matching.lanes import ABSORBED, HIT, MATCHED, OVER_CAP, LaneMatches, Lanes, Matching, in_any
+from detect_eval.matching.lanes import ABSORBED, HIT, MATCHED, OVER_CAP, LaneMatches, Lanes, Matching, in_any, lanes_of
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
@@ -29,7 +29,7 @@ def match(
     The protocol is by default that of the options, and the areas that decide size ranges are those of the shapes.
     """
     predictions, objects = dataset.predictions, dataset.objects
-    lanes = Lanes(protocol or options.rules, options.iou, dataset.in_pixels)
+    lanes = lanes_of(protocol or options.rules, options.iou, dataset.in_pixels)
     area = geometry.predictions.area if prediction_area is None else prediction_area
     object_sizes = lanes.sizes(object_areas(dataset, geometry)) * ~objects.ignored
     every_image = np.arange(len(dataset.images) + 1, dtype=predictions.image.dtype)

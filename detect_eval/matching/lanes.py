@@ -9,7 +9,7 @@ A set of lanes is a column of 64-bit words, so an array of such sets is (words, 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -129,6 +129,10 @@ class Lanes:
             return self.set_of(lane for size in sizes for lane in self.numbers(size)) | self.operating * (band > 0)
 
         return np.hstack([counting(band) for band in range(len(self._ends) + 2)])
+
+
+# Its tables take as long to build as a few hundred images take to match.
+lanes_of = lru_cache(maxsize=16)(Lanes)
 
 
 def _count_reached(values: Floats, ends: Sequence[float], dtype: np.dtype[Any]) -> Bits:

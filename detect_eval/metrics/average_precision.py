@@ -25,8 +25,7 @@ from detect_eval.arrays import (
 from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import MATCHED, OVER_CAP, Lanes, in_any, in_each
 from detect_eval.metrics.counts import Ranking
-from detect_eval.metrics.interpolation import HitPrecisions
-from detect_eval.metrics.interpolation import Integral as Integral
+from detect_eval.metrics.interpolation import HitPrecisions, Integral
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import ALL, COCO, Number, Protocol
 

@@ -97,7 +97,8 @@ def ultralytics_note(dataset: Dataset, options: MatchingOptions, ap: AveragePrec
     shapes = {"rotated": "scores rotated boxes by ProbIoU, not IoU, and ", "keypoints": "has its own OKS and "}
     return (
         Aside(
-            f"For AP50 {ap.coco['AP50']:.3f} and AP {ap.mean:.3f}, Ultralytics prints {now} (version 8.3: {before}): "
-            f"it {shapes.get(geometry, '')}integrates the curve another way. See --protocol ultralytics."
+            f"By Ultralytics' rules, mAP50 and mAP50-95 are {now} (version 8.3: {before}), not {ap.coco['AP50']:.3f} "
+            f"and {ap.mean:.3f}: it {shapes.get(geometry, '')}integrates the curve another way. "
+            "See --protocol ultralytics."
         ),
     )

@@ -120,7 +120,7 @@ def test_a_real_run_gives_what_ultralytics_8_3_printed(surveillance):
 @needs_real_data
 def test_a_default_run_on_its_files_says_what_ultralytics_prints(surveillance):
     def line(**options):
-        return "".join(note for note in surveillance(**options).notes if "Ultralytics prints" in note)
+        return "".join(note for note in surveillance(**options).notes if "Ultralytics' rules" in note)
 
     for protocol in ("ultralytics", "ultralytics-8.3"):
         assert "{mAP50:.3f} and {mAP50-95:.3f}".format_map(surveillance(protocol=protocol).benchmark) in line()
