@@ -16,6 +16,7 @@ SECTIONS = {
     "shapes": lambda folder, asked: peers.shapes(folder),
     "startup": lambda folder, asked: features.startup(),
     "features": lambda folder, asked: features.features(folder),
+    "cores": lambda folder, asked: features.cores(folder),
     "loop": lambda folder, asked: features.training_loop(),
     "awkward": lambda folder, asked: awkward.awkward(folder),
     "readers": lambda folder, asked: readers.readers(folder),

@@ -1,15 +1,18 @@
 """Every feature, from the command line and from Python, on small and large inputs."""
 
+import os
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import detect_eval as de
-from benchmarks import files
+from benchmarks import files, readers
 from benchmarks.synthetic import WORKLOADS, generate
 from benchmarks.timing import COMMAND, ROOT, print_table, run_process, seconds_of, shown
 from detect_eval.options.output import FigureOptions
 from detect_eval.plots.catalogue import figure_files
+from detect_eval.report.document import report_html
 from detect_eval.report.folder import explanation_files
 from detect_eval.text.tables import table_files
 
@@ -47,15 +50,26 @@ def features(folder: Path) -> None:
 
 def _time_features(truth: Path, first: Path, second: Path, folder: Path) -> dict[str, str]:
     out = folder / "features"
+    (folder / "seeds").mkdir(exist_ok=True)
+    for name, path in {"a1": first, "a2": second, "b1": second, "b2": first}.items():
+        shutil.copy(path, folder / "seeds" / f"{name}.json")
     commands = {
         "run --json --resamples 0": ["run", truth, first, "--json", "--resamples", "0"],
         "run --json": ["run", truth, first, "--json"],
         "run --min-precision 0.8": ["run", truth, first, "--min-precision", "0.8"],
         "run --per-class": ["run", truth, first, "--per-class"],
         "run --explain": ["run", truth, first, "--explain"],
+        "run --empty-share 0.9": ["run", truth, first, "--empty-share", "0.9"],
+        "run --counting": ["run", truth, first, "--counting"],
+        "run --min-size 16": ["run", truth, first, "--min-size", "16"],
+        "run --class-agnostic": ["run", truth, first, "--class-agnostic"],
+        "run --protocol ultralytics": ["run", truth, first, "--protocol", "ultralytics"],
+        "run --geometry centre": ["run", truth, first, "--geometry", "centre", "--max-distance", "10"],
+        "run -o DIR --figures all": ["run", truth, first, "-o", out, "--figures", "all"],
         "run -o DIR": ["run", truth, first, "-o", out],
         "apply": ["apply", out / "thresholds.json", first, "-o", folder / "kept.json"],
         "compare": ["compare", truth, first, second],
+        "compare, two seeds each": ["compare", truth, *(f"{name}={folder}/seeds/{name}*.json" for name in "ab")],
         "compare -o DIR": ["compare", truth, first, second, "-o", folder / "compared"],
     }
     seconds = {f"`{name}`": run_process([*COMMAND, *arguments]).seconds for name, arguments in commands.items()}
@@ -69,7 +83,7 @@ def _time_features(truth: Path, first: Path, second: Path, folder: Path) -> dict
         "all curves": lambda result: (result.curves.mean, result.curves.micro, result.curves.per_class),
         "tables": table_files,
         "figures": lambda result: figure_files(result, FigureOptions()),
-        "explanation and report": explanation_files,
+        "explanation and report": lambda result: (explanation_files(result), report_html(result)),
     }
     for name, feature in added.items():
         fresh = iter([de.evaluate(*inputs) for _ in range(3)])
@@ -77,6 +91,34 @@ def _time_features(truth: Path, first: Path, second: Path, folder: Path) -> dict
     seconds["Python: `compare`"] = seconds_of(lambda: de.compare(inputs[0], [inputs[1], other]).to_dict(), 3)
     megabytes = (out / "report.html").stat().st_size / 1e6
     return {name: shown(own) for name, own in seconds.items()} | {"report.html, MB": f"{megabytes:.1f}"}
+
+
+def cores(folder: Path) -> None:
+    """Each job on one core and on all. Needs Linux."""
+    dataset, every = generate(WORKLOADS["coco"]), os.sched_getaffinity(0)
+    pair = files.write_coco(dataset, folder, polygons=True)
+    (folder / "masks").mkdir(exist_ok=True)
+    masks = files.write_masks(generate(replace(WORKLOADS["coco"], images=1_000)), folder / "masks")
+
+    def written(name: str) -> list[Path]:
+        sides = zip(readers.PAIRS[name], ("objects", "predictions"), strict=True)
+        return [write(dataset, getattr(dataset, side), folder / name / side) for write, side in sides]
+
+    jobs = {
+        "run, from JSON": ["run", *pair],
+        **{f"run, from {name}": ["run", *written(name)] for name in ("csv", "yolo", "voc")},
+        "run --geometry mask": ["run", *masks, "--geometry", "mask"],
+        "run -o DIR": ["run", *pair, "-o", folder / "cores"],
+        "compare": ["compare", *pair, pair[1]],
+    }
+    rows = []
+    for name, arguments in jobs.items():
+        os.sched_setaffinity(0, {min(every)})
+        alone = run_process([*COMMAND, *arguments]).seconds
+        os.sched_setaffinity(0, every)
+        together = run_process([*COMMAND, *arguments]).seconds
+        rows.append([f"`{name}`", shown(alone), shown(together), f"{alone / together:.2f}x"])
+    print_table("Cores, seconds", ["", "one core", f"{len(every)} cores", "gain"], rows)
 
 
 def training_loop() -> None:
