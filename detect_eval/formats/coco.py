@@ -29,7 +29,7 @@ from detect_eval.data.inputs import (
     renumbered,
 )
 from detect_eval.formats import json_files
-from detect_eval.formats.coco_records import Id, NotAnArray, Record, RecordColumns, RecordInMemory
+from detect_eval.formats.coco_records import Id, NotAnArray, Record, RecordColumns
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
 from detect_eval.formats.source import MAX_FILE_BYTES, Source, opening, read_head
@@ -83,14 +83,28 @@ def read_coco(source: Source) -> Contents:
     return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
 
 
-def coco_in_memory(data: Any, name: str, is_truth: bool) -> Contents:
+def coco_in_memory(data: Any, name: str, is_truth: bool, *, from_pycocotools: bool = False) -> Contents:
     """From the dict or the list that the JSON would hold."""
-    if isinstance(data, dict):
-        document = json_files.converted(data, _Document[list[RecordInMemory]], name, "COCO data")
-        return _from_document(document, _columns_of(document, name, is_truth))
-    columns = RecordColumns(Origin(name), is_truth)
-    columns.add(json_files.converted(data, list[RecordInMemory], name, _RESULTS))
-    return _from_results(columns)
+    if isinstance(data, list):
+        columns = RecordColumns(Origin(name), is_truth)
+        columns.add_values(data, name)
+        return _from_results(columns)
+    document = json_files.converted(data, _Document[list[Any]], name, "COCO data")
+    has_segments = not (from_pycocotools and _has_added_outlines(document.annotations))
+    columns = RecordColumns(Origin(name, "annotation"), is_truth, reads_segments=has_segments)
+    columns.add_values(document.annotations, f"{name}, annotations")
+    return _from_document(document, columns)
+
+
+def _has_added_outlines(annotations: list[Any]) -> bool:
+    """pycocotools' `loadRes` gives each box a `segmentation` that is only its four corners."""
+    try:
+        first = annotations[0]
+        x, y, width, height = first["bbox"]
+        corners = [x, y, x, y + height, x + width, y + height, x + width, y]
+        return "score" in first and bool(first["segmentation"] == [corners])
+    except (LookupError, TypeError, ValueError):
+        return False
 
 
 def is_coco_record(keys: Collection[str]) -> bool:
@@ -113,13 +127,9 @@ def _read_document(path: Path, is_truth: bool) -> tuple[_Document[Any], RecordCo
         return outline, columns
     # Either a cut fell inside a record or a record is faulty; the whole file tells which, and where.
     document = json_files.read_json(path, _Document[list[Record]], _WHAT)
-    return document, _columns_of(document, str(path), is_truth)
-
-
-def _columns_of(document: _Document[Any], name: str, is_truth: bool) -> RecordColumns:
-    columns = RecordColumns(Origin(name, "annotation"), is_truth)
+    columns = RecordColumns(Origin(str(path), "annotation"), is_truth)
     columns.add(document.annotations)
-    return columns
+    return document, columns
 
 
 def _read_side_by_side(path: Path) -> Contents | None:

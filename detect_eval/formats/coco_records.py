@@ -4,7 +4,9 @@ import re
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 from math import nan
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -14,7 +16,7 @@ from detect_eval.arrays import Anything, Floats
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
 from detect_eval.data.contents import segment_column
 from detect_eval.data.inputs import KeyColumn, Origin
-from detect_eval.formats.json_files import DECODING_ERRORS, decode
+from detect_eval.formats.json_files import DECODING_ERRORS, converted, decode
 from detect_eval.messages import InputError
 
 Id = int | float | str
@@ -23,6 +25,8 @@ NotAnArray = list[Any] | dict[Any, Any] | str | float | None
 _NO_BOX = (nan,) * 4
 # Each column is a pass over the records, so they are taken as many at a time as stay in the cache.
 _RECORDS_AT_ONCE = 2048
+# No `null`, `[]` or `[[]]` is longer than this, however it is indented.
+_LONGEST_EMPTY_SHAPE = 100
 _FILLED = re.compile(rb'[^][{}"nul\s]').search
 
 
@@ -52,40 +56,34 @@ class RecordInMemory(Record, gc=False):
     keypoints: NotAnArray = None
 
 
-_TYPES = {field.name: field.type for field in msgspec.structs.fields(Record)}
-_RARER_KEYS = frozenset(("file_name", "category_name", "poly", "rbox", "keypoints", "bbox_relative"))
-
-
-def _narrow_decoder(piece: bytes) -> msgspec.json.Decoder[list[Any]]:
-    """For records with just the keys of the piece's first. Most files have few, and so take half a `Record`'s time."""
-    try:
-        first = decode(bytes(decode(piece, list[msgspec.Raw])[0]), dict[str, msgspec.Raw])
-    except (*DECODING_ERRORS, IndexError):
-        first = {}
-    return _decoder_of(frozenset(first), bytes(first.get("bbox", b"")).count(b",") == 3)
+def _narrow_list(records: Any, base: type[Record]) -> Any:
+    """The type of a list of records with just the keys of the first. Most have few, and so take half the time."""
+    first = records[0] if isinstance(records, list) and records and isinstance(records[0], dict) else {}
+    box = first.get("bbox")
+    return _list_of(base, frozenset(map(str, first)), isinstance(box, list | tuple) and len(box) == 4)
 
 
 @lru_cache(maxsize=16)
-def _decoder_of(keys: frozenset[str], has_four_numbers: bool) -> msgspec.json.Decoder[list[Any]]:
-    types = _TYPES | ({"bbox": tuple[float, float, float, float]} if has_four_numbers else {})
+def _list_of(base: type[Record], keys: frozenset[str], has_four_numbers: bool) -> Any:
+    types = {field.name: field.type for field in msgspec.structs.fields(base)}
     known = keys & types.keys() | {"image_id", "category_id"}
     others = {f"other_{number}": key for number, key in enumerate(keys - known) if key.isidentifier()}
+    absent: dict[str, Any] = dict.fromkeys(types.keys() - known)
+    if has_four_numbers:
+        types["bbox"], absent["has_four_numbers"] = tuple[float, float, float, float], True
+    # Other keys are passed over as cheaply as a segmentation is.
+    fields = [(name, types[name]) for name in types if name in known] + [(key, types["segmentation"]) for key in others]
     narrow: Any = msgspec.defstruct(
-        "Narrow",
-        [(name, types[name]) for name in types if name in known] + [(name, msgspec.Raw) for name in others],
-        namespace=dict.fromkeys(types.keys() - known) | ({"has_four_numbers": True} if has_four_numbers else {}),
-        rename=others,
-        forbid_unknown_fields=True,
-        gc=False,
+        "Narrow", fields, namespace=absent, rename=others, forbid_unknown_fields=True, gc=False
     )
-    return msgspec.json.Decoder(list[narrow])
+    return list[narrow]
 
 
 class RecordColumns:
     """Columns that grow in place, so that neither a whole file nor all its records are ever held."""
 
-    def __init__(self, origin: Origin, is_truth: bool) -> None:
-        self.origin, self.is_truth = origin, is_truth
+    def __init__(self, origin: Origin, is_truth: bool, *, reads_segments: bool = True) -> None:
+        self.origin, self.is_truth, self._reads_segments = origin, is_truth, reads_segments
         self.count = 0
         self.images, self.labels = KeyColumn(), KeyColumn()
         self.file_names: dict[tuple[Id, str | None], None] = {}
@@ -97,7 +95,7 @@ class RecordColumns:
         """Annotations with no box and nothing to take one from; known once the columns are finished."""
         self.relative_boxes = 0
         self.largest_angle = 0.0
-        self._decoder: msgspec.json.Decoder[list[Any]] | None = None
+        self._narrow: Any = None
         self._scored = False
         self._boxless: list[int] = []
         self._box, self._score = bytearray(), bytearray()
@@ -108,12 +106,23 @@ class RecordColumns:
 
     def add_json(self, piece: bytes) -> None:
         """From a JSON list of records."""
-        self._decoder = self._decoder or _narrow_decoder(piece)
         try:
-            records = self._decoder.decode(piece)
+            self._narrow = self._narrow or _narrow_list(decode(piece, object), Record)
+            records = msgspec.json.decode(piece, type=self._narrow)
         except DECODING_ERRORS:
             records = decode(piece, list[Record])
         self.add(records)
+
+    def add_values(self, values: Sequence[Any], what: str) -> None:
+        """From Python dicts. `what` is their place in messages."""
+        narrow = _narrow_list(values, RecordInMemory)
+        for start in range(0, len(values), _RECORDS_AT_ONCE):
+            few = values[start : start + _RECORDS_AT_ONCE]
+            try:
+                records = msgspec.convert(few, narrow)
+            except (*DECODING_ERRORS, TypeError):
+                records = converted(few, list[RecordInMemory], what, "COCO data", records=start)
+            self.add(records)
 
     def add(self, records: Sequence[Record]) -> None:
         for start in range(0, len(records), _RECORDS_AT_ONCE):
@@ -126,11 +135,11 @@ class RecordColumns:
         scores: list[Any] = [record.score for record in records] if "score" in keys else [nan] * len(records)
         self._scored = self._scored or ("score" in keys and scores.count(None) < len(scores))
         self._score += _doubles(scores)
-        if (segments := _segments_of(records) if "segmentation" in keys else None) is not None:
+        segments = _segments_of(records) if self._reads_segments and "segmentation" in keys else None
+        if segments is not None:
             self._segments.append((self.count, segments))
         box = self._boxes_of(records)
-        if not _RARER_KEYS.isdisjoint(keys):
-            self._add_rarer_keys(records, box, segments)
+        self._add_rarer_keys(records, box, segments)
         lacking = np.flatnonzero(np.isnan(box[:, 0])).tolist()
         self._boxless += [self.count + row for row in lacking if not records[row].bbox]
         self.empty_lists += [self.count + row for row in lacking if records[row].bbox == ()]
@@ -164,27 +173,28 @@ class RecordColumns:
     def _add_rarer_keys(self, records: Sequence[Record], box: Floats, segments: Anything | None) -> None:
         """Where these give a box, it is put into `box`."""
         keys = records[0].__struct_fields__
-        if "file_name" in keys:
+
+        def having(key: str) -> list[int]:
+            return list(compress(range(len(records)), map(attrgetter(key), records))) if key in keys else []
+
+        if having("file_name"):
             self.file_names |= {(record.image_id, record.file_name): None for record in records if record.file_name}
-        if "category_name" in keys:
+        if having("category_name"):
             self.class_names |= {(r.category_id, str(r.category_name)): None for r in records if r.category_name}
-        # One pass tells that most files need none of those below.
-        if not [1 for record in records if record.poly or record.rbox or record.keypoints or record.bbox_relative]:
-            return
         # Ultralytics writes both, and the angle of `rbox` has changed its meaning between versions.
-        if rows := [row for row, record in enumerate(records) if record.poly]:
+        if rows := having("poly"):
             box[rows] = self._add_corners(rows, _table([records[row].poly for row in rows], 8).reshape(-1, 4, 2))
-        if rows := [row for row, record in enumerate(records) if record.rbox and not record.poly]:
+        if rows := [row for row in having("rbox") if not records[row].poly]:
             turned = _table([records[row].rbox for row in rows], 5)
             box[rows] = self._add_corners(rows, _turned_about_centres(turned, turned[:, 4]))
-        if rows := [row for row, record in enumerate(records) if record.bbox_relative and not record.bbox]:
+        if rows := [row for row in having("bbox_relative") if not records[row].bbox]:
             box[rows] = _table([records[row].bbox_relative for row in rows], 4)
             self.relative_boxes += len(rows)
-        if (keypoints := _keypoints_of(records)) is not None:
+        if rows := having("keypoints"):
+            keypoints = _keypoints_of(records)
             self._keypoints.append((self.count, keypoints))
             # As in pycocotools, a pose without a box or a mask has the box of all its points, whatever their flags.
-            rows = [row for row, record in enumerate(records) if record.keypoints and not record.bbox]
-            rows = [row for row in rows if segments is None or segments[row] is None]
+            rows = [row for row in rows if not records[row].bbox and (segments is None or segments[row] is None)]
             box[rows] = envelope(keypoints[rows, :, :2])
 
     def _add_corners(self, rows: list[int], corners: Floats) -> Floats:
@@ -244,11 +254,9 @@ def _table(rows: Sequence[Any], width: int) -> Floats:
     return np.frombuffer(bytearray(_doubles(numbers))).reshape(-1, width)
 
 
-def _keypoints_of(records: Sequence[Record]) -> Floats | None:
+def _keypoints_of(records: Sequence[Record]) -> Floats:
     """(records, K, 3), filled up with zeros. A faulty list is NaN, which matters only if keypoints are compared."""
     lists = [record.keypoints or () for record in records]
-    if not any(lists):
-        return None
     try:
         [length] = set(map(len, lists))
         points = _table(lists, length).reshape(len(lists), -1, 3)
@@ -273,9 +281,9 @@ def _segments_of(records: Sequence[Record]) -> Anything | None:
     segments: list[Any] = [record.segmentation or None for record in records]
     if not any(segments):
         return None
-    if isinstance(records[0], RecordInMemory):
+    if type(next(filter(None, segments))) is not msgspec.Raw:
         return segment_column([None if isinstance(shape, list) and shape == [[]] else shape for shape in segments])
-    return segment_column([shape if shape and _FILLED(shape) else None for shape in segments])
+    return segment_column([s if s and (len(s) > _LONGEST_EMPTY_SHAPE or _FILLED(s)) else None for s in segments])
 
 
 def _turned_about_centres(box: Floats, radians: Floats) -> Floats:

@@ -162,7 +162,7 @@ def as_list(lines: list[bytes]) -> bytes:
     return b"[%s]" % b"".join(pieces).removeprefix(_BOM)
 
 
-def converted(value: Any, shape: type[Value], name: str, what: str) -> Value:
+def converted(value: Any, shape: type[Value], name: str, what: str, *, records: int = 0) -> Value:
     """Python lists and dicts, which may hold NumPy numbers and tensors, checked as JSON would be."""
     try:
         try:
@@ -171,7 +171,7 @@ def converted(value: Any, shape: type[Value], name: str, what: str) -> Value:
             plain = msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_to_list)
             return msgspec.convert(plain, shape, strict=False)
     except DECODING_ERRORS as error:
-        raise explain(error, name, what) from None
+        raise explain(error, name, what, records=records) from None
     except TypeError as error:
         raise InputError(f"{name}: this cannot be read as {what} ({error}). Use plain lists and dicts.") from None
 

@@ -22,7 +22,7 @@ from detect_eval.options.reading import ReadingOptions
 def read_memory(data: Any, is_truth: bool, options: ReadingOptions) -> Contents:
     name, fields = "the ground truth" if is_truth else "the predictions", options.fields
     if isinstance(getattr(data, "dataset", None), dict):
-        return coco_in_memory(_without_added_outlines(data.dataset), name, is_truth)
+        return coco_in_memory(data.dataset, name, is_truth, from_pycocotools=True)
     if isinstance(data, Mapping) and "annotations" in data:
         return coco_in_memory(dict(data), name, is_truth)
     if hasattr(data, "columns") or _is_dict_of_columns(data, fields):
@@ -96,21 +96,6 @@ def _is_dict_of_columns(data: Any, fields: Fields) -> bool:
 def _length(column: Any) -> int:
     dimensions: int = getattr(column, "ndim", 0)
     return len(column) if dimensions or isinstance(column, list | tuple) else 0
-
-
-def _without_added_outlines(dataset: dict[str, Any]) -> dict[str, Any]:
-    """pycocotools' `loadRes` gives each box a `segmentation` that is only its four corners."""
-    try:
-        first = dataset["annotations"][0]
-        x, y, width, height = first["bbox"]
-        added = "score" in first and first["segmentation"] == [
-            [x, y, x, y + height, x + width, y + height, x + width, y]
-        ]
-    except (LookupError, TypeError, ValueError):
-        return dataset
-    if not added:
-        return dataset
-    return {**dataset, "annotations": [{**record, "segmentation": None} for record in dataset["annotations"]]}
 
 
 def _from_results_array(rows: Floats, name: str) -> Contents:
