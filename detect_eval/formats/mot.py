@@ -34,32 +34,39 @@ def is_mot(sample: Sample) -> bool:
 
 
 def read_mot(source: Source) -> Contents:
-    files = label_files(source)
-    # In a sequence's folder, gt/gt.txt and det/det.txt lie side by side.
-    own = [name for name in files if name.rpartition("/")[2].lower() == ("gt.txt" if source.is_truth else "det.txt")]
-    rows = TextFiles.of(source, own or files).read()
+    files = _own_files(source)
+    rows = TextFiles.of(source, files).read()
     table = rows.table(7, _ROW)
     # MOT15 has a position in the world, or -1, where later years have the class.
     number = np.where(rows.count > 7, rows.numbers.take(offsets(rows.count)[:-1] + 7, mode="clip"), -1)
     has_classes = len(number) and np.all((number >= 0) & (number < 2**31) & (number == np.rint(number)))
     number = number.astype(np.int64) if has_classes else np.ones(len(number), np.int64)
-    sequences = [_sequence_of(source, name) for name in own or files]
+    sequences = [_sequence_of(source, name) for name in files]
     image, images = frames_of(rows, table[:, 0], sequences, source)
     label, ids = factorise_integers(number)
     classes = ClassTable(ids=ids.tolist()) if has_classes else ClassTable(names=_PEDESTRIAN.names)
     contents = Contents(origin=rows.origin, images=images, classes=classes, image=image, label=label, box=table[:, 2:6])
     if source.is_truth:
         return _as_truth(contents, table[:, 6], number, rows, source)
-    if rows.origin.parts and rows.origin.parts[0].lower().rpartition("/")[2] == "gt.txt":
-        raise InputError(f"{rows.origin.parts[0]}: this is MOT's ground truth, which has no scores. {SWAPPED}")
     return replace(contents, score=table[:, 6])
+
+
+def _own_files(source: Source) -> list[str]:
+    """In a sequence's folder, gt/gt.txt and det/det.txt lie side by side."""
+    files = label_files(source)
+    labels, found = ([file for file in files if Path(file).name.lower() == name] for name in ("gt.txt", "det.txt"))
+    if source.is_truth:
+        return labels or files
+    if labels and len(labels) == len(files):
+        raise InputError(f"{source.path_of(labels[0])}: this is MOT's ground truth, which has no scores. {SWAPPED}")
+    return found or sorted(set(files) - set(labels))
 
 
 def _as_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows, source: Source) -> Contents:
     ignored = flagged_zero(flag, rows)
     contents = replace(contents, ignored=ignored)
     # CVAT's export lists its own classes, which count from 1.
-    if (listed := Path(rows.origin.parts[0]).with_name("labels.txt")).is_file():
+    if rows.origin.parts and (listed := Path(rows.origin.parts[0]).with_name("labels.txt")).is_file():
         classes = named_classes(dict(enumerate(class_names(listed).values(), 1)))
         place = find_keys(number.tolist(), classes.keys)
         rows.origin.refuse(place < 0, f"the class is not one of the {len(classes):,} in {listed}. Correct it.")
@@ -67,7 +74,7 @@ def _as_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows, so
     # The challenge counts only pedestrians. A file that counts other classes is not the challenge's.
     if (number[~ignored] != 1).any() or source.options.classes:
         return replace(contents, classes=ClassTable(ids=np.unique(number).tolist()))
-    is_mot20 = np.array(["MOT20" in str(Path(path).absolute()) for path in rows.origin.parts])[rows.file]
+    is_mot20 = np.array(["MOT20" in str(Path(path).absolute()) for path in rows.origin.parts], np.bool_)[rows.file]
     kept = np.isin(number, (1, *_DISTRACTORS)) | (is_mot20 & (number == _DISTRACTOR_IN_MOT20))
     note = Aside(
         f"As in MOTChallenge, distractors and flagged pedestrians ({np.count_nonzero(ignored & kept):,}) are ignored, "
