@@ -14,7 +14,6 @@ from detect_eval.data.inputs import ClassTable, ImageTable, Origin, Predictions,
 from detect_eval.formats.json_files import JsonDocument, as_list, decode_or_explain
 from detect_eval.formats.record import Copies, Format, Sample
 from detect_eval.formats.source import Source, read_bytes
-from detect_eval.messages import InputError
 
 _SUFFIXES = (".odgt", ".json", ".jsonl")
 _NO_BOX = (nan,) * 4
@@ -68,7 +67,8 @@ def read_crowdhuman(source: Source) -> Contents:
         Origin(str(path)).refuse(np.bincount(place)[place] > 1, "a later record has the same ID. Remove one of them.")
     sizes = np.empty((len(names), 2))
     sizes[place] = np.array([(record.width, record.height) for record in records], np.float64).reshape(-1, 2)
-    part = "box" if are_results else _part_to_read(source)
+    chosen = (source.options.fields or {}).get("box")
+    part = "box" if are_results else chosen if chosen in ("vbox", "hbox") else "fbox"
     label, classes = _classes(boxes if are_results else ())
     return Contents(
         origin=Origin(str(path), "box", [f"{path}, image {r.name!r}" for r in records], offsets(count)[:-1].tolist()),
@@ -81,15 +81,9 @@ def read_crowdhuman(source: Source) -> Contents:
         box=np.fromiter(chain.from_iterable(getattr(box, part) for box in boxes), np.float64).reshape(-1, 4),
         score=np.array([box.score for box in boxes]) if are_results else None,
         crowd=None if are_results else np.array([_is_ignored(box, part) for box in boxes], np.bool_),
+        facts={"fields": ("box",)} if part == chosen else {},
         only_predictions=are_results,
     )
-
-
-def _part_to_read(source: Source) -> str:
-    part = (source.options.fields or {}).get("box", "fbox")
-    if part not in ("fbox", "vbox", "hbox"):
-        raise InputError(f"{source.path}: there is no box {part!r}. Give --fields box=fbox, box=vbox or box=hbox.")
-    return part
 
 
 def _is_ignored(box: _Box, part: str) -> bool:

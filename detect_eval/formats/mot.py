@@ -66,7 +66,7 @@ def _as_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows, so
     ignored = flagged_zero(flag, rows)
     contents = replace(contents, ignored=ignored)
     # CVAT's export lists its own classes, which count from 1.
-    if rows.origin.parts and (listed := Path(rows.origin.parts[0]).with_name("labels.txt")).is_file():
+    if (listed := Path(rows.origin.parts[0]).with_name("labels.txt")).is_file():
         classes = named_classes(dict(enumerate(class_names(listed).values(), 1)))
         place = find_keys(number.tolist(), classes.keys)
         rows.origin.refuse(place < 0, f"the class is not one of the {len(classes):,} in {listed}. Correct it.")

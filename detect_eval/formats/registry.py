@@ -135,7 +135,7 @@ def _first_label_file(source: Source) -> str:
     if ".txt" in by_kind:
         from detect_eval.formats.text_rows import label_files
 
-        by_kind[".txt"] = label_files(source)
+        by_kind[".txt"] = label_files(source, needed=False)
     kinds = sorted(filter(by_kind.get, by_kind), key=lambda kind: len(by_kind[kind]), reverse=True)
     if not kinds:
         for sheet in (source.path_of(name) for name in source.listing if suffix_of(name) in SPREADSHEETS):

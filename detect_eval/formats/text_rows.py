@@ -281,11 +281,13 @@ def trailing_numbers(words: Sequence[str]) -> int:
     return next((count for count, word in enumerate(reversed(words[1:])) if not is_number(word)), len(words) - 1)
 
 
-def label_files(source: Source) -> list[str]:
+def label_files(source: Source, *, needed: bool = True) -> list[str]:
     """The .txt files, without those that tools keep beside the labels."""
     files = source.files(".txt")
     suspects = filter(_COMPANIONS.fullmatch, files if source.is_folder else ())
     companions = {name for name in suspects if not any(map(_has_a_box, _first_rows(source.path_of(name))[:1]))}
+    if needed and source.is_truth and len(companions) == len(files):
+        raise InputError(f"{source.path}: the folder has no labels, only files such as {files[0]}. Check the path.")
     return [name for name in files if name not in companions] if companions else files
 
 

@@ -171,6 +171,9 @@ def test_crowdhumans_masks_and_ignored_people_are_crowds(tmp_path):
     assert (truth.rows.crowd.tolist(), truth.rows.box[0].tolist()) == ([False, True, True], [0, 0, 10, 30])
     heads = de.read_ground_truth(path, fields={"box": "hbox"}).rows
     assert heads.crowd.all() and heads.box[0].tolist() == [2, 0, 6, 6]
+    assert joined(path, [], fields="box=vbox").objects.box[0].tolist() == [0, 0, 10, 20]
+    with refused("vbx"):
+        joined(path, [], fields="box=vbx")
 
 
 def test_crowdhumans_results_give_the_sizes(tmp_path):

@@ -166,6 +166,12 @@ def test_images_are_found_beside_the_labels_though_the_first_is_absent(tmp_path)
         assert de.read_ground_truth(truth).images.folder == tmp_path / "images"
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_folder_with_only_a_list_of_classes_is_no_ground_truth(name, tmp_path):
+    with refused(r"has no|no \.?\w+ files"):
+        de.read_ground_truth(save(tmp_path / "classes.txt", "cat").parent, truth_format=name)
+
+
 def test_missing_paths_and_empty_folders(tmp_path):
     with refused("no such file"):
         de.read_predictions(tmp_path / "absent.json")
