@@ -1,4 +1,4 @@
-"""Each reader at 500,000 predictions and at ten times that."""
+"""Each reader at two sizes, to show how its time grows."""
 
 import tempfile
 from collections.abc import Callable
@@ -47,12 +47,14 @@ def time_format(name: str, data: Dataset, parent: Path) -> float:
         return seconds_of(read, 3)
 
 
-def readers(folder: Path) -> None:
-    seconds = []
-    for workload in ("coco", "coco-x10"):
-        data = generate(WORKLOADS[workload])
+def readers(folder: Path, sizes: tuple[int, int] = (50_000, 500_000)) -> None:
+    """`sizes` count the predictions."""
+    seconds, workload = [], WORKLOADS["coco"]
+    for size in sizes:
+        data = generate(replace(workload, images=size // workload.predictions_per_image))
         data = replace(data, classes=tuple(name.replace(" ", "-") for name in data.classes))
         seconds.append([time_format(name, data, folder) for name in PAIRS])
-    timed = sorted(zip(*seconds, PAIRS, strict=True))
-    rows = [[name, shown(once), shown(tenfold), f"{tenfold / once:.1f}x"] for once, tenfold, name in timed]
-    print_table("Reading and joining a pair, seconds", ["predictions as", "500,000", "5,000,000", "growth"], rows)
+    timed = sorted(zip(*seconds, PAIRS, strict=True), key=lambda row: row[1])
+    rows = [[name, shown(small), shown(large), f"{large / small:.1f}x"] for small, large, name in timed]
+    header = ["predictions as", *(f"{size:,}" for size in sizes), "growth"]
+    print_table("Reading and joining a pair, seconds", header, rows)
