@@ -6,7 +6,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import awkward, cluster, features, peers, readers
+from benchmarks import awkward, cluster, features, peers, protocols, readers
 from benchmarks.synthetic import WORKLOADS
 from benchmarks.timing import ROOT, machine
 
@@ -14,6 +14,7 @@ PEERS = peers.FAST_PEERS + peers.SLOW_PEERS
 SECTIONS = {
     "boxes": lambda folder, asked: peers.boxes(folder, asked.workloads, asked.peers),
     "shapes": lambda folder, asked: peers.shapes(folder),
+    "protocols": lambda folder, asked: protocols.protocols(folder),
     "startup": lambda folder, asked: features.startup(),
     "features": lambda folder, asked: features.features(folder),
     "cores": lambda folder, asked: features.cores(folder),

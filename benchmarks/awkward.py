@@ -31,6 +31,17 @@ def stacked(predictions: int, objects: int) -> Dataset:
     return replace(dataset, objects=true, predictions=found)
 
 
+def chain(boxes: int, label: int = 0) -> Dataset:
+    """Each prediction prefers the object that the one before it takes, so no match is known until that one's is."""
+    dataset = generate(Workload(1, 2, 20, boxes, crowd_share=0))
+    box = np.array([0.0, 0, 20, 20]) + np.arange(boxes)[:, None] * [4, 0, 0, 0] + 2
+    labels = np.zeros(boxes, np.int32)
+    objects = replace(dataset.objects.take(labels), box=box, label=labels)
+    predictions = replace(dataset.predictions, box=box - [2.2, 0, 0, 0], label=labels + label)
+    images = replace(dataset.images, sizes=np.array([[4.0 * boxes + 30, 30]]))
+    return replace(dataset, images=images, objects=objects, predictions=predictions)
+
+
 def equal_scores() -> Dataset:
     dataset = generate(WORKLOADS["coco"])
     return replace(dataset, predictions=replace(dataset.predictions, score=np.full(len(dataset.predictions), 0.5)))
@@ -50,6 +61,10 @@ SHAPES = {
     "one image, 20,000 objects, 50,000 predictions": one_crowded_image,
     "3,000 predictions on one object": lambda: stacked(3_000, 1),
     "3,000 predictions on 1,000 objects, all on one spot": lambda: stacked(3_000, 1_000),
+    "4,400 predictions on 4,400 objects, all on one spot": lambda: stacked(4_400, 4_400),
+    "20,000 boxes in a chain, each overlapping the next": lambda: chain(20_000),
+    "the same with the wrong class": lambda: chain(20_000, label=1),
+    "the same with 80,000": lambda: chain(80_000, label=1),
     "500,000 predictions, all scores equal": equal_scores,
     "500,000 predictions, 13,000 classes": many_classes,
     "50,000 predictions, a million empty images": mostly_empty,
