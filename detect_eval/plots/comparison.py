@@ -27,6 +27,7 @@ from detect_eval.plots.matrix import counts_grid
 from detect_eval.plots.overlay import source_point, source_text
 from detect_eval.plots.sheet import Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_count, shortened
+from detect_eval.text.comparison_tables import interval_words
 from detect_eval.text.methods import conditions, short_threshold
 from detect_eval.text.words import decimal
 
@@ -38,13 +39,14 @@ def gains(comparison: Comparison, ax: Axes | None = None, **options: Unpack[Look
     """Each model's gain over the baseline in mean F1 and in mAP, with its 95% interval."""
     pairs = checked(comparison, Comparison).against_baseline
     rows = np.arange(len(pairs))
-    with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
+    with new_sheet(ax, LookOptions.of(options), [*comparison.names, interval_words(comparison)]) as sheet:
         entries, reach = [], []
         for words, shift, colour, marker, found in (
             ("mean F1", -0.17, BLUE, "o", [pair.f1 for pair in pairs]),
             ("mAP", 0.17, VERMILION, "s", [pair.map for pair in pairs]),
         ):
             value, low, high = np.array([[gain.value, gain.low, gain.high] for gain in found]).T
+            low[[gain.verdict == "score cut" for gain in found]] = np.nan
             sheet.ax.hlines(rows + shift, low, high, colour, linewidth=1.1 * sheet.style.stroke, zorder=3)
             entries.append(Entry(sheet.point(value, rows + shift, colour, marker=marker), "", words))
             reach += [value, low, high]
@@ -53,8 +55,11 @@ def gains(comparison: Comparison, ax: Axes | None = None, **options: Unpack[Look
         _gain_scale(sheet, f"Gain over {baseline}", np.concatenate(reach))
         sheet.legend(entries)
         sheet.describe(f"Each model's gain over {comparison.names[0]} in mean F1 and in mAP.")
-        lines = f"Lines are 95% intervals from {comparison.options.resamples:,} paired resamples of the images."
-        sheet.conditions(source_point(comparison), lines * comparison.is_tested)
+        lines = f"Lines are 95% intervals from {interval_words(comparison)}." * comparison.is_tested
+        cut = any(gain.verdict == "score cut" for pair in pairs for gain in (pair.f1, pair.map))
+        sheet.conditions(
+            source_point(comparison), lines, "A gap that comes from where the files were cut has none." * cut
+        )
         return sheet.place(1.4 * rows_height(sheet, len(pairs)) + sheet.style.line)
 
 
@@ -95,7 +100,10 @@ def class_gains(
         sheet.ax.barh(range(len(groups)), np.nan_to_num(f1), height=0.72, color=colours)
         name_rows(sheet, labels, columns)
         _gain_scale(sheet, "Gain in F1", np.array(f1))
-        sheet.describe(f"The gain of {difference.model} over {difference.baseline} in each class's F1.")
+        sheet.describe(
+            f"The gain of {difference.model} over {difference.baseline} in each class's F1.",
+            "Scores are means over the seeds." * comparison.has_seeds,
+        )
         sheet.conditions(_minus(comparison, difference), sentence, without_objects(objects))
         return sheet.place(rows_height(sheet, len(groups), max(map(line_count, labels))))
 

@@ -219,7 +219,7 @@ def _draw(sheet: Sheet, models: Mapping[str, _Model], chosen: list[_Example], he
             top += height + gap
     looks = [_LOOKS[outcome] for outcome in sorted(shown)]
     sheet.legend([Entry(_handle(look, style.stroke), "", look.words) for look in looks])
-    sheet.left_out(f"No room for {counted(unlabelled, 'label')}." * bool(unlabelled))
+    sheet.left_out(f"Left out for lack of room: {counted(unlabelled, 'label')}." * bool(unlabelled))
     ax.set(xlim=(0, sheet.plot_width), ylim=(top - gap, 0))
     ax.set_axis_off()
     # In the user's Axes, which cannot grow, the photos shrink alike in both directions.

@@ -22,6 +22,7 @@ from detect_eval.plots.overlay import (
     all_runs,
     deviation,
     dots,
+    in_percent,
     overlay,
     runs_of,
     seed_words,
@@ -45,7 +46,7 @@ def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[
     ends = score_range(results)
 
     def detail(runs: Sequence[Result]) -> str:
-        return spread([run.mean.f1 for run in runs]) + _at(runs)
+        return spread([run.mean.f1 for run in runs], percent=in_percent(comparison)) + _at(runs)
 
     with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
         overlay(sheet, comparison, lambda run: steps(run, run.curves.mean, "f1", ends[1]), detail, "steps-post")
@@ -115,7 +116,9 @@ def ap_curve(
         return points(ratio(curves_of(run).precision[labels].sum(axis=0), len(labels)))
 
     def detail(runs: Sequence[Result]) -> str:
-        return f"{ap_name} {spread([defined_mean(curves_of(run).ap[labels]) for run in runs])}"
+        return (
+            f"{ap_name} {spread([defined_mean(curves_of(run).ap[labels]) for run in runs], percent=in_percent(source))}"
+        )
 
     def coarse(count: int) -> Points:
         levels = np.unique(np.linspace(0, len(curves.recall) - 1, count).astype(int))
@@ -176,7 +179,7 @@ def _against_false_alarms(
 
     def detail(runs: Sequence[Result]) -> str:
         words = "MR" if isinstance(source, Comparison) else "log-average miss rate"
-        return f"{words} {spread([run.miss_rate.log_average for run in runs])}"
+        return f"{words} {spread([run.miss_rate.log_average for run in runs], percent=in_percent(source))}"
 
     with new_sheet(ax, look, source_text(source)) as sheet:
         sheet.describe(
@@ -214,7 +217,7 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
             bars = sheet.ax.barh(y, mean, thickness, color=line_look(number)["color"], **look)
             if len(runs) > 1:
                 sheet.ax.hlines(y, mean - either_way, mean + either_way, INK, linewidth=0.7 * sheet.style.stroke)
-            entries.append(Entry(bars[0], name, f"(mAP {spread([100 * run.explanation.ap for run in runs], 1)})"))
+            entries.append(Entry(bars[0], name, f"(mAP {spread([run.explanation.ap for run in runs], percent=True)})"))
             reach.append(max(mean + either_way))
             columns = {"ΔmAP": [f"{gain:.1f}" for gain in mean]} if isinstance(source, Result) else {}
         name_rows(sheet, ERROR_TYPES, columns)

@@ -10,14 +10,13 @@ from detect_eval.arrays import Floats
 from detect_eval.comparison import Comparison
 from detect_eval.messages import InputError
 from detect_eval.plots.legend import Entry
-from detect_eval.plots.lines import Points, band, bold, line
+from detect_eval.plots.lines import Points, band, bold, line, thinned
 from detect_eval.plots.sheet import Sheet
 from detect_eval.plots.style import INK, line_look
 from detect_eval.result import Result
+from detect_eval.text.comparison_tables import point_words
 from detect_eval.text.methods import conditions, figure_point, users_text
 from detect_eval.text.words import decimal
-
-_STEPS_OF_A_MEAN = 400
 
 
 def runs_of(source: Result | Comparison) -> Mapping[str, Sequence[Result]]:
@@ -76,18 +75,18 @@ def _on_shared_steps(curves: list[Points], *, stepped: bool) -> Points:
     if not all(len(x) for x, _ in curves):
         return np.zeros(0), np.zeros((len(curves), 0))
     low, high = max(x.min() for x, _ in curves), min(x.max() for x, _ in curves)
-    every = np.unique(np.concatenate([x for x, _ in curves]).clip(low, max(low, high)))
-    # Even steps suit an axis of scores, and the curves' own points a logarithmic one.
-    shared = np.union1d(
-        np.linspace(every[0], every[-1], _STEPS_OF_A_MEAN), every[:: len(every) // _STEPS_OF_A_MEAN + 1]
-    )
+    places = np.unique(np.concatenate([x for x, _ in curves]).clip(low, max(low, high)))
+    # A curve may jump at a place, so each is read just before and just after.
+    shared = np.column_stack([np.nextafter(places, -np.inf), np.nextafter(places, np.inf)]).ravel()[1:-1]
 
     def values(x: Floats, y: Floats) -> Floats:
         way = -1 if x[0] > x[-1] else 1
         held: Floats = y[np.searchsorted(way * x, way * shared, "right").clip(1) - 1]
         return held if stepped else np.interp(shared, x[::way], y[::way])
 
-    return shared, np.array([values(*curve) for curve in curves])
+    table = np.array([values(*curve) for curve in curves])
+    kept = thinned(np.arange(len(shared), dtype=np.float64), table.mean(axis=0))
+    return shared[kept], table[:, kept]
 
 
 def dots(sheet: Sheet, source: Result | Comparison, place: Callable[[Result], tuple[Any, Any]]) -> None:
@@ -102,18 +101,19 @@ def deviation(by_seed: Floats) -> Floats:
     return found
 
 
-def spread(values: Sequence[float], digits: int = 3) -> str:
+def spread(values: Sequence[float], *, percent: bool) -> str:
     """ "0.812", or of several seeds "0.812 ± 0.004"."""
-    mean = float(np.mean(values))
-    several = len(values) > 1 and not math.isnan(mean)
-    return decimal(mean, digits) + f" ± {deviation(np.array(values)):.{digits}f}" * several
+    by_seed, digits = np.array(values) * (100 if percent else 1), 1 if percent else 3
+    several = len(values) > 1 and not math.isnan(by_seed.mean())
+    return decimal(by_seed.mean(), digits) + f" ± {deviation(by_seed):.{digits}f}" * several
+
+
+def in_percent(source: Result | Comparison) -> bool:
+    """Legends follow a comparison's tables."""
+    return isinstance(source, Comparison) and source.options.percent
 
 
 def seed_words(source: Result | Comparison, mean: str = "Lines", around: str = "bands") -> str:
     low, *_, high = sorted(2 * [len(runs) for runs in runs_of(source).values()])
     seeds = high if low == high else f"{low} to {high}"
     return f"{mean} are means over {seeds} seeds, and {around} reach one standard deviation either way." * (high > 1)
-
-
-def point_words(comparison: Comparison) -> str:
-    return "its own best threshold"

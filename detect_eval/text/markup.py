@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from html import escape
+from itertools import accumulate
 from typing import Self
 
 from rich.cells import cell_len
@@ -74,6 +75,8 @@ _MOST_ROWS_ON_A_PAGE = 40
 # From the most generous setting to the tightest: the font size, the gap between columns, and the text block of
 # `article`, the narrowest in common use. Lengths are in em.
 _SETTINGS = ((r"\small", 1.3, 37.2), (r"\small", 1.0, 37.2), (r"\small", 0.7, 37.2), (r"\footnotesize", 0.7, 40.5))
+# A narrower table stays in one of two columns.
+_COLUMN_EM = 24.0
 _LEAST_NAME_EM, _AMPLE_NAME_EM = 4.0, 9.0
 
 _ESCAPES = str.maketrans(
@@ -120,7 +123,8 @@ def latex(table: Table) -> str:
     if len(table.body) <= _MOST_ROWS_ON_A_PAGE:
         packages = "booktabs"
         tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\bottomrule", r"\end{tabular}"]
-        lines = [r"\begin{table*}", r"\centering", caption, r"\smallskip" + style, *tabular, r"\end{table*}"]
+        kind = "table" if sum(_widths(table)) + _SETTINGS[0][1] * (len(table.header) - 1) <= _COLUMN_EM else "table*"
+        lines = [rf"\begin{{{kind}}}", r"\centering", caption, r"\smallskip" + style, *tabular, rf"\end{{{kind}}}"]
     else:
         packages = "booktabs,longtable"
         repeated = [caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"]
@@ -130,13 +134,13 @@ def latex(table: Table) -> str:
 
 
 def latex_caption(text: str, label: str) -> str:
-    return rf"\caption{{{_latex_text(text)}}}\label{{{label}}}"
+    return rf"\caption{{{latex_text(text)}}}\label{{{label}}}"
 
 
 def _group_lines(table: Table) -> list[str]:
     cells, rules, start = [], [], 1
     for heading, span in table.groups:
-        cells.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex_text(heading)}}}")
+        cells.append(rf"\multicolumn{{{span}}}{{c}}{{{latex_text(heading)}}}")
         rules += [rf"\cmidrule(lr){{{start}-{start + span - 1}}}"] * bool(heading)
         start += span
     return [" & ".join(cells) + r" \\", "".join(rules)] if cells else []
@@ -151,7 +155,7 @@ def _script_advice(table: Table) -> list[str]:
 
 def _fit(table: Table) -> tuple[str, str, float]:
     """The commands for size and spacing, a name column's specification, and its width in em on a narrow page."""
-    widths = [max(map(_em, {*column})) for column in zip(table.header, *table.body, *table.footer, strict=True)]
+    widths = _widths(table)
     names = max(widths[: table.left], default=0)
     for size, gap, line in _SETTINGS:
         style = rf"{size}\setlength{{\tabcolsep}}{{{gap / 2}em}}"
@@ -166,9 +170,18 @@ def _fit(table: Table) -> tuple[str, str, float]:
     return style, rf"p{{\dimexpr(\linewidth-{numbers:.1f}em)/{table.left}\relax}}", room
 
 
+def _widths(table: Table) -> list[float]:
+    """Of each column, in em. The last of a group makes room for the group's heading."""
+    widths = [max(map(_em, {*column})) for column in zip(table.header, *table.body, *table.footer, strict=True)]
+    for (heading, span), end in zip(table.groups, accumulate(span for _, span in table.groups), strict=True):
+        widths[end - 1] += max(_em(heading) - sum(widths[end - span : end]), 0)
+    return widths
+
+
 def _em(text: str) -> float:
     """A little over the text's width in Computer Modern."""
-    width = sum(0.3 if c in " .,'[]ijl" else 0.85 if c.isupper() or c in "mw+-±%&#@<>" else 0.52 for c in text)
+    tight = text.replace(" ± ", "±")
+    width = sum(0.3 if c in " .,'[]ijl" else 0.85 if c.isupper() or c in "mw+-±%&#@<>" else 0.52 for c in tight)
     return (width + 0.5 * (cell_len(text) - len(text))) * (1.15 if isinstance(text, Best) else 1)
 
 
@@ -176,22 +189,23 @@ def _name(name: str, room: float) -> str:
     """A name that is wider than its room wraps: between words if it can, and else anywhere."""
     name = unicodedata.normalize("NFC", name)
     if _em(name) <= room:
-        return _latex_text(name)
+        return latex_text(name)
     pieces: list[str] = []
     for word in re.split(r"(?<=[ _/])", name):
         step = len(word) if _em(word) <= room else int(room)
         pieces += [word[start : start + step] for start in range(0, len(word), step or 1)]
-    text = "".join(_latex_text(piece) + ("" if piece.endswith(" ") else r"\allowbreak{}") for piece in pieces[:-1])
-    return rf"\raggedright {text}{_latex_text(pieces[-1])}"
+    text = "".join(latex_text(piece) + ("" if piece.endswith(" ") else r"\allowbreak{}") for piece in pieces[:-1])
+    return rf"\raggedright {text}{latex_text(pieces[-1])}"
 
 
 def _number(cell: str) -> str:
-    text = "--" if cell == DASH else _latex_text(cell)
+    text = "--" if cell == DASH else latex_text(cell.replace(" ± ", "±"))
     text = _SIGN.sub(r"$\g<0>$", text.replace("{[}", "[").replace("{]}", "]"))
     return {Best: rf"\textbf{{{text}}}", Second: rf"\underline{{{text}}}"}.get(type(cell), text)
 
 
-def _latex_text(text: str) -> str:
+def latex_text(text: str) -> str:
+    """Plain text that prints as it is."""
     return _LIGATURE.sub(r"\1{}", text.translate(_ESCAPES))
 
 

@@ -1,14 +1,20 @@
 """Text to paste into a paper, and results as a notebook shows them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
 
 import numpy as np
 
 from detect_eval.comparison import Comparison
 from detect_eval.messages import InputError, counted
 from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.options.compare import ColumnKeywords, ColumnOptions
+from detect_eval.options.declare import takes_options
 from detect_eval.result import Result
-from detect_eval.text.comparison import comparison_methods, difference_table, model_table, verdicts
+from detect_eval.text.comparison import comparison_methods, verdicts
+from detect_eval.text.comparison_tables import data_set_table, difference_table, model_table
 from detect_eval.text.markup import Table, escaped, html, html_caption, html_cell, latex, markdown
 from detect_eval.text.methods import result_methods
 from detect_eval.text.summary import deployment_lines
@@ -19,14 +25,19 @@ _MOST_ROWS = 30
 _MOST_CLASSES_IN_A_GRID = 25
 
 
-def latex_table(evaluated: Result | Comparison) -> str:
-    """A booktabs table with its caption: a result's classes, or a comparison's models with the best values in bold."""
-    return latex(_table(evaluated))
+@takes_options(ColumnOptions)
+def latex_table(evaluated: Result | Comparison | Mapping[str, Any], **options: Unpack[ColumnKeywords]) -> str:
+    """A booktabs table with its caption: a result's classes, or a comparison's models with the best values in bold.
+
+    Given a dict of comparisons, or of their folders, by the titles of their data sets, it puts those side by side.
+    """
+    return latex(_table(evaluated, options))
 
 
-def markdown_table(evaluated: Result | Comparison) -> str:
+@takes_options(ColumnOptions)
+def markdown_table(evaluated: Result | Comparison | Mapping[str, Any], **options: Unpack[ColumnKeywords]) -> str:
     """The same table as `latex_table`, in Markdown."""
-    return markdown(_table(evaluated))
+    return markdown(_table(evaluated, options))
 
 
 def methods_sentence(evaluated: Result | Comparison) -> str:
@@ -34,8 +45,14 @@ def methods_sentence(evaluated: Result | Comparison) -> str:
     return comparison_methods(evaluated) if isinstance(evaluated, Comparison) else result_methods(_result(evaluated))
 
 
-def _table(evaluated: Result | Comparison) -> Table:
-    return model_table(evaluated) if isinstance(evaluated, Comparison) else class_table(_result(evaluated))
+def _table(evaluated: object, options: ColumnKeywords) -> Table:
+    if isinstance(evaluated, Comparison):
+        return model_table(evaluated, replace(evaluated.options, **ColumnOptions.converted(options, Path())))
+    if isinstance(evaluated, Mapping) and evaluated:
+        return data_set_table(evaluated, ColumnOptions.of(options))
+    if options:
+        raise InputError("Only the table of a comparison takes --columns and --percent. Leave them out.")
+    return class_table(_result(evaluated))
 
 
 def _result(evaluated: object) -> Result:

@@ -10,7 +10,7 @@ from detect_eval.arrays import Bools, Floats, Ints, defined_mean, ratio, starts_
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.result import Result
-from detect_eval.text.markup import Table, latex, markdown
+from detect_eval.text.markup import Table, latex, latex_text, markdown
 from detect_eval.text.methods import ap_words, operating_point, result_methods
 from detect_eval.text.spreadsheet import Coded, Column, Value, csv_bytes, repeated
 from detect_eval.text.words import DASH, decimal
@@ -98,8 +98,12 @@ def table_files(result: Result, *, full_curves: bool = False) -> dict[str, bytes
         **{f"{name}.md": markdown(table).encode() for name, table in tables.items()},
         "curves.csv": stated_csv(overall_curve_columns(result, full=full_curves), result),
         "curves_per_class.csv": stated_csv(_class_curve_columns(result, full=full_curves), result),
-        "methods.txt": f"{result_methods(result)}\n".encode(),
+        **methods_files(result_methods(result)),
     }
+
+
+def methods_files(text: str) -> dict[str, bytes]:
+    return {"methods.txt": f"{text}\n".encode(), "methods.tex": f"{latex_text(text)}\n".encode()}
 
 
 def table_notes(result: Result) -> tuple[str, ...]:

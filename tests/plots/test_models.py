@@ -1,16 +1,18 @@
 """The figures that take one model or several: AP's own curve, false alarms per image, and error types."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
+import detect_eval as de
 from detect_eval import plots
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
 from tests.command import refused
 from tests.plots.legibility import faults, words
-from tests.plots.results import dataset, legend, result
+from tests.plots.results import dataset, figures, legend, result
 from tests.real_data import ROOT
 from tests.scenes import box, evaluate
 
@@ -84,3 +86,36 @@ def test_they_are_legible_also_with_nothing_to_show(draw):
     assert faults(draw(result(4, "markup"), figure_width=2)) == []
     with refused("`evaluate` or `compare`"):
         draw("metrics.json")
+
+
+@cache
+def seeds():
+    runs = {name: sorted(SAMPLE.glob(f"runs/{name}/*/predictions.json")) for name in ("base", "ours")}
+    truth = SAMPLE / "ground_truth.json"
+    return de.compare(truth, {name: [de.evaluate(truth, path) for path in paths] for name, paths in runs.items()})
+
+
+def test_seeds_give_a_mean_curve_with_a_band_of_one_deviation():
+    ax, runs = plots.f1_curves(seeds()), seeds().runs["ours"]
+    x, y = ax.lines[1].get_data()
+    outline = ax.collections[1].get_paths()[0].vertices
+    for place in range(10, len(x), 97):
+        f1 = [run.confusion_matrix(x[place]).per_class.mean.f1 for run in runs]
+        # The drawn curves are thinned, and so may be off by a step.
+        assert y[place] == pytest.approx(np.mean(f1), abs=0.004)
+        assert np.ptp(outline[outline[:, 0] == x[place], 1]) == pytest.approx(2 * np.std(f1, ddof=1), abs=0.008)
+    best = [run.mean.f1 for run in runs]
+    assert legend(ax)[1] == f"ours {np.mean(best):.3f} ± {np.std(best, ddof=1):.3f}"
+    assert "means over 3 seeds" in plots.caption(ax)
+
+
+def test_the_area_under_the_seeds_mean_is_their_mean_ap():
+    ax = plots.ap_curve(seeds(), ap_class="dime")
+    expected = [np.mean([run.ap.per_class_50[2] for run in runs]) for runs in seeds().runs.values()]
+    assert [area(line) for line in ax.lines] == pytest.approx(expected, abs=1e-9)
+
+
+def test_every_figure_of_seeds_is_legible():
+    drawn = figures(seeds(), figures="all")
+    assert len(drawn) == 10
+    assert {name: found for name, ax in drawn.items() if (found := faults(ax))} == {}

@@ -73,7 +73,12 @@ def compiled(folder, *tables):
     """The text of the PDF. The tables must need only what they say, and stay within the margins."""
     packages = {table.partition("\n")[0].removeprefix("% Needs ").removesuffix(".") for table in tables}
     document = [r"\documentclass{article}", *packages, r"\begin{document}", *tables, r"\end{document}"]
-    (folder / "paper.tex").write_text("\n".join(document), "utf-8")
+    return typeset(folder, "\n".join(document))
+
+
+def typeset(folder, source):
+    """The text of a whole document's PDF."""
+    (folder / "paper.tex").write_text(source, "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
     for _ in range(2):  # A longtable settles its columns in the second pass.
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=60)

@@ -1,10 +1,14 @@
 import re
 import shlex
+import subprocess
 
+import numpy as np
 import pytest
 
+import detect_eval as de
 from detect_eval.cli import main
 from tests.real_data import ROOT
+from tests.text.markup import needs_latex, typeset
 
 
 def blocks(page, language):
@@ -47,3 +51,22 @@ def test_the_comparison_prints_what_the_page_shows(capsys):
 def test_the_comparison_example_runs(tmp_path):
     exec(blocks("compare.md", "python")[0], {})
     assert (tmp_path / "gains.pdf").read_bytes().startswith(b"%PDF")
+
+
+@needs_latex
+def test_the_guide_makes_a_two_column_paper_with_the_command_alone(tmp_path):
+    assert not blocks("paper.md", "python")
+    for command in commands("paper.md"):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(command)
+    (source,) = blocks("paper.md", "latex")
+    text = typeset(tmp_path, source)
+    assert "twocolumn" in source
+    assert "??" not in text
+    assert len(re.findall(r"Figure \d+:", text)) == source.count(r"\begin{figure") == 7
+    assert len(re.findall(r"Table \d+:", text)) == 4
+
+    truth = "sample_data/ground_truth.json"
+    ap = [100 * de.evaluate(truth, f"sample_data/runs/ours/seed{n}/predictions.json").map for n in range(3)]
+    assert f"ours{np.mean(ap):.1f}±{np.std(ap, ddof=1):.1f}" in text.replace(" ", "")
+    assert "Type 3" not in subprocess.check_output(["pdffonts", "paper.pdf"], text=True)

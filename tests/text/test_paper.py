@@ -108,7 +108,7 @@ def test_a_ranked_table_with_groups_in_each_markup(tmp_path):
     table = Table(caption="Sets", groups=[("", 1), ("R&D", 1), ("VOC", 1)], header=["Model", "AP", "AP"], body=body)
     assert Page.of_markdown(markdown(table)).rows[0] == Page(html(table)).rows[0] == ["Model", "R&D AP", "VOC AP"]
     assert Page(html(table)).bold == ["6.5 ± 0.1", "3.5 ± 0.1"]
-    assert r"c & \underline{2.5 $\pm$ 0.1} & 4.5" in latex(table)
+    assert r"c & \underline{2.5$\pm$0.1} & 4.5" in latex(table)
     assert "R&D" in compiled(tmp_path, latex(table))
 
 
