@@ -158,7 +158,7 @@ def per_class(trials: int) -> Iterator[Row]:
 def video_rows(name: str, video: Video, clips: int, sigma: float, frames: int, trials: int) -> Iterator[Row]:
     truth = truth_of(video)
     for kind in ("declared", "measured")[clips == 1 :]:
-        outcomes = []
+        outcomes, naive = [], []
         for trial in range(trials):
             seed = [SEED, clips, frames, trial]
             dataset = video.dataset(clip_lengths(clips, frames, sigma, seed), seed, declared=kind == "declared")
@@ -167,16 +167,11 @@ def video_rows(name: str, video: Video, clips: int, sigma: float, frames: int, t
             spans = [(getattr(found, key), getattr(true, key)) for key in ("f1", "precision", "recall") if found]
             missed = [not span.low <= value <= span.high for span, value in spans] or [False] * 3
             floors = [floor_trial(result, truth, *floor) for floor in GROUP_FLOORS]
-            alone = (
-                evaluate_dataset(dataset, Options(groups="none")).deployment.uncertainty.f1
-                if kind == "measured"
-                else None
-            )
-            naive = alone is not None and not alone.low <= true.f1 <= alone.high
-            outcomes.append(
-                [found is None, naive, np.mean([met for met, *_ in floors]), *missed, *(f[1] for f in floors)]
-            )
-        refused, naive, met, *wrong = np.mean(outcomes, axis=0)
+            if kind == "measured" and trial % 5 == 0:
+                alone = evaluate_dataset(dataset, Options(groups="none")).deployment.uncertainty.f1
+                naive.append(not alone.low <= true.f1 <= alone.high)
+            outcomes.append([found is None, np.mean([met for met, *_ in floors]), *missed, *(f[1] for f in floors)])
+        refused, met, *wrong = np.mean(outcomes, axis=0)
         row = {
             "Video": name,
             "Clips": f"{clips}{', unequal' * (sigma > 0)}",
@@ -185,7 +180,7 @@ def video_rows(name: str, video: Video, clips: int, sigma: float, frames: int, t
             "Floor broken": " / ".join(f"{100 * share:.1f}" for share in wrong[3:]),
             "Floors met": f"{100 * met:.0f}",
             "No interval": f"{100 * refused:.1f}",
-            "F1 misses by image": f"{100 * naive:.0f}" if kind == "measured" else "",
+            "F1 misses by image": f"{100 * np.mean(naive):.0f}" if naive else "",
         }
         yield row, 1 < clips < 30 or max(wrong) <= MOST_WRONG[kind]
 
@@ -230,7 +225,7 @@ def rules(trials: int) -> Iterator[Row]:
             for kind in ("declared", "measured", "by image"):
                 seeds = ([SEED, clips, trial] for trial in range(max(trials // 5, 1)))
                 shares[kind] = np.mean(
-                    [_has_weather_rule(video, clip_lengths(clips, FRAMES, sigma, s), s, kind) for s in seeds]
+                    [has_weather_rule(video, clip_lengths(clips, FRAMES, sigma, s), s, kind) for s in seeds]
                 )
             yield (
                 row | {kind.capitalize(): f"{share:.1%}" for kind, share in shares.items()},
@@ -238,7 +233,7 @@ def rules(trials: int) -> Iterator[Row]:
             )
 
 
-def _has_weather_rule(video: Video, lengths: np.ndarray, seed: list[int], kind: str) -> bool:
+def has_weather_rule(video: Video, lengths: np.ndarray, seed: list[int], kind: str) -> bool:
     weather = np.random.default_rng(seed).choice(["sun", "rain", "fog"], len(lengths)).repeat(lengths)
     with TemporaryDirectory() as folder:
         path = Path(folder, "weather.csv")

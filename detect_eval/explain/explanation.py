@@ -38,7 +38,7 @@ class Explanation:
     _ranking: Ranking
     _assignment: Assignment
     _options: Options
-    _given: Sample | None = None
+    _sample: Sample
 
     def check_inputs(self) -> None:
         """Read the image metadata now, and raise InputError if it or the size ranges cannot be used."""
@@ -131,10 +131,6 @@ class Explanation:
     def _ap_and_error_types(self) -> tuple[float, tuple[ErrorType, ...]]:
         return error_types(self._diagnosis, self._assignment)
 
-    @cached_property
-    def _sample(self) -> Sample:
-        return self._given or Sample(self._ranking, self._options, self._dataset.images)
-
     @property
     def _metadata(self) -> Metadata:
         return self._sample.metadata
@@ -148,9 +144,13 @@ class Explanation:
         if division is None:
             known = examples([*self.slices, *self._dataset.images.fields], 10) or "nothing"
             raise InputError(f"--require: there are no slices by {by!r}, only by {known}. Give it in --image-metadata.")
-        if metric not in (*SCORES, *TALLIES):
-            raise InputError(f"--require: a slice has no {metric}. Use {', '.join((*SCORES, *TALLIES))}.")
         names = [value or "(not given)" for value in division.values]
+        if metric == "ap" and self._options.require_by == "estimate":
+            return Measured(names, division.ap, np.full((len(names), 2), np.nan), division.counts.objects)
+        if metric not in (*SCORES, *TALLIES):
+            raise InputError(
+                f"--require: a slice has no {metric}, or no bound of it. Use {', '.join((*SCORES, *TALLIES))}."
+            )
         return self._sample.measured(metric, names, division._by_group, part_of_image=division._of_image)
 
     @cached_property

@@ -12,6 +12,7 @@ from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, MISS, BoxT
 from detect_eval.explain.tree import number_text, round_cuts
 from detect_eval.frozen import Frozen
 from detect_eval.joining.metadata import Column
+from detect_eval.metrics.average_precision import ap_by_part, ap_by_size
 from detect_eval.metrics.counts import Counts
 from detect_eval.plain import records
 from detect_eval.statistics.intervals import FP, OBJECT, TP, GroupCounts, Intervals
@@ -39,6 +40,8 @@ class Slices(Frozen):
     """Per slice."""
     intervals: Intervals
     """Of each slice's precision, recall and F1."""
+    ap: Floats
+    """Each slice's mean AP under the run's protocol, over all scores."""
     _by_group: GroupCounts
     _of_image: Ints | None = None
     """Each image's slice, where it is images that are divided."""
@@ -52,6 +55,7 @@ class Slices(Frozen):
             "value": np.array(self.values, object),
             "images": self.images,
             **{name: getattr(self.counts, name) for name in measures},
+            "ap": self.ap,
             **self.intervals.columns(),
         }
 
@@ -80,8 +84,11 @@ def by_size(
     for part, outcomes in ((of_object, (CORRECT, CONFUSED, MISS)), (of_prediction, (CONFUSED, FALSE_ALARM))):
         rows = np.isin(outcome, outcomes)
         present[part[rows], image[rows]] = True
-    counts = _tally(boxes, sample, of_prediction, of_object, len(values))
-    return Slices(OBJECT_SIZE, tuple(values), present.sum(axis=1), *counts, _of_boxes=(own, labelled))
+    counts, intervals, by_group = _tally(boxes, sample, of_prediction, of_object, len(values))
+    ap = ap_by_size(sample.ranking, len(values))
+    return Slices(
+        OBJECT_SIZE, tuple(values), present.sum(axis=1), counts, intervals, ap, by_group, None, (own, labelled)
+    )
 
 
 def by_column(boxes: BoxTable, sample: Sample, column: Column) -> Slices:
@@ -94,8 +101,9 @@ def by_column(boxes: BoxTable, sample: Sample, column: Column) -> Slices:
     if (code < 0).any():
         values, code = (*values, None), np.where(code < 0, len(values), code)
     part = code.take(boxes.image)
-    counts = _tally(boxes, sample, part, part, len(values))
-    return Slices(column.name, values, np.bincount(code, minlength=len(values)), *counts, _of_image=code)
+    counts, intervals, by_group = _tally(boxes, sample, part, part, len(values))
+    images, ap = np.bincount(code, minlength=len(values)), ap_by_part(sample.ranking, code, len(values))
+    return Slices(column.name, values, images, counts, intervals, ap, by_group, code)
 
 
 def _even_cuts(numbers: Floats) -> tuple[float, ...]:

@@ -24,6 +24,10 @@ from detect_eval.arrays import (
 from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import ABSORBED, HIT, Matching
 
+_GROUPS_PER_BOX = 50
+# With room for the weights of a resample.
+_EXACT_IN_FLOAT32 = 2**24 // 16
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -375,11 +379,26 @@ def _sums(values: NDArray[Any], start: Ints, end: Ints) -> NDArray[Any]:
 
 def _weighted_sums(key: Ints, group: Ints, value: NDArray[Any], first: Ints, last: Ints) -> Callable[[Ints], Ints]:
     """From each box's key, group and value, a function from weights to the weighted sum over each range of keys."""
-    groups, counts = int(group.max(initial=0)) + 1, np.flatnonzero(value)
-    # The boxes of one key and one group share an entry, so the cost of a row of weights stops growing with the data.
-    entry, order = sort_with_rows(key.take(counts).astype(np.int64) * groups + group.take(counts))
-    edges = np.append(np.flatnonzero(starts_run(entry)), len(entry))
-    total = _sums(value.take(counts.take(order)), edges[:-1], edges[1:])
-    key, group = np.divmod(entry.take(edges[:-1]), groups)
-    start, end = np.searchsorted(key, first), np.searchsorted(key, last, "right")
-    return lambda weights: _sums(weights.astype(np.int32).take(group, axis=1) * total, start, end)
+    groups, keys, rows = int(group.max(initial=0)) + 1, len(last), np.flatnonzero(value)
+    key, group, value = key.take(rows), group.take(rows), value.take(rows)
+    dtype = np.promote_types(value.dtype, np.int32)
+    # A key with many boxes gets a column of a table by group, since a product of matrices is many times as fast.
+    is_heavy = np.bincount(key, minlength=keys) > groups // _GROUPS_PER_BOX
+    heavy, in_table = np.flatnonzero(is_heavy), is_heavy.take(key)
+    cell = group[in_table] * np.int64(len(heavy)) + offsets(is_heavy * 1).take(key[in_table])
+    table = np.bincount(cell, value[in_table], groups * len(heavy)).reshape(groups, len(heavy))
+    table = table.astype(np.float32 if dtype == np.int32 and len(key) < _EXACT_IN_FLOAT32 else np.float64)
+    # The others are listed by key, and each column of the table takes its place among them.
+    key, order = sort_with_rows(np.append(key[~in_table], heavy))
+    group, value = (
+        np.append(column[~in_table], np.zeros(len(heavy), column.dtype)).take(order) for column in (group, value)
+    )
+    start, end, place = np.searchsorted(key, first), np.searchsorted(key, last, "right"), np.searchsorted(key, heavy)
+
+    def sums(weights: Ints) -> Ints:
+        entries = weights.astype(dtype).take(group, axis=1)
+        entries *= value
+        entries[:, place] = weights[:, :groups].astype(table.dtype) @ table
+        return _sums(entries, start, end)
+
+    return sums

@@ -27,15 +27,16 @@ EXAMPLES = "'f1>=0.8', 'recall[person]>=0.9' or 'recall[lighting=dim]>=0.7'"
 SCORES = ("precision", "recall", "f1")
 RATE = "false_alarms_per_image"
 TALLIES = ("tp", "fp", "fn", RATE)
-COCO_NUMBERS = ("ap75", "aps", "apm", "apl", "ar1", "ar10", "ar100", "ars", "arm", "arl")
-CALIBRATION_ERRORS = ("calibration_error", "kept_calibration_error")
 CLASS_METRICS = (*SCORES, "ap", "ap50", *TALLIES, "counting_error")
-METRICS = (*CLASS_METRICS, *(f"micro_{name}" for name in SCORES), *COCO_NUMBERS, *CALIBRATION_ERRORS)
+_OF_THE_WHOLE = ("calibration_error", "kept_calibration_error", "log_average_miss_rate", "optimal_lrp")
+METRICS = (*CLASS_METRICS, *(f"micro_{name}" for name in SCORES), *_OF_THE_WHOLE)
+# Which of these there are depends on the protocol: ap75, apr, ar300, mr, p.
+_BENCHMARK_NUMBER = re.compile(r"a[pr](\d[\d_]*|[a-z])?|mr|p|r")
 WITH_INTERVALS = (*SCORES, *(f"micro_{name}" for name in SCORES), RATE, "ap", "ap50", "ap75")
 EVERY_CLASS = "*"
 
 _ALIASES = {
-    **{f"m{name}": name for name in ("ap", "ap50", "ap75")},
+    "ap50_95": "ap",
     **{f"mean_{name}": name for name in SCORES},
     **{f"pooled_{name}": f"micro_{name}" for name in SCORES},
 }
@@ -43,6 +44,12 @@ _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": ope
 _FORM = re.compile(r"\s*([\w.-]+)\s*(?:\[(.+)\])?\s*([<>]=?)\s*([^\s%]+)\s*(%?)\s*", re.DOTALL)
 # Wider than the rounding error of a mean, so that a mean of exactly 0.8 passes ">=0.8".
 _ROUNDING = 1e-12
+
+
+def metric_name(written: str) -> str:
+    """As requirements spell it: "mAP50-95" is "ap"."""
+    name = re.sub("^map", "ap", re.sub("[.-]", "_", written.lower()))
+    return _ALIASES.get(name, name)
 
 
 @dataclass(frozen=True)
@@ -63,12 +70,14 @@ class Requirement:
                 "shell takes the > for a redirection."
             )
         written, class_name, comparison, number, percent = found.groups()
-        metric = re.sub("[.-]", "_", written.lower())
-        metric = _ALIASES.get(metric, metric)
+        metric = metric_name(written)
         known = METRICS if class_name is None else CLASS_METRICS
-        if metric not in known:
+        if metric not in known and not _BENCHMARK_NUMBER.fullmatch(metric):
             scope = "" if class_name is None else " for one class or slice"
-            raise InputError(f"--require {text!r}: there is no metric {written!r}{scope}. Use {', '.join(known)}.")
+            raise InputError(
+                f"--require {text!r}: there is no metric {written!r}{scope}. Use {', '.join(known)}, or a number of "
+                "the protocol such as ap75."
+            )
         limit = float(f"{number}e-2" if percent else number)
         is_share = metric not in (*TALLIES, "counting_error")
         if not 0 <= limit < math.inf or (limit > 1 and is_share):

@@ -123,15 +123,14 @@ def _declared(images: Images, columns: Sequence[Column]) -> Iterator[Groups]:
 
 
 def image_errors(ranking: Ranking) -> Floats:
-    """(4, images): each image's objects; then its hits, their ranks and its false alarms, less what is usual for them.
+    """(3, images): each image's objects; then its hits and its false alarms, less what is usual for them.
 
     The cut keeps as many predictions as there are objects, so that no option bears on the groups.
     """
     images, classes, objects = ranking.matching.image_count, len(ranking.objects), len(ranking.object_image)
     top = ranking.top(ranking.cut_at(ranking.score[:objects][-1]) if objects and len(ranking) else 0)
-    hit = top.hit
     rows = [np.bincount(ranking.object_image, minlength=images)]
-    for value in (hit, hit * (len(top) - top.cut_at(top.score)), top.counted & ~hit):
+    for value in (top.hit, top.counted & ~top.hit):
         # Files are often sorted by class, and that some classes are harder does not make their images dependent.
         usual = np.bincount(top.label, value, classes) / np.maximum(ranking.objects, 1)
         expected = np.bincount(ranking.object_image, usual.take(ranking.object_label), images)

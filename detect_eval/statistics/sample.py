@@ -81,7 +81,7 @@ class Sample:
             return f"that takes {FEWEST_IMAGES} images with objects, and this data has {self.size.images}."
         if self.groups.by == "blocks":
             return (
-                f"the results change in only {counted(self.size.groups, 'long stretch')} of neighbouring images, as "
+                f"the results fall into only {counted(self.size.groups, 'long run')} of neighbouring images, as "
                 "in a few videos. If the images are independent, pass --groups none."
             )
         return (

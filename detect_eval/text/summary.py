@@ -1,7 +1,7 @@
 """The terminal summary: the conclusion and the notes that bear on it, then the numbers, and trivia last."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,6 @@ from detect_eval.text.explanation import explanation_lines
 from detect_eval.text.methods import ap_words
 from detect_eval.text.tables import class_table
 from detect_eval.text.words import decimal, printable
-from detect_eval.thresholds.per_class import PerClassVerdict
 
 _MOST_CLASSES = 30
 _BEST_CLASSES, _WORST_CLASSES = 5, 15
@@ -88,17 +87,23 @@ def _confusions(result: Result) -> list[str]:
 
 
 def _average_precision(result: Result) -> list[str]:
-    headline = f"mAP {decimal(result.map)}: {ap_words(result)}"
-    if not result.options.rules.has_coco_numbers:
-        return [headline]
-    uncapped = "" if result.ap.uncapped is None else f"; {decimal(result.ap.uncapped)} without its cap of 100"
-    cells = [f"{key:<5} {decimal(value):>5}" for key, value in result.coco.items()]
-    return [headline + uncapped, *("  " + "   ".join(half) for half in (cells[:6], cells[6:]))]
+    lines, uncapped = [f"mAP {decimal(result.map)}: {ap_words(result)}"], result.ap.without_cap
+    if len(result.benchmark) > 1:
+        lines += _grid(result.benchmark)
+    if uncapped is not None:
+        lines += [f"mAP {decimal(uncapped.mean)} without its cap of {result.options.rules.cap_words}"]
+        lines += _grid(uncapped.numbers) * (len(uncapped.numbers) > 1)
+    others = {"log-average miss rate": result.miss_rate.log_average, "optimal LRP": result.lrp.mean["error"]}
+    lines.append("; ".join(f"{name} {decimal(value)}" for name, value in others.items() if not np.isnan(value)))
+    if result.benchmark_matrix is not None:
+        lines.append("-o and --json also give the matrix as Ultralytics counts it.")
+    return list(filter(None, lines))
+
+
+def _grid(numbers: Mapping[str, float]) -> list[str]:
+    cells = [f"{name:<5} {decimal(value):>5}" for name, value in numbers.items()]
+    return ["  " + "   ".join(cells[first : first + 6]) for first in range(0, len(cells), 6)]
 
 
 def deployment_lines(result: Result) -> list[str]:
     return [printable(line) for line in (*opening(result), *detail_lines(result))]
-
-
-def what_to_deploy(result: Result, verdict: PerClassVerdict) -> str:
-    return "the per-class thresholds" if verdict.deploy == "per-class" else f"the single threshold, {result.threshold}"

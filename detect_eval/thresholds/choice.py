@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,7 @@ from detect_eval.options.run import Options
 from detect_eval.options.threshold import NOT_CLASS_BLIND, for_classes
 from detect_eval.plain import plain
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
-from detect_eval.thresholds.floors import FloorChoice, clear_floors, floor_reason
-from detect_eval.thresholds.floors import Shortfall as Shortfall
+from detect_eval.thresholds.floors import FloorChoice, Shortfall, clear_floors, floor_reason
 from detect_eval.thresholds.objectives import (
     FBeta,
     best_cut,
@@ -28,6 +28,8 @@ from detect_eval.thresholds.objectives import (
 from detect_eval.thresholds.per_class import PerClassVerdict, floors_verdict, tune_per_class
 from detect_eval.thresholds.requirements import check_class_names, floor_checks
 from detect_eval.thresholds.stored import POOLED, Floors, ThresholdsFile
+
+_CONDITIONS = ("empty_share", "only_classes", "class_agnostic", "ignore_regions", "min_size", "max_distance")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -161,13 +163,14 @@ def _stored(sample: Sample, path: Path) -> Choice:
     stored, options = source.thresholds, sample.options
     if stored.per_class and options.class_blind:
         raise InputError(f"{path} has a threshold for each class. {NOT_CLASS_BLIND}")
-    ours = {"geometry": matching.geometry} | {o: getattr(matching.options, o) for o in ("iou", "matching", "protocol")}
-    ours |= {} if stored.empty_share is None else {"empty_share": options.empty_share or "none"}
+    theirs = {key: getattr(stored, key) for key in ("iou", "matching", "geometry", "protocol")} | stored.conditions
+    ours = {"iou": options.iou, "matching": options.matching, "geometry": matching.geometry}
+    ours |= {"protocol": matching.protocol.name, **conditions(options)}
     notes = [
-        f"{name} was chosen with {flag_name(option)} {getattr(stored, option)}, and this run uses {value}. Its "
-        "expected performance and its floors need not hold: pass the same option to compare like with like."
-        for option, value in ours.items()
-        if getattr(stored, option) != value
+        f"{name} was chosen {_setting(option, theirs)}, and this run is {_setting(option, ours)}. Its expected "
+        "performance and its floors need not hold: pass the same option to compare like with like."
+        for option in theirs | ours
+        if theirs.get(option) != ours.get(option)
     ]
     notes += [f"The run that wrote {name} fell short. {sentence}" for sentence in stored.unmet]
     notes += stored.unlisted_notes(matching.classes, "this run")
@@ -185,3 +188,16 @@ def _stored(sample: Sample, path: Path) -> Choice:
         floors=floors,
         source=source,
     )
+
+
+def conditions(options: Options) -> dict[str, Any]:
+    """The further options that were set, and that bear on what a threshold gives."""
+    given = {name: getattr(options, name) for name in _CONDITIONS} | {"region": options.region and True}
+    return {name: plain(value) for name, value in given.items() if value}
+
+
+def _setting(option: str, values: dict[str, Any]) -> str:
+    if option not in values:
+        return f"without {flag_name(option)}"
+    value = ",".join(map(str, values[option])) if isinstance(values[option], list) else values[option]
+    return f"with {flag_name(option)}" + f" {value}" * (value is not True)

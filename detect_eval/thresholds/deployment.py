@@ -1,6 +1,6 @@
 """What to expect at the chosen operating point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,9 +18,9 @@ from detect_eval.plain import plain, records
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.intervals import GroupCounts, Interval, Intervals
 from detect_eval.statistics.sample import LIST_THE_IMAGES, LOWER_THE_CUT, Measured, Sample
-from detect_eval.thresholds.choice import Choice
+from detect_eval.thresholds.choice import Choice, conditions
 from detect_eval.thresholds.floors import shortfall_sentences
-from detect_eval.thresholds.objectives import FBeta, objective_of, tuned_on
+from detect_eval.thresholds.objectives import FBeta, best_cut, objective_of, tuned_on
 from detect_eval.thresholds.per_class import PerClassVerdict
 from detect_eval.thresholds.requirements import Check, Measures, floor_checks
 from detect_eval.thresholds.stored import ModelLabels, Thresholds
@@ -57,7 +57,9 @@ class Deployment:
     _counts: ClassCounts
     _ap: AveragePrecision
     _options: ThresholdOptions
-    _by_slice: Callable[[str, str], Measured] = None  # type: ignore[assignment]
+    _by_slice: Callable[[str, str], Measured]
+    _numbers: Callable[[], Mapping[str, float]] = dict
+    """The result's other numbers that a requirement may name."""
 
     @property
     def groups(self) -> Groups:
@@ -139,7 +141,9 @@ class Deployment:
         if not self._options.require:
             return ()
         errors = {"calibration_error": self.calibration.error, "kept_calibration_error": self.kept_calibration.error}
-        measures = Measures(self._sample, self._applied, self._ap, errors, self._intervals, self._by_slice)
+        measures = Measures(
+            self._sample, self._applied, self._ap, errors | dict(self._numbers()), self._intervals, self._by_slice
+        )
         return tuple(map(measures.check, self._options.require))
 
     @cached_property
@@ -195,7 +199,7 @@ class Deployment:
             expected=plain(expected),
             unmet=tuple(self._unmet_floors),
             floors=choice.floors,
-            empty_share=self._options.empty_share,
+            conditions=conditions(self._sample.options),
             model_labels=self._model_labels,
         )
 
@@ -249,14 +253,26 @@ class Deployment:
     @cached_property
     def _resampled(self) -> Resampled | None:
         is_possible = self._options.resamples and len(self._ranking) and self._sample.size.is_enough
-        return Resampled(self._choice, self._applied) if is_possible else None
+        return Resampled(self._choice, self._applied, self._best_cut) if is_possible else None
 
     def _intervals(self, average: str) -> Floats:
         return self._resampled.intervals(average) if self._resampled else np.full((3, 2), np.nan)
 
     @cached_property
+    def _best_cut(self) -> int:
+        if self._choice.tuned:
+            return int(self._ranking.cut_at(self._choice.threshold or 0.0))
+        return best_cut(self._sample.deployed, FBeta(1, self._options.average))
+
+    @cached_property
     def _near_best(self) -> Interval:
-        return near_best(self._sample.deployed, FBeta(self._options.beta, self._options.average))
+        options, ranking = self._options, self._sample.deployed
+        if options.floors or self._choice.floors:
+            return Interval(np.nan, np.nan)
+        f_beta = FBeta(options.beta, options.average)
+        return near_best(
+            ranking, f_beta, best_cut(ranking, f_beta) if options.prices or options.counting else self._best_cut
+        )
 
     def _reach_notes(self) -> list[str]:
         """A note if the threshold that was chosen lies at either end of the scores."""
@@ -283,7 +299,11 @@ class Deployment:
             kept = self._counts.pooled
             return bool(not options.min_recall and kept.tp == hits and hits + kept.fp >= _NEARLY_ALL * len(ranking))
         objective = objective_of(options, ranking.classes)
-        near = self._near_best if isinstance(objective, FBeta) else near_best(tuned_on(self._sample), objective)
+        near = (
+            self._near_best
+            if isinstance(objective, FBeta)
+            else near_best(tuned_on(self._sample), objective, self._best_cut)
+        )
         return bool(near.low <= ranking.score[-1])
 
     @property

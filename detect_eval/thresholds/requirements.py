@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from statistics import NormalDist
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,12 +14,23 @@ from detect_eval.messages import InputError, examples
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.image_level import counting
 from detect_eval.options.declare import flag_name
-from detect_eval.options.threshold import EVERY_CLASS, RATE, SCORES, TALLIES, ByClass, Requirement, ThresholdOptions
+from detect_eval.options.threshold import (
+    EVERY_CLASS,
+    RATE,
+    SCORES,
+    TALLIES,
+    ByClass,
+    Requirement,
+    ThresholdOptions,
+    metric_name,
+)
 from detect_eval.statistics.intervals import TAIL, GroupCounts, share_interval
 from detect_eval.statistics.sample import Measured, Sample
 from detect_eval.statistics.weighted_ap import resampled_ap
 from detect_eval.thresholds.floors import FLOORS
 from detect_eval.thresholds.stored import POOLED, Floors
+
+Value = TypeVar("Value")
 
 _AP_IOUS = {"ap": None, "ap50": 0.5, "ap75": 0.75}
 _NO_ENDS = np.full(2, np.nan)
@@ -136,8 +148,8 @@ class Measures:
 
     def _by_class(self, metric: str) -> Measured:
         ranking = self.sample.ranking
-        if metric in _AP_IOUS:
-            values = self.ap.per_class if metric == "ap" else self.ap.per_class_50
+        if metric not in (*SCORES, *TALLIES, "counting_error"):
+            values = _looked_up(metric, self.ap.class_numbers | {"ap": self.ap.per_class, "ap50": self.ap.per_class_50})
             return Measured(ranking.classes, values, self._ap_ends(metric, values, mean=False), ranking.objects)
         if metric == "counting_error":
             values = counting(self.sample.deployed, self.applied, self.sample.weight.sum()).error
@@ -153,13 +165,13 @@ class Measures:
             return found.values[0], found.ends[0]
         if metric == "counting_error":
             return self._by_class(metric).values.sum(), _NO_ENDS
-        values = {name.lower(): value for name, value in self.ap.coco.items()} | dict(self.overall)
-        value = (values | {"ap": self.ap.mean, "ap50": defined_mean(self.ap.per_class_50)})[metric]
-        return value, self._ap_ends(metric, np.array([value]), mean=True)[0] if metric in _AP_IOUS else _NO_ENDS
+        means = {"ap": self.ap.mean, "ap50": defined_mean(self.ap.per_class_50)}
+        value = _looked_up(metric, {**self.ap.coco, **self.overall, **means})
+        return value, self._ap_ends(metric, np.array([value]), mean=True)[0]
 
     def _ap_ends(self, metric: str, values: Floats, *, mean: bool) -> Floats:
         sample, margins = self.sample, [np.nan] * len(values)
-        if sample.options.resamples and sample.size.is_enough and not np.isnan(values).all():
+        if metric in _AP_IOUS and sample.options.resamples and sample.size.is_enough:
             weights = sample.resampler.bootstrap(sample.options.resamples)
             resampled = resampled_ap(sample.ranking, sample.resampler, weights, _AP_IOUS[metric])
             columns = np.array([list(map(defined_mean, resampled))]) if mean else resampled.T
@@ -205,7 +217,14 @@ def floor_checks(sample: Sample, applied: float | Floats, floors: Floors) -> lis
     return checks
 
 
+def _looked_up(metric: str, numbers: Mapping[str, Value]) -> Value:
+    known = {metric_name(name): value for name, value in numbers.items()}
+    if metric not in known:
+        raise InputError(f"--require: this run has no {metric}, or none by class. It has {', '.join(known)}.")
+    return known[metric]
+
+
 def _words(metric: str, sample: Sample) -> str:
     if metric == RATE:
         return "false alarms per " + ("image" if sample.empty is not None else "image with a box")
-    return metric.upper() if len(metric) < 6 else metric.replace("_", " ")
+    return metric.upper() if len(metric) < 6 else metric.replace("_", " ").replace("lrp", "LRP")

@@ -76,8 +76,8 @@ class Thresholds(Frozen):
     """The floors that those images could not show."""
     floors: Floors | None = None
     """The floors that they did show, by option name: the limit for each class, or under "" for the pooled counts."""
-    empty_share: float | None = None
-    """The share of empty images that they were chosen for, if one was given."""
+    conditions: dict[str, Any] = field(default_factory=dict)
+    """The further options of their run that bear on what they give, such as "empty_share" or "min_size"."""
     model_labels: ModelLabels | None = None
     """How the predictions that they were chosen on wrote their classes."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +11,13 @@ from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import ClassCounts, Counts, Cuts, Ranking, Sweep
 from detect_eval.options.threshold import ThresholdOptions
-from detect_eval.statistics.intervals import TAIL, GroupCounts
-from detect_eval.statistics.intervals import Interval as Interval
+from detect_eval.statistics.intervals import TAIL, GroupCounts, Interval
 from detect_eval.statistics.resampling import FOLDS, in_blocks
 from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.choice import Choice
 from detect_eval.thresholds.objectives import (
     FBeta,
     Objective,
-    best_cut,
     decimal_between,
     first_best,
     just_over,
@@ -29,6 +28,9 @@ from detect_eval.thresholds.objectives import (
 )
 
 _CANDIDATES = 96
+_MANY_CLASSES, _TRIAL_RESAMPLES = 20, 12
+# In standard deviations of its distance from the best.
+_NEVER_WINS = 4
 _REPEATS = 4
 _NEAR_BEST = 0.99
 # With fewer errors than this, or fewer hits, resamples look too much like the sample.
@@ -65,11 +67,13 @@ class Resampled:
 
     choice: Choice
     applied: float | Floats
+    best: int
+    """The cut that all images choose; if the threshold was given, that of the best F1."""
 
     def uncertainty(self, near: Interval) -> Uncertainty:
         options, score = self.choice.sample.options, self.choice.sample.ranking.score
         threshold = _threshold_range(score, self._search.cuts, self._search.choices(self._weights))
-        chosen = self.choice.threshold if self.choice.tuned else threshold_at(score, self._cut)
+        chosen = self.choice.threshold if self.choice.tuned else threshold_at(score, self.best)
         assert chosen is not None
         precision, recall, f1 = (Interval(*ends) for ends in self.intervals(options.average, deployed=False).tolist())
         return Uncertainty(
@@ -78,7 +82,7 @@ class Resampled:
             f1=f1,
             precision=precision,
             recall=recall,
-            near_best=Interval(np.nan, np.nan) if options.floors or self.choice.floors else near,
+            near_best=near,
             cross_validated_f1=self._expected_f1,
             resamples=options.resamples,
         )
@@ -88,7 +92,7 @@ class Resampled:
         sample = self.choice.sample
         ranking = (sample.deployed if deployed else sample.ranking).top(self._kept)
         count, weights = sample.resampler.counter(ranking, self.applied), self._weights
-        resampled = in_blocks(lambda block: count(block).scores(average), weights, len(ranking))
+        resampled = in_blocks(lambda block: count(block).scores(average), weights, 4 * len(ranking.objects))
         counts = ranking.counts_at(self.applied)
         estimate, pooled = counts.scores(average), counts.pooled
         ends = np.array([_ends(*pair, sample.size.widening) for pair in zip(estimate, resampled.T, strict=True)])
@@ -111,16 +115,8 @@ class Resampled:
         return self.choice.sample.resampler.bootstrap(self.choice.sample.options.resamples)
 
     @cached_property
-    def _cut(self) -> int:
-        """The choice that all images make."""
-        choice, ranking = self.choice, self.choice.sample.deployed
-        if choice.tuned:
-            return int(ranking.cut_at(choice.threshold or 0.0))
-        return best_cut(ranking, FBeta(1, choice.sample.options.average))
-
-    @cached_property
     def _search(self) -> "Search":
-        return Search.of(self.choice.sample, self._cut)
+        return Search.of(self.choice.sample, self.best)
 
     @cached_property
     def _apparent_f1(self) -> float:
@@ -151,29 +147,42 @@ class Search:
     """The choice of one threshold, made again under other weights."""
 
     cuts: Ints
-    """The candidates, rising from 0."""
-    choices: Callable[[Ints], Ints]
-    """For each row of weights, the place of the best candidate."""
+    """The candidates, rising."""
+    curves: Callable[[Ints], Floats]
+    """For each row of weights, the objective at each candidate."""
 
     @classmethod
     def of(cls, sample: Sample, cut: int) -> "Search":
         """Around `cut`, the choice that all images make."""
-        ranking, options = tuned_on(sample), sample.options
-        cuts, objective = _candidates(ranking, cut), objective_of(options, ranking.classes)
+        ranking = tuned_on(sample)
+        search = cls._among(_candidates(ranking, cut), cut, ranking, sample)
+        if len(ranking.classes) < _MANY_CLASSES or sample.options.floors:
+            return search
+        # A few resamples show which candidates can never win. Without those, the others cost a fraction.
+        curves = search.curves(sample.resampler.bootstrap(_TRIAL_RESAMPLES))
+        deficit = curves[:, [first_best(curves.mean(axis=0))]] - curves
+        near = np.flatnonzero(deficit.mean(axis=0) <= _NEVER_WINS * deficit.std(axis=0))
+        return cls._among(search.cuts[max(near[0] - 1, 0) : near[-1] + 2], cut, ranking, sample)
+
+    @classmethod
+    def _among(cls, cuts: Ints, cut: int, ranking: Ranking, sample: Sample) -> "Search":
+        options, objective = sample.options, objective_of(sample.options, ranking.classes)
         holds, ranking = bool(options.floors) and not options.floors_differ, ranking.top(max(cuts[-1], cut))
         sweep = Sweep.over(ranking.pooled() if objective.pooled or holds else ranking, cuts)
         count = sweep.weighted(sample.resampler.bundle)
         chosen = Cuts(sweep.ranking, np.zeros(1, np.int64), np.array([cut])).counts() if holds else None
 
-        def choose(weights: Ints) -> Ints:
+        def curves(weights: Ints) -> Floats:
             counts = count(weights)
-            value = (
-                objective.value(counts, sweep.label) if chosen is None else _holding(counts, chosen, weights, options)
-            )
-            best: Ints = first_best(sweep.sum_over_classes(value))
-            return best
+            if chosen is None:
+                return sweep.sum_over_classes(objective.value(counts, sweep.label))
+            return sweep.sum_over_classes(_holding(counts, chosen, weights, options))
 
-        return cls(cuts, lambda weights: in_blocks(choose, weights, len(sweep.end) + len(ranking) // 4))
+        return cls(cuts, lambda weights: in_blocks(curves, weights, len(sweep.end)))
+
+    def choices(self, weights: Ints) -> Any:
+        """For each row of weights, the place of the best candidate."""
+        return first_best(self.curves(weights))
 
 
 def _holding(counts: Counts, chosen: Counts, weights: Ints, options: ThresholdOptions) -> Floats:
@@ -189,13 +198,14 @@ def _holding(counts: Counts, chosen: Counts, weights: Ints, options: ThresholdOp
     return np.where(counts.fp <= chosen.fp * weights.mean(axis=1, keepdims=True), recall, -1)
 
 
-def _candidates(ranking: Ranking, cut: int) -> Ints:
-    """Cuts just after a true positive: every one near `cut`, and ever fewer away from it.
+def _furthest(ranking: Ranking, cut: int) -> int:
+    """No resample keeps more predictions than this, and most of a large file lies beyond."""
+    return 2 * max(cut, len(ranking.object_label)) + 1000
 
-    They end where twice as many predictions are kept as `cut` keeps or as there are objects. No resample goes further,
-    and most of a large file lies beyond.
-    """
-    hit = np.flatnonzero(ranking.hit[: 2 * max(cut, int(ranking.objects.sum())) + 1000])
+
+def _candidates(ranking: Ranking, cut: int) -> Ints:
+    """Cuts just after a true positive: every one near `cut`, and ever fewer away from it."""
+    hit = np.flatnonzero(ranking.hit[: _furthest(ranking, cut)])
     if len(hit) > _CANDIDATES:
         centre, side = np.searchsorted(hit, cut) - 1, np.linspace(-1, 1, _CANDIDATES)
         reach = np.where(side < 0, -centre, len(hit) - 1 - centre)
@@ -229,12 +239,15 @@ def _threshold_range(score: Floats, cuts: Ints, chosen: Ints) -> Interval:
     return Interval(between(last), between(first - 1))
 
 
-def near_best(ranking: Ranking, objective: Objective) -> Interval:
-    """The unbroken range of thresholds within 1% of the best, from the exact curve."""
-    cuts, score = ranking.cuts, ranking.score
-    curve = objective_curve(ranking, objective, cuts)
-    best = first_best(curve)
-    worse = np.flatnonzero(curve < _NEAR_BEST * curve[best] - 1e-12)
+def near_best(ranking: Ranking, objective: Objective, cut: int) -> Interval:
+    """The unbroken range of thresholds within 1% of the best, which is at `cut`, from the exact curve."""
+    score, top = ranking.score, ranking.top(ranking.cut_at(ranking.score[: _furthest(ranking, cut)][-1]))
+    for cuts, part in ((each.cuts, each) for each in (top, ranking)):
+        curve = objective_curve(part, objective, cuts)
+        best = first_best(curve)
+        worse = np.flatnonzero(curve < _NEAR_BEST * curve[best] - 1e-12)
+        if len(worse) and worse[-1] > best:
+            break
     side = np.searchsorted(worse, best)
     first = cuts[worse[side - 1] + 1] if side else cuts[0]
     last = cuts[worse[side] - 1] if side < len(worse) else cuts[-1]

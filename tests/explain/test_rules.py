@@ -1,10 +1,16 @@
 """The decision tree, and the rules that are read from it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import detect_eval as de
+from benchmarks.threshold_population import Population, Video
+from benchmarks.threshold_simulation import has_weather_rule
+from detect_eval.evaluation import evaluate_dataset
 from detect_eval.explain.tree import Feature, Limits, best_split, entropy, grow
+from detect_eval.options.run import Options
 from tests.explain.worlds import World
 from tests.real_data import ROOT
 
@@ -93,3 +99,18 @@ def test_the_samples_planted_rule():
     )
     size, lighting = result.explanation.rules[0].conditions
     assert (size.feature, size.at_least, lighting.value) == ("size", None, "dim")
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_weather_that_clips_get_at_random_yields_no_rule(declared):
+    def runs_with_a_rule(kind):
+        return sum(has_weather_rule(Video(hardness=1.2), np.full(30, 20), [seed], kind) for seed in range(10))
+
+    assert runs_with_a_rule("declared" if declared else "measured") == 0
+    assert runs_with_a_rule("by image") >= 3
+
+
+def test_a_planted_rule_is_still_found_in_video():
+    data = Video(Population(objects_per_image=8), frames_per_scene=5).dataset(np.full(40, 15), 0)
+    result = evaluate_dataset(replace(data, predictions=data.predictions.take(data.predictions.label != 1)), Options())
+    assert [condition.value for condition in result.explanation.rules[0].conditions] == ["class 1"]

@@ -4,11 +4,13 @@ from functools import cache
 
 import numpy as np
 
+import detect_eval as de
 from benchmarks.threshold_population import Population, Truth
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.metrics.counts import ClassCounts
 from detect_eval.options.run import Options
 from tests import reference
+from tests.scenes import box, coco_pair
 
 ALIKE = Population()
 CLUSTERED = Population(clustered=True)
@@ -34,11 +36,21 @@ def reference_counts(objects, predictions, threshold, **rule):
 
 def weighted_counts(ranking, kept, weight):
     """The counts of the kept places if each image occurred `weight` times."""
-    matching, classes = ranking.matching, len(ranking.classes)
+    classes = len(ranking.objects)
     tp, counted = (
         np.bincount(ranking.label, weight[ranking.image] * (kept & flags), classes)
         for flags in (ranking.hit, ranking.counted)
     )
-    counts = matching.object_counts
-    objects = np.bincount(matching.object_label[counts], weight[matching.object_image[counts]], classes)
-    return ClassCounts(tp, counted - tp, objects - tp)
+    return ClassCounts(tp, counted - tp, np.bincount(ranking.object_label, weight[ranking.object_image], classes) - tp)
+
+
+def scene(images, **options):
+    """Evaluate a list of images, each a list of (class, score) for an object and its hit; a score of None is a miss,
+    and a negative one a false alarm."""
+    objects, predictions = [], []
+    for image, entries in enumerate(images):
+        for place, (name, score) in enumerate(entries):
+            corners = 12 * place, 0, 12 * place + 9, 9
+            objects += [box(name, *corners, image=image)] * (score is None or score > 0)
+            predictions += [] if score is None else [box(name, *corners, abs(score), image=image)]
+    return de.evaluate(*coco_pair(objects, predictions, len(images)), **{"groups": "none"} | options)

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,26 +11,27 @@ from detect_eval.text.methods import figure_point
 from detect_eval.thresholds.choice import choose
 from tests.command import SAMPLE_PAIR, run
 from tests.scenes import box, evaluate, random_scene
-from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, truth_of
+from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, truth_of, weighted_counts
 
 
 @pytest.mark.parametrize("per_class", [False, True])
-def test_the_sums_over_images_equal_a_count_image_by_image(per_class):
+def test_the_sums_over_groups_equal_a_count_group_by_group(per_class):
     for seed in range(40):
         ranking = evaluate(*random_scene(seed))._ranking
-        matching, used = ranking.matching, np.arange(ranking.matching.image_count) != seed % 4
-        moments = Moments.of((ranking if per_class else ranking.pooled()).of_images(used), used.sum())
-        _, lowest_kept = moments.cuts.scores_around(np.arange(len(moments.tp)))
-        for point, part in enumerate(moments.cuts.label):
-            kept = (ranking.score >= lowest_kept[point]) & ((ranking.label == part) | (not per_class))
-            counts = matching.object_counts & ((matching.object_label == part) | (not per_class))
-            images = ranking.image[kept & ranking.hit], ranking.image[kept & ranking.counted & ~ranking.hit]
-            tp, fp, objects = (
-                np.bincount(i, minlength=len(used))[used] for i in (*images, matching.object_image[counts])
-            )
-            expected = {"tp": tp, "fp": fp, "objects": objects, "tp_tp": tp * tp, "tp_fp": tp * fp, "fp_fp": fp * fp}
-            for name, values in (expected | {"tp_objects": tp * objects, "objects_objects": objects**2}).items():
-                assert getattr(moments, name)[point] == values.sum(), (seed, name)
+        images = np.arange(ranking.matching.image_count)
+        group, weight = images // (1 + seed % 2), (images != seed % 4) * np.where(images == 1, 2.5, 1)
+        ranking = replace(ranking if per_class else ranking.pooled(), alarm_weight=weight)
+        moments = Moments.of(ranking.of_images(weight > 0), group, weight)
+        _, lowest_kept = moments.cuts.scores_around(np.arange(len(moments.cuts.end)))
+        for cut, label in enumerate(moments.cuts.label):
+            kept, size = ranking.score >= lowest_kept[cut], np.bincount(group, weight)
+            counts = [weighted_counts(ranking, kept, (group == n) & (weight > 0))[label] for n in range(len(size))]
+            tp, objects = np.array([(own.tp, own.objects) for own in counts]).T
+            fp = np.array([weighted_counts(ranking, kept, (group == n) * weight).fp[label] for n in range(len(size))])
+            assert (moments.counts.tp[cut], moments.counts.fp[cut]) == (tp.sum(), fp.sum())
+            products = {"tp_tp": tp * tp, "tp_fp": tp * fp, "fp_fp": fp * fp, "fp_images": fp * size}
+            for name, values in (products | {"tp_objects": tp * objects, "objects_objects": objects**2}).items():
+                assert getattr(moments, name)[cut] == values.sum(), (seed, name)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,7 @@ def test_a_class_with_too_little_evidence_is_named_and_one_without_objects_keeps
 def test_a_floor_that_cannot_be_shown_gives_status_1_and_the_best_that_can():
     outcome = run("run", *SAMPLE_PAIR, "--min-precision", 0.99)
     assert outcome.status == 1
-    assert "precision >= 0.99 cannot be shown on 120 images. The best that can is 0.9" in outcome.err
+    assert "precision >= 0.99 cannot be shown on 120 images. The best that can be shown is 0.9" in outcome.err
     assert run("run", *SAMPLE_PAIR, "--min-precision", 0.85, "--json").json()["unmet_floors"] == []
 
 

@@ -42,7 +42,7 @@ def test_image_level_at_per_class_thresholds():
 def test_a_misplaced_box_still_says_yes():
     objects = [box("cat", 0, 0, 9, 9), box("dog", 0, 0, 9, 9, image=2)]
     result = evaluate(objects, [box("cat", 50, 50, 59, 59, 0.9), box("cat", 0, 0, 9, 9, 0.6, image=1)], threshold=0.5)
-    assert deployment_files(result)["image_level.csv"].splitlines()[1].endswith(b",1,2,1,1,1.0,0.5,1.0,0.5,coco")
+    assert deployment_files(result)["image_level.csv"].splitlines()[1].startswith(b"cat,0.5,1,2,1,1,1.0,0.5,1.0,")
     assert "0 of 1 empty image left empty" in str(result)
 
 

@@ -35,7 +35,7 @@ def test_classes_that_differ_gain_and_are_advised(options, measure):
     result = evaluated(DIFFERENT, 400, per_class=True, **options)
     assert true_gain(DIFFERENT, result, measure) > 0.01
     assert result.deployment.per_class_verdict.deploy == "per-class"
-    assert "deploy the per-class thresholds" in str(result)
+    assert "Per-class thresholds do better" in str(result)
 
 
 def test_the_verdict_foretells_fresh_images():
@@ -43,7 +43,7 @@ def test_the_verdict_foretells_fresh_images():
     verdict, truth = result.deployment.per_class_verdict, truth_of(DIFFERENT)
     assert verdict.single_f1 == pytest.approx(truth.at(result.threshold).mean.f1, abs=0.012)
     assert verdict.per_class_f1 == pytest.approx(truth.at(result._choice.applied).mean.f1, abs=0.012)
-    assert "deploy the single threshold" in str(evaluated(ALIKE, 3000, per_class=True))
+    assert "Per-class thresholds gain too little" in str(evaluated(ALIKE, 3000, per_class=True))
 
 
 def test_one_odd_class_moves_while_the_rest_stay():
@@ -77,12 +77,22 @@ def test_the_summary_says_which_thresholds_its_scores_belong_to():
     result = evaluated(DIFFERENT, 300, per_class=True, resamples=0)
     own = result._choice.per_class
     assert str(result).startswith(f"Thresholds {own.min()} to {own.max()} (")
-    assert f"and not at the single one, {result.threshold}" in str(result)
-    assert "judged by" not in str(result)
-    assert "(judged by cost)" in str(evaluated(DIFFERENT, 300, per_class=True, miss_cost=5, resamples=0))
+    assert "do better on F1" in str(result)
+    assert "do better on cost" in str(evaluated(DIFFERENT, 300, per_class=True, miss_cost=5, resamples=0))
+
+
+def test_what_is_advised_is_what_is_used_and_written():
+    advised = set()
+    for sample in range(12):
+        result = evaluated(Population(class_spread=0.3), 100, sample, per_class=True, resamples=0)
+        stored, deploy = result.deployment.thresholds, result.deployment.per_class_verdict.deploy
+        assert stored.per_class == (set(stored.thresholds.values()) != {result.threshold}) == (deploy == "per-class")
+        assert [row["threshold"] for row in result.to_dict()["per_class"]] == list(stored.thresholds.values())
+        advised.add(deploy)
+    assert advised == {"single", "per-class"}
 
 
 def test_the_report_page_gives_the_same_advice_as_the_summary():
     result = evaluated(replace(ALIKE, classes=1), 300, per_class=True, resamples=0)
-    advice = f"eploy the single threshold, {result.threshold}: run again without --per-class"
+    advice = "Per-class thresholds gain too little on F1, and are not used"
     assert advice in str(result) and advice in report_html(result)

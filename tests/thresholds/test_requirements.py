@@ -11,14 +11,17 @@ from tests.scenes import box, evaluate
 def test_a_failed_requirement_gives_status_1_and_is_named():
     outcome = run("run", *SAMPLE_PAIR, "--require", "f1>=0.8", "--require", "recall[penny]>=0.9", "--json")
     metrics = json.loads(outcome.out)
-    assert (outcome.status, outcome.err) == (1, "Not met: recall[penny]>=0.9: it is 0.8.\n")
+    failure = "recall[penny]>=0.9: recall of 'penny' is 0.8 (95%: 0.72 to 0.867)."
+    assert (outcome.status, outcome.err, metrics["failures"]) == (1, f"Not met: {failure}\n", [failure])
     assert [check["met"] for check in metrics["requirements"]] == [True, False]
-    assert metrics["failures"] == ["recall[penny]>=0.9: it is 0.8."]
 
 
 def test_each_metric_is_the_number_in_metrics_json():
-    tests = [f"{name}>=0" for name in METRICS] + [f"{name}[dime]>=0" for name in CLASS_METRICS]
-    metrics = de.evaluate(*SAMPLE_PAIR, require=tests).to_dict()
+    tests = [f"{name}>=0" for name in (*METRICS, "ap75", "aps", "ar10")] + [
+        f"{name}[dime]>=0" for name in (*CLASS_METRICS, "ap75")
+    ]
+    result = de.evaluate(*SAMPLE_PAIR, require=tests)
+    metrics = result.to_dict()
     rows, found = metrics["per_class"], {c["requirement"][:-3]: c["value"] for c in metrics["requirements"]}
     expected = {
         **metrics["mean"],
@@ -29,6 +32,12 @@ def test_each_metric_is_the_number_in_metrics_json():
         "false_alarms_per_image": sum(row["fp"] for row in rows) / 120,
         "false_alarms_per_image[dime]": rows[2]["fp"] / 120,
         "calibration_error": metrics["calibration"]["error"],
+        "kept_calibration_error": metrics["kept_calibration"]["error"],
+        "counting_error": sum(row["counting_error"] for row in metrics["image_level"]["per_class"]),
+        "counting_error[dime]": metrics["image_level"]["per_class"][2]["counting_error"],
+        "ap75[dime]": rows[2]["benchmark"]["AP75"],
+        "log_average_miss_rate": result.miss_rate.log_average,
+        "optimal_lrp": result.lrp.mean["error"],
     }
     assert found == pytest.approx({name: expected[name] for name in found})
 
@@ -38,12 +47,12 @@ def test_each_metric_is_the_number_in_metrics_json():
     [
         ("recall[cat] >= 100%", None),
         ("Mean.F1>=.5", None),
-        ("f1>0.5", "f1>0.5: it is 0.5."),
+        ("f1>0.5", "f1>0.5: mean F1 is 0.5."),
         ("mAP50<=0.5", None),
-        ("recall[*]>=0.1", "recall[*]>=0.1: 'dog' is 0."),
-        ("precision[*]>=0", "precision[*]>=0: 'dog' is undefined."),
-        ("recall[fox]<=1", "recall[fox]<=1: it is undefined."),
-        ("fp[*]<1", "fp[*]<1: 'fox' is 1."),
+        ("recall[*]>=0.1", "recall[*]>=0.1: recall of 'dog' is 0."),
+        ("precision[*]>=0", "precision[*]>=0: precision of 'dog' is undefined."),
+        ("recall[fox]<=1", "recall[fox]<=1: recall of 'fox' is undefined."),
+        ("fp[*]<1", "fp[*]<1: FP of 'fox' is 1."),
     ],
 )
 def test_comparisons_and_undefined_values(requirement, failure):
@@ -61,7 +70,10 @@ def test_comparisons_and_undefined_values(requirement, failure):
         ("f1>=80", "from 0 to 1"),
         ("f1>=nan", "from 0 to 1"),
         ("accuracy>=0.8", "no metric 'accuracy'"),
-        ("ar100[penny]>=0.8", "for one class"),
+        ("micro_f1[penny]>=0.8", "for one class"),
+        ("apr>=0.8", "this run has no apr"),
+        ("recall[weather=rain]>=0.8", "no slices by 'weather'"),
+        ("recall[size=tiny]>=0.8", "no size is 'tiny'"),
         ("recall[Penny]>=0.8", "Did you mean 'penny'"),
     ],
 )

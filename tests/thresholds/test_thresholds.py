@@ -50,7 +50,7 @@ def test_a_test_run_passes_the_file_on_unchanged_even_within_its_own_folder(tmp_
 @pytest.mark.parametrize(("option", "value"), [("iou", 0.75), ("protocol", "voc"), ("geometry", "rotated")])
 def test_other_matching_rules_are_pointed_out(option, value):
     notes = de.evaluate(*SAMPLE_PAIR, thresholds=VERSION_1, **{option: value}).notes
-    assert sum(f"was chosen with --{option}" in note for note in notes) == sum("chosen with" in n for n in notes) == 1
+    assert sum(f"was chosen with --{option}" in note for note in notes) == sum("was chosen" in n for n in notes) == 1
 
 
 def test_per_class_thresholds_from_a_file_are_refused_with_class_blind_matching():

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 
 from benchmarks.threshold_population import Population
+from detect_eval.statistics.intervals import Interval
 from detect_eval.statistics.resampling import FOLDS, Resampler
-from detect_eval.thresholds.uncertainty import Interval, Search, cross_validated_f1
+from detect_eval.thresholds.uncertainty import Search, cross_validated_f1
 from tests.scenes import box, evaluate, random_scene
 from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, truth_of, weighted_counts
 
 
-def search_of(result, resampler):
-    return Search.of(result._ranking, result._ranking.cut_at(result.threshold), resampler, result.options)
+def search_of(result):
+    return Search.of(result._choice.sample, result._ranking.cut_at(result.threshold))
 
 
 @pytest.mark.parametrize(
@@ -22,8 +23,9 @@ def search_of(result, resampler):
 )
 @pytest.mark.parametrize("images", [12, 700])
 def test_a_resample_chooses_as_a_weighted_count_would(options, merit, images):
-    result, resampler = evaluated(Population(classes=12), images, **options), Resampler.of(np.arange(images), 3)
-    search, weights, place = search_of(result, resampler), resampler.bootstrap(6), np.arange(len(result._ranking))
+    result = evaluated(Population(classes=12), images, **options)
+    resampler = result._choice.sample.resampler
+    search, weights, place = search_of(result), resampler.bootstrap(6), np.arange(len(result._ranking))
     for weight, chosen in zip(weights, search.choices(weights), strict=True):
         merits = [merit(weighted_counts(result._ranking, place < cut, weight[resampler.bundle])) for cut in search.cuts]
         assert chosen == np.argmax(np.array(merits) > max(merits) - 1e-12)
@@ -38,9 +40,7 @@ def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
             scores = [weighted_counts(ranking, place < cut, fold != left_out).mean.f1 for cut in ranking.cuts]
             kept |= (place < ranking.cuts[np.argmax(scores)]) & (fold[ranking.image] == left_out)
         rounds.append(weighted_counts(ranking, kept, np.ones(20)).mean.f1)
-    assert cross_validated_f1(ranking, search_of(result, resampler), resampler, "mean") == pytest.approx(
-        np.mean(rounds)
-    )
+    assert cross_validated_f1(result._choice.sample, search_of(result)) == pytest.approx(np.mean(rounds))
     assert result.deployment.uncertainty.cross_validated_f1 < result.mean.f1
 
 

@@ -1,0 +1,169 @@
+"""Groups of dependent images: how they are found, and that the promises hold on them."""
+
+import json
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import detect_eval as de
+from benchmarks.threshold_population import Population, Video, clip_lengths
+from detect_eval.evaluation import evaluate_dataset
+from detect_eval.options.run import Options
+from detect_eval.statistics.intervals import students_t
+from tests.command import SAMPLE, SAMPLE_PAIR, refused, run
+from tests.thresholds.samples import ALIKE, evaluated, truth_of
+
+VIDEO = Video(frames_per_scene=10_000)
+CLIPS = np.full(30, 12)
+
+
+def of_video(lengths=CLIPS, seed=0, *, names=None, fields=None, **options):
+    data = VIDEO.dataset(lengths, seed, declared=False)
+    place = [(clip, frame) for clip, length in enumerate(lengths) for frame in range(length)]
+    images = replace(
+        data.images,
+        names=[names.format(*pair) for pair in place] if names else data.images.names,
+        fields={name: [clip for clip, _ in place] for name in fields or ()},
+    )
+    return evaluate_dataset(replace(data, images=images), Options.of(options))
+
+
+@pytest.mark.parametrize(
+    ("given", "by"),
+    [
+        ({"fields": ["video_id"]}, "video_id"),
+        ({"fields": ["seq_id"]}, "seq_id"),
+        ({"fields": ["Camera"], "groups": "camera"}, "Camera"),
+        ({"names": "drive{}_frame_{:06}.jpg"}, "frames"),
+        ({"names": "drive{}/frame{}.png"}, "frames"),
+        ({"names": "drive{}_mp4-{}_jpg.rf.0123456789abcdef0123456789abcdef.jpg"}, "frames"),
+        ({"names": "shot{}_jpg.rf.{:032x}.jpg"}, "copies"),
+        ({"names": "site{}\\{}.jpg", "groups": "folder"}, "folder"),
+        ({"names": "site{}/{}.jpg"}, "names"),
+        ({"names": "clip{}_{}.jpg"}, "names"),
+    ],
+)
+def test_each_way_of_declaring_clips_gives_the_same_groups_and_intervals(given, by):
+    result = of_video(**given)
+    assert result.to_dict()["groups"] == {"by": by, "count": 30}
+    assert result.deployment.uncertainty == of_video(fields=["video_id"]).deployment.uncertainty
+    assert f"360 images, in {result.deployment.groups}" in str(result)
+    division = result.explanation.slices[by]
+    assert (division.images.tolist(), division.counts.tp.sum()) == ([12] * 30, result.per_class.tp.sum())
+
+
+def test_names_alone_do_not_make_independent_images_dependent():
+    data = ALIKE.dataset(600, 1)
+    names = [f"kind{image // 40}_{image % 40}.jpg" for image in range(600)]
+    result = evaluate_dataset(replace(data, images=replace(data.images, names=names)), Options())
+    assert result.to_dict()["groups"] == {"by": "none", "count": 600}
+    assert "600 images, taken as independent" in str(result)
+
+
+def test_independent_images_are_seldom_taken_for_dependent_even_with_the_empty_ones_last():
+    found = []
+    for sample in range(40):
+        data = Population(objects_per_image=1.5).dataset(300, sample)
+        order = np.argsort(np.argsort(np.bincount(data.objects.image, minlength=300) == 0, kind="stable"))
+        data = replace(data, images=replace(data.images, names=list(map(str, order))))
+        found.append(evaluate_dataset(data, Options()).deployment.groups.by)
+    assert found.count("none") >= 37
+
+
+@pytest.mark.parametrize("fields", [None, ["video_id"]])
+def test_one_long_video_is_split_into_blocks(fields):
+    data = Video(frames_per_scene=5, drift=0.8).dataset([1500], 0, declared=bool(fields))
+    groups = evaluate_dataset(data, Options()).deployment.groups
+    assert groups.by == "blocks" and 8 <= groups.count <= 60 and (np.diff(groups._of_image) >= 0).all()
+
+
+def test_a_few_videos_give_no_interval_and_no_floor_and_the_run_says_why():
+    result = of_video(np.full(4, 100), 1, fields=["video_id"], min_recall=0.2)
+    assert result.deployment.uncertainty is None and np.isnan(result.deployment.class_intervals.f1).all()
+    for text in (*result.deployment.failures, result.notes[0]):
+        assert "takes 6 groups with objects, and this data has 4, by video_id" in text
+    assert of_video(np.full(4, 100), 1).deployment.uncertainty is None
+    assert not of_video(
+        np.full(4, 100), 1, fields=["video_id"], min_recall=0.2, floor_by="estimate"
+    ).deployment.failures
+
+
+def test_ten_copies_of_each_image_give_the_intervals_and_floors_of_the_originals():
+    def of(copies, **options):
+        data = Video(frames_per_scene=10, jitter=0).dataset(np.full(150, copies), 0, declared=False)
+        names = [f"photo{image // copies}_jpg.rf.{image:032x}.jpg" for image in range(150 * copies)]
+        return evaluate_dataset(replace(data, images=replace(data.images, names=names)), Options(**options))
+
+    originals, copies = of(1).deployment, of(10).deployment
+    assert (copies.groups.by, copies.groups.count) == ("copies", 150)
+    for name in ("f1", "precision", "recall", "threshold"):
+        ours, theirs = (vars(getattr(each.uncertainty, name)) for each in (copies, originals))
+        assert ours == pytest.approx(theirs, abs=0.02 * (theirs["high"] - theirs["low"]))
+    assert copies.class_intervals.recall == pytest.approx(originals.class_intervals.recall, abs=0.02)
+    assert of(10, min_recall=0.7).micro.recall == pytest.approx(of(1, min_recall=0.7).micro.recall, abs=0.01)
+
+
+@pytest.mark.parametrize(("sigma", "declared"), [(0, True), (1, True), (0.5, False)])
+def test_intervals_and_floors_hold_on_video_where_single_frames_mislead(sigma, declared):
+    truth, wrong = truth_of(VIDEO), {"auto": [], "none": []}
+    for seed in range(30):
+        data = VIDEO.dataset(clip_lengths(40, 300, sigma, seed), seed, declared=declared)
+        for groups, outcomes in wrong.items():
+            result = evaluate_dataset(data, Options(groups=groups, min_recall=0.6, resamples=60))
+            span, true = result.deployment.uncertainty.f1, truth.at(result.threshold)
+            outcomes += [
+                not span.low <= true.mean.f1 <= span.high,
+                true.micro.recall < 0.6 and not result.deployment.failures,
+            ]
+    assert np.mean(wrong["auto"]) <= 0.1 and np.mean(wrong["none"]) > 0.25
+
+
+def test_no_fold_and_no_resample_splits_a_group():
+    sample = of_video(clip_lengths(700, 1500, 1, 0), fields=["video_id"])._choice.sample
+    pairs = np.unique(np.column_stack([sample.groups._of_image, sample.resampler.bundle]), axis=0)
+    assert len(pairs) == 700 and (sample.resampler.folds().sum(axis=0) == 1).all()
+
+
+def test_students_t_is_right_between_whole_degrees_of_freedom_too():
+    stats = pytest.importorskip("scipy.stats")
+    freedom = np.geomspace(1, 1000, 50)
+    assert students_t(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=0.012)
+
+
+def test_groups_come_from_a_coco_file_and_from_a_column_of_the_metadata(tmp_path):
+    truth = json.loads(SAMPLE_PAIR[0].read_text())
+    rows = [f"{image['file_name']},{number // 6}" for number, image in enumerate(truth["images"])]
+    (tmp_path / "days.csv").write_text("\n".join(["file_name,Day", *rows]))
+    by_column = run("run", *SAMPLE_PAIR, "--image-metadata", tmp_path / "days.csv", "--groups", "day", "--json").json()
+    assert by_column["groups"] == {"by": "Day", "count": 20}
+    for number, image in enumerate(truth["images"]):
+        image["video_id"] = number // 6
+    assert de.evaluate(truth, SAMPLE_PAIR[1]).to_dict()["uncertainty"] == by_column["uncertainty"]
+    assert de.evaluate(truth, SAMPLE_PAIR[1], groups="none").deployment.groups.count == 120
+
+
+def test_groups_carry_through_merged_accumulators():
+    data, ranks = VIDEO.dataset(np.full(12, 5), 0), [de.Accumulator(), de.Accumulator()]
+
+    def record(rows, image):
+        box = rows.box[rows.image == image]
+        return {"boxes": np.hstack([box[:, :2], box[:, :2] + box[:, 2:]]), "labels": rows.label[rows.image == image]}
+
+    for image in range(60):
+        found = record(data.predictions, image) | {"scores": data.predictions.score[data.predictions.image == image]}
+        ranks[image % 2].update([found], [record(data.objects, image) | {"image_id": image, "video_id": image // 5}])
+    result = ranks[0].merge(pickle.loads(pickle.dumps(ranks[1]))).compute()
+    assert result.deployment.uncertainty == evaluate_dataset(data, Options()).deployment.uncertainty
+
+
+@pytest.mark.parametrize(("groups", "message"), [("camera", "no 'camera'.*'lighting'"), ("folder", "one folder")])
+def test_groups_that_cannot_be_formed_are_refused(groups, message):
+    with refused(message):
+        de.evaluate(*SAMPLE_PAIR, groups=groups, image_metadata=SAMPLE / "image_metadata.csv")
+
+
+def test_too_few_images_give_no_interval():
+    assert evaluated(ALIKE, 8).deployment.uncertainty is None
+    assert "takes 10 images with objects" in evaluated(ALIKE, 8).notes[0]
