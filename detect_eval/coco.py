@@ -5,6 +5,7 @@ from detect_eval.coco import COCOeval  # in place of: from pycocotools.cocoeval 
 
 import copy
 import pickle
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -36,6 +37,10 @@ __all__ = ["COCOeval", "Params"]
 
 _GEOMETRIES = {"bbox": "box", "segm": "mask", "keypoints": "keypoints"}
 _LEAST_OVERLAP = 1e-12
+_BAD_IDS = (
+    "cocoGt has an annotation with id 0, or two with one id. pycocotools miscounts those and detect_eval does not, so "
+    "their numbers differ. Number the annotations from 1 to make them agree."
+)
 
 Annotation = dict[str, Any]
 
@@ -221,6 +226,9 @@ def _dataset(truth: Any, found: Any, params: Any) -> tuple[Dataset, Floats]:
     """The boxes that the params choose, as pycocotools reads them; and the area that each prediction states."""
     true, predicted = (_Annotations(side, name, params) for side, name in ((truth, "cocoGt"), (found, "cocoDt")))
     crowd = np.array([bool(record.get("iscrowd")) for record in true.records], np.bool_)
+    ids = [record.get("id") for record in true.records]
+    if 0 in ids or len(set(ids)) < len(ids):
+        warnings.warn(_BAD_IDS, stacklevel=4)
     ignored = crowd | (true.numbers("num_keypoints") == 0) if params.iouType == "keypoints" else crowd
     images = [truth.imgs.get(key, {}) for key in params.imgIds]
     names = [str(truth.cats.get(key, {}).get("name", key)) for key in params.catIds] if params.useCats else ["object"]

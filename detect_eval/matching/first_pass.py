@@ -109,7 +109,7 @@ class _Block:
         pairs, matched = self._matches(place)
         hit = self._hits(pairs, matched)
 
-        flags, cap = self.lanes.sizes(area), max(protocol.caps, default=0)
+        flags, cap = self.lanes.sizes(area), min(max(protocol.caps, default=0), 2**31 - 1)
         if self.predictions.optional is not None:
             flags[self.predictions.optional] = ABSORBED
         if cap and protocol.cap_scope != "class":  # That one spans the images, so it waits for the ranking.

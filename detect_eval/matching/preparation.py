@@ -1,8 +1,8 @@
 """What a protocol does to the boxes before they are matched."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, repeat
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,27 +15,23 @@ from detect_eval.messages import InputError
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.protocols import LVIS, OPEN_IMAGES, Protocol
 
-Options = TypeVar("Options", bound=MatchingOptions)
-
 # The fields of an image that list classes: verified as absent, verified as present, and not labelled in full.
 _ABSENT, _PRESENT, _PARTLY_LABELLED = "neg_category_ids", "pos_category_ids", "not_exhaustive_category_ids"
 
 
-def with_protocol(options: Options, dataset: Dataset) -> Options:
-    """The options with a protocol named: the user's, else the one that the ground truth was labelled for."""
-    if options.protocol is None and not options.fixed_ap and (own := _labelled_for(dataset)):
-        return replace(options, protocol=own.name)
-    return replace(options, protocol=options.rules.name)
-
-
 def match_under_protocol(dataset: Dataset, options: MatchingOptions) -> tuple[Dataset, Matching]:
-    """The boxes as the protocol counts them, and their matching."""
-    options = with_protocol(options, dataset)
+    """The boxes as the protocol counts them, and their matching, whose options name the protocol."""
+    if options.protocol is None:
+        own = None if options.fixed_ap else _labelled_for(dataset)
+        options = replace(options, protocol=(own or options.rules).name)
     protocol = options.rules
-    dataset = replace(dataset, objects=_objects_under(protocol, dataset.objects), notes=_notes(protocol, dataset))
-    if protocol.clips_boxes:
-        dataset = _clipped(dataset, options)
+    dataset = replace(
+        dataset, objects=_objects_under(protocol, dataset.objects), notes=(*dataset.notes, *_notes(options, dataset))
+    )
     geometry = geometry_of(dataset, options)
+    if protocol.clips_boxes and geometry.name == "box":
+        dataset = _clipped(dataset, protocol)
+        geometry = geometry_of(dataset, options)
 
     objects, predictions = dataset.objects, dataset.predictions
     if geometry.ignored is not None:
@@ -58,21 +54,20 @@ def _labelled_for(dataset: Dataset) -> Protocol | None:
     return OPEN_IMAGES if _PRESENT in fields else LVIS if _ABSENT in fields or _PARTLY_LABELLED in fields else None
 
 
-def _notes(protocol: Protocol, dataset: Dataset) -> tuple[str, ...]:
-    own, notes = _labelled_for(dataset), dataset.notes
+def _notes(options: MatchingOptions, dataset: Dataset) -> Iterator[str]:
+    protocol, own = options.rules, _labelled_for(dataset)
     if protocol.verified_classes_only and own is None:
-        return (
-            *notes,
+        yield (
             f"The ground truth does not list the classes that were verified in each image, as {protocol.title} does, "
-            "so every class counts as verified in every image.",
+            "so every class counts as verified in every image."
         )
     if own and not protocol.verified_classes_only:
-        return (
-            *notes,
+        yield (
             f"The ground truth lists the classes that were verified in each image, and the {protocol.title} protocol "
-            f"disregards that: a find of an unlabelled object is a false alarm. Pass --protocol {own.name}.",
+            f"disregards that: a find of an unlabelled object is a false alarm. Pass --protocol {own.name}."
         )
-    return notes
+    if protocol.ultralytics_shapes and options.geometry in ("mask", "polygon"):
+        yield "Ultralytics compares masks at a reduced size, so the numbers that it prints for them differ from these."
 
 
 def _objects_under(protocol: Protocol, objects: Objects) -> Objects:
@@ -94,11 +89,11 @@ def _objects_under(protocol: Protocol, objects: Objects) -> Objects:
     return objects
 
 
-def _clipped(dataset: Dataset, options: MatchingOptions) -> Dataset:
+def _clipped(dataset: Dataset, protocol: Protocol) -> Dataset:
     sizes = dataset.images.sizes
     if not dataset.in_pixels or np.isnan(sizes.take(dataset.predictions.image, axis=0)).any():
         raise InputError(
-            f"The {options.rules.title} protocol clips boxes to their image, and not every image's size is known. "
+            f"The {protocol.title} protocol clips boxes to their image, and not every image's size is known. "
             "Give the sizes with --images or --image-sizes."
         )
 

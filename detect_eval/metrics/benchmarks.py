@@ -82,7 +82,7 @@ def _highest(pairs: Pairs, side: Ints) -> Pairs:
 def ultralytics_note(dataset: Dataset, options: MatchingOptions, ap: AveragePrecision) -> tuple[str, ...]:
     """For Ultralytics' files under the default protocol: the mAP that it prints, and why that is another."""
     usual = not (options.protocol or options.ap_ious or options.geometry in ("polygon", "mask", "centre"))
-    if not (usual and "yolo" in dataset.facts.get("formats", ()) and ap.mean > 0):
+    if not (usual and "yolo" in dataset.facts.get("formats", ()) and ap.coco["AP"] > 0):
         return ()
 
     def printed(protocol: Protocol) -> tuple[str, str]:

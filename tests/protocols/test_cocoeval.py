@@ -139,3 +139,16 @@ def test_the_ten_keypoint_numbers_of_real_data():
     evaluator, _ = summarised(COCOeval, *(json.loads(file.read_text()) for file in files), "keypoints")
     for numbers in (coco.values(), evaluator.stats):
         assert [f"{value:.9f}" for value in numbers] == expected.split()
+
+
+def test_an_annotation_with_id_0_counts_and_draws_a_warning():
+    truth, results = random_pair(0)
+    from_zero = truth | {"annotations": [each | {"id": each["id"] - 1} for each in truth["annotations"]]}
+    with pytest.warns(UserWarning, match="id 0"):
+        assert_close(summarised(COCOeval, from_zero, results)[0].stats, summarised(COCOeval, truth, results)[0].stats)
+
+
+@pytest.mark.parametrize("params", [{"catIds": []}, {"imgIds": []}, {"imgIds": [1, 99], "catIds": [2, 77]}], ids=str)
+def test_ids_that_choose_nothing(params):
+    ours, theirs = (summarised(each, *random_pair(0), **params)[0] for each in (COCOeval, cocoeval.COCOeval))
+    assert_close(ours.stats, theirs.stats)
