@@ -38,7 +38,7 @@ def main(arguments: list[str] | None = None) -> None:
     # Or OpenBLAS's idle threads spin, from NumPy's import on, on the cores that reading and matching need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
     with owning_process():
         status = _status(arguments)
     gc.freeze()  # Nor need it sweep a process that is about to end.

@@ -19,6 +19,7 @@ from detect_eval.text.spreadsheet import Coded, Column, repeated
 from detect_eval.text.tables import (
     class_thresholds,
     deployment_files,
+    methods_files,
     stated_csv,
     table_files,
     table_notes,
@@ -93,7 +94,7 @@ def _comparison_tables(comparison: Comparison, options: FigureOptions) -> dict[s
     return {
         "metrics.json": json_bytes(comparison.to_dict()),
         **comparison_table_files(comparison, full_curves=options.full_curves),
-        "methods.txt": f"{comparison_methods(comparison)}\n".encode(),
+        **methods_files(comparison_methods(comparison)),
     }
 
 
