@@ -25,14 +25,17 @@ nav:
       - errors.md
       - report.md
       - compare.md
+      - paper.md
       - figures.md
       - tables.md
       - geometry.md
+      - protocols.md
       - python.md
       - training.md
       - scale.md
   - Inputs:
       - formats.md
+      - table-formats.md
       - python-inputs.md
       - joining.md
   - Reference:
