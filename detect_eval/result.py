@@ -177,7 +177,9 @@ class Result:
     @cached_property
     def deployment(self) -> Deployment:
         """How far to trust the threshold, and whether the user's requirements are met."""
-        return Deployment(self._ranking, self._choice, self.per_class, self.ap, self.options, self._by_slice)
+        return Deployment(
+            self._ranking, self._choice, self.per_class, self.ap, self.options, self._by_slice, self._numbers
+        )
 
     @cached_property
     def explanation(self) -> "Explanation":
@@ -187,6 +189,12 @@ class Result:
         if self._dataset is None:
             raise InputError("Explaining errors needs the boxes, and this result was merged from compact parts.")
         return Explanation(self._dataset, self._ranking, self._assignment, self.options, self._choice.sample)
+
+    def _numbers(self) -> dict[str, float]:
+        return self.benchmark | {
+            "log_average_miss_rate": self.miss_rate.log_average,
+            "optimal_lrp": self.lrp.mean["error"],
+        }
 
     def _by_slice(self, by: str, metric: str) -> Measured:
         return self.explanation._measured(by, metric)
