@@ -1,7 +1,7 @@
 """The one error type for bad input, and the phrases that messages and notes share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # The words that are an option's value, and no English, when they follow a flag.
 _VALUES = (
@@ -61,3 +61,12 @@ def examples(items: Sequence[object], most: int = 3) -> str:
     """The first few items, and how many more there are."""
     shown = ", ".join(f"{item!r:.100}" for item in items[:most])
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """ "Did you mean 'cat'?" for "Cats"; empty if no known name is close."""
+    from difflib import get_close_matches
+
+    spellings = {other.casefold(): other for other in known}
+    close = get_close_matches(name.strip().casefold(), spellings, n=1)
+    return f"Did you mean {spellings[close[0]]!r}?" if close else ""

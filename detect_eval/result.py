@@ -289,12 +289,9 @@ class Result:
     @takes_options(FigureOptions)
     def save(self, folder: str | PathLike[str], **options: Unpack[FigureKeywords]) -> list[Path]:
         """Write all that `detect-eval run -o` writes, and return the paths."""
-        from detect_eval.report.folder import result_files, with_output_notes
-        from detect_eval.writing import write_folder
+        from detect_eval.report.folder import save_result
 
-        figures = FigureOptions.of(options)
-        path = expanded(folder)
-        return write_folder(path, result_files(with_output_notes(self, figures), figures, path))
+        return save_result(self, expanded(folder), FigureOptions.of(options))[1]
 
     def __str__(self) -> str:
         from detect_eval.text.summary import summary

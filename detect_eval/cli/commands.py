@@ -31,19 +31,17 @@ def run(truth: Path, predictions: Path, options: RunOptions) -> int:
 
     TRUTH and PREDICTIONS are each a file or a folder, in any supported format.
     """
-    written = []
+    written: list[Path] = []
     _check_output_options(options, FIGURES_OF_A_RUN)
     with _read_ahead(predictions, options) as ready, progress() as step:
         from detect_eval.evaluation import evaluate_sources
 
         result = evaluate_sources(truth, predictions, options, step, ready)
         if options.output:
-            from detect_eval.report.folder import result_files, with_output_notes
-            from detect_eval.writing import write_folder
+            from detect_eval.report.folder import save_result
 
             step("Drawing figures and writing the report")
-            result = with_output_notes(result, options)
-            written = write_folder(options.output, result_files(result, options, options.output))
+            result, written = save_result(result, options.output, options)
         step("Estimating uncertainty")
         shown = result.to_dict() if options.json else f"{result}\n\n{_next_step(written)}"
 
@@ -62,18 +60,15 @@ def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions)
     """
     from detect_eval.comparison import compare_sources
 
-    written = []
+    written: list[Path] = []
     _check_output_options(options, FIGURES_OF_A_COMPARISON)
     with progress() as step:
         comparison = compare_sources(truth, predictions, options, step)
         if options.output:
-            from detect_eval.report.folder import comparison_files, with_font_notes
-            from detect_eval.writing import write_folder
+            from detect_eval.report.folder import save_comparison
 
-            step("Drawing figures")
-            comparison = with_font_notes(comparison, options)
-            files = comparison_files(comparison, options, options.output)
-            written = write_folder(options.output, files, "compare")
+            step("Drawing figures and writing the report")
+            comparison, written = save_comparison(comparison, options.output, options)
         shown = comparison.to_dict() if options.json else f"{comparison}\n\n{_next_step(written)}"
 
     show(shown)

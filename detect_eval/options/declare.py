@@ -6,12 +6,12 @@ Beside each group stands a TypedDict with the types that its keywords take, for 
 import inspect
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from detect_eval.messages import InputError, in_keywords
+from detect_eval.messages import InputError, did_you_mean, in_keywords
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -64,10 +64,7 @@ class OptionGroup:
         """Each value checked and in its own type, with paths taken as relative to `folder`."""
         declared = {entry.name: entry for entry in fields(cls)}
         for name in values.keys() - declared.keys():
-            from difflib import get_close_matches
-
-            close = get_close_matches(name, declared, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else "The reference in the manual lists them."
+            hint = did_you_mean(name, declared) or "The reference in the manual lists them."
             raise InputError(f"There is no option {name!r}. {hint}")
         return {name: _convert(declared[name], value, folder) for name, value in values.items() if value is not None}
 
@@ -132,6 +129,18 @@ def choice(*words: str) -> Kind:
         return words[words.index(str(value).strip().lower().replace("_", "-"))]
 
     return Kind("|".join(words), f"one of {', '.join(words)}", convert)
+
+
+def several(each: Kind, expected: str, arrange: Callable[[list[Any]], Iterable[Any]] = tuple) -> Kind:
+    """One or more of a kind: a list, or text with commas between. `arrange` may sort them, or refuse them."""
+
+    def convert(value: Any, folder: Path) -> tuple[Any, ...]:
+        given = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+        if not (items := [each.convert(item, folder) for item in given]):
+            raise ValueError(value)
+        return tuple(arrange(items))
+
+    return Kind("A,B", f"{expected}, with commas between", convert)
 
 
 def _flag(value: Any, _: Path) -> bool:

@@ -11,7 +11,7 @@ from detect_eval.explain.boxes import BoxTable, Named
 from detect_eval.explain.explanation import Explanation
 from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
 from detect_eval.parallel import in_background
-from detect_eval.plain import json_bytes, plain
+from detect_eval.plain import json_bytes, plain, utf8
 from detect_eval.result import Result
 from detect_eval.text.comparison import comparison_methods
 from detect_eval.text.comparison_tables import comparison_table_files
@@ -24,22 +24,42 @@ from detect_eval.text.tables import (
     table_files,
     table_notes,
 )
+from detect_eval.writing import write_folder
 
 
-def result_files(result: Result, options: FigureOptions, folder: Path) -> dict[str, bytes]:
-    """Every file of the output folder, by name."""
-    metrics, _ = result.to_dict(), result.curves.mean  # Both sides need these.
+def save_result(result: Result, folder: Path, options: FigureOptions) -> tuple[Result, list[Path]]:
+    """Gives the paths, and the result with notes on what its files cannot show: a missing font, a table too large."""
+    if notes := (*_font_notes(result.classes, options), *table_notes(result)):
+        result = replace(result, _added_notes=(*result._added_notes, *notes))
+    metrics, _ = result.to_dict(), result.curves.mean  # Both processes need these.
 
     def others() -> dict[str, bytes]:
-        return {
-            "metrics.json": json_bytes(metrics),
-            **table_files(result, full_curves=options.full_curves),
-            **deployment_files(result),
-            **(explanation_files(result) if result._dataset is not None else {}),
-            **_page(result, options, folder),
-        }
+        files = {"metrics.json": json_bytes(metrics), **table_files(result, full_curves=options.full_curves)}
+        files |= deployment_files(result)
+        if result._dataset is None:  # A cluster keeps no boxes.
+            return files
+        from detect_eval.report.document import report_html
 
-    return _with_figures(others, result, options)
+        page = report_html(result, folder, options.embed_pictures)
+        return {**files, **explanation_files(result), "report.html": utf8(page)}
+
+    return result, write_folder(folder, _with_figures(others, result, options), "run")
+
+
+def save_comparison(comparison: Comparison, folder: Path, options: FigureOptions) -> tuple[Comparison, list[Path]]:
+    """As `save_result`."""
+    comparison = replace(comparison, output_notes=_font_notes((*comparison.names, *comparison.classes), options))
+
+    def others() -> dict[str, bytes]:
+        files = {"metrics.json": json_bytes(comparison.to_dict()), **methods_files(comparison_methods(comparison))}
+        files |= comparison_table_files(comparison, full_curves=options.full_curves)
+        if any(result._dataset is None for result in comparison.results.values()):
+            return files
+        from detect_eval.report.document import changes_html
+
+        return {**files, "report.html": utf8(changes_html(comparison, folder, options.embed_pictures))}
+
+    return comparison, write_folder(folder, _with_figures(others, comparison, options), "compare")
 
 
 def _with_figures(
@@ -55,7 +75,7 @@ def _with_figures(
         return (made() or others()) | figures
 
 
-def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:
+def _font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:
     if "".join([*names, options.figure_title or ""]).isascii():
         return ()  # Without waiting for matplotlib.
     from detect_eval.plots import fonts
@@ -63,44 +83,18 @@ def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...
     return fonts.font_notes(names, options)
 
 
-def with_output_notes(result: Result, options: FigureOptions) -> Result:
-    """The result, with notes on what its files cannot show: a font that is not installed, a table too large."""
-    notes = (*font_notes(result.classes, options), *table_notes(result))
-    return replace(result, _added_notes=(*result._added_notes, *notes)) if notes else result
-
-
-def comparison_files(comparison: Comparison, options: FigureOptions, folder: Path | None = None) -> dict[str, bytes]:
-    """Every file of the output folder, by name."""
-
-    def others() -> dict[str, bytes]:
-        return _comparison_tables(comparison, options) | _page(comparison, options, folder)
-
-    return _with_figures(others, comparison, options)
-
-
-def _page(evaluated: Result | Comparison, options: FigureOptions, folder: Path | None) -> dict[str, bytes]:
-    """Results that were merged from compact parts have no boxes to show."""
-    from detect_eval.report.document import changes_html, report_html
-
-    if isinstance(evaluated, Result):
-        page = evaluated._dataset and report_html(evaluated, folder, options.embed_pictures)
-    else:
-        has_boxes = all(result._dataset for result in evaluated.results.values())
-        page = changes_html(evaluated, folder, options.embed_pictures) if has_boxes else None
-    return {"report.html": page.encode()} if page else {}
-
-
-def _comparison_tables(comparison: Comparison, options: FigureOptions) -> dict[str, bytes]:
+def explanation_files(result: Result) -> dict[str, bytes]:
+    explanation = result.explanation
+    conditions = {"threshold": result.threshold, "iou": result.iou, "protocol": result.options.protocol}
+    per_class = result._choice.per_class
+    by_class = None if per_class is None else dict(zip(result.classes, per_class, strict=True))
     return {
-        "metrics.json": json_bytes(comparison.to_dict()),
-        **comparison_table_files(comparison, full_curves=options.full_curves),
-        **methods_files(comparison_methods(comparison)),
+        "errors.json": json_bytes(plain({**conditions, "class_thresholds": by_class, **explanation.to_dict()})),
+        "boxes.csv": _box_csv(explanation.boxes, result),
+        "label_mistakes.csv": _box_csv(explanation.label_mistakes, result),
+        "worst_images.csv": _csv(dict(explanation.worst_images.columns()), result),
+        "slices.csv": _csv(_slice_columns(explanation), result),
     }
-
-
-def with_font_notes(comparison: Comparison, options: FigureOptions) -> Comparison:
-    """The comparison, with a note if the figures need a font that is not installed."""
-    return replace(comparison, output_notes=font_notes((*comparison.names, *comparison.classes), options))
 
 
 def _box_csv(boxes: BoxTable, result: Result) -> bytes:
@@ -120,17 +114,3 @@ def _csv(columns: dict[str, Column], result: Result) -> bytes:
 def _slice_columns(explanation: Explanation) -> dict[str, Column]:
     rows = [{"by": by, **row} for by, division in explanation.slices.items() for row in division.records()]
     return {name: [row[name] for row in rows] for name in (rows[0] if rows else ("by", "value"))}
-
-
-def explanation_files(result: Result) -> dict[str, bytes]:
-    explanation = result.explanation
-    conditions = {"threshold": result.threshold, "iou": result.iou, "protocol": result.options.protocol}
-    per_class = result._choice.per_class
-    by_class = None if per_class is None else dict(zip(result.classes, per_class, strict=True))
-    return {
-        "errors.json": json_bytes(plain({**conditions, "class_thresholds": by_class, **explanation.to_dict()})),
-        "boxes.csv": _box_csv(explanation.boxes, result),
-        "label_mistakes.csv": _box_csv(explanation.label_mistakes, result),
-        "worst_images.csv": _csv(dict(explanation.worst_images.columns()), result),
-        "slices.csv": _csv(_slice_columns(explanation), result),
-    }
