@@ -213,6 +213,9 @@ def _named(
     written = list(map(str, predictions.classes.keys))
     if mapped.all() or (mapped.any() and numbers.has_wildcard):
         return None, written
+    is_lone = len(table) == 1 and table.names and not (table.declared or numbers.model or options.class_numbering)
+    if is_lone and "0" in written and predictions.classes.numbering == "index":
+        return None, [table.labels[0] if number == "0" else number for number in written]
     if table.ids is None and numbers.model is None:
         if len(table) == len(written) == 1 and written[0] in ("0", "1"):
             return None, list(table.labels)

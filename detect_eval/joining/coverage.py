@@ -90,6 +90,8 @@ def _with_negatives(pairing: Pairing, truth: GroundTruth, predictions: Predictio
         return pairing
     else:
         extra = [(theirs.ids if pairing.by == "id" else theirs.names or theirs.ids)[row] for row in unknown.tolist()]
+        if shift := pairing.options.get("frame_shift"):
+            extra = [f"{name} {shift:+}" for name in extra]  # As it stands, the name may be another frame's.
         place[unknown] = np.arange(len(unknown)) + len(images)
     if not extra:
         return pairing

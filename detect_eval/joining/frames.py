@@ -11,6 +11,8 @@ from detect_eval.arrays import Ints
 from detect_eval.data.inputs import ImageTable, Key, find_integers, find_keys
 from detect_eval.joining.images import without_suffix
 
+# The formats that number frames themselves: in which style, and from what, wherever in the video the labels start.
+FIRST_FRAMES = {"cvat": ("frame", 0), "mot": ("bare", 1), "visdrone": ("bare", 1)}
 _NUMBERED = re.compile(r"(?:(?P<folder>.*)/)?(?P<prefix>[^/]*?)(?<![0-9])(?P<digits>[0-9]{1,18})")
 _LAST_NUMBER = re.compile(r"([0-9]{1,18})(\.\w{3,4})?$")
 _FRAME = re.compile(r"(?P<video>.*?)[ _-]?frame[ _-]?")
@@ -47,8 +49,10 @@ class Frames:
             prefixes.add(prefix)
         return cls(videos, numbers, styles.pop() if len(styles) == 1 else None, prefixes) if numbers else None
 
-    def bases(self, *, complete: bool) -> tuple[int, ...]:
+    def bases(self, format_name: str, *, complete: bool = False) -> tuple[int, ...]:
         """What the first frame may be numbered, the likelier first."""
+        if self.style == (rule := FIRST_FRAMES.get(format_name, ("", 0)))[0] and min(self.numbers) >= rule[1]:
+            return (rule[1],)
         first = min(self.numbers)
         return (0,) if first == 0 else (1,) if self.style == "clip" or (complete and first == 1) else (0, 1)
 

@@ -48,7 +48,8 @@ def class_notes(trial: Trial, classes: JoinedClasses) -> Iterator[str]:
     counts = ~rows.ignored & (trial.pairing.of_truth != LEFT_OUT).take(rows.image)
     objects = np.bincount(rows.label[counts], minlength=len(of_truth))
     labelled = sorted(set(of_truth[(objects > 0) & (of_truth >= 0)].tolist()))
-    if not (never := [place for place in labelled if place not in predicted]):
+    never = [place for place in labelled if place not in predicted]
+    if not never or len(labelled) == 1:
         return
     if len(predicted) == 1 and min(predicted) >= 0 and len(labelled) > 1:
         yield (

@@ -10,7 +10,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Ints
 from detect_eval.data.inputs import GroundTruth, ImageTable, Input, Predictions, number_or_text
-from detect_eval.joining.frames import Frames
+from detect_eval.joining.frames import FIRST_FRAMES, Frames
 from detect_eval.joining.images import match_ids, match_names, spelt_loosely
 from detect_eval.messages import InputError, counted, examples
 from detect_eval.options.reading import ReadingOptions
@@ -100,8 +100,14 @@ def by_name(truth: GroundTruth, predictions: Predictions) -> list[Pairing]:
     if (place < 0).any() and any(two_names):
         wanted, among = (t.ids if two else t.labels for t, two in zip((theirs, ours), two_names, strict=True))
         place = np.where(place < 0, match_names(wanted, among, source), place)
-    if (place < 0).all() and (as_frames := _by_frame(truth, predictions)):
-        return as_frames
+    lacking = np.count_nonzero(place < 0)
+    if lacking == len(place) or (lacking and _is_video(truth, predictions)):
+        frames = _by_frame(truth, predictions)
+        renumbered = (
+            frames and frames[0].options["frame_shift"] and np.count_nonzero(frames[0].of_predictions < 0) <= lacking
+        )
+        if renumbered or (frames and lacking == len(place)):
+            return frames
     first: dict[int, str] = {}
     for row in np.flatnonzero(np.append(np.bincount(place[place >= 0]), 0)[place] > 1).tolist():
         name, other = theirs.labels[row], first.setdefault(place[row], theirs.labels[row])
@@ -120,6 +126,10 @@ def by_name(truth: GroundTruth, predictions: Predictions) -> list[Pairing]:
     return [_paired(truth, place, "name")]
 
 
+def _is_video(*sides: Input) -> bool:
+    return any("video_id" in side.images.fields or side.format in FIRST_FRAMES for side in sides)
+
+
 def _by_frame(
     truth: GroundTruth, predictions: Predictions, shift: int | None = None, *, by_id: bool = False
 ) -> list[Pairing]:
@@ -134,10 +144,9 @@ def _by_frame(
             f"{examples(side.images.labels) or 'none'}. Leave it out."
         )
     shifts = [] if shift is None else [shift]
-    if shift is None and ours.may_rename(theirs):
-        # CVAT counts from 0, wherever in the video its task starts.
-        counts_from = (0,) if truth.format == "cvat" and ours.style == "frame" else None
-        own, other = counts_from or ours.bases(complete=truth.images.complete), theirs.bases(complete=False)
+    is_video = _is_video(truth, predictions)
+    if shift is None and (ours.may_rename(theirs) or (is_video and ours.style == theirs.style == "bare")):
+        own, other = ours.bases(truth.format, complete=truth.images.complete), theirs.bases(predictions.format)
         shifts = list(dict.fromkeys(first - second for first in own for second in other))
         if "bare" in (ours.style, theirs.style):
             shifts.sort(key=abs)

@@ -150,7 +150,8 @@ def _polygons(given: Regions) -> dict[str | None, Floats]:
         return {camera: np.array(polygon) for camera, polygon in polygons_by_camera(points).items()}
     except (TypeError, ValueError):
         raise InputError(
-            f"{given}: this is no polygon. Write three or more points, as [[x, y], [x, y], [x, y]], or such a list "
+            f"{given}: a polygon has fewer than three points, or a point that is not two numbers. Write it "
+            "as [[x, y], [x, y], [x, y]], or such a list "
             'for each camera, as {"gate": [[x, y], ...]}.'
         ) from None
 
@@ -168,8 +169,9 @@ def _read_points(path: Path) -> Any:
     points = np.column_stack([table.numbers(names.index(axis)) for axis in "xy"])
     if "camera" not in names:
         return points
-    cameras = np.array(table.columns[names.index("camera")])
-    return {camera: points[cameras == camera] for camera in dict.fromkeys(cameras.tolist())}
+    cameras = table.columns[names.index("camera")]
+    keys = np.array(list(map(loosely, cameras)))
+    return {cameras[first]: points[keys == key] for key, first in zip(*np.unique(keys, return_index=True), strict=True)}
 
 
 def _polygon_of_image(cameras: list[str | None], images: Images, metadata: Path | None) -> Ints:

@@ -311,3 +311,21 @@ def test_two_sides_that_declare_different_sizes_are_refused():
     with refused("different sizes for 1 image, such as 640x480 and 640x640"):
         joined(truth, found)
     assert len(joined(truth, found, image_sizes="640x480").predictions) == 1
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_mots_frames_from_1_join_a_models_from_either_base(first, tmp_path):
+    boxes = {(video, n): (20 * n, 100 * video, 50, 50) for video in (1, 2) for n in range(12)}
+    for video in (1, 2):
+        rows = (f"{n + 1},1,{','.join(map(str, boxes[video, n]))},1,1,1\n" for n in range(12))
+        save(tmp_path / f"truth/S{video}/gt/gt.txt", "".join(rows))
+    for (video, n), (x, y, w, h) in boxes.items():
+        save(
+            tmp_path / f"found/S{video}/{n + first}.txt", f"0 {(x + 25) / 500} {(y + 25) / 500} {w / 500} {h / 500} 0.9"
+        )
+    data = joined(tmp_path / "truth", tmp_path / "found", image_sizes="500x500")
+    assert_same(
+        replace(data, predictions=replace(data.predictions, score=data.predictions.score * 0)),
+        replace(data, predictions=data.objects),
+    )
+    assert len(data.images) == 24

@@ -107,7 +107,7 @@ def test_a_region_in_every_form(tmp_path):
     ]
     for region in forms:
         assert counts(*two_cameras(), region=region) == (0, 2, 2)
-    with refused("b.json: this is no polygon"):
+    with refused("b.json: a polygon has fewer"):
         joined(*two_cameras(), region=save(tmp_path / "b.json", LEFT_HALF[:2]))
 
 
