@@ -41,6 +41,12 @@ def test_stacks_on_both_sides_pair_off():
     assert (counts.tp.tolist(), counts.fp.tolist()) == ([200], [100])
 
 
+def test_piled_boxes_take_little_memory_for_each_pair():
+    """A million pairs, with what any run takes."""
+    result, peak = with_peak_megabytes(awkward.stacked(1000, 1000))
+    assert result.per_class.tp.tolist() == [1000] and peak < 90
+
+
 @pytest.mark.parametrize("limit", ["MAX_PAIRS_TRIED", "MAX_PAIRS_KEPT"])
 def test_too_many_pairs_are_refused(limit, monkeypatch):
     monkeypatch.setattr(shapes, limit, 59_999)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats
-from detect_eval.data.boxes import envelope
 from detect_eval.data.dataset import Dataset, Objects
 from detect_eval.geometry.segments import MAX_COORDINATE, Side
 from detect_eval.geometry.shapes import Geometry, Measure, Shapes
 from detect_eval.messages import InputError, counted
+from detect_eval.parallel import thread_map
 
 # The nose; then eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, left before right.
 COCO_SIGMAS = np.repeat([0.26, 0.25, 0.35, 0.79, 0.72, 0.62, 1.07, 0.87, 0.89], [1, *[2] * 8]) / 10
@@ -24,6 +24,9 @@ _POINTS_AT_ONCE = 1 << 15
 
 def keypoint_geometry(dataset: Dataset, sigmas: tuple[float, ...] | None, *, as_ultralytics: bool) -> Geometry:
     _need_pixels(dataset, "OKS needs")
+    given = dataset.predictions.keypoints
+    around = np.zeros((0, 4)) if given is None or given.size == 0 else _envelope(given)
+    _refuse_unsound(Side.both(dataset)[0], np.abs(around) < 2 * MAX_COORDINATE)
     predicted, true = _checked_keypoints(dataset, len(sigmas or ()))
     objects, notes = dataset.objects, []
     area = _SHARE_OF_BOX * objects.box[:, 2] * objects.box[:, 3]
@@ -47,14 +50,14 @@ def keypoint_geometry(dataset: Dataset, sigmas: tuple[float, ...] | None, *, as_
     count, box = true.shape[1], dataset.predictions.box
     return _Keypoints(
         measure=Measure("keypoints", "OKS", "OKS", draws="keypoints", skeleton=_skeleton(dataset, count)),
-        predictions=Shapes(envelope(predicted[:, :, :2]), box[:, 2] * box[:, 3], np.arange(len(box))),
+        predictions=Shapes(around, box[:, 2] * box[:, 3], np.arange(len(box))),
         objects=Shapes(np.hstack([first, last - first]), area, np.arange(len(objects))),
         crowd=objects.crowd,
         notes=tuple(notes),
         ignored=None if as_ultralytics else bare,
         predicted=predicted,
-        low=np.nan_to_num(low),
-        high=np.nan_to_num(high),
+        low=np.where(np.isnan(low), 0, low).transpose(0, 2, 1).copy(),
+        high=np.where(np.isnan(high), 0, high).transpose(0, 2, 1).copy(),
         labelled=labelled,
         spread=8 * _sigmas(dataset, sigmas, count, as_ultralytics) ** 2,
     )
@@ -67,6 +70,7 @@ class _Keypoints(Geometry):
     predicted: Floats
     low: Floats
     high: Floats
+    """Both (objects, 2, K): NumPy is slow on an inner axis of two."""
     labelled: Bools
     spread: Floats
     """Per keypoint, 8 sigma squared: it scores exp(-distance ** 2 / spread / the object's area)."""
@@ -81,15 +85,21 @@ class _Keypoints(Geometry):
 
     def similarity(self, least: float) -> Floats:
         first, second = self.predictions.box, self.objects.box
-        gap = np.maximum(first[:, :2] - second[:, :2] - second[:, 2:], second[:, :2] - first[:, :2] - first[:, 2:])
-        hopeful = np.flatnonzero(np.maximum(gap[:, 0], gap[:, 1]) <= self._radius(least))
+        gaps = [
+            a[:, axis] - b[:, axis] - b[:, axis + 2] for a, b in ((first, second), (second, first)) for axis in (0, 1)
+        ]
+        hopeful = np.flatnonzero(np.maximum.reduce(gaps) <= self._radius(least))
         oks = np.zeros(len(first))
         for pairs in np.array_split(hopeful, len(hopeful) * len(self.spread) // _POINTS_AT_ONCE + 1):
             prediction, target = self.predictions.detail.take(pairs), self.objects.detail.take(pairs)
-            points, labelled = self.predicted.take(prediction, axis=0)[:, :, :2], self.labelled.take(target, axis=0)
-            off = np.square(points - points.clip(self.low.take(target, axis=0), self.high.take(target, axis=0)))
-            error = (off[:, :, 0] + off[:, :, 1]) / self.spread / (self.objects.area.take(pairs)[:, None] + 2.0**-52)
-            oks[pairs] = (np.exp(-error) * labelled).sum(axis=1) / labelled.sum(axis=1).clip(1)
+            points = self.predicted.take(prediction, axis=0).transpose(0, 2, 1)[:, :2].copy()
+            points -= np.minimum(np.maximum(points, self.low.take(target, axis=0)), self.high.take(target, axis=0))
+            points *= points
+            error = (points[:, 0] + points[:, 1]) / self.spread / (self.objects.area.take(pairs)[:, None] + 2.0**-52)
+            labelled = self.labelled.take(target, axis=0).astype(np.float64)
+            # Far under 1e-16 a score is nothing, and slow to compute.
+            score = np.exp(-np.minimum(error, 50, out=error))
+            oks[pairs] = np.einsum("ij,ij->i", score, labelled) / np.einsum("ij->i", labelled).clip(1)
         return oks
 
 
@@ -112,12 +122,29 @@ def _keypoints(side: Side) -> Floats | None:
         return None
     if (points := side.rows.keypoints) is None:
         raise InputError(f"The {side.noun}s have no keypoints. Save them with keypoints, or leave out --geometry.")
-    sound = np.abs(points[:, :, :2]) < MAX_COORDINATE
     if isinstance(side.rows, Objects):  # A point that is not labelled may be anywhere, or NaN.
-        sound |= points[:, :, 2:] <= 0
-    for row in np.flatnonzero(~sound.reshape(len(points), -1).all(axis=1))[:1]:
-        raise side.error(int(row), "its keypoints are not finite numbers in threes: x, y and a flag. Correct them.")
+        x, y, flag = np.moveaxis(points, 2, 0)
+        _refuse_unsound(side, (np.maximum(np.abs(x), np.abs(y)) < MAX_COORDINATE) | (flag <= 0))
     return points
+
+
+def _refuse_unsound(side: Side, sound: Bools) -> None:
+    if not sound.all():
+        row = int(sound.all(axis=1).argmin())
+        raise side.error(row, "its keypoints are not finite numbers in threes: x, y and a flag. Correct them.")
+
+
+def _envelope(points: Floats) -> Floats:
+    """The upright box around each row's points, from as many rows at a time as fit the cache."""
+
+    def around(some: Floats) -> Floats:
+        by_point = some.reshape(len(some), 3 * points.shape[1]).T.copy().reshape(points.shape[1], 3, len(some))[:, :2]
+        low = by_point.min(axis=0)
+        with np.errstate(invalid="ignore"):
+            return np.vstack([low, by_point.max(axis=0) - low]).T
+
+    parts = np.array_split(points, points.size // (3 * _POINTS_AT_ONCE) + 1)
+    return np.ascontiguousarray(np.concatenate(thread_map(around, parts, len(points))))
 
 
 def _sigmas(dataset: Dataset, given: tuple[float, ...] | None, count: int, as_ultralytics: bool) -> Floats:
