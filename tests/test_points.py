@@ -91,6 +91,11 @@ def test_oks_needs_no_overlap_and_takes_a_share_of_the_box_where_no_area_is_stat
     assert any("0.53" in note for note in result.notes)
 
 
+def test_a_point_that_is_not_labelled_may_be_nan():
+    pair = one_pose([math.nan, math.nan, 0, 50, 50, 2], [9, 9, 1, 50, 50, 1])
+    assert de.evaluate(*pair, geometry="keypoints", keypoint_sigmas=0.1).map == 1
+
+
 def test_unused_keypoints_are_pointed_out():
     assert any("--geometry keypoints" in note for note in de.evaluate(*poses(1)).notes)
     assert not any("keypoints" in note for note in de.evaluate(*poses(1), geometry="box").notes)
@@ -103,6 +108,7 @@ def test_unused_keypoints_are_pointed_out():
         ([5, 5, 2] * 4, [5, 5, 1] * 4, {"keypoint_sigmas": "0.1,0.2"}, "2 sigmas for 4"),
         ([5, 5, 2] * 4, [5, 5, 1] * 4, {"keypoint_sigmas": [26, 25, 25, 35]}, "at most 1"),
         ([5, 5, 2] * 17, [5, 5, 1] * 14, {}, "14 keypoints and objects 17"),
+        ([5, 5] * 17, [5, 5, 1] * 17, {}, "object 1: .* in threes"),
         ([5, 5, 2] * 17, None, {}, "predictions have no keypoints"),
         ([5, 5, 2] * 17, [5, 5] * 17, {}, "prediction 1: .* in threes"),
         ([5, 5, 2] * 17, [5, math.inf, 1] * 17, {}, "prediction 1: .* finite"),

@@ -16,6 +16,10 @@ def geometry_of(dataset: Dataset, options: MatchingOptions) -> Geometry:
     as_ultralytics = options.rules.ultralytics_shapes
     if name != "box" and options.pixel_ends == "inclusive":
         raise InputError(f"Only upright boxes have inclusive ends, not the {name} geometry. Leave out --pixel-ends.")
+    if name in ("mask", "keypoints", "centre") and not dataset.in_pixels:
+        raise InputError(
+            f"--geometry {name} needs pixels, and both inputs are normalised. Give --images or --image-sizes."
+        )
     # Each loads its own libraries, so only the one in use is imported.
     if name == "mask":
         from detect_eval.geometry.masks import mask_geometry

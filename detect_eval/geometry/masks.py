@@ -11,7 +11,7 @@ from detect_eval.data.dataset import Dataset
 from detect_eval.data.run_lengths import MAX_PIXELS, Runs, Segments, measured, measures
 from detect_eval.geometry.segments import Rings, Side, corners_of
 from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
-from detect_eval.messages import Aside, InputError
+from detect_eval.messages import Aside
 from detect_eval.parallel import thread_map
 
 _LETTERS_AT_ONCE = 1 << 17
@@ -24,8 +24,6 @@ _OWN_AREAS = (
 
 
 def mask_geometry(dataset: Dataset) -> Geometry:
-    if not dataset.in_pixels:
-        raise InputError("Masks need pixels, and both inputs are normalised. Give --images or --image-sizes.")
     # Per image, height and width: as known, else as its masks say, else 0.
     sizes = np.nan_to_num(dataset.images.sizes[:, ::-1]).astype(np.int64)
     sides = Side.both(dataset)[::-1]

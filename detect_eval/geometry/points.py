@@ -23,41 +23,32 @@ _POINTS_AT_ONCE = 1 << 15
 
 
 def keypoint_geometry(dataset: Dataset, sigmas: tuple[float, ...] | None, *, as_ultralytics: bool) -> Geometry:
-    _need_pixels(dataset, "OKS needs")
-    given = dataset.predictions.keypoints
-    around = np.zeros((0, 4)) if given is None or given.size == 0 else _envelope(given)
-    _refuse_unsound(Side.both(dataset)[0], np.abs(around) < 2 * MAX_COORDINATE)
-    predicted, true = _checked_keypoints(dataset, len(sigmas or ()))
-    objects, notes = dataset.objects, []
-    area = _SHARE_OF_BOX * objects.box[:, 2] * objects.box[:, 3]
-    if not as_ultralytics:
-        stated = np.full(len(objects), np.nan) if objects.area is None else objects.area
-        if lacking := int(np.isnan(stated).sum()):
-            notes.append(
-                f"OKS takes {_SHARE_OF_BOX} of the box as the area of {counted(lacking, 'object')} with none stated."
-            )
-        area = np.where(np.isnan(stated), area, stated)
+    sides, objects, box = Side.both(dataset), dataset.objects, dataset.predictions.box
+    count = next((s.rows.keypoints.shape[1] for s in sides[::-1] if s.rows.keypoints is not None), len(COCO_SIGMAS))
+    predicted, true = (_keypoints(side, count) for side in sides)
+    area, notes = _areas(objects, as_ultralytics)
 
     # Each true point is a rectangle, mostly of no size. With none labelled, COCO takes thrice the box for each.
-    labelled = true[:, :, 2] > 0
+    labelled = ~(true[:, :, 2] <= 0)
     bare = ~np.any(labelled, axis=1)
-    low = np.where(labelled[:, :, None], true[:, :, :2], np.nan)
+    # The first labelled point stands in for the others, which may be anywhere and must not widen the envelope.
+    low = np.where(labelled[:, :, None], true, true[np.arange(len(true)), labelled.argmax(axis=1), None])[:, :, :2]
     high, corner, size = low.copy(), objects.box[bare, None, :2], objects.box[bare, None, 2:]
-    low[bare], high[bare] = corner - size, corner + 2 * size
-    labelled[bare] = not as_ultralytics
-    first, last = np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)
+    low[bare], high[bare], labelled[bare] = corner - size, corner + 2 * size, not as_ultralytics
 
-    count, box = true.shape[1], dataset.predictions.box
+    around = _envelopes(sides[0], predicted), _envelopes(sides[1], np.concatenate([low, high[:, :1]], axis=1))
+    if len(predicted) and predicted.shape[1] != count:
+        raise InputError(f"Predictions have {predicted.shape[1]} keypoints and objects {count}. Save the same on both.")
     return _Keypoints(
         measure=Measure("keypoints", "OKS", "OKS", draws="keypoints", skeleton=_skeleton(dataset, count)),
-        predictions=Shapes(around, box[:, 2] * box[:, 3], np.arange(len(box))),
-        objects=Shapes(np.hstack([first, last - first]), area, np.arange(len(objects))),
+        predictions=Shapes(around[0], box[:, 2] * box[:, 3], np.arange(len(box))),
+        objects=Shapes(around[1], area, np.arange(len(objects))),
         crowd=objects.crowd,
-        notes=tuple(notes),
+        notes=notes,
         ignored=None if as_ultralytics else bare,
         predicted=predicted,
-        low=np.where(np.isnan(low), 0, low).transpose(0, 2, 1).copy(),
-        high=np.where(np.isnan(high), 0, high).transpose(0, 2, 1).copy(),
+        low=low.transpose(0, 2, 1).copy(),
+        high=high.transpose(0, 2, 1).copy(),
         labelled=labelled,
         spread=8 * _sigmas(dataset, sigmas, count, as_ultralytics) ** 2,
     )
@@ -103,48 +94,38 @@ class _Keypoints(Geometry):
         return oks
 
 
-def _checked_keypoints(dataset: Dataset, sigma_count: int) -> tuple[Floats, Floats]:
-    """The predicted and the true points, with as many on both sides."""
-    given = [_keypoints(side) for side in Side.both(dataset)]
-    counts = [points.shape[1] for points in given if points is not None]
-    if len(set(counts)) > 1:
-        raise InputError(
-            f"Predictions have {counts[0]} keypoints and objects {counts[1]}. Save the same on both sides."
-        )
-    none = np.zeros((0, next(iter(counts), sigma_count or len(COCO_SIGMAS)), 3))
-    predicted, true = (none if points is None else points for points in given)
-    return predicted, true
-
-
-def _keypoints(side: Side) -> Floats | None:
-    """None for a side without rows."""
-    if len(side.rows) == 0:
-        return None
-    if (points := side.rows.keypoints) is None:
+def _keypoints(side: Side, count: int) -> Floats:
+    if side.rows.keypoints is None and len(side.rows):
         raise InputError(f"The {side.noun}s have no keypoints. Save them with keypoints, or leave out --geometry.")
-    if isinstance(side.rows, Objects):  # A point that is not labelled may be anywhere, or NaN.
-        x, y, flag = np.moveaxis(points, 2, 0)
-        _refuse_unsound(side, (np.maximum(np.abs(x), np.abs(y)) < MAX_COORDINATE) | (flag <= 0))
-    return points
+    return np.zeros((0, count, 3)) if side.rows.keypoints is None else side.rows.keypoints
 
 
-def _refuse_unsound(side: Side, sound: Bools) -> None:
-    if not sound.all():
-        row = int(sound.all(axis=1).argmin())
-        raise side.error(row, "its keypoints are not finite numbers in threes: x, y and a flag. Correct them.")
+def _areas(objects: Objects, as_ultralytics: bool) -> tuple[Floats, tuple[str, ...]]:
+    """With a note, if some had to be estimated."""
+    estimate = _SHARE_OF_BOX * objects.box[:, 2] * objects.box[:, 3]
+    if as_ultralytics:
+        return estimate, ()
+    stated = np.full(len(objects), np.nan) if objects.area is None else objects.area
+    lacking = int(np.isnan(stated).sum())
+    note = f"OKS takes {_SHARE_OF_BOX} of the box as the area of {counted(lacking, 'object')} with none stated."
+    return np.where(np.isnan(stated), estimate, stated), (note,) * bool(lacking)
 
 
-def _envelope(points: Floats) -> Floats:
-    """The upright box around each row's points, from as many rows at a time as fit the cache."""
+def _envelopes(side: Side, points: Floats) -> Floats:
+    """Around each row's points, from as many rows at a time as fit the cache. Refuses those that are not finite."""
 
     def around(some: Floats) -> Floats:
-        by_point = some.reshape(len(some), 3 * points.shape[1]).T.copy().reshape(points.shape[1], 3, len(some))[:, :2]
-        low = by_point.min(axis=0)
         with np.errstate(invalid="ignore"):
-            return np.vstack([low, by_point.max(axis=0) - low]).T
+            by_point = np.ascontiguousarray(some.transpose(1, 2, 0)[:, :2])
+            low = by_point.min(axis=0)
+            return np.column_stack([*low, *(by_point.max(axis=0) - low)])
 
-    parts = np.array_split(points, points.size // (3 * _POINTS_AT_ONCE) + 1)
-    return np.ascontiguousarray(np.concatenate(thread_map(around, parts, len(points))))
+    box = np.concatenate(
+        thread_map(around, np.array_split(points, points.size // _POINTS_AT_ONCE // 3 + 1), len(points))
+    )
+    for row in np.flatnonzero(~(np.abs(box) < MAX_COORDINATE))[:1] // 4:
+        raise side.error(int(row), "its keypoints are not finite numbers in threes: x, y and a flag. Correct them.")
+    return box
 
 
 def _sigmas(dataset: Dataset, given: tuple[float, ...] | None, count: int, as_ultralytics: bool) -> Floats:
@@ -174,7 +155,7 @@ def _skeleton(dataset: Dataset, count: int) -> tuple[tuple[int, int], ...]:
 
 @dataclass(frozen=True)
 class _Distance(Measure):
-    """Closeness is 1 at no distance and 0.5 at `radius`, so that COCO's ten IoUs are ten even steps of distance."""
+    """Closeness is 1 at no distance and 0.5 at `radius`, so that it can stand in for an IoU."""
 
     def value(self, least: float) -> str:
         return f"{2 * self.radius * (1 - least):g} px"
@@ -184,7 +165,6 @@ class _Distance(Measure):
 
 
 def centre_geometry(dataset: Dataset, max_distance: float) -> Geometry:
-    _need_pixels(dataset, "Distances need")
     measure = _Distance("centre", "centre distance", "closeness", True, "centres", radius=max_distance)
     shapes = Shapes.of_boxes(dataset.predictions.box), Shapes.of_boxes(dataset.objects.box)
     return _Centres(measure, *shapes, dataset.objects.crowd)
@@ -201,8 +181,3 @@ class _Centres(Geometry):
         off = np.abs(first[:, :2] - second[:, :2] + (first[:, 2:] - second[:, 2:]) / 2)
         closeness = 1 - np.hypot(off[:, 0], off[:, 1]) / (2 * self.measure.radius)
         return np.where(self.crowd, (2 * off <= second[:, 2:]).all(axis=1), closeness.clip(0))
-
-
-def _need_pixels(dataset: Dataset, who: str) -> None:
-    if not dataset.in_pixels:
-        raise InputError(f"{who} pixels, and both inputs are normalised. Give --images or --image-sizes.")
