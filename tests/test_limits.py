@@ -32,12 +32,12 @@ def test_many_classes_need_no_dense_matrix():
 
 
 def test_a_stack_of_predictions_finds_one_object_once():
-    counts = evaluate_dataset(awkward.stacked(3000, 1), Options(threshold=0)).per_class
+    counts = evaluate_dataset(awkward.stacked(3000, 1), Options(threshold=0.0)).per_class
     assert (counts.tp.tolist(), counts.fp.tolist()) == ([1], [2999])
 
 
 def test_stacks_on_both_sides_pair_off():
-    counts = evaluate_dataset(awkward.stacked(300, 200), Options(threshold=0)).per_class
+    counts = evaluate_dataset(awkward.stacked(300, 200), Options(threshold=0.0)).per_class
     assert (counts.tp.tolist(), counts.fp.tolist()) == ([200], [100])
 
 

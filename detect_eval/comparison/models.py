@@ -123,12 +123,12 @@ def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: Comp
     if sample.images is None:
         return Groups.single_images(images)
 
+    def placed(run: Result, own: Ints) -> Floats:
+        return np.array([np.bincount(own, row, images) for row in image_errors(run._ranking)], np.float64)
+
     def errors() -> Floats:
         """Neighbours may be alike in how all models fare, or only in which of them fares better."""
-        means = np.zeros((len(models), 4, images))
-        for mean, runs in zip(means, models, strict=True):
-            for run, own in runs:
-                mean[:, own] += image_errors(run._ranking) / len(runs)
+        means = np.array([np.mean([placed(run, own) for run, own in runs], axis=0) for runs in models])
         return np.vstack([means.mean(axis=0), *(means[1:, 1:] - means[0, 1:])]).take(places, axis=1)
 
     groups = find_groups(options.groups, sample.images, sample.metadata.columns, errors)

@@ -259,12 +259,9 @@ class Comparison(Frozen):
     @takes_options(FigureOptions)
     def save(self, folder: str | PathLike[str], **options: Unpack[FigureKeywords]) -> list[Path]:
         """Write all that `detect-eval compare -o` writes, and return the paths."""
-        from detect_eval.report.folder import comparison_files, with_font_notes
-        from detect_eval.writing import write_folder
+        from detect_eval.report.folder import save_comparison
 
-        figures = FigureOptions.of(options)
-        path = expanded(folder)
-        return write_folder(path, comparison_files(with_font_notes(self, figures), figures, path), "compare")
+        return save_comparison(self, expanded(folder), FigureOptions.of(options))[1]
 
     def __str__(self) -> str:
         from detect_eval.text.comparison import comparison_summary

@@ -6,7 +6,19 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from detect_eval.messages import InputError
-from detect_eval.options.declare import FLAG, PATH, TEXTS, AnyPath, Kind, OptionGroup, choice, number, option
+from detect_eval.options.declare import (
+    FLAG,
+    PATH,
+    TEXT,
+    TEXTS,
+    AnyPath,
+    Kind,
+    OptionGroup,
+    choice,
+    number,
+    option,
+    several,
+)
 from detect_eval.options.matching import MatchingKeywords
 from detect_eval.options.output import FigureOptions
 from detect_eval.options.reading import ReadingKeywords
@@ -68,7 +80,7 @@ class ColumnOptions(OptionGroup):
 
     columns: tuple[str, ...] = option(
         (),
-        Kind("A,B", "names of scores, with commas between", _names, repeatable=True),
+        several(TEXT, "names of scores"),
         "The scores in the table of models, such as AP,AP50,AP75,APs,APm,APl or precision,recall,f1.",
     )
     percent: bool = option(False, FLAG, "Write the tables' scores from 0 to 100, with one decimal.")
