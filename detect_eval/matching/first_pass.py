@@ -48,11 +48,11 @@ def match(
             lanes=lanes,
             class_blind=options.class_blind,
         )
-        flags, rank, in_lanes, taken = block.match(area[rows])
-        return flags, rank, in_lanes, taken.shifted(rows.start, object_rows.start)
+        flags, rank, in_lanes, matches = block.match(area[rows])
+        return flags, rank, in_lanes, matches.shifted(rows.start, object_rows.start)
 
     runs = blocks(prediction_edges, _PREDICTIONS_AT_ONCE)
-    flags, rank, in_lanes, taken = zip(*thread_map(match_images, runs), strict=True)
+    flags, rank, in_lanes, matches = zip(*thread_map(match_images, runs), strict=True)
     return Matching(
         options=options,
         lanes=lanes,
@@ -73,7 +73,7 @@ def match(
         object_image=objects.image,
         object_label=objects.label,
         object_sizes=object_sizes,
-        taken=Pairs.concatenate(taken),
+        matches=Pairs.concatenate(matches),
         overlaps=geometry,
     )
 
@@ -106,25 +106,26 @@ class _Block:
         place, rank = _places(score, self._group(self.predictions, by_class=protocol.cap_scope != "image"))
         if self.class_blind:
             place, _ = _places(score, self._group(self.predictions, by_class=False))
-        pairs, matched = self._matches(place)
+        pairs, matched = self._matched_pairs(place)
         hit = self._hits(pairs, matched)
 
         flags, cap = self.lanes.sizes(area), min(max(protocol.caps, default=0), 2**31 - 1)
-        if self.predictions.optional is not None:
-            flags[self.predictions.optional] = ABSORBED
         if cap and protocol.cap_scope != "class":  # That one spans the images, so it waits for the ranking.
             flags |= (rank >= cap).view(np.uint8) * np.uint8(OVER_CAP)
         operating = np.flatnonzero(in_any(matched, self.lanes.operating))
-        taken, counts = pairs.take(operating), in_any(hit, self.lanes.operating).take(operating)
-        outcome = np.where(counts, HIT * self._same_class(taken), ABSORBED).astype(np.uint8)
-        flags[taken.prediction] = (flags.take(taken.prediction) | ABSORBED) ^ ABSORBED | outcome
+        matches, counts = pairs.take(operating), in_any(hit, self.lanes.operating).take(operating)
+        outcome = np.where(counts, HIT * self._same_class(matches), ABSORBED).astype(np.uint8)
+        flags[matches.prediction] |= outcome
+        if (optional := self.predictions.optional) is not None:
+            # Size 0 keeps it from being a false positive in the lanes of AP.
+            np.copyto(flags, flags & (HIT | OVER_CAP) | ((flags & HIT) == 0) * np.uint8(ABSORBED), where=optional)
 
         first = np.flatnonzero(starts_run(pairs.prediction))
         in_lanes = LaneMatches(
             pairs.prediction.take(first), *(np.bitwise_or.reduceat(sets, first, axis=1) for sets in (matched, hit))
         )
         flags[in_lanes.row] |= MATCHED
-        return flags, np.minimum(rank, cap).astype(np.min_scalar_type(cap)), in_lanes, taken
+        return flags, np.minimum(rank, cap).astype(np.min_scalar_type(cap)), in_lanes, matches
 
     def _group(self, rows: Detections | Objects, *, by_class: bool) -> Ints:
         """Per box, a number for its image, or for its image and class."""
@@ -142,7 +143,7 @@ class _Block:
     def _across_classes(self) -> bool:
         return self.class_blind or bool((self.objects.label == ANY_CLASS).any())
 
-    def _matches(self, place: Ints) -> tuple[Pairs, Bits]:
+    def _matched_pairs(self, place: Ints) -> tuple[Pairs, Bits]:
         """The pairs that match in some lane, by their prediction's `place`; and those lanes."""
         groups = (self._group(rows, by_class=not self._across_classes) for rows in (self.predictions, self.objects))
         candidates = candidate_pairs(self.geometry, next(groups), next(groups), self.lanes.least_overlap)

@@ -216,10 +216,14 @@ class Matching:
     object_sizes: Bits
     """See `Lanes.sizes`."""
 
-    taken: Pairs
+    matches: Pairs
     """The operating lane's matches, with ignored objects too."""
     overlaps: Geometry | Pairs
     """For the second pass: the shapes, or every pair that it could use."""
+
+    @property
+    def taken(self) -> Pairs:
+        return self.matches
 
     @property
     def protocol(self) -> Protocol:
@@ -256,7 +260,7 @@ class Matching:
             parts[0],
             **columns,
             in_lanes=LaneMatches.concatenate([part.in_lanes for part in parts], first_rows),
-            taken=pairs("taken"),
+            matches=pairs("matches"),
             overlaps=pairs("overlaps"),
             notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         )

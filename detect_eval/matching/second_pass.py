@@ -37,12 +37,12 @@ def assign(matching: Matching, threshold: float | Floats) -> Assignment:
         )
     is_kept = matching.score >= (np.take(threshold, matching.label) if np.ndim(threshold) else threshold)
     kept = np.flatnonzero(is_kept)
-    taken = matching.taken.take(is_kept.take(matching.taken.prediction))
-    outcome = matching.flags.take(taken.prediction) & (HIT | ABSORBED)
+    matches = matching.matches.take(is_kept.take(matching.matches.prediction))
+    outcome = matching.flags.take(matches.prediction) & (HIT | ABSORBED)
 
     spare, free = is_kept, matching.object_counts
-    spare[taken.prediction] = False
-    free[taken.object] = False
+    spare[matches.prediction] = False
+    free[matches.object] = False
     unjudged = np.flatnonzero(spare & ((matching.flags & ABSORBED) != 0))
     spare[unjudged] = False
     candidates = confusable_pairs(matching, spare, free)
@@ -51,12 +51,12 @@ def assign(matching: Matching, threshold: float | Floats) -> Assignment:
     free[confusions.object] = False
     return Assignment(
         kept=kept,
-        hits=taken.take(outcome == HIT),
+        hits=matches.take(outcome == HIT),
         # Under class-blind matching it is the first pass that finds the confusions.
-        confusions=Pairs.concatenate([taken.take(outcome == 0), confusions]),
+        confusions=Pairs.concatenate([matches.take(outcome == 0), confusions]),
         absorbed=Pairs.concatenate(
             [
-                taken.take(outcome == ABSORBED),
+                matches.take(outcome == ABSORBED),
                 Pairs(unjudged, np.full(len(unjudged), -1), np.full(len(unjudged), np.nan)),
             ]
         ),
@@ -70,10 +70,10 @@ def confusions_at(matching: Matching, thresholds: Floats) -> tuple[Pairs, Bools]
 
     Gives pairs, which may repeat, and as (pairs, T) where each is a confusion.
     """
-    candidates, taken = with_stored_overlaps(matching).overlaps, matching.taken
+    candidates, matches = with_stored_overlaps(matching).overlaps, matching.matches
     assert isinstance(candidates, Pairs)
     involved = np.zeros(len(matching.score), np.bool_)
-    involved[candidates.prediction] = involved[taken.prediction] = True
+    involved[candidates.prediction] = involved[matches.prediction] = True
     rows = np.flatnonzero(involved)
     score, label = matching.score.take(rows), matching.label.take(rows)
     found, holds = [], []
@@ -83,7 +83,7 @@ def confusions_at(matching: Matching, thresholds: Floats) -> tuple[Pairs, Bools]
             bits |= (score >= (point.take(label) if len(point) > 1 else point)) * np.uint64(1 << lane)
         kept[rows] = bits
         free = np.full(len(matching.object_label), ~np.uint64(0))
-        free[taken.object] = ~kept.take(taken.prediction)
+        free[matches.object] = ~kept.take(matches.prediction)
         pairs, lanes = match_by_score(matching, candidates, kept, free)
         table = np.unpackbits(lanes.astype("<u8").view(np.uint8), bitorder="little").reshape(-1, 64)
         found.append(pairs)
@@ -94,7 +94,7 @@ def confusions_at(matching: Matching, thresholds: Floats) -> tuple[Pairs, Bools]
 def with_stored_overlaps(matching: Matching) -> Matching:
     """The same matching with every pair that a second pass could use, in place of the shapes."""
     spare = (matching.flags & ABSORBED) == 0
-    spare[matching.taken.prediction] = False
+    spare[matching.matches.prediction] = False
     return replace(matching, overlaps=confusable_pairs(matching, spare, matching.object_counts))
 
 

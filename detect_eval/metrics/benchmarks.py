@@ -1,29 +1,34 @@
-"""What a benchmark's own tool prints beside AP; and why Ultralytics' mAP is not COCO's."""
+"""What benchmarks report beside AP: the log-average miss rate, optimal LRP, and Ultralytics' P, R and matrix."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import Ints, falling_order, starts_run
+from detect_eval.arrays import Floats, Ints, defined_mean, falling_order, ratio, running_count, spread, starts_run
 from detect_eval.data.dataset import Dataset
+from detect_eval.frozen import Frozen, read_only
 from detect_eval.geometry import geometry_of
 from detect_eval.geometry.shapes import Pairs
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.preparation import match_under_protocol
 from detect_eval.matching.second_pass import Assignment, match_by_score, pairs_within_images
 from detect_eval.messages import Aside
-from detect_eval.metrics.average_precision import AveragePrecision, LaneRanking
-from detect_eval.metrics.counts import Ranking
+from detect_eval.metrics.average_precision import AveragePrecision, LaneRanking, within_cap
+from detect_eval.metrics.counts import Cuts, Ranking
 from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
-from detect_eval.metrics.miss_rate import MissRate
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.protocols import ALL, ULTRALYTICS, ULTRALYTICS_8_3, Protocol
 
+# The false alarms per image at which the miss rate is read.
+RATES = 10 ** np.linspace(-2, 0, 9)
+# Ultralytics' grid, and how many of its points it averages.
 _CONFIDENCES = np.linspace(0, 1, 1000)
 _SMOOTHED_OVER = 101
 
 
-def benchmark_numbers(ranking: Ranking, ap: AveragePrecision, miss_rate: MissRate) -> dict[str, float]:
+def benchmark_numbers(ranking: Ranking, ap: AveragePrecision, miss_rate: "MissRate") -> dict[str, float]:
     """The protocol's numbers under its own tool's names, and AP at each IoU that the user named."""
     matching = ranking.matching
     return {
@@ -32,6 +37,126 @@ def benchmark_numbers(ranking: Ranking, ap: AveragePrecision, miss_rate: MissRat
         **({"MR": miss_rate.log_average} if matching.protocol.has_miss_rate else {}),
         **{f"AP{100 * iou:g}": value for iou, value in ap.by_iou.items() if matching.options.ap_ious},
     }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MissRate(Frozen):
+    """The share of objects missed, at the run's IoU, as the threshold falls (Dollár et al., 2012).
+
+    Where nothing lists the images without boxes, false alarms per image are unknown, and so NaN.
+    """
+
+    _ranking: Ranking
+
+    def __repr__(self) -> str:
+        return f"<MissRate: log-average {self.log_average:.3f}>"
+
+    @cached_property
+    def log_average(self) -> float:
+        """The geometric mean of the miss rate at nine rates from 0.01 to 1 false alarm per image; classes pooled."""
+        return _log_averages(self._ranking.pooled()).item()
+
+    @cached_property
+    def per_class(self) -> Floats:
+        """The same for each class alone."""
+        return read_only(_log_averages(self._ranking))
+
+    @cached_property
+    def threshold(self) -> Floats:
+        """The points of the pooled curve: every distinct score, falling."""
+        return read_only(self._ranking.score.take(self._ranking.cuts - 1))
+
+    @cached_property
+    def false_alarms_per_image(self) -> Floats:
+        """At each threshold."""
+        ranking = self._ranking
+        false_alarms = running_count(ranking.counted & ~ranking.hit).take(ranking.cuts)
+        return read_only(ratio(false_alarms, ranking.matching.image_count * ranking.matching.images_complete))
+
+    @cached_property
+    def miss_rate(self) -> Floats:
+        """At each threshold: 1 minus the pooled recall."""
+        ranking = self._ranking
+        return read_only(1 - ratio(running_count(ranking.hit).take(ranking.cuts), ranking.objects.sum()))
+
+
+def _log_averages(ranking: Ranking) -> Floats:
+    matching, classes = ranking.matching, np.arange(len(ranking.objects))
+    if not matching.images_complete or matching.image_count == 0:
+        return np.full(len(classes), math.nan)
+    # Each rate is read just before one false alarm: the first that passes it, or under CrowdHuman's rule, reaches it.
+    reaches = matching.protocol.has_miss_rate
+    per_image = np.arange(1, matching.image_count + 1) / matching.image_count
+    nth = np.searchsorted(per_image, RATES.round(4)) if reaches else np.searchsorted(per_image, RATES + 1e-12)
+    false = np.flatnonzero(ranking.class_outcomes[1])
+    edges = np.searchsorted(false, ranking.class_edges)
+    index = edges[:-1] + nth[:, None]
+    exists = index < edges[1:]
+    place = ranking.by_class.take(false.take(index[exists]))
+    cut = np.full(index.shape, len(ranking))
+    cut[exists] = place if reaches else ranking.cut_at(np.nextafter(ranking.score.take(place), np.inf))
+    missed = 1 - Cuts.of(ranking, np.broadcast_to(classes, cut.shape), cut).counts().recall
+    return np.asarray(missed.prod(axis=0) ** (1 / len(RATES)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class OptimalLRP(Frozen):
+    """One error for poor boxes, false alarms and misses (Oksuz et al., 2018). Lower is better.
+
+    Each array is by class, at the run's IoU and within the protocol's cap. Undefined values are NaN.
+    """
+
+    error: Floats
+    """The least LRP error at any threshold: 0 for a perfect class, and 1 for one that is never found."""
+    localisation: Floats
+    """There, the true positives' mean of 1 - IoU."""
+    false_positive: Floats
+    """There, 1 - precision."""
+    false_negative: Floats
+    """There, 1 - recall."""
+    threshold: Floats
+    """The lowest score that is kept there."""
+
+    @property
+    def mean(self) -> dict[str, float]:
+        """The error and its three parts, each averaged over the classes where it is defined."""
+        parts = "error", "localisation", "false_positive", "false_negative"
+        return {name: defined_mean(getattr(self, name)) for name in parts}
+
+
+def optimal_lrp(ranking: Ranking) -> OptimalLRP:
+    """A false positive never lowers the error, so only the true positives are tried as the last one kept."""
+    matching, objects, counted = ranking.matching, ranking.objects, within_cap(ranking)
+    is_hit, is_false = (outcome & counted for outcome in ranking.class_outcomes)
+    position = np.flatnonzero(is_hit)
+    edges = np.searchsorted(position, ranking.class_edges)
+    hits, row = np.diff(edges), ranking.row.take(ranking.by_class.take(position))
+    label = matching.label.take(row)
+
+    iou = np.empty(len(ranking))
+    iou[matching.matches.prediction] = matching.matches.iou
+    loss, false_before = np.append(0, np.cumsum(1 - iou.take(row))), running_count(is_false)
+    loss = loss[1:] - loss.take(edges.take(label))
+    tp = spread(np.ones_like(hits), hits)
+    fp, fn = false_before.take(position) - false_before.take(ranking.class_edges.take(label)), objects.take(label) - tp
+    error = (loss / (1 - min(matching.options.iou, 1 - 1e-10)) + fp + fn) / (tp + fp + fn)
+
+    found = hits > 0
+    least = np.flatnonzero(error == np.repeat(np.minimum.reduceat(error, edges[:-1][found]), hits[found]))
+    best = least.take(np.searchsorted(least, edges[:-1][found]))
+
+    def at_best(values: Floats, if_never_found: float = np.nan) -> Floats:
+        per_class = np.where(objects > 0, if_never_found, np.nan)
+        per_class[found] = values.take(best)
+        return per_class
+
+    return OptimalLRP(
+        error=at_best(error, 1),
+        localisation=at_best(loss / tp),
+        false_positive=at_best(fp / (tp + fp)),
+        false_negative=at_best(ratio(fn, tp + fn), 1),
+        threshold=at_best(matching.score.take(row)),
+    )
 
 
 def _smoothed_point(ranking: Ranking) -> dict[str, float]:

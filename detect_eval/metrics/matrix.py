@@ -23,8 +23,11 @@ class Cell(NamedTuple):
     """A cell of the matrix by class names. None is the background, since a class may be named "background"."""
 
     predicted: str | None
+    """The row's class."""
     truth: str | None
+    """The column's class."""
     boxes: int
+    """How many it counts."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -39,14 +42,19 @@ class ConfusionMatrix(Frozen):
     """
 
     classes: tuple[str, ...]
+    """The names of the rows and columns, without the background."""
     has_background: bool
     """If so, the last column holds false alarms, the last row holds misses, and the corner is 0."""
     rows: Ints
+    """Per non-zero cell, its row."""
     columns: Ints
+    """Its column."""
     values: Ints
+    """Its count."""
     threshold: float | Floats | None = None
     """The confidence threshold, or one per class. None where none was applied."""
     iou: float | None = None
+    """The least IoU of a match. None for a classifier's matrix."""
 
     @classmethod
     def from_counts(
@@ -104,10 +112,12 @@ class ConfusionMatrix(Frozen):
 
     @property
     def size(self) -> int:
+        """The number of rows, and of columns."""
         return len(self.classes) + self.has_background
 
     @property
     def total(self) -> int:
+        """The sum of all cells."""
         return int(self.values.sum())
 
     @cached_property
