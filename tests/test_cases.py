@@ -144,7 +144,7 @@ def test_a_class_without_objects_stays_out_of_the_means():
 
 def test_a_class_never_predicted_counts_in_the_means():
     result = evaluate([CAT, box("dog", 200, 200, 300, 300)], [box("cat", 0, 0, 100, 100, 0.8)])
-    assert (result.coco["AP"], result.mean.f1, result.mean.precision) == (0.5, 0.5, 1)
+    assert (result.coco["AP"], result.mean.f1, result.mean.precision) == (0.5, 0.5, 0.5)
 
 
 def test_a_perfect_detector_has_ap_exactly_1():
@@ -157,9 +157,9 @@ def test_the_threshold_is_exact():
 
 
 def test_a_threshold_that_drops_nothing_is_just_under_the_lowest_score_and_says_so():
-    result = evaluate(in_a_row("cat", 2), in_a_row("cat", 2, [0.9, 0.516]))
+    result = evaluate(in_a_row("cat", 3), in_a_row("cat", 2, [0.9, 0.516]))
     assert result.threshold == 0.515
-    assert any("cut above" in note for note in result.notes)
+    assert any("may lie under" in note for note in result.notes)
 
 
 @pytest.mark.parametrize(("order", "ap"), [(1, 1), (-1, 0.5)])

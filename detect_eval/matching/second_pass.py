@@ -83,7 +83,7 @@ def confusions_at(matching: Matching, thresholds: Floats) -> tuple[Pairs, Bools]
             bits |= (score >= (point.take(label) if len(point) > 1 else point)) * np.uint64(1 << lane)
         kept[rows] = bits
         free = np.full(len(matching.object_label), ~np.uint64(0))
-        free[matches.object] = ~kept.take(matches.prediction)
+        np.bitwise_and.at(free, matches.object, ~kept.take(matches.prediction))  # A group has several.
         pairs, lanes = match_by_score(matching, candidates, kept, free)
         table = np.unpackbits(lanes.astype("<u8").view(np.uint8), bitorder="little").reshape(-1, 64)
         found.append(pairs)

@@ -1,23 +1,12 @@
 """Options that decide which prediction matches which object, and how AP is measured."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from detect_eval.messages import InputError
-from detect_eval.options.declare import FLAG, Kind, OptionGroup, choice, number, option, whole_number
+from detect_eval.options.declare import FLAG, OptionGroup, choice, number, option, several, whole_number
 from detect_eval.protocols import COCO, COCO_KEYPOINTS, LVIS, LVIS_FIXED, PROTOCOLS, Number, Protocol
-
-
-def _several(each: Kind, expected: str, arrange: Callable[[list[Any]], Iterable[Any]] = tuple) -> Kind:
-    def convert(value: Any, folder: Path) -> tuple[Any, ...]:
-        given = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
-        if not (items := [each.convert(item, folder) for item in given]):
-            raise ValueError(value)
-        return tuple(arrange(items))
-
-    return Kind("A,B", f"{expected}, with commas between", convert)
 
 
 def _rising(items: list[Any]) -> list[Any]:
@@ -44,7 +33,7 @@ class MatchingOptions(OptionGroup):
     )
     keypoint_sigmas: tuple[float, ...] | None = option(
         None,
-        _several(_SHARE, "numbers above 0 and at most 1"),
+        several(_SHARE, "numbers above 0 and at most 1"),
         "For OKS, the sigma of each keypoint, or one for all. Default: those of the data.yaml, else COCO's 17.",
     )
     max_distance: float | None = option(
@@ -63,12 +52,12 @@ class MatchingOptions(OptionGroup):
     )
     ap_ious: tuple[float, ...] | None = option(
         None,
-        _several(_SHARE, "IoUs above 0 and at most 1", _rising),
+        several(_SHARE, "IoUs above 0 and at most 1", _rising),
         "The IoUs that AP is averaged over, as in 0.25,0.5. Default: the protocol's.",
     )
     max_detections: tuple[int, ...] | None = option(
         None,
-        _several(whole_number(1, 10**9), "whole numbers from 1", _rising),
+        several(whole_number(1, 10**9), "whole numbers from 1", _rising),
         "How many predictions AP counts for each image and class, as in 300, or 1,10,300 for COCO's three recalls. "
         "Default: the protocol's cap.",
     )
