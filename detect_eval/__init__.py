@@ -27,12 +27,11 @@ _NAMES = {
     "formats": "read_ground_truth read_predictions",
     "integrations": "Metric TrainerMetrics UltralyticsCallback",
     "metrics.average_precision": "AveragePrecision",
+    "metrics.benchmarks": "MissRate OptimalLRP",
     "metrics.counts": "ClassCounts Counts Scores",
     "metrics.curves": "Calibration ClassCurves Curve Curves",
     "metrics.image_level": "Counting ImageLevel",
-    "metrics.lrp": "OptimalLRP",
     "metrics.matrix": "ConfusionMatrix",
-    "metrics.miss_rate": "MissRate",
     "result": "Result",
     "statistics.groups": "Groups",
     "statistics.intervals": "Interval Intervals",
@@ -71,6 +70,8 @@ if TYPE_CHECKING:
     from detect_eval.integrations import TrainerMetrics as TrainerMetrics
     from detect_eval.integrations import UltralyticsCallback as UltralyticsCallback
     from detect_eval.metrics.average_precision import AveragePrecision as AveragePrecision
+    from detect_eval.metrics.benchmarks import MissRate as MissRate
+    from detect_eval.metrics.benchmarks import OptimalLRP as OptimalLRP
     from detect_eval.metrics.counts import ClassCounts as ClassCounts
     from detect_eval.metrics.counts import Counts as Counts
     from detect_eval.metrics.counts import Scores as Scores
@@ -80,9 +81,7 @@ if TYPE_CHECKING:
     from detect_eval.metrics.curves import Curves as Curves
     from detect_eval.metrics.image_level import Counting as Counting
     from detect_eval.metrics.image_level import ImageLevel as ImageLevel
-    from detect_eval.metrics.lrp import OptimalLRP as OptimalLRP
     from detect_eval.metrics.matrix import ConfusionMatrix as ConfusionMatrix
-    from detect_eval.metrics.miss_rate import MissRate as MissRate
     from detect_eval.result import Result as Result
     from detect_eval.statistics.groups import Groups as Groups
     from detect_eval.statistics.intervals import Interval as Interval

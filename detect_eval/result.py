@@ -17,12 +17,10 @@ from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import Assignment, assign
 from detect_eval.messages import Aside, InputError
 from detect_eval.metrics.average_precision import AveragePrecision, average_precision
-from detect_eval.metrics.benchmarks import benchmark_matrix, benchmark_numbers
+from detect_eval.metrics.benchmarks import MissRate, OptimalLRP, benchmark_matrix, benchmark_numbers, optimal_lrp
 from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
 from detect_eval.metrics.curves import Curves
-from detect_eval.metrics.lrp import OptimalLRP, optimal_lrp
 from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
-from detect_eval.metrics.miss_rate import MissRate
 from detect_eval.options.declare import expanded, number, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import Options

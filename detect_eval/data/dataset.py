@@ -61,6 +61,8 @@ class Objects(Rows):
     """Never a miss and never a true positive: crowds, and objects marked difficult or `ignore`."""
     area: Floats | None = None
     """The area that the file states, for COCO's size ranges; NaN where it states none."""
+    left_out: Bools | None = None
+    """Ignored at the user's wish, and so even where a protocol counts crowds."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
