@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +43,6 @@ MAX_IMAGE_FIELDS = 100
 # Below this many parts, starting processes and handing over their columns takes as long as it saves.
 _PART_BYTES, _FEWEST_PARTS = 2**24, 6
 _WHAT = "COCO JSON"
-_RESULTS = "a COCO results list"
 _SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox", "keypoints")
 _LISTS_OF_CLASSES = ("neg_category_ids", "not_exhaustive_category_ids")
 # The side of an ignored region that is to cover an image of unknown size.
@@ -75,25 +74,22 @@ class _Document(msgspec.Struct, Generic[Annotations]):
 def read_coco(source: Source) -> Contents:
     path, is_truth = source.only_file(), source.is_truth
     head = read_head(path)
-    if head.startswith(b"["):
-        return (None if is_truth else _read_side_by_side(path)) or _from_results(_read_list(path, is_truth))
-    if _starts_json_lines(head, path):
-        return _from_results(_read_lines(path, is_truth))
-    contents = _from_document(*_read_document(path, is_truth))
+    if head.startswith(b"[") and not is_truth and (contents := _read_side_by_side(path)):
+        return contents
+    if head.startswith(b"[") or json_files.is_lines(head, path):
+        return _from_results(_read_list(path, is_truth))
+    contents = _read_document(path, is_truth)
     return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
 
 
 def coco_in_memory(data: Any, name: str, is_truth: bool, *, from_pycocotools: bool = False) -> Contents:
     """From the dict or the list that the JSON would hold."""
     if isinstance(data, list):
-        columns = RecordColumns(Origin(name), is_truth)
-        columns.add_values(data, name)
-        return _from_results(columns)
+        return _from_results(RecordColumns(Origin(name), is_truth).add_values(data, name))
     document = json_files.converted(data, _Document[list[Any]], name, "COCO data")
     has_segments = not (from_pycocotools and _has_added_outlines(document.annotations))
     columns = RecordColumns(Origin(name, "annotation"), is_truth, reads_segments=has_segments)
-    columns.add_values(document.annotations, f"{name}, annotations")
-    return _from_document(document, columns)
+    return _from_document(document, columns.add_values(document.annotations, f"{name}, annotations"))
 
 
 def _has_added_outlines(annotations: list[Any]) -> bool:
@@ -111,81 +107,43 @@ def is_coco_record(keys: Collection[str]) -> bool:
     return "image_id" in keys and "category_id" in keys and any(key in keys for key in _SHAPE_KEYS)
 
 
-def _starts_json_lines(head: bytes, path: Path) -> bool:
-    try:
-        return bool(json_files.decode(head.partition(b"\n")[0], Record))
-    except DECODING_ERRORS:
-        return path.suffix.lower() in (".jsonl", ".ndjson")
+def _read_list(path: Path, is_truth: bool) -> RecordColumns:
+    """A list of records, or JSON Lines."""
+    origin = Origin(str(path))
+    if read_head(path).startswith(b"["):
+        pieces = json_files.pieces_of_span(path, json_files.list_spans(path, MAX_FILE_BYTES)[0])
+    else:
+        pieces = json_files.pieces_of_lines(path)
+    with suppress(*DECODING_ERRORS):
+        return RecordColumns(origin, is_truth).add_json(pieces)
+    # Either a cut fell inside a record or the file is faulty; the whole of it tells which, and where.
+    return RecordColumns(origin, is_truth).add(json_files.read_records(path, list[Record], "a COCO results list"))
 
 
-def _read_document(path: Path, is_truth: bool) -> tuple[_Document[Any], RecordColumns]:
+def _read_document(path: Path, is_truth: bool) -> Contents:
+    origin = Origin(str(path), "annotation")
     with suppress(*DECODING_ERRORS):
         outline = json_files.read_json(path, _Document[msgspec.Raw], _WHAT)
-        columns = RecordColumns(Origin(str(path), "annotation"), is_truth)
-        for piece in json_files.list_pieces(json_files.blocks_of(outline.annotations)):
-            columns.add_json(piece)
-        return outline, columns
-    # Either a cut fell inside a record or a record is faulty; the whole file tells which, and where.
+        pieces = json_files.pieces_of_list(outline.annotations)
+        return _from_document(outline, RecordColumns(origin, is_truth).add_json(pieces))
     document = json_files.read_json(path, _Document[list[Record]], _WHAT)
-    columns = RecordColumns(Origin(str(path), "annotation"), is_truth)
-    columns.add(document.annotations)
-    return document, columns
+    return _from_document(document, RecordColumns(origin, is_truth).add(document.annotations))
 
 
 def _read_side_by_side(path: Path) -> Contents | None:
     """A large list of plain results, a part on each core. None leaves it to the reader that can name a fault."""
 
     def read(span: range) -> Contents:
-        part = _from_results(_gather(json_files.list_pieces(json_files.span_blocks(path, span)), path, False))
-        if part.images.names or part.facts or part.notes:
-            raise InputError("These hold only if they hold for the whole file.")
-        return part
+        return _from_results(RecordColumns(Origin(str(path)), False).add_json(json_files.pieces_of_span(path, span)))
 
-    if not may_fork() or len(spans := json_files.list_spans(path, _PART_BYTES)) < _FEWEST_PARTS:
-        return None
-    if re.search(rb'"(file_name|category_name)"', read_head(path)):
-        return None
-    with suppress(InputError, *DECODING_ERRORS):
-        return replace(concatenate(list(process_map(read, spans)), str(path)), origin=Origin(str(path)))
+    spans = json_files.list_spans(path, _PART_BYTES) if may_fork() else []
+    # Names and notes hold only if they hold for the whole file.
+    if len(spans) >= _FEWEST_PARTS and not re.search(rb'"(file|category)_name"', read_head(path)):
+        with suppress(InputError, *DECODING_ERRORS):
+            parts = list(process_map(read, spans))
+            if not any(part.images.names or part.facts or part.notes for part in parts):
+                return replace(concatenate(parts, str(path)), origin=Origin(str(path)))
     return None
-
-
-def _read_list(path: Path, is_truth: bool) -> RecordColumns:
-    [whole] = json_files.list_spans(path, MAX_FILE_BYTES)
-    try:
-        return _gather(json_files.list_pieces(json_files.span_blocks(path, whole)), path, is_truth)
-    except DECODING_ERRORS:
-        pass
-    # Either a cut fell inside a record or the file is broken; the whole file tells which, and where.
-    try:
-        return _gather(json_files.exact_pieces(path, _RESULTS), path, is_truth)
-    except DECODING_ERRORS as error:
-        raise json_files.explain(error, str(path), _RESULTS) from None
-
-
-def _gather(pieces: Iterable[bytes], path: Path, is_truth: bool) -> RecordColumns:
-    columns = RecordColumns(Origin(str(path)), is_truth)
-    try:
-        for piece in pieces:
-            columns.add_json(piece)
-    except msgspec.ValidationError as error:
-        raise json_files.explain(error, str(path), _RESULTS, records=columns.count) from None
-    return columns
-
-
-def _read_lines(path: Path, is_truth: bool) -> RecordColumns:
-    columns = RecordColumns(Origin(str(path)), is_truth)
-    lines_before = 0
-    for lines in json_files.line_pieces(path):
-        piece = json_files.as_list(lines)
-        try:
-            columns.add_json(piece)
-        except DECODING_ERRORS as error:
-            raise json_files.explain(
-                error, str(path), _WHAT, piece, records=columns.count, lines=lines_before
-            ) from None
-        lines_before += len(lines)
-    return columns
 
 
 def _from_results(columns: RecordColumns) -> Contents:
@@ -419,7 +377,7 @@ def _is_coco(sample: Sample) -> bool:
     of_tables = {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}
     if keys & of_tables or sum(name.lower().endswith(".json") for name in source.listing) > 1:
         return False
-    if sample.head.startswith(b"{") and not _starts_json_lines(sample.head, Path(sample.path)):
+    if sample.head.startswith(b"{") and not json_files.is_lines(sample.head, sample.path):
         return False
     return is_coco_record(keys) or not sample.head.strip(b"[] \t\r\n")
 

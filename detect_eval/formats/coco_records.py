@@ -2,12 +2,12 @@
 
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import compress
 from math import nan
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -95,7 +95,6 @@ class RecordColumns:
         """Annotations with no box and nothing to take one from; known once the columns are finished."""
         self.relative_boxes = 0
         self.largest_angle = 0.0
-        self._narrow: Any = None
         self._scored = False
         self._boxless: list[int] = []
         self._box, self._score = bytearray(), bytearray()
@@ -104,16 +103,19 @@ class RecordColumns:
         self._segments: list[tuple[int, Anything]] = []
         self._keypoints: list[tuple[int, Floats]] = []
 
-    def add_json(self, piece: bytes) -> None:
-        """From a JSON list of records."""
-        try:
-            self._narrow = self._narrow or _narrow_list(decode(piece, object), Record)
-            records = msgspec.json.decode(piece, type=self._narrow)
-        except DECODING_ERRORS:
-            records = decode(piece, list[Record])
-        self.add(records)
+    def add_json(self, pieces: Iterable[bytes]) -> Self:
+        """From JSON lists of records."""
+        narrow = None
+        for piece in pieces:
+            try:
+                narrow = narrow or _narrow_list(decode(piece, object), Record)
+                records = msgspec.json.decode(piece, type=narrow)
+            except DECODING_ERRORS:
+                records = decode(piece, list[Record])
+            self.add(records)
+        return self
 
-    def add_values(self, values: Sequence[Any], what: str) -> None:
+    def add_values(self, values: Sequence[Any], what: str) -> Self:
         """From Python dicts. `what` is their place in messages."""
         narrow = _narrow_list(values, RecordInMemory)
         for start in range(0, len(values), _RECORDS_AT_ONCE):
@@ -123,10 +125,12 @@ class RecordColumns:
             except (*DECODING_ERRORS, TypeError):
                 records = converted(few, list[RecordInMemory], what, "COCO data", records=start)
             self.add(records)
+        return self
 
-    def add(self, records: Sequence[Record]) -> None:
+    def add(self, records: Sequence[Record]) -> Self:
         for start in range(0, len(records), _RECORDS_AT_ONCE):
             self._add_few(records[start : start + _RECORDS_AT_ONCE])
+        return self
 
     def _add_few(self, records: Sequence[Record]) -> None:
         keys = records[0].__struct_fields__

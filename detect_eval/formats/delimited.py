@@ -13,7 +13,6 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data.inputs import Key, Origin, factorise
-from detect_eval.formats.columns import plain_name as plain_name
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
 

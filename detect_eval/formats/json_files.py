@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Raw
 
 from detect_eval.arrays import Bools
-from detect_eval.formats.source import check_size, not_utf8, opening, read_bytes
+from detect_eval.formats.source import check_size, not_utf8, opening, read_bytes, suffix_of
 from detect_eval.messages import InputError
 
 Value = TypeVar("Value")
@@ -45,6 +45,19 @@ def read_json(path: str | Path, shape: type[Value], what: str) -> Value:
     return decode_or_explain(read_bytes(path).removeprefix(_BOM), shape, str(path), what)
 
 
+def read_records(path: str | Path, shape: type[Value], what: str) -> Value:
+    """As `read_json`, but JSON Lines are a list too."""
+    data = read_bytes(path).removeprefix(_BOM)
+    text = as_list(data.splitlines(keepends=True)) if is_lines(data, path) else data
+    return decode_or_explain(text, shape, str(path), what)
+
+
+def is_lines(head: bytes, path: str | Path) -> bool:
+    """Whether the file is empty, or starts with an object and either is called so or has another on the next line."""
+    start = rb"\{" if suffix_of(str(path)) in (".jsonl", ".ndjson") else rb"\{[^\n]*\}[ \t\r]*\n\s*\{"
+    return bool(re.match(rb"\s*(\Z|%s)" % start, head))
+
+
 def decode_or_explain(data: bytes, shape: type[Value], name: str, what: str) -> Value:
     try:
         return decode(data, shape)
@@ -52,10 +65,8 @@ def decode_or_explain(data: bytes, shape: type[Value], name: str, what: str) -> 
         raise explain(error, name, what, data) from None
 
 
-def explain(
-    error: Exception, name: str, what: str, data: bytes = b"", *, records: int = 0, lines: int = 0
-) -> InputError:
-    """Our message for one of msgspec's, given how many records and lines came before the data."""
+def explain(error: Exception, name: str, what: str, data: bytes = b"", *, records: int = 0) -> InputError:
+    """Our message for one of msgspec's, given how many records came before the data."""
     if isinstance(error, RecursionError):
         return InputError(f"{name}: the data is nested too deeply to be {what}. Check that it is the right file.")
     if isinstance(error, msgspec.ValidationError):
@@ -66,7 +77,7 @@ def explain(
     offset = int(position[1]) if position else len(data)
     if isinstance(error, UnicodeDecodeError):
         offset = max(data.find(error.object), 0)
-    line = lines + data.count(b"\n", 0, offset) + 1
+    line = data.count(b"\n", 0, offset) + 1
     if isinstance(error, UnicodeDecodeError) or b"\0" in data[:4]:
         return not_utf8(name, line)
     if not position:
@@ -85,11 +96,16 @@ def _place_in_words(path: str, records_before: int) -> str:
     return "".join(f", {step.lstrip('.')}" for step in steps if step)
 
 
-def list_pieces(blocks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
-    """The text of a list of objects, given in blocks, as shorter lists.
+def pieces_of_list(text: Raw) -> Iterator[bytes]:
+    """A list of objects as shorter lists.
 
     A cut that falls inside a record gives a piece that does not decode: it is never misread.
     """
+    view = memoryview(text)
+    return _pieces(view[start : start + PIECE_BYTES] for start in range(0, len(view), PIECE_BYTES))
+
+
+def _pieces(blocks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
     waiting: list[bytes | memoryview] = []
     for block in blocks:
         if cut := _BETWEEN_RECORDS.search(block):
@@ -98,11 +114,6 @@ def list_pieces(blocks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
         else:
             waiting.append(block)
     yield b"".join(waiting)
-
-
-def blocks_of(text: Raw) -> Iterator[memoryview]:
-    view = memoryview(text)
-    return (view[start : start + PIECE_BYTES] for start in range(0, len(view), PIECE_BYTES))
 
 
 def list_spans(path: Path, size: int) -> list[range]:
@@ -118,39 +129,21 @@ def list_spans(path: Path, size: int) -> list[range]:
     return list(map(range, starts, [*stops, end]))
 
 
-def span_blocks(path: Path, span: range) -> Iterator[bytes]:
-    """One such part, as a list of its own."""
+def pieces_of_span(path: Path, span: range) -> Iterator[bytes]:
+    """As `pieces_of_list`, for one such part."""
     with opening(path), path.open("rb") as file:
+        opens, closes = b"[" * (span.start > len(_BOM)), b"]" * (span.stop < path.stat().st_size)
         file.seek(span.start)
-        yield b"[" * (span.start > len(_BOM))
-        yield from (file.read(min(PIECE_BYTES, span.stop - start)) for start in span[::PIECE_BYTES])
-        yield b"]" * len(file.read(1))
+        blocks = (file.read(min(PIECE_BYTES, span.stop - start)) for start in span[::PIECE_BYTES])
+        yield from _pieces(chain([opens], blocks, [closes]))
 
 
-def exact_pieces(path: Path, what: str) -> Iterator[bytes]:
-    """As `list_pieces`, never cut wrongly, at the cost of holding the file and parsing it twice."""
-    records = read_json(path, list[msgspec.Raw], what)
-    for start in range(0, len(records), 1000):
-        yield b"[%s]" % b",".join(records[start : start + 1000])
-
-
-def line_pieces(path: Path) -> Iterator[list[bytes]]:
-    """A file of JSON Lines, a few lines at a time."""
+def pieces_of_lines(path: Path) -> Iterator[bytes]:
+    """A file of JSON Lines as short lists."""
     with opening(path), path.open("rb") as file:
         check_size(path, path.stat().st_size)
         while lines := file.readlines(PIECE_BYTES):
-            yield lines
-
-
-def read_records(path: str, what: str) -> Any:
-    """The whole file, or a list of its lines if it is JSON Lines."""
-    data = read_bytes(path).removeprefix(_BOM)
-    return decode_or_explain(as_list(data.splitlines(keepends=True)) if is_lines(data) else data, object, path, what)
-
-
-def is_lines(data: bytes) -> bool:
-    """Whether this is empty, or starts with an object that fills one line and is followed by another."""
-    return bool(re.match(rb"\s*(\Z|\{[^\n]*\}[ \t\r]*\n\s*\{)", data))
+            yield as_list(lines)
 
 
 def as_list(lines: list[bytes]) -> bytes:

@@ -51,7 +51,7 @@ _ENTRIES, _LIST = msgspec.json.Decoder(dict[str, Raw]), msgspec.json.Decoder(lis
 
 def read_json_rows(source: Source) -> Contents:
     files = label_files(source, *_SUFFIXES)
-    documents = {path: read_records(path, _WHAT) for path in map(source.path_of, files)}
+    documents = {path: read_records(path, object, _WHAT) for path in map(source.path_of, files)}
     stems = files if has_file_per_image(source, files) else None
     contents = read_documents(documents, str(source.path), source.options.fields, source.is_truth, stems)
     return finished(contents, source)
@@ -269,7 +269,9 @@ def _without_other_shapes(rows: _Rows, is_truth: bool) -> _Rows:
 
 def filter_json_rows(predictions: Predictions, keep: Bools) -> Copies:
     paths = files_of(predictions, *_SUFFIXES)
-    rows = _find_rows({str(path): read_records(str(path), _WHAT) for path in paths}, predictions.options.fields, False)
+    rows = _find_rows(
+        {str(path): read_records(path, object, _WHAT) for path in paths}, predictions.options.fields, False
+    )
     first, keep_row = offsets(rows.counts), np.ones(rows.counts.sum(), np.bool_)
     origin, dropped = predictions.origin, np.flatnonzero(~keep)
     holder = np.searchsorted(origin.starts, dropped, "right") - 1

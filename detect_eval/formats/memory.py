@@ -1,22 +1,38 @@
-"""Ground truth and predictions held in Python: tell their forms apart."""
+"""Ground truth and predictions held in Python: tell their forms apart, and put images' records end to end."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from detect_eval.arrays import Floats
-from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import ImageTable, Origin, classes_from, factorise
+from detect_eval.arrays import Floats, Ints, offsets
+from detect_eval.data.boxes import class_is_at_other_end, envelope, least_side, thinned, to_xywh, upright_corners
+from detect_eval.data.contents import Contents, segment_column
+from detect_eval.data.inputs import (
+    ClassTable,
+    ImageTable,
+    Key,
+    Origin,
+    classes_from,
+    factorise,
+    find_keys,
+    named_classes,
+    renumbered,
+)
 from detect_eval.formats.cells import MAX_COLUMNS, Cells, flattened, shapes_of, to_array
 from detect_eval.formats.coco import coco_in_memory, is_coco_record
 from detect_eval.formats.columns import Fields, find_roles
-from detect_eval.formats.image_records import is_dict_of_arrays, snapshot
+from detect_eval.formats.image_records import PREDICTED_COLUMNS, TRUE_COLUMNS, ImageRecord, is_dict_of_arrays, snapshot
 from detect_eval.formats.json_rows import LISTS_OF_BOXES, read_documents
-from detect_eval.formats.per_image import from_records, refuse_fractional_classes
 from detect_eval.formats.tables import read_columns, with_units
-from detect_eval.messages import InputError
-from detect_eval.options.reading import ReadingOptions
+from detect_eval.messages import InputError, counted
+from detect_eval.options.reading import PIXEL_XYXY, Layout, ReadingOptions
+
+# Where nothing states the layout, more or worse inverted boxes than this are a sign of another, and are refused.
+_INVERTED_PIXELS, _INVERTED_SHARE = 2.0, 0.01
 
 
 def read_memory(data: Any, is_truth: bool, options: ReadingOptions) -> Contents:
@@ -38,7 +54,7 @@ def read_memory(data: Any, is_truth: bool, options: ReadingOptions) -> Contents:
     if _is_one_image(entries, first, fields):
         entries = [entries]
     stated = options.truth_layout if is_truth else options.predictions_layout
-    return from_records(snapshot(entries, is_truth=is_truth, fields=fields), name, is_truth, stated)
+    return _from_records(snapshot(entries, is_truth=is_truth, fields=fields), name, is_truth, stated)
 
 
 def _entries(data: Any, name: str) -> Any:
@@ -102,7 +118,7 @@ def _from_results_array(rows: Floats, name: str) -> Contents:
     """pycocotools' array of results."""
     origin = Origin(name, "row")
     columns = "image_id, x, y, width, height, score, category_id"
-    refuse_fractional_classes(rows[:, 6], origin, f"Order the columns as {columns}.")
+    _refuse_fractional_classes(rows[:, 6], origin, f"Order the columns as {columns}.")
     image, ids = factorise(rows[:, 0])
     label, classes = classes_from(*factorise(rows[:, 6]))
     return Contents(
@@ -132,3 +148,163 @@ def _read_frame(frame: Any, name: str, fields: Fields) -> Contents:
     return with_units(
         read_columns(Cells(columns, origin), find_roles(columns, fields), None, shapes_of(columns, origin))
     )
+
+
+def _from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, stated: Layout | None = None) -> Contents:
+    counts = np.array([len(record.boxes) for record in records], np.int64)
+    images = _image_table(records, name)
+    origin = Origin(name, "box", _Parts(name, images.ids), offsets(counts)[:-1].tolist())
+    filled = [record for record in records if len(record.boxes)]
+    box, layout = _boxes(filled)
+    labels = np.concatenate([record.labels for record in filled] or [np.zeros(0, np.int64)])
+    score, area = _column(filled, "scores", np.nan), _column(filled, "area", np.nan)
+    if filled and all(record.from_array for record in filled):
+        _check_column_order([box, labels] if score is None else [box, score, labels], origin, is_truth)
+    _refuse_fractional_classes(labels, origin, "Give whole numbers or names as the labels.")
+    if labels.dtype.kind in "if" and labels.min(initial=0) < 0:
+        padding = (labels < 0) & (box == box[:, :1]).all(axis=1)
+        origin.refuse(padding, "the row has a negative class and no box, as padding has. Remove such rows.")
+    label, classes = _classes(labels, records)
+    corners = None
+    if any(record.corners is not None for record in records):
+        corners = np.concatenate(list(map(_corners, records)))
+        box, layout = envelope(corners), replace(layout, order="xywh")
+    certain = bool(filled) and all(record.layout_is_certain for record in filled)
+    known_order = layout.order if certain else stated and stated.order
+    return Contents(
+        origin=origin,
+        images=images,
+        classes=classes,
+        image=np.repeat(np.arange(len(records), dtype=np.int32), counts),
+        label=label,
+        box=box,
+        layout=layout,
+        layout_is="certain" if certain else "usual",
+        score=score,
+        crowd=_column(filled, "crowd", False),
+        ignored=_column(filled, "ignored", False),
+        # In torchmetrics' dicts an area of 0 means that none is stated.
+        area=None if area is None else np.where(area == 0, np.nan, area),
+        corners=corners,
+        segments=_segments(filled),
+        keypoints=_keypoints(filled),
+        facts=next((record.facts for record in filled if record.facts), {}),
+        notes=() if is_truth else _flatten_inverted(box, known_order or layout.order, origin, bool(known_order)),
+    )
+
+
+def _boxes(records: Sequence[ImageRecord]) -> tuple[Floats, Layout]:
+    """In the layout that all share, or else in COCO's."""
+    layouts = {record.layout for record in records} or {PIXEL_XYXY}
+    if len(layouts) == 1:
+        return np.concatenate([record.boxes for record in records] or [np.zeros((0, 4))]), layouts.pop()
+    # A tiny box in an image's corner looks normalised; among images in pixels it is not.
+    units = "normalised" if all(layout.normalised for layout in layouts) else "pixels"
+    if len(orders := {layout.order for layout in layouts}) == 1:
+        return np.concatenate([record.boxes for record in records]), Layout(orders.pop(), units)
+    return np.concatenate([to_xywh(record.boxes, record.layout.order) for record in records]), Layout("xywh", units)
+
+
+def _flatten_inverted(box: Floats, order: str | None, origin: Origin, order_is_known: bool) -> tuple[str, ...]:
+    """Take the area from predicted boxes that end before they start, in place, and say so."""
+    side = least_side(box, order)
+    inverted = np.flatnonzero(side < 0)
+    is_slight = box.max(initial=0) > _INVERTED_PIXELS and side.min(initial=0) >= -_INVERTED_PIXELS
+    if not len(inverted) or not (order_is_known or is_slight or len(inverted) <= _INVERTED_SHARE * len(box)):
+        return ()
+    box[inverted, 2:] = np.maximum(box[inverted, 2:], box[inverted, :2] if order in ("xyxy", "yxyx") else 0)
+    return (
+        f"{counted(len(inverted), 'predicted box')} with a negative width or height, the first in "
+        f"{origin.locate(int(inverted[0]))}, can match nothing. Each counts as a false alarm.",
+    )
+
+
+def _segments(records: Sequence[ImageRecord]) -> NDArray[Any] | None:
+    if not any(record.segments for record in records):
+        return None
+    return segment_column([shape for record in records for shape in record.segments or [None] * len(record.boxes)])
+
+
+def _keypoints(records: Sequence[ImageRecord]) -> Floats | None:
+    """Filled up with unlabelled points, where images differ in how many they have."""
+    if not (sizes := [record.keypoints.shape[1] for record in records if record.keypoints is not None]):
+        return None
+    parts = [np.zeros((len(record.boxes), max(sizes), 3)) for record in records]
+    for part, record in zip(parts, records, strict=True):
+        if record.keypoints is not None:
+            part[:, : record.keypoints.shape[1]] = record.keypoints
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class _Parts(Sequence[str]):
+    """What a message calls each image, worked out only for the one it is about."""
+
+    name: str
+    ids: Sequence[Key]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, place: Any) -> Any:
+        return f"{self.name}, image {self.ids[place]!r}"
+
+
+def _corners(record: ImageRecord) -> Floats:
+    return upright_corners(to_xywh(record.boxes, record.layout.order)) if record.corners is None else record.corners
+
+
+def _column(records: Sequence[ImageRecord], name: str, default: float) -> NDArray[Any] | None:
+    parts = [getattr(record, name) for record in records]
+    if all(part is None for part in parts):
+        return None
+    pairs = zip(parts, records, strict=True)
+    return np.concatenate([np.full(len(record.boxes), default) if part is None else part for part, record in pairs])
+
+
+def _image_table(records: Sequence[ImageRecord], name: str) -> ImageTable:
+    ids = [record.image_id for record in records if record.image_id is not None]
+    names = [record.file_name for record in records if record.file_name]
+    sizes = None
+    if any(record.size for record in records):
+        sizes = np.array([record.size or (np.nan, np.nan) for record in records], np.float64)
+    keys = islice(dict.fromkeys(key for record in records for key in record.fields or ()), MAX_COLUMNS)
+    fields = {key: [(record.fields or {}).get(key) for record in records] for key in keys}
+    named = names if names and len(set(names)) == len(records) else None
+    table = ImageTable(ids=ids, names=named, sizes=sizes, fields=fields, complete=True)
+    if not ids:
+        return replace(table, ids=range(len(records)), known_by="position")
+    if len(ids) < len(records):
+        raise InputError(f"{name}: {len(ids):,} of {len(records):,} images have an image_id. Give one to all or none.")
+    if len(set(ids)) < len(ids):
+        repeated = ids[int(np.argmax(find_keys(ids, ids) != np.arange(len(ids))))]
+        raise InputError(f"{name}: image_id {repeated!r} is given twice. Give each image once, with its own id.")
+    return table
+
+
+def _check_column_order(columns: Sequence[Floats], origin: Origin, is_truth: bool) -> None:
+    fix = (
+        f"Order the columns as {TRUE_COLUMNS if is_truth else PREDICTED_COLUMNS}, or name them: give each image a "
+        "dict with 'boxes' and 'labels', and 'scores' for predictions."
+    )
+    _refuse_fractional_classes(columns[-1], origin, fix)
+    rows = np.column_stack(list(map(thinned, columns)))
+    if any(class_is_at_other_end(rows[:, -1], leading, rows[:, -4:]) for leading in rows[:, :-4].T):
+        raise InputError(f"{origin.name}: the rows seem to have their class before the box. {fix}")
+
+
+def _classes(column: NDArray[Any], records: Sequence[ImageRecord]) -> tuple[Ints, ClassTable]:
+    label, classes = classes_from(*factorise(column))
+    names: dict[int, str] = {}
+    for known in {id(record.class_names): record.class_names for record in records}.values():
+        names.update({int(number): str(name) for number, name in (known or {}).items()})
+    if not names or classes.ids is None or not names.keys() >= set(classes.ids):
+        return label, classes
+    table = replace(named_classes(names), declared=False)
+    return renumbered(label, find_keys(classes.ids, table.keys)), table
+
+
+def _refuse_fractional_classes(column: NDArray[Any], origin: Origin, fix: str) -> None:
+    if column.dtype.kind == "f":
+        faulty = ~np.isfinite(column) | (column != np.rint(column))
+        origin.refuse(faulty, f"the class is not a whole number. {fix}")
