@@ -22,6 +22,7 @@ nav:
   - tutorial.md
   - Guides:
       - thresholds.md
+      - new-images.md
       - errors.md
       - report.md
       - compare.md

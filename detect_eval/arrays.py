@@ -1,5 +1,7 @@
 """Array types, and sorting and grouping of whole columns."""
 
+import re
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -13,6 +15,7 @@ Bits: TypeAlias = NDArray[np.unsignedinteger[Any]]
 Anything: TypeAlias = NDArray[np.object_]
 
 _KEY_BITS = 63
+_DIGITS = re.compile(r"\d+")
 
 # Once it has freed a block this large, glibc keeps freed memory for the next array instead of returning each
 # temporary to the system and faulting it in again, which is a fifth of an evaluation. The block is never touched.
@@ -57,6 +60,12 @@ def sort_with_rows(key: Ints) -> tuple[Ints, Ints]:
 def stable_order(key: Ints) -> Ints:
     """The rows in order of a non-negative integer key; equal keys keep their order."""
     return sort_with_rows(key)[1]
+
+
+def natural_order(names: Sequence[str]) -> Ints:
+    """The rows in order of their names, with "frame 9" before "frame 10"."""
+    keys = [_DIGITS.sub(lambda number: number[0].zfill(20), name) for name in names]
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
 
 
 def falling_order(value: Floats, group: Ints | None = None) -> tuple[Ints, Floats]:

@@ -1,5 +1,6 @@
 """A real Dask cluster on loopback gives the single-process result."""
 
+import json
 import os
 import socket
 from dataclasses import replace
@@ -50,6 +51,14 @@ def assert_same(on_cluster, alone):
     assert on_cluster._dataset is None
     assert on_cluster.to_dict() == alone.to_dict() | {"notes": [*alone.notes, detect_eval.cluster._NO_BOXES]}
     assert on_cluster.confusion_matrix(0.02).cells() == alone.confusion_matrix(0.02).cells()
+
+
+def test_groups_carry_through(client, files):
+    truth = json.loads(files[0].read_text())
+    truth["images"] = [image | {"video_id": number // 8} for number, image in enumerate(truth["images"])]
+    on_cluster = de.evaluate(truth, files[1], scheduler=client.scheduler.address, min_recall=0.3)
+    assert on_cluster.to_dict()["groups"] == {"by": "video_id", "count": 15}
+    assert_same(on_cluster, de.evaluate(truth, files[1], min_recall=0.3))
 
 
 @pytest.mark.parametrize(
