@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -19,19 +18,20 @@ from detect_eval.options.declare import (
     flag_name,
     number,
     option,
+    several,
     whole_number,
 )
 
 
-def _rising_sides(value: Any, folder: Path) -> tuple[float, ...]:
-    given = value.split(",") if isinstance(value, str) else value if hasattr(value, "__iter__") else [value]
-    sides = tuple(number(0, above_low=True).convert(side, folder) for side in given)
-    if not sides or any(low >= high for low, high in pairwise(sides)):
-        raise ValueError(value)
+def _rising(sides: list[float]) -> list[float]:
+    if sides != sorted(set(sides)):
+        raise ValueError(sides)
     return sides
 
 
-_SIDES = Kind("PX,PX,...", "rising sizes in pixels, such as 16,32,96", _rising_sides)
+_SIDES = replace(
+    several(number(0, above_low=True), "rising sizes in pixels, such as 16,32,96", _rising), metavar="PX,PX,..."
+)
 
 
 @dataclass(frozen=True, kw_only=True)

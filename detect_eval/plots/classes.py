@@ -1,18 +1,16 @@
 """Plots with a named row for each class or pair of classes, and which classes to name among many."""
 
 from collections.abc import Container, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from detect_eval.arrays import Floats, Ints, defined_mean
-from detect_eval.messages import InputError, counted, examples
+from detect_eval.messages import InputError, counted, did_you_mean, examples
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
-from detect_eval.plots.legend import Entry
-from detect_eval.plots.sheet import Sheet, checked, new_sheet
+from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, VERMILION, in_two_lines, line_count, shortened
 from detect_eval.result import Result
 from detect_eval.text.methods import ap_words, figure_point, users_text
@@ -37,8 +35,7 @@ def class_numbers(classes: Sequence[str], texts: Sequence[str], flag: str) -> In
     found = []
     for name in divided(texts, number):
         if (place := number.get(name, number.get(name.casefold()))) is None:
-            close = get_close_matches(name, classes, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The classes are {examples(classes, 8)}."
+            hint = did_you_mean(name, classes) or f"The classes are {examples(classes, 8)}."
             raise InputError(f"{flag}: there is no class {name!r}. {hint}")
         found.append(place)
     return np.array([*dict.fromkeys(found)], np.intp)
@@ -148,8 +145,11 @@ def per_class(result: Result, ax: Axes | None = None, **options: Unpack[LookKeyw
     counts = checked(result).per_class
     with new_sheet(ax, LookOptions.of(options), users_text(result)) as sheet:
         groups, sentence = class_rows(counts.f1, counts.objects, row_capacity(sheet) - 1, top_share=1 / 3)
-        measures = (counts.f1, counts.precision, counts.recall, result.ap.per_class)
-        f1, precision, recall, ap = ([defined_mean(values[group]) for group in groups] for values in measures)
+        f1, recall, ap = (
+            [defined_mean(values[g]) for g in groups] for values in (counts.f1, counts.recall, result.ap.per_class)
+        )
+        # A class that keeps nothing has no precision of its own, and counts as 0 in a mean.
+        precision = [counts.precision[g[0]] if len(g) == 1 else counts[g].mean.precision for g in groups]
         columns = {
             "F1": [decimal(value, 2) for value in f1],
             "AP": [decimal(value, 2) for value in ap],

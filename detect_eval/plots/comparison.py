@@ -22,10 +22,9 @@ from detect_eval.plots.classes import (
     without_objects,
 )
 from detect_eval.plots.grid import draw_grid, fitting_width
-from detect_eval.plots.legend import Entry
 from detect_eval.plots.matrix import counts_grid
-from detect_eval.plots.overlay import source_point, source_text
-from detect_eval.plots.sheet import Sheet, checked, new_sheet
+from detect_eval.plots.models import source_point, source_text
+from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_count, shortened
 from detect_eval.text.comparison_tables import interval_words
 from detect_eval.text.methods import conditions, short_threshold

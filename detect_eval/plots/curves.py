@@ -15,7 +15,6 @@ from detect_eval.metrics.counts import Scores
 from detect_eval.metrics.curves import Curve
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
-from detect_eval.plots.legend import Entry
 from detect_eval.plots.lines import (
     MEASURES,
     ClassLines,
@@ -30,7 +29,7 @@ from detect_eval.plots.lines import (
     steps,
     value_at,
 )
-from detect_eval.plots.sheet import Sheet, checked, new_sheet
+from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, COLOURS, INK, MUTED, SKY
 from detect_eval.result import Result
 from detect_eval.statistics.intervals import Interval
@@ -106,7 +105,8 @@ def precision_recall_curve(
         sheet.legend(entries)
         sheet.legend(classes)
         sheet.describe(
-            "Precision against recall as the confidence threshold falls, not interpolated.", _reading(averages)
+            "Precision against recall as the confidence threshold falls, not interpolated.",
+            _reading(averages, classes=bool(classes)),
         )
         mean_ap = f"m{ap_name} {decimal(defined_mean(ap))}." * bool(ap_name)
         sheet.conditions(figure_point(result), mean_ap, start_words([result], "end"))
@@ -148,7 +148,7 @@ def _against_threshold(
         sheet.legend(classes)
         sheet.describe(
             f"{MEASURES[measure]} against the confidence threshold.",
-            _reading(averages),
+            _reading(averages, classes=bool(classes)),
             f"The band is its 95% interval at each threshold, from {resampling_words(result)}." if banded else "",
             "A class's value at the operating point is in brackets." * any(entry.name for entry in classes),
         )
@@ -192,11 +192,12 @@ def _averages(result: Result) -> list[_Average]:
     return [pooled, mean] if pooled_leads else [mean, pooled][: max(len(result.classes), 1)]
 
 
-def _reading(averages: list[_Average]) -> str:
+def _reading(averages: list[_Average], *, classes: bool) -> str:
     first, *second = (_AVERAGES[average.name] for average in averages)
     dashed = "".join(f", and the grey dashed one {words}" for words in second)
     zero = " In the mean, a class that keeps no prediction has a precision of 0." * len(second)
-    return f"Thin lines are classes. The bold line is {first}{dashed}; a dot marks the operating point.{zero}"
+    thin = "Thin lines are classes. " * classes
+    return f"{thin}The bold line is {first}{dashed}; a dot marks the operating point.{zero}"
 
 
 def _draw_averages(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -15,20 +15,20 @@ from matplotlib.patches import Rectangle
 from matplotlib.transforms import Bbox, TransformedBbox
 from PIL import Image
 
-from detect_eval.arrays import Bools, Floats, Ints, ratio
+from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.comparison import Comparison
 from detect_eval.data.dataset import Dataset, Images
-from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, IGNORED, MISS, NO_ROW, BoxTable
+from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, IGNORED, MISS, NO_ROW, OUTCOMES, BoxTable
 from detect_eval.explain.photos import Unusable, locate, read_image
 from detect_eval.geometry.drawing import drawing
+from detect_eval.joining.images import match_names
 from detect_eval.messages import InputError, counted
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import POINTS_PER_INCH, FigureOptions, LookKeywords, LookOptions
 from detect_eval.plots.classes import class_numbers, divided
-from detect_eval.plots.legend import Entry
-from detect_eval.plots.overlay import runs_of, source_point, source_text
+from detect_eval.plots.models import runs_of, source_point, source_text
 from detect_eval.plots.saving import DOTS_PER_INCH
-from detect_eval.plots.sheet import Sheet, new_sheet
+from detect_eval.plots.sheet import Entry, Sheet, new_sheet
 from detect_eval.plots.style import INK, SKY, VERMILION, shortened
 from detect_eval.result import Result
 from detect_eval.text.tables import background_name
@@ -80,7 +80,7 @@ def examples(
     `example_cell` takes the images with the most boxes in one cell of the matrix, as (predicted, truth), either of
     which may be "background". By default there is one image of each rank.
     """
-    runs_of(source)
+    runs_of(source)  # Refuses anything else.
     choices = FigureOptions.of({"examples": examples, "example_cell": example_cell, "example_count": example_count})
     results = source.results if isinstance(source, Comparison) else {"": source}
     models = [_Model.of(result, choices.example_cell) for result in results.values()]
@@ -113,10 +113,10 @@ class _Model:
         if cell:
             names = [*result.classes, background_name(result.classes)]
             sides = [class_numbers(names, [name], "--example-cell")[0] for name in divided(cell, names)]
-            row, *column = (NO_ROW if side == len(result.classes) else side for side in sides or [0])
-            if len(column) != 1:
+            if len(sides) != 2:
                 raise InputError("--example-cell takes two names, the predicted class and the true one. Give both.")
-            in_cell = (boxes.predicted == row) & (boxes.truth == column[0]) & (boxes.outcome != IGNORED)
+            row, column = (NO_ROW if side == len(result.classes) else side for side in sides)
+            in_cell = (boxes.predicted == row) & (boxes.truth == column) & (boxes.outcome != IGNORED)
         return cls(result, result._dataset, boxes, in_cell)
 
     def images_among(self, images: Images) -> Ints:
@@ -127,55 +127,45 @@ class _Model:
 
 def _chosen(models: list[_Model], choices: FigureOptions) -> list[_Example]:
     images = models[0].dataset.images
-    # Over all models, so that the choice favours none.
-    counts = np.zeros((len(images) + 1, IGNORED + 1))
-    for model in models:
-        np.add.at(counts, (model.images_among(images)[model.in_cell], model.boxes.outcome[model.in_cell]), 1)
-    hits, errors = counts[:-1, CORRECT], counts[:-1, CONFUSED:IGNORED].sum(axis=1)
-    f1 = ratio(2 * hits, 2 * hits + errors + counts[:-1, CONFUSED])
-    busy = np.flatnonzero(hits + errors)
-    words = divided(choices.examples, images.names) or list(_RANKS)
-    if choices.example_cell or any(word.lower() in _RANKS for word in words):
-        found = np.array([isinstance(path, Path) for path in locate(images, busy.tolist())], np.bool_)
-        if len(busy) and not found.any():
-            raise InputError(f"{images.folder} holds none of the images to choose from. Check --images.")
-        busy = busy[found]
     if choices.example_cell:
-        fullest = busy[np.argsort(-(hits + errors)[busy], kind="stable")]
-        return [_Example(image) for image in fullest[: choices.example_count or 3].tolist()]
-    by_f1 = busy[np.lexsort((-hits[busy], -f1[busy]))]
-    ranked = {
-        "worst": busy[np.lexsort((hits[busy], -errors[busy]))],
-        "typical": by_f1[np.argsort(np.abs(np.arange(len(busy)) - len(busy) // 2), kind="stable")],
-        "best": by_f1,
-    }
+        return [_Example(image) for image in _ranked(models)["fullest"][: choices.example_count or 3].tolist()]
+    words = divided(choices.examples, images.names) or list(_RANKS)
+    ranked = _ranked(models) if any(word.lower() in _RANKS for word in words) else {}
+    if choices.example_count and not ranked:
+        raise InputError("--example-count has no effect on images that are named. Leave it out.")
+    if len(words) * (choices.example_count or 1) > _MOST_IMAGES:
+        raise InputError(f"--examples: a figure holds up to {_MOST_IMAGES} images. Ask for fewer.")
     chosen: list[_Example] = []
     for word in words:
-        if (rank := word.lower()) in ranked and word not in images.names:
+        if (rank := word.lower()) in _RANKS:
             fresh = ranked[rank][~np.isin(ranked[rank], [example.image for example in chosen])]
             chosen += [_Example(image, rank) for image in fresh[: choices.example_count or 1].tolist()]
+        elif (image := match_names([word], images.names, "--examples").item()) >= 0:
+            chosen.append(_Example(image))
         else:
-            chosen.append(_Example(_named(images, word)))
-    if choices.example_count and not any(word.lower() in ranked for word in words):
-        raise InputError("--example-count has no effect on images that are named. Leave it out.")
-    if len(chosen) > _MOST_IMAGES:
-        raise InputError(f"--examples: a figure holds up to {_MOST_IMAGES} images, not {len(chosen):,}. Name fewer.")
+            raise InputError(f"--examples: there is no image {word!r}. Give a file name, worst, typical or best.")
     return chosen
 
 
-def _named(images: Images, word: str) -> int:
-    """The image with this name; or else with this file name, stem or id."""
-    paths = [PurePosixPath(name.replace("\\", "/")) for name in images.names]
-    for keys in (images.names, (p.name for p in paths), (p.stem for p in paths), map(str, images.ids)):
-        found = [place for place, key in enumerate(keys) if key == word]
-        if len(found) > 1:
-            raise InputError(
-                f"--examples: {word!r} fits {len(found)} images. Write it like {images.names[found[0]]!r}."
-            )
-        if found:
-            return found[0]
-    like = f", such as {images.names[0]!r}" if len(images) else ""
-    raise InputError(f"--examples: there is no image {word!r}. Give worst, typical, best or a name{like}.")
+def _ranked(models: list[_Model]) -> dict[str, Ints]:
+    """The images that have a file and a box, in each order. All models count, so that the choice favours none."""
+    images = models[0].dataset.images
+    counts = np.zeros((len(images) + 1, len(OUTCOMES)))
+    for model in models:
+        np.add.at(counts, (model.images_among(images)[model.in_cell], model.boxes.outcome[model.in_cell]), 1)
+    busy = np.flatnonzero(counts[:-1, :IGNORED].any(axis=1))
+    usable = busy[np.array([isinstance(path, Path) for path in locate(images, busy.tolist())], np.bool_)]
+    if len(busy) and not len(usable):
+        raise InputError(f"{images.folder} holds none of the images to choose from. Check --images.")
+    hits, errors = counts[usable, CORRECT], counts[usable, CONFUSED:IGNORED].sum(axis=1)
+    by_f1 = np.lexsort((-hits, -2 * hits / (2 * hits + errors + counts[usable, CONFUSED])))
+    orders = {
+        "worst": np.lexsort((hits, -errors)),
+        "typical": by_f1[np.argsort(np.abs(np.arange(len(usable)) - len(usable) // 2), kind="stable")],
+        "best": by_f1,
+        "fullest": np.argsort(-hits - errors, kind="stable"),
+    }
+    return {name: usable[order] for name, order in orders.items()}
 
 
 def _description(source: Result | Comparison, chosen: list[_Example], choices: FigureOptions) -> list[str]:

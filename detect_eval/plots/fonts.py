@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
@@ -20,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontEntry, FontProperties, findfont, findSystemFonts, fontManager, get_font
 from matplotlib.text import Text
 
-from detect_eval.messages import InputError, counted
+from detect_eval.messages import InputError, counted, did_you_mean
 from detect_eval.options.output import FigureOptions
 from detect_eval.text.words import printable
 
@@ -110,8 +109,8 @@ def _installed(family: str) -> str:
     names = {name.casefold(): name for name in sorted(fontManager.get_font_names())}
     if family.casefold() in names:
         return names[family.casefold()]
-    close = [names[name] for name in get_close_matches(family.casefold(), names, cutoff=0.5)]
-    raise InputError(f"--font: no font named {family!r} is installed. Try {', '.join(close or [DEFAULT_FAMILY])}.")
+    hint = did_you_mean(family, names.values()) or f"Try {DEFAULT_FAMILY}."
+    raise InputError(f"--font: no font named {family!r} is installed. {hint}")
 
 
 def _learn_of_new_fonts() -> None:

@@ -12,8 +12,7 @@ from matplotlib.patches import Patch
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
-from detect_eval.plots.legend import Entry
-from detect_eval.plots.sheet import Sheet, label_depth, new_sheet
+from detect_eval.plots.sheet import Entry, Sheet, label_depth, new_sheet
 from detect_eval.plots.style import INK, Style, in_two_lines, line_count, shortened, wrapped
 
 _EMPTY, _BLUES, _ORANGES = "#f1f1f1", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")

@@ -15,8 +15,7 @@ from detect_eval.messages import InputError, counted
 from detect_eval.metrics.curves import Curve
 from detect_eval.options.output import FigureOptions
 from detect_eval.plots.classes import class_numbers, without_objects
-from detect_eval.plots.legend import Entry
-from detect_eval.plots.sheet import Sheet
+from detect_eval.plots.sheet import Entry, Sheet
 from detect_eval.plots.style import COLOURS, INK, line_look
 from detect_eval.result import Result
 

@@ -1,14 +1,14 @@
-"""Figures with a line or a bar for each model."""
+"""Figures with a line or a bar for each model. A method with several seeds is their mean, with its spread."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from detect_eval.arrays import Floats, defined_mean, ratio
+from detect_eval.arrays import Floats, Ints, defined_mean, ratio
 from detect_eval.comparison import Comparison
 from detect_eval.explain.error_types import ERROR_TYPES
 from detect_eval.messages import InputError
@@ -16,24 +16,23 @@ from detect_eval.metrics.average_precision import interpolated_curves
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.classes import class_numbers, name_rows, rows_height
-from detect_eval.plots.legend import Entry
-from detect_eval.plots.lines import ClassLines, Points, by_recall, score_range, start_words, steps, thinned
-from detect_eval.plots.overlay import (
-    all_runs,
-    deviation,
-    dots,
-    in_percent,
-    overlay,
-    runs_of,
-    seed_words,
-    source_point,
-    source_text,
-    spread,
+from detect_eval.plots.lines import (
+    ClassLines,
+    Points,
+    band,
+    bold,
+    by_recall,
+    line,
+    score_range,
+    start_words,
+    steps,
+    thinned,
 )
-from detect_eval.plots.sheet import checked, new_sheet
+from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import INK, line_look
 from detect_eval.result import Result
-from detect_eval.text.methods import conditions
+from detect_eval.text.comparison_tables import point_words
+from detect_eval.text.methods import conditions, figure_point, users_text
 from detect_eval.text.words import decimal
 
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++", "oo")
@@ -42,19 +41,19 @@ _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++", "oo")
 @takes_options(LookOptions)
 def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Each model's mean F1 against the threshold, with a dot at its operating point."""
-    results = all_runs(checked(comparison, Comparison))
+    results = _all_runs(checked(comparison, Comparison))
     ends = score_range(results)
 
     def detail(runs: Sequence[Result]) -> str:
-        return spread([run.mean.f1 for run in runs], percent=in_percent(comparison)) + _at(runs)
+        return _spread([run.mean.f1 for run in runs], percent=_in_percent(comparison)) + _at(runs)
 
     with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
-        overlay(sheet, comparison, lambda run: steps(run, run.curves.mean, "f1", ends[1]), detail, "steps-post")
-        dots(sheet, comparison, lambda run: (run.threshold if run._choice.per_class is None else None, run.mean.f1))
+        _overlay(sheet, comparison, lambda run: steps(run, run.curves.mean, "f1", ends[1]), detail, "steps-post")
+        _dots(sheet, comparison, lambda run: (run.threshold if run._choice.per_class is None else None, run.mean.f1))
         sheet.describe(
             "Mean F1 over the classes against the confidence threshold.",
             "A dot marks each operating point, and the legend gives the F1 there.",
-            seed_words(comparison),
+            _seed_words(comparison),
         )
         sheet.conditions(source_point(comparison), start_words(results))
         sheet.y_scale("Mean F1")
@@ -66,14 +65,14 @@ def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[
 def precision_recall_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """Each model's mean precision against its mean recall as the threshold falls, with a dot at its operating point."""
     with new_sheet(ax, LookOptions.of(options), checked(comparison, Comparison).names) as sheet:
-        overlay(sheet, comparison, lambda run: by_recall(run.curves.mean), _at)
-        dots(sheet, comparison, lambda run: (run.mean.recall, run.mean.precision))
+        _overlay(sheet, comparison, lambda run: by_recall(run.curves.mean), _at)
+        _dots(sheet, comparison, lambda run: (run.mean.recall, run.mean.precision))
         sheet.describe(
             "Mean precision against mean recall over the classes as the confidence threshold falls, not interpolated.",
             "A class that keeps no prediction has a precision of 0. A dot marks each operating point.",
-            seed_words(comparison),
+            _seed_words(comparison),
         )
-        sheet.conditions(source_point(comparison), start_words(all_runs(comparison), "end"))
+        sheet.conditions(source_point(comparison), start_words(_all_runs(comparison), "end"))
         sheet.y_scale("Mean precision")
         sheet.x_scale("Mean recall")
         return sheet.place()
@@ -92,16 +91,9 @@ def ap_curve(
 
     The figure of one model's mean also shows its classes, of which `highlight` names those to colour.
     """
-    first, curves_of = all_runs(source)[0], cache(lambda run: interpolated_curves(run._ranking))
+    first, curves_of = _all_runs(source)[0], cache(lambda run: interpolated_curves(run._ranking))
     curves, rules = curves_of(first), first.options.rules
-    labels = (
-        np.flatnonzero(first._ranking.objects)
-        if ap_class is None
-        else class_numbers(first.classes, [ap_class], "--ap-class")
-    )
-    has_classes = isinstance(source, Result) and ap_class is None
-    if ap_class is not None and len(labels) != 1:
-        raise InputError("--ap-class takes one class. To pick out several of one model, use --highlight.")
+    labels, has_classes = _ap_classes(first, ap_class), isinstance(source, Result) and ap_class is None
     if highlight and not has_classes:
         raise InputError("--highlight has no effect on an ap_curve of one class, or of several models. Leave it out.")
     ap_name = "m" * (ap_class is None) + curves.name
@@ -116,34 +108,44 @@ def ap_curve(
         return points(ratio(curves_of(run).precision[labels].sum(axis=0), len(labels)))
 
     def detail(runs: Sequence[Result]) -> str:
-        return (
-            f"{ap_name} {spread([defined_mean(curves_of(run).ap[labels]) for run in runs], percent=in_percent(source))}"
-        )
+        ap = [defined_mean(curves_of(run).ap[labels]) for run in runs]
+        return f"{ap_name} {_spread(ap, percent=_in_percent(source))}"
 
     def coarse(count: int) -> Points:
         levels = np.unique(np.linspace(0, len(curves.recall) - 1, count).astype(int))
         return curves.recall[levels], curves.precision[:, levels]
 
     with new_sheet(ax, LookOptions.of(options), source_text(source)) as sheet:
-        overlay(sheet, source, mean, detail)
-        if isinstance(source, Result) and has_classes:
-            lines = ClassLines.of(source, highlight)
-            sheet.legend(
-                lines.draw(sheet, lambda n: points(curves.precision[n]), coarse, lambda n: f"({curves.ap[n]:.3f})")
+        _overlay(sheet, source, mean, detail)
+        classes = []
+        if has_classes:
+            lines = ClassLines.of(first, highlight)
+            classes = lines.draw(
+                sheet, lambda n: points(curves.precision[n]), coarse, lambda n: f"({curves.ap[n]:.3f})"
             )
+        sheet.legend(classes)
         of = "the mean over the classes" if ap_class is None else f"the class {first.classes[labels[0]]}"
         sheet.describe(
             f"Interpolated precision against recall for {of}.",
             f"The area under a curve is {rules.ap_kind} average precision.",
-            "The bold line is the mean, and thin lines are classes, with their AP in brackets." * has_classes,
-            seed_words(source),
+            "The bold line is the mean, and thin lines are classes." * bool(classes),
+            _seed_words(source),
         )
         name = "" if ap_class is None else f"{first.classes[labels[0]]}: "
-        capped = f"AP counts {rules.cap_words}." if any(run.ap.over_cap for run in all_runs(source)) else ""
+        capped = f"AP counts {rules.cap_words}." if any(run.ap.over_cap for run in _all_runs(source)) else ""
         sheet.conditions(f"{name}{conditions(first, curves.iou)}.", capped)
         sheet.y_scale("Precision")
         sheet.x_scale("Recall")
         return sheet.place()
+
+
+def _ap_classes(result: Result, name: str | None) -> Ints:
+    """The classes to average over."""
+    if name is None:
+        return np.flatnonzero(result._ranking.objects)
+    if len(labels := class_numbers(result.classes, [name], "--ap-class")) != 1:
+        raise InputError("--ap-class takes one class. To pick out several of one model, use --highlight.")
+    return labels
 
 
 @takes_options(LookOptions)
@@ -161,7 +163,7 @@ def miss_rate(source: Result | Comparison, ax: Axes | None = None, **options: Un
 def _against_false_alarms(
     source: Result | Comparison, measure: Literal["recall", "miss rate"], ax: Axes | None, look: LookOptions
 ) -> Axes:
-    results = all_runs(source)
+    results = _all_runs(source)
     most = max(np.nan_to_num(run.miss_rate.false_alarms_per_image).max(initial=1) for run in results)
     least = 0.01 if results[0]._matching.image_count < 1000 else 0.001
 
@@ -179,22 +181,22 @@ def _against_false_alarms(
 
     def detail(runs: Sequence[Result]) -> str:
         words = "MR" if isinstance(source, Comparison) else "log-average miss rate"
-        return f"{words} {spread([run.miss_rate.log_average for run in runs], percent=in_percent(source))}"
+        return f"{words} {_spread([run.miss_rate.log_average for run in runs], percent=_in_percent(source))}"
 
     with new_sheet(ax, look, source_text(source)) as sheet:
         sheet.describe(
             f"{measure.capitalize()} against false alarms per image as the threshold falls, with classes pooled.",
             "A dot marks the operating point.",
             "The log-average miss rate (MR) is taken from 0.01 to 1 false alarm per image.",
-            seed_words(source),
+            _seed_words(source),
         )
         sheet.conditions(source_point(source), start_words(results, "end"))
         if not all(run._matching.images_complete for run in results):
             return sheet.blank(
                 "False alarms per image need a list of all images, with those that have no box. Give --image-list."
             )
-        overlay(sheet, source, points, detail, "steps-post")
-        dots(sheet, source, operating_point)
+        _overlay(sheet, source, points, detail, "steps-post")
+        _dots(sheet, source, operating_point)
         sheet.y_scale(f"Pooled {measure}")
         sheet.log_x_scale("False alarms per image", least, 10 ** math.ceil(math.log10(most)))
         return sheet.place()
@@ -203,7 +205,7 @@ def _against_false_alarms(
 @takes_options(LookOptions)
 def error_types(source: Result | Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """What each kind of error costs: the mean AP that fixing it alone would gain, in points."""
-    models, first, rows = runs_of(source), all_runs(source)[0], np.arange(len(ERROR_TYPES))
+    models, first, rows = runs_of(source), _all_runs(source)[0], np.arange(len(ERROR_TYPES))
     thickness = 0.76 / len(models)
     with new_sheet(ax, LookOptions.of(options), source_text(source)) as sheet:
         entries, reach, columns = [], [0.1], {}
@@ -212,12 +214,12 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
                 [[100 * run.explanation.error_types[kind].ap_gain for kind in ERROR_TYPES] for run in runs]
             )
             y = rows + (number - (len(models) - 1) / 2) * thickness
-            mean, either_way = gains.mean(axis=0), deviation(gains)
+            mean, either_way = gains.mean(axis=0), _deviation(gains)
             look: dict[str, Any] = {"hatch": _HATCHES[number % len(_HATCHES)], "edgecolor": "white", "linewidth": 0}
             bars = sheet.ax.barh(y, mean, thickness, color=line_look(number)["color"], **look)
             if len(runs) > 1:
                 sheet.ax.hlines(y, mean - either_way, mean + either_way, INK, linewidth=0.7 * sheet.style.stroke)
-            entries.append(Entry(bars[0], name, f"(mAP {spread([run.explanation.ap for run in runs], percent=True)})"))
+            entries.append(Entry(bars[0], name, f"(mAP {_spread([run.explanation.ap for run in runs], percent=True)})"))
             reach.append(max(mean + either_way))
             columns = {"ΔmAP": [f"{gain:.1f}" for gain in mean]} if isinstance(source, Result) else {}
         name_rows(sheet, ERROR_TYPES, columns)
@@ -226,7 +228,7 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
         sheet.describe(
             "What each kind of error costs: the rise in mean AP, at one IoU and over all predictions, if that kind "
             "alone is fixed, as in TIDE (Bolya et al., 2020). The gains do not add up.",
-            seed_words(source, "Bars", "lines"),
+            _seed_words(source, "Bars", "lines"),
         )
         alone = f"mAP {decimal(100 * first.explanation.ap, 1)} at " * isinstance(source, Result)
         sheet.conditions(f"{alone}{conditions(first, first.iou)}.")
@@ -237,3 +239,103 @@ def _at(runs: Sequence[Result]) -> str:
     if len(runs) > 1 or runs[0]._choice.per_class is not None:
         return ""
     return " (no threshold)" if runs[0].threshold is None else f" at {runs[0].threshold}"
+
+
+def runs_of(source: Result | Comparison) -> Mapping[str, Sequence[Result]]:
+    """Each model's results, one for each seed. A single result has no name."""
+    if not isinstance(source, Result | Comparison):
+        raise InputError(f"This figure takes what `evaluate` or `compare` returned, not {type(source).__name__}.")
+    return source.runs if isinstance(source, Comparison) else {"": (source,)}
+
+
+def source_text(source: Result | Comparison) -> tuple[str, ...]:
+    """All that a figure may show of the user's own words."""
+    return (*source.names, *source.classes) if isinstance(source, Comparison) else users_text(source)
+
+
+def source_point(source: Result | Comparison) -> str:
+    """The sentence on the threshold and the rules."""
+    if isinstance(source, Result):
+        return figure_point(source)
+    return f"Each model at {point_words(source)}; {conditions(source.baseline)}."
+
+
+def _all_runs(source: Result | Comparison) -> list[Result]:
+    return [run for runs in runs_of(source).values() for run in runs]
+
+
+def _overlay(
+    sheet: Sheet,
+    source: Result | Comparison,
+    points: Callable[[Result], Points],
+    detail: Callable[[Sequence[Result]], str],
+    drawstyle: str = "default",
+) -> None:
+    """A line for each model, and the legend."""
+    entries, lineless = [], []
+    for number, (name, runs) in enumerate(runs_of(source).items()):
+        look = line_look(number) | {"linewidth": 1.2 * sheet.style.stroke} if name else bold(sheet)
+        colour: Any = look["color"]
+        curves = list(map(points, runs))
+        if len(runs) == 1:
+            drawn = line(sheet, curves[0], drawstyle=drawstyle, **look)
+        else:
+            x, y = _on_shared_steps(curves, stepped=drawstyle != "default")
+            band(sheet, x, y.mean(axis=0) - _deviation(y), y.mean(axis=0) + _deviation(y), colour)
+            drawn = line(sheet, (x, y.mean(axis=0)), **look)
+        entries += [Entry(drawn, name, detail(runs))] if drawn else []
+        lineless += [name] * (drawn is None)
+    sheet.legend(entries)
+    sheet.left_out(
+        f"No line for {', '.join(lineless) or 'this model'}: it has no predictions, or there are no objects."
+        * bool(lineless)
+    )
+
+
+def _on_shared_steps(curves: list[Points], *, stepped: bool) -> Points:
+    """Places along the stretch that all curves cover, and (curves, places) their values there."""
+    if not all(len(x) for x, _ in curves):
+        return np.zeros(0), np.zeros((len(curves), 0))
+    low, high = max(x.min() for x, _ in curves), min(x.max() for x, _ in curves)
+    places = np.unique(np.concatenate([x for x, _ in curves]).clip(low, max(low, high)))
+    # A curve may jump at a place, so each is read just before and just after.
+    shared = np.column_stack([np.nextafter(places, -np.inf), np.nextafter(places, np.inf)]).ravel()[1:-1]
+
+    def values(x: Floats, y: Floats) -> Floats:
+        way = -1 if x[0] > x[-1] else 1
+        held: Floats = y[np.searchsorted(way * x, way * shared, "right").clip(1) - 1]
+        return held if stepped else np.interp(shared, x[::way], y[::way])
+
+    table = np.array([values(*curve) for curve in curves])
+    kept = thinned(np.arange(len(shared), dtype=np.float64), table.mean(axis=0))
+    return shared[kept], table[:, kept]
+
+
+def _dots(sheet: Sheet, source: Result | Comparison, place: Callable[[Result], tuple[Any, Any]]) -> None:
+    """Each run's operating point."""
+    for number, (name, runs) in enumerate(runs_of(source).items()):
+        x, y = np.array([place(run) for run in runs], np.float64).T
+        sheet.point(x, y, line_look(number)["color"] if name else INK, 5 if len(runs) == 1 else 3.6)
+
+
+def _deviation(by_seed: Floats) -> Floats:
+    found: Floats = by_seed.std(axis=0, ddof=int(len(by_seed) > 1))
+    return found
+
+
+def _spread(values: Sequence[float], *, percent: bool) -> str:
+    """ "0.812", or of several seeds "0.812 ± 0.004"."""
+    by_seed, digits = np.array(values) * (100 if percent else 1), 1 if percent else 3
+    several = len(values) > 1 and not math.isnan(by_seed.mean())
+    return decimal(by_seed.mean(), digits) + f" ± {_deviation(by_seed):.{digits}f}" * several
+
+
+def _in_percent(source: Result | Comparison) -> bool:
+    """Legends follow a comparison's tables."""
+    return isinstance(source, Comparison) and source.options.percent
+
+
+def _seed_words(source: Result | Comparison, mean: str = "Lines", around: str = "bands") -> str:
+    low, *_, high = sorted(2 * [len(runs) for runs in runs_of(source).values()])
+    seeds = high if low == high else f"{low} to {high}"
+    return f"{mean} are means over {seeds} seeds, and {around} reach one standard deviation either way." * (high > 1)

@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -20,13 +23,26 @@ from detect_eval.arrays import Floats
 from detect_eval.messages import InputError
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
 from detect_eval.plots.fonts import own_settings, true_type_fonts
-from detect_eval.plots.legend import Entry, legend_of
 from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes
-from detect_eval.plots.style import FAINT, INK, MUTED, Style, line_count, wrapped
+from detect_eval.plots.style import FAINT, INK, MUTED, Style, line_count, shortened, wrapped
 from detect_eval.result import Result
 from detect_eval.text.words import printable
 
+_EDGE = 2.0
+_SLACK = 1.015
+"""Some fonts' kerning makes a long line a little wider than its characters."""
+# Of the legend, in font sizes.
+_HANDLE, _HANDLE_GAP, _COLUMN_GAP, _ROW_GAP = 2.2, 0.5, 1.0, 0.35
+
 Source = TypeVar("Source")
+
+
+class Entry(NamedTuple):
+    """A line of the legend. If it is too long the name is shortened, and the detail that follows it is kept."""
+
+    handle: Artist | tuple[Artist, ...]
+    name: str
+    detail: str = ""
 
 
 def checked(source: Source, kind: type = Result) -> Source:
@@ -57,19 +73,19 @@ class PrintAxes(Axes):
         return figure_bytes(self, "svg").decode()
 
 
-def new_axes() -> Axes:
+def _new_axes() -> Axes:
     """On a figure that pyplot does not keep, so that no backend starts and nothing has to be closed."""
     figure = PrintFigure()
     FigureCanvasAgg(figure)
     return figure.add_axes((0, 0, 1, 1), axes_class=PrintAxes)
 
 
-def box_in_points(ax: Axes) -> Bbox:
+def _box_in_points(ax: Axes) -> Bbox:
     """The place that the user, or their layout engine, gave to the Axes."""
-    return ax.get_position(original=True).transformed(points_to_figure(ax).inverted())
+    return ax.get_position(original=True).transformed(_points_to_figure(ax).inverted())
 
 
-def points_to_figure(ax: Axes) -> Transform:
+def _points_to_figure(ax: Axes) -> Transform:
     return Affine2D().scale(*(ax.figure.dpi / POINTS_PER_INCH / np.array(ax.figure.bbox.size)))
 
 
@@ -86,13 +102,8 @@ class Inset:
         return self.cell
 
     def __call__(self, ax: Any, renderer: object) -> Bbox:
-        low, high = box_in_points(ax).get_points() + self.shift
-        return Bbox([low, np.maximum(high, low + 1)]).transformed(points_to_figure(ax))
-
-
-_EDGE = 2.0
-_SLACK = 1.015
-"""Some fonts' kerning makes a long line a little wider than its characters."""
+        low, high = _box_in_points(ax).get_points() + self.shift
+        return Bbox([low, np.maximum(high, low + 1)]).transformed(_points_to_figure(ax))
 
 
 @contextmanager
@@ -109,7 +120,7 @@ class Sheet:
 
     def __init__(self, ax: Axes | None, style: Style) -> None:
         self.style, self.is_own = style, ax is None
-        self.ax = ax = new_axes() if ax is None else ax
+        self.ax = ax = _new_axes() if ax is None else ax
         self.slot = Bbox.from_bounds(0, 0, style.width, style.most_height) if self.is_own else _slot(ax, style)
         self.left = self.right = self.bottom = _EDGE
         self.headroom = 0.0
@@ -229,7 +240,7 @@ class Sheet:
     def legend(self, entries: Sequence[Entry]) -> None:
         """A legend under the plot, where it hides nothing, in as many columns as fit. Another goes under it."""
         if entries:
-            legend = legend_of(self.ax, entries, self.width, self.style, extra=bool(self._legends))
+            legend = _legend_of(self.ax, entries, self.width, self.style, extra=bool(self._legends))
             height = legend.get_window_extent().height * POINTS_PER_INCH / self.ax.figure.dpi
             self._legends.append((legend, self.gap + height + _EDGE / 2))
 
@@ -275,10 +286,10 @@ class Sheet:
         left = self.left + (self.plot_width - width) / 2
         box = Bbox.from_bounds(slot.x0 + left, slot.y1 - self._top - height, width, height)
         if self.is_own:
-            ax.set_position(box.transformed(points_to_figure(ax)))
+            ax.set_position(box.transformed(_points_to_figure(ax)))
             ax.set_in_layout(True)
         else:
-            ax.set_axes_locator(Inset(box.get_points() - box_in_points(ax).get_points(), ax.get_subplotspec()))
+            ax.set_axes_locator(Inset(box.get_points() - _box_in_points(ax).get_points(), ax.get_subplotspec()))
         # Over a narrow plot, which is centred, the heading moves in as far as its length allows.
         longest = max(self.style.measure(self._grey_line), self.style.measure(self._title, self._title_size))
         self._draw_heading(_EDGE - left + max(min(left - self.left, self.width - _SLACK * longest), 0))
@@ -342,7 +353,7 @@ def label_depth(labels: Sequence[str], angle: int, style: Style) -> float:
 
 def _slot(ax: Axes, style: Style) -> Bbox:
     """The room of the user's Axes, in points: their box, and the margins that any axis labels would take."""
-    box, margin = box_in_points(ax), 3 * style.size
+    box, margin = _box_in_points(ax), 3 * style.size
     return Bbox.from_extents(max(box.x0 - margin, 0), max(box.y0 - margin, 0), box.x1, box.y1)
 
 
@@ -353,3 +364,51 @@ def _round_numbers(low: float, high: float, steps: int, whole: bool = False) -> 
     digits = max(-math.floor(math.log10(found[1] - found[0]) + 1e-6), 0)
     labels = [f"{place:z,.{digits}f}" if abs(place) < 1e9 and digits < 9 else f"{place:.3g}" for place in places]
     return places, [label.replace("-", "−") for label in labels]
+
+
+def _legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style, *, extra: bool) -> Legend:
+    """A legend in as few rows as the width allows, to be anchored by its upper left corner.
+
+    Axes have one legend of their own; an `extra` one is added beside that.
+    """
+    handle = (_HANDLE + _HANDLE_GAP) * style.small
+    labels = _labels(entries, width - handle, style)
+    for rows in range(1, len(labels) + 1):
+        columns = _dealt(labels, math.ceil(len(labels) / rows))
+        gaps = (len(columns) - 1) * _COLUMN_GAP * style.small
+        if gaps + sum(handle + max(map(style.measure, column)) for column in columns) <= width:
+            break
+    make: Any = partial(Legend, ax) if extra else ax.legend
+    legend: Legend = make(
+        [entry.handle for entry in entries],
+        ["name"] * len(labels),  # matplotlib would drop a label that starts with an underscore.
+        loc="upper left",
+        ncols=len(columns),
+        prop=style.text()["fontproperties"],
+        frameon=False,
+        borderpad=0,
+        borderaxespad=0,
+        handlelength=_HANDLE,
+        handletextpad=_HANDLE_GAP,
+        columnspacing=_COLUMN_GAP,
+        labelspacing=_ROW_GAP,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, **style.text())
+    if extra:
+        ax.add_artist(legend).set_clip_on(False)
+    return legend
+
+
+def _labels(entries: Sequence[Entry], room: float, style: Style) -> list[str]:
+    details = [style.measure(f" {entry.detail}") for entry in entries if entry.name and entry.detail]
+    name_room = max(room - max(details, default=0), room / 2)
+    names = iter(shortened([entry.name for entry in entries if entry.name], name_room, style))
+    return [wrapped(f"{next(names) if entry.name else ''} {entry.detail}".strip(), room, style) for entry in entries]
+
+
+def _dealt(labels: list[str], count: int) -> list[list[str]]:
+    """As matplotlib deals a legend's entries: the first columns take one more."""
+    rows, longer = divmod(len(labels), count)
+    starts = [column * rows + min(column, longer) for column in range(count + 1)]
+    return [labels[start:stop] for start, stop in pairwise(starts)]

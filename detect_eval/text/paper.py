@@ -15,11 +15,11 @@ from detect_eval.options.declare import takes_options
 from detect_eval.result import Result
 from detect_eval.text.comparison import comparison_methods, verdicts
 from detect_eval.text.comparison_tables import data_set_table, difference_table, model_table
+from detect_eval.text.deployment import detail_lines, opening
 from detect_eval.text.markup import Table, escaped, html, html_caption, html_cell, latex, markdown
 from detect_eval.text.methods import result_methods
-from detect_eval.text.summary import deployment_lines
 from detect_eval.text.tables import class_table, matrix_names
-from detect_eval.text.words import decimal
+from detect_eval.text.words import decimal, printable
 
 _MOST_ROWS = 30
 _MOST_CLASSES_IN_A_GRID = 25
@@ -74,7 +74,7 @@ def result_html(result: Result) -> str:
         f"mean F1 {decimal(mean.f1)}, mean precision {decimal(mean.precision)}, "
         f"mean recall {decimal(mean.recall)}; mAP {decimal(result.map)}</p>"
     )
-    trust = "<br>".join(escaped(line.strip()) for line in deployment_lines(result))
+    trust = "<br>".join(escaped(printable(line)) for line in (*opening(result), *detail_lines(result)))
     return _block([headline, trust and f"<p>{trust}</p>", html(class_table(result, labels))], left_out, result.notes)
 
 

@@ -280,6 +280,12 @@ def test_bars_and_points_are_the_results_numbers():
     np.testing.assert_allclose(plots.reliability(evaluated).lines[0].get_data(), [bins.mean_score, bins.precision])
 
 
+def test_the_mean_row_counts_a_class_that_keeps_nothing():
+    objects = [box("cat", 0, 0, 9, 9), box("dog", 40, 40, 49, 49)]
+    precision = plots.per_class(evaluate(objects, [box("cat", 0, 0, 9, 9, 0.9)])).lines[0].get_xdata()
+    np.testing.assert_array_equal(precision, [1, np.nan, 0.5])
+
+
 def test_every_figure_states_its_conditions():
     evaluated = result(4, threshold=0.25, iou=0.6, protocol="voc", matching="class-blind")
     for ax in figures(evaluated).values():
@@ -320,7 +326,7 @@ def test_lines_differ_in_greyscale():
         (lambda: plots.f1_curve(result(4), figure_width="wide"), "column, page, slide"),
         (lambda: plots.f1_curve(result(4), font_size=5), "at least 7"),
         (lambda: plots.f1_curve(result(4), font_size=20, figure_width="column"), "leaves no room"),
-        (lambda: plots.f1_curve(result(4), font="DejaVu Serf"), "Try DejaVu Serif"),
+        (lambda: plots.f1_curve(result(4), font="DejaVu Serf"), "Did you mean 'DejaVu Serif'"),
         (lambda: plots.save(plots.reliability(result(4)), "figure.jpg"), "file type"),
         (lambda: FigureOptions.of({"figure_formats": "pdf,jpg"}), "pdf, svg and png"),
         (lambda: plots.f1_curve(result(4), highlight="persn"), "Did you mean 'person'"),

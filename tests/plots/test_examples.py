@@ -57,8 +57,8 @@ def test_worst_typical_and_best():
     assert faults(ax) == []
 
 
-def test_images_by_name_stem_or_id():
-    ax = plots.examples(sample(), examples="coins_007.jpg, coins_012,3")
+def test_images_by_name_however_it_is_typed():
+    ax = plots.examples(sample(), examples="coins_007.jpg, coins_012,images/COINS_003.JPG")
     assert headings(ax) == ["coins_007.jpg", "coins_012.jpg", "coins_003.jpg"]
 
 
