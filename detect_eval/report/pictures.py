@@ -5,8 +5,9 @@ import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
@@ -23,14 +24,17 @@ from detect_eval.report.columns import packed
 from detect_eval.text.words import printable
 
 MEGABYTE = 1_000_000
-_PAGE_BYTES = 9.8 * MEGABYTE
+# With its script and its tables, the page then stays under ten.
+_PAGE_BYTES = 9.6 * MEGABYTE
 _USUAL_BYTES = 5 * MEGABYTE
 _BYTES_WHERE_NEEDED = 50 * MEGABYTE
 # Large photos shrink a hundredfold, and decoding enough of them to fill the budget would take minutes.
 _MOST_READ_PER_BYTE = 30
 _AT_ONCE = 8
 
-_SIDE, _SIDE_WHERE_NEEDED, _CROP_SIDE = 640, 1280, 160
+_SIDE, _CROP_SIDE = 640, 160
+# Copies that stand in for links are as large as the budget allows. A JPEG takes about this much of its side squared.
+_SIDES_WHERE_NEEDED, _BYTES_PER_SQUARE = (400, 1280), 0.15
 _MOST_CROPS = 6
 _CONTEXT, _LEAST_CONTEXT = 1.8, 48
 _QUALITY = 70
@@ -54,67 +58,53 @@ class Wanted:
 class _File:
     image: int
     path: Path
-    is_linked: bool
-    """A browser can show it."""
+    link: str
+    """Its address within the images folder; empty if browsers cannot show it."""
     turn: int | None
     """An EXIF orientation that a browser applies, and that the labels did not."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Copy:
+    size: Floats
+    """Of the image, as its boxes measure it."""
+    patches: list[dict[str, Any]]
+    """All of it, and then sharper crops around errors that this shows too small."""
 
 
 def picture_data(
     wanted: Wanted, page_folder: Path | None, megabytes: float | None, other_bytes: int
 ) -> tuple[dict[str, Any], list[str]]:
     """What scene.js needs, and notes. `other_bytes` is the size of the page without it."""
-    images = wanted.images
-    names, sizes = _without_common_folder(images.names), images.sizes.copy()
-    faults: dict[str, list[int]] = defaultdict(list)
-    files = _usable_files(images, faults)
-    root = Path(os.path.realpath(images.folder or ""))
-    links = {file.image: _address(str(file.path)[len(str(root)) :].lstrip(os.sep)) for file in files if file.is_linked}
-    folders = _ways(page_folder, images.folder) if page_folder and images.folder and links else []
-
-    # Where there is no link, a copy is the only picture.
-    urgency = np.full(len(images), len(wanted.image))
-    np.minimum.at(urgency, wanted.image, np.arange(len(wanted.image)))
-    files.sort(key=lambda file: (file.is_linked, urgency[file.image]))
-    unlinked = [file.image for file in files if not file.is_linked]
+    images, faults = wanted.images, defaultdict[str, list[int]](list)
+    names, files = _without_common_folder(images.names), _usable_files(images, faults)
+    links = {file.image: file.link for file in files if file.link}
     usual = min(_USUAL_BYTES, _PAGE_BYTES - other_bytes - sum(map(len, [*names, *links.values()])))
-    room = megabytes * MEGABYTE if megabytes is not None else usual
-    embedded: dict[int, Any] = {}
-    used = read = 0
-    for file, made in _copies(files if megabytes != 0 else [], wanted):
-        limit = room if file.is_linked or megabytes is not None else _BYTES_WHERE_NEEDED
-        read += file.path.stat().st_size
-        if isinstance(made, Unusable):
-            faults[str(made)].append(file.image)
-            links.pop(file.image, None)
-            continue
-        size, patches = made
-        used += sum(len(patch["source"]) for patch in patches)
-        if used > limit or (embedded and read > _MOST_READ_PER_BYTE * limit):
-            break
-        embedded[file.image], sizes[file.image] = patches, size
+    budgets = (_BYTES_WHERE_NEEDED, usual) if megabytes is None else (megabytes * MEGABYTE,) * 2
+    copies = _copies_within(budgets, files, wanted, faults)
 
+    lacking = {image for group in faults.values() for image in group}
+    links = {image: link for image, link in links.items() if image not in lacking}
+    if left := [file.image for file in files if not (file.link or file.image in copies or file.image in lacking)]:
+        faults["browsers cannot show its format, and --embed-pictures leaves no room for a copy"] = left
     notes = [
-        f"No picture for {counted(len(lacking), 'image')}, such as {names[min(lacking)]!r}: {cause}."
-        for cause, lacking in faults.items()
+        f"No picture for {counted(len(group), 'image')}, such as {names[min(group)]!r}: {cause}."
+        for cause, group in faults.items()
     ]
-    if left := set(unlinked).difference(embedded, *faults.values()):
-        notes.append(
-            f"No picture for {counted(len(left), 'image')} in a format that browsers cannot show. "
-            "To make room for them, raise --embed-pictures."
-        )
     if images.folder is None:
         notes.append("To see pictures here, give the images' folder with --images.")
-    linked = list(links)
+    sizes = np.nan_to_num(images.sizes)
+    for image, copy in copies.items():
+        sizes[image] = copy.size
     data = {
         "names": names,
-        "widths": packed(np.nan_to_num(sizes[:, 0]), unit=1),
-        "heights": packed(np.nan_to_num(sizes[:, 1]), unit=1),
-        "folders": folders,
-        "files": {image: link for image, name in enumerate(names) if (link := links.get(image, "")) != name and links},
-        "probes": linked[:: max(len(linked) // 2, 1)][:3],
+        "widths": packed(sizes[:, 0], unit=1),
+        "heights": packed(sizes[:, 1], unit=1),
+        "folders": _ways(page_folder, images.folder) if page_folder and images.folder and links else [],
+        "files": {image: link for image, name in enumerate(names) if links and (link := links.get(image, "")) != name},
+        "probes": list(links)[:: max(len(links) // 2, 1)][:3],
         "turned": {file.image: file.turn for file in files if file.turn},
-        "embedded": embedded,
+        "embedded": {image: copy.patches for image, copy in copies.items()},
     }
     return data, list(map(Aside, notes))
 
@@ -127,7 +117,7 @@ def _without_common_folder(names: Sequence[str]) -> list[str]:
 
 
 def _usable_files(images: Images, faults: dict[str, list[int]]) -> list[_File]:
-    files = []
+    files, folder = [], os.path.realpath(images.folder or "")
     for image, path in enumerate(locate(images, list(range(len(images)))) if images.folder else ()):
         try:
             if isinstance(path, Unusable):
@@ -135,7 +125,8 @@ def _usable_files(images: Images, faults: dict[str, list[int]]) -> list[_File]:
             with path.open("rb") as file:
                 start = file.read(_START_BYTES)
             turn = unheeded_turn(path, images.sizes[image]) if b"Exif" in start else None
-            files.append(_File(image, path, bool(_BROWSERS_SHOW.match(start)), turn))
+            link = _address(str(path).removeprefix(folder).lstrip(os.sep)) if _BROWSERS_SHOW.match(start) else ""
+            files.append(_File(image, path, link, turn))
         except (Unusable, OSError) as fault:
             faults[str(fault) if isinstance(fault, Unusable) else "the file cannot be read"].append(image)
     return files
@@ -155,40 +146,53 @@ def _ways(page_folder: Path, image_folder: Path) -> list[str]:
     return list(dict.fromkeys(ways))
 
 
-_Copy = tuple[Floats, list[dict[str, Any]]]
-
-
-def _copies(files: list[_File], wanted: Wanted) -> Iterator[tuple[_File, _Copy | Unusable]]:
-    """Made a few at a time, for as long as they are asked for."""
+def _copies_within(
+    budgets: tuple[float, ...], files: list[_File], wanted: Wanted, faults: dict[str, list[int]]
+) -> dict[int, _Copy]:
+    """By image. Files that have no link come first, within the first budget; then the others, within the second."""
     by_image = stable_order(wanted.image)
     edges = np.searchsorted(wanted.image.take(by_image), np.arange(len(wanted.images) + 1))
+    urgency = np.where(np.diff(edges) > 0, np.append(by_image, 0).take(edges[:-1]), len(by_image))
+    unlinked = sum(not file.link for file in files)
+    side_where_needed = int(np.clip(np.sqrt(budgets[0] / max(unlinked, 1) / _BYTES_PER_SQUARE), *_SIDES_WHERE_NEEDED))
 
     def copy(file: _File) -> _Copy | Unusable:
         boxes = wanted.box[by_image[edges[file.image] : edges[file.image + 1]]]
         try:
-            return _copy(file, wanted.images.sizes[file.image], boxes, wanted.in_pixels)
+            return _copy(file, _SIDE if file.link else side_where_needed, boxes, wanted)
         except Unusable as fault:
             return fault
 
-    for start in range(0, len(files), _AT_ONCE):
-        some = files[start : start + _AT_ONCE]
-        yield from zip(some, thread_map(copy, some), strict=True)
+    files = sorted(files, key=lambda file: (bool(file.link), urgency[file.image])) if budgets[0] else []
+    batches = (thread_map(copy, files[start : start + _AT_ONCE]) for start in range(0, len(files), _AT_ONCE))
+    copies: dict[int, _Copy] = {}
+    written = read = 0
+    for file, made in zip(files, chain.from_iterable(batches), strict=True):
+        budget = budgets[bool(file.link)]
+        written += 0 if isinstance(made, Unusable) else sum(len(patch["source"]) for patch in made.patches)
+        if written > budget or read > _MOST_READ_PER_BYTE * budget:
+            break
+        read += file.path.stat().st_size
+        if isinstance(made, Unusable):
+            faults[str(made)].append(file.image)
+        else:
+            copies[file.image] = made
+    return copies
 
 
-def _copy(file: _File, stated_size: Floats, boxes: Floats, in_pixels: bool) -> _Copy:
-    """The image's size, and its patches: all of it, and then sharper crops around errors that it shows too small."""
-    side = _SIDE if file.is_linked else _SIDE_WHERE_NEEDED
+def _copy(file: _File, side: int, boxes: Floats, wanted: Wanted) -> _Copy:
+    stated_size = wanted.images.sizes[file.image]
     photo = read_image(file.path, stated_size, 2 * side)
     size = np.where(np.isnan(stated_size), photo.size, stated_size)
     patches = [_patch(photo, np.array([0, 0, *photo.size]), side)]
     if (shrink := max(photo.size) / side) > 1.5:
-        boxes = boxes * np.tile(photo.size / size if in_pixels else photo.size, 2)
+        boxes = boxes * np.tile(photo.size / size if wanted.in_pixels else photo.size, 2)
         around = np.maximum(_CONTEXT * boxes[:, 2:].max(axis=1, keepdims=True), _LEAST_CONTEXT)
         around = np.minimum(around, photo.size)
         corner = (boxes[:, :2] + (boxes[:, 2:] - around) / 2).clip(0, photo.size - around)
         windows = np.hstack([corner, corner + around])[around.max(axis=1) < _CROP_SIDE * shrink / 1.5]
         patches += [_patch(photo, window.astype(np.int64), _CROP_SIDE) for window in windows[:_MOST_CROPS]]
-    return size, patches
+    return _Copy(size, patches)
 
 
 def _patch(photo: Image.Image, corners: Ints, side: int) -> dict[str, Any]:

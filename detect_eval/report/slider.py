@@ -8,6 +8,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.metrics.counts import ClassCounts
+from detect_eval.plain import records
 from detect_eval.report.columns import packed
 from detect_eval.result import Result
 from detect_eval.text.words import decimal
@@ -66,8 +67,8 @@ class Slider:
         return {
             "ownPosition": self.own,
             "thresholds": [
-                {"label": label, "value": value, **_totals(counts[position])}
-                for position, (label, value) in enumerate(zip(labels, self.values.tolist(), strict=True))
+                {"label": label, "value": value, **totals}
+                for label, value, totals in zip(labels, self.values.tolist(), _totals(counts), strict=True)
             ],
             "classThresholds": None if per_class is None else list(map(str, per_class.tolist())),
             "perClass": {
@@ -90,12 +91,13 @@ class Slider:
         return {"threshold": thresholds.tolist(), **dict(zip(_RATIOS, scores.T.tolist(), strict=True))}
 
 
-def _totals(counts: ClassCounts) -> dict[str, Any]:
-    averages = {"mean": counts.mean, "pooled": counts.micro}
-    return {
-        **{key: {name: decimal(getattr(scores, name)) for name in _RATIOS} for key, scores in averages.items()},
-        **{name: int(getattr(counts, name).sum()) for name in ("tp", "fp", "fn")},
-    }
+def _totals(counts: ClassCounts) -> list[dict[str, Any]]:
+    """For each position, over all classes."""
+    mean, pooled = (
+        [dict(zip(_RATIOS, map(decimal, row), strict=True)) for row in counts.scores(average).tolist()]
+        for average in ("mean", "micro")
+    )
+    return records(mean=mean, pooled=pooled, tp=counts.pooled.tp, fp=counts.pooled.fp, fn=counts.pooled.fn)
 
 
 def _thousandths(ratios: Floats) -> Ints:

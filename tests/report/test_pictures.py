@@ -106,7 +106,7 @@ def test_the_size_that_was_asked_for_holds(tmp_path):
     assert list(data["embedded"])[:4] == [1, 0, 11, 10], "what has no link, and then what is most wanted"
     data, notes = taken(tmp_path, names, megabytes=0)
     assert not data["embedded"] and links(data)[1:3] == ["", "2.png"]
-    assert "2 images in a format that browsers cannot show" in notes[0]
+    assert "2 images, such as '0.tif': browsers cannot show its format" in notes[0]
 
 
 def test_by_default_pictures_keep_the_page_under_ten_megabytes(tmp_path):
