@@ -22,7 +22,8 @@ from detect_eval.report.rendering import rendered
 from detect_eval.report.slider import Slider
 from detect_eval.result import Result
 from detect_eval.text import explanation as tables
-from detect_eval.text.comparison import difference_table, model_table, verdicts
+from detect_eval.text.comparison import verdicts
+from detect_eval.text.comparison_tables import difference_table, model_table
 from detect_eval.text.deployment import detail_lines, opening, span
 from detect_eval.text.methods import rules
 from detect_eval.text.tables import background_name

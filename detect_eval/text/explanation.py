@@ -27,7 +27,7 @@ def explanation_lines(result: Result) -> list[str]:
 
 
 def error_type_table(result: Result) -> Table:
-    ap, explanation = f"AP{100 * result.iou:g}", result.explanation
+    ap, explanation = "AP" if result._matching.measure.radius else f"AP{100 * result.iou:g}", result.explanation
     rows = [
         [kind.name, f"{kind.false_positives:,}", f"{kind.false_negatives:,}", decimal(kind.ap_gain)]
         for kind in explanation.error_types.values()
@@ -45,14 +45,15 @@ def slice_table(division: Slices, most: int) -> Table:
             *(f"{row[name]:,}" for name in ("images", "objects", "tp", "fp", "fn")),
             *(decimal(row[name]) for name in ("precision", "recall", "f1")),
             *[DASH if row["f1_low"] is None else span(row["f1_low"], row["f1_high"])] * has_intervals,
+            decimal(row["ap"]),
         ]
         for row in records
     ]
-    caption = "Classes are pooled."
+    caption = "Precision, recall and F1 are pooled over the classes."
     if len(division.values) > most:
         caption += f" These are the {most} with the most errors, of {len(division.values):,}. slices.csv lists all."
     header = [f"By {division.by}", "Images", "Objects", "TP", "FP", "FN", "Precision", "Recall", "F1"]
-    header += ["F1, 95%"] * has_intervals
+    header += ["F1, 95%"] * has_intervals + ["mAP"]
     return Table(caption=caption, header=header, body=rows)
 
 

@@ -15,6 +15,12 @@ RUNS = [
     {"per_class": True},
     {"protocol": "voc"},
     {"protocol": "dota", "geometry": "rotated"},
+    {"protocol": "lvis"},
+    {"protocol": "open-images"},
+    {"protocol": "crowdhuman"},
+    {"protocol": "ultralytics"},
+    {"min_size": 5, "ignore_regions": True},
+    {"geometry": "centre", "max_distance": 4},
 ]
 
 

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -33,6 +34,20 @@ EVERY_POSITION = """() => {
         return [threshold, texts("#matrix tbody tr"), texts("#class-table tbody tr"), texts("#class-table tfoot tr")];
     });
 }"""
+
+CARDS_IN_EVERY_CELL = """() => [...document.querySelectorAll("#matrix button")].map(({dataset}) => {
+    document.querySelector(`#matrix [data-key="${dataset.key}"]`).click();
+    const paging = document.getElementById("cell-paging");
+    return +paging.textContent.match(/of ([\\d,]+)/)[1].replace(",", "");
+})"""
+IMAGES_BY_ERROR_TYPE = """() => [0, 1, 2, 3, 4, 5].map(type => {
+    const menu = document.querySelector('[name="error"]');
+    menu.value = type;
+    menu.dispatchEvent(new Event("input"));
+    while (!document.getElementById("worst-paging").hidden) document.getElementById("worst-more").click();
+    const cards = [...document.querySelectorAll("#worst-cards .words")];
+    return Object.fromEntries(cards.map(card => [card.lastChild.textContent, parseInt(card.textContent)]));
+})"""
 
 
 def counts_in(rows):
@@ -117,16 +132,18 @@ def test_the_lists_at_another_threshold_are_those_of_a_run_there(show):
     assert page.inner_text("#threshold") == "0.45"
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_crowds_ties_and_error_types_are_as_in_python(show, seed):
-    result = evaluate(*random_scene(seed + 5), resamples=0, threshold=0.2, iou=0.4)
+@pytest.mark.parametrize("options", RUNS, ids=str)
+def test_under_every_protocol_the_cells_and_error_types_are_pythons(show, options):
+    scenes = [random_scene(seed) for seed in range(12)]
+    sides = (
+        [replace(item, image=4 * number + item.image) for number, scene in enumerate(scenes) for item in scene[side]]
+        for side in (0, 1)
+    )
+    result = evaluate(*sides, resamples=0, **options)
     page, rows = show(result), result.explanation.boxes.records()
-    for number, name in enumerate(result.explanation.error_types):
-        page.select_option('[name="error"]', str(number))
-        counts = [
-            int(text.split()[0]) for text in page.locator("#worst-cards .caption p:first-child").all_inner_texts()
-        ]
-        shown = dict(zip(listed_files(page, "worst"), counts, strict=True))
+    assert matrix_counts(page) == result.confusion_matrix().counts.tolist()
+    assert page.evaluate(CARDS_IN_EVERY_CELL) == result.confusion_matrix().counts.ravel()[:-1].tolist()
+    for name, shown in zip(result.explanation.error_types, page.evaluate(IMAGES_BY_ERROR_TYPE), strict=True):
         assert shown == Counter(row["image"] for row in rows if row["error"] == name and row["outcome"] != "ignored")
 
 

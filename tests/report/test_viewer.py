@@ -116,6 +116,7 @@ def test_a_centre_is_drawn_with_its_reach(show):
     )
     assert (drawn(page, "truth", "dots"), drawn(page, "predicted", "dots")) == ("M20 20h0", "M23 20h0")
     assert drawn(page, "truth").startswith("M25 20 ")
+    assert captions(page)[0][1] == "distance 3 px"
 
 
 def test_a_false_alarms_card_says_what_is_there(show):

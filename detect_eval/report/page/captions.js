@@ -7,7 +7,11 @@ import { boxOf } from "./shapes.js";
 const SPELT_OUT = { both: "wrong class and poor localisation" };
 
 export const scoreText = (run, prediction) => run.predictions.score[prediction].toFixed(run.scoreDigits);
-const overlapText = (overlap) => `${data.overlapName}\u00a0${overlap.toFixed(2)}`;
+/** Centres are as similar as 1 less their distance over twice the radius. */
+const overlapText = (overlap) =>
+  data.radius
+    ? `distance\u00a0${+(2 * data.radius * (1 - overlap)).toPrecision(2)}\u00a0px`
+    : `${data.overlapName}\u00a0${overlap.toFixed(2)}`;
 /** A region that forgives every class has none of its own. */
 export const truthName = (label) => data.classes[label] ?? "region";
 

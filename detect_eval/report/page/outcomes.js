@@ -68,10 +68,12 @@ export class Outcomes {
 
     pairs.prediction.forEach((prediction, pair) => {
       const object = pairs.object[pair];
-      if (predictions.label[prediction] === objects.label[object]) this.finder[object] = prediction;
+      // A group that counts as one object is found by one prediction, and absorbs the others.
+      const isSurplus = predictions.ignored[prediction] && !objects.ignored[object];
+      if (predictions.label[prediction] === objects.label[object] && !isSurplus) this.finder[object] = prediction;
       if (position < pairs.first[pair] || position > pairs.last[pair] || !this.isKept(prediction)) return;
       this.pairOf[prediction] = pair;
-      this.partner[object] = prediction;
+      if (!isSurplus) this.partner[object] = prediction;
     });
 
     /** The kept predictions by falling score, and then the objects that have none. */
