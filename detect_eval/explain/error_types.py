@@ -89,7 +89,7 @@ class Diagnosis:
 
 def finders(matching: Matching) -> Ints:
     """Per object, the prediction that finds it at a low enough threshold, or -1."""
-    hits = matching.taken.take((matching.flags.take(matching.taken.prediction) & HIT) != 0)
+    hits = matching.matches.take((matching.flags.take(matching.matches.prediction) & HIT) != 0)
     finder = np.full(len(matching.object_label), -1)
     finder[hits.object] = hits.prediction
     return finder

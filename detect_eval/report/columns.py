@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.arrays import Bools, Floats, Ints, offsets
 from detect_eval.data.dataset import Rows
-from detect_eval.data.run_lengths import Runs, measures
+from detect_eval.data.run_lengths import measures
 from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.geometry.drawing import drawings
 from detect_eval.geometry.shapes import Pairs
@@ -29,9 +29,10 @@ class Packed:
     """A column of numbers, which data.js unpacks."""
 
     packed: str
-    length: int
-    lag: int
-    unit: float | None
+    length: int | None = None
+    """None for plain bytes."""
+    lag: int = 0
+    unit: float | None = None
 
 
 def packed(values: ArrayLike, *, unit: float | None = None, lag: int = 0) -> Packed:
@@ -46,10 +47,13 @@ def packed(values: ArrayLike, *, unit: float | None = None, lag: int = 0) -> Pac
     # The sign goes to the lowest bit, so that small numbers have zeros above, whatever their sign.
     whole = ((whole << 1) ^ (whole >> 31)).astype("<u4", copy=False)
     planes = whole.view(np.uint8).reshape(-1, 4).T[: (int(whole.max(initial=0)).bit_length() + 7) // 8]
+    return Packed(_deflated(planes.tobytes()), len(whole), lag, unit)
+
+
+def _deflated(content: bytes) -> str:
     # Looking for runs alone is several times as quick as looking for repeats, of which there are few.
     compressor = zlib.compressobj(strategy=zlib.Z_RLE)
-    content = compressor.compress(planes.tobytes()) + compressor.flush()
-    return Packed(base64.b64encode(content).decode(), len(whole), lag, unit)
+    return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +72,7 @@ class RunColumns:
 
     @classmethod
     def of(cls, result: Result, thresholds: Floats, *, kept_only: bool = False) -> "RunColumns":
-        ranking, matched = result._ranking, result._matching.taken
+        ranking, matched = result._ranking, result._matching.matches
         confusions, holds = confusions_at(result._matching, thresholds)
         pair, first, last = _spans(holds)
         pairs = Pairs.concatenate([matched, confusions.take(pair)])
@@ -141,9 +145,11 @@ class RunColumns:
         columns["outlined"] = most_outlined
         columns["rings"] = lists(rings.row, 2 * rings.edges, packed(rings.points, unit=unit, lag=2))
         if len(drawn.masks):
-            runs, height = Runs.of(drawn.masks), measures(drawn.masks)["size"][:, 0]
-            numbers = packed(np.column_stack([runs.off, runs.on]), lag=2)
-            columns["masks"] = lists(drawn.coded, 2 * runs.edges, numbers) | {"height": packed(height)}
+            # COCO's own text is as short as anything, and only the masks that are looked at get decoded.
+            table = measures(drawn.masks)
+            codes = [mask[table.itemsize :] for mask in drawn.masks.tolist()]
+            edges, letters = offsets(np.array(list(map(len, codes)))), Packed(_deflated(b"".join(codes)))
+            columns["masks"] = lists(drawn.coded, edges, letters) | {"height": packed(table["size"][:, 0])}
         if points:
             shown = ~np.isnan(drawn.points[:, :, :1])
             numbers = packed(np.dstack([np.nan_to_num(drawn.points), shown]), unit=unit, lag=3)

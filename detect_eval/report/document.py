@@ -1,37 +1,47 @@
-"""report.html, for a run and for a comparison: what each page says, and which boxes it holds."""
+"""report.html, for a run and for a comparison: one file that opens offline and fetches nothing."""
 
+import base64
+import hashlib
 import math
+import re
 from dataclasses import replace
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import jinja2
+import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, spread, stable_order
 from detect_eval.comparison import Comparison
 from detect_eval.comparison.models import common_image_places
 from detect_eval.data.dataset import Images
-from detect_eval.explain.boxes import CORRECT, IGNORED, BoxTable, looked_up
-from detect_eval.explain.changes import Changes
+from detect_eval.explain.boxes import CORRECT, IGNORED, BoxTable, Changes, looked_up
 from detect_eval.explain.error_types import ERROR_TYPES
 from detect_eval.explain.slices import OBJECT_SIZE
-from detect_eval.messages import counted
+from detect_eval.messages import Aside, counted
 from detect_eval.report.columns import RunColumns, packed
-from detect_eval.report.pictures import Wanted
-from detect_eval.report.rendering import rendered
+from detect_eval.report.pictures import Wanted, picture_data
 from detect_eval.report.slider import Slider
 from detect_eval.result import Result
 from detect_eval.text import explanation as tables
 from detect_eval.text.comparison import verdicts
 from detect_eval.text.comparison_tables import difference_table, model_table
 from detect_eval.text.deployment import detail_lines, opening, span
+from detect_eval.text.markup import Best
 from detect_eval.text.methods import rules
 from detect_eval.text.tables import background_name
 from detect_eval.text.words import decimal, printable
+from detect_eval.version import __version__
 
 _MOST_SLICES = 31
 _MOST_THRESHOLDS = 20
 _WORST_IMAGES_AT_FIRST = 8
+_STYLES = ("page.css", "pictures.css", "narrow.css")
+_IMPORT = re.compile(r'^import [^;]+ from "\./(.+)";\n', re.MULTILINE)
+# The folders of an absolute path, in a note that names a file.
+_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|\\)?[/\\](?:[^\s/\\'"][^/\\'",;]*(?<!\s)[/\\])+""")
 
 
 def report_html(result: Result, folder: Path | None = None, embed_pictures: float | None = None) -> str:
@@ -65,7 +75,7 @@ def report_html(result: Result, folder: Path | None = None, embed_pictures: floa
         "no_rules": tables.NO_RULES,
         "notes": tuple(dict.fromkeys([*result.notes, *explanation.notes])),
     }
-    return rendered("report", words, data, _wanted_errors(result), folder, embed_pictures)
+    return _rendered("report", words, data, _wanted_errors(result), folder, embed_pictures)
 
 
 def _point(result: Result) -> str:
@@ -172,7 +182,7 @@ def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictu
     }
     data = _shared_data(baseline, places[0], len(images)) | {"runs": runs}
     wanted_changes = Wanted(images, datasets[0].in_pixels, image[order], box[order])
-    return rendered("comparison", words, data, wanted_changes, folder, embed_pictures)
+    return _rendered("comparison", words, data, wanted_changes, folder, embed_pictures)
 
 
 def _all_images(parts: list[Images], places: list[Ints]) -> Images:
@@ -181,3 +191,52 @@ def _all_images(parts: list[Images], places: list[Ints]) -> Images:
     names = np.array([name for part in parts for name in part.names], object).take(first).tolist()
     sizes = np.concatenate([part.sizes for part in parts])[first]
     return replace(parts[0], ids=names, names=names, sizes=sizes, fields={})
+
+
+def _rendered(
+    page: str, words: dict[str, Any], data: dict[str, Any], wanted: Wanted, folder: Path | None, megabytes: float | None
+) -> str:
+    """`page` names a template and its script. `words` are for the one, and `data` for the other."""
+    style, script = "".join(map(_asset, _STYLES)), _bundled(f"{page}.js", set())
+    boxes = msgspec.json.encode(data)
+    images, notes = picture_data(wanted, folder, megabytes, len(boxes))
+    # The id tells a reviewer's marks on this run from those on another.
+    more = msgspec.json.encode({"images": images, "id": hashlib.sha256(boxes).hexdigest()[:16]})
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["said"] = lambda text: printable(_FOLDERS.sub("", text))
+    environment.tests |= {"aside": lambda note: isinstance(note, Aside), "best": lambda cell: isinstance(cell, Best)}
+    return environment.get_template(f"{page}.html").render(
+        words | {"notes": [*words["notes"], *notes]},
+        # Only this script and these styles may run, and only pictures beside the page may load.
+        policy=f"default-src 'none'; img-src data: file: 'self'; style-src {_hashed(style)}; "
+        f"script-src {_hashed(script)}; base-uri 'none'; form-action 'none'",
+        style=style,
+        script=script,
+        # With no "<", no name can end the element that holds it.
+        data=(boxes[:-1] + b"," + more[1:]).replace(b"<", b"\\u003c").decode(),
+        version=__version__,
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath("page", name).read_text("utf-8")
+
+
+def _bundled(module: str, included: set[str]) -> str:
+    """A module after all that it imports, as one script. So no two modules may declare the same name."""
+    if module in included:
+        return ""
+    included.add(module)
+    source = _asset(module)
+    imported = [_bundled(name, included) for name in _IMPORT.findall(source)]
+    return "".join(imported) + re.sub(r"^export ", "", _IMPORT.sub("", source), flags=re.MULTILINE)
+
+
+def _hashed(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -12,7 +12,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 import detect_eval as de
-from detect_eval.explain.changes import Changes
+from detect_eval.explain.boxes import Changes
 from tests.real_data import REAL, needs_real_data
 from tests.report.browser import listed_files, loaded_pictures, reloaded
 from tests.report.runs import SAMPLE, photos, sample
@@ -66,7 +66,7 @@ def test_every_one_of_many_masks_has_its_outline(show):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_masks_outline_encloses_exactly_its_pixels(show, seed):
     pixels = np.random.default_rng(seed).random((9, 12)) < 0.55
-    pixels[:, 3:5], pixels[:, 8] = True, False
+    pixels[:, 2:6], pixels[:, 8] = True, False
     truth, predictions = coco_pair([], [box("dog", 0, 0, 12, 9, 0.9)])
     truth["images"][0] |= {"width": 12, "height": 9}
     predictions[0]["segmentation"] = coco_mask.encode(np.asfortranarray(pixels, np.uint8))

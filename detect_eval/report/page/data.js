@@ -9,6 +9,7 @@ async function unpackedColumn({ packed, length, lag, unit }) {
   for (let at = 0; at < text.length; at++) compressed[at] = text.charCodeAt(at);
   const stream = new Response(compressed).body.pipeThrough(new DecompressionStream("deflate"));
   const planes = new Uint8Array(await new Response(stream).arrayBuffer());
+  if (length === null) return planes;
   const numbers = new Int32Array(length);
   for (let row = 0; row < length; row++) {
     let bits = 0;

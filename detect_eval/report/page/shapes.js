@@ -24,6 +24,21 @@ function listsOf(table, row, convert = (numbers) => numbers) {
   return lists;
 }
 
+/** COCO's code: five bits a letter, lowest first. From the fourth on, a run is its change from the run two before. */
+function runsOf(letters) {
+  const runs = [];
+  let [number, scale] = [0, 1];
+  for (const letter of letters) {
+    const bits = letter - 48;
+    number += (bits & 31) * scale;
+    scale *= 32;
+    if (bits & 32) continue;
+    runs.push(number - (bits & 16 ? scale : 0) + (runs.length > 2 ? runs.at(-2) : 0));
+    [number, scale] = [0, 1];
+  }
+  return runs;
+}
+
 /** Per column of a mask, the heights at which it starts and stops. Its runs go down the columns, background first. */
 function maskColumns(runs, height) {
   const columns = [];
@@ -65,7 +80,7 @@ function maskRings(columns) {
 
 /** The rings, or failing those the envelope's. */
 function outline(side, row) {
-  const masks = listsOf(side.masks, row, (runs, at) => maskColumns(runs, side.masks.height[at]));
+  const masks = listsOf(side.masks, row, (code, at) => maskColumns(runsOf(code), side.masks.height[at]));
   const rings = [...listsOf(side.rings, row), ...masks.flatMap(maskRings)];
   const [left, top, width, height] = boxOf(side, row);
   return rings.map((ring) => `M${ring.join(" ")}Z`).join("") || `M${left} ${top}h${width}v${height}h${-width}Z`;
