@@ -73,12 +73,13 @@ def _notes(options: MatchingOptions, dataset: Dataset) -> Iterator[str]:
 def _objects_under(protocol: Protocol, objects: Objects) -> Objects:
     # A region for every class is the user's or the format's, and no protocol's business.
     crowd = objects.crowd & (objects.label != ANY_CLASS)
+    ignored = objects.ignored & ~crowd if objects.left_out is None else objects.ignored & ~crowd | objects.left_out
     if protocol.crowds == "dropped":
         objects = objects.take(~crowd)
     elif protocol.crowds == "objects":
-        objects = replace(objects, crowd=objects.crowd & ~crowd, ignored=objects.ignored & ~crowd)
+        objects = replace(objects, crowd=objects.crowd & ~crowd, ignored=ignored)
     elif protocol.crowds == "groups":
-        objects = replace(objects, ignored=objects.ignored & ~crowd)
+        objects = replace(objects, ignored=ignored)
     if protocol.ignored_are_crowds:
         objects = replace(objects, crowd=objects.ignored)
     if protocol.drops_repeated_objects and len(objects):

@@ -170,3 +170,9 @@ def test_open_images_equals_tensorflows_code(tmp_path):
         assert result.options.protocol == "open-images"
         assert_close([result.ap.per_class[result.classes.index(name)] for name in expected], list(expected.values()))
         assert_close(result.benchmark["mAP"], np.mean(list(expected.values())))
+
+
+@pytest.mark.parametrize("protocol", ["lvis", "open-images"])
+def test_a_crowd_that_the_user_leaves_out_is_no_miss(protocol):
+    objects = [box("cat", 0, 0, 100, 100, crowd=True), box("dog", 200, 200, 210, 210, crowd=True)]
+    assert cells(evaluate(objects, [], protocol=protocol, min_size=20).confusion_matrix()) == {(None, "cat"): 1}

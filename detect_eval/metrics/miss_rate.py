@@ -1,3 +1,0 @@
-from detect_eval.metrics.benchmarks import RATES, MissRate
-
-__all__ = ["RATES", "MissRate"]
