@@ -272,7 +272,7 @@ def scene(trials: int) -> Iterator[Row]:
     population = Population(classes=2, objects_per_image=1.5, clustered=True)
     pool = population.draw(POOL_IMAGES, 2**31)
     is_empty = np.bincount(pool.object_image, minlength=pool.images) == 0
-    for share, floor in ((0.6, 0.8), (0.9, 0.7), (0.99, 0.3)):
+    for share, floor in ((0.6, 0.8), (0.9, 0.4), (0.99, 0.05)):
         weight = np.where(is_empty, share / (1 - share) * (~is_empty).sum() / is_empty.sum(), 1)[pool.image]
         order = np.argsort(-pool.score)
         rising, precision = -pool.score[order], np.cumsum(pool.target[order] >= 0) / np.cumsum(weight[order])

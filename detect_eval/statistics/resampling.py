@@ -115,6 +115,9 @@ class SampleSize:
         share, cell = np.bincount(of_object) / len(image), np.sort(label * np.int64(matching.image_count) + of_object)
         groups_of_class = np.bincount(cell[starts_run(cell)] // matching.image_count)
         groups_of_class = groups_of_class[groups_of_class > 0]
+        # Beside common classes, which every resample has, a rare one also weighs less in the mean than it should.
+        drawn = 1 - np.exp(-groups_of_class)
+        seen = _SHARE_OF_VARIANCE.take(groups_of_class - 1, mode="clip") * np.square(drawn / drawn.mean())
         squares, cubes = float(np.square(share).sum()), float((share**3).sum())
         # A long clip can stray as a whole, and the longest then decide the variance. A crowded image seldom does.
         has_sequences = group is not None and group.max() + 1 < len(group)
@@ -124,9 +127,7 @@ class SampleSize:
             freedom=(squares**3 / cubes**2 if has_sequences else 1 / squares) - 1,
             # A large group draws the estimate towards itself, and so hides how far it strays.
             variance_seen=max(1 - 2 * cubes / squares + squares, 0.01),
-            variance_seen_of_classes=float(
-                np.average(_SHARE_OF_VARIANCE.take(groups_of_class - 1, mode="clip"), weights=1 / groups_of_class)
-            ),
+            variance_seen_of_classes=float(np.average(seen, weights=1 / groups_of_class)),
         )
 
     @property

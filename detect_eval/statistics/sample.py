@@ -122,6 +122,11 @@ class Sample:
             raise InputError(f"--empty-share needs images {lacking} objects to reweight, and there are none. Add some.")
         return np.where(empty, share / (1 - share) * int((~empty).sum()) / max(int(empty.sum()), 1), 1.0)
 
+    @property
+    def known_images(self) -> float:
+        """What a rate per image divides by; NaN unless all images are known."""
+        return np.nan if self.empty is None else float(self.weight.sum()) or np.nan
+
     @cached_property
     def deployed(self) -> Ranking:
         """The ranking, weighted for the share of empty images in deployment."""

@@ -144,7 +144,7 @@ def _scene_words(sample: Sample) -> str:
 
 def _reach_notes(sample: Sample, thresholds: float | Floats) -> tuple[str, ...]:
     """A note if thresholds that were given lie outside the scores, as 50 does of scores from 0 to 1."""
-    score, least = sample.ranking.score, float(np.min(thresholds, initial=np.inf))
+    score, least = sample.ranking.score, float(np.min(np.append(thresholds, np.inf)))
     if len(score) and least > score[0]:
         return (
             f"The threshold {least} keeps no prediction: the scores run from {score[-1]:g} to {score[0]:g}. "

@@ -1,6 +1,6 @@
 """What to expect at the chosen operating point."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,14 +20,13 @@ from detect_eval.statistics.intervals import GroupCounts, Interval, Intervals
 from detect_eval.statistics.sample import LIST_THE_IMAGES, LOWER_THE_CUT, Measured, Sample
 from detect_eval.thresholds.choice import Choice, conditions
 from detect_eval.thresholds.floors import shortfall_sentences
-from detect_eval.thresholds.objectives import FBeta, best_cut, objective_of, tuned_on
+from detect_eval.thresholds.objectives import FBeta, best_cut, objective_of
 from detect_eval.thresholds.per_class import PerClassVerdict
 from detect_eval.thresholds.requirements import Check, Measures, floor_checks
 from detect_eval.thresholds.stored import ModelLabels, Thresholds
 from detect_eval.thresholds.uncertainty import Band, Resampled, Uncertainty, f1_band, near_best
 
 _FEW_IMAGES = 30
-_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +57,7 @@ class Deployment:
     _ap: AveragePrecision
     _options: ThresholdOptions
     _by_slice: Callable[[str, str], Measured]
-    _numbers: Callable[[], Mapping[str, float]] = dict
+    _numbers: Callable[[], dict[str, float]]
     """The result's other numbers that a requirement may name."""
 
     @property
@@ -92,15 +91,15 @@ class Deployment:
     def scene(self) -> Scene:
         """The scores for the share of empty images in deployment."""
         sample, options, found = self._sample, self._options, self.uncertainty
-        counts, images = self._counts, np.nan if sample.empty is None else float(sample.weight.sum()) or np.nan
+        counts = self._counts
         precision, f1 = (found.precision, found.f1) if found else [Interval(np.nan, np.nan)] * 2
         if options.empty_share is not None:
             counts = sample.deployed.counts_at(self._applied)
             precision, _, f1 = (Interval(*ends) for ends in self._intervals(options.average).tolist())
+        empty = np.nan if sample.empty is None else float(sample.weight[sample.empty].sum())
         return Scene(
-            empty_share=options.empty_share
-            or float(np.sum(sample.weight, where=np.asarray(sample.empty, bool))) / images,
-            false_alarms_per_image=float(counts.fp.sum()) / images,
+            empty_share=options.empty_share or empty / sample.known_images,
+            false_alarms_per_image=float(counts.fp.sum()) / sample.known_images,
             mean=counts.mean,
             micro=counts.micro,
             precision=precision,
@@ -125,10 +124,7 @@ class Deployment:
     @cached_property
     def counting(self) -> Counting:
         """The error in each class's number of objects in an image. NaN if not all images are known."""
-        sample = self._sample
-        return counting(
-            sample.deployed, self._applied, np.nan if sample.empty is None else sample.weight.sum() or np.nan
-        )
+        return counting(self._sample.deployed, self._applied, self._sample.known_images)
 
     @property
     def cost(self) -> float | None:
@@ -142,7 +138,7 @@ class Deployment:
             return ()
         errors = {"calibration_error": self.calibration.error, "kept_calibration_error": self.kept_calibration.error}
         measures = Measures(
-            self._sample, self._applied, self._ap, errors | dict(self._numbers()), self._intervals, self._by_slice
+            self._sample, self._applied, self._ap, errors | self._numbers(), self._intervals, self._by_slice
         )
         return tuple(map(measures.check, self._options.require))
 
@@ -266,13 +262,9 @@ class Deployment:
 
     @cached_property
     def _near_best(self) -> Interval:
-        options, ranking = self._options, self._sample.deployed
-        if options.floors or self._choice.floors:
+        if self._options.floors or self._choice.floors:
             return Interval(np.nan, np.nan)
-        f_beta = FBeta(options.beta, options.average)
-        return near_best(
-            ranking, f_beta, best_cut(ranking, f_beta) if options.prices or options.counting else self._best_cut
-        )
+        return near_best(self._sample.deployed, FBeta(self._options.beta, self._options.average), self._best_cut)
 
     def _reach_notes(self) -> list[str]:
         """A note if the threshold that was chosen lies at either end of the scores."""
@@ -291,20 +283,14 @@ class Deployment:
         ]
 
     def _is_bounded_by_cut(self) -> bool:
-        ranking, options = self._ranking, self._options
+        """A lower cut could find more objects, and the objective is at or near its best with all predictions kept."""
+        ranking, options, kept = self._ranking, self._options, self._counts.pooled
         hits = np.count_nonzero(ranking.hit)
-        if hits in (0, ranking.objects.sum()):
+        if hits in (0, ranking.objects.sum()) or options.min_recall is not None:
             return False
-        if options.floors:
-            kept = self._counts.pooled
-            return bool(not options.min_recall and kept.tp == hits and hits + kept.fp >= _NEARLY_ALL * len(ranking))
-        objective = objective_of(options, ranking.classes)
-        near = (
-            self._near_best
-            if isinstance(objective, FBeta)
-            else near_best(tuned_on(self._sample), objective, self._best_cut)
-        )
-        return bool(near.low <= ranking.score[-1])
+        if options.floors or options.prices or options.counting:
+            return bool(kept.tp >= 0.99 * hits and kept.tp + kept.fp >= 0.9 * len(ranking))
+        return bool(self._near_best.low <= ranking.score[-1])
 
     @property
     def _groups_record(self) -> dict[str, Any]:

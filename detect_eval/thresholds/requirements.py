@@ -100,31 +100,15 @@ class Measures:
         words = _words(metric.removeprefix("micro_"), self.sample)
         if name is None:
             scope = "mean " if metric in (*SCORES, *_AP_IOUS) else "pooled " * metric.startswith("micro_")
-            value, ends = self._overall(metric)
-            return self._judged(requirement, None, scope + words, value, ends)
-        by, is_slice = "", "=" in name and name not in self.sample.ranking.classes
-        if is_slice:
-            by, name = (part.strip() for part in name.split("=", 1))
-        found = self.by_slice(by, metric) if is_slice else self._by_class(metric)
-        if name == EVERY_CLASS and name not in found.names:
-            if (place := self._worst(requirement, found)) is None:
-                return self._judged(requirement, None, words, np.nan, _NO_ENDS)
-        elif places := [n for n, known in enumerate(found.names) if known == name] or [
-            n for n, known in enumerate(found.names) if name.casefold() in (known.casefold(), known.partition(",")[0])
-        ]:
-            place = places[0]
+            subject, (value, ends) = scope + words, self._overall(metric)
+        elif "=" in name and name not in self.sample.ranking.classes:
+            by, wanted = (part.strip() for part in name.split("=", 1))
+            wanted, value, ends = self._one_of(self.by_slice(by, metric), wanted, requirement, by)
+            name, subject = f"{by}={wanted}", f"{'pooled ' * (metric in SCORES)}{words} where {by} is {wanted}"
         else:
-            raise InputError(f"--require {str(requirement)!r}: no {by} is {name!r}. {hint(name, found.names)}")
-        name = found.names[place]
-        subject = (
-            f"{'pooled ' * (metric in SCORES)}{words} where {by} is {name}" if is_slice else f"{words} of {name!r}"
-        )
-        return self._judged(
-            requirement, f"{by}={name}" if is_slice else name, subject, found.values[place], found.ends[place]
-        )
-
-    def _judged(self, requirement: Requirement, name: str | None, subject: str, value: float, ends: Floats) -> Check:
-        low, high = ends.tolist() if self.sample.options.resamples else _NO_ENDS.tolist()
+            name, value, ends = self._one_of(self._by_class(metric), name, requirement, "class")
+            subject = f"{words} of {name!r}"
+        low, high = (ends if self.sample.options.resamples else _NO_ENDS).tolist()
         met = requirement.holds(self._decisive(requirement, np.array([value]), ends[None])[0])
         return Check(
             requirement=str(requirement),
@@ -139,12 +123,22 @@ class Measures:
     def _decisive(self, requirement: Requirement, values: Floats, ends: Floats) -> Floats:
         return values if self.sample.options.require_by == "estimate" else ends[:, int("<" in requirement.comparison)]
 
-    def _worst(self, requirement: Requirement, found: Measured) -> int | None:
-        """Among those that have a value, or should have one because they have objects."""
-        judged = np.flatnonzero((found.objects > 0) | (requirement.metric in ("fp", RATE)))
-        # argmin and argmax both take NaN first.
-        pick = np.argmin if ">" in requirement.comparison else np.argmax
-        return int(judged[pick(self._decisive(requirement, found.values, found.ends)[judged])]) if len(judged) else None
+    def _one_of(self, found: Measured, name: str, requirement: Requirement, noun: str) -> tuple[str, float, Floats]:
+        """The class or slice of this name or, for "*", the worst of those that have a value or should have one."""
+        if name == EVERY_CLASS and name not in found.names:
+            judged = np.flatnonzero((found.objects > 0) | (requirement.metric in ("fp", RATE)))
+            if len(judged) == 0:
+                return name, np.nan, _NO_ENDS
+            # argmin and argmax both take NaN first.
+            worst = np.argmin if ">" in requirement.comparison else np.argmax
+            place = judged[worst(self._decisive(requirement, found.values, found.ends)[judged])]
+        else:
+            # A slice of sizes, such as "small, under 32 px", also goes by its first word.
+            places = {known.casefold().partition(",")[0]: n for n, known in enumerate(found.names)}
+            place = found.names.index(name) if name in found.names else places.get(name.casefold())
+            if place is None:
+                raise InputError(f"--require {str(requirement)!r}: no {noun} is {name!r}. {hint(name, found.names)}")
+        return found.names[place], found.values[place], found.ends[place]
 
     def _by_class(self, metric: str) -> Measured:
         ranking = self.sample.ranking

@@ -17,7 +17,6 @@ from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.choice import Choice
 from detect_eval.thresholds.objectives import (
     FBeta,
-    Objective,
     decimal_between,
     first_best,
     just_over,
@@ -96,8 +95,9 @@ class Resampled:
         counts = ranking.counts_at(self.applied)
         estimate, pooled = counts.scores(average), counts.pooled
         ends = np.array([_ends(*pair, sample.size.widening) for pair in zip(estimate, resampled.T, strict=True)])
-        # Tuning for F1 flatters the images that it saw, by about as much as cross-validation takes off.
-        ends[:, 0] -= 0 if sample.options.floors else max(self._apparent_f1 - self._expected_f1, 0) * (estimate < 1)
+        # Tuning flatters the images that it saw, by about as much as cross-validation takes off F1.
+        flattered = (estimate < 1) & [not sample.options.floors, not sample.options.floors, True]
+        ends[flattered, 0] -= max(self._apparent_f1 - self._expected_f1, 0)
 
         errors = np.array([pooled.fp, pooled.fn, pooled.fp + pooled.fn])
         if (few := (np.minimum(errors, pooled.tp) < _FEW_BOXES) | (ranking.alarm_weight is not None)).any():
@@ -239,8 +239,8 @@ def _threshold_range(score: Floats, cuts: Ints, chosen: Ints) -> Interval:
     return Interval(between(last), between(first - 1))
 
 
-def near_best(ranking: Ranking, objective: Objective, cut: int) -> Interval:
-    """The unbroken range of thresholds within 1% of the best, which is at `cut`, from the exact curve."""
+def near_best(ranking: Ranking, objective: FBeta, cut: int) -> Interval:
+    """The unbroken range of thresholds within 1% of the best, from the exact curve. `cut` is about the best."""
     score, top = ranking.score, ranking.top(ranking.cut_at(ranking.score[: _furthest(ranking, cut)][-1]))
     for cuts, part in ((each.cuts, each) for each in (top, ranking)):
         curve = objective_curve(part, objective, cuts)
