@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from detect_eval.arrays import Floats, defined_mean
-from detect_eval.messages import InputError, examples
+from detect_eval.messages import InputError, did_you_mean, examples
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.image_level import counting
 from detect_eval.options.declare import flag_name
@@ -72,13 +72,11 @@ def check_class_names(options: ThresholdOptions, classes: tuple[str, ...]) -> No
         named += [(flag_name(option), name) for name, _ in value.named] if isinstance(value, ByClass) else []
     for where, name in named:
         if name not in (EVERY_CLASS, *classes):
-            raise InputError(f"{where}: there is no class {name!r}. {hint(str(name), classes)}")
+            raise InputError(f"{where}: there is no class {name!r}. {_hint(str(name), classes)}")
 
 
-def hint(name: str, known: Sequence[str]) -> str:
-    close = [other for other in known if other.casefold() == name.strip().casefold()]
-    close = close or get_close_matches(name, known, n=1, cutoff=0.5)
-    return f"Did you mean {close[0]!r}?" if close else f"There are {examples(known, 10)}."
+def _hint(name: str, known: Sequence[str]) -> str:
+    return did_you_mean(name, known) or f"There are {examples(known, 10)}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +135,7 @@ class Measures:
             places = {known.casefold().partition(",")[0]: n for n, known in enumerate(found.names)}
             place = found.names.index(name) if name in found.names else places.get(name.casefold())
             if place is None:
-                raise InputError(f"--require {str(requirement)!r}: no {noun} is {name!r}. {hint(name, found.names)}")
+                raise InputError(f"--require {str(requirement)!r}: no {noun} is {name!r}. {_hint(name, found.names)}")
         return found.names[place], found.values[place], found.ends[place]
 
     def _by_class(self, metric: str) -> Measured:
