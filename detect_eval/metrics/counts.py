@@ -379,20 +379,18 @@ def _sums(values: NDArray[Any], start: Ints, end: Ints) -> NDArray[Any]:
 
 def _weighted_sums(key: Ints, group: Ints, value: NDArray[Any], first: Ints, last: Ints) -> Callable[[Ints], Ints]:
     """From each box's key, group and value, a function from weights to the weighted sum over each range of keys."""
-    groups, keys, rows = int(group.max(initial=0)) + 1, len(last), np.flatnonzero(value)
-    key, group, value = key.take(rows), group.take(rows), value.take(rows)
-    dtype = np.promote_types(value.dtype, np.int32)
+    groups, dtype = int(group.max(initial=0)) + 1, np.promote_types(value.dtype, np.int32)
     # A key with many boxes gets a column of a table by group, since a product of matrices is many times as fast.
-    is_heavy = np.bincount(key, minlength=keys) > groups // _GROUPS_PER_BOX
-    heavy, in_table = np.flatnonzero(is_heavy), is_heavy.take(key)
-    cell = group[in_table] * np.int64(len(heavy)) + offsets(is_heavy * 1).take(key[in_table])
-    table = np.bincount(cell, value[in_table], groups * len(heavy)).reshape(groups, len(heavy))
+    is_heavy = np.bincount(key, value, len(last)) > groups // _GROUPS_PER_BOX
+    heavy = np.flatnonzero(is_heavy)
+    column = np.where(is_heavy, np.cumsum(is_heavy) - 1, len(heavy)).take(key)
+    table = np.bincount(column * groups + group, value, (len(heavy) + 1) * groups).reshape(-1, groups)[:-1].T
     table = table.astype(np.float32 if dtype == np.int32 and len(key) < _EXACT_IN_FLOAT32 else np.float64)
-    # The others are listed by key, and each column of the table takes its place among them.
-    key, order = sort_with_rows(np.append(key[~in_table], heavy))
-    group, value = (
-        np.append(column[~in_table], np.zeros(len(heavy), column.dtype)).take(order) for column in (group, value)
-    )
+    # The other boxes are listed by key, and each column of the table takes its place among them.
+    light = np.flatnonzero((column == len(heavy)) & (value != 0))
+    key, order = sort_with_rows(np.append(key.take(light), heavy))
+    row = np.append(light, np.zeros_like(heavy)).take(order)
+    group, value = group.take(row), value.take(row)
     start, end, place = np.searchsorted(key, first), np.searchsorted(key, last, "right"), np.searchsorted(key, heavy)
 
     def sums(weights: Ints) -> Ints:
