@@ -5,29 +5,27 @@ so that a weak model is neither flattered nor refused.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from detect_eval.data.dataset import Dataset, Images
-from detect_eval.data.inputs import GroundTruth, Predictions
-from detect_eval.joining.chance import Judge, Reading, flags_of
-from detect_eval.joining.classes import JoinedClasses, join_classes
-from detect_eval.joining.coordinates import image_sizes, stated_layout
-from detect_eval.joining.coverage import UnknownImagesError, completed
-from detect_eval.joining.doubts import chance_notes, question, split_doubts
-from detect_eval.joining.layout import check_units, settle_layouts
+import numpy as np
+
+from detect_eval.arrays import Ints, stable_order
+from detect_eval.data.contents import count_flat_boxes
+from detect_eval.data.dataset import ANY_CLASS, Dataset, Detections, Images, ModelClasses, Objects
+from detect_eval.data.inputs import GroundTruth, Input, Key, Predictions, find_keys, renumbered
+from detect_eval.joining.chance import Judge
+from detect_eval.joining.classes import DROPPED
+from detect_eval.joining.coordinates import AnyRows, in_common_coordinates, with_score_placed
+from detect_eval.joining.deciding import decide, read_alike
 from detect_eval.joining.notes import class_notes, image_notes, number_notes, option_notes
-from detect_eval.joining.pairing import Pairing, has_boxes, pairings
-from detect_eval.joining.plan import JoinPlan, Lookup, SidePlan
-from detect_eval.joining.sample import Trial
-from detect_eval.joining.scope import Scope, counted_classes
-from detect_eval.messages import Aside, InputError
-from detect_eval.options.reading import ReadingOptions
+from detect_eval.joining.pairing import LEFT_OUT, has_boxes
+from detect_eval.joining.scope import Scope, counted_classes, with_joined_names
+from detect_eval.messages import InputError
+from detect_eval.options.reading import Layout, ReadingOptions
 
 __all__ = ["JoinPlan", "join", "plan_join", "read_alike"]
-
-_OPTIONS = [entry.name for entry in fields(ReadingOptions)]
 
 
 def join(
@@ -38,23 +36,30 @@ def join(
     keep_segments: bool = False,
     never_stop: bool = False,
 ) -> Dataset:
-    """Polygons and masks are left out unless `keep_segments` is set. With `never_stop`, doubts are only notes."""
-    plan = plan_join(truth, predictions, options, never_stop=never_stop)
-    return plan.apply(truth, predictions, keep_segments=keep_segments)
+    """Polygons and masks are left out unless `keep_segments` is set."""
+    return plan_join(truth, predictions, options, never_stop=never_stop).apply(
+        truth, predictions, keep_segments=keep_segments
+    )
 
 
 def plan_join(
-    truth: GroundTruth, predictions: Predictions, options: ReadingOptions, *, never_stop: bool = False
-) -> JoinPlan:
-    """The inputs need all their images and classes, but may hold the rows of only some images."""
-    # These two belong to groups that only some callers have.
-    metadata, distance = (getattr(options, name, None) for name in ("image_metadata", "max_distance"))
-    options = _with_earlier_options(options, truth.options, predictions.options)
+    truth: GroundTruth,
+    predictions: Predictions,
+    options: ReadingOptions,
+    *,
+    never_stop: bool = False,
+    max_distance: float | None = None,
+    metadata: Path | None = None,
+) -> "JoinPlan":
+    """The inputs need all their images and classes, but may hold the rows of only some images.
+
+    With `never_stop`, doubts are only notes. `max_distance` is for points, and `metadata` may name a region's cameras.
+    """
     judge = Judge(predictions.origin.name, never_stop=never_stop)
-    trial, classes = _decide(truth, predictions, options, judge, 2 * (distance or 0))
-    classes = counted_classes(classes, truth.classes, options)
+    trial, classes = decide(truth, predictions, options, judge, max_distance)
+    classes = counted_classes(classes, truth.classes, trial.options)
     pairing, table = trial.pairing, trial.pairing.images
-    own_fields, facts = _with_joined_names(table.fields, truth, classes)
+    own_fields, facts = with_joined_names(table.fields, truth, classes)
     images = Images(
         ids=table.ids,
         names=table.labels,
@@ -76,7 +81,7 @@ def plan_join(
             Lookup(predictions.classes.keys, classes.of_predictions),
             trial.predictions_layout,
         ),
-        scope=Scope.of(images, options, metadata, in_pixels=trial.in_pixels),
+        scope=Scope.of(images, trial.options, metadata, in_pixels=trial.in_pixels),
         notes=(
             *judge.warnings,
             *class_notes(trial, classes),
@@ -86,111 +91,87 @@ def plan_join(
             *image_notes(trial),
             *judge.notes,
             *number_notes(trial),
-            *option_notes(trial, options),
+            *option_notes(trial),
         ),
     )
 
 
-def _with_earlier_options(now: ReadingOptions, truth: ReadingOptions, predictions: ReadingOptions) -> ReadingOptions:
-    """Options given when reading still hold, unless they are given again."""
-    given = [item for each in (predictions, truth, now) for item in vars(each).items() if item[1] is not None]
-    values = {name: value for name, value in given if name in _OPTIONS}
-    if predictions.classes not in (None, values.get("classes")):
-        values.setdefault("predictions_classes", predictions.classes)
-    return ReadingOptions(**values)
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """From one side's own keys to places in the joined data."""
+
+    keys: Sequence[Key]
+    places: Ints
+
+    def for_keys(self, keys: Sequence[Key], side: Input) -> Ints:
+        """The places for the side that was planned for, or for any part of it."""
+        if keys is self.keys:
+            return self.places
+        found = find_keys(keys, self.keys)
+        if (found < 0).any():
+            key = keys[int(np.argmin(found))]
+            raise InputError(f"{side.origin.name}: {key!r} was not there when the data was first read. Run again.")
+        return self.places[found]
 
 
-def _decide(
-    truth: GroundTruth, predictions: Predictions, options: ReadingOptions, judge: Judge, least_side: float = 0
-) -> tuple[Trial, JoinedClasses]:
-    """Images, then layouts, then classes: each is tried on the boxes as those before it place them."""
-    judge.notes += check_units(truth, predictions, options)
-    truth_layout, layout = stated_layout(truth, options), stated_layout(predictions, options)
-
-    def attempt(truth: GroundTruth, pairing: Pairing | None = None, judge: Judge | None = None) -> Trial:
-        pairing = completed(pairing or pairings(truth, predictions, options)[0], truth, predictions, options)
-        sizes = image_sizes(truth, predictions, pairing, options, judge or Judge("", never_stop=True))
-        return Trial(truth, predictions, pairing, *sizes, truth_layout, layout, least_side)
-
-    first, *others = pairings(truth, predictions, options)
-    try:
-        trial = attempt(truth, first, judge)
-    except UnknownImagesError as error:
-        for doubt in sorted(split_doubts(truth, options, attempt), key=lambda doubt: -doubt.fit.found):
-            raise InputError(f"{error.with_flags} It seems that {doubt.claim}. {doubt.advice}") from None
-        raise
-    trial = settle_layouts(trial, options, judge)
-    layout = trial.predictions_layout
-    if others:
-        trials = [trial]
-        for pairing in others:
-            with suppress(InputError):
-                trials.append(attempt(truth, pairing))
-        readings = [Reading(each, each.fit, each.pairing.claim, each.pairing.options) for each in trials]
-        fix = "" if first.by == "frame" else "Give each image of the predictions its id or its file name."
-        trial = judge.choose(readings, has_default=True, fix=fix)
-    if (claim := trial.pairing.claim) and not any(claim in note for note in judge.notes):
-        judge.notes.append(Aside(f"It was taken that {claim}."))
-    is_explained = question(trial, options, judge, attempt)
-    classes = join_classes(trial, options, judge)
-    if not is_explained:
-        judge.warnings[:0] = chance_notes(trial, classes)
-    return trial, classes
+@dataclass(frozen=True, eq=False)
+class SidePlan:
+    images: Lookup
+    classes: Lookup
+    layout: Layout
 
 
-def _with_joined_names(
-    own_fields: Mapping[str, Sequence[Any]], truth: GroundTruth, classes: JoinedClasses
-) -> tuple[Mapping[str, Sequence[Any]], Mapping[str, Any]]:
-    """The images' lists of classes and the classes' frequencies, with the names under which they are evaluated."""
-    lists = [name for name in own_fields if name.endswith("_category_ids")]
-    if not lists and "class_frequency" not in truth.facts:
-        return own_fields, truth.facts
-    places = zip(truth.classes.labels, classes.of_truth.tolist(), strict=True)
-    new = {old: classes.names[place] for old, place in places if place >= 0}
-    if list(new.items()) == list(zip(truth.classes.labels, truth.classes.labels, strict=True)):
-        return own_fields, truth.facts
-    parts: dict[str, set[str]] = {}
-    for old, name in new.items():
-        parts.setdefault(name, set()).add(old)
+@dataclass(frozen=True, eq=False)
+class JoinPlan:
+    """Holds no rows and pickles, so it can be made once and applied to many parts of the data."""
 
-    def renamed(names: Sequence[str] | None, *, absent: bool) -> list[str] | None:
-        """A merged class is known to be absent only if all its parts are."""
-        found = dict.fromkeys(new[name] for name in names or () if name in new)
-        return None if names is None else [name for name in found if not absent or parts[name] <= set(names)]
+    classes: tuple[str, ...]
+    images: Images
+    facts: Mapping[str, Any]
+    in_pixels: bool
+    truth: SidePlan
+    predictions: SidePlan
+    scope: Scope
+    notes: tuple[str, ...]
 
-    columns = {name: [renamed(each, absent=name.startswith("neg")) for each in own_fields[name]] for name in lists}
-    facts = dict(truth.facts)
-    if "class_frequency" in facts:
-        # A merged class is as frequent as its most frequent part.
-        by_frequency = sorted(facts["class_frequency"].items(), key=lambda entry: "rcf".find(entry[1]))
-        facts["class_frequency"] = {new[old]: frequency for old, frequency in by_frequency if old in new}
-    return {**own_fields, **columns}, facts
+    def apply(self, truth: GroundTruth, predictions: Predictions, *, keep_segments: bool = False) -> Dataset:
+        objects = self._joined(truth.rows, truth, self.truth, keep_segments)
+        detections = self.detections(predictions, keep_segments=keep_segments)
+        notes = self.scope.notes(objects, detections)
+        return Dataset(
+            classes=self.classes,
+            images=self.images,
+            objects=self.scope.of_objects(objects),
+            predictions=detections,
+            in_pixels=self.in_pixels,
+            facts=self.facts,
+            notes=(*self.notes, *notes),
+            model_classes=ModelClasses(
+                format=predictions.format,
+                numbering=predictions.classes.numbering,
+                keys=self.predictions.classes.keys,
+                places=self.predictions.classes.places,
+            ),
+        )
 
+    def detections(self, predictions: Predictions, *, keep_segments: bool = False) -> Detections:
+        return self.scope.of_predictions(self._joined(predictions.rows, predictions, self.predictions, keep_segments))
 
-def read_alike(truth: GroundTruth, models: Sequence[Predictions], options: ReadingOptions) -> list[Predictions]:
-    """The models, with what one of them settles about their common format stated for those that leave it open."""
-    questions = []
-    for model in models:
-        judge = Judge(model.origin.name, never_stop=True)
-        # What is refused here is refused again, with the model's name, when it is joined.
-        with suppress(InputError):
-            _decide(truth, model, _with_earlier_options(options, truth.options, model.options), judge)
-        kind = model.format, model.layout, model.classes.numbering
-        questions.append([(kind, *asked) for asked in judge.questions if asked[0][0]])
-
-    def stated(model: Predictions, own: list[Any]) -> Predictions:
-        for kind, readings, answer in own:
-            peers = [peer for asked in questions for peer in asked if peer[0] == kind and peer[2] in readings]
-            answers = {flags_of(peer[2]): peer[2] for peer in peers if not answer or peer[1] == readings}
-            if len(answers) > 1 and answer:
-                raise InputError(
-                    f"The models' files are in one format, yet some fit with {' and some with '.join(answers)}. "
-                    "Pass the option that is right for all, or write the files in one way."
-                )
-            if len(answers) == 1 and not answer:
-                [(flags, taken)] = answers.items()
-                note = Aside(f"The predictions were read with {flags}, as another model's in this format show.")
-                model = replace(model, options=replace(model.options, **taken), notes=(*model.notes, note))
-        return model
-
-    return list(map(stated, models, questions))
+    def _joined(self, rows: AnyRows, side: Input, plan: SidePlan, keep_segments: bool) -> AnyRows:
+        rows = with_score_placed(rows, side.layout, plan.layout)
+        if plan.layout != side.layout:
+            count_flat_boxes(rows.box, plan.layout.order, side.origin, side.layout_option)
+        if self.scope.class_agnostic:
+            # pycocotools puts an image's classes end to end, and that order breaks ties.
+            rows = rows.take(stable_order(rows.label + 1))
+        images, classes = plan.images.for_keys(side.images.ids, side), plan.classes.for_keys(side.classes.keys, side)
+        # The extra entry is the one that the label ANY_CLASS indexes.
+        label = renumbered(rows.label, np.append(classes, ANY_CLASS) if isinstance(rows, Objects) else classes)
+        changes: dict[str, Any] = {"image": renumbered(rows.image, images), "label": label}
+        if isinstance(rows, Objects) and self.scope.ignore_regions:
+            changes |= {"crowd": rows.ignored, "label": np.where(rows.ignored, ANY_CLASS, label)}
+        rows = replace(rows, segments=rows.segments if keep_segments else None, **changes)
+        if LEFT_OUT in images or DROPPED in classes:
+            kept = (rows.image != LEFT_OUT) & (rows.label != DROPPED)
+            rows = rows if kept.all() else rows.take(kept)
+        return in_common_coordinates(rows.sorted_by_image(), plan.layout, self.images.sizes if self.in_pixels else None)

@@ -1,15 +1,11 @@
 """Overlap between the two sides, measured against chance, and what follows from it for a reading of the files."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from math import hypot, sqrt
 from os.path import commonprefix
-from typing import Any, Generic, Literal, TypeVar
 
 from detect_eval.messages import Aside, InputError
-from detect_eval.options.declare import flag_name
-
-Value = TypeVar("Value")
 
 # With fewer boxes than this, a scene is too small to doubt.
 FEW_BOXES = 10
@@ -59,36 +55,26 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading(Generic[Value]):
+class Reading:
     """One way to read the files."""
 
-    value: Value
-    fit: Fit
     claim: str
     """A clause that says what this reading takes to be so."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """The options that state it."""
-
-
-def either_way(then: Mapping[str, Any], otherwise: Mapping[str, Any]) -> str:
-    return f"If so, pass {flags_of(then)}. If not, pass {flags_of(otherwise)}."
-
-
-def flags_of(options: Mapping[str, Any]) -> str:
-    return " ".join(f"{flag_name(name)} {value}" for name, value in options.items())
-
-
-@dataclass(frozen=True, eq=False)
-class Doubt:
-    """Another reading than the one in use."""
-
-    claim: str
     fit: Fit
-    advice: str
-    stops: Literal["never", "at chance", "always"] = "at chance"
-    """Once it clearly fits better. Never, where no option could state it; always, where what it doubts is a guess."""
-    source: str | None = None
-    """The file in doubt, if that is not the predictions'."""
+    flags: str = ""
+    """The options that state it."""
+    otherwise: str = ""
+    """The options that state the reading in use. Without them, this one never stops a run."""
+    doubts_a_guess: bool = False
+    """The reading in use is no format's rule, so it is enough that this one clearly fits better."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a format left open: the flags of the readings that remained, and of the one that the evidence chose."""
+
+    choices: tuple[str, ...]
+    answer: str | None
 
 
 class Judge:
@@ -99,8 +85,7 @@ class Judge:
         self.warnings: list[str] = []
         """Notes that put the numbers in doubt."""
         self.notes: list[str] = []
-        self.questions: list[tuple[list[Mapping[str, Any]], Mapping[str, Any]]] = []
-        """For each open question, the options of the readings that remained, and of any that the evidence chose."""
+        self.questions: list[Question] = []
 
     def stop(self, problem: str, source: str | None = None) -> None:
         if not self.never_stop:
@@ -110,48 +95,49 @@ class Judge:
     def warn(self, problem: str) -> None:
         self.warnings.append(problem[0].upper() + problem[1:])
 
-    def uphold(self, rule: Fit, doubts: Iterable[Doubt]) -> bool:
-        """A format's rule stands, unless it is at chance and another reading far above. True if one is named:
-        the first of those that fit about best."""
-        better = [doubt for doubt in doubts if doubt.fit.clearly_beats(rule)]
+    def uphold(self, rule: Fit, rivals: Iterable[Reading]) -> bool:
+        """A format's rule stands, unless it is at chance and a rival far above. True if a rival is named."""
+        better = [rival for rival in rivals if rival.fit.clearly_beats(rule)]
         if not better:
             return False
-        most = max(doubt.fit.found for doubt in better)
-        best = next(doubt for doubt in better if doubt.fit.found > most - 0.05)
-        finding = f"it seems that {best.claim}: {_evidence(best.fit, rule)}. {best.advice}"
-        if best.stops == "always" or (best.stops == "at chance" and best.fit.dwarfs(rule)):
-            self.stop(finding, best.source)
-        else:
-            self.warn(finding)
+        most = max(rival.fit.found for rival in better)
+        best = next(rival for rival in better if rival.fit.found > most - 0.05)
+        advice = f" If so, pass {best.flags}." * bool(best.flags) + f" If not, pass {best.otherwise}." * bool(
+            best.otherwise
+        )
+        stops = best.doubts_a_guess or (best.otherwise and best.fit.dwarfs(rule))
+        (self.stop if stops else self.warn)(f"it seems that {best.claim}: {_evidence(best.fit, rule)}.{advice}")
         return True
 
-    def choose(self, readings: Sequence[Reading[Value]], *, has_default: bool, fix: str = "") -> Value:
-        """Where a format has no rule, one of the readings that the structure leaves. The default comes first."""
+    def choose(self, readings: Sequence[Reading], *, has_default: bool = True, say: bool = True) -> int:
+        """Where a format has no rule: the place of one of the readings that the structure leaves, the default first."""
         first, best = readings[0], max(readings, key=lambda reading: reading.fit.lift)
-        settled = all(
-            best.fit.dwarfs(other.fit) and best.fit.doubles(other.fit) for other in readings if other is not best
-        )
-        self.questions.append(([reading.options for reading in readings], best.options if settled else {}))
-        if settled:
-            if best is not first or (len(readings) > 1 and not has_default):
-                other = readings[best is first]
-                overrule = f" {flag_name(next(iter(best.options)))} overrules that." if best.options else ""
-                self.notes.append(Aside(f"It was taken that {best.claim}: {_evidence(best.fit, other.fit)}.{overrule}"))
-            return best.value
-        fit_better = [r for r in readings if r.fit.above_chance and r.fit.found > first.fit.found + 0.02]
-        if rivals := fit_better if has_default else readings[1:]:
-            self._ask([first, *rivals], fix)
-        return first.value
+        others = [reading for reading in readings if reading is not best]
+        settled = all(best.fit.dwarfs(other.fit) and best.fit.doubles(other.fit) for other in others)
+        self.questions.append(Question(tuple(reading.flags for reading in readings), best.flags if settled else None))
+        fit_better = [
+            other for other in readings if other.fit.above_chance and other.fit.found > first.fit.found + 0.02
+        ]
+        if not settled and (rivals := fit_better if has_default else readings[1:]):
+            self.stop(_open_question([first, *rivals]))
+        chosen = best if settled else first
+        if chosen.claim and (say or others):
+            by_evidence = settled and others and (best is not first or not has_default)
+            why = f": {_evidence(best.fit, others[0].fit)}" if by_evidence else ""
+            overrule = f" {chosen.flags.split()[0]} overrules that." if chosen.flags else ""
+            self.notes.append(Aside(f"It was taken that {chosen.claim}{why}.{overrule}"))
+        return readings.index(chosen)
 
-    def _ask(self, readings: Sequence[Reading[Any]], fix: str) -> None:
-        claims = [reading.claim.split() for reading in readings]
-        same = len(commonprefix(claims))  # noqa: RUF071 - by words, not by letters
-        choices = [f"{' '.join(words[same:])} [{r.fit.found:.2f}]" for words, r in zip(claims, readings, strict=True)]
-        self.stop(
-            f"the format leaves open whether {' '.join(claims[0][:same])} {' or '.join(choices)}, and the "
-            f"{readings[0].fit.measure} of {readings[0].fit.count:,} sampled boxes [in brackets] does not settle it. "
-            + (fix or f"Pass {' or '.join(flags_of(reading.options) for reading in readings)}.")
-        )
+
+def _open_question(readings: Sequence[Reading]) -> str:
+    claims, flags = [reading.claim.split() for reading in readings], [reading.flags for reading in readings]
+    same = len(commonprefix(claims))  # noqa: RUF071 - by words, not by letters
+    choices = [f"{' '.join(words[same:])} [{r.fit.found:.2f}]" for words, r in zip(claims, readings, strict=True)]
+    fix = f"Pass {' or '.join(flags)}" if len(set(flags)) == len(flags) else "Give each predicted image its id or name"
+    return (
+        f"the format leaves open whether {' '.join(claims[0][:same])} {' or '.join(choices)}, and the "
+        f"{readings[0].fit.measure} of {readings[0].fit.count:,} sampled boxes [in brackets] does not settle it. {fix}."
+    )
 
 
 def _evidence(fit: Fit, other: Fit) -> str:

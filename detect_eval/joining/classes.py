@@ -1,8 +1,7 @@
 """Decide the evaluated classes, and which of them each side's classes are."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -13,15 +12,14 @@ import numpy as np
 from detect_eval.arrays import Ints
 from detect_eval.data.inputs import ClassTable, GroundTruth, Predictions, find_keys, named_classes
 from detect_eval.formats.class_names import class_map, class_names
-from detect_eval.joining.chance import FEW_BOXES, Doubt, Judge
+from detect_eval.joining.chance import FEW_BOXES, Judge
 from detect_eval.joining.numbering import Agreement, Numbering, Numbers
-from detect_eval.joining.sample import Trial
+from detect_eval.joining.trial import Trial
 from detect_eval.messages import Aside, InputError, examples
 from detect_eval.options.reading import ReadingOptions
 
 DROPPED = -2
 ABSENT = -3
-_RENAME = "name the model's classes in its own order with --predictions-classes, or rename them with --class-map"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +30,8 @@ class JoinedClasses:
     of_predictions: Ints
 
 
-def join_classes(trial: Trial, options: ReadingOptions, judge: Judge) -> JoinedClasses:
-    truth, predictions = trial.truth, trial.predictions
+def join_classes(trial: Trial, judge: Judge) -> JoinedClasses:
+    truth, predictions, options = trial.truth, trial.predictions, trial.options
     given = None if options.classes is None else named_classes(class_names(options.classes))
     table, of_table = _with_given_names(truth, given)
     model = given if table is truth.classes else None
@@ -47,27 +45,31 @@ def join_classes(trial: Trial, options: ReadingOptions, judge: Judge) -> JoinedC
     of_truth = true_classes.lookup[of_table]
     agreement = Agreement(trial, of_truth)
 
-    theirs = _with_record_names(predictions, true_classes, options, judge)
+    stated = options.class_numbering or options.predictions_classes
+    theirs = predictions.classes if stated else _with_record_names(predictions, true_classes, judge)
     if table.names is None and theirs.names and truth.labels_may_be_names and all(map(str.isdecimal, theirs.names)):
         table = replace(table, names=table.labels)
-    stated = options.class_numbering or options.predictions_classes
-    numbers, chosen, names = None, None, list(theirs.labels)
-    if rules.keys() == {"*"} and rules["*"]:
-        pass
-    elif theirs.ids is None or (theirs.names is not None and table.names is not None and not stated):
-        _require_true_names(truth, table, predictions)
-    else:
-        # The class map may speak of the numbers themselves, where they have no names yet.
-        mapped = np.isin(theirs.ids, [int(key) for key in rules if key.isdecimal() and key not in table.labels])
-        numbers = Numbers(predictions, true_classes.table, model, true_classes.codes, mapped, "*" in rules)
-        chosen, names = _named(numbers, true_classes, agreement, options, judge)
+    # The class map may speak of the numbers themselves, where they have no names yet.
+    mapped = np.array([str(key) in rules and str(key) not in table.labels for key in theirs.keys], np.bool_)
+    numbers = Numbers(agreement, true_classes.table, model, true_classes.codes, mapped, "*" in rules)
+    chosen, names = None, list(theirs.labels)
+    if rules.keys() != {"*"} or not rules["*"]:
+        if theirs.ids is None or (theirs.names is not None and table.names is not None and not stated):
+            _require_true_names(truth, table, predictions)
+        else:
+            chosen, names = _named(numbers, true_classes, judge)
     joined = _assembled(true_classes, of_truth, names, theirs, judge)
 
     judge.notes += _check_rules(rules, {*table.labels, *names, *(model.labels if model else ())})
     if len(predictions):
         _check_effect(options, model, chosen, true_classes, judge)
-    if not (options.class_numbering or options.class_agnostic or agreement.is_good(joined.of_predictions)):
-        _check_agreement(joined, agreement, numbers if chosen else None, chosen, bool(rules), judge)
+    if chosen and not (options.class_numbering or options.class_agnostic):
+        # Only a list that named the numbers can be in the wrong order. Any other swap may be the model's own.
+        otherwise = "" if chosen.name == "id" == theirs.numbering else chosen.flags
+        agreement.check(joined.of_predictions, joined.names, numbers.rivals(chosen.flags), otherwise, judge)
+    elif not (chosen or rules):
+        _refuse_other_names(joined, agreement, judge)
+        agreement.check(joined.of_predictions, joined.names, [], "", judge)
     return _with_model_names(joined, theirs) if table.names is None and theirs.names and theirs.ids else joined
 
 
@@ -177,43 +179,29 @@ def _require_true_names(truth: GroundTruth, table: ClassTable, predictions: Pred
         )
 
 
-def _with_record_names(
-    predictions: Predictions, true_classes: TrueClasses, options: ReadingOptions, judge: Judge
-) -> ClassTable:
+def _with_record_names(predictions: Predictions, true_classes: TrueClasses, judge: Judge) -> ClassTable:
     """The predictions' classes, with the `category_name` of their records if the ground truth knows such names."""
-    theirs, table, recorded = predictions.classes, true_classes.table, predictions.facts.get("category_names")
-    if (
-        not recorded
-        or theirs.ids is None
-        or table.names is None
-        or options.class_numbering
-        or options.predictions_classes
-    ):
-        return theirs
-    names = [str(recorded.get(number, number)) for number in theirs.ids]
-    if not any(true_classes.respelt(name) in true_classes.places for name in names if not name.isdecimal()):
+    theirs, table, recorded = predictions.classes, true_classes.table, predictions.facts.get("category_names", {})
+    names = {number: str(name) for number, name in recorded.items() if not str(name).isdecimal()}
+    places = {number: true_classes.places.get(true_classes.respelt(name) or "") for number, name in names.items()}
+    if theirs.ids is None or table.names is None or set(places.values()) <= {None}:
         return theirs
     by_id = dict(zip(table.keys, true_classes.lookup.tolist(), strict=True))
-    codes = [true_classes.places.get(true_classes.respelt(name) or "", DROPPED) for name in names]
-    if other := [
-        name for name, number, code in zip(names, theirs.ids, codes, strict=True) if by_id.get(number) != code
-    ]:
+    if other := [names[number] for number, place in places.items() if place not in (None, by_id.get(number))]:
         judge.notes.append(
             f"The predictions' classes were taken from their category_name, since the ground truth has other ids for "
             f"{examples(other)}. --class-numbering id goes by category_id instead."
         )
-    return replace(theirs, names=names)
+    return replace(theirs, names=[str(recorded.get(number, number)) for number in theirs.ids])
 
 
-def _named(
-    numbers: Numbers, true_classes: TrueClasses, agreement: Agreement, options: ReadingOptions, judge: Judge
-) -> tuple[Numbering | None, list[str]]:
+def _named(numbers: Numbers, true_classes: TrueClasses, judge: Judge) -> tuple[Numbering | None, list[str]]:
     """A name for each number, and the numbering that gave them if one did."""
     predictions, table, mapped = numbers.predictions, numbers.truth, numbers.mapped
     written = list(map(str, predictions.classes.keys))
     if mapped.all() or (mapped.any() and numbers.has_wildcard):
         return None, written
-    is_lone = len(table) == 1 and table.names and not (table.declared or numbers.model or options.class_numbering)
+    is_lone = len(table) == 1 and table.names and not (table.declared or numbers.model)
     if is_lone and "0" in written and predictions.classes.numbering == "index":
         return None, [table.labels[0] if number == "0" else number for number in written]
     if table.ids is None and numbers.model is None:
@@ -225,12 +213,7 @@ def _named(
             f"{predictions.origin.name}: the classes are bare numbers, and those of the ground truth are names "
             f"({examples(table.labels)}). Give the model's names in order with --classes, such as a data.yaml."
         )
-    if options.class_numbering:
-        if not (chosen := numbers.numbering(options.class_numbering)).valid.all():
-            raise numbers.unknown_class(chosen)
-    else:
-        by_image_id, is_stated = agreement.trial.pairing.by in ("id", "position"), bool(options.predictions_classes)
-        chosen = numbers.settle(agreement, judge, by_image_id=by_image_id, model_is_stated=is_stated)
+    chosen = numbers.settle(judge)
     codes, names = true_classes.codes(chosen), chosen.names()
     # A rule for a number reaches only the predictions, and would leave the objects of its class unfound.
     targets = {true_classes.places.get(true_classes.respelt(number) or "") for number in compress(written, mapped)}
@@ -308,57 +291,14 @@ def _check_effect(
     judge.notes.append(Aside(f"{option} changes nothing here, since the classes have their names already."))
 
 
-def _check_agreement(
-    joined: JoinedClasses,
-    agreement: Agreement,
-    numbers: Numbers | None,
-    chosen: Numbering | None,
-    is_mapped: bool,
-    judge: Judge,
-) -> None:
-    """Where the classes agree poorly: is it the model, or would another numbering or order fit?"""
-    (predicted, true), codes = agreement.pairs, joined.of_predictions
-    fit, labelled = agreement.fit(codes), set(joined.of_truth.tolist())
-    if not is_mapped and not chosen and fit.count >= FEW_BOXES and labelled.isdisjoint(codes.tolist()):
-        (own, other), count = Counter(zip(predicted.tolist(), true.tolist(), strict=True)).most_common(1)[0]
-        if count >= 0.8 * np.count_nonzero(predicted == own) and codes[own] >= 0:
-            rule = f"{joined.names[codes[own]]}={joined.names[other]}"
+def _refuse_other_names(joined: JoinedClasses, agreement: Agreement, judge: Judge) -> None:
+    """Two sides with no name in common, as "pedestrian" and "person", are no weak model."""
+    if (
+        set(joined.of_truth.tolist()).isdisjoint(joined.of_predictions.tolist())
+        and len(agreement.pairs[0]) >= FEW_BOXES
+    ):
+        for own, other in list(agreement.habits(joined.of_predictions).items())[:1]:
+            rule = f"{joined.names[joined.of_predictions[own]]}={joined.names[other]}"
             judge.stop(
                 f"no predicted class is in the ground truth. Say which are the same, as in --class-map {rule!r}."
             )
-            return
-    doubts = [*(numbers.doubts(chosen, agreement) if numbers and chosen else ())]
-    # Only a list that named the numbers can be in the wrong order. Any other swap may be the model's own.
-    through_a_list = chosen is not None and (
-        chosen.name != "id" or agreement.trial.predictions.classes.numbering != "id"
-    )
-    if chosen or not is_mapped:
-        doubts += _swaps(joined, agreement, may_stop=through_a_list)
-    if judge.uphold(fit, doubts) or not agreement.trial.fit.above_chance:
-        return
-    if fit.count >= 3 and fit.found == 0 and (codes[predicted] >= 0).any():
-        judge.warn(
-            f"none of {fit.count:,} sampled boxes that overlap an object has its class. If that is a mix-up, {_RENAME}."
-        )
-    elif fit.count >= 3 * FEW_BOXES and fit.lift < 0.1 and fit.chance < 0.8 and len(set(codes[predicted].tolist())) > 1:
-        judge.warn(
-            f"the predicted classes are right about as often as by chance ({fit.found:.0%} of {fit.count:,} sampled "
-            f"boxes that overlap an object, against {fit.chance:.0%}). If the model is better than that, {_RENAME}."
-        )
-
-
-def _swaps(joined: JoinedClasses, agreement: Agreement, *, may_stop: bool) -> Iterator[Doubt]:
-    """The reading under which each predicted class that nearly always lies on one true class is that class."""
-    predicted, true = (column.tolist() for column in agreement.pairs)
-    totals, codes = Counter(predicted), joined.of_predictions.copy()
-    moved = [
-        (own, other)
-        for (own, other), count in Counter(zip(predicted, true, strict=True)).most_common()
-        if 0 <= codes[own] != other and count >= max(3, 0.7 * totals[own])
-    ]
-    if moved:
-        first, second = joined.names[codes[moved[0][0]]], joined.names[moved[0][1]]
-        codes[[own for own, _ in moved]] = [other for _, other in moved]
-        claim = f"the two sides name their classes differently or in another order, as {first!r} for {second!r}"
-        advice = f"If so, {_RENAME}{'; if not, state the numbering with --class-numbering' * may_stop}."
-        yield Doubt(claim, agreement.fit(codes), advice, "at chance" if may_stop and len(moved) > 1 else "never")

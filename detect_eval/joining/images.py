@@ -1,7 +1,9 @@
-"""Find images by id, file name or stem."""
+"""Find images by id, by file name as any tool spells it, or as the frames of a video."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
 from unicodedata import normalize
 from urllib.parse import unquote
 
@@ -17,6 +19,11 @@ _LABEL_STUDIO_HASH = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 _ROBOFLOW_HASH = re.compile(rf"(_({'|'.join(suffix[1:] for suffix in IMAGE_SUFFIXES)}))?\.rf\.\w+$", re.IGNORECASE)
 _BETWEEN_NUMBERS = re.compile(r"(?<=\d)[\W_]+(?=\d)")
 _PUNCTUATION = re.compile(r"[^\w\0]|_")
+# The formats that number frames themselves: in which style, and from what, wherever in the video the labels start.
+FIRST_FRAMES = {"cvat": ("frame", 0), "mot": ("bare", 1), "visdrone": ("bare", 1)}
+_NUMBERED = re.compile(r"(?:(?P<folder>.*)/)?(?P<prefix>[^/]*?)(?<![0-9])(?P<digits>[0-9]{1,18})")
+_LAST_NUMBER = re.compile(r"([0-9]{1,18})(\.\w{3,4})?$")
+_FRAME = re.compile(r"(?P<video>.*?)[ _-]?frame[ _-]?")
 
 
 def _as_path(name: Key) -> str:
@@ -24,7 +31,7 @@ def _as_path(name: Key) -> str:
     return normalize("NFC", str(name).strip()).replace("\\", "/").removeprefix("./").replace("/img1/", "/")
 
 
-def without_suffix(name: Key) -> str:
+def _without_suffix(name: Key) -> str:
     path = _as_path(name)
     stem, dot, suffix = path.rpartition(".")
     return stem if dot + suffix.lower() in IMAGE_SUFFIXES else path
@@ -32,19 +39,19 @@ def without_suffix(name: Key) -> str:
 
 def spelt_loosely(name: Key) -> str:
     """Without letter case, and without the leading zeros that are lost when a stem is read as a number."""
-    folder, slash, stem = without_suffix(name).casefold().rpartition("/")
+    folder, slash, stem = _without_suffix(name).casefold().rpartition("/")
     return f"{folder}{slash}{number_or_text(stem)}"
 
 
 def _plain(name: Key) -> str:
     """Without the percent-encoding, spaces and punctuation that uploads rewrite, except what parts two numbers."""
-    parts = without_suffix(unquote(str(name))).casefold().split("/")
+    parts = _without_suffix(unquote(str(name))).casefold().split("/")
     words = (_PUNCTUATION.sub("", _BETWEEN_NUMBERS.sub("\0", part)) for part in parts)
     return "/".join(str(number_or_text(word)) or part for word, part in zip(words, parts, strict=True))
 
 
 def _without_export_hash(name: Key) -> str:
-    return _plain(_ROBOFLOW_HASH.sub("", without_suffix(name)))
+    return _plain(_ROBOFLOW_HASH.sub("", _without_suffix(name)))
 
 
 def _unmarked(name: Key) -> str:
@@ -116,7 +123,7 @@ def match_names(wanted: Sequence[Key], among: Sequence[Key], source: str) -> Int
                 "Write its folder and suffix too, or give the images different names."
             )
 
-    for spell in (_as_path, without_suffix, spelt_loosely):
+    for spell in (_as_path, _without_suffix, spelt_loosely):
         try_spelling(spell, spell)
     # A mark is taken off one side at a time: two different marks mean two images, and a date can pass for one.
     for ours, theirs in ((_plain, _plain), (_plain, _unmarked), (_unmarked, _plain)):
@@ -140,7 +147,7 @@ def _closest_only(found: Ints, wanted: Sequence[Key], among: Sequence[Key]) -> I
 
 def _closeness(name: Key, other: Key) -> tuple[int, bool]:
     shared = set(_endings(spelt_loosely(name))) & set(_endings(spelt_loosely(other)))
-    return len(shared), _endings(without_suffix(name))[-1] == _endings(without_suffix(other))[-1]
+    return len(shared), _endings(_without_suffix(name))[-1] == _endings(_without_suffix(other))[-1]
 
 
 def match_ids(wanted: ImageTable, among: ImageTable) -> Ints:
@@ -170,3 +177,82 @@ def find_images(wanted: Sequence[Key], ids: Sequence[Key], names: Sequence[str],
             raise
         return by_id
     return by_name if np.count_nonzero(by_name >= 0) >= np.count_nonzero(by_id >= 0) else by_id
+
+
+def natural_order(names: Sequence[str]) -> Ints:
+    """In which 2 comes before 10."""
+    return np.argsort([re.sub(r"\d+", lambda number: number[0].zfill(20), name) for name in names], kind="stable")
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """One side's images, each as a video and a number."""
+
+    videos: list[str]
+    numbers: list[int]
+    style: str | None
+    """How all are named: "bare" (7), "frame" (frame_000007) or "clip" (Ultralytics' clip_8). None for any other way."""
+    prefixes: set[str]
+
+    @classmethod
+    def of(cls, names: Sequence[Key]) -> Self | None:
+        """None unless every name ends in a number."""
+        videos, numbers, styles, prefixes = [], [], set(), set()
+        for name in names:
+            if not (parts := _NUMBERED.fullmatch(_without_suffix(name).casefold())):
+                return None
+            folder, prefix, digits = (parts["folder"] or "").rpartition("/")[2], parts["prefix"], parts["digits"]
+            style: str | None
+            if framed := _FRAME.fullmatch(prefix):
+                style, video = "frame", framed["video"] or folder
+            elif prefix:
+                style, video = "clip" if prefix[-1] == "_" and digits == str(int(digits)) else None, prefix.rstrip("_-")
+            else:
+                style, video = "bare", folder
+            videos.append(video)
+            numbers.append(int(digits))
+            styles.add(style)
+            prefixes.add(prefix)
+        return cls(videos, numbers, styles.pop() if len(styles) == 1 else None, prefixes) if numbers else None
+
+    def bases(self, format_name: str, *, complete: bool = False) -> tuple[int, ...]:
+        """What the first frame may be numbered, the likelier first."""
+        if self.style == (rule := FIRST_FRAMES.get(format_name, ("", 0)))[0] and min(self.numbers) >= rule[1]:
+            return (rule[1],)
+        first = min(self.numbers)
+        return (0,) if first == 0 else (1,) if self.style == "clip" or (complete and first == 1) else (0, 1)
+
+    def may_rename(self, other: "Frames") -> bool:
+        """Whether two tools could call the same frames so. val_1 and test_1 are different images."""
+        styles = {self.style, other.style}
+        return None not in styles and (len(styles) == 2 or (styles == {"frame"} and self.prefixes != other.prefixes))
+
+    def places_among(self, other: "Frames", shift: int) -> Ints:
+        """Where each frame is once `shift` is added to its number; -1 where it is absent."""
+        one_video = len(set(self.videos)) == len(set(other.videos)) == 1
+        wanted, among = (
+            [
+                f"{'' if one_video else video}/{number + by}"
+                for video, number in zip(side.videos, side.numbers, strict=True)
+            ]
+            for side, by in ((self, shift), (other, 0))
+        )
+        return find_keys(wanted, among) if len(set(among)) == len(among) else np.full(len(wanted), -1)
+
+
+def neighbours(images: ImageTable, wanted: Ints, shift: int) -> Ints:
+    """The place of the image whose number is `shift` more than each wanted one's; -1 where there is none."""
+    if images.numbers is not None:
+        return find_integers(images.numbers[wanted] + shift, images.numbers)
+
+    places = dict(zip(images.ids, range(len(images)), strict=True))
+
+    def neighbour(name: Key) -> int:
+        if not (parts := _LAST_NUMBER.search(str(name))):
+            return -1
+        before, number, after = parts.string[: parts.start()], str(int(parts[1]) + shift), parts[2] or ""
+        # With its leading zeros or without, as frame 9 may come before frame 10.
+        return places.get(before + number.zfill(len(parts[1])) + after, places.get(before + number + after, -1))
+
+    found = {row: neighbour(images.ids[row]) for row in set(wanted.tolist())}
+    return np.array([found[row] for row in wanted.tolist()], np.int64)

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Floats
 from detect_eval.data.boxes import LARGEST_NORMALISED, looks_normalised, share_normalised, share_that_fits, to_xywh
 from detect_eval.data.dataset import Detections, Rows
 from detect_eval.data.inputs import GroundTruth, Input, Predictions
-from detect_eval.joining.chance import FEW_BOXES, Doubt, Judge, Reading, either_way
+from detect_eval.joining.chance import FEW_BOXES, Judge, Reading
 from detect_eval.joining.coordinates import given_layout, stated_layout, with_score_placed
 from detect_eval.joining.pairing import LEFT_OUT
-from detect_eval.joining.sample import Trial
+from detect_eval.joining.trial import Trial
 from detect_eval.messages import Aside, InputError
 from detect_eval.options.reading import ORDERS, Layout, ReadingOptions
 
@@ -34,9 +33,9 @@ _ORDER_IN_WORDS = {
 class Side:
     """One side's boxes in a trial, and the other ways in which they could be written."""
 
-    def __init__(self, side: Input, trial: Trial, options: ReadingOptions) -> None:
+    def __init__(self, side: Input, trial: Trial) -> None:
         is_truth = isinstance(side, GroundTruth)
-        self.side, self.trial, self.given = side, trial, given_layout(side, options)
+        self.side, self.trial, self.given = side, trial, given_layout(side, trial.options)
         self.keyword = "truth_layout" if is_truth else "predictions_layout"
         self.layout: Layout = getattr(trial, self.keyword)
         place = trial.pairing.of_truth if is_truth else trial.pairing.of_predictions
@@ -47,15 +46,16 @@ class Side:
 
     @property
     def is_open(self) -> bool:
-        """No format's rule says how the boxes are written. YOLO's does, while the numbers obey it."""
-        return self.side.layout_is == "guessed" and self.side.layout not in _YOLO and len(self.side) > 0
+        """Neither the user nor a format's rule says how boxes are written. YOLO's does, while the numbers obey it."""
+        is_guess = self.side.layout_is == "guessed" and self.side.layout not in _YOLO and len(self.side) > 0
+        return is_guess and not (self.given.order and (self.given.score or not self.layout.score))
 
     def claim(self, layout: Layout) -> str:
         score = f", {layout.score.replace('-', ' ')}" if layout.score else ""
         return f"the boxes in the {self.side.role} are {_ORDER_IN_WORDS[str(layout.order)]} ({layout.units}{score})"
 
-    def advice(self, layout: Layout) -> str:
-        return either_way({self.keyword: layout}, {self.keyword: self.layout})
+    def flags(self, layout: Layout) -> str:
+        return f"{self.side.layout_option} {layout}"
 
     def read_as(self, layout: Layout) -> Trial:
         change: dict[str, Any] = {self.keyword: layout}
@@ -93,35 +93,26 @@ class Side:
         return bool(moved.score.max(initial=0) <= 1 or self.rows.score.max(initial=0) > 1)
 
 
-def settle_layouts(trial: Trial, options: ReadingOptions, judge: Judge) -> Trial:
+def settle_layouts(trial: Trial, judge: Judge) -> Trial:
     """The ground truth stays as it was read. The predictions may be read otherwise where their format has no rule."""
-    truth, predictions = Side(trial.truth, trial, options), Side(trial.predictions, trial, options)
+    truth, side = Side(trial.truth, trial), Side(trial.predictions, trial)
     _check_structure(truth, judge)
-    _refuse_corner_or_centre(truth, predictions)
-    if truth.is_open and not truth.given.order:
-        judge.notes.append(_as_read(truth, truth.layout))
-    if not predictions.is_open:
-        _check_structure(predictions, judge)
+    _refuse_corner_or_centre(truth, side)
+    if truth.is_open:
+        judge.notes.append(Aside(f"It was taken that {truth.claim(truth.layout)}. --truth-layout overrules that."))
+    if not side.is_open:
+        _check_structure(side, judge)
         return trial
-
-    layouts = predictions.replacements() or [predictions.layout, *predictions.alternatives()]
+    layouts = side.replacements() or [side.layout, *side.alternatives()]
     # The reader passes over YOLO's order as soon as some boxes stick out a little, as a weak model's do.
-    as_yolo = predictions.given.over(_YOLO[1])
-    passed_over = trial.predictions.format == "yolo" and as_yolo.order != layouts[0].order
-    if passed_over and predictions.share_outside(as_yolo, 0.2) <= 0.05:
-        layouts.insert(0, as_yolo)
-    trials = {layout: predictions.read_as(layout) for layout in layouts}
-    readings = [Reading(t, t.fit, predictions.claim(each), {"predictions_layout": each}) for each, t in trials.items()]
-    chosen = judge.choose(readings, has_default=True)
-    if chosen is readings[0].value and not predictions.given.order and layouts[0] not in _YOLO:
-        judge.notes.append(_as_read(predictions, layouts[0]))
-    return chosen
-
-
-def _as_read(side: Side, layout: Layout) -> str:
-    return Aside(
-        f"It was taken that {side.claim(layout)}, as the numbers suggest. {side.side.layout_option} overrules that."
-    )
+    as_yolo = side.given.over(_YOLO[1])
+    if side.side.format == "yolo" and as_yolo.order != layouts[0].order and side.share_outside(as_yolo, 0.2) <= 0.05:
+        layouts = list(dict.fromkeys([as_yolo, *layouts]))
+    trials = [side.read_as(layout) for layout in layouts]
+    readings = [
+        Reading(side.claim(each.predictions_layout), each.fit, side.flags(each.predictions_layout)) for each in trials
+    ]
+    return trials[judge.choose(readings)]
 
 
 def _check_structure(side: Side, judge: Judge) -> None:
@@ -133,9 +124,8 @@ def _check_structure(side: Side, judge: Judge) -> None:
         fitting = [layout for layout in fitting if side.read_as(layout).sample.found > found + 0.05]
     problem = f"{outside:.0%} of the boxes in the {side.side.role} reach outside their image"
     if fitting:
-        judge.stop(
-            f"{problem}, and next to none if {side.claim(fitting[0])}. {side.advice(fitting[0])}", side.side.origin.name
-        )
+        advice = f"If so, pass {side.flags(fitting[0])}. If not, pass {side.flags(side.layout)}."
+        judge.stop(f"{problem}, and next to none if {side.claim(fitting[0])}. {advice}", side.side.origin.name)
     else:
         judge.warn(f"{problem}. They may be for resized images, or the images' sizes may be wrong.")
 
@@ -143,7 +133,7 @@ def _check_structure(side: Side, judge: Judge) -> None:
 def _refuse_corner_or_centre(*sides: Side) -> None:
     """Two sides in plain text overlap alike whether both give a corner or both the centre."""
     for side in sides:
-        if not side.is_open or side.given.order or len(side.rows) < 2 * FEW_BOXES or side.layout.order != "xywh":
+        if not side.is_open or len(side.rows) < 2 * FEW_BOXES or side.layout.order != "xywh":
             return
         if side.layout.normalised or share_that_fits(side.rows.box, Layout("cxcywh", "pixels")) < 1:
             return
@@ -153,36 +143,15 @@ def _refuse_corner_or_centre(*sides: Side) -> None:
     )
 
 
-def layout_doubts(trial: Trial, options: ReadingOptions) -> Iterator[Doubt]:
-    """The layouts under which the boxes lie closer. A guess at the ground truth's is the first suspect."""
-    truth, predictions = Side(trial.truth, trial, options), Side(trial.predictions, trial, options)
+def other_layouts(trial: Trial) -> Iterator[Reading]:
+    """Those under which the boxes lie closer. A guess at the ground truth's is the first suspect."""
+    truth, predictions = Side(trial.truth, trial), Side(trial.predictions, trial)
     for side in (truth, predictions) if truth.is_open else (predictions, truth):
         for layout in side.alternatives():
             if (rival := side.read_as(layout)).sample.found > trial.fit.found:
-                doubt = Doubt(side.claim(layout), rival.fit, side.advice(layout), source=side.side.origin.name)
-                if side is truth and truth.is_open and rival.fit.count >= FEW_BOXES:
-                    yield replace(doubt, stops="always")
-                else:
-                    yield doubt if rival.fit.doubles(trial.fit) else replace(doubt, stops="never")
-
-
-def resizing_doubts(trial: Trial) -> Iterator[Doubt]:
-    """Boxes in a model's input frame, stretched or padded, lie right once they have the objects' spread."""
-    sample = trial.sample
-    if min(len(sample.box), len(sample.object_box)) < FEW_BOXES or trial.predictions_layout.normalised:
-        return
-    ours, theirs = (np.concatenate([box[:, :2], box[:, :2] + box[:, 2:]]) for box in (sample.object_box, sample.box))
-    scale: Floats = ours.std(axis=0) / theirs.std(axis=0).clip(1e-9)
-    # A box that is only too tight or too loose keeps its centre.
-    apart = np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) > 0.05 * np.abs(ours.mean(axis=0))
-    if (apart & (np.abs(scale - 1) > 0.05)).any():
-        box = sample.box * np.tile(scale, 2)
-        box[:, :2] += ours.mean(axis=0) - theirs.mean(axis=0) * scale
-        factors = f"{1 / scale[0]:.1f} across and {1 / scale[1]:.1f} down"
-        claim = f"the predictions are displaced as if for resized images, by {factors}"
-        yield Doubt(
-            claim, replace(sample, box=box).fit, "If so, scale the boxes back to each image's own size.", stops="never"
-        )
+                is_guess = side is truth and truth.is_open and rival.fit.count >= FEW_BOXES
+                otherwise = side.flags(side.layout) if is_guess or rival.fit.doubles(trial.fit) else ""
+                yield Reading(side.claim(layout), rival.fit, side.flags(layout), otherwise, is_guess)
 
 
 def check_units(truth: GroundTruth, predictions: Predictions, options: ReadingOptions) -> list[str]:

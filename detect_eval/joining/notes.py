@@ -11,10 +11,9 @@ from detect_eval.joining.chance import FEW_BOXES
 from detect_eval.joining.classes import JoinedClasses
 from detect_eval.joining.coordinates import given_layout
 from detect_eval.joining.pairing import LEFT_OUT
-from detect_eval.joining.sample import Trial
+from detect_eval.joining.trial import Trial
 from detect_eval.messages import Aside, InputError, counted, examples
 from detect_eval.options.declare import flag_name
-from detect_eval.options.reading import ReadingOptions
 
 
 def image_notes(trial: Trial) -> Iterator[str]:
@@ -89,8 +88,9 @@ def number_notes(trial: Trial) -> Iterator[str]:
             )
 
 
-def option_notes(trial: Trial, options: ReadingOptions) -> Iterator[str]:
+def option_notes(trial: Trial) -> Iterator[str]:
     """No option passes without effect. One that would mislead is refused."""
+    options = trial.options
     sides: tuple[Input, Input] = trial.truth, trial.predictions
     if options.split and trial.truth.format == "memory":
         raise InputError("--split chooses within a data.yaml or a folder, and this ground truth is in memory.")

@@ -1,21 +1,22 @@
 """Work out what the predictions' class numbers mean."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from itertools import chain
+from typing import Literal, NoReturn
 
 import numpy as np
 
 from detect_eval.arrays import Bools, Ints
 from detect_eval.data.inputs import ClassTable, Predictions, find_integers, find_keys
-from detect_eval.joining.chance import FEW_BOXES, Doubt, Fit, Judge, Reading, either_way
-from detect_eval.joining.sample import Trial
-from detect_eval.messages import Aside, InputError, examples
+from detect_eval.joining.chance import FEW_BOXES, Fit, Judge, Reading
+from detect_eval.joining.trial import Trial
+from detect_eval.messages import InputError, examples
 
 UNKNOWN = -1
-# Above this lift, no other reading of the classes is worth a look.
-_GOOD = 0.5
+_RENAME = "--predictions-classes with the model's classes in its own order, or --class-map"
 # COCO's 80 classes keep the ids that they had among the 91 first planned.
 COCO_IDS = np.delete(np.arange(91), [0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83])
 MEANINGS = {
@@ -61,6 +62,10 @@ class Numbering:
         unlisted = np.isin(ids, list(table.parents)) if table.declared else (ids >= 0) | (ids == numbers)
         return cls(name, table, ids, place, (place >= 0) | unlisted)
 
+    @property
+    def flags(self) -> str:
+        return f"--class-numbering {self.name}"
+
     def names(self) -> list[str]:
         labels, parents = self.table.labels, self.table.parents
         return [
@@ -75,36 +80,53 @@ def _pick(values: Ints, index: Ints) -> Ints:
 
 
 class Agreement:
-    """How often a prediction has the class of the object that it overlaps."""
+    """How often a prediction has the class of the object that it overlaps.
+
+    `codes` is a reading of the classes: the joined class of each of the predictions' own, or a negative number.
+    """
 
     def __init__(self, trial: Trial, of_truth: Ints) -> None:
         self.trial, self.of_truth = trial, of_truth
-
-    def _pairs(self, trial: Trial) -> tuple[Ints, Ints]:
-        predicted, true = trial.sample.class_pairs()
-        true = self.of_truth[true]
-        return predicted[true >= 0], true[true >= 0]
-
-    @cached_property
-    def _few_pairs(self) -> tuple[Ints, Ints]:
-        return self._pairs(self.trial)
+        self._few_pairs = trial.sample.class_pairs(of_truth)
 
     @cached_property
     def pairs(self) -> tuple[Ints, Ints]:
-        """The predictions' own classes and the objects' joined ones, in a sample large enough to meet most classes."""
-        return self._pairs(replace(self.trial, sample_size=1500, kept_for_each=2))
+        """From a sample large enough to meet most classes."""
+        return replace(self.trial, sample_size=1500, kept_for_each=2).sample.class_pairs(self.of_truth)
 
-    def is_good(self, codes: Ints) -> bool:
-        return _fit(codes, *self._few_pairs).lift >= _GOOD
-
-    def fits(self, rivals: list[Ints]) -> list[Fit]:
+    def fits(self, readings: list[Ints]) -> list[Fit]:
         """On the small sample if one of them is plainly right there."""
-        fits = [_fit(codes, *self._few_pairs) for codes in rivals]
-        return fits if any(fit.lift >= max(_GOOD, 8 * fit.error) for fit in fits) else list(map(self.fit, rivals))
+        fits = [_fit(codes, *self._few_pairs) for codes in readings]
+        if any(fit.lift >= max(0.5, 5 * fit.error) for fit in fits):
+            return fits
+        return [_fit(codes, *self.pairs) for codes in readings]
 
-    def fit(self, codes: Ints) -> Fit:
-        """`codes` has the joined class of each of the predictions' own; negative where the ground truth lacks it."""
-        return _fit(codes, *self.pairs)
+    def check(self, codes: Ints, names: Sequence[str], rivals: Iterable[Reading], otherwise: str, judge: Judge) -> None:
+        """Where the classes agree poorly: is it the model, or would another numbering or order fit?"""
+        [fit] = self.fits([codes])
+        if fit.lift >= 0.5 or judge.uphold(fit, chain(rivals, self._swapped(codes, names, otherwise))):
+            return
+        several = len(set(codes[self.pairs[0]].tolist())) > 1
+        at_chance = fit.count >= 3 * FEW_BOXES and fit.lift < 0.1 and fit.chance < 0.8 and several
+        if self.trial.fit.above_chance and (at_chance or (fit.count >= 3 and not fit.found and codes.max() >= 0)):
+            judge.warn(
+                f"the predicted classes are right no more often than by chance: for {fit.found:.0%} of {fit.count:,} "
+                f"sampled boxes that overlap an object, against {fit.chance:.0%}. If that is a mix-up, pass {_RENAME}."
+            )
+
+    def habits(self, codes: Ints) -> dict[int, int]:
+        """The predictions' own classes that nearly always lie on one other true class, the commonest first."""
+        predicted, true = (column.tolist() for column in self.pairs)
+        totals, counts = Counter(predicted), Counter(zip(predicted, true, strict=True)).most_common()
+        return {own: other for (own, other), n in counts if 0 <= codes[own] != other and n >= max(3, 0.7 * totals[own])}
+
+    def _swapped(self, codes: Ints, names: Sequence[str], otherwise: str) -> Iterator[Reading]:
+        if habits := self.habits(codes):
+            swapped, (own, other) = codes.copy(), next(iter(habits.items()))
+            swapped[list(habits)] = list(habits.values())
+            example = f"{names[codes[own]]!r} for {names[other]!r}"
+            claim = f"the sides name their classes in another order, or differently, as {example}"
+            yield Reading(claim, _fit(swapped, *self.pairs), _RENAME, otherwise if len(habits) > 1 else "")
 
 
 def _fit(codes: Ints, predicted: Ints, true: Ints) -> Fit:
@@ -120,7 +142,7 @@ def _fit(codes: Ints, predicted: Ints, true: Ints) -> Fit:
 class Numbers:
     """The predictions' class numbers, and the lists of classes that they may refer to."""
 
-    predictions: Predictions
+    agreement: Agreement
     truth: ClassTable
     model: ClassTable | None
     codes: Callable[[Numbering], Ints]
@@ -129,16 +151,19 @@ class Numbers:
     """The class map speaks of this number itself."""
     has_wildcard: bool
 
+    @property
+    def predictions(self) -> Predictions:
+        return self.agreement.trial.predictions
+
     def numbering(self, name: str) -> Numbering:
         numbering = Numbering.of(name, np.array(self.predictions.classes.ids, np.int64), self.truth, self.model)
         return replace(numbering, valid=numbering.valid | self.mapped | (self.has_wildcard and name == "id"))
 
-    def usual(
-        self, *, by_image_id: bool, model_is_stated: bool
-    ) -> tuple[list[str], Literal["rule", "default", "open"]]:
+    def _usual(self) -> tuple[list[str], Literal["rule", "default", "open"]]:
         """What the formats allow, and the standing of the first. A rule gives way only where the numbers break it."""
         theirs, truth, model = self.predictions, self.truth, self.model
         kind, listed = theirs.classes.numbering, model or truth
+        by_image_id = self.agreement.trial.pairing.by in ("id", "position")
         has_ids = truth.ids is not None and truth.numbering == "id"
         if truth.names and truth.ids and theirs.labels_may_be_names and set(theirs.classes.labels) <= set(truth.names):
             return ["name", *(["id"] if has_ids else []), "index"], "default"
@@ -154,7 +179,8 @@ class Numbers:
         if kind == "ultralytics":
             # It has counted from 1 since before it wrote file names.
             return ["index+1", *places, *["id"] * has_ids], "default"
-        if not model_is_stated and ((has_ids and by_image_id) or (theirs.format == "memory" and model is None)):
+        is_stated = self.agreement.trial.options.predictions_classes is not None
+        if not is_stated and ((has_ids and by_image_id) or (theirs.format == "memory" and model is None)):
             return ["id", *places], "default"
         return [*["id"] * (has_ids and not model), *places], "open"
 
@@ -171,55 +197,47 @@ class Numbers:
                 outcomes.setdefault(self.codes(numbering).tobytes(), numbering)
         return list(outcomes.values())
 
-    def _others(self) -> list[Numbering]:
-        shifts = ["id", "id+1", "id-1"] if self.truth.ids is not None else []
-        return self._possible(["index", "index+1", *shifts, *self._of_coco()])
+    def _readings(self, numberings: list[Numbering], otherwise: str = "") -> list[Reading]:
+        fits = self.agreement.fits(list(map(self.codes, numberings)))
+        return [
+            Reading(f"the predictions' class numbers are {MEANINGS[each.name]}", fit, each.flags, otherwise)
+            for each, fit in zip(numberings, fits, strict=True)
+        ]
 
-    def settle(self, agreement: Agreement, judge: Judge, *, by_image_id: bool, model_is_stated: bool) -> Numbering:
-        usual, standing = self.usual(by_image_id=by_image_id, model_is_stated=model_is_stated)
-        possible = self._possible(usual[:1] if standing == "rule" else usual) or self._possible(usual)
-        if not possible:
-            found = {other.name: agreement.fit(self.codes(other)).found for other in self._others()}
-            likely = max(found, key=found.__getitem__) if any(found.values()) else None
-            raise self.unknown_class(self.numbering(usual[0]), likely)
-        if standing == "rule" and possible[0].name == usual[0]:
-            return possible[0]
+    def rivals(self, otherwise: str = "") -> Iterator[Reading]:
+        """Every numbering that is possible, usual or not."""
+        shifts = ["id", "id+1", "id-1"] if self.truth.ids is not None else []
+        yield from self._readings(self._possible(["index", "index+1", *shifts, *self._of_coco()]), otherwise)
+
+    def settle(self, judge: Judge) -> Numbering:
+        if stated := self.agreement.trial.options.class_numbering:
+            return next(iter(self._possible([stated])), None) or self._refuse(stated, [])
+        usual, standing = self._usual()
+        if standing == "rule" and (by_rule := self._possible(usual[:1])):
+            return by_rule[0]
+        possible = self._possible(usual) or self._refuse(usual[0], list(self.rivals()))
+        has_default = standing != "open" and possible[0].name == usual[0]
         # Where no list says which numbers are classes, the labelled ones are the likeliest.
         labelled = [numbering for numbering in possible if (self.codes(numbering) >= 0).all()]
-        has_default = standing != "open" and possible[0].name == usual[0]
         if not has_default and len(labelled) == 1 and not (self.model or self.truth).declared:
-            possible, has_default = [*labelled, *(other for other in possible if other is not labelled[0])], True
-        fits = zip(possible, agreement.fits(list(map(self.codes, possible))), strict=True)
-        readings = [Reading(each, fit, _claim(each), {"class_numbering": each.name}) for each, fit in fits]
+            possible, has_default = list(dict.fromkeys([*labelled, *possible])), True
+        readings = self._readings(possible)
         is_tiny = len(self.predictions) < FEW_BOXES and readings[0].fit.count < 3
-        noted = len(judge.notes)
-        chosen = judge.choose(readings, has_default=has_default or is_tiny)
-        if len(judge.notes) == noted and (len(possible) > 1 or chosen.name != usual[0]):
-            why = "as is usual for such a file" if len(possible) > 1 else "as no other reading fits the list of classes"
-            judge.notes.append(Aside(f"It was taken that {_claim(chosen)}, {why}. --class-numbering overrules that."))
-        return chosen
+        return possible[judge.choose(readings, has_default=has_default or is_tiny, say=possible[0].name != usual[0])]
 
-    def doubts(self, chosen: Numbering, agreement: Agreement) -> Iterator[Doubt]:
-        for other in self._others():
-            advice = either_way({"class_numbering": other.name}, {"class_numbering": chosen.name})
-            yield Doubt(_claim(other), agreement.fit(self.codes(other)), advice)
-
-    def unknown_class(self, numbering: Numbering, likely: str | None = None) -> InputError:
+    def _refuse(self, name: str, rivals: list[Reading]) -> NoReturn:
+        numbering, likely = self.numbering(name), max(rivals, key=lambda rival: rival.fit.found, default=None)
         predictions, unknown = self.predictions, ~numbering.valid
         rows = unknown[predictions.rows.label]
         place = predictions.origin.locate(int(rows.argmax())) if rows.any() else predictions.origin.name
         numbers = [predictions.classes.keys[row] for row in np.flatnonzero(unknown).tolist()]
         fix = (
-            f"The numbers seem to be {MEANINGS[likely]}: if so, pass --class-numbering {likely}."
-            if likely
+            f"It seems that {likely.claim}. If so, pass {likely.flags}."
+            if likely and likely.fit.found
             else "If the model has other classes, name them with --predictions-classes; if it counts them differently, "
             f"pass --class-numbering; or drop a class with --class-map {numbers[0]}=."
         )
-        return InputError(
+        raise InputError(
             f"{place}: there is no class with the number {examples(numbers)}, read as {MEANINGS[numbering.name]}; "
             f"the classes are {examples(numbering.table.keys, 5) or 'none'}. {fix}"
         )
-
-
-def _claim(numbering: Numbering) -> str:
-    return f"the predictions' class numbers are {MEANINGS[numbering.name]}"

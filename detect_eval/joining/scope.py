@@ -1,5 +1,6 @@
 """What counts: some of the classes, all as one, and only what is large enough or lies in a region."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,14 +10,16 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data.dataset import ANY_CLASS, Detections, Images, Objects, Rows
-from detect_eval.data.inputs import ClassTable, number_or_text
+from detect_eval.data.inputs import ClassTable, GroundTruth, number_or_text
 from detect_eval.geometry.shapes import BOX, Geometry, Shapes, candidate_pairs
 from detect_eval.joining.classes import DROPPED, JoinedClasses, loosely
-from detect_eval.messages import InputError, counted, examples
+from detect_eval.joining.metadata import read_metadata
+from detect_eval.messages import InputError, counted, did_you_mean, examples
 from detect_eval.options.reading import Regions, ScopeOptions, polygons_by_camera
 
 _ROWS_TO_JUDGE = 2000
 _MOST_PAIRS = 200_000
+_CAMERA = re.compile("cam|video|seq|location|site", re.IGNORECASE)
 
 
 def counted_classes(joined: JoinedClasses, truth: ClassTable, options: ScopeOptions) -> JoinedClasses:
@@ -41,12 +44,38 @@ def _place_of(name: str, joined: JoinedClasses, truth: ClassTable) -> int:
     places = [place for place, other in enumerate(joined.names) if loosely(other) == loosely(name)]
     places = places or [int(joined.of_truth[row]) for row, id_ in enumerate(truth.ids or ()) if str(id_) == name]
     if len(places) != 1 or places[0] < 0:
-        from difflib import get_close_matches
-
-        close = get_close_matches(name, joined.names, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"The classes are {examples(joined.names, 5)}."
+        hint = did_you_mean(name, joined.names) or f"The classes are {examples(joined.names, 5)}."
         raise InputError(f"--only-classes names {name!r}, which is not an evaluated class. {hint}")
     return places[0]
+
+
+def with_joined_names(
+    own_fields: Mapping[str, Sequence[Any]], truth: GroundTruth, classes: JoinedClasses
+) -> tuple[Mapping[str, Sequence[Any]], Mapping[str, Any]]:
+    """The images' lists of classes and the classes' frequencies, with the names under which they are evaluated."""
+    lists = [name for name in own_fields if name.endswith("_category_ids")]
+    if not lists and "class_frequency" not in truth.facts:
+        return own_fields, truth.facts
+    places = zip(truth.classes.labels, classes.of_truth.tolist(), strict=True)
+    new = {old: classes.names[place] for old, place in places if place >= 0}
+    if list(new.items()) == list(zip(truth.classes.labels, truth.classes.labels, strict=True)):
+        return own_fields, truth.facts
+    parts: dict[str, set[str]] = {}
+    for old, name in new.items():
+        parts.setdefault(name, set()).add(old)
+
+    def renamed(names: Sequence[str] | None, *, absent: bool) -> list[str] | None:
+        """A merged class is known to be absent only if all its parts are."""
+        found = dict.fromkeys(new[name] for name in names or () if name in new)
+        return None if names is None else [name for name in found if not absent or parts[name] <= set(names)]
+
+    columns = {name: [renamed(each, absent=name.startswith("neg")) for each in own_fields[name]] for name in lists}
+    facts = dict(truth.facts)
+    if "class_frequency" in facts:
+        # A merged class is as frequent as its most frequent part.
+        by_frequency = sorted(facts["class_frequency"].items(), key=lambda entry: "rcf".find(entry[1]))
+        facts["class_frequency"] = {new[old]: frequency for old, frequency in by_frequency if old in new}
+    return {**own_fields, **columns}, facts
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,37 +213,23 @@ def _polygon_of_image(cameras: list[str | None], images: Images, metadata: Path 
         distinct = {text: number.get(loosely(str(number_or_text(text))), -1) for text in set(map(str, values))}
         return np.array([distinct[str(value)] for value in values], np.int64)
 
+    table = () if metadata is None else read_metadata(metadata, images).columns
+    named = {
+        **images.fields,
+        **{each.name: [(*each.values, "")[code] for code in each.code.tolist()] for each in table},
+    }
     paths = [name.replace("\\", "/").split("/") for name in images.names]
-    columns: list[Sequence[Any]] = [
-        [path[-depth] if len(path) >= depth else "" for path in paths] for depth in (2, 3, 4)
-    ]
-    columns = [*_columns_of(metadata, images), *_camera_first(images.fields), *columns]
+    columns = [column for name, column in named.items() if _CAMERA.search(name)]
+    columns += [[path[-depth] if len(path) >= depth else "" for path in paths] for depth in (2, 3, 4)]
     columns.append([_leading(path[-1], cameras) for path in paths])
     found = max(map(places, columns), key=lambda place: len(set(place.tolist()) - {-1}))
     if len(images) and (found < 0).all():
         raise InputError(
             f"--region names the cameras {examples(cameras)}, and no image belongs to one. A camera is the image's "
-            f"folder, the start of its name (these are {examples(images.names)}), a field of its record such as "
-            "video_id, or a column of --image-metadata."
+            f"folder, the start of its name (these are {examples(images.names)}), or its camera, video_id, seq_id "
+            "or location, in its record or in --image-metadata."
         )
     return found
-
-
-def _columns_of(metadata: Path | None, images: Images) -> list[Sequence[Any]]:
-    from detect_eval.joining.metadata import read_metadata
-
-    columns = () if metadata is None else read_metadata(metadata, images).columns
-    return _camera_first({column.name: np.array([*column.values, ""])[column.code].tolist() for column in columns})
-
-
-def _camera_first(columns: Mapping[str, Sequence[Any]]) -> list[Sequence[Any]]:
-    """Cameras called 1 and 2 fit many a column, so only telling names are tried for those."""
-    telling = [name for name in columns if any(word in name.lower() for word in ("cam", "video", "seq", "location"))]
-    return [columns[name] for name in telling] + [
-        column
-        for name, column in columns.items()
-        if name not in telling and not all(map(str.isdecimal, map(str, column)))
-    ]
 
 
 def _leading(name: str, cameras: Sequence[str | None]) -> str:

@@ -203,7 +203,7 @@ def test_a_small_scene_in_which_no_class_agrees_says_so(tmp_path):
     names = [*CLASSES[1:], CLASSES[0]]
     truth = writers.voc(small, small.objects, tmp_path / "truth")
     predictions = writers.PREDICTION_WRITERS["yolo"](small, small.predictions, tmp_path / "found")
-    assert has_note(joined(truth, predictions, classes=names), "None of 6 sampled boxes")
+    assert has_note(joined(truth, predictions, classes=names), "0% of 6 sampled boxes")
     assert not joined(truth, predictions, classes=CLASSES).notes
 
 

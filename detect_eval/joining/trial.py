@@ -12,7 +12,7 @@ from detect_eval.geometry.shapes import BOX, Geometry, Shapes
 from detect_eval.joining.chance import FEW_BOXES, Fit
 from detect_eval.joining.coordinates import common_boxes, with_score_placed
 from detect_eval.joining.pairing import LEFT_OUT, Pairing
-from detect_eval.options.reading import Layout
+from detect_eval.options.reading import Layout, ReadingOptions
 
 # Boxes that overlap less than this are taken to have missed each other.
 _LEAST_IOU = 0.25
@@ -77,14 +77,14 @@ class Sample:
         some = slice(None, None, len(image) // len(self.image) + 1)
         return replace(self, image=image[some], box=self.object_box[some]).fit.chance > 0.9
 
-    def class_pairs(self) -> tuple[Ints, Ints]:
-        """The predicted and the true class of pairs that overlap each other best."""
+    def class_pairs(self, of_truth: Ints) -> tuple[Ints, Ints]:
+        """The predictions' own class and the object's joined one, for pairs that overlap each other best."""
         prediction, objects, iou = self.pairs
         best = np.flatnonzero(iou == _best_of_each(self.pairs, len(self.image))[prediction])
         # Predictions come by falling score, so the most confident one on each object is kept.
         best = best[np.argsort(objects[best], kind="stable")]
-        best = best[starts_run(objects[best])]
-        return self.label[prediction[best]], self.object_label[objects[best]]
+        best = best[starts_run(objects[best]) & (of_truth[self.object_label[objects[best]]] >= 0)]
+        return self.label[prediction[best]], of_truth[self.object_label[objects[best]]]
 
 
 def _best_of_each(pairs: tuple[Ints, Ints, Floats], count: int) -> Floats:
@@ -99,6 +99,7 @@ class Trial:
 
     truth: GroundTruth
     predictions: Predictions
+    options: ReadingOptions
     pairing: Pairing
     known_sizes: Floats
     """Per evaluated image; NaN where unknown."""
