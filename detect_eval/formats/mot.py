@@ -1,4 +1,8 @@
-"""MOTChallenge: a text file for each sequence, with rows of `frame, id, left, top, width, height, score, class`."""
+"""MOTChallenge, and VisDrone, which took over its rows.
+
+A sequence is a text file of `frame, id, left, top, width, height, score, class`, and some further columns. VisDrone's
+still images have a file each, without the frame and the id.
+"""
 
 import configparser
 import re
@@ -10,6 +14,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets
 from detect_eval.data.contents import SWAPPED, Contents
+from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import ClassTable, ImageTable, factorise_integers, find_keys, named_classes, renumbered
 from detect_eval.formats.class_names import MAX_SETTINGS_BYTES, class_names
 from detect_eval.formats.record import Format, Sample
@@ -17,10 +22,16 @@ from detect_eval.formats.source import MAX_FRAMES, Source, read_text
 from detect_eval.formats.text_rows import TextFiles, TextRows, filter_text, is_number, label_files
 from detect_eval.messages import Aside, InputError
 
-_ROW = "frame,id,left,top,width,height,score"
+_MOT_ROW = "frame,id,left,top,width,height,score"
 _PEDESTRIAN = ClassTable(ids=[1], names=["pedestrian"])
 # A person on a vehicle, a static person, a distractor and a reflection. MOT20 adds vehicles without a motor.
 _DISTRACTORS, _DISTRACTOR_IN_MOT20 = (2, 7, 8, 12), 6
+_VISDRONE_ROW = "left,top,width,height,score,class,truncation,occlusion"
+_VISDRONE_CLASSES = (
+    *("pedestrian", "people", "bicycle", "car", "van"),
+    *("truck", "tricycle", "awning-tricycle", "bus", "motor"),
+)
+_REGION, _OTHERS = 0, 11
 
 
 def is_mot(sample: Sample) -> bool:
@@ -36,18 +47,20 @@ def is_mot(sample: Sample) -> bool:
 def read_mot(source: Source) -> Contents:
     files = _own_files(source)
     rows = TextFiles.of(source, files).read()
-    table = rows.table(7, _ROW)
+    table = rows.table(7, _MOT_ROW)
     # MOT15 has a position in the world, or -1, where later years have the class.
     number = np.where(rows.count > 7, rows.numbers.take(offsets(rows.count)[:-1] + 7, mode="clip"), -1)
     has_classes = len(number) and np.all((number >= 0) & (number < 2**31) & (number == np.rint(number)))
     number = number.astype(np.int64) if has_classes else np.ones(len(number), np.int64)
     sequences = [_sequence_of(source, name) for name in files]
-    image, images = frames_of(rows, table[:, 0], sequences, source)
+    image, images = _frames_of(rows, table[:, 0], sequences, source)
     label, ids = factorise_integers(number)
-    classes = ClassTable(ids=ids.tolist()) if has_classes else ClassTable(names=_PEDESTRIAN.names)
+    # MOT counts from 1, so a 0 is a detector's own first class.
+    numbered = ClassTable(ids=ids.tolist(), numbering="index" if 0 in ids else "id")
+    classes = numbered if has_classes else ClassTable(names=_PEDESTRIAN.names)
     contents = Contents(origin=rows.origin, images=images, classes=classes, image=image, label=label, box=table[:, 2:6])
     if source.is_truth:
-        return _as_truth(contents, table[:, 6], number, rows, source)
+        return _mot_truth(contents, table[:, 6], number, rows)
     return replace(contents, score=table[:, 6])
 
 
@@ -62,8 +75,8 @@ def _own_files(source: Source) -> list[str]:
     return found or sorted(set(files) - set(labels))
 
 
-def _as_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows, source: Source) -> Contents:
-    ignored = flagged_zero(flag, rows)
+def _mot_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows) -> Contents:
+    ignored = _flagged_zero(flag, rows)
     contents = replace(contents, ignored=ignored)
     # CVAT's export lists its own classes, which count from 1.
     if (listed := Path(rows.origin.parts[0]).with_name("labels.txt")).is_file():
@@ -72,9 +85,9 @@ def _as_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows, so
         rows.origin.refuse(place < 0, f"the class is not one of the {len(classes):,} in {listed}. Correct it.")
         return replace(contents, classes=classes, label=place)
     # The challenge counts only pedestrians. A file that counts other classes is not the challenge's.
-    if (number[~ignored] != 1).any() or source.options.classes:
+    if (number[~ignored] != 1).any():
         return replace(contents, classes=ClassTable(ids=np.unique(number).tolist()))
-    is_mot20 = np.array(["MOT20" in str(Path(path).absolute()) for path in rows.origin.parts], np.bool_)[rows.file]
+    is_mot20 = np.array(["MOT20-" in video for video in contents.images.fields["video_id"]], np.bool_)[contents.image]
     kept = np.isin(number, (1, *_DISTRACTORS)) | (is_mot20 & (number == _DISTRACTOR_IN_MOT20))
     note = Aside(
         f"As in MOTChallenge, distractors and flagged pedestrians ({np.count_nonzero(ignored & kept):,}) are ignored, "
@@ -97,7 +110,81 @@ def _only(contents: Contents, kept: Bools) -> Contents:
     )
 
 
-def flagged_zero(flag: Floats, rows: TextRows) -> Bools:
+def is_visdrone(sample: Sample) -> bool:
+    def fits(words: list[str]) -> bool:
+        if len(words) not in (8, 10) or not all(map(is_number, words)):
+            return False
+        score, number, *levels = map(float, words[-4:])
+        # MOT's ground truth may end with a class and -1, -1.
+        least = 0 if sample.source.is_truth and len(words) == 10 and score in (0, 1) else -1
+        return score <= 1 and number in range(_OTHERS + 1) and all(level in range(least, 3) for level in levels)
+
+    is_mots = sample.path.lower().rpartition("/")[2] in ("gt.txt", "det.txt")
+    # Some trackers fill MOT's last three columns with zeros.
+    is_mots |= all(words[7:] == ["0"] * 3 for words in sample.rows)
+    return not is_mots and sample.most_rows(fits)
+
+
+def read_visdrone(source: Source) -> Contents:
+    files = TextFiles.of(source)
+    rows = files.read()
+    if len(rows.count) and rows.count[0] == 10:
+        table = rows.table(10, f"frame,id,{_VISDRONE_ROW}")
+        videos = [_video_of(source, name) for name in label_files(source)]
+        image, images = _frames_of(rows, table[:, 0], videos, source, digits=7)
+        table = table[:, 2:]
+    else:
+        table, image, images = rows.table(8, _VISDRONE_ROW), rows.file, files.images(source)
+    rows.origin.refuse(rows.count != rows.count[:1], "some files are for images and some for video. Keep them apart.")
+    score, number = table[:, 4], table[:, 5]
+    known = np.isin(number, range(_OTHERS + 1))
+    rows.origin.refuse(~known, f"the class is not one of VisDrone's, 0 to {_OTHERS}. Correct it.")
+    label, ids = factorise_integers(number.astype(np.int64))
+    classes = ClassTable(ids=ids.tolist())
+    contents = Contents(origin=rows.origin, images=images, classes=classes, image=image, label=label, box=table[:, :4])
+    if source.is_truth:
+        return _visdrone_truth(contents, score, number.astype(np.int32), rows)
+    if len(score) and np.isin(score, (0, 1)).all() and (table[:, 6:] >= 0).all():
+        raise InputError(f"{files.name}: the rows have flags in place of scores, as ground truth has. {SWAPPED}")
+    return replace(contents, score=score)
+
+
+def _visdrone_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows) -> Contents:
+    is_region = number == _REGION
+    crowd = _flagged_zero(flag, rows) | is_region | (number == _OTHERS)
+    covered = _mostly_inside(contents.box, contents.image, is_region) & ~crowd
+    names = (*_VISDRONE_CLASSES, "others") if (number == _OTHERS).any() else _VISDRONE_CLASSES
+    note = Aside(
+        f"As in VisDrone's toolkit, objects that lie half inside an ignored region ({covered.sum():,}) are ignored."
+    )
+    return replace(
+        contents,
+        classes=named_classes(dict(enumerate(names, 1))),
+        label=np.where(is_region, ANY_CLASS, number - 1),
+        crowd=crowd,
+        ignored=covered,
+        notes=(note,) if covered.any() else (),
+    )
+
+
+def _mostly_inside(box: Floats, image: Ints, is_region: Bools) -> Bools:
+    """Whether at least half of each box lies in one of its image's regions."""
+    regions = np.flatnonzero(is_region)[np.argsort(image[is_region], kind="stable")]
+    count = np.bincount(image[regions], minlength=image.max(initial=0) + 1)
+    first, count = offsets(count)[image], count[image]
+    inside = np.zeros(len(box), np.bool_)
+    # One pass for each image's first region, one for its second, and so on: no list of all pairs is made.
+    rows = np.arange(len(box))
+    for rank in range(count.max(initial=0)):
+        rows = rows[count[rows] > rank]
+        own, region = box[rows], box[regions[first[rows] + rank]]
+        far_corner = np.minimum(own[:, :2] + own[:, 2:], region[:, :2] + region[:, 2:])
+        sides = far_corner - np.maximum(own[:, :2], region[:, :2])
+        inside[rows] |= (sides > 0).all(axis=1) & (2 * sides.prod(axis=1) >= own[:, 2:].prod(axis=1))
+    return inside
+
+
+def _flagged_zero(flag: Floats, rows: TextRows) -> Bools:
     """In ground truth, the score's column says whether an object counts."""
     faulty = ~np.isin(flag, (-1, 0, 1))
     advice = f"These look like scores. {SWAPPED}" if (flag[faulty] % 1 > 0).any() else "Correct it."
@@ -107,7 +194,7 @@ def flagged_zero(flag: Floats, rows: TextRows) -> Bools:
 
 
 @dataclass(frozen=True)
-class Video:
+class _Video:
     name: str
     prefix: str
     """What the names of its frames start with. Nothing, if the source is just this video."""
@@ -115,19 +202,19 @@ class Video:
     size: tuple[float, float] = (np.nan, np.nan)
 
 
-def video_of(source: Source, file: str) -> Video:
+def _video_of(source: Source, file: str) -> _Video:
     """For a file that is called after its video."""
     stem = file.rpartition(".")[0] or file
-    return Video(stem, f"{stem}/" if source.is_folder else "")
+    return _Video(stem, f"{stem}/" if source.is_folder else "")
 
 
-def _sequence_of(source: Source, file: str) -> Video:
+def _sequence_of(source: Source, file: str) -> _Video:
     found = re.fullmatch(r"(.*?/)??((gt|det)/)?(gt|det)\.txt", file, re.IGNORECASE)
     if not found:
-        return video_of(source, file)
+        return _video_of(source, file)
     folder = Path(source.path_of(file)).absolute().parent
     folder = folder.parent if folder.name.lower() in ("gt", "det") else folder
-    video = Video((found[1] or folder.name).rstrip("/"), found[1] or "")
+    video = _Video((found[1] or folder.name).rstrip("/"), found[1] or "")
     if not source.is_truth or not (path := folder / "seqinfo.ini").is_file():
         return video
     settings = configparser.ConfigParser(interpolation=None, strict=False)
@@ -142,8 +229,8 @@ def _sequence_of(source: Source, file: str) -> Video:
         ) from None
 
 
-def frames_of(
-    rows: TextRows, frame: Floats, videos: Sequence[Video], source: Source, digits: int = 6
+def _frames_of(
+    rows: TextRows, frame: Floats, videos: Sequence[_Video], source: Source, digits: int = 6
 ) -> tuple[Ints, ImageTable]:
     """Each row's image, and the frames of each file's video. Ground truth lists those without objects too."""
     possible = (frame >= 0) & (frame <= MAX_FRAMES) & (frame == np.rint(frame))
@@ -166,13 +253,11 @@ def frames_of(
     )
 
 
-def _all_frames(labelled: Ints, videos: Sequence[Video], source: Source) -> Ints:
-    """From 1 to the stated length, or else from the first labelled frame to the last."""
+def _all_frames(labelled: Ints, videos: Sequence[_Video], source: Source) -> Ints:
+    """The keys of frames from 1 to the stated length, or else from the first labelled frame to the last."""
     bases = np.arange(len(videos)) * (MAX_FRAMES + 1)
-    spans = []
-    for video, base, own in zip(
-        videos, bases.tolist(), np.split(labelled, labelled.searchsorted(bases[1:])), strict=True
-    ):
+    by_video, spans = np.split(labelled, labelled.searchsorted(bases[1:])), []
+    for video, base, own in zip(videos, bases.tolist(), by_video, strict=True):
         frames = (own - base).tolist()
         if video.length and frames and frames[-1] > video.length:
             raise InputError(
@@ -198,3 +283,4 @@ def _frames_folder(source: Source, names: Sequence[str]) -> Path | None:
 
 
 MOT = Format(recognise=is_mot, read=read_mot, filter=filter_text)
+VISDRONE = Format(recognise=is_visdrone, read=read_visdrone, filter=filter_text)

@@ -28,11 +28,11 @@ FORMATS = {
     "open-images": ("text", "open_images.OPEN_IMAGES"),
     "csv": ("text", "csv_table.CSV"),
     "yolo": ("text", "yolo.YOLO"),
-    "dota": ("text", "dota.DOTA"),
-    "visdrone": ("text", "visdrone.VISDRONE"),
+    "dota": ("text", "text.DOTA"),
+    "visdrone": ("text", "mot.VISDRONE"),
     "mot": ("text", "mot.MOT"),
-    "kitti": ("text", "kitti.KITTI"),
-    "voc-results": ("text", "voc.VOC_RESULTS"),
+    "kitti": ("text", "text.KITTI"),
+    "voc-results": ("text", "text.VOC_RESULTS"),
     "text": ("text", "text.TEXT"),
 }
 _LABEL_FOLDERS = ("labels", "Annotations", "labelTxt", "label_2", "annotations")

@@ -26,23 +26,9 @@ MAX_FRAMES = 2_000_000
 _BYTES_FOR_PROCESSES, _BYTES_LIKE_AN_OPENING = 20_000_000, 2000
 VALIDATION = ("val", "valid", "validation")
 IMAGE_SUFFIXES = frozenset(
-    (
-        ".avif",
-        ".bmp",
-        ".dng",
-        ".gif",
-        ".heic",
-        ".heif",
-        ".jfif",
-        ".jp2",
-        ".jpeg",
-        ".jpg",
-        ".mpo",
-        ".pfm",
-        ".pgm",
-        ".png",
-    )
-) | {".ppm", ".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".dng", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pfm", ".pgm"}
+    | {".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
 # By their first bytes: files that people take for labels or predictions, and that are not read.
 _OTHER_FILES = {
     (b"PK\x03\x04",): "a ZIP archive (as spreadsheets and .pt and .npz files are)",
@@ -50,7 +36,6 @@ _OTHER_FILES = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a Python pickle",
     (b"\x93NUMPY",): "a NumPy array",
     (b"MATLAB 5", b"MATLAB 7", b"\x89HDF"): "a MATLAB or HDF5 file",
-    (b"SQLite format 3\0",): "a database",
     (b"\xff\xd8\xff", b"\x89PNG"): "an image",
 }
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")

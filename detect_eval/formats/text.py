@@ -1,13 +1,19 @@
-"""Plain text, one file for each image: `name [score] x1 y1 x2 y2`, or another order of the numbers."""
+"""The formats whose rows are a name and numbers: plain text, KITTI, DOTA, and the results of VOC and DOTA.
 
+Results have a file for each class, and the others a file for each image.
+"""
+
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.data.boxes import class_is_at_other_end, guess_layout, split_score, thinned
+from detect_eval.data.boxes import class_is_at_other_end, envelope, guess_layout, split_score, thinned
 from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import classes_from
+from detect_eval.data.dataset import ANY_CLASS
+from detect_eval.data.inputs import ImageTable, classes_from, renumbered
 from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import Source
 from detect_eval.formats.text_rows import (
@@ -21,9 +27,14 @@ from detect_eval.formats.text_rows import (
     trailing_numbers,
 )
 from detect_eval.messages import InputError
+from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
 
 _LABEL = Form("name x1 y1 x2 y2", after=4, mark="difficult")
 _PREDICTION = Form("name score x1 y1 x2 y2", after=5)
+_KITTI_ROW = "type truncated occluded alpha left top right bottom h w l x y z rotation_y"
+_DOTA_LABEL = Form("x1 y1 x2 y2 x3 y3 x4 y4 class difficult", before=8)
+# VOC's comp4_det_test_, with the salt that py-faster-rcnn adds, and DOTA's Task1_.
+_CLASS_PREFIX = re.compile(r"(comp\d(_[0-9a-f-]{36})?_)?det_[a-z0-9]+_|task[12]_", re.IGNORECASE)
 
 
 def is_text(sample: Sample) -> bool:
@@ -82,4 +93,115 @@ def _ends_with_class(rows: TextRows, numbers: Floats) -> bool:
     return class_is_at_other_end(table[:, 0], table[:, -1], table[:, :4])
 
 
+def is_kitti(sample: Sample) -> bool:
+    return sample.most_rows(lambda words: trailing_numbers(words) in (14, 15))
+
+
+def read_kitti(source: Source) -> Contents:
+    """The 2D box is read, and DontCare is a region for every class."""
+    files = TextFiles.of(source)
+    scored = any(trailing_numbers(words) == 15 for words in files.sample()[:1])
+    rows = files.read(Form(_KITTI_ROW + " score" * scored, after=14 + scored))
+    label, keys, numbers = rows.name, rows.names, rows.numbers.reshape(-1, 14 + scored)
+    is_region = np.array([str(key).casefold() == "dontcare" and source.is_truth for key in keys], np.bool_)
+    kept = [key for key, region in zip(keys, is_region, strict=True) if not region]
+    lookup = np.full(len(keys), ANY_CLASS)
+    lookup[~is_region], classes = classes_from(np.arange(len(kept)), kept)
+    box, notes = numbers[:, 3:7], []
+    inverted = (box[:, 2:] < box[:, :2]).any(axis=1)
+    # Detectors that clip only the far edge to the image write a few of these, and KITTI's own evaluation takes them.
+    if scored and 0 < inverted.sum() <= 0.01 * len(box):
+        box[:, 2:] = np.maximum(box[:, 2:], box[:, :2])
+        first = rows.origin.locate(int(inverted.argmax()))
+        notes.append(f"Predicted boxes that end before they start ({inverted.sum():,}; first {first}) have no area.")
+    return Contents(
+        origin=rows.origin,
+        images=files.images(source),
+        classes=classes,
+        image=rows.file,
+        label=renumbered(label, lookup),
+        box=box,
+        score=numbers[:, 14] if scored else None,
+        crowd=is_region[label],
+        layout=PIXEL_XYXY,
+        layout_is="certain",
+        notes=tuple(notes),
+    )
+
+
+def is_dota(sample: Sample) -> bool:
+    # Ten numbers are MOT's and VisDrone's row too, but their second is a whole number and not a score.
+    is_task = "task1_" in sample.path.lower()
+
+    def is_result(words: list[str]) -> bool:
+        return trailing_numbers(words) == 9 and (is_task or not is_number(words[0]) or float(words[-9]) % 1 != 0)
+
+    return sample.most_rows(lambda words: _is_dota_label(words) or is_result(words))
+
+
+def _is_dota_label(words: Sequence[str]) -> bool:
+    return len(words) > 8 and all(map(is_number, words[:8])) and not is_number(words[8])
+
+
+def read_dota(source: Source) -> Contents:
+    files = TextFiles.of(source)
+    first = files.sample()[:1]
+    if not any(map(_is_dota_label, first)) and (not source.is_truth or 9 in map(trailing_numbers, first)):
+        return read_class_results(source)
+    rows = files.read(_DOTA_LABEL)
+    names, difficult = [], []
+    for words in (str(text).split() for text in rows.names):
+        difficult.append(len(words) > 1 and is_number(words[-1]) and float(words.pop()) != 0)
+        names.append(" ".join(words))
+    label, classes = classes_from(rows.name, names)
+    corners = rows.numbers.reshape(-1, 4, 2)
+    return Contents(
+        origin=rows.origin,
+        images=files.images(source),
+        classes=classes,
+        image=rows.file,
+        label=label,
+        box=envelope(corners),
+        corners=corners,
+        ignored=np.array(difficult, np.bool_)[rows.name],
+    )
+
+
+def are_class_results(sample: Sample) -> bool:
+    """Files named for classes hold rows that start with an image, whose name has digits where a class's has none."""
+    if not sample.most_rows(lambda words: len(words) == 6 and trailing_numbers(words) >= 4):
+        return False
+    stems = [stem.rpartition("/")[2] for stem in TextFiles.of(sample.source).stems]
+    start_with_images = all(re.search(r"\d", words[0]) and len(words[0]) > 3 for words in sample.rows)
+    return all(map(_CLASS_PREFIX.match, stems)) or (start_with_images and not re.search(r"\d", "".join(stems)))
+
+
+def read_class_results(source: Source) -> Contents:
+    files = TextFiles.of(source)
+    turned = any(trailing_numbers(words) == 9 for words in files.sample()[:1])
+    form = Form("image score x1 y1 x2 y2" + " x3 y3 x4 y4" * turned, after=9 if turned else 5)
+    rows = files.read(form)
+    numbers = rows.numbers.reshape(-1, form.after)
+    stems = [stem.rpartition("/")[2] for stem in files.stems]
+    label, classes = classes_from(
+        rows.file, [stem[found.end() :] if (found := _CLASS_PREFIX.match(stem)) else stem for stem in stems]
+    )
+    corners = np.ascontiguousarray(numbers[:, 1:]).reshape(-1, 4, 2) if turned else None
+    return Contents(
+        origin=rows.origin,
+        images=ImageTable(ids=rows.names, known_by="name"),
+        classes=classes,
+        image=rows.name,
+        label=label,
+        box=numbers[:, 1:] if corners is None else envelope(corners),
+        corners=corners,
+        score=numbers[:, 0],
+        layout=PIXEL_XYXY if corners is None else PIXEL_XYWH,
+        only_predictions=True,
+    )
+
+
 TEXT = Format(recognise=is_text, read=read_text_boxes, filter=filter_text)
+KITTI = Format(recognise=is_kitti, read=read_kitti, filter=filter_text)
+DOTA = Format(recognise=is_dota, read=read_dota, filter=filter_text)
+VOC_RESULTS = Format(recognise=are_class_results, read=read_class_results, filter=filter_text)

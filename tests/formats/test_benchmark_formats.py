@@ -101,6 +101,12 @@ def test_mots_distractors_forgive_and_its_vehicles_do_not(sequence, false_alarms
         assert has_note(result, f"occluders ({false_alarms}) are left out")
 
 
+@pytest.mark.parametrize("ending", ["", ",-1,-1,-1", ",0,0,0", ",1,-1,-1", ",0,3", ",-4.1,7.3,0"])
+def test_trackers_end_their_rows_in_many_ways(ending, tmp_path):
+    truth, found = save(tmp_path / "gt.txt", mot_rows("1,1,1")), save(tmp_path / "out.txt", mot_rows("0.9" + ending))
+    assert de.evaluate(truth, found).coco["AP"] == pytest.approx(1)
+
+
 def test_seqinfo_lists_the_frames_and_their_size(tmp_path):
     truth = save(tmp_path / "a/gt/gt.txt", mot_rows("1,1,1"))
     assert de.read_ground_truth(truth).images.ids == ["000002"]
