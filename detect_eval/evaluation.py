@@ -8,11 +8,12 @@ from detect_eval.data.dataset import Dataset
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.formats import load_ground_truth, load_predictions
 from detect_eval.geometry import shape_notes
-from detect_eval.joining import join
+from detect_eval.joining import plan_join
 from detect_eval.matching.preparation import match_under_protocol
 from detect_eval.metrics.benchmarks import ultralytics_note
+from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import takes_options
-from detect_eval.options.run import InputOptions, Keywords, Options
+from detect_eval.options.run import Keywords, Options
 from detect_eval.result import Result
 
 
@@ -56,8 +57,12 @@ def evaluate_sources(
     return evaluate_dataset(dataset, options)
 
 
-def joined(truth: GroundTruth, predictions: Predictions, options: InputOptions, *, never_stop: bool = False) -> Dataset:
-    dataset = join(truth, predictions, options, keep_segments=options.needs_segments, never_stop=never_stop)
+def joined(
+    truth: GroundTruth, predictions: Predictions, options: Options | ComparisonOptions, *, never_stop: bool = False
+) -> Dataset:
+    distance, metadata = options.max_distance, options.image_metadata
+    plan = plan_join(truth, predictions, options, never_stop=never_stop, max_distance=distance, metadata=metadata)
+    dataset = plan.apply(truth, predictions, keep_segments=options.needs_segments)
     notes = (*dataset.notes, *shape_notes(truth, predictions, options))
     return replace(dataset, notes=notes, facts={**dataset.facts, "formats": (truth.format, predictions.format)})
 

@@ -112,7 +112,7 @@ def plan(
         flat_boxes=sum(each.flat_boxes for each in surveys),
         score_range=(min(each.score_range[0] for each in surveys), max(each.score_range[1] for each in surveys)),
     )
-    join_plan = plan_join(truth, sample, options)
+    join_plan = plan_join(truth, sample, options, max_distance=options.max_distance)
 
     keys = [key for each in surveys for key in each.sample.images.ids]
     image = join_plan.predictions.images.for_keys(keys, sample)
