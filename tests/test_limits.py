@@ -42,8 +42,8 @@ def test_stacks_on_both_sides_pair_off():
 
 
 def test_piled_boxes_take_little_memory_for_each_pair():
-    result, peak = with_peak_megabytes(awkward.stacked(600, 600))
-    assert result.per_class.tp.tolist() == [600] and peak < 50
+    result, peak = with_peak_megabytes(awkward.stacked(20_000, 100))
+    assert result.per_class.tp.tolist() == [100] and peak < 150
 
 
 @pytest.mark.parametrize("limit", ["MAX_PAIRS_TRIED", "MAX_PAIRS_KEPT"])

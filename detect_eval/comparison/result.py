@@ -308,6 +308,6 @@ def _ap_scores(ap: AveragePrecision) -> dict[str, float]:
 def score_named(column: str, scores: Collection[str]) -> str:
     """The score that a column asks for, in any letter case."""
     known = {"ap": "map", "map50": "AP50"} | {name.casefold(): name for name in scores}
-    if (name := known.get(column.casefold())) not in scores:
+    if (name := known.get(column.strip().casefold())) not in scores:
         raise InputError(f"--columns: there is no score {column!r} here. Choose from {', '.join(scores)}.")
     return str(name)

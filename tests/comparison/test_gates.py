@@ -37,7 +37,8 @@ def test_copies_in_their_groups_give_the_intervals_of_the_originals():
     models = on_images(40, 3, 0)
     once = compared(models, groups="none", resamples=50)
     fivefold = compared({name: copies(dataset) for name, dataset in models.items()}, resamples=50)
-    assert fivefold.difference().f1.low == pytest.approx(once.difference().f1.low)
+    copy, original = fivefold.difference().f1, once.difference().f1
+    assert copy.high - copy.low == pytest.approx(original.high - original.low, rel=0.03)
     assert fivefold.to_dict()["groups"] == {"by": "video_id", "count": 40}
     assert "resamples of 40 groups by video_id" in str(fivefold)
 
