@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from detect_eval.arrays import natural_order
 from detect_eval.data.inputs import Predictions
 from detect_eval.messages import InputError
 from detect_eval.options.declare import expanded
@@ -74,9 +75,8 @@ def _split(entry: Any) -> tuple[str | None, Any]:
 
 
 def _matches(pattern: Any) -> list[str]:
-    """With seed 9 before seed 10."""
     found = glob.glob(str(expanded(pattern)), recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
-    return sorted(found, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), path))
+    return [found[place] for place in natural_order(found)]
 
 
 def _runs(source: Any) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from detect_eval.arrays import Floats
 from detect_eval.comparison.gains import common_cut, gain_of, scores_at_cut, unless_cut
 from detect_eval.frozen import Frozen, read_only
-from detect_eval.messages import InputError
+from detect_eval.messages import Aside, InputError
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.compare import ComparisonOptions
@@ -170,9 +170,7 @@ class Comparison(Frozen):
         """A sentence for each `max_loss`, `require` and stored floor that a model after the baseline does not meet."""
         limit, failures = self.options.max_loss, []
         for pair in self.against_baseline if limit is not None else ():
-            # What a higher cut takes from mAP is no loss of the model's. What it takes from F1 is, in deployment.
-            at_cut = f", with both cut at {pair.common_cut:g}," * (abs(pair.map_at_common_cut - pair.map.value) > 5e-4)
-            for score, gain in (("mean F1", pair.f1.value), (f"mAP{at_cut}", pair.map_at_common_cut)):
+            for score, gain in self._gated_gains(pair).items():
                 if not -gain <= (limit or 0) + _ROUNDING:
                     loss = "undefined" if np.isnan(gain) else f"{-gain:.4g} under that of {pair.baseline}"
                     failures.append(f"{pair.model}: {score} is {loss}, and a loss of {limit:g} is allowed.")
@@ -198,7 +196,7 @@ class Comparison(Frozen):
                 notes.append(type(note)(f"{first}: {note}" + f" Likewise {likewise}." * bool(others)))
         if self.options.resamples and not self.is_tested:
             notes.append(f"Gains cannot be told from noise: {self.baseline._choice.sample.why_too_few}")
-        return (*notes, *self.output_notes)
+        return tuple(sorted([*notes, *self.output_notes], key=lambda note: isinstance(note, Aside)))
 
     def to_dict(self) -> dict[str, Any]:
         """The content of the comparison's metrics.json: plain Python values, with None for what is undefined."""
@@ -240,6 +238,13 @@ class Comparison(Frozen):
 
         rows = {name: list(map(row, runs)) for name, runs in self.runs.items()}
         return read_only({name: {key: np.array([r[key] for r in own]) for key in own[0]} for name, own in rows.items()})
+
+    def _gated_gains(self, pair: Difference) -> dict[str, float]:
+        """What a cut takes from mAP is no loss, as long as it leaves all that the baseline keeps at its threshold."""
+        applied, at_cut = self.baseline._choice.applied, pair.map_at_common_cut
+        if applied is None or pair.common_cut > np.min(applied) or abs(at_cut - pair.map.value) <= _ROUNDING:
+            return {"mean F1": pair.f1.value, "mAP": pair.map.value}
+        return {"mean F1": pair.f1.value, f"mAP (both cut at {pair.common_cut:g})": at_cut}
 
     def _runs_of(self, model: str) -> tuple[Result, ...]:
         if model not in self.runs:
@@ -297,7 +302,7 @@ def scores_of(result: Result) -> dict[str, float]:
         **vars(result.mean),
         **{f"micro_{name}": value for name, value in vars(result.micro).items()},
         **_ap_scores(result.ap),
-        **result.benchmark,
+        **result._numbers(),
     }
 
 

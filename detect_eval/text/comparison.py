@@ -20,9 +20,6 @@ from detect_eval.text.methods import ap_words, matching_words, rules
 from detect_eval.text.summary import note_lines
 from detect_eval.text.words import printable
 
-__all__ = ["comparison_methods", "comparison_summary", "difference_table", "interval_words", "model_table"]
-__all__ += ["point_words", "verdicts"]
-
 _MOST_CHANGES = 3
 _WIDTH = 100
 

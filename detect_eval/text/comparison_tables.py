@@ -23,8 +23,16 @@ from detect_eval.text.spreadsheet import Coded, Column
 from detect_eval.text.tables import class_columns, matrix_names, overall_curve_columns, stated_csv, threshold_column
 from detect_eval.text.words import DASH, decimal, printable
 
-_HEADINGS = {"map": "mAP", "ap": "AP", "ap50": "AP50", "f1": "F1", "micro_f1": "Micro F1"}
-_LOWER_IS_BETTER = {"MR"}
+_HEADINGS = {
+    "map": "mAP",
+    "ap": "AP",
+    "ap50": "AP50",
+    "f1": "F1",
+    "micro_f1": "Micro F1",
+    "optimal_lrp": "oLRP",
+    "log_average_miss_rate": "LAMR",
+}
+_LOWER_IS_BETTER = {"MR", "log_average_miss_rate", "optimal_lrp"}
 # A page holds about this many letters beside the models' names.
 _MOST_LETTERS = 72
 _ONLY_A_TABLE = re.compile(

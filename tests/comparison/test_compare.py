@@ -73,6 +73,21 @@ def test_classes_and_empty_images_that_only_some_models_have_are_aligned_by_name
     assert np.isnan(difference.class_f1).tolist() == [name != "cat" for name in comparison.classes]
 
 
+def test_a_collapsed_model_is_read_as_the_others_of_its_format(tmp_path):
+    """Counted from 1, its only class would be the commonest. The good model shows that this format counts from 0."""
+    (labels := tmp_path / "labels").mkdir()
+    good = []
+    for image in range(30):
+        label, x = [0, 0, 0, 1, 2][image % 5], 10 + 17 * (image * 7 % 30)
+        (labels / f"im{image}.txt").write_text(f"{label} {(x + 10) / 640} 0.5 {20 / 640} {20 / 480}")
+        good.append({"image_id": f"im{image}", "category_id": label, "bbox": [x, 230, 20, 20], "score": 0.9})
+    for name, records in {"good": good, "collapsed": [record | {"category_id": 1} for record in good]}.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(records))
+    models = [tmp_path / "collapsed.json", tmp_path / "good.json"]
+    comparison = compare(labels, models, classes="cat,dog,owl", image_sizes="640x480")
+    assert [result.per_class.tp.tolist() for result in comparison.results.values()] == [[0, 6, 0], [18, 6, 6]]
+
+
 def test_a_model_without_predictions_loses():
     comparison = compare(TRUTH, {"some": NEW, "none": []})
     assert comparison.results["none"].threshold is None

@@ -94,7 +94,9 @@ def test_a_loss_in_map_fails_unless_it_comes_from_the_cut():
     assert [failure.split()[1] for failure in de.compare(TRUTH, [NEW, OLD], max_loss=0.1).failures] == ["mAP"]
     assert de.compare(TRUTH, [NEW, cut(NEW, 0.4)], max_loss=0).failures == ()
     assert len(de.compare(TRUTH, [NEW, []], max_loss=0.5).failures) == 2
-    assert len(de.compare(TRUTH, [NEW, cut(NEW, 0.95)], max_loss=0.1).failures) == 1
+    assert len(de.compare(TRUTH, [NEW, cut(NEW, 0.95)], max_loss=0.1).failures) == 2
+    unranked = [record | {"score": 1} for record in cut(NEW, 0.45)]
+    assert [failure.split()[2] for failure in de.compare(TRUTH, [NEW, unranked], max_loss=0.01).failures] == ["mAP"]
 
 
 def test_requirements_hold_for_the_models_after_the_baseline(capsys):
