@@ -61,6 +61,14 @@ def test_groups_carry_through(client, files):
     assert_same(on_cluster, de.evaluate(truth, files[1], min_recall=0.3))
 
 
+def test_equal_frame_numbers_of_two_videos_are_never_merged(client, tmp_path):
+    box = {"frame": [0], "x1": [0.0], "y1": [0.0], "x2": [9.0], "y2": [9.0], "label": ["cat"]}
+    for video in "ab":
+        pq.write_table(pa.table(box | {"video": [video], "score": [0.9]}), tmp_path / f"{video}.parquet")
+    with pytest.raises(de.InputError, match="both have an image 0"):
+        de.evaluate(pa.table(box), tmp_path, scheduler=client.scheduler.address)
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -103,6 +103,7 @@ def plan(
 ) -> tuple[JoinPlan, Dataset, Partitioning]:
     """Decide the join once for all workers. The data set has the objects and, as yet, only a sample of predictions."""
     truth = load_ground_truth(truth, options)
+    _refuse_shared_frames(surveys, name)
     # A small piece may hold only numbers under 1. The whole is normalised only if every piece is.
     layout = min((each.sample.layout for each in surveys), key=lambda layout: layout.normalised)
     sample = replace(
@@ -123,6 +124,18 @@ def plan(
     by_piece = np.split(run, np.cumsum([len(each.rows_per_image) for each in surveys])[:-1])
     partitioning = Partitioning(edges, [np.unique(own[own >= 0]).tolist() for own in by_piece])
     return join_plan, join_plan.apply(truth, sample, keep_segments=options.needs_segments), partitioning
+
+
+def _refuse_shared_frames(surveys: Sequence[Survey], name: str) -> None:
+    """A piece that holds one video cannot know that another counts the same frames."""
+    video_of: dict[Any, Any] = {}
+    for images in (each.sample.images for each in surveys):
+        for frame, video in zip(images.ids, images.fields.get("video_id", ()), strict=False):
+            if (first := video_of.setdefault(frame, video)) != video:
+                raise InputError(
+                    f"{name}: the videos {first!r} and {video!r} both have an image {frame!r}. On a cluster, give each "
+                    "image a name of its own, such as video/frame; or run without --scheduler."
+                )
 
 
 def split(piece: Piece, join_plan: JoinPlan, edges: Ints, runs: list[int], options: Options) -> list[Detections]:
