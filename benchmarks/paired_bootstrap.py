@@ -98,7 +98,7 @@ TABLES = {
         [
             (clips, lengths, scenes, groups)
             for groups, scenes in (("declared", "still"), ("measured", "still"), ("measured", "moving"))
-            for clips in (10, 20, 30, 60)
+            for clips in (10, 20, 30)
             for lengths in ("equal", "unequal")
         ],
     ),
@@ -113,7 +113,7 @@ TABLES = {
 }
 
 
-def main(table: str, trials: str = "400", first_seed: str = "0") -> None:
+def main(table: str, trials: str = "300", first_seed: str = "1000") -> None:
     make, columns, settings = TABLES[table]
     columns = [*columns, "Not tested", "Equals called different: F1", "mAP"]
     columns += ["Better one called better: F1", "mAP"] * (table != "video")

@@ -79,7 +79,7 @@ def _read(
         announce(f"Reading predictions {number} of {len(sources)}")
         with _naming(title, source):
             read.append(load_predictions(source, options, truth))
-    read, datasets = read_alike(truth, read, options), []
+    read, datasets = read_alike(truth, read, options, options.max_distance), []
     for title, source in sources:
         with _naming(title, source):
             datasets.append(joined(truth, read.pop(0), options))  # Joining may copy them, so each is let go.
