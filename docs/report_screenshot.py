@@ -4,10 +4,11 @@ python -m docs.report_screenshot
 """
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import detect_eval as de
 from detect_eval.report.document import report_html
-from tests.report.browser import chromium
+from tests.report.browser import chromium, loaded_pictures
 
 DOCS = Path(__file__).parent
 SAMPLE = DOCS.parent / "sample_data"
@@ -16,13 +17,15 @@ WIDTH = 1280
 
 def main() -> None:
     result = de.evaluate(SAMPLE / "ground_truth.json", SAMPLE / "predictions.json")
-    with chromium() as browser:
+    with chromium() as browser, TemporaryDirectory() as folder:
         page = browser.new_page(viewport={"width": WIDTH, "height": 1200}, offline=True)
-        page.set_content(report_html(result))
+        path = Path(folder) / "report.html"
+        path.write_text(report_html(result, path.parent), "utf-8")
+        page.goto(path.as_uri())
         page.get_by_role("button", name="quarter called nickel").first.click()
         page.mouse.move(0, 0)
-        explorer = page.locator("#explore").bounding_box()
-        clip = {"x": 0, "y": 0, "width": WIDTH, "height": explorer["y"] + explorer["height"] + 16}
+        loaded_pictures(page, "#cell")
+        clip = {"x": 0, "y": 0, "width": WIDTH, "height": page.locator("#worst").bounding_box()["y"] - 2}
         page.screenshot(path=DOCS / "images" / "report.png", clip=clip, full_page=True)
 
 

@@ -40,8 +40,8 @@ _MOST_THRESHOLDS = 20
 _WORST_IMAGES_AT_FIRST = 8
 _STYLES = ("page.css", "pictures.css", "narrow.css")
 _IMPORT = re.compile(r'^import [^;]+ from "\./(.+)";\n', re.MULTILINE)
-# The folders of an absolute path, in a note that names a file.
-_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|\\)?[/\\](?:[^\s/\\'"][^/\\'",;]*(?<!\s)[/\\])+""")
+# The folders of an absolute path, in a note or a slice. Open Images calls its classes "/m/...".
+_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?!/m/)(?:[A-Za-z]:|\\)?[/\\](?:[^\s/\\'"][^/\\'",;]*(?<!\s)[/\\])+""")
 
 
 def report_html(result: Result, folder: Path | None = None, embed_pictures: float | None = None) -> str:
@@ -104,7 +104,7 @@ def _shared_data(result: Result, image_places: Ints, image_count: int) -> dict[s
     for by, division in divisions.items():
         of_image = np.full(image_count, -1)
         of_image[image_places] = division._of_image
-        values = [tables.NOT_GIVEN if value is None else printable(value) for value in division.values]
+        values = [tables.NOT_GIVEN if value is None else _said(value) for value in division.values]
         slices.append({"by": printable(by), "values": values, "ofImage": packed(of_image)})
     return {
         "classes": list(map(printable, result.classes)),
@@ -209,7 +209,7 @@ def _rendered(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["said"] = lambda text: printable(_FOLDERS.sub("", text))
+    environment.filters["said"] = _said
     environment.tests |= {"aside": lambda note: isinstance(note, Aside), "best": lambda cell: isinstance(cell, Best)}
     return environment.get_template(f"{page}.html").render(
         words | {"notes": [*words["notes"], *notes]},
@@ -222,6 +222,10 @@ def _rendered(
         data=(boxes[:-1] + b"," + more[1:]).replace(b"<", b"\\u003c").decode(),
         version=__version__,
     )
+
+
+def _said(text: str) -> str:
+    return printable(_FOLDERS.sub("", text))
 
 
 def _asset(name: str) -> str:

@@ -26,7 +26,7 @@ from detect_eval.text.words import printable
 MEGABYTE = 1_000_000
 # With its script and its tables, the page then stays under ten.
 _PAGE_BYTES = 9.6 * MEGABYTE
-_USUAL_BYTES = 5 * MEGABYTE
+_USUAL_BYTES = (1 * MEGABYTE, 5 * MEGABYTE)
 _BYTES_WHERE_NEEDED = 50 * MEGABYTE
 # Large photos shrink a hundredfold, and decoding enough of them to fill the budget would take minutes.
 _MOST_READ_PER_BYTE = 30
@@ -79,7 +79,7 @@ def picture_data(
     images, faults = wanted.images, defaultdict[str, list[int]](list)
     names, files = _without_common_folder(images.names), _usable_files(images, faults)
     links = {file.image: file.link for file in files if file.link}
-    usual = min(_USUAL_BYTES, _PAGE_BYTES - other_bytes - sum(map(len, [*names, *links.values()])))
+    usual = float(np.clip(_PAGE_BYTES - other_bytes - sum(map(len, [*names, *links.values()])), *_USUAL_BYTES))
     budgets = (_BYTES_WHERE_NEEDED, usual) if megabytes is None else (megabytes * MEGABYTE,) * 2
     copies = _copies_within(budgets, files, wanted, faults)
 

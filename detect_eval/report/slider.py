@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,12 @@ class Slider:
     own: int
     """The position of the run's own operating point."""
     lowest_score: float | None
+    """Rounded down."""
 
     @classmethod
     def of(cls, result: Result) -> "Slider":
         score = result._ranking.score
-        lowest = float(f"{score[-1]:.4g}") if len(score) else None
+        lowest = float(Context(4, ROUND_FLOOR).create_decimal(str(score[-1]))) if len(score) else None
         values = np.zeros(0) if lowest is None else round_thresholds(lowest, float(score[0]))
         threshold = -math.inf if result.threshold is None else result.threshold
         values = values[(values != threshold) | (result._choice.per_class is not None)]

@@ -306,7 +306,7 @@ def test_the_page_holds_no_absolute_path(tmp_path):
         image["file_name"] = f"{tmp_path}/my photos/{camera}/{camera}.jpg"
     facts = tmp_path / "my photos" / "facts.csv"
     facts.parent.mkdir()
-    facts.write_text("image_id,site\n1,north\n7,south\n")
+    facts.write_text(f"image_id,site\n1,{tmp_path}/north\n7,south\n")
     html = report_html(de.evaluate(truth, predictions, images=facts.parent, image_metadata=facts), tmp_path / "out")
     assert '["a/a.jpg","b/b.jpg"]' in html and "facts.csv" in html
     assert tmp_path.name not in html
