@@ -72,7 +72,8 @@ def _put_to_the_test(own: Options, wanted: Options) -> Options:
     if not (wanted.thresholds or wanted.require):
         return own
     names = [entry.name for entry in fields(ThresholdOptions if wanted.thresholds else ResamplingOptions)]
-    return replace(own, **{name: getattr(wanted, name) for name in (*names, "require", "require_by", "image_metadata")})
+    names += ["require", "require_by", "image_metadata", *["empty_share"] * (wanted.empty_share is not None)]
+    return replace(own, **{name: getattr(wanted, name) for name in names})
 
 
 def _with_classes(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:

@@ -222,11 +222,9 @@ class Comparison(Frozen):
 
     def _standings(self) -> dict[str, Any]:
         """The keys of metrics.json from which a table of several data sets is made."""
-        matching = self.baseline._matching
-        return {
-            "rules": f"{matching.measure.at(self.options.iou)}, {matching.protocol.title} protocol",
-            "scores": plain({name: self.scores(name) for name in self.names}),
-        }
+        from detect_eval.text.methods import rules
+
+        return {"rules": rules(self.baseline), "scores": plain(self._scores)}
 
     @cached_property
     def _scores(self) -> dict[str, dict[str, Floats]]:

@@ -79,7 +79,10 @@ def test_many_classes_turn_the_table_on_its_side():
 def two_data_sets():
     first, second = with_seeds(40, 3, 2, 0.03, 0), on_images(40, 3, 1)
     del second["equal"]
-    return {"Day & night": compared(first, resamples=0), "Fog": compared(second, protocol="voc", resamples=0)}
+    return {
+        "Day & night": compared(first, resamples=0),
+        "Fog": compared(second, protocol="voc", matching="class-blind", resamples=0),
+    }
 
 
 def test_data_sets_stand_side_by_side_from_python_and_from_folders(tmp_path, capsys):
@@ -95,6 +98,7 @@ def test_data_sets_stand_side_by_side_from_python_and_from_folders(tmp_path, cap
     with pytest.raises(SystemExit, match="0"):
         main(["table", *folders, "--columns", "AP,f1", "--percent", "-o", str(tmp_path / "sets.tex")])
     assert (tmp_path / "sets.tex").read_text("utf-8") == de.latex_table(sets, columns="AP,f1", percent=True)
+    assert "VOC protocol, class-blind" in de.markdown_table(sets)
     assert "Fog mAP" in capsys.readouterr().out
 
 
