@@ -1,5 +1,6 @@
 """Decide how two inputs are read: images, then layouts, then classes, each tried on the boxes as they lie so far."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
@@ -11,6 +12,7 @@ import numpy as np
 from detect_eval.arrays import Floats
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.formats import load_ground_truth
+from detect_eval.formats.source import IMAGE_SUFFIXES, list_files
 from detect_eval.joining.chance import FEW_BOXES, Judge, Question, Reading
 from detect_eval.joining.classes import JoinedClasses, join_classes
 from detect_eval.joining.coordinates import image_sizes, stated_layout
@@ -119,10 +121,20 @@ def _other_splits(trial: Trial, *, with_train: bool = True) -> Iterator[Reading]
     if options.split or Path(path).suffix.lower() not in (".yaml", ".yml"):
         return
     for split in ("test", "minival", *["train"] * with_train):
+        if not _may_hold(trial, split):
+            continue
         with suppress(InputError):
             truth = load_ground_truth(path, replace(options, split=split))
             other = _paired(replace(trial, truth=truth), pairings(truth, trial.predictions, options)[0])
             yield Reading(f"the predictions are for the split {split!r}", other.fit, f"--split {split}", "--split val")
+
+
+def _may_hold(trial: Trial, split: str) -> bool:
+    """Spares the reading of a split whose folder, beside this one's, has none of the predictions' images."""
+    twin, found = re.subn(r"(?<=[\\/])val(id(ation)?)?(?=\d*([\\/]images)?$)", split, str(trial.truth.images.folder))
+    files = list_files(Path(twin), IMAGE_SUFFIXES) if found and Path(twin).is_dir() else []
+    stems = {Path(name).stem for name in trial.predictions.images.labels[:20]}
+    return not files or any(stem in file for file in files for stem in stems)
 
 
 def _resized(trial: Trial) -> Iterator[Reading]:

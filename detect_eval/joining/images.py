@@ -179,11 +179,6 @@ def find_images(wanted: Sequence[Key], ids: Sequence[Key], names: Sequence[str],
     return by_name if np.count_nonzero(by_name >= 0) >= np.count_nonzero(by_id >= 0) else by_id
 
 
-def natural_order(names: Sequence[str]) -> Ints:
-    """In which 2 comes before 10."""
-    return np.argsort([re.sub(r"\d+", lambda number: number[0].zfill(20), name) for name in names], kind="stable")
-
-
 @dataclass(frozen=True, eq=False)
 class Frames:
     """One side's images, each as a video and a number."""

@@ -9,7 +9,7 @@ from posixpath import dirname
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Ints
+from detect_eval.arrays import Bools, Ints, natural_order
 from detect_eval.data.contents import sorted_images, take_images
 from detect_eval.data.inputs import GroundTruth, ImageTable, Input, Key, Predictions, number_or_text
 from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, list_files
@@ -19,7 +19,6 @@ from detect_eval.joining.images import (
     find_images,
     match_ids,
     match_names,
-    natural_order,
     spelt_loosely,
 )
 from detect_eval.messages import InputError, counted, examples

@@ -124,7 +124,7 @@ class Scope:
 
     def of_objects(self, objects: Objects) -> Objects:
         out = self._leaves_out(objects)
-        return objects if out is None else replace(objects, ignored=objects.ignored | out)
+        return objects if out is None else replace(objects, ignored=objects.ignored | out, left_out=out)
 
     def of_predictions(self, predictions: Detections) -> Detections:
         out = self._leaves_out(predictions)
