@@ -96,11 +96,12 @@ def read_label_studio(source: Source) -> Contents:
         kind = "annotations" if source.is_truth else "predictions"
         raise InputError(f"{source.path}: no task has {kind}. Export them too, and give the ground truth first.")
     offered, notes = (offered, []) if source.is_truth else _of_one_model(offered, source)
-    tags = {region.to_name for own in offered for entry in own for region in entry.result if region.is_shape}
+    regions = (region for own in offered for entry in own for region in entry.result)
+    tags = {region.to_name: region.source for region in regions if region.to_name and region.is_shape}
     images = [
         image
         for (place, task), own in zip(tasks.items(), offered, strict=True)
-        for image in _images_of(task, own, tags - {None}, place, source.is_truth)
+        for image in _images_of(task, own, tags, place)
     ]
     # Models that run inside Label Studio do not always state the size.
     in_pixels = all(image.size or not any(region.is_shape for region in image.regions) for image in images)
@@ -155,23 +156,21 @@ class _Image:
     regions: list[_Region] = field(default_factory=list)
 
 
-def _images_of(task: _Task, offered: list[_Labelling], tags: set[Any], place: str, is_truth: bool) -> list[_Image]:
-    """`tags` are all that have shapes in the export: each shows an image, or a list of them."""
+def _images_of(task: _Task, offered: list[_Labelling], tags: dict[str, Any], place: str) -> list[_Image]:
+    """`tags` are all that have shapes in the export, with their `source`. Each shows an image, or a list of them."""
     chosen = max(reversed(offered), key=lambda entry: entry.ground_truth, default=_Labelling())
     names = _image_names(task, place)
-    others = [region for entry in task.labellings(is_truth=True) if not is_truth for region in entry.result]
-    keys = {tag: _key_of(tag, list(names), len(tags), chosen.result, place) for tag in tags}
+    keys: dict[str | None, str] = {tag: _key_of(tag, list(names), tags, place) for tag in tags}
     first = next(iter(keys.values() if len(keys) == 1 else names))
     shown = [key for key in names if key in (keys.values() or [first])]
     images = {key: [_Image(name, place, chosen.score) for name in names[key]] for key in shown}
-    for region in (*others, *chosen.result):
+    for region in chosen.result:
         listed = images.get(keys.get(region.to_name, first), [])
         if not 0 <= (index := region.item_index or 0) < len(listed):
             raise InputError(f'{place}: a region is on an image that "data" does not list. Export the task again.')
         if region.original_width and region.original_height:
             listed[index].size = region.original_width, region.original_height
-    for region in chosen.result:
-        images[keys.get(region.to_name, first)][region.item_index or 0].regions.append(region)
+        listed[index].regions.append(region)
     return list(chain.from_iterable(images.values()))
 
 
@@ -190,17 +189,13 @@ def _image_names(task: _Task, place: str) -> dict[str, list[str]]:
     return {key: [_ADDRESS.sub("", unquote(link)) for link in links] for key, links in names.items()}
 
 
-def _key_of(tag: str, keys: list[str], tag_count: int, regions: list[_Region], place: str) -> str:
+def _key_of(tag: str, keys: list[str], tags: dict[str, Any], place: str) -> str:
     """The key of "data" that a tag shows. Only the project's settings say which, and they are not exported."""
-    if len(keys) == 1 or tag in keys:
-        return tag if tag in keys else keys[0]
-    stated = {
-        region.source.lstrip("$") for region in regions if region.to_name == tag and isinstance(region.source, str)
-    }
-    for fits in (stated.__contains__, lambda key: _telling_part(key) == _telling_part(tag)):
-        if len(found := list(filter(fits, keys))) == 1:
-            return found[0]
-    if tag_count == 1:
+    stated = [key for key in keys if tags[tag] == f"${key}"] or [key for key in keys if key == tag]
+    alike = stated or [key for key in keys if _telling_part(key) == _telling_part(tag)]
+    if len(alike) == 1:
+        return alike[0]
+    if len(keys) == 1 or len(tags) == 1:
         return keys[0]
     raise InputError(
         f"{place}: the task has several images ({', '.join(keys)}), and nothing says which the regions of {tag!r} "

@@ -1,5 +1,7 @@
 """VOC, CVAT, LabelMe and Label Studio."""
 
+import json
+
 import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
@@ -211,8 +213,10 @@ def rectangle(x, **fields):
 )
 def test_a_label_studio_task_may_have_two_images(data, first, second, tmp_path):
     regions = [rectangle(50, **second, original_width=200), rectangle(10, **first)]
-    found = read(tmp_path, "a.json", [{"data": data, "annotations": [{"result": regions}]}])
-    assert (list(found.images.names), found.objects.image.tolist()) == (["a.jpg", "b.jpg"], [0, 1])
+    quiet = json.loads(json.dumps(data).replace(".jpg", "2.jpg"))
+    tasks = [{"data": data, "annotations": [{"result": regions}]}, {"data": quiet, "annotations": [{"result": []}]}]
+    found = read(tmp_path, "a.json", tasks)
+    assert (list(found.images.names), found.objects.image.tolist()) == (["a.jpg", "a2.jpg", "b.jpg", "b2.jpg"], [0, 2])
     assert found.objects.box.tolist() == [[100, 0, 100, 100], [100, 0, 20, 100]]
 
 
