@@ -1,9 +1,9 @@
 """Overlap between the two sides, measured against chance, and what follows from it for a reading of the files."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import hypot, sqrt
-from os.path import commonprefix
 
 from detect_eval.messages import Aside, InputError
 
@@ -130,12 +130,12 @@ class Judge:
 
 
 def _open_question(readings: Sequence[Reading]) -> str:
-    claims, flags = [reading.claim.split() for reading in readings], [reading.flags for reading in readings]
-    same = len(commonprefix(claims))  # noqa: RUF071 - by words, not by letters
-    choices = [f"{' '.join(words[same:])} [{r.fit.found:.2f}]" for words, r in zip(claims, readings, strict=True)]
+    claims = [re.split(r"(?<= are) |(?<= is) |(?<= of) ", reading.claim, maxsplit=1) for reading in readings]
+    flags = [reading.flags for reading in readings]
+    choices = [f"{claim[-1]} [{reading.fit.found:.2f}]" for claim, reading in zip(claims, readings, strict=True)]
     fix = f"Pass {' or '.join(flags)}" if len(set(flags)) == len(flags) else "Give each predicted image its id or name"
     return (
-        f"the format leaves open whether {' '.join(claims[0][:same])} {' or '.join(choices)}, and the "
+        f"the format leaves open whether {claims[0][0]} {' or '.join(choices)}, and the "
         f"{readings[0].fit.measure} of {readings[0].fit.count:,} sampled boxes [in brackets] does not settle it. {fix}."
     )
 
