@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.arrays import Floats, Ints, natural_order, ratio
 from detect_eval.data.dataset import Images
 from detect_eval.frozen import Frozen
 from detect_eval.joining.metadata import NOT_GIVEN, Column
@@ -20,7 +20,6 @@ _VIDEOS = ("mp4", "mov", "avi", "mkv", "webm")
 _FRAME = re.compile(rf"(.*[._](?:{'|'.join(_VIDEOS)})(?=[-_#/])|.+(?=[-_./ ]frame[-_ ]?\d))", re.IGNORECASE)
 _COPY = re.compile(r"(?:.*/)?(.+)\.rf\.[0-9a-f]{16}")
 _BEFORE_LAST_NUMBER = re.compile(r"(.*?)\d+(?:_[a-z]+\.rf\..*|\D*|\.\w+)$")
-_NUMBER = re.compile(r"\d+")
 _NOUNS = {"none": "independent image", "frames": "video", "copies": "source image", "folder": "folder"}
 
 
@@ -39,6 +38,7 @@ class Groups(Frozen):
 
     @classmethod
     def single_images(cls, count: int) -> "Groups":
+        """So many independent images."""
         return cls("none", count, np.arange(count))
 
     def _as_column(self) -> Column:
@@ -61,6 +61,7 @@ def find_groups(
 
     What the images of a stratum have in common is not taken for dependence. Each of `strata` is a number per image.
     """
+    by = by.lower() if by.lower() in ("auto", "none", "folder", "blocks") else by
     if by == "none":
         return Groups.single_images(len(images))
     if by == "folder":
@@ -80,8 +81,9 @@ def find_groups(
         groups = _grouped(column)
     if groups.count == 1:
         groups = Groups.single_images(len(images))
-    # Copies may be of a video's frames.
-    return _measured(groups, images.names, errors(), strata) if groups.by in ("none", "copies") else groups
+    # Copies may be of a video's frames, and so may the images that a declaration leaves alone.
+    is_settled = groups.by != "copies" and groups.count < 2 * len(groups._names)
+    return groups if is_settled else _measured(groups, images.names, errors(), strata)
 
 
 def named_column(name: str, images: Images, columns: Sequence[Column]) -> Column | None:
@@ -152,7 +154,7 @@ def _measured(units: Groups, names: Sequence[str], errors: Floats, strata: Seque
         return units
     first = np.unique(units._of_image, return_index=True)[1]
     unit_names = [names[image] for image in first.tolist()]
-    order = _natural_order(unit_names)
+    order = natural_order(unit_names)
     sums = np.array([np.bincount(units._of_image, row) for row in errors], np.float64).take(order, axis=1)
     # Images without objects are often listed together, whatever they show.
     series = _standardised(sums, [(sums[0] > 0) * 1, *(stratum.take(first.take(order)) for stratum in strata)])
@@ -166,13 +168,6 @@ def _measured(units: Groups, names: Sequence[str], errors: Floats, strata: Seque
     block = np.searchsorted(starts, np.argsort(order), "right") - 1
     labels = tuple(f"from {unit_names[unit]}" for unit in order.take(starts).tolist())
     return Groups("blocks", len(starts), block.take(units._of_image), labels)
-
-
-def _natural_order(names: list[str]) -> Ints:
-    """With frame 9 before frame 10."""
-    if len(set(map(len, names))) > 1:
-        names = [_NUMBER.sub(lambda number: number[0].zfill(20), name) for name in names]
-    return np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
 
 
 def _standardised(series: Floats, strata: Sequence[Ints]) -> Floats:

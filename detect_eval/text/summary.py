@@ -103,7 +103,3 @@ def _average_precision(result: Result) -> list[str]:
 def _grid(numbers: Mapping[str, float]) -> list[str]:
     cells = [f"{name:<5} {decimal(value):>5}" for name, value in numbers.items()]
     return ["  " + "   ".join(cells[first : first + 6]) for first in range(0, len(cells), 6)]
-
-
-def deployment_lines(result: Result) -> list[str]:
-    return [printable(line) for line in (*opening(result), *detail_lines(result))]

@@ -12,7 +12,7 @@ from detect_eval.messages import Aside, InputError, examples
 from detect_eval.metrics.counts import Ranking
 from detect_eval.options.declare import flag_name
 from detect_eval.options.run import Options
-from detect_eval.options.threshold import NOT_CLASS_BLIND, for_classes
+from detect_eval.options.threshold import NOT_CLASS_BLIND, ByClass, for_classes
 from detect_eval.plain import plain
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
 from detect_eval.thresholds.floors import FloorChoice, Shortfall, clear_floors, floor_reason
@@ -100,7 +100,8 @@ def _by_floors(sample: Sample) -> Choice:
     choice = Choice(sample=sample, threshold=threshold, reason="")
     if options.chooses_per_class:
         found = clear_floors(sample, per_class=True)
-        names = {label: ranking.classes[label] for label in np.flatnonzero(ranking.objects).tolist()}
+        named = {name for limit in options.floors.values() if isinstance(limit, ByClass) for name, _ in limit.named}
+        names = {n: name for n, name in enumerate(ranking.classes) if ranking.objects[n] or name in named}
         choice = _with_class_thresholds(choice, threshold, found)
     limits = [
         (option, name, float(asked[label]), float(found.shown[option][label]))
@@ -193,7 +194,7 @@ def _stored(sample: Sample, path: Path) -> Choice:
 def conditions(options: Options) -> dict[str, Any]:
     """The further options that were set, and that bear on what a threshold gives."""
     given = {name: getattr(options, name) for name in _CONDITIONS} | {"region": options.region and True}
-    return {name: plain(value) for name, value in given.items() if value}
+    return {name: plain(value) for name, value in given.items() if value is not None and value is not False}
 
 
 def _setting(option: str, values: dict[str, Any]) -> str:

@@ -150,7 +150,7 @@ def shortfall_sentences(shortfalls: tuple[Shortfall, ...], sample: Sample) -> li
         data = counted(sample.groups.count, "image") if sample.groups.by == "none" else str(sample.groups)
         verdict, advice = f"cannot be shown on {data}{scope}", ""
         if option == "min_recall" and len(sample.ranking):
-            lowest, recall = sample.lowest_score, _recall_with_all_kept(found, sample)
+            lowest, recall = sample.lowest_score, np.nan_to_num(_recall_with_all_kept(found, sample))
             if (recall < [shortfall.limit for shortfall in found]).all():
                 most = f"{'at most ' * (len(found) > 1)}{recall.max():.3f}"
                 verdict = f"is out of reach{scope}: with every prediction kept, recall is {most}"

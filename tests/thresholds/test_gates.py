@@ -138,6 +138,11 @@ def test_floors_can_differ_by_class(floors):
     assert result.deployment.thresholds.floors == {"min_precision": {"class 0": 0.85, "class 1": 0.6}}
 
 
+def test_a_floor_on_a_class_without_objects_is_not_met():
+    [failure] = scene([[("cat", 0.9)]] * 50, min_recall="fox=0.5,cat=0.5").deployment.failures
+    assert "for 1 class" in failure
+
+
 def test_floors_by_class_come_from_flags_and_from_a_config_file(tmp_path):
     (tmp_path / "gate.toml").write_text('[min-recall]\npenny = 0.7\n"*" = 0.5\n')
     ways = (

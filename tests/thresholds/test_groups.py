@@ -54,6 +54,12 @@ def test_each_way_of_declaring_clips_gives_the_same_groups_and_intervals(given, 
     assert (division.images.tolist(), division.counts.tp.sum()) == ([12] * 30, result.per_class.tp.sum())
 
 
+def test_a_few_declared_images_do_not_stop_the_others_from_being_measured():
+    data = VIDEO.dataset(CLIPS, 0, declared=False)
+    images = replace(data.images, fields={"video_id": ["a", "a", *[None] * 358]})
+    assert evaluate_dataset(replace(data, images=images), Options(groups="Auto")).deployment.groups.by == "blocks"
+
+
 def test_names_alone_do_not_make_independent_images_dependent():
     data = ALIKE.dataset(600, 1)
     names = [f"kind{image // 40}_{image % 40}.jpg" for image in range(600)]

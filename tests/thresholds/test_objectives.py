@@ -85,6 +85,12 @@ EVERY_MODE = [
     {"min_precision": 0.5, "per_class": True},
     {"min_recall": 0.5, "matching": "class-blind"},
     {"max_false_alarms_per_image": 2, "per_class": True, "protocol": "voc"},
+    {"counting": True, "per_class": True},
+    {"min_recall": {"cat": 0.5}, "max_false_alarms_per_image": "dog=1,3"},
+    {
+        "miss_cost": "cat=4",
+        "require": ["f1[*]>=0", "ap[*]>=0", "ap50>=0", "false_alarms_per_image[*]<=9", "fp[size=*]<9"],
+    },
 ]
 
 
