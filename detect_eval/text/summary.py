@@ -101,5 +101,6 @@ def _average_precision(result: Result) -> list[str]:
 
 
 def _grid(numbers: Mapping[str, float]) -> list[str]:
-    cells = [f"{name:<5} {decimal(value):>5}" for name, value in numbers.items()]
-    return ["  " + "   ".join(cells[first : first + 6]) for first in range(0, len(cells), 6)]
+    width = max(map(len, numbers))
+    cells, across = [f"{name:<{width}} {decimal(value):>5}" for name, value in numbers.items()], 6 if width < 8 else 5
+    return ["  " + "   ".join(cells[first : first + across]) for first in range(0, len(cells), across)]
