@@ -76,18 +76,7 @@ class Sample:
 
     @property
     def why_too_few(self) -> str:
-        """Why nothing can be said of new images, and what to do, if the size is not enough."""
-        if self.size.images < FEWEST_IMAGES:
-            return f"that takes {FEWEST_IMAGES} images with objects, and this data has {self.size.images}."
-        if self.groups.by == "blocks":
-            return (
-                f"the results fall into only {counted(self.size.groups, 'long run')} of neighbouring images, as "
-                "in a few videos. If the images are independent, pass --groups none."
-            )
-        return (
-            f"that takes {FEWEST_GROUPS} groups with objects, and this data has {self.size.groups}, by "
-            f"{self.groups.by}. For more images of these same groups, pass --groups blocks."
-        )
+        return why_too_few(self.size, self.groups)
 
     @property
     def lowest_score(self) -> float:
@@ -149,3 +138,18 @@ class Sample:
             return Measured(names, values, rates if self.size.is_enough else ends, totals.objects)
         ends = getattr(self.intervals(counts, z), metric, ends)
         return Measured(names, np.asarray(getattr(totals, metric), np.float64), ends, totals.objects)
+
+
+def why_too_few(size: SampleSize, groups: Groups) -> str:
+    """Why nothing can be said of new images, and what to do, if the size is not enough."""
+    if size.images < FEWEST_IMAGES:
+        return f"that takes {FEWEST_IMAGES} images with objects, and this data has {size.images}."
+    if groups.by == "blocks":
+        return (
+            f"the results fall into only {counted(size.groups, 'long run')} of neighbouring images, as "
+            "in a few videos. If the images are independent, pass --groups none."
+        )
+    return (
+        f"that takes {FEWEST_GROUPS} groups with objects, and this data has {size.groups}, by "
+        f"{groups.by}. For more images of these same groups, pass --groups blocks."
+    )
