@@ -24,6 +24,7 @@ from detect_eval.plain import plain, records
 from detect_eval.result import FORMAT_VERSION, Result
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.resampling import Gain, SampleSize
+from detect_eval.statistics.sample import why_too_few
 from detect_eval.version import __version__
 
 # The numbers and examples in which notes of one kind differ.
@@ -195,7 +196,7 @@ class Comparison(Frozen):
                 likewise = "all others" if is_in_all and len(others) > 2 else ", ".join(title for title, _ in others)
                 notes.append(type(note)(f"{first}: {note}" + f" Likewise {likewise}." * bool(others)))
         if self.options.resamples and not self.is_tested:
-            notes.append(f"Gains cannot be told from noise: {self.baseline._choice.sample.why_too_few}")
+            notes.append(f"Gains cannot be told from noise: {why_too_few(self._sample_size, self.groups)}")
         return tuple(sorted([*notes, *self.output_notes], key=lambda note: isinstance(note, Aside)))
 
     def to_dict(self) -> dict[str, Any]:

@@ -52,6 +52,8 @@ def test_too_few_groups_give_no_verdict():
 def test_groups_may_come_from_the_metadata():
     comparison = de.compare(TRUTH, [OLD, NEW], groups="lighting", image_metadata=TRUTH.parent / "image_metadata.csv")
     assert comparison.groups.by == "lighting" and not comparison.is_tested
+    again = de.compare(comparison.results | {"alone": de.evaluate(TRUTH, OLD)})
+    assert again.groups.by == "lighting" and "by lighting" in " ".join(again.notes)
 
 
 @pytest.mark.parametrize(("score", "verdicts"), [(0.4, ["no difference", "score cut"]), (0.8, ["score cut"] * 2)])
