@@ -35,8 +35,8 @@ def main(arguments: list[str] | None = None) -> None:
     if hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     warnings.filterwarnings("ignore", module="PIL")  # Of odd EXIF data, which changes no number.
-    # Or OpenBLAS's idle threads spin, from NumPy's import on, on the cores that reading and matching need.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # The work has threads of its own. Those of OpenBLAS would spin, idle or waiting, on the cores that it needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
     gc.set_threshold(2_000_000)
     with owning_process():
