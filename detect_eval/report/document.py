@@ -29,7 +29,7 @@ from detect_eval.text import explanation as tables
 from detect_eval.text.comparison import verdicts
 from detect_eval.text.comparison_tables import difference_table, model_table
 from detect_eval.text.deployment import detail_lines, opening, span
-from detect_eval.text.markup import Best
+from detect_eval.text.markup import Best, Second
 from detect_eval.text.methods import rules
 from detect_eval.text.tables import background_name
 from detect_eval.text.words import decimal, printable
@@ -210,7 +210,8 @@ def _rendered(
         lstrip_blocks=True,
     )
     environment.filters["said"] = _said
-    environment.tests |= {"aside": lambda note: isinstance(note, Aside), "best": lambda cell: isinstance(cell, Best)}
+    environment.filters["rank"] = lambda cell: {Best: "best", Second: "second"}.get(type(cell), "")
+    environment.tests["aside"] = lambda note: isinstance(note, Aside)
     return environment.get_template(f"{page}.html").render(
         words | {"notes": [*words["notes"], *notes]},
         # Only this script and these styles may run, and only pictures beside the page may load.

@@ -87,8 +87,8 @@ def picture_data(
     links = {image: link for image, link in links.items() if image not in lacking}
     if left := [file.image for file in files if not (file.link or file.image in copies or file.image in lacking)]:
         faults["browsers cannot show its format, and --embed-pictures leaves no room for a copy"] = left
-    notes = [
-        f"No picture for {counted(len(group), 'image')}, such as {names[min(group)]!r}: {cause}."
+    notes: list[str] = [
+        Aside(f"No picture for {counted(len(group), 'image')}, such as {names[min(group)]!r}: {cause}.")
         for cause, group in faults.items()
     ]
     if images.folder is None:
@@ -106,7 +106,7 @@ def picture_data(
         "turned": {file.image: file.turn for file in files if file.turn},
         "embedded": {image: copy.patches for image, copy in copies.items()},
     }
-    return data, list(map(Aside, notes))
+    return data, notes
 
 
 def _without_common_folder(names: Sequence[str]) -> list[str]:

@@ -198,7 +198,11 @@ def test_per_class_thresholds_under_a_floor_are_on_the_first_screen(show):
     assert chips.all_inner_texts() == [f"{name} {own}" for name, own in zip(result.classes, thresholds, strict=True)]
     assert chips.last.bounding_box()["y"] < 300
     assert [float(row[1]) for row in table(page, "#class-table tbody tr")] == thresholds
-    assert "within 1%" not in page.inner_text("header")
+
+
+def test_under_a_floor_no_range_is_offered_that_breaks_it(show):
+    assert "within 1%" in show(sample(resamples=200)).inner_text("header")
+    assert "within 1%" not in show(sample(min_precision=0.9, resamples=200)).inner_text("header")
 
 
 def test_the_slider_starts_where_the_file_was_cut(show):

@@ -5,6 +5,8 @@ import io
 import json
 import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -180,8 +182,8 @@ def test_a_small_object_opens_close_with_next_and_previous(show, generated):
     page.wait_for_selector("#viewer", state="hidden")
 
 
-def white_under_the_label(page):
-    """The share of the card's box that the photo's white patch fills, and of that patch that lies in the box."""
+def offset_of_the_label(page):
+    """How many pixels the card's box is from the photo's white patch."""
     assert loaded_pictures(page, "#cell") >= 1
     frame, label = (page.locator(f"#cell-cards {part}").first for part in (".scene", ".truth .ink"))
     corners = label.evaluate(
@@ -221,7 +223,7 @@ def test_the_box_lies_on_its_object(show, tmp_path, case, sent):
         truth, predictions = tmp_path / "labels", tmp_path / "found"
     page = show(de.evaluate(truth, predictions, images=tmp_path / "images", threshold=0.5), embed=None, sent=sent)
     assert page.get_attribute("#cell img", "src").startswith("data:") == (sent or case == "tiff")
-    assert white_under_the_label(page) <= 3
+    assert offset_of_the_label(page) <= 3
 
 
 def test_a_page_that_was_sent_leads_with_its_pictures(show, generated):
@@ -311,7 +313,7 @@ def test_a_comparison_shows_what_was_fixed_and_what_broke(show):
     assert lists == {"lost": ["1.jpg"], "found": ["2.jpg"], "removed": ["1.jpg"], "added": ["2.jpg"]}
     assert [lines[0] for lines in captions(page, "found")] == ["cat, missed", "cat 0.400"]
     page.click("#found-cards .open")
-    assert page.locator("#stage .scene").count() == 2
+    assert page.locator("#stage .scene").count() == page.locator("#viewer-boxes .selected").count() == 2
     assert [re.sub(r"[\d.]+", "", text) for text in page.locator("#viewer-boxes h3").all_inner_texts()] == [
         "old, at threshold ",
         "new, at threshold ",
@@ -324,7 +326,7 @@ def test_a_comparison_shows_what_was_fixed_and_what_broke(show):
 def test_a_comparison_has_pictures(show):
     models = [SAMPLE / "predictions_baseline.json", SAMPLE / "predictions.json"]
     page = show(de.compare(SAMPLE / "ground_truth.json", models, resamples=0))
-    assert loaded_pictures(page, "#lost") == 2 * len(listed_files(page, "lost")[:8])
+    assert 2 * len(listed_files(page, "lost")) == loaded_pictures(page, "#lost") > 50
 
 
 def test_a_file_name_that_is_not_utf8_has_its_picture(show, tmp_path):
@@ -338,3 +340,15 @@ def test_a_file_name_that_is_not_utf8_has_its_picture(show, tmp_path):
     (tmp_path / "labels" / f"{stem}.txt").write_text("0 0.5 0.5 0.2 0.2")
     (tmp_path / "found" / f"{stem}.txt").write_text("0 0.5 0.5 0.2 0.2 0.9")
     assert loaded_pictures(show(de.evaluate(tmp_path / "labels", tmp_path / "found")), "#cell") == 1
+
+
+@pytest.mark.parametrize("models", [["predictions.json"], ["predictions_baseline.json", "predictions.json"]])
+def test_the_command_writes_a_page_that_finds_the_images(tab, tmp_path, models):
+    command = "run" if len(models) == 1 else "compare"
+    files = [SAMPLE / name for name in ("ground_truth.json", *models)]
+    options = ["-o", tmp_path / "out", "--embed-pictures", "0", "--figure-formats", "none", "--resamples", "0"]
+    subprocess.run([sys.executable, "-m", "detect_eval", command, *files, *options], check=True, capture_output=True)
+    assert "data:image" not in (tmp_path / "out" / "report.html").read_text("utf-8")
+    tab.goto((tmp_path / "out" / "report.html").as_uri())
+    tab.wait_for_selector("body.ready")
+    assert loaded_pictures(tab, ".cards") == tab.locator(".cards .scene").count() > 40

@@ -102,7 +102,7 @@ function drawMatrix() {
     const cells = axis.map((column, across) => cell(row, down, column, across));
     return html("tr", {}, heading("row", row, down), cells);
   });
-  byId("matrix").classList.toggle("crowded", axis.length > 7 || names.some((name) => name.length > 11));
+  byId("matrix").classList.toggle("crowded", axis.length > 7 || names.some((name) => name.length * axis.length > 66));
   byId("matrix").classList.toggle("dense", axis.length > 21);
   byId("matrix-and-boxes").classList.toggle("uneven", axis.length > 11);
   byId("matrix-hint").hidden = !axis.includes(REST);

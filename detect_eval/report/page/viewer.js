@@ -66,8 +66,12 @@ function listing(entry) {
 /** Pick out an entry, or none: the mark and the note are then the image's. */
 function select(listed) {
   opened.selected = listed?.entry;
-  for (const other of opened.listings)
-    for (const node of other.nodes) node.classList.toggle("selected", other === listed);
+  // In a comparison, what the card showed is picked out for both models.
+  const isOnCard = ({ entry }) => opened.item.sides.some((side) => isSame(entry, side.entry));
+  for (const other of opened.listings) {
+    const isSelected = other === listed || Boolean(listed && isOnCard(listed) && isOnCard(other));
+    for (const node of other.nodes) node.classList.toggle("selected", isSelected);
+  }
   listed?.nodes[2].scrollIntoView({ block: "nearest" });
   const { image } = opened.item;
   const subject = html("span", {}, listed ? claim(listed.entry) : "This image");
