@@ -36,8 +36,9 @@ from detect_eval.text.words import decimal, printable
 from detect_eval.version import __version__
 
 _MOST_SLICES = 31
-_MOST_THRESHOLDS = 20
+_MOST_THRESHOLDS = 16
 _WORST_IMAGES_AT_FIRST = 8
+_RANKS: dict[type, str] = {Best: "best", Second: "second"}
 _STYLES = ("page.css", "pictures.css", "narrow.css")
 _IMPORT = re.compile(r'^import [^;]+ from "\./(.+)";\n', re.MULTILINE)
 # The folders of an absolute path, in a note or a slice. Open Images calls its classes "/m/...".
@@ -210,7 +211,7 @@ def _rendered(
         lstrip_blocks=True,
     )
     environment.filters["said"] = _said
-    environment.filters["rank"] = lambda cell: {Best: "best", Second: "second"}.get(type(cell), "")
+    environment.filters["rank"] = lambda cell: _RANKS.get(type(cell), "")
     environment.tests["aside"] = lambda note: isinstance(note, Aside)
     return environment.get_template(f"{page}.html").render(
         words | {"notes": [*words["notes"], *notes]},
