@@ -90,6 +90,13 @@ class Lanes:
         inside: Bools = flags - first * _SIZE_UNIT < (last + 1 - first) * _SIZE_UNIT
         return inside
 
+    def tally(self, label: Ints, sizes: Bits, classes: int) -> list[Ints]:
+        """Per size range, how many boxes of each class lie in it."""
+        cell = (sizes // _SIZE_UNIT).astype(np.int64) * classes + label
+        bands = len(self._ends) + 2
+        table = np.bincount(cell[sizes != 0], minlength=bands * classes).reshape(bands, classes)
+        return [table[first : last + 1].sum(axis=0) for first, last in self._bands]
+
     def counting(self, sizes: Bits) -> Bits:
         """Per object, the lanes in which it counts."""
         return self._by_band.take(sizes // _SIZE_UNIT, axis=1)
@@ -220,10 +227,6 @@ class Matching:
     """The operating lane's matches, with ignored objects too."""
     overlaps: Geometry | Pairs
     """For the second pass: the shapes, or every pair that it could use."""
-
-    @property
-    def taken(self) -> Pairs:
-        return self.matches
 
     @property
     def protocol(self) -> Protocol:

@@ -29,7 +29,6 @@ from detect_eval.metrics.interpolation import HitPrecisions, Integral
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import ALL, COCO, Number, Protocol
 
-COCO_KEYS = tuple(COCO.reported)
 _AP = Number("AP")
 _CELLS_AT_ONCE = 1 << 19
 
@@ -91,7 +90,7 @@ def _measured(ranked: "LaneRanking") -> AveragePrecision:
         },
         numbers=numbers,
         class_numbers=class_numbers,
-        coco=numbers if protocol.has_coco_numbers else dict.fromkeys(COCO_KEYS, math.nan),
+        coco=numbers if protocol.has_coco_numbers else dict.fromkeys(COCO.reported, math.nan),
     )
 
 
@@ -140,11 +139,8 @@ def ap_of_ranked(label: Ints, hit: Bools, objects: Ints, protocol: Protocol) -> 
     edges = offsets(np.bincount(label, minlength=len(objects)))
     hits = np.diff(running_count(hit).take(edges))
     precision = spread(np.ones_like(hits), hits) / (np.flatnonzero(hit) + 1 - np.repeat(edges[:-1], hits))
-    return (
-        Integral.of(objects, protocol)
-        .average_precision(HitPrecisions(hits[None], precision, np.diff(edges)[None]))
-        .ravel()
-    )
+    curves = HitPrecisions(hits[None], precision, np.diff(edges)[None])
+    return Integral.of(objects, protocol).average_precision(curves).ravel()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,11 +162,8 @@ def interpolated_curves(ranking: Ranking) -> InterpolatedCurves:
     """At the run's IoU if AP is measured there, else at the lowest of AP's."""
     ranked, protocol = LaneRanking.within_cap(ranking), ranking.matching.protocol
     lane = next(iter(protocol.lanes_at(ranking.matching.options.iou)), 0)
-    (curves, _), objects, iou = (
-        next(ranked.curves(ALL, range(lane, lane + 1))),
-        ranked.objects(ALL),
-        protocol.ious[lane],
-    )
+    curves, _ = next(ranked.curves(ALL, range(lane, lane + 1)))
+    objects, iou = ranked.objects(ALL), protocol.ious[lane]
     drawn = protocol if protocol.recall_levels else replace(protocol, recall_levels=tuple(np.linspace(0, 1, 1001)))
     return InterpolatedCurves(
         name=f"AP{100 * iou:g}" if protocol.averages_ious else "AP",
@@ -257,8 +250,11 @@ class LaneRanking:
 
     def objects(self, size: int) -> Ints:
         """Per class, the objects that count in a size range."""
-        counts = self.lanes.in_range(self.object_sizes, size)
-        return np.bincount(self.object_label[counts], minlength=len(self.edges) - 1)
+        return self._objects[size]
+
+    @cached_property
+    def _objects(self) -> list[Ints]:
+        return self.lanes.tally(self.object_label, self.object_sizes, len(self.edges) - 1)
 
     def per_class(self, number: Number) -> Floats:
         protocol = self.lanes.protocol
@@ -290,14 +286,16 @@ class LaneRanking:
         before = running_count(in_range)
         not_false = self.matched * in_range.take(self.position)
         used = np.flatnonzero(in_any(not_false | self.hit, self.lanes.set_of(numbers)))
-        position, hit, not_false = self.position.take(used), self.hit.take(used, axis=1), not_false.take(used, axis=1)
+        position = self.position.take(used)
+        is_hit, is_not_false = (in_each(sets.take(used, axis=1), numbers) for sets in (self.hit, not_false))
         edges, class_start = np.searchsorted(position, self.edges), before.take(self.edges)
         if_unmatched = before.take(position + 1) - np.repeat(class_start[:-1], np.diff(edges))
 
-        lanes_at_once = max(_CELLS_AT_ONCE // max(len(used), 1), 1)
+        totals, lanes_at_once = np.diff(class_start), max(_CELLS_AT_ONCE // max(len(used), 1), 1)
         for first in range(0, len(numbers), lanes_at_once):
-            is_hit, is_not_false = (in_each(sets, numbers[first : first + lanes_at_once]) for sets in (hit, not_false))
-            yield precision_at_hits(is_hit, is_not_false, if_unmatched, edges, np.diff(class_start)), (is_hit, position)
+            some = slice(first, first + lanes_at_once)
+            curves = precision_at_hits(is_hit[some], is_not_false[some], if_unmatched, edges, totals)
+            yield curves, (is_hit[some], position)
 
     def _recall_within(self, cap: int, size: int) -> Floats:
         numbers = self.lanes.numbers(size)

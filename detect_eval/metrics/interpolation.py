@@ -45,17 +45,19 @@ class Integral:
 
     @classmethod
     def of(cls, objects: Ints, protocol: Protocol) -> "Integral":
-        label = np.repeat(np.arange(len(objects)), objects)
-        nth = spread(np.zeros_like(objects), objects)
         if protocol.recall_levels is None:
-            return cls(objects, protocol, label, nth, np.ones_like(nth))
-        # Ultralytics interpolates linearly, but only false positives lower the envelope, and they add no recall. So it
-        # too is a staircase, on which a level has the precision of the first true positive *past* it.
-        recall = (nth + 1) / objects.take(label)
-        reached = np.searchsorted(protocol.recall_levels, recall, side="left" if protocol.trapezoids else "right")
-        weight = np.where(starts_run(label), reached, np.diff(reached, prepend=0))
-        sample = np.flatnonzero((weight > 0) | (nth == 0))  # The first marks where its curve starts.
-        return cls(objects, protocol, label.take(sample), nth.take(sample), weight.take(sample))
+            nth = spread(np.zeros_like(objects), objects)
+            return cls(objects, protocol, np.repeat(np.arange(len(objects)), objects), nth, np.ones_like(nth))
+        # Classes with as many objects have the same samples, so those are worked out once.
+        totals, kind = np.unique(objects, return_inverse=True)
+        # The first true positive is always a sample, if of no level, since it marks where its curve starts.
+        needed = np.column_stack([np.ones_like(totals), _hits_needed(totals, protocol)])
+        starts = np.flatnonzero(np.diff(needed, prepend=0) != 0)
+        nth, weight = needed.take(starts) - 1, np.diff(starts, append=needed.size) - (needed.take(starts) == 1)
+        edges = np.searchsorted(starts, np.arange(len(totals) + 1) * needed.shape[1])
+        sample = spread(edges.take(kind), np.diff(edges).take(kind))
+        label = np.repeat(np.arange(len(objects)), np.diff(edges).take(kind))
+        return cls(objects, protocol, label, nth.take(sample), weight.take(sample))
 
     def average_precision(self, curves: HitPrecisions) -> Floats:
         """AP as (lanes, classes), NaN for a class without objects."""
@@ -104,6 +106,20 @@ class Integral:
         table[levels < np.bincount(curve, weight, hits.size).reshape(*hits.shape, 1)] = np.repeat(value, weight)
         table[:, self.objects == 0] = np.nan
         return table
+
+
+def _hits_needed(objects: Ints, protocol: Protocol) -> Ints:
+    """(object counts, recall levels): the fewest true positives whose recall, as a float, reaches the level.
+
+    Ultralytics interpolates linearly, but only false positives lower the envelope, and they add no recall. So its curve
+    too is a staircase, on which a level has the precision of the first true positive *past* it.
+    """
+    levels, total = np.array(protocol.recall_levels), objects.clip(1)[:, None]
+    falls_short = np.less_equal if protocol.trapezoids else np.less
+    needed = np.floor(levels * total).astype(np.int64).clip(1)
+    for _ in range(2):  # The product may have been rounded down past a whole number.
+        needed += falls_short(needed / total, levels)
+    return np.asarray(needed)
 
 
 def _trapezoids(curves: HitPrecisions) -> tuple[Ints, Floats]:
