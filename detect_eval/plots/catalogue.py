@@ -19,9 +19,10 @@ _OF_TWO_MODELS = ("class_gains", "matrix_difference")
 def drawers(evaluated: Result | Comparison, options: FigureOptions) -> dict[str, Callable[[], Axes]]:
     """What draws each figure, by its files' stem. Of several models, a figure of one ends in that model's place."""
     found: dict[str, Callable[[], Axes]] = {}
-    for name in options.figure_names(FIGURES_OF_A_RUN if isinstance(evaluated, Result) else FIGURES_OF_A_COMPARISON):
+    names = options.figure_names(FIGURES_OF_A_RUN if isinstance(evaluated, Result) else FIGURES_OF_A_COMPARISON)
+    for name in names:
         keywords = options.look | {option: getattr(options, option) for option in FIGURES[name]}
-        if isinstance(evaluated, Result) and name == "ap_curve" and options.ap_class:
+        if name == "ap_curve" and options.ap_class and sum("highlight" in FIGURES[each] for each in names) > 1:
             del keywords["highlight"]  # It is meant for the other curves.
         draw = partial(getattr(plots, name.removesuffix("_normalised")), evaluated, **keywords)
         if isinstance(evaluated, Comparison) and name in _OF_TWO_MODELS and len(evaluated.names) > 2:

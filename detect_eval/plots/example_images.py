@@ -244,7 +244,8 @@ def _draw_boxes(sheet: Sheet, model: _Model, rows: Ints, frame: Bbox, scale: Flo
     """One image's boxes, on its photo in `frame`. Returns how many labels found no room."""
     ax, style, dataset, boxes = sheet.ax, sheet.style, model.dataset, model.boxes.take(rows)
     outcome, score, predicted, truth = boxes.outcome, boxes.score, boxes.predicted, boxes.truth
-    names, labels = shortened(dataset.classes, 0.4 * frame.width, style), []
+    present, labels = np.setdiff1d([predicted, truth], NO_ROW).tolist(), []
+    names = dict(zip(present, shortened([dataset.classes[n] for n in present], 0.4 * frame.width, style), strict=True))
     for order, (kind, look) in enumerate(_LOOKS.items()):
         lines, dots = [], [np.zeros((0, 2))]
         for n in np.flatnonzero(outcome == kind).tolist():

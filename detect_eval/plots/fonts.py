@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import matplotlib
+from fontTools import subset
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontEntry, FontProperties, findfont, findSystemFonts, fontManager, get_font
@@ -215,8 +216,6 @@ def _file(font: FontProperties, family: str) -> str:
 @lru_cache(maxsize=16)
 def _cut_down(file: str, characters: frozenset[str]) -> tuple[str, bytes]:
     """The family name and the content of a TrueType font with only these characters of the file's."""
-    from fontTools import subset
-
     # Before 3.11, matplotlib uses only the first face of a collection.
     options = subset.Options(font_number=getattr(file, "face_index", 0), hinting=False, notdef_outline=True)
     # Without ligatures, a search in the PDF finds "Confidence" in every viewer.

@@ -336,6 +336,7 @@ def test_lines_differ_in_greyscale():
         (lambda: figures(result(4), figures="f2_curve"), "no figure 'f2_curve'"),
         (lambda: figures(result(4), figures="gains"), "not drawn by this command"),
         (lambda: figures(result(4), figures="per_class", highlight="dog"), "shapes only f1_curve"),
+        (lambda: figures(result(4), figures="ap_curve", ap_class="dog", highlight="car"), "no effect"),
     ],
 )
 def test_bad_input_is_explained(call, message):
