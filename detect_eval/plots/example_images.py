@@ -256,9 +256,10 @@ def _draw_boxes(sheet: Sheet, model: _Model, rows: Ints, frame: Bbox, scale: Flo
             closed = (np.vstack([ring, ring[:1]]) for ring in shape.rings)
             lines += [frame.p0 + scale * path for path in (*closed, *shape.skeleton)]
             dots.append(frame.p0 + scale * shape.points)
-            if kind != IGNORED and model.in_cell[rows[n]]:
+            if kind != IGNORED and model.in_cell[rows[n]] and (shape.rings or len(shape.points)):
                 text = " → ".join(names[label] for label in dict.fromkeys([truth[n], predicted[n]]) if label >= 0)
-                around = Bbox(frame.p0 + scale * side.box[row].reshape(2, 2).cumsum(axis=0))
+                drawn = frame.p0 + scale * np.vstack([*shape.rings, shape.points])
+                around = Bbox([drawn.min(axis=0), drawn.max(axis=0)]).padded(2 * style.stroke * (not shape.rings))
                 labels.append((text if kind == MISS else f"{text} {score[n]:.2f}", look, around))
         shared: dict[str, Any] = {"zorder": 3 - order / 10, "clip_box": TransformedBbox(frame, ax.transData)}
         # A dark edge keeps a line visible on any photo.
