@@ -164,6 +164,10 @@ class JoinPlan:
         if self.scope.class_agnostic:
             # pycocotools puts an image's classes end to end, and that order breaks ties.
             rows = rows.take(stable_order(rows.label + 1))
+            if isinstance(rows, Detections) and rows.file_row is not None:
+                # Parts of a file are put in the same order by this column.
+                rank = find_keys(side.classes.keys, plan.classes.keys)[rows.label]
+                rows = replace(rows, file_row=rows.file_row + (rank << 40))
         images, classes = plan.images.for_keys(side.images.ids, side), plan.classes.for_keys(side.classes.keys, side)
         # The extra entry is the one that the label ANY_CLASS indexes.
         label = renumbered(rows.label, np.append(classes, ANY_CLASS) if isinstance(rows, Objects) else classes)
