@@ -76,6 +76,8 @@ def test_equal_frame_numbers_of_two_videos_are_never_merged(client, tmp_path):
         {"protocol": "voc", "iou": 0.3},
         {"matching": "class-blind"},
         {"per_class": True, "class_map": {"class 2": "class 1"}},
+        {"only_classes": "class 1,class 3", "ignore_regions": True, "min_size": 30, "region": [[0, 0], [1, 0], [0, 1]]},
+        {"class_agnostic": True},
     ],
 )
 def test_results_equal_those_of_one_process(client, files, options):

@@ -156,6 +156,8 @@ def match_run(dataset: Dataset, parts: Sequence[Detections], images: range, opti
     parts = parts or [replace(dataset.predictions.take(slice(0)), file_row=np.zeros(0, np.int64))]
     names = [name for name, column in vars(parts[0]).items() if column is not None]
     predictions = Detections(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+    if options.class_agnostic and predictions.file_row is not None:
+        predictions = predictions.take(np.argsort(predictions.file_row))
     objects = dataset.objects.take(slice(*np.searchsorted(dataset.objects.image, [images.start, images.stop])))
     run = replace(dataset, objects=objects, predictions=predictions.sorted_by_image())
     return with_stored_overlaps(match_under_protocol(run, options)[1])
