@@ -133,7 +133,7 @@ def ap_curve(
         )
         name = "" if ap_class is None else f"{first.classes[labels[0]]}: "
         capped = f"AP counts {rules.cap_words}." if any(run.ap.over_cap for run in _all_runs(source)) else ""
-        sheet.conditions(f"{name}{conditions(first, curves.iou)}.", capped)
+        sheet.conditions(f"{name}{conditions(first, curves.iou)}.", capped, start_words(_all_runs(source), "end"))
         sheet.y_scale("Precision")
         sheet.x_scale("Recall")
         return sheet.place()
