@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, ratio, stable_order
+from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, ratio
 from detect_eval.data.dataset import Dataset, Images, Rows
 from detect_eval.explain.error_types import BACKGROUND, BOTH, ERROR_TYPES, Diagnosis, finders
 from detect_eval.frozen import Frozen
@@ -278,8 +278,10 @@ class Changes:
 
 
 def _objects(boxes: BoxTable, images: Ints) -> Ints:
+    """The objects that count, in an order that does not depend on the file's."""
     rows = np.flatnonzero(boxes._diagnosis.ranking.matching.object_counts)
-    return rows.take(stable_order(images.take(boxes._dataset.objects.image.take(rows))))
+    objects = boxes._dataset.objects.take(rows)
+    return rows.take(np.lexsort((*objects.box.T, objects.label, images.take(objects.image))))
 
 
 def _false_alarms(boxes: BoxTable, images: Ints) -> tuple[Ints, Rows]:

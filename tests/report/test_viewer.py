@@ -352,3 +352,19 @@ def test_the_command_writes_a_page_that_finds_the_images(tab, tmp_path, models):
     tab.goto((tmp_path / "out" / "report.html").as_uri())
     tab.wait_for_selector("body.ready")
     assert loaded_pictures(tab, ".cards") == tab.locator(".cards .scene").count() > 40
+
+
+def test_models_may_predict_on_different_images_that_have_no_labels(show, tmp_path):
+    files = {
+        "labels/b.txt": "0 0.5 0.5 0.2 0.2",
+        "old/a.txt": "0 0.5 0.5 0.2 0.2 0.9",
+        "old/b.txt": "0 0.5 0.5 0.2 0.2 0.8",
+        "new/b.txt": "0 0.5 0.5 0.2 0.2 0.8",
+        "new/c.txt": "0 0.5 0.5 0.2 0.2 0.9",
+    }
+    for name, line in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(line)
+    page = show(de.compare(tmp_path / "labels", [tmp_path / "old", tmp_path / "new"], resamples=0))
+    lists = {kind: listed_files(page, kind) for kind in ("lost", "found", "removed", "added")}
+    assert lists == {"lost": [], "found": [], "removed": ["a"], "added": ["c"]}

@@ -10,6 +10,8 @@ import { hasPicture, Scene } from "./scene.js";
 import { boxOf, envelope, lacksOutline, shape } from "./shapes.js";
 import { update } from "./state.js";
 
+// More would only fill the card with colour. The viewer draws them all.
+const MOST_ON_A_CARD = 500;
 const shortImageNames = shortNames(data.images.names, 36);
 
 /** By name, for the viewer. */
@@ -33,7 +35,9 @@ function cardScene(item, { entry, errors }) {
   const [box, aspect] = [itemBox(item), errors ? 4 / 3 : 1];
   const frame = () => scene.show(box ? scene.viewAround(box, aspect) : scene.wholeView(aspect), aspect);
   const scene = new Scene(item.image, { lazy: true, onSize: frame });
-  const parts = entry ? partsOf(entry, entry.drawn) : (errors ?? []).flatMap((error) => partsOf(error, error));
+  const parts = entry
+    ? partsOf(entry, entry.drawn)
+    : (errors ?? []).slice(0, MOST_ON_A_CARD).flatMap((error) => partsOf(error, error));
   fill(scene.shapes, [parts.map((part) => shape(...part))]);
   frame();
   return scene.element;

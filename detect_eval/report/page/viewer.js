@@ -11,6 +11,8 @@ import { state, update, watch } from "./state.js";
 import { Zoom } from "./zoom.js";
 
 const LISTED_ORDER = ["confused", "false alarm", "missed", "correct", "ignored", "under the threshold"];
+// Explaining a false alarm goes through all the labels of its image.
+const MOST_EXPLAINED = 1000;
 const PAN_STEP = 80;
 const viewer = byId("viewer");
 const zoom = new Zoom(byId("stage"));
@@ -35,7 +37,7 @@ function tie(parts) {
 }
 
 /** An entry as shapes, as names on the image, and as a row of the list. All three light up together. */
-function listing(entry) {
+function listing(entry, place) {
   const parts = partsOf(entry, entry);
   const light = (isLit) => () => listed.nodes.map((node) => node.classList.toggle("lit", isLit));
   const attributes = { class: layerOf(entry), pointerenter: light(true), pointerleave: light(false) };
@@ -56,7 +58,7 @@ function listing(entry) {
       { ...attributes, click: () => closeIn(listed) },
       html("b", {}, claim(entry)),
       html("span", { class: "outcome" }, entry.outcome),
-      html("small", {}, reason(entry)),
+      html("small", {}, place < MOST_EXPLAINED && reason(entry)),
     ),
   ];
   const listed = { entry, nodes };
