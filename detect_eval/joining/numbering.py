@@ -103,6 +103,8 @@ class Agreement:
 
     def check(self, codes: Ints, names: Sequence[str], rivals: Iterable[Reading], otherwise: str, judge: Judge) -> None:
         """Where the classes agree poorly: is it the model, or would another numbering or order fit?"""
+        if _fit(codes, *self._few_pairs).found >= 0.95:
+            return
         [fit] = self.fits([codes])
         if fit.lift >= 0.5 or judge.uphold(fit, chain(rivals, self._swapped(codes, names, otherwise))):
             return

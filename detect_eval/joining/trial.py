@@ -11,7 +11,7 @@ from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.geometry.shapes import BOX, Geometry, Shapes
 from detect_eval.joining.chance import FEW_BOXES, Fit
 from detect_eval.joining.coordinates import common_boxes, with_score_placed
-from detect_eval.joining.pairing import LEFT_OUT, Pairing
+from detect_eval.joining.pairing import LEFT_OUT, Pairing, has_boxes
 from detect_eval.options.reading import Layout, ReadingOptions
 
 # Boxes that overlap less than this are taken to have missed each other.
@@ -147,15 +147,16 @@ class Trial:
     def sample_on(self, image: Ints) -> Sample:
         """With each confident prediction on the given evaluated image, or `LEFT_OUT`."""
         objects, rows = self.truth.rows, self.confident
+        used = np.flatnonzero(image != LEFT_OUT)
+        # Crowded images give fewer predictions, so that the pairs stay few.
+        in_each = len(objects) // max(int(np.count_nonzero(has_boxes(self.truth.images))), 1)
+        used = used[
+            :: min(in_each * len(used) // (_PAIRS_FOR_EACH * self.sample_size), len(used) // (3 * FEW_BOXES)) + 1
+        ]
         chosen = np.zeros(len(self.pairing.images) + 1, np.bool_)
-        chosen[image] = True
-        chosen[LEFT_OUT] = False
+        chosen[image[used]] = True
         taken = np.flatnonzero(chosen[self.pairing.of_truth].take(objects.image))
         taken = taken[~objects.crowd[taken]]
-        # Crowded images give fewer predictions, so that the pairs stay few.
-        most_pairs = _PAIRS_FOR_EACH * self.sample_size
-        step = len(image) * len(taken) // (most_pairs * max(int(np.count_nonzero(chosen)), 1)) + 1
-        used = np.flatnonzero(image != LEFT_OUT)[:: min(step, len(image) // (3 * FEW_BOXES) + 1)]
 
         number = np.cumsum(chosen) - 1
         object_image = self.pairing.of_truth[objects.image[taken]]
