@@ -178,10 +178,10 @@ class _Average:
 
     def entry(self, sheet: Sheet, drawn: Line2D | None, x: float, y: float, value: str) -> list[Entry]:
         """Mark the operating point."""
-        if drawn is None or self.threshold is None:
+        if math.isnan(y):
             return [Entry(drawn, "", self.name)] if drawn else []
         dot = sheet.point(x, y, INK if self.leads else _SECOND, zorder=5 if self.leads else 4.5)
-        return [Entry((drawn, dot), "", f"{self.name} {value} at {self.threshold}")]
+        return [Entry((drawn, dot) if drawn else dot, "", f"{self.name} {value} at {self.threshold}")]
 
 
 def _averages(result: Result) -> list[_Average]:

@@ -165,7 +165,7 @@ class ClassLines:
             if paths:
                 words = counted(len(paths), "other class" if entries else "class")
                 entries.append(Entry(_faint(sheet, paths), "", words))
-        no_line = f"No line for {counted(lineless, 'class')} that the model never finds." * bool(lineless)
+        no_line = f"Too few points for a line: {counted(lineless, 'class')}." * bool(lineless)
         sheet.left_out(without_objects(self.objects), no_line)
         return entries
 

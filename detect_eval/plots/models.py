@@ -286,10 +286,7 @@ def _overlay(
         entries += [Entry(drawn, name, detail(runs))] if drawn else []
         lineless += [name] * (drawn is None)
     sheet.legend(entries)
-    sheet.left_out(
-        f"No line for {', '.join(lineless) or 'this model'}: it has no predictions, or there are no objects."
-        * bool(lineless)
-    )
+    sheet.left_out(f"Too few points for a line: {', '.join(lineless) or 'this model'}." * bool(lineless))
 
 
 def _on_shared_steps(curves: list[Points], *, stepped: bool) -> Points:

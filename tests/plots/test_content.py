@@ -170,7 +170,12 @@ def test_a_class_without_a_line_is_not_in_the_legend(draw):
     objects = [box("cat", 0, 0, 9, 9), box("cat", 20, 20, 29, 29), box("dog", 40, 40, 49, 49)]
     ax = draw(evaluate(objects, [box("cat", 0, 0, 9, 9, 0.9), box("cat", 20, 20, 29, 29, 0.6)]))
     assert [text[:3] for text in all_legends(ax) if text[:3] in ("cat", "dog")] == ["cat"]
-    assert "No line for 1 class" in words(ax)
+    assert "Too few points for a line: 1 class." in words(ax)
+
+
+def test_predictions_of_one_score_still_have_their_operating_point():
+    evaluated = evaluate([box("cat", 0, 0, 9, 9)], [box("cat", 0, 0, 9, 9, 1.0), box("cat", 20, 20, 29, 29, 1.0)])
+    assert legend(plots.precision_curve(evaluated))[0] == f"mean 0.50 at {evaluated.threshold}"
 
 
 def test_the_precision_figure_shows_the_pooled_curve_too():
