@@ -173,7 +173,8 @@ def _against_false_alarms(
 
     def points(run: Result) -> Points:
         x, y = shown(np.append(0, run.miss_rate.false_alarms_per_image), np.append(1, run.miss_rate.miss_rate))
-        kept = thinned(np.log(x), y)
+        start = np.count_nonzero(x == least) - 1  # Of the points at the axis's end, only the best.
+        kept = start + thinned(np.log(x[start:]), y[start:])
         return x[kept], y[kept]
 
     def operating_point(run: Result) -> Points:
@@ -206,7 +207,7 @@ def _against_false_alarms(
 def error_types(source: Result | Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
     """What each kind of error costs: the mean AP that fixing it alone would gain, in points."""
     models, first, rows = runs_of(source), _all_runs(source)[0], np.arange(len(ERROR_TYPES))
-    thickness = 0.76 / len(models)
+    thickness, ap_name = 0.76 / len(models), f"mAP{100 * first.iou:g}" if first.options.rules.averages_ious else "mAP"
     with new_sheet(ax, LookOptions.of(options), source_text(source)) as sheet:
         entries, reach, columns = [], [0.1], {}
         for number, (name, runs) in enumerate(models.items()):
@@ -219,18 +220,20 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
             bars = sheet.ax.barh(y, mean, thickness, color=line_look(number)["color"], **look)
             if len(runs) > 1:
                 sheet.ax.hlines(y, mean - either_way, mean + either_way, INK, linewidth=0.7 * sheet.style.stroke)
-            entries.append(Entry(bars[0], name, f"(mAP {_spread([run.explanation.ap for run in runs], percent=True)})"))
+            entries.append(
+                Entry(bars[0], name, f"({ap_name} {_spread([run.explanation.ap for run in runs], percent=True)})")
+            )
             reach.append(max(mean + either_way))
-            columns = {"ΔmAP": [f"{gain:.1f}" for gain in mean]} if isinstance(source, Result) else {}
+            columns = {"Gain": [f"{gain:.1f}" for gain in mean]} if isinstance(source, Result) else {}
         name_rows(sheet, ERROR_TYPES, columns)
-        sheet.x_scale("mAP gained if fixed, in points", 0, 1.04 * max(reach))
+        sheet.x_scale(f"{ap_name} gained if fixed, in points", 0, 1.04 * max(reach))
         sheet.legend(entries * isinstance(source, Comparison))
         sheet.describe(
             "What each kind of error costs: the rise in mean AP, at one IoU and over all predictions, if that kind "
             "alone is fixed, as in TIDE (Bolya et al., 2020). The gains do not add up.",
             _seed_words(source, "Bars", "lines"),
         )
-        alone = f"mAP {decimal(100 * first.explanation.ap, 1)} at " * isinstance(source, Result)
+        alone = f"{ap_name} {decimal(100 * first.explanation.ap, 1)} at " * isinstance(source, Result)
         sheet.conditions(f"{alone}{conditions(first, first.iou)}.")
         return sheet.place(rows_height(sheet, len(rows)) * max(len(models) / 1.6, 1))
 

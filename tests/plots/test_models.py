@@ -57,9 +57,10 @@ def test_froc_passes_through_the_matrixs_counts():
     recall, missed = plots.froc(evaluated), plots.miss_rate(evaluated)
     assert recall.get_xscale() == "log"
     x, y = recall.lines[0].get_data()
-    for threshold in (0.8, 0.5, 0.2):
+    assert x[0] < x[1] and y[0] > 0
+    for threshold in (0.6, 0.5, 0.2):
         pooled = evaluated.confusion_matrix(threshold).per_class.pooled
-        at_that_rate = y[np.isclose(x, max(pooled.fp / 20, 0.01))]
+        at_that_rate = y[np.isclose(x, pooled.fp / 20)]
         assert at_that_rate.min() - 1e-9 <= pooled.recall <= at_that_rate.max() + 1e-9
     np.testing.assert_allclose(missed.lines[0].get_ydata(), 1 - y, atol=1e-12)
     assert recall.lines[1].get_xydata()[0] == pytest.approx([evaluated.per_class.fp.sum() / 20, evaluated.micro.recall])
@@ -76,6 +77,7 @@ def test_froc_says_what_it_lacks_where_quiet_images_are_unknown():
 def test_error_types_show_each_gain_in_points():
     ax, kinds = plots.error_types(result(4)), result(4).explanation.error_types
     assert [label.get_text() for label in ax.get_yticklabels()] == list(kinds)
+    assert ax.get_xlabel().startswith("mAP50 gained")
     assert [bar.get_width() for bar in ax.patches] == pytest.approx([100 * kind.ap_gain for kind in kinds.values()])
 
 
