@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Literal, NoReturn
+from typing import Literal
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from detect_eval.arrays import Bools, Ints
 from detect_eval.data.inputs import ClassTable, Predictions, find_integers, find_keys
 from detect_eval.joining.chance import FEW_BOXES, Fit, Judge, Reading
 from detect_eval.joining.trial import Trial
-from detect_eval.messages import InputError, examples
+from detect_eval.messages import examples
 
 UNKNOWN = -1
 _RENAME = "--predictions-classes with the model's classes in its own order, or --class-map"
@@ -213,11 +213,12 @@ class Numbers:
 
     def settle(self, judge: Judge) -> Numbering:
         if stated := self.agreement.trial.options.class_numbering:
-            return next(iter(self._possible([stated])), None) or self._refuse(stated, [])
+            return next(iter(self._possible([stated])), None) or self._broken(stated, [], judge)
         usual, standing = self._usual()
         if standing == "rule" and (by_rule := self._possible(usual[:1])):
             return by_rule[0]
-        possible = self._possible(usual) or self._refuse(usual[0], list(self.rivals()))
+        if not (possible := self._possible(usual)):
+            return self._broken(usual[0], list(self.rivals()), judge)
         has_default = standing != "open" and possible[0].name == usual[0]
         # Where no list says which numbers are classes, the labelled ones are the likeliest.
         labelled = [numbering for numbering in possible if (self.codes(numbering) >= 0).all()]
@@ -227,7 +228,8 @@ class Numbers:
         is_tiny = len(self.predictions) < FEW_BOXES and readings[0].fit.count < 3
         return possible[judge.choose(readings, has_default=has_default or is_tiny, say=possible[0].name != usual[0])]
 
-    def _refuse(self, name: str, rivals: list[Reading]) -> NoReturn:
+    def _broken(self, name: str, rivals: list[Reading], judge: Judge) -> Numbering:
+        """Stop at a number that is no class. Where nothing may stop, as for an untrained model's 0, it becomes one."""
         numbering, likely = self.numbering(name), max(rivals, key=lambda rival: rival.fit.found, default=None)
         predictions, unknown = self.predictions, ~numbering.valid
         rows = unknown[predictions.rows.label]
@@ -239,7 +241,9 @@ class Numbers:
             else "If the model has other classes, name them with --predictions-classes; if it counts them differently, "
             f"pass --class-numbering; or drop a class with --class-map {numbers[0]}=."
         )
-        raise InputError(
-            f"{place}: there is no class with the number {examples(numbers)}, read as {MEANINGS[numbering.name]}; "
-            f"the classes are {examples(numbering.table.keys, 5) or 'none'}. {fix}"
+        judge.stop(
+            f"there is no class with the number {examples(numbers)}, read as {MEANINGS[numbering.name]}; "
+            f"the classes are {examples(numbering.table.keys, 5) or 'none'}. {fix}",
+            place,
         )
+        return replace(numbering, ids=np.where(unknown, predictions.classes.keys, numbering.ids))

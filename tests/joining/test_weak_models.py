@@ -89,6 +89,15 @@ def test_the_accumulator_notes_what_would_stop_a_run(tmp_path):
     assert "yxyx" in evaluate_as("accumulator", true, found, tmp_path).notes[0]
 
 
+def test_the_accumulator_takes_an_untrained_models_background_for_false_alarms():
+    accumulator = de.Accumulator(classes={1: "cat", 2: "dog"}, threshold=0)
+    found = {"boxes": [[0, 0, 9, 9], [20, 0, 29, 9]], "labels": [1, 0], "scores": [0.5, 0.4]}
+    accumulator.update([found], [{"boxes": [[0, 0, 9, 9]], "labels": [1]}])
+    result = accumulator.compute()
+    assert (result.classes, result.per_class.fp.tolist()) == (("cat", "dog", "0"), [0, 0, 1])
+    assert "no class with the number 0" in result.notes[0]
+
+
 def data_set(root, splits):
     for split, true in splits.items():
         made.yolo_folder(root / "labels" / split, true)
