@@ -101,7 +101,8 @@ def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
     keys = [(name, run) for name, runs in models.items() for run in runs]
     results = evaluated([models[name][run] for name, run in keys], options)
     places = image_places(results)
-    check_comparable(list(zip([run_title(models, *key) for key in keys], results, strict=True)), places)
+    titled = [(run_title(models, *key), result) for key, result in zip(keys, results, strict=True)]
+    check_comparable(titled, places, one_truth=not any(isinstance(models[name][run], Result) for name, run in keys))
     image_count = 1 + max(int(own.max(initial=-1)) for own in places)
 
     own = {name: [place for place, key in enumerate(keys) if key[0] == name] for name in models}

@@ -22,27 +22,25 @@ from detect_eval.statistics.sample import Sample
 
 _WHAT_COUNTS = {"only_classes", "class_agnostic", "ignore_regions", "min_size", "region"}
 _RULES = {entry.name for entry in fields(MatchingOptions)} | _WHAT_COUNTS
+_GROUPING = {"groups", "image_metadata"}
 
 
 def with_rules_of(results: Sequence[Result], options: ComparisonOptions) -> ComparisonOptions:
-    """The options, with the rules of matching and the groups that existing results were evaluated by."""
+    """The options, with the rules and the groups that existing results were evaluated by. Those must agree."""
     rules: dict[str, Any] = {}
-    used_options = [result.options for result in results]
-    # None is a default that the data settle, so `check_comparable` asks what it came to.
-    for entry in (entry for entry in fields(options) if results and entry.name in _RULES):
+    for entry in fields(options):
         given = getattr(options, entry.name)
-        used = [getattr(own, entry.name) for own in used_options] + [given] * (given != entry.default)
-        for other in used:
-            if other != used[0] and not (entry.name in ("geometry", "protocol") and None in (other, used[0])):
+        # Groups bear on no result's scores, so the comparison may name others.
+        if results and (entry.name in _RULES or (entry.name in _GROUPING and given == entry.default)):
+            used = [getattr(result.options, entry.name) for result in results] + [given] * (given != entry.default)
+            # Of these, None is a default that the data settle, or a file that only some needed.
+            used = [v for v in used if v is not None or entry.name not in ("geometry", "protocol", "image_metadata")]
+            for other in (value for value in used if value != used[0]):
                 raise InputError(
                     f"The results cannot be compared with {flag_name(entry.name)} {used[0]} for one and {other} for "
                     "another. Evaluate all with the same, or compare their predictions."
                 )
-        rules[entry.name] = next((value for value in used if value is not None), None)
-    for name, default in {"groups": "auto", "image_metadata": None}.items():
-        rules[name] = next(
-            (own for each in (options, *used_options) if (own := getattr(each, name)) != default), default
-        )
+            rules[entry.name] = next(iter(used), None)
     return replace(options, **rules)
 
 
@@ -139,12 +137,8 @@ def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: Comp
     return replace(groups, count=groups.count + others, _of_image=of_image)
 
 
-def check_comparable(results: Sequence[tuple[str, Result]], places: Sequence[Ints]) -> None:
-    """Refuse runs that were not held to the same ground truth in the same way."""
-
-    def objects(result: Result, place: Ints) -> Ints:
-        return np.sort(place.take(result._ranking.object_image) * len(result.classes) + result._ranking.object_label)
-
+def check_comparable(results: Sequence[tuple[str, Result]], places: Sequence[Ints], *, one_truth: bool) -> None:
+    """Refuse runs that were not held to the same ground truth in the same way. With `one_truth` it was read once."""
     first_name, first = results[0]
     for (name, result), place in zip(results, places, strict=True):
         if result._matching.measure != first._matching.measure:
@@ -152,11 +146,30 @@ def check_comparable(results: Sequence[tuple[str, Result]], places: Sequence[Int
                 f"{first_name!r} would be compared by {first._matching.measure.words} and {name!r} by "
                 f"{result._matching.measure.words}. Choose one for both with --geometry."
             )
+        if not one_truth and not _same_objects((first, places[0]), (result, place)):
+            raise InputError(
+                f"{first_name!r} and {name!r} were evaluated on different ground truths: their objects differ. "
+                "Evaluate both on the same, or compare their predictions."
+            )
         for label in np.flatnonzero(result._ranking.objects != first._ranking.objects):
             raise InputError(
                 f"The class {first.classes[label]!r} has {first._ranking.objects[label]:,} objects when the ground "
                 f"truth is joined with {first_name!r}, and {result._ranking.objects[label]:,} with {name!r}. Name the "
                 "classes with --classes, and give any --class-map or --image-list to the comparison, not to one model."
             )
-        if not np.array_equal(objects(result, place), objects(first, places[0])):
-            raise InputError(f"{first_name!r} and {name!r} were evaluated on different images. Use one ground truth.")
+
+
+def _same_objects(*pair: tuple[Result, Ints]) -> bool:
+    """In the same images, with the same classes and flags and, where both results kept them, the same shapes."""
+    datasets, tables = [result._dataset for result, _ in pair], []
+    for (result, place), dataset in zip(pair, datasets, strict=True):
+        matching = result._matching
+        columns: list[Any] = [place.take(matching.object_image), matching.object_label, matching.object_counts]
+        if dataset is not None and None not in datasets:
+            objects = dataset.objects
+            points = {"corners": objects.corners, "keypoints": objects.keypoints}.get(matching.measure.draws)
+            columns += [objects.crowd, objects.box, *([] if points is None else [points.sum(axis=1)])]
+        table = np.column_stack(columns)
+        tables.append(table[np.lexsort(table.T[::-1])])
+    one, other = tables
+    return one.shape == other.shape and np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True)

@@ -52,7 +52,8 @@ def test_too_few_groups_give_no_verdict():
 def test_groups_may_come_from_the_metadata():
     comparison = de.compare(TRUTH, [OLD, NEW], groups="lighting", image_metadata=TRUTH.parent / "image_metadata.csv")
     assert comparison.groups.by == "lighting" and not comparison.is_tested
-    again = de.compare(comparison.results | {"alone": de.evaluate(TRUTH, OLD)})
+    results = [de.evaluate(TRUTH, OLD), comparison.results["predictions"]]
+    again = de.compare(results, groups="lighting")
     assert again.groups.by == "lighting" and "by lighting" in " ".join(again.notes)
 
 
@@ -83,7 +84,8 @@ def export(tmp_path):
 
 def test_the_deployed_threshold_shows_what_retuning_hides(export, capsys):
     thresholds, lower = export
-    assert command(capsys, TRUTH, NEW, lower, "--max-loss", "0")[0] == 0
+    code, out, _ = command(capsys, TRUTH, NEW, lower, "--max-loss", "0")
+    assert code == 0 and "pass --thresholds" in " ".join(out.split())
     code, out, error = command(capsys, TRUTH, NEW, lower, "--max-loss", "0.01", "--thresholds", thresholds)
     loss = de.evaluate(TRUTH, NEW).mean.f1 - de.evaluate(TRUTH, lower, thresholds=thresholds).mean.f1
     assert code == 1 and error.count("Not met") == 1 and f"export: mean F1 is {loss:.4g} under" in error
@@ -103,7 +105,7 @@ def test_a_loss_in_map_fails_unless_it_comes_from_the_cut():
 
 def test_requirements_hold_for_the_models_after_the_baseline(capsys):
     code, out, _ = command(capsys, TRUTH, OLD, NEW, "--require", "f1>=0.85")
-    assert code == 0 and "Met by predictions: f1>=0.85." in out
+    assert code == 0 and "Met by predictions: f1>=0.85" in out
     assert command(capsys, TRUTH, OLD, NEW, "--require", "f1>=0.85", "--require-by", "bound")[0] == 1
     code, out, error = command(capsys, TRUTH, NEW, f"old={OLD}", "--require", "f1>=0.85", "--json")
     assert code == 1 and error.startswith("Not met: old: f1>=0.85") and len(json.loads(out)["failures"]) == 1

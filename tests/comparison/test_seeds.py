@@ -128,6 +128,8 @@ def test_results_with_other_classes_are_aligned():
 
 def test_results_that_do_not_go_together_are_refused():
     old, truth = de.evaluate(TRUTH, OLD), json.loads(TRUTH.read_text())
+    moved = json.loads(TRUTH.read_text())
+    moved["annotations"][5]["bbox"][0] += 1
     truth["annotations"][0]["image_id"] = truth["annotations"][-1]["image_id"]
     for other, options, message in [
         (de.evaluate(TRUTH, NEW, iou=0.7), {}, "--iou 0.5 for one and 0.7"),
@@ -135,7 +137,9 @@ def test_results_that_do_not_go_together_are_refused():
         (de.evaluate(TRUTH, NEW, ignore_regions=True), {}, "--ignore-regions"),
         (old, {"iou": 0.6}, "--iou 0.5 for one and 0.6"),
         (old, {"class_map": "dime=penny"}, "--class-map when evaluating"),
-        (de.evaluate(truth, NEW), {}, "different images"),
+        (de.evaluate(truth, NEW), {}, "different ground truths"),
+        (de.evaluate(moved, NEW), {}, "different ground truths"),
+        (de.evaluate(TRUTH, NEW, groups="none"), {}, "--groups auto for one and none"),
         (NEW, {}, "without the ground truth"),
     ]:
         with refused(message):
