@@ -188,7 +188,7 @@ def video_rows(name: str, video: Video, clips: int, sigma: float, frames: int, t
 def groups(trials: int) -> Iterator[Row]:
     for name, video in VIDEOS.items():
         for clips, sigma in CLIPS:
-            yield from video_rows(name, video, clips, sigma, FRAMES, trials)
+            yield from video_rows(name, video, clips, sigma, FRAMES, trials if clips >= 30 else max(trials // 2, 1))
 
 
 def other_video(trials: int) -> Iterator[Row]:
