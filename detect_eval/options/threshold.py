@@ -250,6 +250,8 @@ class ThresholdOptions(ResamplingOptions):
         if self.chooses_per_class and getattr(self, "class_blind", False):
             subject = "--per-class chooses" if self.per_class else "Floors that differ by class need"
             raise InputError(f"{subject} a threshold for each class. {NOT_CLASS_BLIND}")
+        if self.require_by == "bound" and not self.require:
+            raise InputError("--require-by says how to judge --require, and there is none. Add one, or leave it out.")
         for requirement in self.require if self.require_by == "bound" else ():
             if requirement.metric not in WITH_INTERVALS or not self.resamples:
                 raise InputError(

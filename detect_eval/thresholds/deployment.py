@@ -162,6 +162,8 @@ class Deployment:
                 notes.append(f"There are no intervals, and no forecast for new images: {sample.why_too_few}")
             elif sample.size.images < _FEW_IMAGES:
                 notes.append(Aside(f"With objects in only {sample.size.images} images, the intervals are rough."))
+        if self._options.floor_by != "bound" and not self._options.floors:
+            notes.append(Aside("--floor-by has no effect without a floor such as --min-precision."))
         if sample.empty is None:
             notes.append(
                 Aside(f"Nothing lists the images without a box, so rates per image are unknown. {LIST_THE_IMAGES}")

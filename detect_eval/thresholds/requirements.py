@@ -24,6 +24,7 @@ from detect_eval.options.threshold import (
     metric_name,
 )
 from detect_eval.statistics.intervals import TAIL, GroupCounts, share_interval
+from detect_eval.statistics.resampling import FEWEST_IMAGES
 from detect_eval.statistics.sample import Measured, Sample
 from detect_eval.statistics.weighted_ap import resampled_ap
 from detect_eval.thresholds.floors import FLOORS
@@ -99,6 +100,11 @@ class Measures:
             scope = "mean " if metric in (*SCORES, *_AP_IOUS) else "pooled " * metric.startswith("micro_")
             subject, (value, ends) = scope + words, self._overall(metric)
         elif "=" in name and name not in self.sample.ranking.classes:
+            if self.sample.options.empty_share is not None and metric in ("precision", "f1", "fp", RATE):
+                raise InputError(
+                    f"--require {str(requirement)!r}: --empty-share is the share of all images, and does not tell that "
+                    "of a slice. Test the slice in a run without it, or on its own images with --image-list."
+                )
             by, wanted = (part.strip() for part in name.split("=", 1))
             wanted, value, ends = self._one_of(self.by_slice(by, metric), wanted, requirement, by)
             name, subject = f"{by}={wanted}", f"{'pooled ' * (metric in SCORES)}{words} where {by} is {wanted}"
@@ -192,6 +198,8 @@ def floor_checks(sample: Sample, applied: float | Floats, floors: Floors) -> lis
         counts, words = by_class.pooled() if pooled else by_class, _words(metric, sample)
         found, wide = sample.measured(metric, names, counts), sample.measured(metric, names, counts, z).ends
         decisive = np.where(np.isnan(wide[:, 0]), found.values, wide[:, int(floor.sign == ">=")])
+        # To keep nothing is no way to hold a precision, but a class of a few objects may do so by chance.
+        unjudged = np.isnan(found.values) & (found.objects < (1 if pooled else FEWEST_IMAGES))
         checks += [
             Check(
                 requirement=floor.words(limits[name]),
@@ -200,7 +208,7 @@ def floor_checks(sample: Sample, applied: float | Floats, floors: Floors) -> lis
                 value=float(found.values[place]),
                 low=float(found.ends[place, 0]),
                 high=float(found.ends[place, 1]),
-                met=bool(floor.clears(decisive[place], np.array(limits[name])) or np.isnan(found.values[place])),
+                met=bool(floor.clears(decisive[place], np.array(limits[name])) or unjudged[place]),
             )
             for place, name in enumerate(names)
             if name in limits

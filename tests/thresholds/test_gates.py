@@ -53,6 +53,20 @@ def test_a_stored_floor_fails_only_beyond_noise_unless_there_is_no_interval(tmp_
     assert not failures(4, 6) and failures(3, 6)
 
 
+@pytest.mark.parametrize("per_class", [False, True])
+def test_a_model_that_keeps_nothing_does_not_hold_a_stored_precision(per_class, tmp_path):
+    path = stored(tmp_path, min_precision=0.7, per_class=per_class)
+    assert "is undefined" in de.evaluate(SAMPLE_PAIR[0], [], thresholds=path).deployment.failures[0]
+
+
+def test_options_that_could_not_take_effect_are_pointed_out():
+    with refused("does not tell that of a slice"):
+        de.evaluate(*SAMPLE_PAIR, empty_share=0.9, require="precision[size=*]>=0.7")
+    with refused("there is none"):
+        de.evaluate(*SAMPLE_PAIR, require_by="bound")
+    assert any("--floor-by has no effect" in note for note in de.evaluate(*SAMPLE_PAIR, floor_by="estimate").notes)
+
+
 def test_the_summary_prints_the_floored_number_with_its_bound_and_no_range_that_breaks_it():
     result = de.evaluate(*SAMPLE_PAIR, min_recall=0.7, require="recall>=0.5")
     assert f"Pooled recall is {result.micro.recall:.3g}, and on new images at least 0.7 by its bound" in str(result)
