@@ -84,7 +84,7 @@ def test_models_are_compared_by_it(words, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:__array__ implementation")
-@pytest.mark.parametrize("words", ["mask IoU 0.5", "OKS 0.5", "centre distance 6 px"])
+@pytest.mark.parametrize("words", [words for words in OPTIONS if "polygon" not in words])
 def test_the_accumulator_takes_its_arrays(words):
     truth, found = scene(words)
 
