@@ -9,7 +9,7 @@ import pytest
 from detect_eval.options.declare import flag_name
 from detect_eval.options.run import RunOptions
 from docs.make_reference import pages
-from tests.command import run
+from tests.command import SAMPLE_PAIR, run
 from tests.real_data import ROOT
 from tests.text.test_docs import beside_the_sample, blocks  # noqa: F401 - a fixture
 
@@ -41,3 +41,8 @@ def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
         assert any(shown.strip() in outcome.out for outcome in outcomes), shown
     exec(blocks("tutorial.md", "python")[0], {})
     assert (tmp_path / "f1.pdf").exists() and (tmp_path / "kept.json").exists()
+
+
+def test_the_readme_shows_what_the_sample_prints():
+    [shown], printed = blocks("../README.md", "text"), run("run", *SAMPLE_PAIR).out
+    assert [part for part in shown.split("...\n") if part not in printed] == []
