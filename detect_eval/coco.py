@@ -20,6 +20,7 @@ from pycocotools.cocoeval import Params
 
 from detect_eval.arrays import Floats, Ints, offsets, stable_order
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
+from detect_eval.data.inputs import distinct_names
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.geometry import geometry_of
 from detect_eval.geometry.shapes import candidate_pairs
@@ -233,7 +234,7 @@ def _dataset(truth: Any, found: Any, params: Any) -> tuple[Dataset, Floats]:
     images = [truth.imgs.get(key, {}) for key in params.imgIds]
     names = [str(truth.cats.get(key, {}).get("name", key)) for key in params.catIds] if params.useCats else ["object"]
     dataset = Dataset(
-        classes=tuple(names if len(set(names)) == len(names) else map("{} ({})".format, names, params.catIds)),
+        classes=tuple(distinct_names(names, params.catIds)),
         images=Images(
             ids=params.imgIds,
             names=[str(image.get("file_name", key)) for key, image in zip(params.imgIds, images, strict=True)],

@@ -58,7 +58,7 @@ def match(
         lanes=lanes,
         classes=dataset.classes,
         image_count=len(dataset.images),
-        images_complete=dataset.images.complete,
+        images_listed=dataset.images.complete,
         measure=geometry.measure,
         model_classes=dataset.model_classes,
         class_frequency=dataset.facts.get("class_frequency", {}),

@@ -198,8 +198,8 @@ class Matching:
     lanes: Lanes
     classes: tuple[str, ...]
     image_count: int
-    images_complete: bool
-    """Images with no box on either side are counted too, so rates per image are known."""
+    images_listed: bool
+    """Images with no box on either side are counted too."""
     measure: Measure
     model_classes: ModelClasses | None
     class_frequency: Mapping[str, str]
@@ -235,6 +235,11 @@ class Matching:
     @property
     def geometry(self) -> str:
         return self.measure.name
+
+    @property
+    def images_complete(self) -> bool:
+        """Rates per image are known: all images are listed, or none is known from its predictions alone."""
+        return self.images_listed or bool(np.bincount(self.object_image, minlength=self.image_count).all())
 
     @property
     def tie_order(self) -> Ints | None:

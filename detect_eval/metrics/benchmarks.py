@@ -54,12 +54,12 @@ class MissRate(Frozen):
     @cached_property
     def log_average(self) -> float:
         """The geometric mean of the miss rate at nine rates from 0.01 to 1 false alarm per image; classes pooled."""
-        return _log_averages(self._ranking.pooled()).item()
+        return _log_average(self._pooled).item()
 
     @cached_property
     def per_class(self) -> Floats:
         """The same for each class alone."""
-        return read_only(_log_averages(self._ranking))
+        return read_only(_log_average(_miss_rates(self._ranking)))
 
     @cached_property
     def threshold(self) -> Floats:
@@ -79,11 +79,32 @@ class MissRate(Frozen):
         ranking = self._ranking
         return read_only(1 - ratio(running_count(ranking.hit).take(ranking.cuts), ranking.objects.sum()))
 
+    @cached_property
+    def _pooled(self) -> Floats:
+        return _miss_rates(self._ranking.pooled())
 
-def _log_averages(ranking: Ranking) -> Floats:
+    @property
+    def _notes(self) -> list[str]:
+        missed = self._pooled.ravel()
+        if not missed[0] > missed[-1] == 0:
+            return []
+        return [
+            Aside(
+                f"The log-average miss rate is 0 only because nothing is missed at {RATES[missed.argmin()]:.2g} false "
+                f"alarms per image; at 0.01, {missed[0]:.1%} are. It cannot tell such models apart."
+            )
+        ]
+
+
+def _log_average(missed: Floats) -> Floats:
+    return np.asarray(missed.prod(axis=0) ** (1 / len(RATES)))
+
+
+def _miss_rates(ranking: Ranking) -> Floats:
+    """(rates, classes)."""
     matching, classes = ranking.matching, np.arange(len(ranking.objects))
     if not matching.images_complete or matching.image_count == 0:
-        return np.full(len(classes), math.nan)
+        return np.full((len(RATES), len(classes)), math.nan)
     # Each rate is read just before one false alarm: the first that passes it, or under CrowdHuman's rule, reaches it.
     reaches = matching.protocol.has_miss_rate
     per_image = np.arange(1, matching.image_count + 1) / matching.image_count
@@ -95,8 +116,7 @@ def _log_averages(ranking: Ranking) -> Floats:
     place = ranking.by_class.take(false.take(index[exists]))
     cut = np.full(index.shape, len(ranking))
     cut[exists] = place if reaches else ranking.cut_at(np.nextafter(ranking.score.take(place), np.inf))
-    missed = 1 - Cuts.of(ranking, np.broadcast_to(classes, cut.shape), cut).counts().recall
-    return np.asarray(missed.prod(axis=0) ** (1 / len(RATES)))
+    return 1 - Cuts.of(ranking, np.broadcast_to(classes, cut.shape), cut).counts().recall
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -220,10 +240,13 @@ def ultralytics_note(dataset: Dataset, options: MatchingOptions, ap: AveragePrec
 
     (now, geometry), (before, _) = printed(ULTRALYTICS), printed(ULTRALYTICS_8_3)
     shapes = {"rotated": "scores rotated boxes by ProbIoU, not IoU, and ", "keypoints": "has its own OKS and "}
-    return (
-        Aside(
-            f"By Ultralytics' rules, mAP50 and mAP50-95 are {now} (version 8.3: {before}), not {ap.coco['AP50']:.3f} "
-            f"and {ap.mean:.3f}: it {shapes.get(geometry, '')}integrates the curve another way. "
-            "See --protocol ultralytics."
-        ),
+    ours = f"{ap.coco['AP50']:.3f} and {ap.mean:.3f}"
+    if now == before == ours:
+        return (Aside("By Ultralytics' rules, mAP50 and mAP50-95 are the same as AP50 and AP here."),)
+    found = (
+        f"the same as here, but {before} in version 8.3"
+        if now == ours
+        else f"{now} (version 8.3: {before}), not {ours}"
     )
+    why = f"it {shapes.get(geometry, '')}integrates the curve another way"
+    return (Aside(f"By Ultralytics' rules, mAP50 and mAP50-95 are {found}: {why}. See --protocol ultralytics."),)

@@ -34,9 +34,18 @@ def test_log_average_miss_rate_follows_the_reference():
         assert_close([found.false_alarms_per_image, found.miss_rate], [counts.fp / images, 1 - counts.recall])
 
 
+def test_a_log_average_of_0_that_is_not_flawless_is_called_out():
+    found = [box("cat", 50, 50, 60, 60, 0.9), box("cat", 0, 0, 10, 10, 0.8)]
+    flawed, flawless = (de.evaluate(*coco_pair([box("cat", 0, 0, 10, 10)], found[n:], 4)).miss_rate for n in (0, 1))
+    assert (flawed.log_average, flawless.log_average, flawless._notes) == (0, 0, [])
+    assert "nothing is missed at 0.32 false alarms per image; at 0.01, 100.0% are" in flawed._notes[0]
+
+
 def test_the_miss_rate_is_undefined_where_quiet_images_are_unknown(tmp_path):
     (tmp_path / "truth.csv").write_text("image,class,x1,y1,x2,y2\na.jpg,cat,0,0,20,20\n")
-    (tmp_path / "found.csv").write_text("image,class,x1,y1,x2,y2,score\na.jpg,cat,0,0,20,20,0.9\n")
+    (tmp_path / "found.csv").write_text(
+        "image,class,x1,y1,x2,y2,score\na.jpg,cat,0,0,20,20,0.9\nb.jpg,cat,0,0,9,9,0.5\n"
+    )
     result = de.evaluate(tmp_path / "truth.csv", tmp_path / "found.csv")
     assert result.to_dict()["log_average_miss_rate"] is None
     assert np.isnan(result.miss_rate.false_alarms_per_image).all()
