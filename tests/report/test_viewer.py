@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -144,8 +145,14 @@ def test_a_worst_image_names_every_box_and_zooms(show):
         score = "" if row["score"] is None else f" {int(row['score'] * 1000) / 1000:.3f}"
         return f"{row['predicted'] or row['truth']}{score} · {row['outcome']}"
 
-    tags = [text for text in page.locator("#stage .tag:visible").all_inner_texts() if "·" in text]
+    tags = [text for text in page.locator("#stage .tag").all_text_contents() if "·" in text]
     assert sorted(tags) == sorted(map(words, rows))
+    shown = page.eval_on_selector_all(
+        "#stage .tag:visible", "tags => tags.map(tag => tag.getBoundingClientRect().toJSON())"
+    )
+    assert len(shown) > 15
+    for a, b in combinations(shown, 2):
+        assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
     assert page.locator("#viewer-boxes button").count() == len(rows)
     assert page.locator("#stage .tie").count() == worst["correct"] + worst["confused"]
     assert loaded_pictures(page, "#stage") == 1
@@ -180,6 +187,10 @@ def test_a_small_object_opens_close_with_next_and_previous(show, generated):
     assert page.inner_text("#viewer-place") == "25 of 634"
     page.keyboard.press("Escape")
     page.wait_for_selector("#viewer", state="hidden")
+    page.locator("#cell-cards .open").first.click()
+    page.go_back()
+    page.wait_for_selector("#viewer", state="hidden")
+    assert page.is_visible("#matrix")
 
 
 def offset_of_the_label(page):

@@ -35,9 +35,9 @@ function surroundings(entry) {
 }
 
 function whyMissed({ at, object, error }) {
-  if (at.finder[object] !== NONE) return `found at score ${scoreText(at.run, at.finder[object])}`;
+  if (at.finder[object] !== NONE) return `would be found at ${scoreText(at.run, at.finder[object])}`;
   const near = at.nearMiss[object];
-  if (near === NONE) return "at every threshold";
+  if (near === NONE) return "no threshold finds it";
   return `${data.errorTypes[error]}: ${overlapText(at.run.predictions.nearestIou[near])}`;
 }
 

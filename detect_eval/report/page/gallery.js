@@ -8,7 +8,7 @@ import { shortNames } from "./names.js";
 import { NONE } from "./outcomes.js";
 import { hasPicture, Scene } from "./scene.js";
 import { boxOf, envelope, lacksOutline, shape } from "./shapes.js";
-import { update } from "./state.js";
+import { visit } from "./state.js";
 
 // More would only fill the card with colour. The viewer draws them all.
 const MOST_ON_A_CARD = 500;
@@ -102,7 +102,7 @@ export class Gallery {
   grow(count) {
     const shown = Math.min(count, this.rows.length);
     for (let place = this.cards.children.length; place < shown; place++) {
-      this.cards.append(card(this.item(place), () => update({ view: `${this.name}-${place + 1}` })));
+      this.cards.append(card(this.item(place), () => visit({ view: `${this.name}-${place + 1}` })));
     }
     const paging = byId(`${this.name}-paging`);
     paging.hidden = shown === this.rows.length;

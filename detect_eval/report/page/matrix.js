@@ -153,7 +153,11 @@ function drawChips() {
   };
   if (found && found.length !== 1) {
     const chips = found.slice(0, 2 * MOST_CHIPS).map((label) => chip(label, () => showClass(label), className(label)));
-    return say(counted(found.length, "class fits", "classes fit"), chips, `No class is named like “${state.find}”.`);
+    return say(
+      found.length ? `${whole(found.length)} classes fit` : "",
+      chips,
+      `No class is named like “${state.find}”.`,
+    );
   }
   const cells = found ? errorsOf(found[0]) : largestErrors(current().cells).slice(0, MOST_CHIPS);
   const chips = cells.map((cell) => {

@@ -4,6 +4,7 @@
 export const state = {};
 const watchers = [];
 let pendingAddress;
+const address = () => `#${new URLSearchParams(state)}`;
 
 /** Call `draw` at the start, and whenever one of these choices has changed. */
 export function watch(names, draw) {
@@ -22,7 +23,14 @@ export function update(changes) {
   }
   // Browsers limit how often the address may change, and a dragged slider would pass that.
   clearTimeout(pendingAddress);
-  pendingAddress = setTimeout(() => history.replaceState(null, "", `#${new URLSearchParams(state)}`), 100);
+  pendingAddress = setTimeout(() => history.replaceState(null, "", address()), 100);
+}
+
+/** As `update`, for a change that the browser's Back should undo. */
+export function visit(changes) {
+  history.replaceState(null, "", address());
+  update(changes);
+  history.pushState(null, "", address());
 }
 
 /** Keep a text box or a menu and a choice in step. */

@@ -15,7 +15,7 @@ const LISTED_ORDER = ["confused", "false alarm", "missed", "correct", "ignored",
 const MOST_EXPLAINED = 1000;
 const PAN_STEP = 80;
 const viewer = byId("viewer");
-const zoom = new Zoom(byId("stage"));
+const zoom = new Zoom(byId("stage"), uncoverTags);
 /** The open item: its gallery and place, and a listing for each entry of the layers that are on. */
 let opened = null;
 
@@ -28,6 +28,21 @@ function tag(entry, [side, row, kind]) {
   const isPartner = kind === "truth" && entry.prediction >= 0;
   const text = isPartner ? truthName(entry.truth) : `${claim(entry)} · ${entry.outcome}`;
   return html("span", { class: `tag ${kind}`, "--x": left, "--y": kind === "truth" ? top + height : top }, text);
+}
+
+/** Hide each name that would overlap a more important one. Zooming in, or pointing at its box, brings it out. */
+function uncoverTags() {
+  const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  for (const layer of opened.tags) {
+    const frame = layer.closest(".scene").getBoundingClientRect();
+    const tags = [...layer.querySelectorAll(".selected .tag"), ...[...layer.querySelectorAll(".tag")].reverse()];
+    const placed = [];
+    for (const [name, box] of new Map(tags.map((name) => [name, name.getBoundingClientRect()]))) {
+      const fits = meet(box, frame) && !placed.some((other) => meet(box, other));
+      if (fits) placed.push(box);
+      name.classList.toggle("covered", !fits);
+    }
+  }
 }
 
 /** A line from the middle of a prediction to the middle of its object. */
@@ -74,6 +89,7 @@ function select(listed) {
     const isSelected = other === listed || Boolean(listed && isOnCard(listed) && isOnCard(other));
     for (const node of other.nodes) node.classList.toggle("selected", isSelected);
   }
+  uncoverTags();
   listed?.nodes[2].scrollIntoView({ block: "nearest" });
   const { image } = opened.item;
   const subject = html("span", {}, listed ? claim(listed.entry) : "This image");

@@ -9,7 +9,9 @@ export class Zoom {
   /** By id, where each finger or the held mouse last was. */
   pointers = new Map();
 
-  constructor(stage) {
+  /** `onShow` is called after each change of view. */
+  constructor(stage, onShow) {
+    this.onShow = onShow;
     stage.addEventListener("wheel", (event) => {
       event.preventDefault();
       this.by(2 ** (-Math.sign(event.deltaY) * Math.min(Math.abs(event.deltaY) / 200, 1)), event);
@@ -38,6 +40,7 @@ export class Zoom {
     const within = (middle, end) => Math.min(Math.max(middle, -0.25 * end), 1.25 * end);
     this.view = { x: within(view.x, width), y: within(view.y, height), width: view.width };
     for (const scene of this.scenes) scene.show(this.view, this.aspect);
+    this.onShow();
   }
 
   /** Close to a box, or without one the whole image. */
