@@ -27,7 +27,7 @@ _WIDTH = 100
 def comparison_summary(comparison: Comparison) -> str:
     options, objects = comparison.options, counted(int(comparison.baseline._ranking.objects.sum()), "object")
     heading = [
-        printable(f"{len(comparison.names)} models, each at {point_words(comparison)} (* marks the best score)"),
+        f"{len(comparison.names)} models, each at {point_words(comparison)} (means over classes; * marks the best)",
         f"  {counted(comparison.image_count, 'image')}, {objects}; {rules(comparison.baseline)}",
         *[f"  {seed_words(map(len, comparison.runs.values()))}"] * comparison.has_seeds,
     ]
