@@ -79,7 +79,8 @@ def _convert(entry: Field[Any], value: Any, folder: Path) -> Any:
     except InputError:
         raise
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{flag_name(entry.name)} takes {kind.expected}, not {value!r:.80}.") from None
+        typed = value[0] if kind.repeatable and isinstance(value, tuple) and len(value) == 1 else value
+        raise InputError(f"{flag_name(entry.name)} takes {kind.expected}, not {typed!r:.80}.") from None
 
 
 def takes_options(group: type[OptionGroup]) -> Callable[[Function], Function]:
