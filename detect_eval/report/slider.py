@@ -9,6 +9,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.metrics.counts import ClassCounts
+from detect_eval.options.threshold import SCORES
 from detect_eval.plain import records
 from detect_eval.report.columns import packed
 from detect_eval.result import Result
@@ -16,7 +17,6 @@ from detect_eval.text.words import decimal
 
 _MOST_INTERVALS = 100
 _CURVE_POINTS = 400
-_RATIOS = ("precision", "recall", "f1")
 
 
 def round_thresholds(low: float, high: float) -> Floats:
@@ -75,7 +75,7 @@ class Slider:
             "classThresholds": None if per_class is None else list(map(str, per_class.tolist())),
             "perClass": {
                 **{name: packed(getattr(counts, name).T, lag=1) for name in ("tp", "fp", "fn")},
-                **{name: packed(_thousandths(getattr(counts, name)).T, lag=1) for name in _RATIOS},
+                **{name: packed(_thousandths(getattr(counts, name)).T, lag=1) for name in SCORES},
             },
             "ap": list(map(decimal, result.ap.per_class.tolist())),
             "meanAp": decimal(result.map),
@@ -86,17 +86,17 @@ class Slider:
         """The mean curves, at the slider's thresholds and between them. They start at the lowest score."""
         ranking = self.result._ranking
         if self.lowest_score is None:
-            return {"threshold": [0, 1], **{name: [] for name in _RATIOS}}
+            return {"threshold": [0, 1], **{name: [] for name in SCORES}}
         known = self.values[self.values >= self.lowest_score]
         thresholds = np.union1d(known, np.linspace(known[0], known[-1], _CURVE_POINTS))
         scores = ranking.counts_at(thresholds[:, None]).scores("mean").round(4)
-        return {"threshold": thresholds.tolist(), **dict(zip(_RATIOS, scores.T.tolist(), strict=True))}
+        return {"threshold": thresholds.tolist(), **dict(zip(SCORES, scores.T.tolist(), strict=True))}
 
 
 def _totals(counts: ClassCounts) -> list[dict[str, Any]]:
     """For each position, over all classes."""
     mean, pooled = (
-        [dict(zip(_RATIOS, map(decimal, row), strict=True)) for row in counts.scores(average).tolist()]
+        [dict(zip(SCORES, map(decimal, row), strict=True)) for row in counts.scores(average).tolist()]
         for average in ("mean", "micro")
     )
     return records(mean=mean, pooled=pooled, tp=counts.pooled.tp, fp=counts.pooled.fp, fn=counts.pooled.fn)
