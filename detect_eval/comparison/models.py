@@ -57,7 +57,9 @@ def evaluated(runs: Sequence[Dataset | Result], options: ComparisonOptions) -> l
             return evaluate_dataset(_with_classes(run, classes), each)
         own = _put_to_the_test(run.options, each)
         if run.classes == classes:
-            return run if own is run.options else Result._of(run._matching, own, run._dataset)
+            return (
+                run if own is run.options else Result._of(run._matching, own, run._dataset, run._choice.sample.images)
+            )
         if run._dataset is None:
             raise InputError("These results have different classes. Evaluate them all with the same --classes.")
         return evaluate_dataset(_with_classes(run._dataset, classes), own)

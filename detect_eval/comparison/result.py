@@ -21,7 +21,7 @@ from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.plain import plain, records
-from detect_eval.result import FORMAT_VERSION, Result
+from detect_eval.result import FORMAT_VERSION, Result, _cells
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.resampling import Gain, SampleSize
 from detect_eval.statistics.sample import why_too_few
@@ -65,7 +65,7 @@ class Difference(Frozen):
         return {
             **plain({name: getattr(self, name) for name in names}),
             "per_class": records(name=self.matrix.classes, f1=self.class_f1, ap=self.class_ap),
-            "matrix": [{"predicted": row, "truth": column, "count": n} for row, column, n in self.matrix.cells()],
+            "matrix": _cells(self.matrix),
         }
 
 

@@ -1,7 +1,5 @@
 """A comparison in words: its verdicts, its methods sentence and the terminal summary."""
 
-import textwrap
-
 import numpy as np
 
 from detect_eval.comparison import Comparison, Difference
@@ -17,11 +15,10 @@ from detect_eval.text.comparison_tables import (
     unit_words,
 )
 from detect_eval.text.methods import ap_words, matching_words, rules
-from detect_eval.text.summary import note_lines
+from detect_eval.text.summary import _wrapped, note_lines
 from detect_eval.text.words import printable
 
 _MOST_CHANGES = 3
-_WIDTH = 100
 
 
 def comparison_summary(comparison: Comparison) -> str:
@@ -37,9 +34,9 @@ def comparison_summary(comparison: Comparison) -> str:
         model_table(comparison).lines(),
         model_class_table(comparison).lines() if options.class_score else [],
         [printable(f"Gain over {comparison.names[0]}{tested}"), *difference_table(comparison).lines()],
-        [textwrap.fill(printable(verdict), _WIDTH, break_on_hyphens=False) for verdict in verdicts(comparison)],
+        _wrapped(verdicts(comparison), "", ""),
         [printable(line) for pair in comparison.against_baseline for line in _class_changes(pair, options.percent)],
-        [textwrap.fill(printable(line), _WIDTH, subsequent_indent="  ") for line in _gate_lines(comparison)],
+        _wrapped(_gate_lines(comparison), "", "  "),
         note_lines(comparison.notes),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -249,8 +249,10 @@ def comparison_table_files(comparison: Comparison, *, full_curves: bool) -> dict
 
 
 def _scores(result: Result) -> dict[str, Column]:
-    scores: dict[str, Any] = {"threshold": None, **scores_of(result), **result.coco}
-    return {name: [value] for name, value in (scores | {"threshold": result.threshold}).items()}
+    """COCO's numbers are columns under every protocol, empty where it does not have them."""
+    scores = scores_of(result)
+    row = {**scores, **result.coco, **scores, "threshold": result.threshold}
+    return {name: [value] for name, value in row.items()}
 
 
 def _differences(comparison: Comparison) -> dict[str, Column]:

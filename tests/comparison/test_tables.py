@@ -11,7 +11,7 @@ from detect_eval.text.markup import Best, Second
 from tests.command import refused
 from tests.comparison.test_compare import NEW, OLD, TRUTH
 from tests.scenes import box, coco_pair
-from tests.text.markup import Page, compiled, needs_latex
+from tests.text.markup import Page, compiled, csv_records, needs_latex
 
 USUAL = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
 
@@ -35,9 +35,12 @@ def test_the_usual_table_in_percent():
     ]
 
 
-def test_columns_follow_the_protocol():
+def test_columns_follow_the_protocol(tmp_path):
     comparison = de.compare(TRUTH, [OLD, NEW], protocol="voc", columns="AP", resamples=0)
     assert rows(comparison)[2][1] == f"{de.evaluate(TRUTH, NEW, protocol='voc').map:.3f}"
+    comparison.save(tmp_path, figure_formats="none")
+    row = csv_records((tmp_path / "models.csv").read_bytes())[1]
+    assert (float(row["AP50"]), row["APs"]) == (comparison.results["predictions"].map, "")
     with refused("no score 'APs' here. Choose from .*f1"):
         de.compare(TRUTH, [OLD, NEW], protocol="voc", columns="APs")
 
