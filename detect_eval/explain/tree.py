@@ -43,11 +43,6 @@ class Feature:
     """How many times more than for independent rows its gain varies by chance."""
 
     @classmethod
-    def of_categories(cls, name: str, column: Sequence[str]) -> "Feature":
-        values, code = np.unique(column, return_inverse=True)
-        return cls(name, code, values.tolist())
-
-    @classmethod
     def of_numbers(cls, name: str, column: Floats) -> "Feature":
         cuts = round_cuts(column, _PERCENTILES)
         return cls(name, np.where(np.isnan(column), UNKNOWN, np.searchsorted(cuts, column, side="right")), cuts=cuts)

@@ -96,7 +96,7 @@ class Sample:
         """Per image, it has no object. None if some such images are known only from their predictions."""
         matching = self.ranking.matching
         empty: Bools = np.bincount(matching.object_image, minlength=matching.image_count) == 0
-        return empty if matching.images_complete or not empty.any() else None
+        return empty if matching.images_complete else None
 
     @cached_property
     def weight(self) -> Floats:

@@ -29,7 +29,15 @@ from detect_eval.thresholds.per_class import PerClassVerdict, floors_verdict, tu
 from detect_eval.thresholds.requirements import check_class_names, floor_checks
 from detect_eval.thresholds.stored import POOLED, Floors, ThresholdsFile
 
-_CONDITIONS = ("empty_share", "only_classes", "class_agnostic", "ignore_regions", "min_size", "max_distance")
+_CONDITIONS = (
+    "empty_share",
+    "only_classes",
+    "class_agnostic",
+    "ignore_regions",
+    "min_size",
+    "max_distance",
+    "keypoint_sigmas",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

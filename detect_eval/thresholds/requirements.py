@@ -149,7 +149,7 @@ class Measures:
             values = _looked_up(metric, self.ap.class_numbers | {"ap": self.ap.per_class, "ap50": self.ap.per_class_50})
             return Measured(ranking.classes, values, self._ap_ends(metric, values, mean=False), ranking.objects)
         if metric == "counting_error":
-            values = counting(self.sample.deployed, self.applied, self.sample.weight.sum()).error
+            values = counting(self.sample.deployed, self.applied, self.sample.known_images).error
             return Measured(ranking.classes, values, np.full((len(values), 2), np.nan), np.ones_like(ranking.objects))
         return self.sample.measured(metric, ranking.classes, self._by_group)
 

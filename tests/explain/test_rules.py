@@ -32,13 +32,18 @@ PLAY_TENNIS = """
 """
 
 
+def categories(name, column):
+    values, code = np.unique(column, return_inverse=True)
+    return Feature(name, code, values.tolist())
+
+
 def children(node):
     return {branch.feature.values[branch.first]: child for branch, child in node.children}
 
 
 def test_the_worked_example():
     *columns, play = zip(*map(str.split, PLAY_TENNIS.strip().splitlines()), strict=True)
-    features = list(map(Feature.of_categories, ("outlook", "temperature", "humidity", "windy"), columns))
+    features = list(map(categories, ("outlook", "temperature", "humidity", "windy"), columns))
     target, rows = np.array(play) == "yes", np.arange(len(play))
     assert entropy(target.sum(), len(target)) == pytest.approx(0.86312, abs=5e-6)
     gains = [best_split(feature, rows, target, Limits()).gain for feature in features]
