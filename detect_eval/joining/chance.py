@@ -116,7 +116,7 @@ class Judge:
         settled = all(best.fit.dwarfs(other.fit) and best.fit.doubles(other.fit) for other in others)
         self.questions.append(Question(tuple(reading.flags for reading in readings), best.flags if settled else None))
         fit_better = [
-            other for other in readings if other.fit.above_chance and other.fit.found > first.fit.found + 0.02
+            other for other in readings if other.fit.above_chance and other.fit.found > first.fit.found + 0.05
         ]
         if not settled and (rivals := fit_better if has_default else readings[1:]):
             self.stop(_open_question([first, *rivals]))
@@ -125,7 +125,8 @@ class Judge:
             by_evidence = settled and others and (best is not first or not has_default)
             why = f": {_evidence(best.fit, others[0].fit)}" if by_evidence else ""
             overrule = f" {chosen.flags.split()[0]} overrules that." if chosen.flags else ""
-            self.notes.append(Aside(f"It was taken that {chosen.claim}{why}.{overrule}"))
+            note = f"It was taken that {chosen.claim}{why}.{overrule}"
+            self.notes.append(note if others and not chosen.fit.above_chance else Aside(note))
         return readings.index(chosen)
 
 
@@ -134,9 +135,11 @@ def _open_question(readings: Sequence[Reading]) -> str:
     flags = [reading.flags for reading in readings]
     choices = [f"{claim[-1]} [{reading.fit.found:.2f}]" for claim, reading in zip(claims, readings, strict=True)]
     fix = f"Pass {' or '.join(flags)}" if len(set(flags)) == len(flags) else "Give each predicted image its id or name"
+    fit = readings[0].fit
+    why = "is too little to" if fit.count < FEW_BOXES else "does not"
     return (
         f"the format leaves open whether {claims[0][0]} {' or '.join(choices)}, and the "
-        f"{readings[0].fit.measure} of {readings[0].fit.count:,} sampled boxes [in brackets] does not settle it. {fix}."
+        f"{fit.measure} of {fit.count:,} sampled boxes [in brackets] {why} settle it. {fix}."
     )
 
 

@@ -100,7 +100,7 @@ def _ids_as_stems(trial: Trial) -> Iterator[Reading]:
 
 
 def _shifted(trial: Trial) -> Iterator[Reading]:
-    """Images joined by a format's rule stay so, since a model may lag. A base that was inferred may be wrong."""
+    """These never stop a run, since a model may lag."""
     pairing = trial.pairing
     if trial.options.frame_shift is not None or pairing.by == "position":
         return
@@ -112,7 +112,7 @@ def _shifted(trial: Trial) -> Iterator[Reading]:
         if sample.found > trial.fit.found:
             claim = f"the predictions are one frame {'late' if shift < 0 else 'early'}, or numbered so"
             flags = f"--frame-shift {pairing.shift + shift}" + " --join-by name" * ("--join-by" in pairing.flags)
-            yield Reading(claim, sample.fit, flags, pairing.flags if pairing.by == "frame" else "")
+            yield Reading(claim, sample.fit, flags)
 
 
 def _other_splits(trial: Trial, *, with_train: bool = True) -> Iterator[Reading]:

@@ -215,7 +215,7 @@ class Frames:
         if self.style == (rule := FIRST_FRAMES.get(format_name, ("", 0)))[0] and min(self.numbers) >= rule[1]:
             return (rule[1],)
         first = min(self.numbers)
-        return (0,) if first == 0 else (1,) if self.style == "clip" or (complete and first == 1) else (0, 1)
+        return (0,) if first == 0 else (1,) if complete and first == 1 else (1, 0) if self.style == "clip" else (0, 1)
 
     def may_rename(self, other: "Frames") -> bool:
         """Whether two tools could call the same frames so. val_1 and test_1 are different images."""

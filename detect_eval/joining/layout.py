@@ -144,14 +144,20 @@ def _refuse_corner_or_centre(*sides: Side) -> None:
 
 
 def other_layouts(trial: Trial) -> Iterator[Reading]:
-    """Those under which the boxes lie closer. A guess at the ground truth's is the first suspect."""
+    """Those under which the boxes lie closer. A side that was guessed is the first suspect."""
     truth, predictions = Side(trial.truth, trial), Side(trial.predictions, trial)
     for side in (truth, predictions) if truth.is_open else (predictions, truth):
-        for layout in side.alternatives():
-            if (rival := side.read_as(layout)).sample.found > trial.fit.found:
-                is_guess = side is truth and truth.is_open and rival.fit.count >= FEW_BOXES
-                otherwise = side.flags(side.layout) if is_guess or rival.fit.doubles(trial.fit) else ""
-                yield Reading(side.claim(layout), rival.fit, side.flags(layout), otherwise, is_guess)
+        layouts = side.alternatives()
+        if side is truth:
+            # Labels lie within their images, so no layout that makes them stick out is worth a doubt.
+            layouts = [layout for layout in layouts if side.share_outside(layout) <= side.share_outside(side.layout)]
+        closer = {layout: rival for layout in layouts if (rival := side.read_as(layout)).sample.found > trial.fit.found}
+        for layout, rival in closer.items():
+            is_guess = side is truth and truth.is_open and rival.fit.count >= FEW_BOXES
+            otherwise = side.flags(side.layout) if is_guess or rival.fit.doubles(trial.fit) else ""
+            yield Reading(side.claim(layout), rival.fit, side.flags(layout), otherwise, is_guess)
+        if closer and side is predictions and side.is_open:
+            return
 
 
 def check_units(truth: GroundTruth, predictions: Predictions, options: ReadingOptions) -> list[str]:

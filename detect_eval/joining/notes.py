@@ -68,7 +68,7 @@ def class_notes(trial: Trial, classes: JoinedClasses) -> Iterator[str]:
 def number_notes(trial: Trial) -> Iterator[str]:
     truth, predictions = trial.truth, trial.predictions
     for side, layout in ((truth, trial.truth_layout), (predictions, trial.predictions_layout)):
-        if side.flat_boxes and not trial.least_side and layout == side.layout:
+        if side.flat_boxes and not trial.point_side and layout == side.layout:
             note = f"Boxes of zero area overlap nothing; there are {side.flat_boxes:,} in the {side.role}."
             yield note if 20 * side.flat_boxes > len(side) else Aside(note)
     low, high = predictions.score_range

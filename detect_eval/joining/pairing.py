@@ -150,7 +150,7 @@ def _by_frame(truth: GroundTruth, predictions: Predictions, shift: int | None, *
     if shift is None and (ours.may_rename(theirs) or (ours.style == theirs.style == "bare" and _is_video(truth))):
         own, other = ours.bases(truth.format, complete=truth.images.complete), theirs.bases(predictions.format)
         shifts = list(dict.fromkeys(first - second for first in own for second in other))
-        if "bare" in (ours.style, theirs.style):
+        if ("bare", 2) in ((ours.style, len(own)), (theirs.style, len(other))):
             shifts.sort(key=abs)
     found = []
     for by in shifts:
@@ -175,7 +175,8 @@ def _by_position(truth: GroundTruth, predictions: Predictions, shift: int | None
     for words, order in orders.items():
         for flags, position in _positions(truth, predictions, shift).items():
             place = np.append(order, LEFT_OUT)[np.where((position >= 0) & (position < count), position, -1)]
-            claim = f"the predictions' images come in order of {words}{f' ({flags})' * bool(flags)}"
+            counting = f", counted from {-int(flags.split()[1])}" if flags else ""
+            claim = f"the predictions' images come in order of {words}{counting}"
             is_plain = len(orders) == 1 and not flags
             found.setdefault(place.tobytes(), _paired(truth, place, "position", "" if is_plain else claim, flags))
     return list(found.values())

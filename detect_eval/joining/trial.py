@@ -106,8 +106,8 @@ class Trial:
     in_pixels: bool
     truth_layout: Layout
     predictions_layout: Layout
-    least_side: float
-    """Smaller boxes are grown to this, where a match is a matter of distance."""
+    point_side: float
+    """Where a match is a matter of distance, each box is a square of this side around its centre; else 0."""
     sample_size: int = 120
     kept_for_each: int = 1
     """How many predictions count as confident, for each object."""
@@ -164,8 +164,8 @@ class Trial:
         taken, object_image = taken[order], object_image[order]
         object_box = common_boxes(objects.box.take(taken, 0), object_image, self.truth_layout, self.sizes)
         box = common_boxes(rows.box.take(used, 0), image[used], self.predictions_layout, self.sizes)
-        if self.least_side:
-            box, object_box = _grown(box, self.least_side), _grown(object_box, self.least_side)
+        if self.point_side:
+            box, object_box = _squares(box, self.point_side), _squares(object_box, self.point_side)
         # Points overlap nothing, so they tell nothing.
         elif any(2 * side.flat_boxes > len(side) for side in (self.truth, self.predictions)):
             used = used[:0]
@@ -175,6 +175,5 @@ class Trial:
         return Sample(number[image[used]], box, rows.label[used], edges, object_box, objects.label[taken])
 
 
-def _grown(box: Floats, least_side: float) -> Floats:
-    sides = np.maximum(box[:, 2:], least_side)
-    return np.hstack([box[:, :2] + (box[:, 2:] - sides) / 2, sides])
+def _squares(box: Floats, side: float) -> Floats:
+    return np.hstack([box[:, :2] + (box[:, 2:] - side) / 2, np.full((len(box), 2), side)])

@@ -50,7 +50,7 @@ def test_cocos_classes_in_each_of_ultralytics_numberings(numbers, tmp_path):
 
 def test_an_open_numbering_without_evidence_needs_the_option(tmp_path):
     far = replace(DATA, predictions=replace(DATA.predictions, box=DATA.predictions.box + np.array([900, 0, 0, 0])))
-    with refused(r"does not settle it. Pass --class-numbering index or --class-numbering index\+1"):
+    with refused(r"too little to settle it. Pass --class-numbering index or --class-numbering index\+1"):
         against_yolo(far, far.predictions.label + 1, tmp_path)
     assert_same(against_yolo(far, far.predictions.label + 1, tmp_path, class_numbering="index+1"), far)
 

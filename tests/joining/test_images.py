@@ -241,6 +241,9 @@ def test_a_base_that_the_numbers_do_not_show_is_never_guessed_against_the_boxes(
     with refused("Pass --frame-shift 0 or --frame-shift -1"):
         joined(truth, found("{1}"))
     assert joined(truth, found("{1}"), frame_shift=-1).predictions.image.tolist() == list(range(2, 18))
+    assert joined(truth, found("clip_{1}")).predictions.image.tolist() == list(range(2, 18))
+    with refused("Pass --frame-shift -1 or --frame-shift 0"):
+        joined(truth, found("clip_{0}"))
 
 
 @pytest.mark.parametrize("speed", [12, 70])

@@ -98,6 +98,14 @@ def test_the_accumulator_takes_an_untrained_models_background_for_false_alarms()
     assert "no class with the number 0" in result.notes[0]
 
 
+def test_points_against_boxes_are_judged_by_their_centres():
+    true, found = pair("scattered", "good")
+    points = coco_truth(replace(true, box=np.hstack([true.box[:, :2] + true.box[:, 2:] / 2, true.box[:, 2:] * 0])))
+    for boxes, is_noted in ((found, False), (replace(found, image=(found.image + 7) % 24), True)):
+        notes = de.evaluate(points, coco_results(boxes), geometry="centre", max_distance=15).notes
+        assert any("by chance" in note for note in notes) == is_noted
+
+
 def data_set(root, splits):
     for split, true in splits.items():
         made.yolo_folder(root / "labels" / split, true)
