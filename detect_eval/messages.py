@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 _VALUES = (
     "box|rotated|polygon|mask|class-blind|inclusive|exclusive|estimate|coco|voc|yolo|xyxy|xywh|cxcywh|yxyx|normalised"
     "|pixels|score-second|score-last|index|id|name|train|val|valid|test|column|page|slide"
+    "|keypoints|centre|lvis|open-images|ultralytics|blocks|folder|none|position|bound"
 )
 _FLAG = re.compile(
     rf"""(?<!\S)'[^']*'                                  # the user's own text

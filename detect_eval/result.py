@@ -216,7 +216,7 @@ class Result:
                 f"AP leaves out {self.ap.over_cap:,} predictions past the cap of {self.options.rules.cap_words}; "
                 f"with them, AP is {self.ap.uncapped:.4f}. The matrix and the curves count every prediction."
             )
-        return notes
+        return notes + self.miss_rate._notes
 
     def scalars(self, prefix: str = "", *, per_class: bool = False) -> dict[str, float]:
         """The main numbers as a flat dict for any logger, such as `{"val/map": 0.6, ...}`. Undefined ones are left out.
