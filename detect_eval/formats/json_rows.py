@@ -106,6 +106,8 @@ class _Rows:
 def _find_rows(documents: Mapping[str, Any], fields: Fields, is_truth: bool) -> _Rows:
     names = list(documents)
     records, counts = _end_to_end(list(map(_with_images_as_records, documents.values())))
+    if nulls := [name for name, document in documents.items() if document is None]:
+        raise InputError(f"{nulls[0]}: the file holds only `null`. Write it again; an empty list of results is `[]`.")
     if records is None:
         name = next(name for name in names if _end_to_end([_with_images_as_records(documents[name])])[0] is None)
         raise InputError(f"{name}: this is in no known format: not all its entries have keys. Give {EXPECTED}.")

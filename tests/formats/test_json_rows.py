@@ -275,6 +275,7 @@ ROW = {"label": "cat", "bbox": [1, 2, 3, 4], "score": 0.5}
         ({"images": [{"id": 1}], "categories": []}, "no known format"),
         ({"annotations": [{"name": "cat", "polygon": {"path": []}}]}, "no known format"),
         ([1, 2], "no known format"),
+        (None, "only `null`"),
         ([{"file": "a", "cars": [ROW], "people": [ROW]}], r"several places \('cars', 'people'\)"),
         ([{"file": "a", "hits": [{"tag": "cat", "bbox": [1, 2, 3, 4]}]}], "keys are 'file', 'hits', 'tag', 'bbox'"),
         (ultralytics([(0, "cat", 0.5, np.zeros(2), np.ones(2))]), "none is recognised as the image"),
