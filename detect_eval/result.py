@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from detect_eval.explain.explanation import Explanation
 
 FORMAT_VERSION = 1
+_MANY_PREDICTIONS = 10
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -211,6 +212,11 @@ class Result:
             notes.append("There are no predictions: every object is missed and AP is 0 (pycocotools fails on this).")
         elif not self._ranking.hit.any():
             notes.append("No prediction matches an object of its class, so no threshold is better than another.")
+        elif len(self._ranking) >= _MANY_PREDICTIONS and self._ranking.score[0] == self._ranking.score[-1]:
+            notes.append(
+                f"Every prediction has the score {self._ranking.score[0]:g}, so there is no threshold to choose, and "
+                "AP depends on the order in the file. Save the predictions with the detector's own scores."
+            )
         if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
             notes.append(
                 f"AP leaves out {self.ap.over_cap:,} predictions past the cap of {self.options.rules.cap_words}; "

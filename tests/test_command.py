@@ -260,3 +260,9 @@ def test_the_summary_ends_with_the_next_step_and_idle_options_are_named(tmp_path
     assert outcome.out.endswith("add -o FOLDER.\n") and outcome.err.endswith("no effect: --font-size.\n")
     outcome = run("run", *SAMPLE_PAIR, "-o", tmp_path, "--figure-formats", "none")
     assert (outcome.out.endswith(f"Open {tmp_path / 'report.html'}\n"), outcome.err) == (True, "")
+
+
+def test_scores_that_are_all_equal_draw_a_note():
+    results = [record | {"score": 1} for record in json.loads(PREDICTIONS.read_text())]
+    assert any("Every prediction has the score 1," in note for note in de.evaluate(TRUTH, results).notes)
+    assert not any("Every prediction has" in note for note in de.evaluate(*SAMPLE_PAIR).notes)
