@@ -19,7 +19,7 @@ from detect_eval.joining.coordinates import image_sizes, stated_layout
 from detect_eval.joining.images import Frames, neighbours
 from detect_eval.joining.layout import check_units, other_layouts, settle_layouts
 from detect_eval.joining.pairing import LEFT_OUT, Pairing, UnknownImagesError, by_name, completed, pairings
-from detect_eval.joining.trial import Sample, Trial
+from detect_eval.joining.trial import SampledBoxes, Trial
 from detect_eval.messages import Aside, InputError
 from detect_eval.options.reading import ReadingOptions
 
@@ -170,7 +170,7 @@ def _is_at_chance(trial: Trial, classes: JoinedClasses) -> bool:
     return not _is_sound(replace(trial, predictions=labelled).sample)
 
 
-def _is_sound(sample: Sample) -> bool:
+def _is_sound(sample: SampledBoxes) -> bool:
     """Above chance by more than the few images that a shuffle leaves in their places."""
     fit = sample.fit
     return fit.above_chance and fit.lift >= min(max(4 / sample.images + 2 * fit.error, 0.15), 0.45)

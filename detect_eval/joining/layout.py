@@ -30,7 +30,7 @@ _ORDER_IN_WORDS = {
 }
 
 
-class Side:
+class SideLayout:
     """One side's boxes in a trial, and the other ways in which they could be written."""
 
     def __init__(self, side: Input, trial: Trial) -> None:
@@ -95,7 +95,7 @@ class Side:
 
 def settle_layouts(trial: Trial, judge: Judge) -> Trial:
     """The ground truth stays as it was read. The predictions may be read otherwise where their format has no rule."""
-    truth, side = Side(trial.truth, trial), Side(trial.predictions, trial)
+    truth, side = SideLayout(trial.truth, trial), SideLayout(trial.predictions, trial)
     _check_structure(truth, judge)
     _refuse_corner_or_centre(truth, side)
     if truth.is_open:
@@ -115,7 +115,7 @@ def settle_layouts(trial: Trial, judge: Judge) -> Trial:
     return trials[judge.choose(readings)]
 
 
-def _check_structure(side: Side, judge: Judge) -> None:
+def _check_structure(side: SideLayout, judge: Judge) -> None:
     if side.given.order or len(side.rows) < FEW_BOXES or not 0.5 < (outside := side.share_outside(side.layout)) <= 1:
         return
     fitting = side.replacements()
@@ -130,7 +130,7 @@ def _check_structure(side: Side, judge: Judge) -> None:
         judge.warn(f"{problem}. They may be for resized images, or the images' sizes may be wrong.")
 
 
-def _refuse_corner_or_centre(*sides: Side) -> None:
+def _refuse_corner_or_centre(*sides: SideLayout) -> None:
     """Two sides in plain text overlap alike whether both give a corner or both the centre."""
     for side in sides:
         if not side.is_open or len(side.rows) < 2 * FEW_BOXES or side.layout.order != "xywh":
@@ -145,7 +145,7 @@ def _refuse_corner_or_centre(*sides: Side) -> None:
 
 def other_layouts(trial: Trial) -> Iterator[Reading]:
     """Those under which the boxes lie closer. A side that was guessed is the first suspect."""
-    truth, predictions = Side(trial.truth, trial), Side(trial.predictions, trial)
+    truth, predictions = SideLayout(trial.truth, trial), SideLayout(trial.predictions, trial)
     for side in (truth, predictions) if truth.is_open else (predictions, truth):
         layouts = side.alternatives()
         if side is truth:

@@ -21,7 +21,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SampledBoxes:
     """Upright boxes in common coordinates. `image` numbers the sampled images; labels are each side's own."""
 
     image: Ints
@@ -141,10 +141,10 @@ class Trial:
         return rows.take(np.argsort(-rows.score, kind="stable")[:kept])
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> SampledBoxes:
         return self.sample_on(self.pairing.of_predictions[self.confident.image])
 
-    def sample_on(self, image: Ints) -> Sample:
+    def sample_on(self, image: Ints) -> SampledBoxes:
         """With each confident prediction on the given evaluated image, or `LEFT_OUT`."""
         objects, rows = self.truth.rows, self.confident
         used = np.flatnonzero(image != LEFT_OUT)
@@ -170,9 +170,9 @@ class Trial:
         elif any(2 * side.flat_boxes > len(side) for side in (self.truth, self.predictions)):
             used = used[:0]
         if not len(used):
-            return Sample(used[:0], box[:0], used[:0], np.zeros(1, np.int64), object_box[:0], used[:0])
+            return SampledBoxes(used[:0], box[:0], used[:0], np.zeros(1, np.int64), object_box[:0], used[:0])
         edges = offsets(np.bincount(number[object_image], minlength=number[-1] + 1))
-        return Sample(number[image[used]], box, rows.label[used], edges, object_box, objects.label[taken])
+        return SampledBoxes(number[image[used]], box, rows.label[used], edges, object_box, objects.label[taken])
 
 
 def _squares(box: Floats, side: float) -> Floats:
