@@ -6,8 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -20,7 +19,7 @@ THREADS = min(_CORES, 8)
 # Passing the GIL back and forth costs more than it gains on columns shorter than this.
 _FEW_ROWS = 150_000
 _OWNS_PROCESS = ContextVar("owns_process", default=False)
-_JOB: ContextVar[Callable[[int], Any]] = ContextVar("job")
+_MOST_TICKETS = 256
 
 
 def thread_map(function: Callable[[Item], Value], items: Iterable[Item], rows: int | None = None) -> list[Value]:
@@ -28,6 +27,8 @@ def thread_map(function: Callable[[Item], Value], items: Iterable[Item], rows: i
     work = list(items)
     if min(len(work), THREADS) < 2 or (rows is not None and rows < _FEW_ROWS):
         return [function(item) for item in work]
+    from concurrent.futures import ThreadPoolExecutor  # It loads logging, which a small run can do without.
+
     pool = ThreadPoolExecutor(THREADS)
     try:
         return list(pool.map(function, work))
@@ -43,9 +44,9 @@ def together(first: Callable[[], Item], second: Callable[[], Value], rows: int) 
 
 
 @contextmanager
-def owning_process() -> Iterator[None]:
+def owning_process(owns: bool = True) -> Iterator[None]:
     """Allows forking. Only the command does, since a program that calls the library may not survive it."""
-    token = _OWNS_PROCESS.set(True)
+    token = _OWNS_PROCESS.set(owns)
     try:
         yield
     finally:
@@ -69,14 +70,12 @@ def in_background(call: Callable[[], Value]) -> Iterator[Callable[[], Value | No
     receiving, sending = os.pipe()
     if (child := os.fork()) == 0:
         try:
-            os.setpgid(0, 0)
             os.close(receiving)
             with os.fdopen(sending, "wb") as outlet:
                 pickle.dump(call(), outlet, protocol=5)
         finally:
             os._exit(0)
     os.close(sending)
-    os.setpgid(child, child)  # So that its own workers end with it.
 
     def result() -> Any:
         with suppress(EOFError, pickle.UnpicklingError):
@@ -86,33 +85,34 @@ def in_background(call: Callable[[], Value]) -> Iterator[Callable[[], Value | No
         with os.fdopen(receiving, "rb") as pipe:
             yield result
     finally:
-        os.killpg(child, signal.SIGKILL)
+        os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
 
 
-def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
-    """`map(function, items)`, in forked processes where that is allowed. Only the results are pickled."""
+def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """`[function(item) for item in items]`, shared with forked processes where that is allowed."""
     work = list(items)
-    if len(work) < 2 or not may_fork():
-        yield from map(function, work)
-        return
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    pool = ProcessPoolExecutor(min(_CORES, len(work)), get_context("fork"), _take_up, (lambda n: function(work[n]),))
-    try:
-        yield from pool.map(_do, range(len(work)))
-    except BrokenProcessPool:
-        raise MemoryError from None  # That is what the system kills a process for.
-    finally:
-        pool.shutdown(cancel_futures=True)
+    done = _shared_out(lambda number: function(work[number]), len(work)) if len(work) > 1 and may_fork() else {}
+    # What failed is done again here, in order, so that the error is the same on any number of cores.
+    return [done[number] if number in done else function(item) for number, item in enumerate(work)]
 
 
-def _take_up(job: Callable[[int], Any]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
-    _OWNS_PROCESS.set(False)
-    _JOB.set(job)
+def _shared_out(job: Callable[[int], Value], count: int) -> dict[int, Value]:
+    """Each process draws the next ticket from a pipe, until none is left or a job fails."""
+    runs = min(count, _MOST_TICKETS)
+    tickets, issuing = os.pipe()
+    os.write(issuing, bytes(range(runs)))
+    os.close(issuing)
 
+    def share() -> dict[int, Value]:
+        done: dict[int, Value] = {}
+        with owning_process(False), suppress(Exception):
+            while ticket := os.read(tickets, 1):
+                done |= {number: job(number) for number in range(ticket[0], count, runs)}
+        os.read(tickets, runs)
+        return done
 
-def _do(number: int) -> Any:
-    return _JOB.get()(number)
+    with ExitStack() as stack:
+        stack.callback(os.close, tickets)
+        others = [stack.enter_context(in_background(share)) for _ in range(min(_CORES, count) - 1)]
+        return {number: value for result in (share, *others) for number, value in (result() or {}).items()}

@@ -100,21 +100,25 @@ def test_apply_replaces_only_predictions_unless_forced(name, tmp_path):
 
 
 FORKED = """
-import os, sys
+import multiprocessing, os
 from detect_eval.messages import InputError
 from detect_eval.parallel import owning_process, process_map
 
 def job(number):
-    if number == 9:
-        raise InputError("--iou is wrong")
-    return number, os.getpid() != parent
+    if number >= 9:
+        raise InputError(f"--iou {number} is wrong")
+    return number
 
-parent = os.getpid()
-print(list(process_map(job, range(2))))
+def meeting(number):
+    barrier.wait(60)  # Only two processes at once get past this.
+    return os.getpid()
+
+barrier = multiprocessing.get_context("fork").Barrier(2)
+print(process_map(lambda _: os.getpid(), range(2)) == [os.getpid()] * 2)
 with owning_process():
-    print(list(process_map(job, range(3))))
+    print(len(set(process_map(meeting, range(2)))), process_map(abs, range(999)) == list(range(999)))
     try:
-        list(process_map(job, range(12)))
+        process_map(job, range(12))
     except InputError as error:
         print(error.with_flags)
 """
@@ -123,4 +127,4 @@ with owning_process():
 @pytest.mark.skipif(THREADS < 2, reason="needs two cores")
 def test_only_the_command_forks_and_errors_come_back_as_they_were():
     printed = subprocess.run([sys.executable, "-c", FORKED], capture_output=True, text=True, check=True).stdout
-    assert printed == "[(0, False), (1, False)]\n[(0, True), (1, True), (2, True)]\n--iou is wrong\n"
+    assert printed == "True\n2 True\n--iou 9 is wrong\n"

@@ -29,7 +29,7 @@ class OptionsCommand(click.Command):
         self.params.append(click.Option(["--config"], type=ANY_PATH, metavar="FILE.toml", help=help_text))
         self.params += map(_flag, fields(group))
         # An option's heading is the docstring of the group that declares it.
-        bases = [base for base in group.__mro__ if issubclass(base, OptionGroup)]
+        bases = [base for base in group.__mro__ if issubclass(base, OptionGroup) and base is not OptionGroup]
         self.headings = {entry.name: str(base.__doc__) for base in bases for entry in fields(base)}
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

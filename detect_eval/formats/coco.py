@@ -140,7 +140,7 @@ def _read_side_by_side(path: Path) -> Contents | None:
     # Names and notes hold only if they hold for the whole file.
     if len(spans) >= _FEWEST_PARTS and not re.search(rb'"(file|category)_name"', read_head(path)):
         with suppress(InputError, *DECODING_ERRORS):
-            parts = list(process_map(read, spans))
+            parts = process_map(read, spans)
             if not any(part.images.names or part.facts or part.notes for part in parts):
                 return replace(concatenate(parts, str(path)), origin=Origin(str(path)))
     return None

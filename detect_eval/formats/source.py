@@ -1,7 +1,7 @@
 """A file or folder that is about to be read: opening and listing, with messages and limits."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -150,7 +150,7 @@ def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[st
     return sorted(found)
 
 
-def map_files(read: Callable[[Sequence[str], int], Value], paths: Sequence[str]) -> Iterator[Value]:
+def map_files(read: Callable[[Sequence[str], int], Value], paths: Sequence[str]) -> Iterable[Value]:
     """`read(some paths, the place of the first)` for all the paths in turn; on several cores if that pays."""
     step = min(len(paths) // 64 + 1, 500)
     firsts = range(0, len(paths), step)

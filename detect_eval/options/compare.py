@@ -1,7 +1,7 @@
 """Options of a comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -36,7 +36,6 @@ def _as_in_run(name: str, description: str | None = None) -> Any:
     return option(entry.default, entry.metadata["kind"], description or entry.metadata["description"])
 
 
-@dataclass(frozen=True, kw_only=True)
 class ModelOptions(OptionGroup):
     """Models"""
 
@@ -47,7 +46,6 @@ class ModelOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class GateOptions(OptionGroup):
     """Release gate"""
 
@@ -74,7 +72,6 @@ class GateOptions(OptionGroup):
             raise InputError("--require-by and --empty-share bear on requirements, and there are none. Add --require.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ColumnOptions(OptionGroup):
     """Tables"""
 
@@ -91,7 +88,6 @@ class ColumnKeywords(TypedDict, total=False):
     percent: bool
 
 
-@dataclass(frozen=True, kw_only=True)
 class TableOptions(ColumnOptions):
     """Tables"""
 
@@ -102,7 +98,6 @@ class TableOptions(ColumnOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ComparisonOptions(TableOptions, GateOptions, ResamplingOptions, InputOptions, ModelOptions):
     """The keywords of `compare`."""
 
@@ -118,12 +113,10 @@ class ComparisonKeywords(ColumnKeywords, ResamplingKeywords, MatchingKeywords, R
     class_score: Literal["ap", "ap50", "f1", "precision", "recall"] | None
 
 
-@dataclass(frozen=True, kw_only=True)
 class CompareOptions(FigureOptions, ComparisonOptions, OutputOptions):
     """The flags of `detect-eval compare`, which are also the keys of its TOML file."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class DataSetTableOptions(ColumnOptions):
     """Output"""
 

@@ -6,10 +6,11 @@ Beside each group stands a TypedDict with the types that its keywords take, for 
 import inspect
 import math
 import os
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, FrozenInstanceError, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 from detect_eval.messages import InputError, did_you_mean, in_keywords
 
@@ -50,9 +51,33 @@ def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class OptionGroup:
-    """Checked, immutable options. Build one with `of`."""
+    """Checked, immutable options. Build one with `of`.
+
+    Each group is a dataclass. They share these methods, since compiling a set for each would be a tenth of a small run.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, init=False, repr=False, eq=False)
+
+    def __init__(self, **values: Any) -> None:
+        vars(self).update({entry.name: values.pop(entry.name, entry.default) for entry in fields(self)})
+        if values:
+            raise TypeError(f"{type(self).__name__} has no option {', '.join(values)}")
+        self.__post_init__()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise FrozenInstanceError(f"cannot assign to option {name!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        given = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
+        return f"{type(self).__name__}({', '.join(f'{name}={reprlib.repr(value)}' for name, value in given.items())})"
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

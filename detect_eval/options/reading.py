@@ -218,7 +218,6 @@ _LAYOUT = Kind(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class FileOptions(OptionGroup):
     """Reading"""
 
@@ -262,7 +261,6 @@ class FileOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScopeOptions(OptionGroup):
     """What counts"""
 
@@ -283,7 +281,6 @@ class ScopeOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReadingOptions(ScopeOptions, FileOptions):
     """All that leads from two inputs to one data set. None stands for an option that was not given."""
 

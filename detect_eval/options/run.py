@@ -1,7 +1,6 @@
 """The option groups put together."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from detect_eval.messages import InputError
@@ -13,7 +12,6 @@ from detect_eval.options.threshold import ThresholdKeywords, ThresholdOptions
 from detect_eval.protocols import Protocol
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClusterOptions(OptionGroup):
     """Cluster"""
 
@@ -22,12 +20,10 @@ class ClusterOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class InputOptions(MatchingOptions, ReadingOptions):
     """All that leads from two inputs to their matching."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Options(ClusterOptions, ExplainOptions, ThresholdOptions, InputOptions):
     """The keywords of `evaluate`."""
 
@@ -41,7 +37,6 @@ class Keywords(ExplainKeywords, ThresholdKeywords, MatchingKeywords, ReadingKeyw
     scheduler: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
 class OutputOptions(OptionGroup):
     """Output"""
 
@@ -56,6 +51,5 @@ class OutputOptions(OptionGroup):
             raise InputError(f"{self.output} is a file, and -o takes a folder. Choose another name.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class RunOptions(FigureOptions, Options, OutputOptions):
     """The flags of `detect-eval run`, which are also the keys of its TOML file."""

@@ -154,7 +154,6 @@ def _requirements(value: Any, _: Path) -> tuple[Requirement, ...]:
     return tuple(entry if isinstance(entry, Requirement) else Requirement.parse(entry) for entry in entries)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ResamplingOptions(OptionGroup):
     """Uncertainty"""
 
@@ -180,7 +179,6 @@ class ResamplingKeywords(TypedDict, total=False):
     seed: int
 
 
-@dataclass(frozen=True, kw_only=True)
 class ThresholdOptions(ResamplingOptions):
     """Threshold"""
 
