@@ -140,8 +140,8 @@ def image_errors(ranking: Ranking) -> Floats:
     return np.array(rows, np.float64)
 
 
-# In standard errors. Independent images reach the first in about three runs in a hundred.
-_DEPENDENT, _STILL_DEPENDENT = 2.7, 1.0
+# In standard errors. Independent images reach the first in about three runs in a hundred, and the second never.
+_DEPENDENT, _PLAINLY_DEPENDENT, _STILL_DEPENDENT = 2.7, 4.5, 1.0
 _BLOCK_PER_REACH = 4
 _LONG_BLOCKS = 12
 # Two blocks are of one scene if the squared distance between their means is under this share of their squared sizes.
@@ -158,13 +158,13 @@ def _measured(units: Groups, names: Sequence[str], errors: Floats, strata: Seque
     sums = np.array([np.bincount(units._of_image, row) for row in errors], np.float64).take(order, axis=1)
     # Images without objects are often listed together, whatever they show.
     series = _standardised(sums, [(sums[0] > 0) * 1, *(stratum.take(first.take(order)) for stratum in strata)])
-    if not _is_dependent(series):
+    if (dependence := _dependence(series)) <= _DEPENDENT:
         return units
     if units.by != "names":
         clips = _by_pattern("names", _BEFORE_LAST_NUMBER, unit_names)
         if _LONG_BLOCKS <= clips.count <= units.count / 2:
             return _measured(replace(clips, _of_image=clips._of_image.take(units._of_image)), names, errors, strata)
-    starts = _block_starts(series)
+    starts = _block_starts(series, by_scene=dependence > _PLAINLY_DEPENDENT)
     block = np.searchsorted(starts, np.argsort(order), "right") - 1
     labels = tuple(f"from {unit_names[unit]}" for unit in order.take(starts).tolist())
     return Groups("blocks", len(starts), block.take(units._of_image), labels)
@@ -185,27 +185,28 @@ def _window_sums(series: Floats, width: int) -> Floats:
     return sums
 
 
-def _is_dependent(series: Floats) -> bool:
-    """Whether sums over neighbours vary more than chance allows, for runs of any length."""
-    count = series.shape[1]
+def _dependence(series: Floats) -> float:
+    """By how many standard errors sums over neighbours vary more than by chance, at the most telling length of run."""
+    count, most = series.shape[1], -np.inf
     for width in (2**power for power in range(1, (count // _LONG_BLOCKS).bit_length())):
         excess = np.square(_window_sums(series, width)).mean(axis=1).max() / width * (count - 1) / (count - width)
         # For independent entries its cube root is close to normal, with this variance.
         variance = 2 * (2 * width - 1) * (width - 1) / (27 * width * count)
-        if (np.cbrt(excess) - 1 + variance) / np.sqrt(variance) > _DEPENDENT:
-            return True
-    return False
+        most = max(most, (np.cbrt(excess) - 1 + variance) / np.sqrt(variance))
+    return float(most)
 
 
-def _block_starts(series: Floats) -> Ints:
+def _block_starts(series: Floats, *, by_scene: bool) -> Ints:
     """Of blocks that are several times as long as the dependence reaches, if there is room for enough of those."""
     count, reach = series.shape[1], 1
     while (blocks := count // (_BLOCK_PER_REACH * reach)) > _LONG_BLOCKS:
         sums = _window_sums(series, reach)
         correlation = (sums * np.roll(sums, reach, axis=1)).sum(axis=1) / np.maximum(np.square(sums).sum(axis=1), 1e-9)
         if correlation.max() * np.sqrt(count / reach) <= _STILL_DEPENDENT:
-            return np.linspace(0, count, blocks, endpoint=False).astype(np.int64)
+            break
         reach *= 2
+    if blocks > _LONG_BLOCKS or not by_scene:
+        return np.linspace(0, count, max(blocks, _LONG_BLOCKS), endpoint=False).astype(np.int64)
 
     # Blocks may now be hardly longer than scenes, so each starts at the sharpest change near its place.
     length = count // _LONG_BLOCKS
