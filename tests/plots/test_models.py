@@ -68,7 +68,10 @@ def test_froc_passes_through_the_matrixs_counts():
 
 
 def test_froc_says_what_it_lacks_where_quiet_images_are_unknown():
-    data = replace(dataset(4), images=replace(dataset(4).images, complete=False))
+    data = dataset(4)
+    # The first image is known only because something was predicted on it.
+    objects = data.objects.take(np.flatnonzero(data.objects.image))
+    data = replace(data, objects=objects, images=replace(data.images, complete=False))
     ax = plots.froc(evaluate_dataset(data, Options(resamples=0)))
     assert "--image-list" in words(ax)
     assert not ax.lines
