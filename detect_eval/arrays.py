@@ -140,3 +140,25 @@ def blocks(edges: Ints, size: int) -> list[slice]:
     cuts = np.searchsorted(edges, np.arange(size, edges[-1], size)).tolist()
     bounds = sorted({0, *cuts, len(edges) - 1})
     return [slice(*pair) for pair in pairwise(bounds)] or [slice(0, 0)]
+
+
+def looked_up(column: NDArray[Any], rows: Ints, absent: Any) -> NDArray[Any]:
+    """`column[rows]`, with `absent` where the row is -1."""
+    if len(column) == 0:
+        return np.full((len(rows), *column.shape[1:]), absent, column.dtype)
+    values = column.take(rows, axis=0)
+    values[rows < 0] = absent
+    return values
+
+
+class Coded:
+    """A column of a few repeated values: row i holds `names[index[i]]`, and is empty where the index is -1."""
+
+    def __init__(self, names: Sequence[Any], index: Ints) -> None:
+        self.names, self.index = names, index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def spelt_out(self) -> Anything:
+        return looked_up(np.fromiter(self.names, object, len(self.names)), self.index, None)

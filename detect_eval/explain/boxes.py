@@ -1,13 +1,12 @@
 """The table of boxes behind the matrix, what in it to look at first, and what differs between two models."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Anything, Bools, Floats, Ints, falling_order, ratio
+from detect_eval.arrays import Bools, Coded, Floats, Ints, falling_order, looked_up, ratio
 from detect_eval.data.dataset import Dataset, Images, Rows
 from detect_eval.explain.error_types import BACKGROUND, BOTH, ERROR_TYPES, Diagnosis, finders
 from detect_eval.frozen import Frozen
@@ -26,25 +25,6 @@ _SIDES = ("left", "top", "width", "height")
 _CONFIDENT_QUANTILE = 0.25
 # False alarms are loosely placed, so two of them need not overlap much to be the same mistake.
 _SAME_PLACE_IOU = 0.3
-
-
-def looked_up(column: NDArray[Any], rows: Ints, absent: Any) -> NDArray[Any]:
-    """`column[rows]`, with `absent` where the row is `NO_ROW`."""
-    if len(column) == 0:
-        return np.full((len(rows), *column.shape[1:]), absent, column.dtype)
-    values = column.take(rows, axis=0)
-    values[rows < 0] = absent
-    return values
-
-
-class Named(NamedTuple):
-    """A column of few distinct texts: row i holds `names[number[i]]`, or nothing for `NO_ROW`."""
-
-    names: Sequence[Any]
-    number: Ints
-
-    def spelt_out(self) -> Anything:
-        return looked_up(np.fromiter(self.names, object, len(self.names)), self.number, None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,9 +138,9 @@ class BoxTable(Frozen):
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """The columns of boxes.csv. What does not apply is None or NaN."""
-        return {name: c.spelt_out() if isinstance(c, Named) else c for name, c in self.compact_columns().items()}
+        return {name: c.spelt_out() if isinstance(c, Coded) else c for name, c in self.compact_columns().items()}
 
-    def compact_columns(self) -> dict[str, NDArray[Any] | Named]:
+    def compact_columns(self) -> dict[str, NDArray[Any] | Coded]:
         """`columns`, with each text column as its distinct names and a number for each row."""
         dataset, image = self._dataset, self.image
         boxes = {
@@ -168,16 +148,16 @@ class BoxTable(Frozen):
             "truth": looked_up(dataset.objects.box, self.object, np.nan),
         }
         return {
-            "image": Named(dataset.images.names, image),
-            "image_id": Named(dataset.images.ids, image),
-            "outcome": Named(OUTCOMES, self.outcome),
-            "error": Named(ERROR_TYPES, self.error),
-            "predicted": Named(dataset.classes, self.predicted),
-            "truth": Named(dataset.classes, self.truth),
+            "image": Coded(dataset.images.names, image),
+            "image_id": Coded(dataset.images.ids, image),
+            "outcome": Coded(OUTCOMES, self.outcome),
+            "error": Coded(ERROR_TYPES, self.error),
+            "predicted": Coded(dataset.classes, self.predicted),
+            "truth": Coded(dataset.classes, self.truth),
             "score": self.score,
             "iou": self.iou,
             **{f"{side}_{name}": box[:, axis] for side, box in boxes.items() for axis, name in enumerate(_SIDES)},
-            "nearest_truth": Named(dataset.classes, looked_up(dataset.objects.label, self.nearest, NO_ROW)),
+            "nearest_truth": Coded(dataset.classes, looked_up(dataset.objects.label, self.nearest, NO_ROW)),
             "nearest_iou": self.nearest_iou,
             "found_at": self.found_at,
         }

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Floats, Ints
-from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, MISS, BoxTable, looked_up
+from detect_eval.arrays import Floats, Ints, looked_up
+from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, MISS, BoxTable
 from detect_eval.explain.tree import number_text, round_cuts
 from detect_eval.frozen import Frozen
 from detect_eval.joining.metadata import Column

@@ -13,11 +13,11 @@ import jinja2
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, spread, stable_order
+from detect_eval.arrays import Floats, Ints, looked_up, spread, stable_order
 from detect_eval.comparison import Comparison
 from detect_eval.comparison.models import common_image_places
 from detect_eval.data.dataset import Images
-from detect_eval.explain.boxes import CORRECT, IGNORED, BoxTable, Changes, looked_up
+from detect_eval.explain.boxes import CORRECT, IGNORED, BoxTable, Changes
 from detect_eval.explain.error_types import ERROR_TYPES
 from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.messages import Aside, counted

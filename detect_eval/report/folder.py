@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from detect_eval.arrays import Coded
 from detect_eval.comparison import Comparison
-from detect_eval.explain.boxes import BoxTable, Named
+from detect_eval.explain.boxes import BoxTable
 from detect_eval.explain.explanation import Explanation
 from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
 from detect_eval.parallel import in_background
@@ -15,7 +16,7 @@ from detect_eval.plain import json_bytes, plain, utf8
 from detect_eval.result import Result
 from detect_eval.text.comparison import comparison_methods
 from detect_eval.text.comparison_tables import comparison_table_files
-from detect_eval.text.spreadsheet import Coded, Column, repeated
+from detect_eval.text.spreadsheet import Column, repeated
 from detect_eval.text.tables import (
     class_thresholds,
     deployment_files,
@@ -98,12 +99,9 @@ def explanation_files(result: Result) -> dict[str, bytes]:
 
 
 def _box_csv(boxes: BoxTable, result: Result) -> bytes:
-    columns: dict[str, Column] = {
-        name: Coded(*column) if isinstance(column, Named) else column
-        for name, column in boxes.compact_columns().items()
-    }
     deciding_class = np.where(boxes.predicted < 0, boxes.truth, boxes.predicted)
-    return stated_csv(columns | {"threshold": Coded(class_thresholds(result).tolist(), deciding_class)}, result)
+    threshold = Coded(class_thresholds(result).tolist(), deciding_class)
+    return stated_csv(boxes.compact_columns() | {"threshold": threshold}, result)
 
 
 def _csv(columns: dict[str, Column], result: Result) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Floats
+from detect_eval.arrays import Coded, Floats
 from detect_eval.comparison import Comparison, Gain
 from detect_eval.comparison.result import score_named, scores_of
 from detect_eval.messages import InputError
@@ -19,7 +19,7 @@ from detect_eval.options.declare import expanded
 from detect_eval.result import Result
 from detect_eval.text.markup import Best, Table, latex, markdown, ranked
 from detect_eval.text.methods import ap_words, rules
-from detect_eval.text.spreadsheet import Coded, Column
+from detect_eval.text.spreadsheet import Column
 from detect_eval.text.tables import class_columns, matrix_names, overall_curve_columns, stated_csv, threshold_column
 from detect_eval.text.words import DASH, decimal, printable
 

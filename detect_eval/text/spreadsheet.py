@@ -4,30 +4,17 @@ import codecs
 import io
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Anything, Ints
+from detect_eval.arrays import Anything, Coded
 from detect_eval.data.inputs import factorise_integers
 from detect_eval.plain import plain
 
 Value: TypeAlias = str | int | float | None
-
-
-@dataclass(frozen=True, eq=False)
-class Coded:
-    """A column of a few repeated texts: row i holds `names[index[i]]`, and is empty where the index is -1."""
-
-    names: Sequence[Value]
-    index: Ints
-
-    def __len__(self) -> int:
-        return len(self.index)
-
 
 Column: TypeAlias = NDArray[Any] | Sequence[Value] | Coded
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, defined_mean, ratio, starts_run
+from detect_eval.arrays import Bools, Coded, Floats, Ints, defined_mean, ratio, starts_run
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.result import Result
 from detect_eval.text.markup import Table, latex, latex_text, markdown
 from detect_eval.text.methods import ap_words, operating_point, result_methods
-from detect_eval.text.spreadsheet import Coded, Column, Value, csv_bytes, repeated
+from detect_eval.text.spreadsheet import Column, Value, csv_bytes, repeated
 from detect_eval.text.words import DASH, decimal
 
 # A square table grows with the square of the classes: here it has four million cells.

@@ -5,7 +5,8 @@ import io
 import numpy as np
 import pytest
 
-from detect_eval.text.spreadsheet import Coded, csv_bytes
+from detect_eval.arrays import Coded
+from detect_eval.text.spreadsheet import csv_bytes
 
 
 def read(content, **dialect):
