@@ -153,3 +153,11 @@ def test_a_given_threshold_above_every_score_is_noted(tmp_path):
 def test_a_path_that_only_looks_like_a_home_folder_is_bad_input():
     with refused("no such file"):
         de.read_thresholds("~no-such-user/thresholds.json")
+
+
+def test_version_1_opens_with_floors_and_conditions():
+    path = VERSION_1.with_name("thresholds_v1_floors.json")  # As 0.2.0 wrote it. Never write this file again.
+    stored = de.read_thresholds(path)
+    assert stored.floors == {"min_recall": {"penny": 0.6, "nickel": 0.6, "dime": 0.6, "quarter": 0.8}}
+    assert stored.conditions == {"min_size": 16}
+    assert stored.thresholds == json.loads(path.read_text())["thresholds"]
