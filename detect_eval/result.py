@@ -15,7 +15,7 @@ from detect_eval.data.dataset import Dataset, Images
 from detect_eval.frozen import read_only
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import Assignment, assign
-from detect_eval.messages import Aside, InputError
+from detect_eval.messages import Aside, InputError, counted
 from detect_eval.metrics.average_precision import AveragePrecision, average_precision
 from detect_eval.metrics.benchmarks import MissRate, OptimalLRP, benchmark_matrix, benchmark_numbers, optimal_lrp
 from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
@@ -219,8 +219,9 @@ class Result:
             )
         if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
             notes.append(
-                f"AP leaves out {self.ap.over_cap:,} predictions past the cap of {self.options.rules.cap_words}; "
-                f"with them, AP is {self.ap.uncapped:.4f}. The matrix and the curves count every prediction."
+                f"AP leaves out {counted(self.ap.over_cap, 'prediction')} past the cap of "
+                f"{self.options.rules.cap_words}; with them, AP is {self.ap.uncapped:.4f}. "
+                "The matrix and the curves count every prediction."
             )
         return notes + self.miss_rate._notes
 
