@@ -16,6 +16,7 @@ from detect_eval.report.document import report_html
 from detect_eval.report.folder import explanation_files
 from detect_eval.text.tables import table_files
 
+MORE_FIGURES = "default,ap_curve,froc,miss_rate,error_types"
 INPUTS = {
     "500,000, 80 classes": WORKLOADS["coco"],
     "500,000, 1,203 classes": replace(WORKLOADS["long-tail"], predictions_per_image=100),
@@ -65,7 +66,7 @@ def _time_features(truth: Path, first: Path, second: Path, folder: Path) -> dict
         "run --class-agnostic": ["run", truth, first, "--class-agnostic"],
         "run --protocol ultralytics": ["run", truth, first, "--protocol", "ultralytics"],
         "run --geometry centre": ["run", truth, first, "--geometry", "centre", "--max-distance", "10"],
-        "run -o DIR --figures all": ["run", truth, first, "-o", out, "--figures", "all"],
+        "run -o DIR, four more figures": ["run", truth, first, "-o", out, "--figures", MORE_FIGURES],
         "run -o DIR": ["run", truth, first, "-o", out],
         "apply": ["apply", out / "thresholds.json", first, "-o", folder / "kept.json"],
         "compare": ["compare", truth, first, second],

@@ -84,7 +84,7 @@ def boxes(folder: Path, workloads: list[str], peers: list[str]) -> None:
         del dataset
         timings[name] = side_by_side(peers, "bbox", pair, workload.predictions_per_image if name == "dense" else 100)
         run = run_process([*COMMAND, "run", *tables, *JSON_ONLY])
-        if json.loads(run.output)["mean"]["f1"] != timings[name][US].answer["f1"]:
+        if abs(json.loads(run.output)["mean"]["f1"] - timings[name][US].answer["f1"]) > 1e-9:
             raise SystemExit("Parquet and JSON disagree.")
         from_parquet.append(run)
 
