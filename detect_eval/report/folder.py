@@ -101,7 +101,7 @@ def explanation_files(result: Result) -> dict[str, bytes]:
 def _box_csv(boxes: BoxTable, result: Result) -> bytes:
     deciding_class = np.where(boxes.predicted < 0, boxes.truth, boxes.predicted)
     threshold = Coded(class_thresholds(result).tolist(), deciding_class)
-    return stated_csv(boxes.compact_columns() | {"threshold": threshold}, result)
+    return stated_csv({**boxes.compact_columns(), "threshold": threshold}, result)
 
 
 def _csv(columns: dict[str, Column], result: Result) -> bytes:
