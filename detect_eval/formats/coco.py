@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from detect_eval.arrays import Bools, Ints
-from detect_eval.data.contents import Contents, concatenate
+from detect_eval.data.contents import Contents
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import (
     ClassTable,
@@ -32,16 +32,13 @@ from detect_eval.formats import json_files
 from detect_eval.formats.coco_records import Id, NotAnArray, Record, RecordColumns
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
-from detect_eval.formats.source import MAX_FILE_BYTES, Source, opening, read_head
+from detect_eval.formats.source import Source, opening, read_head
 from detect_eval.messages import Aside, InputError, counted
 from detect_eval.options.reading import Layout
-from detect_eval.parallel import may_fork, process_map
 
 Annotations = TypeVar("Annotations")
 
 MAX_IMAGE_FIELDS = 100
-# Below this many parts, starting processes and handing over their columns takes as long as it saves.
-_PART_BYTES, _FEWEST_PARTS = 2**24, 6
 _WHAT = "COCO JSON"
 _SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox", "keypoints")
 _LISTS_OF_CLASSES = ("neg_category_ids", "not_exhaustive_category_ids")
@@ -74,8 +71,6 @@ class _Document(msgspec.Struct, Generic[Annotations]):
 def read_coco(source: Source) -> Contents:
     path, is_truth = source.only_file(), source.is_truth
     head = read_head(path)
-    if head.startswith(b"[") and not is_truth and (contents := _read_side_by_side(path)):
-        return contents
     if head.startswith(b"[") or json_files.is_lines(head, path):
         return _from_results(_read_list(path, is_truth))
     contents = _read_document(path, is_truth)
@@ -110,10 +105,7 @@ def is_coco_record(keys: Collection[str]) -> bool:
 def _read_list(path: Path, is_truth: bool) -> RecordColumns:
     """A list of records, or JSON Lines."""
     origin = Origin(str(path))
-    if read_head(path).startswith(b"["):
-        pieces = json_files.pieces_of_span(path, json_files.list_spans(path, MAX_FILE_BYTES)[0])
-    else:
-        pieces = json_files.pieces_of_lines(path)
+    pieces = json_files.pieces_of_file(path) if read_head(path).startswith(b"[") else json_files.pieces_of_lines(path)
     with suppress(*DECODING_ERRORS):
         return RecordColumns(origin, is_truth).add_json(pieces)
     # Either a cut fell inside a record or the file is faulty; the whole of it tells which, and where.
@@ -128,22 +120,6 @@ def _read_document(path: Path, is_truth: bool) -> Contents:
         return _from_document(outline, RecordColumns(origin, is_truth).add_json(pieces))
     document = json_files.read_json(path, _Document[list[Record]], _WHAT)
     return _from_document(document, RecordColumns(origin, is_truth).add(document.annotations))
-
-
-def _read_side_by_side(path: Path) -> Contents | None:
-    """A large list of plain results, a part on each core. None leaves it to the reader that can name a fault."""
-
-    def read(span: range) -> Contents:
-        return _from_results(RecordColumns(Origin(str(path)), False).add_json(json_files.pieces_of_span(path, span)))
-
-    spans = json_files.list_spans(path, _PART_BYTES) if may_fork() else []
-    # Names and notes hold only if they hold for the whole file.
-    if len(spans) >= _FEWEST_PARTS and not re.search(rb'"(file|category)_name"', read_head(path)):
-        with suppress(InputError, *DECODING_ERRORS):
-            parts = process_map(read, spans)
-            if not any(part.images.names or part.facts or part.notes for part in parts):
-                return replace(concatenate(parts, str(path)), origin=Origin(str(path)))
-    return None
 
 
 def _from_results(columns: RecordColumns) -> Contents:

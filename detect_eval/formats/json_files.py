@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -116,26 +116,12 @@ def _pieces(blocks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
     yield b"".join(waiting)
 
 
-def list_spans(path: Path, size: int) -> list[range]:
-    """Where a file's list can be cut into parts of about this many bytes."""
+def pieces_of_file(path: Path) -> Iterator[bytes]:
+    """As `pieces_of_list`, for a file that is one list."""
     with opening(path), path.open("rb") as file:
-        check_size(path, end := path.stat().st_size)
-        starts, stops = [len(_BOM) * (file.read(3) == _BOM)], []
-        for offset in range(size, end - size // 2, size):
-            file.seek(offset)
-            if cut := _BETWEEN_RECORDS.search(file.read(min(size, PIECE_BYTES))):
-                stops.append(offset + cut.start() + 1)
-                starts.append(offset + cut.end() - 1)
-    return list(map(range, starts, [*stops, end]))
-
-
-def pieces_of_span(path: Path, span: range) -> Iterator[bytes]:
-    """As `pieces_of_list`, for one such part."""
-    with opening(path), path.open("rb") as file:
-        opens, closes = b"[" * (span.start > len(_BOM)), b"]" * (span.stop < path.stat().st_size)
-        file.seek(span.start)
-        blocks = (file.read(min(PIECE_BYTES, span.stop - start)) for start in span[::PIECE_BYTES])
-        yield from _pieces(chain([opens], blocks, [closes]))
+        check_size(path, path.stat().st_size)
+        file.seek(len(_BOM) * (file.read(len(_BOM)) == _BOM))
+        yield from _pieces(iter(lambda: file.read(PIECE_BYTES), b""))
 
 
 def pieces_of_lines(path: Path) -> Iterator[bytes]:

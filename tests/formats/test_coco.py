@@ -5,7 +5,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import detect_eval as de
-from detect_eval.formats import coco, json_files
+from detect_eval.formats import json_files
 from tests.formats.scenes import coco_truth, has_note, joined, result, save
 
 
@@ -246,24 +246,3 @@ def test_annotations_read_in_pieces_equal_those_in_memory(extra, small_pieces, t
     truth["annotations"][30]["bbox"] = "wide"
     with pytest.raises(de.InputError, match="annotations, record 31, bbox"):
         de.read_ground_truth(save(tmp_path / "a.json", truth))
-
-
-@pytest.mark.parametrize("late", [{}, {"category_name": "dog"}, {"note": "}, {" * 300}, {"score": "high"}])
-def test_a_list_read_side_by_side_equals_one_read_in_turn(late, monkeypatch, tmp_path):
-    records = [result(image_id=row // 7, category_id=row % 5, score=row / 100) for row in range(100)]
-    records[90] |= late
-    path = save(tmp_path / "a.json", records)
-
-    def read():
-        try:
-            found = de.read_predictions(path)
-        except de.InputError as error:
-            return str(error)
-        columns = (found.rows.image.tolist(), found.rows.label.tolist(), found.rows.score.tolist())
-        return columns, found.images.ids, found.classes.ids, found.facts, found.origin.locate(95)
-
-    in_turn = read()
-    monkeypatch.setattr(coco, "_PART_BYTES", 500)
-    monkeypatch.setattr(coco, "may_fork", lambda: True)
-    assert (coco._read_side_by_side(path) is None) == bool(late)
-    assert read() == in_turn
