@@ -45,7 +45,7 @@ def features(folder: Path) -> None:
         other = replace(dataset, predictions=replace(dataset.predictions, box=dataset.predictions.box * 1.005))
         second = files.write_coco(other, folder / "other", polygons=False)[1]
         columns[name] = _time_features(*files.write_coco(dataset, folder, polygons=True), second, folder)
-    rows = [[feature, *(column[feature] for column in columns.values())] for feature in columns["the sample"]]
+    rows = [[name, *(column.get(name, "-") for column in columns.values())] for name in columns["the sample"]]
     print_table("Features, seconds", ["", *columns], rows)
 
 
@@ -73,6 +73,8 @@ def _time_features(truth: Path, first: Path, second: Path, folder: Path) -> dict
         "compare, two seeds each": ["compare", truth, *(f"{name}={folder}/seeds/{name}*.json" for name in "ab")],
         "compare -o DIR": ["compare", truth, first, second, "-o", folder / "compared"],
     }
+    if not de.evaluate(truth, first).deployment.image_level.empty_images:
+        del commands["run --empty-share 0.9"]
     seconds = {f"`{name}`": run_process([*COMMAND, *arguments]).seconds for name, arguments in commands.items()}
 
     inputs = de.read_ground_truth(truth), de.read_predictions(first)
