@@ -19,6 +19,7 @@ from detect_eval.data.inputs import ClassTable, ImageTable, factorise_integers, 
 from detect_eval.formats.class_names import MAX_SETTINGS_BYTES, class_names
 from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import MAX_FRAMES, Source, read_text
+from detect_eval.formats.tables import rows_of
 from detect_eval.formats.text_rows import TextFiles, TextRows, filter_text, is_number, label_files
 from detect_eval.messages import Aside, InputError
 
@@ -102,12 +103,9 @@ def _mot_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows) -
 
 
 def _only(contents: Contents, kept: Bools) -> Contents:
-    origin, rows = contents.origin, np.flatnonzero(kept)
-    assert origin.numbers is not None and contents.ignored is not None
-    origin = replace(origin, starts=np.searchsorted(rows, origin.starts).tolist(), numbers=origin.numbers[rows])
-    return replace(
-        contents, origin=origin, image=contents.image[rows], box=contents.box[rows], ignored=contents.ignored[rows]
-    )
+    columns = {"image": contents.image, "box": contents.box, "ignored": contents.ignored}
+    origin, rows = rows_of(contents.origin, columns, np.flatnonzero(kept))
+    return replace(contents, origin=origin, **rows)
 
 
 def is_visdrone(sample: Sample) -> bool:
