@@ -45,7 +45,7 @@ def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[
     ends = score_range(results)
 
     def detail(runs: Sequence[Result]) -> str:
-        return _spread([run.mean.f1 for run in runs], percent=_in_percent(comparison)) + _at(runs)
+        return _spread([run.mean.f1 for run in runs], percent=_in_percent(comparison)) + f" {_at(runs)}".rstrip()
 
     with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
         _overlay(sheet, comparison, lambda run: steps(run, run.curves.mean, "f1", ends[1]), detail, "steps-post")
@@ -241,7 +241,7 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
 def _at(runs: Sequence[Result]) -> str:
     if len(runs) > 1 or runs[0]._choice.per_class is not None:
         return ""
-    return " (no threshold)" if runs[0].threshold is None else f" at {runs[0].threshold}"
+    return "(no threshold)" if runs[0].threshold is None else f"at {runs[0].threshold}"
 
 
 def runs_of(source: Result | Comparison) -> Mapping[str, Sequence[Result]]:
