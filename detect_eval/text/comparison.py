@@ -15,7 +15,7 @@ from detect_eval.text.comparison_tables import (
     unit_words,
 )
 from detect_eval.text.methods import ap_words, matching_words, rules
-from detect_eval.text.summary import _wrapped, note_lines
+from detect_eval.text.summary import note_lines, wrapped_lines
 from detect_eval.text.words import printable
 
 _MOST_CHANGES = 3
@@ -34,9 +34,9 @@ def comparison_summary(comparison: Comparison) -> str:
         model_table(comparison).lines(),
         model_class_table(comparison).lines() if options.class_score else [],
         [printable(f"Gain over {comparison.names[0]}{tested}"), *difference_table(comparison).lines()],
-        _wrapped(verdicts(comparison), "", ""),
+        wrapped_lines(verdicts(comparison), "", ""),
         [printable(line) for pair in comparison.against_baseline for line in _class_changes(pair, options.percent)],
-        _wrapped(_gate_lines(comparison), "", "  "),
+        wrapped_lines(_gate_lines(comparison), "", "  "),
         note_lines(comparison.notes),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -23,9 +23,9 @@ _WIDTH = 100
 def summary(result: Result) -> str:
     notes = (*result.notes, *(result.explanation.notes if result.options.wants_explanation else ()))
     sections = [
-        [printable(_headline(result)), *_wrapped(opening(result), "  ", "    ")],
+        [printable(_headline(result)), *wrapped_lines(opening(result), "  ", "    ")],
         note_lines(note for note in notes if not isinstance(note, Aside)),
-        ["At this threshold", *_wrapped(detail_lines(result), "  ", "    ")],
+        ["At this threshold", *wrapped_lines(detail_lines(result), "  ", "    ")],
         _class_table(result),
         _confusions(result),
         _average_precision(result),
@@ -36,10 +36,10 @@ def summary(result: Result) -> str:
 
 
 def note_lines(notes: Iterable[str]) -> list[str]:
-    return _wrapped(notes, "Note: ", "      ")
+    return wrapped_lines(notes, "Note: ", "      ")
 
 
-def _wrapped(sentences: Iterable[str], first: str, later: str) -> list[str]:
+def wrapped_lines(sentences: Iterable[str], first: str, later: str) -> list[str]:
     wrapper = textwrap.TextWrapper(_WIDTH, first, later, break_on_hyphens=False, break_long_words=False)
     return [wrapper.fill(printable(sentence)) for sentence in sentences]
 
