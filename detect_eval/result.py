@@ -142,7 +142,7 @@ class Result:
     @cached_property
     def _assignment(self) -> Assignment:
         """What became of each box at the operating point. With no threshold, every prediction is kept."""
-        return assign(self._matching, -math.inf if self._choice.applied is None else self._choice.applied)
+        return assign(self._matching, self._choice.least_kept)
 
     @cached_property
     def _matrix(self) -> ConfusionMatrix:
@@ -263,10 +263,9 @@ class Result:
             "log_average_miss_rate": self.miss_rate.log_average,
             "optimal_lrp": self.lrp.mean,
         }
-        applied = self._choice.applied
         per_class = records(
             name=self.classes,
-            threshold=np.broadcast_to(np.nan if applied is None else applied, len(self.classes)),
+            threshold=self._choice.by_class,
             **{name: getattr(counts, name) for name in ("objects", "tp", "fp", "fn", "precision", "recall", "f1")},
             ap=self.ap.per_class,
             ap50=self.ap.per_class_50,

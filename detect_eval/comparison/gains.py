@@ -22,8 +22,8 @@ def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Flo
     """(resamples, 2): mean F1 at the result's own threshold, and mAP. NaN where no object was drawn."""
     if len(weights) == 0:
         return np.zeros((0, 2))
-    ranking, applied = result._ranking, result._choice.applied
-    count = resampler.counter(ranking, -np.inf if applied is None else applied)
+    ranking = result._ranking
+    count = resampler.counter(ranking, result._choice.least_kept)
 
     def f1(rows: Ints) -> Floats:
         counts = count(rows)

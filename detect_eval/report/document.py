@@ -149,8 +149,7 @@ def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictu
     images = _all_images([dataset.images for dataset in datasets], places)
     runs, wanted = [], []
     for (name, result), dataset, own_places in zip(results.items(), datasets, places, strict=True):
-        applied = result._choice.applied
-        columns = RunColumns.of(result, np.atleast_2d(-np.inf if applied is None else applied), kept_only=True)
+        columns = RunColumns.of(result, np.atleast_2d(result._choice.least_kept), kept_only=True)
         runs.append({"name": printable(name), "point": _point(result), **columns.data(own_places)})
         if len(runs) == 1:
             first = columns

@@ -18,7 +18,6 @@ from detect_eval.text.comparison import comparison_methods
 from detect_eval.text.comparison_tables import comparison_table_files
 from detect_eval.text.spreadsheet import Column, repeated
 from detect_eval.text.tables import (
-    class_thresholds,
     deployment_files,
     methods_files,
     stated_csv,
@@ -100,7 +99,7 @@ def explanation_files(result: Result) -> dict[str, bytes]:
 
 def _box_csv(boxes: BoxTable, result: Result) -> bytes:
     deciding_class = np.where(boxes.predicted < 0, boxes.truth, boxes.predicted)
-    threshold = Coded(class_thresholds(result).tolist(), deciding_class)
+    threshold = Coded(result._choice.by_class.tolist(), deciding_class)
     return stated_csv({**boxes.compact_columns(), "threshold": threshold}, result)
 
 

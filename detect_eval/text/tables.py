@@ -121,11 +121,6 @@ def stated_csv(columns: dict[str, Column], result: Result) -> bytes:
     return csv_bytes(columns | {name: repeated(value, columns) for name, value in conditions.items()})
 
 
-def class_thresholds(result: Result) -> Floats:
-    """The threshold that each class is counted at; NaN if there is none."""
-    return np.broadcast_to(np.nan if result._choice.applied is None else result._choice.applied, len(result.classes))
-
-
 def background_name(classes: Collection[str]) -> str:
     """ "background", in as many brackets as it takes to differ from every class."""
     taken, name = {name.strip().casefold() for name in classes}, "background"
@@ -144,7 +139,7 @@ def class_columns(result: Result) -> dict[str, Column]:
     uncapped = result.ap.without_cap or result.ap
     return {
         "class": result.classes,
-        "threshold": class_thresholds(result),
+        "threshold": result._choice.by_class,
         **_named(counts, "objects", "tp", "fp", "fn"),
         "tn": matrix.true_negatives,
         **_named(counts, "precision", "recall", "f1"),
@@ -197,7 +192,7 @@ def _cell_columns(result: Result) -> dict[str, Column]:
         "share_of_truth": share(matrix.columns),
         "share_of_predicted": share(matrix.rows),
         # Under per-class thresholds a cell has that of its predicted class, and a miss that of its true class.
-        "threshold": class_thresholds(result).take(
+        "threshold": result._choice.by_class.take(
             np.where(matrix.rows < len(matrix.classes), matrix.rows, matrix.columns)
         ),
     }
@@ -223,7 +218,7 @@ def overall_curve_columns(result: Result, *, full: bool = False) -> dict[str, Co
 def _class_curve_columns(result: Result, *, full: bool) -> dict[str, Column]:
     curves = result.curves.per_class
     label = np.repeat(np.arange(len(curves)), np.diff(curves.edges))
-    kept = ~(curves.threshold < class_thresholds(result).take(label))
+    kept = ~(curves.threshold < result._choice.by_class.take(label))
     rows = slice(None) if full else _telling_rows(curves.counts.tp, kept, curves.edges)
     return {
         "class": Coded(curves.classes, label[rows]),
@@ -250,7 +245,7 @@ def _named(source: object, *names: str) -> dict[str, Column]:
 
 def deployment_files(result: Result) -> dict[str, bytes]:
     deployment, source = result.deployment, result._choice.source
-    by_image: dict[str, Column] = {"class": result.classes, "threshold": class_thresholds(result)}
+    by_image: dict[str, Column] = {"class": result.classes, "threshold": result._choice.by_class}
     return {
         "thresholds.json": source.content if source else deployment.thresholds.to_json(),
         "image_level.csv": stated_csv(by_image | deployment.image_level_columns(), result),

@@ -64,6 +64,16 @@ class Choice:
     def applied(self) -> float | Floats | None:
         return self.threshold if self.per_class is None else self.per_class
 
+    @property
+    def least_kept(self) -> float | Floats:
+        """The score that a prediction must reach. With no threshold, every prediction is kept."""
+        return -np.inf if self.applied is None else self.applied
+
+    @property
+    def by_class(self) -> Floats:
+        """The threshold that each class is counted at; NaN if there is none."""
+        return np.broadcast_to(np.nan if self.applied is None else self.applied, len(self.sample.ranking.classes))
+
 
 def choose(ranking: Ranking, options: Options, images: Images | None = None) -> Choice:
     sample = Sample(ranking, options, images)

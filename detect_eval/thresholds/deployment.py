@@ -80,7 +80,9 @@ class Deployment:
         """Of each class's precision, recall and F1."""
         if not self._options.resamples:
             return Intervals.undefined(len(self._ranking.classes))
-        return self._sample.intervals(GroupCounts.of_classes(self._ranking, self._applied, self.groups._of_image))
+        return self._sample.intervals(
+            GroupCounts.of_classes(self._ranking, self._choice.least_kept, self.groups._of_image)
+        )
 
     @property
     def per_class_verdict(self) -> PerClassVerdict | None:
@@ -94,7 +96,7 @@ class Deployment:
         counts = self._counts
         precision, f1 = (found.precision, found.f1) if found else [Interval(np.nan, np.nan)] * 2
         if options.empty_share is not None:
-            counts = sample.deployed.counts_at(self._applied)
+            counts = sample.deployed.counts_at(self._choice.least_kept)
             precision, _, f1 = (Interval(*ends) for ends in self._intervals(options.average).tolist())
         empty = np.nan if sample.empty is None else float(sample.weight[sample.empty].sum())
         return Scene(
@@ -114,17 +116,17 @@ class Deployment:
     @cached_property
     def kept_calibration(self) -> Calibration:
         """Of the predictions that the operating point keeps."""
-        return calibration(self._ranking, self._applied)
+        return calibration(self._ranking, self._choice.least_kept)
 
     @cached_property
     def image_level(self) -> ImageLevel:
         """Each image as a yes or no for each class."""
-        return image_level(self._ranking, self._applied, self._sample.empty)
+        return image_level(self._ranking, self._choice.least_kept, self._sample.empty)
 
     @cached_property
     def counting(self) -> Counting:
         """The error in each class's number of objects in an image. NaN if not all images are known."""
-        return counting(self._sample.deployed, self._applied, self._sample.known_images)
+        return counting(self._sample.deployed, self._choice.least_kept, self._sample.known_images)
 
     @property
     def cost(self) -> float | None:
@@ -138,14 +140,14 @@ class Deployment:
             return ()
         errors = {"calibration_error": self.calibration.error, "kept_calibration_error": self.kept_calibration.error}
         measures = Measures(
-            self._sample, self._applied, self._ap, errors | self._numbers(), self._intervals, self._by_slice
+            self._sample, self._choice.least_kept, self._ap, errors | self._numbers(), self._intervals, self._by_slice
         )
         return tuple(map(measures.check, self._options.require))
 
     @cached_property
     def floors(self) -> tuple[Check, ...]:
         """The number under each floor that was shown here, or that came with stored thresholds and is tested here."""
-        return tuple(floor_checks(self._sample, self._applied, self._choice.floors))
+        return tuple(floor_checks(self._sample, self._choice.least_kept, self._choice.floors))
 
     @property
     def failures(self) -> tuple[str, ...]:
@@ -243,15 +245,10 @@ class Deployment:
     def _sample(self) -> Sample:
         return self._choice.sample
 
-    @property
-    def _applied(self) -> float | Floats:
-        """With no threshold, every prediction is kept."""
-        return -np.inf if self._choice.applied is None else self._choice.applied
-
     @cached_property
     def _resampled(self) -> Resampled | None:
         is_possible = self._options.resamples and len(self._ranking) and self._sample.size.is_enough
-        return Resampled(self._choice, self._applied, self._best_cut) if is_possible else None
+        return Resampled(self._choice, self._choice.least_kept, self._best_cut) if is_possible else None
 
     def _intervals(self, average: str) -> Floats:
         return self._resampled.intervals(average) if self._resampled else np.full((3, 2), np.nan)
@@ -273,7 +270,7 @@ class Deployment:
         choice, ranking, sample = self._choice, self._ranking, self._sample
         if not choice.tuned or choice.threshold is None:
             return []
-        if np.min(self._applied) > ranking.score[0]:
+        if np.min(self._choice.least_kept) > ranking.score[0]:
             return [
                 "The best threshold keeps no prediction at all: none is worth its false alarms under this objective."
             ]
