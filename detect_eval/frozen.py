@@ -1,10 +1,12 @@
 """What users receive cannot be changed, and prints in a line."""
 
 import reprlib
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+
+from detect_eval.records import Record
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -35,9 +37,8 @@ def read_only(value: Value) -> Value:
     return guarded  # type: ignore[no-any-return]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Frozen:
-    """The base of a frozen dataclass with arrays or dicts. Declare it with `repr=False`, to keep this short one."""
+class Frozen(Record):
+    """A record with arrays or dicts."""
 
     def __post_init__(self) -> None:
         for entry in fields(self):

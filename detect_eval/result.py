@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -26,6 +26,7 @@ from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.parallel import together
 from detect_eval.plain import plain, records
+from detect_eval.records import Record
 from detect_eval.statistics.sample import Measured
 from detect_eval.thresholds.choice import Choice, choose
 from detect_eval.thresholds.deployment import Deployment
@@ -39,8 +40,7 @@ FORMAT_VERSION = 1
 _MANY_PREDICTIONS = 10
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Result:
+class Result(Record, kw_only=True):
     """Everything about one detector on one data set, from one matching. Per-class arrays follow `classes`."""
 
     options: Options

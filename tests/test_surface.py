@@ -86,7 +86,8 @@ def test_nothing_that_users_reach_changes_the_result(received):
         elif type(value) in (dict, list):
             value.clear()
         elif dataclasses.is_dataclass(value):
-            assert value.__dataclass_params__.frozen, path
+            with pytest.raises(dataclasses.FrozenInstanceError):
+                setattr(value, dataclasses.fields(value)[0].name, path)
     assert json.dumps([received[name].to_dict() for name in ("result", "comparison")]) == before
 
 

@@ -1,7 +1,7 @@
 """What the workers do: read Parquet in pieces, plan the join, regroup the rows by image, and match."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,10 @@ from detect_eval.matching.second_pass import with_stored_overlaps
 from detect_eval.messages import InputError
 from detect_eval.options.reading import ReadingOptions
 from detect_eval.options.run import Options
+from detect_eval.records import Record
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(Record, eq=True):
     """Consecutive row groups of one file."""
 
     path: str
@@ -60,8 +60,7 @@ def pieces_of(path: Path, options: ReadingOptions, rows_per_piece: int) -> list[
     return pieces
 
 
-@dataclass(frozen=True, eq=False)
-class Survey:
+class Survey(Record):
     """What joining needs to know of one piece."""
 
     sample: Contents
@@ -89,8 +88,7 @@ def survey(piece: Piece, options: Options, sample_rows: int) -> Survey:
     return Survey(sample, rows_per_image, predictions.flat_boxes, predictions.score_range)
 
 
-@dataclass(frozen=True, eq=False)
-class Partitioning:
+class Partitioning(Record):
     """The images, cut into runs of about equal work."""
 
     edges: Ints

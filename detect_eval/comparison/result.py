@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sized
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 from os import PathLike
@@ -33,8 +33,7 @@ _PARTICULARS = re.compile(r"\d[\d,.]*|\([^)]*\)")
 _ROUNDING = 1e-12
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Difference(Frozen):
+class Difference(Frozen, kw_only=True):
     """`model` minus `baseline`; with seeds, their means. Per-class arrays follow the comparison's `classes`."""
 
     model: str
@@ -69,8 +68,7 @@ class Difference(Frozen):
         }
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Comparison(Frozen):
+class Comparison(Frozen, kw_only=True):
     """Several models on one data set, each with one run or with several seeds. The first is the baseline."""
 
     options: ComparisonOptions

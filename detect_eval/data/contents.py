@@ -1,7 +1,7 @@
 """What a reader found in a source, its parts put end to end, and the checks that make it an input."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ from detect_eval.data.inputs import (
 )
 from detect_eval.messages import InputError
 from detect_eval.options.reading import LARGEST_SIDE, PIXEL_XYWH, Layout, ReadingOptions
+from detect_eval.records import Record
 
 Item = TypeVar("Item")
 
@@ -33,8 +34,7 @@ LARGEST_NUMBER = 1e15
 SWAPPED = "The ground truth comes first and the predictions second: are the two swapped?"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Contents:
+class Contents(Record, kw_only=True):
     """The fields are those of `Input` and of its rows; None stands for a column that the source lacks."""
 
     origin: Origin

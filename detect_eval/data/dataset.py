@@ -1,20 +1,20 @@
 """Ground truth and predictions after joining: one numbering of images and classes, one coordinate system."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, stable_order
+from detect_eval.records import Record
 
 # The label of a region that forgives predictions of every class, such as KITTI's DontCare.
 ANY_CLASS = -1
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Rows:
+class Rows(Record, kw_only=True):
     """Parallel columns with one row per box."""
 
     image: Ints
@@ -51,8 +51,7 @@ class Rows:
         return self.take(order)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Objects(Rows):
+class Objects(Rows, kw_only=True):
     """The labelled objects. Only a crowd may have the label `ANY_CLASS`."""
 
     crowd: Bools
@@ -65,8 +64,7 @@ class Objects(Rows):
     """Ignored at the user's wish, and so even where a protocol counts crowds."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Detections(Rows):
+class Detections(Rows, kw_only=True):
     """The detector's predictions."""
 
     score: Floats
@@ -80,8 +78,7 @@ class Detections(Rows):
         return replace(moved, file_row=order) if self.file_row is None else moved
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Images:
+class Images(Record, kw_only=True):
     """Every evaluated image, with or without boxes, sorted by id: that order breaks score ties in AP, as in COCO."""
 
     ids: Sequence[int | str]
@@ -100,8 +97,7 @@ class Images:
         return len(self.ids)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ModelClasses:
+class ModelClasses(Record, kw_only=True):
     """How the predictions name their classes, so that a later file from the same model can be read alike."""
 
     format: str
@@ -111,8 +107,7 @@ class ModelClasses:
     """Per key, its index into the joined classes; negative if it was dropped."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Dataset:
+class Dataset(Record, kw_only=True):
     """All that an evaluation reads. Rows are sorted by image, numbers are finite, and no width is negative."""
 
     classes: tuple[str, ...]

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -18,14 +18,14 @@ from detect_eval.arrays import Bools, Floats, Ints, starts_run
 from detect_eval.data.dataset import Detections, Objects, Rows
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
+from detect_eval.records import Record
 
 Key: TypeAlias = int | str
 Certainty: TypeAlias = Literal["certain", "usual", "guessed"]
 """certain: the source names each coordinate. usual: the format has a rule, which people break. guessed: it has none."""
 
 
-@dataclass(frozen=True, eq=False)
-class Origin:
+class Origin(Record):
     """Where rows came from, so that a message can point at one."""
 
     name: str
@@ -52,8 +52,7 @@ class Origin:
             )
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ImageTable:
+class ImageTable(Record, kw_only=True):
     """The images that one source mentions."""
 
     ids: Sequence[Key]
@@ -89,8 +88,7 @@ class ImageTable:
         return list(map(str, self.ids)) if self.names is None else self.names
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ClassTable:
+class ClassTable(Record, kw_only=True):
     """The classes that one source mentions, by number, by name or both."""
 
     ids: Sequence[int] | None = None
@@ -127,8 +125,7 @@ class ClassTable:
         return list(map(str, self.keys)) if self.names is None else self.names
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Input:
+class Input(Record, kw_only=True):
     """One side of an evaluation. `rows` index this side's own tables, and their `box` holds the numbers as written."""
 
     role: ClassVar[str]
@@ -169,8 +166,7 @@ class Input:
         return f"<{type(self).__name__} ({self.format}): {counts}>"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class GroundTruth(Input):
+class GroundTruth(Input, kw_only=True):
     """Labelled objects, from `read_ground_truth`. Images are sorted by id; rows are in file order."""
 
     role = "ground truth"
@@ -179,8 +175,7 @@ class GroundTruth(Input):
     rows: Objects
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Predictions(Input):
+class Predictions(Input, kw_only=True):
     """A detector's output, from `read_predictions`. Rows are in file order."""
 
     role = "predictions"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
 from operator import add
 from typing import Any
@@ -15,6 +14,7 @@ from detect_eval.arrays import Anything, Floats, Ints, offsets, starts_run
 from detect_eval.data.boxes import envelope
 from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
+from detect_eval.records import Record
 
 # pycocotools counts pixels in 32 bits.
 MAX_PIXELS = 2**32 - 1
@@ -43,8 +43,7 @@ class RunLengths(msgspec.Struct, gc=False):
 _DECODER = msgspec.json.Decoder(list[RunLengths | list[Any] | None], strict=False)
 
 
-@dataclass(frozen=True, eq=False)
-class Segments:
+class Segments(Record):
     """A `segments` column, sorted into its kinds."""
 
     outlines: dict[int, Any]
@@ -132,8 +131,7 @@ def _compressed(mask: RunLengths) -> bytes:
     return bytes(code["counts"])
 
 
-@dataclass(frozen=True, eq=False)
-class Runs:
+class Runs(Record):
     """Masks end to end. Down the columns of an image, each is so many pixels `off`, then so many `on`, and so forth.
 
     >>> runs = Runs.decode([b"123", b"06"])

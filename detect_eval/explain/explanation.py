@@ -1,6 +1,5 @@
 """The errors at the operating point: which boxes, of what kind, and where they gather."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +22,7 @@ from detect_eval.options.run import Options
 from detect_eval.options.threshold import SCORES, TALLIES
 from detect_eval.parallel import thread_map
 from detect_eval.plain import plain
+from detect_eval.records import Record
 from detect_eval.statistics.groups import named_column
 from detect_eval.statistics.resampling import FEWEST_GROUPS
 from detect_eval.statistics.sample import Measured, Sample
@@ -30,8 +30,7 @@ from detect_eval.statistics.sample import Measured, Sample
 _MOST_LISTED = 20
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Record):
     """Each part comes from the matching behind the matrix, and is computed when first used."""
 
     _dataset: Dataset
@@ -39,6 +38,9 @@ class Explanation:
     _assignment: Assignment
     _options: Options
     _sample: Sample
+
+    def __repr__(self) -> str:
+        return f"<Explanation of {len(self._assignment.kept):,} kept predictions>"
 
     def check_inputs(self) -> None:
         """Read the image metadata now, and raise InputError if it or the size ranges cannot be used."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -12,6 +12,7 @@ from detect_eval.data.dataset import Dataset, Rows
 from detect_eval.explain.tree import UNKNOWN, Branch, Feature, Limits, grow, information_gain, number_text
 from detect_eval.geometry.shapes import overlapping_boxes
 from detect_eval.joining.metadata import Column
+from detect_eval.records import Record
 
 _LEAST_OVERLAP = 0.2
 _IDIOMS = {
@@ -20,8 +21,7 @@ _IDIOMS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Trait:
+class Trait(Record):
     """A feature of each box, and how a rule says it."""
 
     feature: Feature
@@ -115,8 +115,7 @@ _MIN_ODDS_RATIO, _MIN_RATE_RATIO = 2.0, 1.25
 Conjunction = tuple[Branch, ...]
 
 
-@dataclass(frozen=True)
-class Condition:
+class Condition(Record, eq=True):
     """A feature's `value`, or one bound on it."""
 
     feature: str
@@ -131,8 +130,7 @@ class Condition:
     """For an upper bound."""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Record, eq=True):
     """Where one kind of failure is frequent. `str(rule)` is the sentence."""
 
     failure: str
@@ -164,8 +162,7 @@ class Rule:
         return f"{self.scope}: {support}; {self.rate_elsewhere:.0%} elsewhere"
 
 
-@dataclass(frozen=True, eq=False)
-class _Cases:
+class _Cases(Record):
     """Per box: whether it failed, and its group of images."""
 
     failed: Bools

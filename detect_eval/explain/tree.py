@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets, stable_order
+from detect_eval.records import Record
 from detect_eval.thresholds.objectives import decimal_between
 
 UNKNOWN = -1
@@ -30,8 +30,7 @@ def number_text(value: float) -> str:
     return f"{value:.15g}"
 
 
-@dataclass(frozen=True, eq=False)
-class Feature:
+class Feature(Record):
     """A column to split on, as small integers."""
 
     name: str
@@ -52,8 +51,7 @@ class Feature:
         return len(self.values) if self.cuts is None else len(self.cuts) + 1
 
 
-@dataclass(frozen=True)
-class Branch:
+class Branch(Record, eq=True):
     """The rows whose code is from `first` to `last`."""
 
     feature: Feature
@@ -64,8 +62,7 @@ class Branch:
         return (self.feature.code >= self.first) & (self.feature.code <= self.last)
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(Record, eq=True):
     rows: int
     positives: int
     feature: Feature | None = None
@@ -81,8 +78,7 @@ class Node:
             yield from child.paths((*above, branch))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limits:
+class Limits(Record, kw_only=True, eq=True):
     """The defaults give the textbook tree, which grows until its leaves are pure."""
 
     depth: int = 64
@@ -112,8 +108,7 @@ def information_gain(positives: Ints, rows: Ints) -> Floats:
     return gain
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(Record, eq=True):
     gain: float
     merit: float
     branches: tuple[Branch, ...]

@@ -29,7 +29,7 @@ from detect_eval.data.inputs import (
     renumbered,
 )
 from detect_eval.formats import json_files
-from detect_eval.formats.coco_records import Id, NotAnArray, Record, RecordColumns
+from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
 from detect_eval.formats.source import Source, opening, read_head
@@ -109,7 +109,7 @@ def _read_list(path: Path, is_truth: bool) -> RecordColumns:
     with suppress(*DECODING_ERRORS):
         return RecordColumns(origin, is_truth).add_json(pieces)
     # Either a cut fell inside a record or the file is faulty; the whole of it tells which, and where.
-    return RecordColumns(origin, is_truth).add(json_files.read_records(path, list[Record], "a COCO results list"))
+    return RecordColumns(origin, is_truth).add(json_files.read_records(path, list[CocoRecord], "a COCO results list"))
 
 
 def _read_document(path: Path, is_truth: bool) -> Contents:
@@ -118,7 +118,7 @@ def _read_document(path: Path, is_truth: bool) -> Contents:
         outline = json_files.read_json(path, _Document[msgspec.Raw], _WHAT)
         pieces = json_files.pieces_of_list(outline.annotations)
         return _from_document(outline, RecordColumns(origin, is_truth).add_json(pieces))
-    document = json_files.read_json(path, _Document[list[Record]], _WHAT)
+    document = json_files.read_json(path, _Document[list[CocoRecord]], _WHAT)
     return _from_document(document, RecordColumns(origin, is_truth).add(document.annotations))
 
 

@@ -30,7 +30,7 @@ _LONGEST_EMPTY_SHAPE = 100
 _FILLED = re.compile(rb'[^][{}"nul\s]').search
 
 
-class Record(msgspec.Struct, gc=False):
+class CocoRecord(msgspec.Struct, gc=False):
     """An annotation or a result."""
 
     image_id: Id
@@ -51,12 +51,12 @@ class Record(msgspec.Struct, gc=False):
     bbox_relative: tuple[float, float, float, float] | None = None
 
 
-class RecordInMemory(Record, gc=False):
+class RecordInMemory(CocoRecord, gc=False):
     segmentation: Any = None
     keypoints: NotAnArray = None
 
 
-def _narrow_list(records: Any, base: type[Record]) -> Any:
+def _narrow_list(records: Any, base: type[CocoRecord]) -> Any:
     """The type of a list of records with just the keys of the first. Most have few, and so take half the time."""
     first = records[0] if isinstance(records, list) and records and isinstance(records[0], dict) else {}
     box = first.get("bbox")
@@ -64,7 +64,7 @@ def _narrow_list(records: Any, base: type[Record]) -> Any:
 
 
 @lru_cache(maxsize=16)
-def _list_of(base: type[Record], keys: frozenset[str], has_four_numbers: bool) -> Any:
+def _list_of(base: type[CocoRecord], keys: frozenset[str], has_four_numbers: bool) -> Any:
     types = {field.name: field.type for field in msgspec.structs.fields(base)}
     known = keys & types.keys() | {"image_id", "category_id"}
     others = {f"other_{number}": key for number, key in enumerate(keys - known) if key.isidentifier()}
@@ -108,10 +108,10 @@ class RecordColumns:
         narrow = None
         for piece in pieces:
             try:
-                narrow = narrow or _narrow_list(decode(piece, object), Record)
+                narrow = narrow or _narrow_list(decode(piece, object), CocoRecord)
                 records = msgspec.json.decode(piece, type=narrow)
             except DECODING_ERRORS:
-                records = decode(piece, list[Record])
+                records = decode(piece, list[CocoRecord])
             self.add(records)
         return self
 
@@ -127,12 +127,12 @@ class RecordColumns:
             self.add(records)
         return self
 
-    def add(self, records: Sequence[Record]) -> Self:
+    def add(self, records: Sequence[CocoRecord]) -> Self:
         for start in range(0, len(records), _RECORDS_AT_ONCE):
             self._add_few(records[start : start + _RECORDS_AT_ONCE])
         return self
 
-    def _add_few(self, records: Sequence[Record]) -> None:
+    def _add_few(self, records: Sequence[CocoRecord]) -> None:
         keys = records[0].__struct_fields__
         self.images.extend([record.image_id for record in records])
         self.labels.extend([record.category_id for record in records])
@@ -155,7 +155,7 @@ class RecordColumns:
             self._area += _doubles([record.area for record in records])
         self.count += len(records)
 
-    def _boxes_of(self, records: Sequence[Record]) -> Floats:
+    def _boxes_of(self, records: Sequence[CocoRecord]) -> Floats:
         """NaN where there is none. Detectron2's five numbers are the centre, the size and degrees counter-clockwise."""
         if hasattr(records[0], "has_four_numbers"):
             return _table([record.bbox for record in records], 4)
@@ -174,7 +174,7 @@ class RecordColumns:
         box[rows] = self._add_corners(rows, _turned_about_centres(turned, -np.radians(turned[:, 4])))
         return box
 
-    def _add_rarer_keys(self, records: Sequence[Record], box: Floats, segments: Anything | None) -> None:
+    def _add_rarer_keys(self, records: Sequence[CocoRecord], box: Floats, segments: Anything | None) -> None:
         """Where these give a box, it is put into `box`."""
         keys = records[0].__struct_fields__
 
@@ -258,7 +258,7 @@ def _table(rows: Sequence[Any], width: int) -> Floats:
     return np.frombuffer(bytearray(_doubles(numbers))).reshape(-1, width)
 
 
-def _keypoints_of(records: Sequence[Record]) -> Floats:
+def _keypoints_of(records: Sequence[CocoRecord]) -> Floats:
     """(records, K, 3), filled up with zeros. A faulty list is NaN, which matters only if keypoints are compared."""
     lists = [record.keypoints or () for record in records]
     try:
@@ -280,7 +280,7 @@ def _points(numbers: Any) -> Floats:
         return np.full((1, 3), nan)
 
 
-def _segments_of(records: Sequence[Record]) -> Anything | None:
+def _segments_of(records: Sequence[CocoRecord]) -> Anything | None:
     """None for the empty lists that exporters write where there is no outline."""
     segments: list[Any] = [record.segmentation or None for record in records]
     if not any(segments):

@@ -3,7 +3,6 @@
 import csv
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, chain, compress, count, pairwise
 from pathlib import Path
 from typing import Any
@@ -33,6 +32,7 @@ from detect_eval.formats.tables import (
 from detect_eval.formats.text_rows import is_number
 from detect_eval.messages import InputError
 from detect_eval.parallel import process_map
+from detect_eval.records import Record
 
 _SUFFIXES = (".csv", ".tsv")
 _PIECE_BYTES = 2**20
@@ -81,8 +81,7 @@ def _needed_heading(path: Path, text: str, fields: Fields) -> Heading:
     )
 
 
-@dataclass(frozen=True)
-class _Parsed:
+class _Parsed(Record, eq=True):
     """A `Table` of the columns that have a role, with their text let go."""
 
     header: Sequence[str]

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from detect_eval.arrays import Floats, Ints
 from detect_eval.data.inputs import Key, Origin, factorise
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
+from detect_eval.records import Record
 
 SEPARATORS = ",;\t| "
 MAX_TITLE_LINES = 50
@@ -22,8 +22,7 @@ _BLOCK_ROWS = 5000
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "-", "<na>"))
 
 
-@dataclass(frozen=True, eq=False)
-class TextTable:
+class TextTable(Record):
     """Rows of a table, by column. Cells have no space around them."""
 
     path: Path
@@ -53,8 +52,7 @@ class TextTable:
         return factorise(self.columns[column])
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Record, eq=True):
     """Where a table starts in its text."""
 
     cells: list[str]

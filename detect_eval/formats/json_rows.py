@@ -4,7 +4,7 @@ The rows are found by their keys, so a tool needs code here only where its numbe
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from types import NoneType
 from typing import Any
@@ -34,6 +34,7 @@ from detect_eval.formats.tables import (
 )
 from detect_eval.messages import InputError, counted, examples
 from detect_eval.options.reading import Layout
+from detect_eval.records import Record
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _WHAT = "JSON with rows of boxes"
@@ -84,8 +85,7 @@ def read_documents(
     return _as_its_tool_means(contents, rows, next(iter(documents.values())))
 
 
-@dataclass(frozen=True)
-class _Rows:
+class _Rows(Record, eq=True):
     """The records at one depth of some documents, and the records that hold them."""
 
     names: Sequence[str]

@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -16,13 +15,13 @@ from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Origin, Predictions
 from detect_eval.formats.source import Source, read_head, suffix_of
 from detect_eval.messages import InputError
+from detect_eval.records import Record
 
 Copies: TypeAlias = Iterator[tuple[Path, bytes]]
 """Each file that was read, and its filtered content."""
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(Record, eq=True):
     """The little of a source that its format is told from."""
 
     source: Source
@@ -49,8 +48,7 @@ class Sample:
         return 2 * sum(map(fits, self.rows)) >= len(self.rows) > 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Format:
+class Format(Record, kw_only=True, eq=True):
     """Each format's module makes one, and `registry.FORMATS` lists it."""
 
     recognise: Callable[[Sample], bool]

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache, cached_property
 from io import FileIO
 from itertools import chain
@@ -15,6 +14,7 @@ from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
 from detect_eval.parallel import process_map
+from detect_eval.records import Record
 from detect_eval.writing import MANIFEST
 
 Value = TypeVar("Value")
@@ -167,8 +167,7 @@ def image_name(label_file: str, stated: str | None) -> str:
     return f"{stem}.{suffix}" if own and f".{suffix.lower()}" in IMAGE_SUFFIXES else stem
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Record, eq=True):
     path: Path
     is_truth: bool
     options: ReadingOptions

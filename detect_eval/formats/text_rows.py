@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, compress, islice
 from typing import NamedTuple, Self
@@ -20,6 +20,7 @@ from detect_eval.formats.delimited import may_mark_thousands
 from detect_eval.formats.record import Copies, Sample, all_but, dropped_by_file, split_mark
 from detect_eval.formats.source import Source, as_text, map_files, read_bytes, read_head, refuse_binary
 from detect_eval.messages import InputError
+from detect_eval.records import Record
 
 # A piece and the numbers made from it stay in the processor's cache.
 _PIECE_BYTES = 2**18
@@ -34,8 +35,7 @@ _COMPANIONS = re.compile(
 _NUMBERS = msgspec.json.Decoder(list[float])
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(Record, eq=True):
     """Rows with a name, which may hold spaces, between so many numbers."""
 
     expected: str
@@ -46,8 +46,7 @@ class Form:
     """A word that may end a row."""
 
 
-@dataclass(frozen=True, eq=False)
-class TextRows:
+class TextRows(Record):
     origin: Origin
     file: Ints
     """Each row's place among the files."""
@@ -69,8 +68,7 @@ class TextRows:
         return columns(self.numbers, offsets(self.count)[:-1], least)
 
 
-@dataclass(frozen=True)
-class TextFiles:
+class TextFiles(Record, eq=True):
     name: str
     """What a message calls them all."""
     paths: Sequence[str]

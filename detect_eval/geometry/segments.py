@@ -1,6 +1,5 @@
 """COCO segmentations, as rings of points or run-length codes."""
 
-from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
@@ -11,14 +10,14 @@ from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Dataset, Rows
 from detect_eval.data.run_lengths import BAD_SEGMENT, Segments, rectangles
 from detect_eval.messages import InputError
+from detect_eval.records import Record
 
 # No image is this large; pycocotools would try to draw the edge pixel by pixel.
 MAX_COORDINATE = 10_000_000
 _BAD_POLYGON = f"its polygon is not [[x1, y1, x2, y2, ...], ...] with numbers under {MAX_COORDINATE:,}. Correct it."
 
 
-@dataclass(frozen=True, eq=False)
-class Side:
+class Side(Record):
     """The objects or the predictions of a data set, for messages that name a row."""
 
     dataset: Dataset
@@ -44,8 +43,7 @@ def corners_of(rows: Rows) -> Floats:
     return upright_corners(rows.box) if rows.corners is None else rows.corners
 
 
-@dataclass(frozen=True, eq=False)
-class Rings:
+class Rings(Record):
     """Closed outlines end to end. Those with fewer than three points enclose nothing and are left out."""
 
     points: Floats

@@ -1,7 +1,7 @@
 """What a geometry supplies, and the search for the pairs that are similar enough, without trying every pair."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Bools, Floats, Ints, bits_for, blocks, offsets, sort_with_rows, spread
 from detect_eval.data.dataset import Rows
 from detect_eval.messages import InputError
+from detect_eval.records import Record
 
 MAX_PAIRS_TRIED = 2_000_000_000
 MAX_PAIRS_KEPT = 20_000_000
@@ -19,8 +20,7 @@ _POSITION_BITS = 14
 _SLACK = 1e-9
 
 
-@dataclass(frozen=True)
-class Measure:
+class Measure(Record, eq=True):
     """What there is to say of a geometry without its shapes. Results keep this, and outputs ask it."""
 
     name: str
@@ -54,8 +54,7 @@ class Measure:
 BOX = Measure("box", "box IoU", stated_areas=True, draws="boxes")
 
 
-@dataclass(frozen=True, eq=False)
-class Shapes:
+class Shapes(Record):
     """The shapes of one side, one per row."""
 
     box: Floats
@@ -75,8 +74,7 @@ class Shapes:
         return Shapes(self.box.take(rows, axis=0), self.area.take(rows), detail)
 
 
-@dataclass(frozen=True, eq=False)
-class Geometry:
+class Geometry(Record):
     """Upright boxes on both sides. Any other geometry overrides `reach` and `similarity`."""
 
     measure: Measure
@@ -153,8 +151,7 @@ class Regions(Geometry):
         return np.minimum(self._overlap_from(shared), 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Pairs:
+class Pairs(Record):
     """Rows of predictions, rows of objects, and their similarity: IoU, or what the geometry has in its place."""
 
     prediction: Ints
@@ -227,8 +224,7 @@ def _too_dense(cause: str) -> InputError:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Window:
+class _Window(Record):
     """Along one axis, in whole steps: each prediction's centre, and per object where a centre must lie to match."""
 
     centre: NDArray[np.uint16]

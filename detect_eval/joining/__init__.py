@@ -5,7 +5,7 @@ so that a weak model is neither flattered nor refused.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from detect_eval.joining.pairing import LEFT_OUT, has_boxes
 from detect_eval.joining.scope import Scope, counted_classes, with_joined_names
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
+from detect_eval.records import Record
 
 __all__ = ["JoinPlan", "join", "plan_join", "read_alike"]
 
@@ -96,8 +97,7 @@ def plan_join(
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Lookup:
+class Lookup(Record):
     """From one side's own keys to places in the joined data."""
 
     keys: Sequence[Key]
@@ -114,15 +114,13 @@ class Lookup:
         return self.places[found]
 
 
-@dataclass(frozen=True, eq=False)
-class SidePlan:
+class SidePlan(Record):
     images: Lookup
     classes: Lookup
     layout: Layout
 
 
-@dataclass(frozen=True, eq=False)
-class JoinPlan:
+class JoinPlan(Record):
     """Holds no rows and pickles, so it can be made once and applied to many parts of the data."""
 
     classes: tuple[str, ...]

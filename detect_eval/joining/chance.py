@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from math import hypot, sqrt
 
 from detect_eval.messages import Aside, InputError
+from detect_eval.records import Record
 
 # With fewer boxes than this, a scene is too small to doubt.
 FEW_BOXES = 10
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(Record, eq=True):
     """How well some predictions agree with the objects, from 0 to 1, and how well they would by chance."""
 
     measure: str
@@ -54,8 +53,7 @@ class Fit:
         return far and self.clearly_beats(other) and (not other.above_chance or 8 * other.lift < self.lift)
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
+class Reading(Record):
     """One way to read the files."""
 
     claim: str
@@ -69,8 +67,7 @@ class Reading:
     """The reading in use is no format's rule, so it is enough that this one clearly fits better."""
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Record, eq=True):
     """What a format left open: the flags of the readings that remained, and of the one that the evidence chose."""
 
     choices: tuple[str, ...]

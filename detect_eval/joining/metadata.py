@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
@@ -17,6 +16,7 @@ from detect_eval.formats.image_files import IMAGE_COLUMNS
 from detect_eval.formats.source import read_text
 from detect_eval.joining.images import find_images
 from detect_eval.messages import InputError, examples
+from detect_eval.records import Record
 
 _KEY_COLUMNS = (*IMAGE_COLUMNS, "photo", "picture", "name", "stem", "id")
 NOT_GIVEN = -1
@@ -25,8 +25,7 @@ _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*")
 _MOSTLY = 0.8
 
 
-@dataclass(frozen=True, eq=False)
-class Column:
+class Column(Record):
     """One fact, for every image of the data set."""
 
     name: str
@@ -38,8 +37,7 @@ class Column:
     """Per image, its value or NaN, if the column holds numbers."""
 
 
-@dataclass(frozen=True, eq=False)
-class Metadata:
+class Metadata(Record):
     columns: tuple[Column, ...] = ()
     notes: tuple[str, ...] = ()
 

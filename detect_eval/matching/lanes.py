@@ -8,7 +8,7 @@ A set of lanes is a column of 64-bit words, so an array of such sets is (words, 
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -19,6 +19,7 @@ from detect_eval.data.dataset import ModelClasses
 from detect_eval.geometry.shapes import Geometry, Measure, Pairs
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.protocols import Protocol
+from detect_eval.records import Record
 
 # The low bits of a box's flags. Above them stands its size: see `Lanes.sizes`.
 HIT = 1
@@ -37,8 +38,7 @@ def least_iou(options: MatchingOptions) -> float:
     return options.rules.least_overlap(options.iou)
 
 
-@dataclass(frozen=True, eq=False)
-class Lanes:
+class Lanes(Record):
     """The lanes of a protocol and of the user's IoU."""
 
     protocol: Protocol
@@ -170,8 +170,7 @@ def in_each(sets: Bits, numbers: range) -> Bools:
     return held
 
 
-@dataclass(frozen=True, eq=False)
-class LaneMatches:
+class LaneMatches(Record):
     """The predictions that matched in some lane: about one in ten."""
 
     row: Ints
@@ -190,8 +189,7 @@ class LaneMatches:
         )
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Matching:
+class Matching(Record, kw_only=True):
     """The first pass over a data set. Rows are those of the data set, so they are sorted by image."""
 
     options: MatchingOptions

@@ -2,7 +2,6 @@
 
 import reprlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -30,8 +29,7 @@ class Cell(NamedTuple):
     """How many it counts."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ConfusionMatrix(Frozen):
+class ConfusionMatrix(Frozen, kw_only=True):
     """Counts of predicted class against true class. Only the non-zero cells are stored.
 
     >>> matrix = ConfusionMatrix.from_labels(truth=["cat", "cat", "dog"], predicted=["cat", "dog", "dog"])

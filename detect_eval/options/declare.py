@@ -8,18 +8,18 @@ import math
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import Field, FrozenInstanceError, dataclass, field, fields
+from dataclasses import Field, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 from detect_eval.messages import InputError, did_you_mean, in_keywords
+from detect_eval.records import Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(Record, eq=True):
     """What an option takes."""
 
     metavar: str
@@ -52,28 +52,8 @@ def flag_name(name: str) -> str:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-class OptionGroup:
-    """Checked, immutable options. Build one with `of`.
-
-    Each group is a dataclass. They share these methods, since compiling a set for each would be a tenth of a small run.
-    """
-
-    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
-
-    def __init_subclass__(cls) -> None:
-        dataclass(cls, init=False, repr=False, eq=False)
-
-    def __init__(self, **values: Any) -> None:
-        vars(self).update({entry.name: values.pop(entry.name, entry.default) for entry in fields(self)})
-        if values:
-            raise TypeError(f"{type(self).__name__} has no option {', '.join(values)}")
-        self.__post_init__()
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise FrozenInstanceError(f"cannot assign to option {name!r}")
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
+class OptionGroup(Record, eq=True):
+    """Checked, immutable options. Build one with `of`. A group refuses those that contradict each other."""
 
     def __repr__(self) -> str:
         given = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
@@ -92,9 +72,6 @@ class OptionGroup:
             hint = did_you_mean(name, declared) or "The reference in the manual lists them."
             raise InputError(f"There is no option {name!r}. {hint}")
         return {name: _convert(declared[name], value, folder) for name, value in values.items() if value is not None}
-
-    def __post_init__(self) -> None:
-        """Groups refuse here the options that contradict each other, and call `super()`."""
 
 
 def _convert(entry: Field[Any], value: Any, folder: Path) -> Any:

@@ -5,7 +5,7 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypedDict
@@ -22,6 +22,7 @@ from detect_eval.options.declare import (
     option,
     whole_number,
 )
+from detect_eval.records import Record
 
 ORDERS = ("xyxy", "xywh", "cxcywh", "yxyx")
 _WORDS = {
@@ -32,8 +33,7 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Record, eq=True):
     """A part that is None is not stated."""
 
     order: str | None = None

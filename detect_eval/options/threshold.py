@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypedDict
 
@@ -22,6 +22,7 @@ from detect_eval.options.declare import (
     option,
     whole_number,
 )
+from detect_eval.records import Record
 
 EXAMPLES = "'f1>=0.8', 'recall[person]>=0.9' or 'recall[lighting=dim]>=0.7'"
 SCORES = ("precision", "recall", "f1")
@@ -52,8 +53,7 @@ def metric_name(written: str) -> str:
     return _ALIASES.get(name, name)
 
 
-@dataclass(frozen=True)
-class Requirement:
+class Requirement(Record, eq=True):
     metric: str
     class_name: str | None
     """What stands in brackets: a class, or a slice as in "lighting=dim"."""
@@ -105,8 +105,7 @@ _PRICES = ("miss_cost", "false_alarm_cost")
 _NAMED_NUMBER = re.compile(r"\s*(?:([^\s,].*?)\s*=)??\s*([-+.\deE]+)\s*(?:,|$)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class ByClass:
+class ByClass(Record, eq=True):
     """A number for each of some classes. The name "*" stands for all others."""
 
     named: tuple[tuple[str, float], ...]

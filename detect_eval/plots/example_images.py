@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -30,6 +29,7 @@ from detect_eval.plots.models import runs_of, source_point, source_text
 from detect_eval.plots.saving import DOTS_PER_INCH
 from detect_eval.plots.sheet import Entry, Sheet, new_sheet
 from detect_eval.plots.style import INK, SKY, VERMILION, shortened
+from detect_eval.records import Record
 from detect_eval.result import Result
 from detect_eval.text.tables import background_name
 
@@ -98,8 +98,7 @@ def examples(
         return _draw(sheet, dict(zip(results, models, strict=True)), chosen, headings)
 
 
-@dataclass(frozen=True, eq=False)
-class _Model:
+class _Model(Record):
     result: Result
     dataset: Dataset
     boxes: BoxTable

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +16,7 @@ from detect_eval.options.output import FigureOptions
 from detect_eval.plots.classes import class_numbers, without_objects
 from detect_eval.plots.sheet import Entry, Sheet
 from detect_eval.plots.style import COLOURS, INK, line_look
+from detect_eval.records import Record
 from detect_eval.result import Result
 
 MEASURES = {"f1": "F1", "precision": "Precision", "recall": "Recall"}
@@ -120,8 +120,7 @@ def thinned(x: Floats, y: Floats) -> Ints:
     return defined.take(np.unique(np.concatenate(kept)))
 
 
-@dataclass(frozen=True)
-class ClassLines:
+class ClassLines(Record, eq=True):
     """Every class with objects gets a line: in colour and named if it is picked out, else thin and faint."""
 
     classes: Sequence[str]

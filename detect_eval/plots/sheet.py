@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +24,7 @@ from detect_eval.options.output import POINTS_PER_INCH, LookOptions
 from detect_eval.plots.fonts import own_settings, true_type_fonts
 from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes
 from detect_eval.plots.style import FAINT, INK, MUTED, Style, line_count, shortened, wrapped
+from detect_eval.records import Record
 from detect_eval.result import Result
 from detect_eval.text.words import printable
 
@@ -89,8 +89,7 @@ def _points_to_figure(ax: Axes) -> Transform:
     return Affine2D().scale(*(ax.figure.dpi / POINTS_PER_INCH / np.array(ax.figure.bbox.size)))
 
 
-@dataclass(frozen=True, eq=False)
-class Inset:
+class Inset(Record):
     """An Axes locator that keeps room for labels and legend inside that place, wherever a layout moves it."""
 
     shift: Floats

@@ -3,7 +3,6 @@
 import base64
 import math
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.geometry.drawing import drawings
 from detect_eval.geometry.shapes import Pairs
 from detect_eval.matching.second_pass import confusions_at
+from detect_eval.records import Record
 from detect_eval.result import Result
 
 # Past these numbers, the predictions with the lowest scores lose their outlines, and then their place in the page.
@@ -24,8 +24,7 @@ MOST_PREDICTIONS = 600_000
 _LARGEST = 2**29
 
 
-@dataclass(frozen=True)
-class Packed:
+class Packed(Record, eq=True):
     """A column of numbers, which data.js unpacks."""
 
     packed: str
@@ -56,8 +55,7 @@ def _deflated(content: bytes) -> str:
     return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()
 
 
-@dataclass(frozen=True, eq=False)
-class RunColumns:
+class RunColumns(Record):
     """The page numbers a run's predictions by falling score, and its objects as the data set does."""
 
     result: Result

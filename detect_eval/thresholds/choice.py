@@ -1,6 +1,6 @@
 """Choose the operating point."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from detect_eval.options.declare import flag_name
 from detect_eval.options.run import Options
 from detect_eval.options.threshold import NOT_CLASS_BLIND, ByClass, for_classes
 from detect_eval.plain import plain
+from detect_eval.records import Record
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
 from detect_eval.thresholds.floors import FloorChoice, Shortfall, clear_floors, floor_reason
 from detect_eval.thresholds.objectives import (
@@ -40,8 +41,7 @@ _CONDITIONS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Choice:
+class Choice(Record, kw_only=True):
     """The operating point, and why."""
 
     sample: Sample

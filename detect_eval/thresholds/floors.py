@@ -1,7 +1,6 @@
 """Choose the best cut among those that clear the user's floors, and say which floors the data cannot show."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.messages import counted
 from detect_eval.options.declare import flag_name
 from detect_eval.options.threshold import ByClass, PerClass, ThresholdOptions, for_classes
+from detect_eval.records import Record
 from detect_eval.statistics.bounds import Moments, false_alarms_hold, precision_holds, recall_holds
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
 from detect_eval.thresholds.objectives import threshold_between
@@ -17,8 +17,7 @@ from detect_eval.thresholds.objectives import threshold_between
 _CLASSES_NAMED = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Floor:
+class Floor(Record):
     """A kind of limit. A ceiling on false alarms is called a floor too."""
 
     metric: str
@@ -53,8 +52,7 @@ FLOORS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class FloorChoice:
+class FloorChoice(Record):
     """Arrays are per class, or have one entry for the pooled counts."""
 
     threshold: Floats
@@ -123,8 +121,7 @@ def floor_reason(options: ThresholdOptions, *, met: bool) -> str:
     return f"{goal} with {limits} {scope}, by {test}" if met else f"{limits} {scope} was sought by {test}, and not met"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shortfall:
+class Shortfall(Record, kw_only=True, eq=True):
     """A floor that the data cannot show."""
 
     option: str

@@ -1,11 +1,10 @@
 """A threshold for each class, drawn towards the single threshold as far as cross-validation says."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
+from detect_eval.records import Record
 from detect_eval.statistics.resampling import FOLDS, Resampler
 from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.floors import clear_floors
@@ -23,8 +22,7 @@ _WORTH_SHARE_OF_COST = 0.005
 _EVERY_FOLD = list(range(FOLDS))
 
 
-@dataclass(frozen=True, kw_only=True)
-class PerClassVerdict:
+class PerClassVerdict(Record, kw_only=True, eq=True):
     """One threshold against a threshold for each class, on images that took no part in choosing them."""
 
     single_f1: float
@@ -89,8 +87,7 @@ def _numbers(ranking: Ranking, levels: Floats, index: Ints, centre: int) -> Floa
     return level
 
 
-@dataclass(frozen=True, eq=False)
-class _Grid:
+class _Grid(Record):
     """Each class's counts at a few hundred falling thresholds, the *levels*, in each fold of the images."""
 
     levels: Floats

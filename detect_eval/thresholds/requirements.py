@@ -1,7 +1,6 @@
 """Check the user's requirements, and the floors of stored thresholds, against a result."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
 from typing import TypeVar
@@ -23,6 +22,7 @@ from detect_eval.options.threshold import (
     ThresholdOptions,
     metric_name,
 )
+from detect_eval.records import Record
 from detect_eval.statistics.intervals import TAIL, GroupCounts, share_interval
 from detect_eval.statistics.resampling import FEWEST_IMAGES
 from detect_eval.statistics.sample import Measured, Sample
@@ -36,8 +36,7 @@ _AP_IOUS = {"ap": None, "ap50": 0.5, "ap75": 0.75}
 _NO_ENDS = np.full(2, np.nan)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Check:
+class Check(Record, kw_only=True, eq=True):
     """How a requirement, or a floor, came out."""
 
     requirement: str
@@ -79,8 +78,7 @@ def _hint(name: str, known: Sequence[str]) -> str:
     return did_you_mean(name, known) or f"There are {examples(known, 10)}."
 
 
-@dataclass(frozen=True, eq=False)
-class Measures:
+class Measures(Record):
     """What requirements can speak of. False alarms are weighted for the share of empty images in deployment."""
 
     sample: Sample

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -21,6 +21,7 @@ from detect_eval.frozen import Frozen
 from detect_eval.messages import InputError, examples
 from detect_eval.options.declare import expanded
 from detect_eval.plain import json_bytes, plain
+from detect_eval.records import Record
 from detect_eval.thresholds.floors import FLOORS
 from detect_eval.version import __version__
 
@@ -38,8 +39,7 @@ POOLED = ""
 _STATED_FLOOR = re.compile(r"(?:with|and) (precision|recall|false alarms per image) [<>]= (\d[\d.]*(?:e[-+]\d+)?)")
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class ModelLabels(Frozen):
+class ModelLabels(Frozen, kw_only=True, eq=True):
     """How the validation predictions wrote their classes."""
 
     format: str
@@ -50,8 +50,7 @@ class ModelLabels(Frozen):
     """For each number or name in that file, the class that it was evaluated as; None if it was dropped."""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Thresholds(Frozen):
+class Thresholds(Frozen, kw_only=True, eq=True):
     """A confidence threshold for each class, and how they came about. A prediction is kept if `score >= threshold`."""
 
     threshold: float | None
@@ -215,8 +214,7 @@ class Thresholds(Frozen):
         return {name.casefold(): name for name in self.thresholds if counts[name.casefold()] == 1}
 
 
-@dataclass(frozen=True, eq=False)
-class ThresholdsFile:
+class ThresholdsFile(Record):
     """A thresholds.json as it was read. Its bytes are kept so that it can be passed on unchanged."""
 
     path: Path
