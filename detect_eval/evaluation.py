@@ -33,11 +33,11 @@ def evaluate_sources(
     predictions: Any,
     options: Options,
     announce: Callable[[str], None] = lambda step: None,
-    read_ahead: Callable[[], Predictions | None] = lambda: None,
+    read_ahead: Callable[[], Predictions] | None = None,
     *,
     never_stop: bool = False,
 ) -> Result:
-    """`announce` is told of each step as it starts. `read_ahead` may have the predictions ready.
+    """`announce` is told of each step as it starts. `read_ahead` finishes reading predictions that were begun.
 
     With `never_stop`, whatever the boxes' overlaps suggest is only a note.
     """
@@ -49,11 +49,10 @@ def evaluate_sources(
     announce("Reading the ground truth")
     truth = load_ground_truth(truth, options)
     announce("Reading the predictions")
-    ready = read_ahead()
-    predictions = load_predictions(predictions, options, truth) if ready is None else ready
+    predictions = read_ahead() if read_ahead else load_predictions(predictions, options, truth)
     announce("Matching")
     dataset = joined(truth, predictions, options, never_stop=never_stop)
-    del truth, predictions, ready  # Joining may have copied them.
+    del truth, predictions  # Joining may have copied them.
     return evaluate_dataset(dataset, options)
 
 

@@ -1,5 +1,6 @@
 """Run independent work side by side: NumPy's on threads, since it releases the GIL, and Python's in processes."""
 
+import mmap
 import os
 import pickle
 import signal
@@ -8,7 +9,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -18,8 +20,10 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 THREADS = min(_CORES, 8)
 # Passing the GIL back and forth costs more than it gains on columns shorter than this.
 _FEW_ROWS = 150_000
-_OWNS_PROCESS = ContextVar("owns_process", default=False)
-_MOST_TICKETS = 256
+# Each process takes a few milliseconds to start.
+_MOST_PROCESSES, _OWN = 16, 255
+_HELPERS: ContextVar[ExitStack | None] = ContextVar("helpers", default=None)
+"""What ends the forked processes; None where there may be none."""
 
 
 def thread_map(function: Callable[[Item], Value], items: Iterable[Item], rows: int | None = None) -> list[Value]:
@@ -44,75 +48,81 @@ def together(first: Callable[[], Item], second: Callable[[], Value], rows: int) 
 
 
 @contextmanager
-def owning_process(owns: bool = True) -> Iterator[None]:
+def owning_process() -> Iterator[None]:
     """Allows forking. Only the command does, since a program that calls the library may not survive it."""
-    token = _OWNS_PROCESS.set(owns)
+    with ExitStack() as helpers, _owned_by(helpers):
+        yield
+
+
+@contextmanager
+def _owned_by(helpers: ExitStack | None) -> Iterator[None]:
+    token = _HELPERS.set(helpers)
     try:
         yield
     finally:
-        _OWNS_PROCESS.reset(token)
+        _HELPERS.reset(token)
 
 
 def may_fork() -> bool:
     """Forking is only safe on Linux, and with no other threads."""
-    return _OWNS_PROCESS.get() and _CORES > 1 and sys.platform == "linux" and threading.active_count() == 1
+    return _HELPERS.get() is not None and _CORES > 1 and sys.platform == "linux" and threading.active_count() == 1
 
 
-@contextmanager
-def in_background(call: Callable[[], Value]) -> Iterator[Callable[[], Value | None]]:
-    """Make the call in a forked process. Yields a function that waits for its result.
+def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """`map(function, items)`, with the help of forked processes where that is allowed.
 
-    That gives None if forking is not allowed, or the call failed: making it here then raises whatever stopped it.
+    They start at once, on the last items. This process does the first ones as they are asked for, until the two meet.
     """
-    if not may_fork():
-        yield lambda: None
-        return
+    work = list(items)
+    if not (work and may_fork()):
+        return map(function, work)
+    # Who has taken each item. It needs no lock: at worst, an item is done twice.
+    taken = mmap.mmap(-1, len(work))
+
+    def share(helper: int) -> Iterator[tuple[int, Value]]:
+        done = []
+        with suppress(Exception):
+            while (number := taken.rfind(b"\0")) >= 0:
+                taken[number] = helper
+                done.append((number, function(work[number])))
+        return reversed(done)
+
+    def in_order() -> Iterator[Value]:
+        for number, item in enumerate(work):
+            taken[number] = taken[number] or _OWN
+            found = next((entry for entry in shares.get(taken[number], ()) if entry[0] == number), None)
+            # What a helper failed at is done again here, so that the error is the same on any number of cores.
+            with _owned_by(None):
+                found = found or (number, function(item))
+            yield found[1]
+
+    helpers = range(1, min(_CORES, _MOST_PROCESSES, len(work) + 1))
+    shares = {helper: _forked(partial(share, helper)) for helper in helpers if taken.find(b"\0", 0) >= 0}
+    return in_order()
+
+
+def _forked(make: Callable[[], Iterable[Value]]) -> Iterator[Value]:
+    """The values, made in another process. They end early if it fails, or cannot be started."""
     receiving, sending = os.pipe()
-    if (child := os.fork()) == 0:
+    child = None
+    with suppress(OSError):
+        child = os.fork()
+    if child == 0:
         try:
             os.close(receiving)
-            with os.fdopen(sending, "wb") as outlet:
-                pickle.dump(call(), outlet, protocol=5)
+            with _owned_by(None), os.fdopen(sending, "wb") as outlet:
+                for value in make():
+                    pickle.dump(value, outlet, protocol=5)
         finally:
             os._exit(0)
     os.close(sending)
-
-    def result() -> Any:
-        with suppress(EOFError, pickle.UnpicklingError):
-            return pickle.load(pipe)
-
-    try:
-        with os.fdopen(receiving, "rb") as pipe:
-            yield result
-    finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+    if child and (helpers := _HELPERS.get()) is not None:
+        helpers.callback(os.waitpid, child, 0)
+        helpers.callback(os.kill, child, signal.SIGKILL)
+    return _unpickled(os.fdopen(receiving, "rb"))
 
 
-def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-    """`[function(item) for item in items]`, shared with forked processes where that is allowed."""
-    work = list(items)
-    done = _shared_out(lambda number: function(work[number]), len(work)) if len(work) > 1 and may_fork() else {}
-    # What failed is done again here, in order, so that the error is the same on any number of cores.
-    return [done[number] if number in done else function(item) for number, item in enumerate(work)]
-
-
-def _shared_out(job: Callable[[int], Value], count: int) -> dict[int, Value]:
-    """Each process draws the next ticket from a pipe, until none is left or a job fails."""
-    runs = min(count, _MOST_TICKETS)
-    tickets, issuing = os.pipe()
-    os.write(issuing, bytes(range(runs)))
-    os.close(issuing)
-
-    def share() -> dict[int, Value]:
-        done: dict[int, Value] = {}
-        with owning_process(False), suppress(Exception):
-            while ticket := os.read(tickets, 1):
-                done |= {number: job(number) for number in range(ticket[0], count, runs)}
-        os.read(tickets, runs)
-        return done
-
-    with ExitStack() as stack:
-        stack.callback(os.close, tickets)
-        others = [stack.enter_context(in_background(share)) for _ in range(min(_CORES, count) - 1)]
-        return {number: value for result in (share, *others) for number, value in (result() or {}).items()}
+def _unpickled(pipe: BinaryIO) -> Iterator[Any]:
+    with pipe, suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(pipe)

@@ -114,11 +114,11 @@ def meeting(number):
     return os.getpid()
 
 barrier = multiprocessing.get_context("fork").Barrier(2)
-print(process_map(lambda _: os.getpid(), range(2)) == [os.getpid()] * 2)
+print(list(process_map(lambda _: os.getpid(), range(2))) == [os.getpid()] * 2)
 with owning_process():
-    print(len(set(process_map(meeting, range(2)))), process_map(abs, range(999)) == list(range(999)))
+    print(len(set(process_map(meeting, range(2)))), list(process_map(abs, range(999))) == list(range(999)))
     try:
-        process_map(job, range(12))
+        list(process_map(job, range(12)))
     except InputError as error:
         print(error.with_flags)
 """

@@ -1,11 +1,8 @@
 """`detect-eval run`, `compare`, `table` and `apply`."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -16,11 +13,6 @@ from detect_eval.options.declare import flag_name
 from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
 from detect_eval.options.reading import NUMBERINGS, ReadingOptions
 from detect_eval.options.run import RunOptions
-from detect_eval.parallel import in_background
-
-# A smaller file is read in about the time that handing it over takes. Parquet is read faster than that at any size.
-_BYTES_FOR_A_PROCESS = 4_000_000
-_TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xml")
 
 
 @click.command(cls=OptionsCommand, group=RunOptions, short_help="Evaluate one detector.")
@@ -33,7 +25,10 @@ def run(truth: Path, predictions: Path, options: RunOptions) -> int:
     """
     written: list[Path] = []
     _check_output_options(options, FIGURES_OF_A_RUN)
-    with _read_ahead(predictions, options) as ready, progress() as step:
+    with progress() as step:
+        from detect_eval.formats import read_ahead
+
+        ready = read_ahead(predictions, options)  # Before the rest of the code is loaded.
         from detect_eval.evaluation import evaluate_sources
 
         result = evaluate_sources(truth, predictions, options, step, ready)
@@ -90,19 +85,6 @@ def table(folders: tuple[str, ...], options: DataSetTableOptions) -> None:
     if path := options.output:
         write_file(path, data_set_file(made, path))
     show("\n".join(made.lines()))
-
-
-def _read_ahead(path: Path, options: ReadingOptions) -> AbstractContextManager[Callable[[], Any]]:
-    """Read large predictions in a second process while this one loads its code and the ground truth."""
-
-    def predictions() -> Any:
-        from detect_eval.formats import load_predictions
-
-        return load_predictions(path, options)
-
-    is_text = path.suffix.lower() in _TEXT_SUFFIXES and os.access(path, os.R_OK)
-    is_large = is_text and path.stat().st_size >= _BYTES_FOR_A_PROCESS
-    return in_background(predictions) if is_large else nullcontext(lambda: None)
 
 
 def _check_output_options(options: RunOptions | CompareOptions, usual_figures: Mapping[str, Sequence[str]]) -> None:

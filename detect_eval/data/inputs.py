@@ -154,7 +154,7 @@ class Input(Record, kw_only=True):
     @property
     def has_segments(self) -> bool:
         """Whether any row has a polygon or a mask."""
-        return self.rows.segments is not None
+        return self.rows.segments is not None or "has_segments" in self.facts
 
     @property
     def labels_may_be_names(self) -> bool:
@@ -271,6 +271,13 @@ class KeyColumn:
     def extend_integers(self, keys: NDArray[Any]) -> None:
         """For numbers that are known to be whole."""
         self._column += np.ascontiguousarray(keys, np.int64).data
+
+    def join(self, later: "KeyColumn") -> None:
+        if later._codes.texts:
+            place, keys = later.factorised()
+            self.extend_integers(np.array(list(map(self._codes.__getitem__, keys))).take(place))
+        else:
+            self._column += later._column
 
     def factorised(self) -> tuple[Ints, list[Key]]:
         """Each row's place among the distinct keys, and those keys: integers in order, then texts as they came."""

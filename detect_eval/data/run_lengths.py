@@ -99,7 +99,9 @@ def _parsed(segments: list[Any]) -> list[Any] | None:
 
 
 def _shape(segment: Any) -> Any:
-    if segment is None or not len(segment):
+    if segment is None or type(segment) is RunLengths:
+        return segment
+    if not len(segment):
         return None
     if type(segment) is msgspec.Raw:
         return _DECODER.decode(b"[%b]" % segment)[0]

@@ -1,19 +1,27 @@
 """Read ground truth and predictions from files, folders and Python values."""
 
 import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from detect_eval.data.contents import SWAPPED, Contents, as_ground_truth, as_predictions
 from detect_eval.data.inputs import GroundTruth, Predictions
-from detect_eval.formats.registry import read_path
-from detect_eval.formats.source import Source
+from detect_eval.formats.registry import format_named, located
+from detect_eval.formats.source import BYTES_FOR_A_PROCESS, Source
 from detect_eval.messages import InputError
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.reading import ReadingKeywords, ReadingOptions
+from detect_eval.parallel import may_fork, process_map
 
-__all__ = ["load_ground_truth", "load_predictions", "read_ground_truth", "read_predictions"]
+__all__ = ["load_ground_truth", "load_predictions", "read_ahead", "read_ground_truth", "read_predictions"]
+
+# Parquet is read faster than it is handed over, and YOLO's rows wait for the ground truth.
+_PARSED = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xml")
 
 
 @takes_options(ReadingOptions)
@@ -56,13 +64,29 @@ def load_predictions(source: Any, options: ReadingOptions, truth: GroundTruth | 
     return as_predictions(*_read(source, options, is_truth=False, keypoints=keypoints), options)
 
 
+def read_ahead(path: Path, options: ReadingOptions) -> Callable[[], Predictions] | None:
+    """Start other processes on a large file of predictions. Gives a function that joins in, and finishes the reading.
+
+    None if that would not pay, or is not allowed. A fault is left for `load_predictions` to name, in its turn.
+    """
+    with suppress(InputError, OSError, ValueError), np.errstate(all="ignore"):
+        if not (may_fork() and path.suffix.lower() in _PARSED and path.stat().st_size > BYTES_FOR_A_PROCESS):
+            return None
+        source, name = located(Source(path, False, options))
+        form = format_named(name)
+        finish = form.start(source) if form.start else partial(next, process_map(form.read, [source]))
+        return lambda: as_predictions(np.errstate(all="ignore")(finish)(), name, options)
+    return None
+
+
 def _read(
     source: Any, options: ReadingOptions, *, is_truth: bool, keypoints: int | None = None
 ) -> tuple[Contents, str]:
     # Numbers that are not finite pass through a reader quietly, and are then refused with their record.
     with np.errstate(all="ignore"):
         if isinstance(source, str | os.PathLike):
-            contents, name = read_path(Source(expanded(source), is_truth, options, keypoints))
+            source, name = located(Source(expanded(source), is_truth, options, keypoints))
+            contents = format_named(name).read(source)
         else:
             from detect_eval.formats.memory import read_memory
 

@@ -2,8 +2,8 @@
 
 import mmap
 import re
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from codecs import BOM_UTF8
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -29,10 +29,10 @@ from detect_eval.data.inputs import (
     renumbered,
 )
 from detect_eval.formats import json_files
-from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns
+from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns, RecordReader
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
-from detect_eval.formats.source import Source, opening, read_head
+from detect_eval.formats.source import LINE_BREAK, Source, Span, map_spans, opening, read_head, read_span, spans_of
 from detect_eval.messages import Aside, InputError, counted
 from detect_eval.options.reading import Layout
 
@@ -68,23 +68,22 @@ class _Document(msgspec.Struct, Generic[Annotations]):
     categories: list[_Category] | None = None
 
 
-def read_coco(source: Source) -> Contents:
-    path, is_truth = source.only_file(), source.is_truth
+def start_coco(source: Source) -> Callable[[], Contents]:
+    path = source.only_file()
     head = read_head(path)
     if head.startswith(b"[") or json_files.is_lines(head, path):
-        return _from_results(_read_list(path, is_truth))
-    contents = _read_document(path, is_truth)
-    return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
+        return _start_list(path, source, is_lines=not head.startswith(b"["))
+    return _start_document(path, source)
 
 
 def coco_in_memory(data: Any, name: str, is_truth: bool, *, from_pycocotools: bool = False) -> Contents:
     """From the dict or the list that the JSON would hold."""
     if isinstance(data, list):
-        return _from_results(RecordColumns(Origin(name), is_truth).add_values(data, name))
+        return _from_results(RecordReader(Origin(name), is_truth).of_values(data, name))
     document = json_files.converted(data, _Document[list[Any]], name, "COCO data")
     has_segments = not (from_pycocotools and _has_added_outlines(document.annotations))
-    columns = RecordColumns(Origin(name, "annotation"), is_truth, reads_segments=has_segments)
-    return _from_document(document, columns.add_values(document.annotations, f"{name}, annotations"))
+    reader = RecordReader(Origin(name, "annotation"), is_truth, has_segments=has_segments)
+    return _from_document(document, reader.of_values(document.annotations, f"{name}, annotations"))
 
 
 def _has_added_outlines(annotations: list[Any]) -> bool:
@@ -102,24 +101,58 @@ def is_coco_record(keys: Collection[str]) -> bool:
     return "image_id" in keys and "category_id" in keys and any(key in keys for key in _SHAPE_KEYS)
 
 
-def _read_list(path: Path, is_truth: bool) -> RecordColumns:
-    """A list of records, or JSON Lines."""
-    origin = Origin(str(path))
-    pieces = json_files.pieces_of_file(path) if read_head(path).startswith(b"[") else json_files.pieces_of_lines(path)
-    with suppress(*DECODING_ERRORS):
-        return RecordColumns(origin, is_truth).add_json(pieces)
-    # Either a cut fell inside a record or the file is faulty; the whole of it tells which, and where.
-    return RecordColumns(origin, is_truth).add(json_files.read_records(path, list[CocoRecord], "a COCO results list"))
+def _start_list(path: Path, source: Source, *, is_lines: bool) -> Callable[[], Contents]:
+    reader = RecordReader(Origin(str(path)), source.is_truth, source.options.needs_segments)
+    spans = spans_of(path, LINE_BREAK if is_lines else json_files.BETWEEN_RECORDS)
+
+    def piece(span: Span) -> RecordColumns | None:
+        text = read_span(path, span).removeprefix(BOM_UTF8)
+        if is_lines:
+            return reader.of_json(json_files.as_list(text.splitlines(keepends=True)))
+        return reader.of_json(b"".join([b"[" * (span != spans[0]), text, b"]" * (span != spans[-1])]))
+
+    def finish() -> Contents:
+        columns = reader.of_records([])
+        if columns.extend(pieces) < len(spans):
+            # Either a cut fell inside a record or the file is faulty; the whole of it tells which, and where.
+            columns = reader.of_records(json_files.read_records(path, list[CocoRecord], "a COCO results list"))
+        return _from_results(columns)
+
+    pieces = map_spans(piece, spans)
+    return finish
 
 
-def _read_document(path: Path, is_truth: bool) -> Contents:
-    origin = Origin(str(path), "annotation")
-    with suppress(*DECODING_ERRORS):
-        outline = json_files.read_json(path, _Document[msgspec.Raw], _WHAT)
-        pieces = json_files.pieces_of_list(outline.annotations)
-        return _from_document(outline, RecordColumns(origin, is_truth).add_json(pieces))
-    document = json_files.read_json(path, _Document[list[CocoRecord]], _WHAT)
-    return _from_document(document, RecordColumns(origin, is_truth).add(document.annotations))
+def _start_document(path: Path, source: Source) -> Callable[[], Contents]:
+    """The annotations are read in pieces, up to the one that holds their end. What lies around them is read whole."""
+    reader = RecordReader(Origin(str(path), "annotation"), source.is_truth, source.options.needs_segments)
+    start = _start_of_annotations(path)
+    spans = spans_of(path, json_files.BETWEEN_RECORDS, start)
+    pieces = map_spans(lambda span: reader.of_json(b"[%b]" % read_span(path, span)), spans[:-1] if start else [])
+
+    def finish() -> Contents:
+        try:
+            # This decodes only if the list that was found is the document's own.
+            before = json_files.decode(read_span(path, (0, start)).removeprefix(BOM_UTF8) + b"]}", _Document[Any])
+            columns = reader.of_records([])
+            rest = read_span(path, (spans[columns.extend(pieces)][0], spans[-1][1]))
+            after = json_files.decode(b'{"annotations":[' + rest, _Document[list[CocoRecord]])
+            columns.add(after.annotations)
+            document = _Document(None, after.images or before.images, after.categories or before.categories)
+        except DECODING_ERRORS:
+            whole = json_files.read_json(path, _Document[list[CocoRecord]], _WHAT)
+            document, columns = _Document(None, whole.images, whole.categories), reader.of_records(whole.annotations)
+        contents = _from_document(document, columns)
+        return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
+
+    return finish
+
+
+def _start_of_annotations(path: Path) -> int:
+    """Just after the bracket; 0 if there is none."""
+    with opening(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.find(b'"annotations"')
+        found = re.match(rb'"annotations"\s*:\s*\[', data[start : start + 100])
+        return start + found.end() if found else 0
 
 
 def _from_results(columns: RecordColumns) -> Contents:
@@ -146,7 +179,7 @@ def _rows_with_boxes(
     columns: RecordColumns, image: Ints, empty_classes: set[Key], *, may_be_bare: bool
 ) -> tuple[Origin, dict[str, Any], tuple[Ints, list[Key]]]:
     """The columns and the classes, less the annotations that stand for an image without objects."""
-    origin, rows, labels = columns.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
+    origin, rows, labels = columns.reader.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
     if not columns.shapeless_rows:
         return origin, rows, labels
     from detect_eval.formats.tables import keys_of, rows_of
@@ -167,19 +200,19 @@ def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
     for image_id, name in columns.file_names:
         if name and names.setdefault(key := plain_key(image_id), name) != name:
             raise InputError(
-                f"{columns.origin.name}: image_id {key!r} stands for both {names[key]!r} and {name!r}. "
+                f"{columns.reader.origin.name}: image_id {key!r} stands for both {names[key]!r} and {name!r}. "
                 "Give the images different names, and predict again."
             )
     return [names[key] for key in ids] if names and len(names) == len(ids) else None
 
 
 def _from_document(document: _Document[Any], columns: RecordColumns) -> Contents:
-    name, categories = columns.origin.name, document.categories or []
+    name, categories = columns.reader.origin.name, document.categories or []
     image, image_ids = columns.images.factorised()
     images = ImageTable(ids=image_ids)
     if document.images:
         images = _image_table(document.images, name)
-        image = _listed(image, image_ids, images.ids, columns.origin, "image_id", "images")
+        image = _listed(image, image_ids, images.ids, columns.reader.origin, "image_id", "images")
     # COCO Camera Traps has a class for empty images, and may name an image's animal without drawing it.
     empty = {number_or_text(plain_key(category.id)) for category in categories if category.name == "empty"}
     is_camera_traps = bool(empty) or "seq_id" in images.fields
@@ -295,6 +328,8 @@ def _unused_parents(categories: list[_Category], used: set[Key]) -> dict[int, st
 
 def _finished(contents: Contents, columns: RecordColumns) -> Contents:
     notes = _notes_on_counting(contents, columns.annotation_ids)
+    if columns.has_segments:
+        contents = replace(contents, facts={**contents.facts, "has_segments": True})
     if 0 < columns.largest_angle <= 2 * np.pi:
         notes.append(
             f"The fifth number of bbox in {contents.origin.name} is read as degrees, counter-clockwise, and is never "
@@ -348,7 +383,7 @@ def _is_coco(sample: Sample) -> bool:
     if is_task or keys & {"shapes", "imageData", "from_name"}:
         return False
     if not sample.head.startswith(b"[") and keys & {"images", "annotations", "categories", "info", "licenses"}:
-        return _has_annotations(sample.path)
+        return _has_annotations(Path(sample.path))
     # Results that are nested, renamed or in a file for each image are read as a table.
     of_tables = {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}
     if keys & of_tables or sum(name.lower().endswith(".json") for name in source.listing) > 1:
@@ -358,12 +393,12 @@ def _is_coco(sample: Sample) -> bool:
     return is_coco_record(keys) or not sample.head.strip(b"[] \t\r\n")
 
 
-def _has_annotations(path: str) -> bool:
+def _has_annotations(path: Path) -> bool:
     """They may come long after the head, which MegaDetector's and other files with `images` resemble."""
-    with opening(path), Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with opening(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         start = data.find(b'"annotations"')
         is_empty = re.match(rb'"annotations"\s*:\s*\[\s*\]', data[start : start + 100])
         return start >= 0 and bool(is_empty or all(data.find(key, start) > 0 for key in (b"image_id", b"category_id")))
 
 
-COCO = Format(recognise=_is_coco, read=read_coco, filter=filter_coco)
+COCO = Format(recognise=_is_coco, read=lambda source: start_coco(source)(), start=start_coco, filter=filter_coco)

@@ -3,8 +3,9 @@
 import re
 import struct
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from itertools import compress
+from itertools import compress, takewhile
 from math import nan
 from operator import attrgetter
 from typing import Any, Self
@@ -12,7 +13,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats
+from detect_eval.arrays import Anything, Floats, Ints
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
 from detect_eval.data.contents import segment_column
 from detect_eval.data.inputs import KeyColumn, Origin
@@ -56,23 +57,70 @@ class RecordInMemory(CocoRecord, gc=False):
     keypoints: NotAnArray = None
 
 
-def _narrow_list(records: Any, base: type[CocoRecord]) -> Any:
-    """The type of a list of records with just the keys of the first. Most have few, and so take half the time."""
-    first = records[0] if isinstance(records, list) and records and isinstance(records[0], dict) else {}
-    box = first.get("bbox")
-    return _list_of(base, frozenset(map(str, first)), isinstance(box, list | tuple) and len(box) == 4)
+class RecordReader:
+    """Turns the records of one source into columns."""
+
+    def __init__(
+        self, origin: Origin, is_truth: bool, needs_segments: bool | None = None, *, has_segments: bool = True
+    ) -> None:
+        """Segments that are needed are checked now, those that are not are let go, and the others stay as written."""
+        self.origin, self.is_truth = origin, is_truth
+        self.needs_segments, self.has_segments = needs_segments, has_segments
+        self._narrow: Any = None
+
+    def of_records(self, records: Sequence[CocoRecord]) -> "RecordColumns":
+        return RecordColumns(self).add(records)
+
+    def of_json(self, piece: bytes) -> "RecordColumns | None":
+        """From a JSON list. None if it is faulty: only the whole file can tell in which record."""
+        with suppress(InputError, *DECODING_ERRORS):
+            try:
+                self._narrow = self._narrow or self._narrow_list(decode(piece, list[msgspec.Raw])[:1], CocoRecord)
+                records = msgspec.json.decode(piece, type=self._narrow)
+            except DECODING_ERRORS:
+                records = decode(piece, list[CocoRecord])
+            return self.of_records(records)
+        return None
+
+    def of_values(self, values: Sequence[Any], what: str) -> "RecordColumns":
+        """From Python dicts. `what` is their place in messages."""
+        columns, narrow = RecordColumns(self), self._narrow_list(values[:1], RecordInMemory)
+        for start in range(0, len(values), _RECORDS_AT_ONCE):
+            few = values[start : start + _RECORDS_AT_ONCE]
+            try:
+                records = msgspec.convert(few, narrow)
+            except (*DECODING_ERRORS, TypeError):
+                records = converted(few, list[RecordInMemory], what, "COCO data", records=start)
+            columns.add(records)
+        return columns
+
+    def _narrow_list(self, first: Sequence[Any], base: type[CocoRecord]) -> Any:
+        """The type of a list of records with just the keys of the first. Most have few, and so take half the time."""
+        record = next((decode(bytes(one), object) if type(one) is msgspec.Raw else one for one in first), None)
+        record = record if isinstance(record, dict) else {}
+        box, shape = record.get("bbox"), record.get("segmentation")
+        are_masks = base is CocoRecord and isinstance(shape, dict) and not self.is_truth
+        has_four_numbers = isinstance(box, list | tuple) and len(box) == 4
+        return _list_of(
+            base, frozenset(map(str, record)), has_four_numbers, are_masks and bool(self.needs_segments or not box)
+        )
 
 
 @lru_cache(maxsize=16)
-def _list_of(base: type[CocoRecord], keys: frozenset[str], has_four_numbers: bool) -> Any:
+def _list_of(base: type[CocoRecord], keys: frozenset[str], has_four_numbers: bool, measures_masks: bool) -> Any:
     types = {field.name: field.type for field in msgspec.structs.fields(base)}
     known = keys & types.keys() | {"image_id", "category_id"}
     others = {f"other_{number}": key for number, key in enumerate(keys - known) if key.isidentifier()}
+    # Other keys are passed over as cheaply as a segmentation is.
+    unread = [(key, types["segmentation"]) for key in others]
     absent: dict[str, Any] = dict.fromkeys(types.keys() - known)
     if has_four_numbers:
         types["bbox"], absent["has_four_numbers"] = tuple[float, float, float, float], True
-    # Other keys are passed over as cheaply as a segmentation is.
-    fields = [(name, types[name]) for name in types if name in known] + [(key, types["segmentation"]) for key in others]
+    if measures_masks:
+        from detect_eval.data.run_lengths import RunLengths
+
+        types["segmentation"] = RunLengths
+    fields = [(name, types[name]) for name in types if name in known] + unread
     narrow: Any = msgspec.defstruct(
         "Narrow", fields, namespace=absent, rename=others, forbid_unknown_fields=True, gc=False
     )
@@ -82,9 +130,8 @@ def _list_of(base: type[CocoRecord], keys: frozenset[str], has_four_numbers: boo
 class RecordColumns:
     """Columns that grow in place, so that neither a whole file nor all its records are ever held."""
 
-    def __init__(self, origin: Origin, is_truth: bool, *, reads_segments: bool = True) -> None:
-        self.origin, self.is_truth, self._reads_segments = origin, is_truth, reads_segments
-        self.count = 0
+    def __init__(self, reader: RecordReader) -> None:
+        self.reader, self.count = reader, 0
         self.images, self.labels = KeyColumn(), KeyColumn()
         self.file_names: dict[tuple[Id, str | None], None] = {}
         self.class_names: dict[tuple[Id, str], None] = {}
@@ -92,40 +139,39 @@ class RecordColumns:
         self.empty_lists: list[int] = []
         """Rows whose `bbox` is `[]`."""
         self.shapeless_rows: list[int] = []
-        """Annotations with no box and nothing to take one from; known once the columns are finished."""
+        """Annotations with no box and nothing to take one from."""
         self.relative_boxes = 0
         self.largest_angle = 0.0
-        self._scored = False
-        self._boxless: list[int] = []
-        self._box, self._score = bytearray(), bytearray()
-        self._crowd, self._ignored, self._area = bytearray(), bytearray(), bytearray()
-        self._corners: list[tuple[Any, Floats]] = []
-        self._segments: list[tuple[int, Anything]] = []
-        self._keypoints: list[tuple[int, Floats]] = []
+        self.has_segments = self._scored = False
+        self._bytes = {name: bytearray() for name in ("box", "score", "crowd", "ignored", "area")}
+        # Few files have these. Each entry is some rows and their values.
+        self._shapes: dict[str, list[tuple[Ints, Any]]] = {"corners": [], "segments": [], "keypoints": []}
 
-    def add_json(self, pieces: Iterable[bytes]) -> Self:
-        """From JSON lists of records."""
-        narrow = None
-        for piece in pieces:
-            try:
-                narrow = narrow or _narrow_list(decode(piece, object), CocoRecord)
-                records = msgspec.json.decode(piece, type=narrow)
-            except DECODING_ERRORS:
-                records = decode(piece, list[CocoRecord])
-            self.add(records)
-        return self
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"reader": None}  # It goes to a process that has its own.
 
-    def add_values(self, values: Sequence[Any], what: str) -> Self:
-        """From Python dicts. `what` is their place in messages."""
-        narrow = _narrow_list(values, RecordInMemory)
-        for start in range(0, len(values), _RECORDS_AT_ONCE):
-            few = values[start : start + _RECORDS_AT_ONCE]
-            try:
-                records = msgspec.convert(few, narrow)
-            except (*DECODING_ERRORS, TypeError):
-                records = converted(few, list[RecordInMemory], what, "COCO data", records=start)
-            self.add(records)
-        return self
+    def extend(self, pieces: Iterable["RecordColumns | None"]) -> int:
+        """With the pieces before the first None. Gives their number."""
+        count = 0
+        for later in filter(None, takewhile(bool, pieces)):
+            self.images.join(later.images)
+            self.labels.join(later.labels)
+            self.file_names |= later.file_names
+            self.class_names |= later.class_names
+            self.annotation_ids += later.annotation_ids
+            self.empty_lists += [self.count + row for row in later.empty_lists]
+            self.shapeless_rows += [self.count + row for row in later.shapeless_rows]
+            self.relative_boxes += later.relative_boxes
+            self.largest_angle = max(self.largest_angle, later.largest_angle)
+            self.has_segments |= later.has_segments
+            self._scored |= later._scored
+            for name, column in later._bytes.items():
+                self._bytes[name] += column
+            for name, entries in later._shapes.items():
+                self._shapes[name] += [(self.count + rows, values) for rows, values in entries]
+            self.count += later.count
+            count += 1
+        return count
 
     def add(self, records: Sequence[CocoRecord]) -> Self:
         for start in range(0, len(records), _RECORDS_AT_ONCE):
@@ -133,27 +179,58 @@ class RecordColumns:
         return self
 
     def _add_few(self, records: Sequence[CocoRecord]) -> None:
-        keys = records[0].__struct_fields__
+        keys, columns = records[0].__struct_fields__, self._bytes
         self.images.extend([record.image_id for record in records])
         self.labels.extend([record.category_id for record in records])
         scores: list[Any] = [record.score for record in records] if "score" in keys else [nan] * len(records)
-        self._scored = self._scored or ("score" in keys and scores.count(None) < len(scores))
-        self._score += _doubles(scores)
-        segments = _segments_of(records) if self._reads_segments and "segmentation" in keys else None
-        if segments is not None:
-            self._segments.append((self.count, segments))
+        self._scored = self._scored or ("score" in keys and any(score is not None for score in scores))
+        columns["score"] += _doubles(scores)
         box = self._boxes_of(records)
-        self._add_rarer_keys(records, box, segments)
+        self._add_rarer_keys(records, box)
         lacking = np.flatnonzero(np.isnan(box[:, 0])).tolist()
-        self._boxless += [self.count + row for row in lacking if not records[row].bbox]
-        self.empty_lists += [self.count + row for row in lacking if records[row].bbox == ()]
-        self._box += box.data
-        if self.is_truth:
+        if "bbox" in keys:
+            self.empty_lists += [self.count + row for row in lacking if records[row].bbox == ()]
+            lacking = [row for row in lacking if not records[row].bbox]
+        self._add_segments(records, box, lacking)
+        columns["box"] += box.data
+        if self.reader.is_truth:
             self.annotation_ids += [record.id for record in records if record.id is not None]
-            self._crowd += bytes([1 if record.iscrowd else 0 for record in records])
-            self._ignored += bytes([1 if r.ignore else 0 for r in records] if "ignore" in keys else len(records))
-            self._area += _doubles([record.area for record in records])
+            columns["crowd"] += bytes([1 if record.iscrowd else 0 for record in records])
+            columns["ignored"] += bytes([1 if r.ignore else 0 for r in records] if "ignore" in keys else len(records))
+            columns["area"] += _doubles([record.area for record in records])
         self.count += len(records)
+
+    def _segments_of(self, records: Sequence[CocoRecord]) -> Anything | None:
+        return (
+            _segments_of(records)
+            if self.reader.has_segments and "segmentation" in records[0].__struct_fields__
+            else None
+        )
+
+    def _add_segments(self, records: Sequence[CocoRecord], box: Floats, boxless: list[int]) -> None:
+        """Rows without a box get that of their segment. A prediction with no shape at all is refused."""
+        reader = self.reader
+        if reader.needs_segments is False and not boxless:
+            self.has_segments |= any(self._segments_of(some) is not None for some in (records[:1], records))
+            return
+        segments = self._segments_of(records)
+        if reader.is_truth:
+            self.shapeless_rows += [self.count + row for row in boxless if segments is None or segments[row] is None]
+            boxless = [row for row in boxless if segments is not None and segments[row] is not None]
+        if boxless:
+            from detect_eval.data.run_lengths import boxes_of_segmentations
+
+            shapes = np.full(len(boxless), None, object) if segments is None else segments[boxless]
+            box[boxless] = boxes_of_segmentations(shapes, lambda at: reader.origin.locate(self.count + boxless[at]))
+            if segments is not None:
+                segments[boxless] = shapes
+        elif segments is not None and isinstance(segments[0], msgspec.Struct):
+            from detect_eval.data.run_lengths import Segments
+
+            segments = Segments.of(segments, lambda _: InputError()).masks
+        self.has_segments |= segments is not None
+        if segments is not None and reader.needs_segments is not False:
+            self._shapes["segments"].append((self.count + np.arange(len(records)), segments))
 
     def _boxes_of(self, records: Sequence[CocoRecord]) -> Floats:
         """NaN where there is none. Detectron2's five numbers are the centre, the size and degrees counter-clockwise."""
@@ -166,15 +243,15 @@ class RecordColumns:
         for row in rows:
             if len(boxes[row]) != 5 or (boxes[row][4] and boxes[row][4] == records[row].score):
                 raise InputError(
-                    f"{self.origin.locate(self.count + row)}: bbox has {len(boxes[row])} numbers. Write four: left, "
-                    "top, width and height. A rotated box has five: centre, size and degrees counter-clockwise."
+                    f"{self.reader.origin.locate(self.count + row)}: bbox has {len(boxes[row])} numbers. Write four: "
+                    "left, top, width and height. A rotated box has five: centre, size and degrees counter-clockwise."
                 )
         box, turned = _table([box[:4] for box in boxes], 4), _table([boxes[row] for row in rows], 5)
         self.largest_angle = max(self.largest_angle, np.abs(turned[:, 4]).max())
         box[rows] = self._add_corners(rows, _turned_about_centres(turned, -np.radians(turned[:, 4])))
         return box
 
-    def _add_rarer_keys(self, records: Sequence[CocoRecord], box: Floats, segments: Anything | None) -> None:
+    def _add_rarer_keys(self, records: Sequence[CocoRecord], box: Floats) -> None:
         """Where these give a box, it is put into `box`."""
         keys = records[0].__struct_fields__
 
@@ -195,51 +272,33 @@ class RecordColumns:
             box[rows] = _table([records[row].bbox_relative for row in rows], 4)
             self.relative_boxes += len(rows)
         if rows := having("keypoints"):
-            keypoints = _keypoints_of(records)
-            self._keypoints.append((self.count, keypoints))
+            keypoints, segments = _keypoints_of(records), self._segments_of(records)
+            self._shapes["keypoints"].append((self.count + np.arange(len(records)), keypoints))
             # As in pycocotools, a pose without a box or a mask has the box of all its points, whatever their flags.
             rows = [row for row in rows if not records[row].bbox and (segments is None or segments[row] is None)]
             box[rows] = envelope(keypoints[rows, :, :2])
 
     def _add_corners(self, rows: list[int], corners: Floats) -> Floats:
-        self._corners.append((np.array(rows) + self.count, corners))
+        self._shapes["corners"].append((np.array(rows) + self.count, corners))
         return envelope(corners)
 
     def finished(self) -> dict[str, Any]:
         """The columns of `Contents`, apart from the image and the class."""
-        box, score = np.frombuffer(self._box).reshape(-1, 4), np.frombuffer(self._score)
-        corners = segments = keypoints = None
-        if self._segments:
-            segments = np.full(self.count, None, object)
-            for start, column in self._segments:
-                segments[start : start + len(column)] = column
-        if self._boxless:
-            self._fill_from_segments(box, np.full(self.count, None, object) if segments is None else segments)
-        if self._corners:
-            corners = upright_corners(box)
-            for rows, turned in self._corners:
-                corners[rows] = turned
-        if self._keypoints:
-            keypoints = np.zeros((self.count, max(points.shape[1] for _, points in self._keypoints), 3))
-            for start, points in self._keypoints:
-                keypoints[start : start + len(points), : points.shape[1]] = points
-        columns: dict[str, Any] = {"box": box, "corners": corners, "segments": segments, "keypoints": keypoints}
-        if self.is_truth:
-            crowd, ignored = (np.frombuffer(flags, np.bool_) for flags in (self._crowd, self._ignored))
-            columns |= {"crowd": crowd, "ignored": ignored, "area": np.frombuffer(self._area)}
-        return columns | {"score": score if self._scored else None}
-
-    def _fill_from_segments(self, box: Floats, segments: Anything) -> None:
-        """All at once, and the masks stay as they were measured. A prediction with no shape at all is refused."""
-        from detect_eval.data.run_lengths import boxes_of_segmentations
-
-        rows = np.array(self._boxless)
-        if self.is_truth:
-            self.shapeless_rows = [row for row in self._boxless if segments[row] is None]
-            rows = np.setdiff1d(rows, np.array(self.shapeless_rows, np.int64))
-        shapes = segments[rows]
-        box[rows] = boxes_of_segmentations(shapes, lambda at: self.origin.locate(rows[at]))
-        segments[rows] = shapes
+        box, score = np.frombuffer(self._bytes["box"]).reshape(-1, 4), np.frombuffer(self._bytes["score"])
+        columns: dict[str, Any] = {"box": box, "score": score if self._scored else None}
+        if self.reader.is_truth:
+            columns |= {name: np.frombuffer(self._bytes[name], np.bool_) for name in ("crowd", "ignored")}
+            columns["area"] = np.frombuffer(self._bytes["area"])
+        if self._shapes["corners"]:
+            columns["corners"] = upright_corners(box)
+        if self._shapes["segments"]:
+            columns["segments"] = np.full(self.count, None, object)
+        if lengths := [points.shape[1] for _, points in self._shapes["keypoints"]]:
+            columns["keypoints"] = np.zeros((self.count, max(lengths), 3))
+        for name, entries in self._shapes.items():
+            for rows, values in entries:
+                columns[name][rows, *map(slice, values.shape[1:])] = values
+        return columns
 
 
 def _doubles(numbers: Sequence[float | None]) -> bytes:
@@ -285,6 +344,8 @@ def _segments_of(records: Sequence[CocoRecord]) -> Anything | None:
     segments: list[Any] = [record.segmentation or None for record in records]
     if not any(segments):
         return None
+    if isinstance(segments[0], msgspec.Struct):
+        return segment_column(segments)
     if type(next(filter(None, segments))) is not msgspec.Raw:
         return segment_column([None if isinstance(shape, list) and shape == [[]] else shape for shape in segments])
     return segment_column([s if s and (len(s) > _LONGEST_EMPTY_SHAPE or _FILLED(s)) else None for s in segments])

@@ -2,8 +2,8 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, chain, compress, count, pairwise
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, compress, count
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,18 @@ from detect_eval.formats.cells import Cells, flattened
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, Roles, find_roles
 from detect_eval.formats.delimited import Heading, TextTable, find_heading, table_blocks
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file, files_of, split_mark
-from detect_eval.formats.source import IMAGE_SUFFIXES, Source, read_bytes, read_text, suffix_of
+from detect_eval.formats.source import (
+    IMAGE_SUFFIXES,
+    LINE_BREAK,
+    Source,
+    Span,
+    map_spans,
+    read_bytes,
+    read_span,
+    read_text,
+    spans_of,
+    suffix_of,
+)
 from detect_eval.formats.tables import (
     Keys,
     Table,
@@ -31,26 +42,28 @@ from detect_eval.formats.tables import (
 )
 from detect_eval.formats.text_rows import is_number
 from detect_eval.messages import InputError
-from detect_eval.parallel import process_map
 from detect_eval.records import Record
 
 _SUFFIXES = (".csv", ".tsv")
-_PIECE_BYTES = 2**20
-_BYTES_FOR_PROCESSES = 2**24
 # keras-retinanet's form, the one that goes without a header.
 _UNSTATED_HEADER = ["filename", "x1", "y1", "x2", "y2", "class"]
 
 
-def read_csv(source: Source) -> Contents:
+def start_csv(source: Source) -> Callable[[], Contents]:
     files, fields = label_files(source, *_SUFFIXES), source.options.fields
     paths, by_file = [source.folder / name for name in files], has_file_per_image(source, files)
-    parsed = _parsed_by_numpy(paths[0], fields, by_file) if len(files) == 1 else None
-    table, roles = parsed or _parsed(_blocks(paths, fields, by_file), str(source.path), fields, by_file)
-    check_roles(table.header, roles, str(source.path), needs_images=not by_file)
-    file = table.file_of_rows(paths)
-    images = images_of(table, roles) if roles.images else files_as_images(files, file)
-    check_one_image_a_file(images, file, files, str(source.path))
-    return finished(read_columns(table, roles, images), source)
+    quickly = _start_quickly(paths[0], fields, by_file) if len(files) == 1 else None
+
+    def finish() -> Contents:
+        parsed = quickly() if quickly else None
+        table, roles = parsed or _parsed(_blocks(paths, fields, by_file), str(source.path), fields, by_file)
+        check_roles(table.header, roles, str(source.path), needs_images=not by_file)
+        file = table.file_of_rows(paths)
+        images = images_of(table, roles) if roles.images else files_as_images(files, file)
+        check_one_image_a_file(images, file, files, str(source.path))
+        return finished(read_columns(table, roles, images), source)
+
+    return finish
 
 
 def heading_of(text: str, fields: Fields) -> Heading | None:
@@ -103,41 +116,51 @@ class _Parsed(Record, eq=True):
         return np.repeat(find_keys(self.origin.parts, list(map(str, paths))), counts)
 
 
-def _parsed_by_numpy(path: Path, fields: Fields, by_file: bool) -> tuple[_Parsed, Roles] | None:
-    """The quick way, for a table as a program writes it: a row on each line, and no number missing. Else None."""
-    data = split_mark(read_bytes(path))[1].rstrip()
-    heading = heading_of(data[: 2**16].decode(errors="replace"), fields)
-    if heading is None or heading.separator in "; " or b"\0" in data or (b'"' in data and b' "' in data):
+def _start_quickly(path: Path, fields: Fields, by_file: bool) -> Callable[[], tuple[_Parsed, Roles] | None] | None:
+    """For a table as a program writes it: a row on each line, and no number missing. Either step gives None if not."""
+    mark, head = split_mark(read_span(path, (0, 2**16)))
+    heading = heading_of(head.decode(errors="replace"), fields)
+    if heading is None or heading.separator in "; ":
         return None
-    roles, start = find_roles(heading.cells, fields, named_elsewhere=by_file), 0
-    for _ in range(heading.line + 1):
-        start = data.find(b"\n", start) + 1 or len(data)
-    if len(roles.box) < 2 or b"\r" in data[:start].replace(b"\r\n", b""):
+    roles, above = find_roles(heading.cells, fields, named_elsewhere=by_file), head.split(b"\n", heading.line + 1)
+    start = len(head) - len(above.pop())
+    if len(roles.box) < 2 or len(above) <= heading.line or not _is_plain(head[:start]):
         return None
-    cuts = [start]
-    while cuts[-1] < len(data):
-        cuts.append(data.find(b"\n", cuts[-1] + _PIECE_BYTES) + 1 or len(data))
-    run = process_map if len(data) > _BYTES_FOR_PROCESSES else map
-    try:
-        pieces = list(run(lambda span: _piece(data[span[0] : span[1]].decode(), heading, roles), pairwise(cuts)))
-    except ValueError:
-        return None
-    if not pieces:
-        return None
-    columns = _end_to_end(pieces, roles)
-    origin = Origin(str(path), "line", [str(path)], [0], np.arange(len(columns[roles.box[0]])) + heading.line + 2)
-    return _Parsed(heading.cells, origin, columns), roles
+    spans = spans_of(path, LINE_BREAK, len(mark) + start)
+
+    def piece(span: Span) -> dict[int, Any]:
+        data = read_span(path, span)
+        return _piece(data.rstrip() if span == spans[-1] else data, heading, roles)
+
+    def finish() -> tuple[_Parsed, Roles] | None:
+        try:
+            columns = _end_to_end(list(pieces), roles)
+        except ValueError:
+            return None
+        lines = np.arange(len(columns[roles.box[0]])) + heading.line + 2
+        return _Parsed(heading.cells, Origin(str(path), "line", [str(path)], [0], lines), columns), roles
+
+    pieces = map_spans(piece, [span for span in spans if span[0] < span[1]])
+    return finish
 
 
-def _piece(text: str, heading: Heading, roles: Roles) -> dict[int, Any]:
+def _is_plain(data: bytes) -> bool:
+    """UTF-8 text in which only a line feed ends a line."""
+    return (
+        b"\0" not in data and data.count(b"\r") == data.count(b"\r\n") and data.decode(errors="ignore").encode() == data
+    )
+
+
+def _piece(data: bytes, heading: Heading, roles: Roles) -> dict[int, Any]:
     """The columns of some whole lines. Raises ValueError unless each is a full row."""
+    text = data.decode()
     lines = text.removesuffix("\n").split("\n")
     types = dict.fromkeys(roles.numeric, "f8") | dict.fromkeys(roles.textual, "i4")
     row = np.dtype([(str(column), types.get(column, "U1")) for column in range(len(heading.cells))])
     # Each text is numbered as it is met.
     places: dict[int, dict[str, int]] = {column: defaultdict(count().__next__) for column in roles.textual}
     numbering: dict[Any, Any] = {column: own.__getitem__ for column, own in places.items()}
-    if text.isspace() or ('"' in text and text.count('"') % 2):
+    if not text or text.isspace() or "\0" in text or ('"' in text and (text.count('"') % 2 or ' "' in text)):
         raise ValueError
     rows = np.loadtxt(lines, row, None, heading.separator, numbering, quotechar='"', ndmin=1)
     if len(rows) != len(lines):
@@ -227,4 +250,4 @@ def _is_csv(sample: Sample) -> bool:
     return sample.suffix != ".txt" or (not sample.source.is_folder and heading_in(sample) is not None)
 
 
-CSV = Format(recognise=_is_csv, read=read_csv, filter=filter_csv)
+CSV = Format(recognise=_is_csv, read=lambda source: start_csv(source)(), start=start_csv, filter=filter_csv)

@@ -1,7 +1,7 @@
 """Decode JSON with msgspec, say where it is broken, and copy it without some of its records."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,15 +11,14 @@ import numpy as np
 from msgspec import Raw
 
 from detect_eval.arrays import Bools
-from detect_eval.formats.source import check_size, not_utf8, opening, read_bytes, suffix_of
+from detect_eval.formats.source import not_utf8, read_bytes, suffix_of
 from detect_eval.messages import InputError
 
 Value = TypeVar("Value")
 
-# A piece and the records made from it stay in the processor's cache.
-PIECE_BYTES = 2**17
 _BOM = b"\xef\xbb\xbf"
-_BETWEEN_RECORDS = re.compile(rb"\}\s*,\s*\{")
+# A cut that falls inside a record gives a piece that does not decode: it is never misread.
+BETWEEN_RECORDS = re.compile(rb"\}(\s*,\s*)\{")
 _NOT_A_NUMBER = re.compile(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[,\]}])")
 
 
@@ -94,42 +93,6 @@ def _place_in_words(path: str, records_before: int) -> str:
     else:
         steps = [path]
     return "".join(f", {step.lstrip('.')}" for step in steps if step)
-
-
-def pieces_of_list(text: Raw) -> Iterator[bytes]:
-    """A list of objects as shorter lists.
-
-    A cut that falls inside a record gives a piece that does not decode: it is never misread.
-    """
-    view = memoryview(text)
-    return _pieces(view[start : start + PIECE_BYTES] for start in range(0, len(view), PIECE_BYTES))
-
-
-def _pieces(blocks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
-    waiting: list[bytes | memoryview] = []
-    for block in blocks:
-        if cut := _BETWEEN_RECORDS.search(block):
-            yield b"".join([*waiting, block[: cut.start() + 1], b"]"])
-            waiting = [b"[", block[cut.end() - 1 :]]
-        else:
-            waiting.append(block)
-    yield b"".join(waiting)
-
-
-def pieces_of_file(path: Path) -> Iterator[bytes]:
-    """As `pieces_of_list`, for a file that is one list."""
-    with opening(path), path.open("rb") as file:
-        check_size(path, path.stat().st_size)
-        file.seek(len(_BOM) * (file.read(len(_BOM)) == _BOM))
-        yield from _pieces(iter(lambda: file.read(PIECE_BYTES), b""))
-
-
-def pieces_of_lines(path: Path) -> Iterator[bytes]:
-    """A file of JSON Lines as short lists."""
-    with opening(path), path.open("rb") as file:
-        check_size(path, path.stat().st_size)
-        while lines := file.readlines(PIECE_BYTES):
-            yield as_list(lines)
 
 
 def as_list(lines: list[bytes]) -> bytes:

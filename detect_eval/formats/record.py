@@ -54,6 +54,8 @@ class Format(Record, kw_only=True, eq=True):
     recognise: Callable[[Sample], bool]
     """Asked only about sources in the format's own syntax that no earlier format of the table has claimed."""
     read: Callable[[Source], Contents]
+    start: Callable[[Source], Callable[[], Contents]] | None = None
+    """`read` in two steps, where it shares a file among the cores: the others work between the two."""
     filter: Callable[[Predictions, Bools], Copies] | None = None
     """Copies the files with only the predictions to keep, which stay as they were written."""
 

@@ -6,7 +6,6 @@ from importlib import import_module
 from pathlib import Path
 
 from detect_eval.arrays import Bools
-from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Predictions
 from detect_eval.formats.record import Copies, Format, Sample
 from detect_eval.formats.source import SPREADSHEETS, VALIDATION, Source, opening, read_head, refuse_binary, suffix_of
@@ -51,15 +50,14 @@ def format_named(name: str) -> Format:
     return found
 
 
-def read_path(source: Source) -> tuple[Contents, str]:
-    """What a file or folder holds, and the name of its format."""
+def located(source: Source) -> tuple[Source, str]:
+    """The file or folder to read, and the name of its format."""
     with opening(source.path):
         source.path.stat()
         if not (source.is_folder or source.path.is_file()):
             raise InputError(f"{source.path}: a pipe or a device cannot be read. Save the data to a file first.")
         source = _narrowed(source)
-    name = source.stated_format or recognise(source)
-    return format_named(name).read(source), name
+    return source, source.stated_format or recognise(source)
 
 
 def filtered_files(predictions: Predictions, keep: Bools) -> Copies:

@@ -1,6 +1,7 @@
 """A file or folder that is about to be read: opening and listing, with messages and limits."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -19,11 +20,17 @@ from detect_eval.writing import MANIFEST
 
 Value = TypeVar("Value")
 
+Span = tuple[int, int]
+"""Where some bytes of a file start and stop."""
+
+# A piece and the values made from it stay in the processor's cache.
+PIECE_BYTES = 2**19
+# Starting a process takes as long as parsing a megabyte or two, and opening a file as long as parsing two kilobytes.
+BYTES_FOR_A_PROCESS, _BYTES_LIKE_AN_OPENING = 4_000_000, 2000
+LINE_BREAK = re.compile(rb"\n()")
 MAX_FILE_BYTES = 8 * 2**30
 MAX_FOLDER_DEPTH = 32
 MAX_FRAMES = 2_000_000
-# Starting processes takes as long as parsing a few megabytes, and opening a file as long as parsing a few kilobytes.
-_BYTES_FOR_PROCESSES, _BYTES_LIKE_AN_OPENING = 20_000_000, 2000
 VALIDATION = ("val", "valid", "validation")
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".dng", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pfm", ".pgm"}
@@ -155,8 +162,31 @@ def map_files(read: Callable[[Sequence[str], int], Value], paths: Sequence[str])
     step = min(len(paths) // 64 + 1, 500)
     firsts = range(0, len(paths), step)
     size = step * sum(getsize(paths[first]) for first in firsts if exists(paths[first]))  # noqa: PTH110, PTH202
-    is_large = size + _BYTES_LIKE_AN_OPENING * len(paths) > _BYTES_FOR_PROCESSES
+    is_large = size + _BYTES_LIKE_AN_OPENING * len(paths) > BYTES_FOR_A_PROCESS
     return (process_map if is_large else map)(lambda first: read(paths[first : first + step], first), firsts)
+
+
+def spans_of(path: Path, between: re.Pattern[bytes], start: int = 0) -> list[Span]:
+    """A file from `start` on, in pieces. They are cut at the pattern's group, which belongs to neither side."""
+    with opening(path), FileIO(path) as file:
+        check_size(path, end := path.stat().st_size)
+        ends = [start]
+        for offset in range(start + PIECE_BYTES, end, PIECE_BYTES):
+            file.seek(offset)
+            if cut := between.search(file.read(min(PIECE_BYTES, 4096))):
+                ends += [offset + place for place in cut.span(1)]
+    return list(zip(ends[::2], [*ends[1::2], end], strict=True))
+
+
+def read_span(path: Path, span: Span) -> bytes:
+    with opening(path), path.open("rb") as file:
+        file.seek(span[0])
+        return file.read(span[1] - span[0])
+
+
+def map_spans(read: Callable[[Span], Value], spans: Sequence[Span]) -> Iterator[Value]:
+    """`read` of each in turn. If that pays, other cores start on them at once."""
+    return (process_map if spans and spans[-1][1] - spans[0][0] > BYTES_FOR_A_PROCESS else map)(read, spans)
 
 
 def image_name(label_file: str, stated: str | None) -> str:

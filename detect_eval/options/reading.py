@@ -284,6 +284,11 @@ class ScopeOptions(OptionGroup):
 class ReadingOptions(ScopeOptions, FileOptions):
     """All that leads from two inputs to one data set. None stands for an option that was not given."""
 
+    @property
+    def needs_segments(self) -> bool | None:
+        """Whether polygons and masks will be compared. None until the geometry is known."""
+        return None
+
 
 class ReadingKeywords(TypedDict, total=False):
     truth_format: str | None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from detect_eval.comparison import Comparison
 from detect_eval.explain.boxes import BoxTable
 from detect_eval.explain.explanation import Explanation
 from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
-from detect_eval.parallel import in_background
+from detect_eval.parallel import process_map
 from detect_eval.plain import json_bytes, plain, utf8
 from detect_eval.result import Result
 from detect_eval.text.comparison import comparison_methods
@@ -68,11 +69,11 @@ def _with_figures(
     """The command makes the other files while matplotlib loads and draws."""
     if not options.figure_names(FIGURES_OF_A_RUN if isinstance(evaluated, Result) else FIGURES_OF_A_COMPARISON):
         return others()
-    with in_background(others) as made:
-        from detect_eval.plots.catalogue import figure_files
+    made = process_map(call, [others])
+    from detect_eval.plots.catalogue import figure_files
 
-        figures = figure_files(evaluated, options)
-        return (made() or others()) | figures
+    figures = figure_files(evaluated, options)
+    return next(made) | figures
 
 
 def _font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:

@@ -5,13 +5,12 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import detect_eval as de
-from detect_eval.formats import json_files
 from tests.formats.scenes import coco_truth, has_note, joined, result, save
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(json_files, "PIECE_BYTES", 200)
+    monkeypatch.setattr("detect_eval.formats.source.PIECE_BYTES", 200)
 
 
 @pytest.mark.parametrize("indent", [None, 2])

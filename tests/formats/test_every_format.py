@@ -220,7 +220,7 @@ def test_the_command_reads_a_folder_on_several_cores_as_on_one(name, tmp_path):
     truth, folder = writers.coco(DATA, DATA.objects, tmp_path), tmp_path / "found"
     PREDICTION_WRITERS[name](DATA, DATA.predictions, folder)
     code = (
-        "import runpy, detect_eval.formats.source as source; source._BYTES_FOR_PROCESSES = 0;"
+        "import runpy, detect_eval.formats.source as source; source.BYTES_FOR_A_PROCESS = 0;"
         "runpy.run_module('detect_eval', run_name='__main__')"
     )
     command = [sys.executable, "-c", code, "run", truth, folder, "--json"]

@@ -236,7 +236,7 @@ def test_the_quick_and_the_careful_parser_agree(cell, tmp_path):
 
 
 def test_a_table_is_read_across_its_pieces(monkeypatch, tmp_path):
-    monkeypatch.setattr(csv_table, "_PIECE_BYTES", 100)
+    monkeypatch.setattr("detect_eval.formats.source.PIECE_BYTES", 100)
     path = writers.csv(DATA, DATA.predictions, tmp_path)
-    assert csv_table._parsed_by_numpy(path, None, False)
+    assert csv_table._start_quickly(path, None, False)()
     assert_same(joined(writers.coco(DATA, DATA.objects, tmp_path), path), DATA)
