@@ -47,7 +47,9 @@ class Accumulator:
             raise InputError("Give either one `geometry`, or a list of `geometries`.")
         self._by_geometry = {name: _options_for(name, geometries, options) for name in geometries}
         self._options = next(iter(self._by_geometry.values()), None) or Options.of(options)
-        self._truth = None if truth is None else load_ground_truth(truth, self._options)
+        # Segments are kept if any of the geometries needs them.
+        self._neediest = max([self._options, *self._by_geometry.values()], key=lambda each: each.needs_segments)
+        self._truth = None if truth is None else load_ground_truth(truth, self._neediest)
         self.reset()
 
     def reset(self) -> None:
@@ -66,7 +68,7 @@ class Accumulator:
         """
         if self._truth is not None and targets is not None:
             raise InputError("This accumulator has its ground truth. Give update() the predictions alone.")
-        keep_masks = any(options.needs_segments for options in (self._options, *self._by_geometry.values()))
+        keep_masks = self._neediest.needs_segments
         found = self._records(predictions, False, keep_masks)
         true = self._records([{}] * len(found) if self._truth is not None else targets, True, keep_masks)
         images = _paired(true, found, image_ids)

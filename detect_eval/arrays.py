@@ -1,7 +1,8 @@
 """Array types, and sorting and grouping of whole columns."""
 
 import re
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -20,6 +21,22 @@ _DIGITS = re.compile(r"\d+")
 # Once it has freed a block this large, glibc keeps freed memory for the next array instead of returning each
 # temporary to the system and faulting it in again, which is a fifth of an evaluation. The block is never touched.
 np.empty(31 << 20, np.uint8)
+
+
+def packed(numbers: Sequence[Any]) -> Floats:
+    """As `np.array(numbers, np.float64)`, which is several times as slow for a list of floats. None is NaN."""
+    try:
+        return np.frombuffer(bytearray(struct.Struct(f"{len(numbers)}d").pack(*numbers)))
+    except struct.error:
+        return np.fromiter(numbers, np.float64, len(numbers))
+
+
+def packed_rows(rows: Iterable[Iterable[Any]]) -> Floats:
+    """The numbers of all rows, end to end."""
+    numbers: list[Any] = []
+    for row in rows:
+        numbers.extend(row)
+    return packed(numbers)
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:
@@ -113,7 +130,7 @@ def starts_run(ordered: NDArray[Any]) -> Bools:
     return first
 
 
-def offsets(counts: Ints) -> Ints:
+def offsets(counts: Ints | Bits) -> Ints:
     """Where each group starts, and last where all end: `[2, 0, 1]` gives `[0, 2, 2, 3]`."""
     edges = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=edges[1:])
@@ -136,8 +153,9 @@ def running_count(flags: Bools) -> Ints:
 
 
 def blocks(edges: Ints, size: int) -> list[slice]:
-    """Runs of whole groups with about `size` rows each, given the groups' `offsets`."""
-    cuts = np.searchsorted(edges, np.arange(size, edges[-1], size)).tolist()
+    """Runs of whole groups with up to about `size` rows each, given the groups' `offsets`."""
+    count = -(-int(edges[-1]) // size)  # Of equal size, so that threads finish together.
+    cuts = np.searchsorted(edges, np.arange(1, count) * edges[-1] // max(count, 1)).tolist()
     bounds = sorted({0, *cuts, len(edges) - 1})
     return [slice(*pair) for pair in pairwise(bounds)] or [slice(0, 0)]
 

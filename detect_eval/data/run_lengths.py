@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain
-from operator import add
+from itertools import chain, pairwise, repeat
+from operator import add, is_
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Anything, Floats, Ints, offsets, starts_run
+from detect_eval.arrays import Anything, Floats, Ints, offsets, packed_rows, starts_run
 from detect_eval.data.boxes import envelope
 from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
@@ -24,7 +24,7 @@ BAD_SEGMENT = (
     "the segmentation is damaged: neither polygons, nor a run-length code in `counts` that fits its `size`. "
     "Correct it, or encode the mask again with pycocotools."
 )
-_MASKS_AT_ONCE = 1024
+_MASKS_AT_ONCE = 2048
 _FIRST_LETTER, _MORE, _SIGN, _MOST_LETTERS = 48, 32, 16, 7
 
 # A *measured* mask is one bytes object: these numbers, then its sound, compressed code. Unlike an object with fields,
@@ -69,7 +69,7 @@ class Segments(Record):
             return shapes
 
         shapes = list(chain.from_iterable(thread_map(parse, range(0, len(column), _MASKS_AT_ONCE))))
-        is_mask = np.array([type(shape) is bytes for shape in shapes], np.bool_)
+        is_mask = np.fromiter(map(is_, map(type, shapes), repeat(bytes)), np.bool_, len(shapes))
         others = np.flatnonzero(~is_mask).tolist()
         outlines = {row: shapes[row] for row in others if shapes[row] is not None and len(shapes[row])}
         masks = np.fromiter(shapes, object, len(shapes))[is_mask]
@@ -84,18 +84,23 @@ def measures(masks: Anything) -> NDArray[np.void]:
 def _parsed(segments: list[Any]) -> list[Any] | None:
     """Each as a measured mask, as rings or as None. None if one is damaged."""
     try:
-        all_json = set(map(type, segments)) == {msgspec.Raw}
-        shapes = _DECODER.decode(b"[%b]" % b",".join(segments)) if all_json else list(map(_shape, segments))
+        kinds, shapes = set(map(type, segments)), segments
+        if kinds == {msgspec.Raw}:
+            shapes = _DECODER.decode(b"[%b]" % b",".join(segments))
+        elif kinds != {RunLengths}:
+            shapes = list(map(_shape, segments))
         coded = [shape for shape in shapes if type(shape) is RunLengths]
         if not coded:
             return shapes
-        size = np.fromiter(chain.from_iterable([mask.size for mask in coded]), np.int64).reshape(-1, 2)
-        if size.min() <= 0 or size.prod(axis=1, dtype=np.float64).max() > MAX_PIXELS:
+        size = packed_rows([mask.size for mask in coded]).reshape(-1, 2)
+        if size.min() <= 0 or size.prod(axis=1).max() > MAX_PIXELS:
             return None
-        masks = iter(measured([m.counts.encode() if type(m.counts) is str else _compressed(m) for m in coded], size))
+        codes = [mask.counts.encode() if type(mask.counts) is str else _compressed(mask) for mask in coded]
+        masks = measured(codes, size.astype(np.int64))
     except (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError):
         return None
-    return [next(masks) if type(shape) is RunLengths else shape for shape in shapes]
+    each = iter(masks)
+    return masks if len(masks) == len(shapes) else [next(each) if type(one) is RunLengths else one for one in shapes]
 
 
 def _shape(segment: Any) -> Any:
@@ -115,11 +120,14 @@ def _shape(segment: Any) -> Any:
 def measured(codes: Sequence[bytes], size: Ints) -> list[bytes]:
     """From compressed codes, with each image's height and width. Raises ValueError unless their runs fill it."""
     runs = Runs.decode(codes)
-    area = runs.total(runs.on)
-    if min(runs.off.min(), runs.on.min()) < 0 or not np.array_equal(runs.total(runs.off) + area, size.prod(axis=1)):
+    end = runs.ends()
+    start = end - runs.on
+    # A negative run is a huge one in 32 bits, and makes a sum wrap around.
+    if (start < runs.off).any() or (end < start).any() or (end.take(runs.edges[1:] - 1) != size.prod(axis=1)).any():
         raise ValueError
     table = np.empty(len(codes), _MEASURES)
-    table["mark"], table["size"], table["area"], table["box"] = _MARK, size, area, runs.boxes(size)
+    table["mark"], table["size"], table["area"] = _MARK, size, runs.total(runs.on)
+    table["box"] = _boxes(start, end, runs.edges, size[:, 0])
     return list(map(add, table.view(f"V{_MEASURES.itemsize}").tolist(), codes))
 
 
@@ -141,8 +149,8 @@ class Runs(Record):
     ([1, 3, 0, 0], [2, 0, 6, 0], [0, 2, 4])
     """
 
-    off: Ints
-    on: Ints
+    off: NDArray[np.uint32]
+    on: NDArray[np.uint32]
     edges: Ints
     """Where each mask starts. Its last `on` is always 0."""
 
@@ -157,36 +165,38 @@ class Runs(Record):
         numbers, edges, is_even = _numbers(codes)
         off, on, first, last = numbers[0::2], numbers[1::2], edges[:-1], edges[1:] - 1
         # From a code's fourth number on, each is the difference from the one two before.
-        off[first + (first < last)] -= off.take(first) * (first < last)
+        off[first + (first < last)] -= off[first] * (first < last)
         off, on = _running_sums(off, first), _running_sums(on, first)
         on[last], off[last[is_even]] = 0, 0
         return cls(off, on, edges)
 
     def total(self, per_run: NDArray[Any]) -> NDArray[Any]:
         """Per mask."""
-        return np.add.reduceat(per_run, self.edges[:-1])
+        return np.add.reduceat(per_run, self.edges[:-1], dtype=per_run.dtype)
 
-    def ends(self) -> Ints:
+    def ends(self) -> NDArray[np.uint32]:
         """Where in its image each run of `on` ends."""
         return _running_sums(self.off + self.on, self.edges[:-1])
 
-    def boxes(self, size: Ints) -> Ints:
-        """Left, top, width and height, given each image's height and width. All are 0 for an empty mask."""
-        height, first, is_empty = size[:, 0], self.edges[:-1], self.on == 0
-        on, end = self.on.astype(np.uint32), self.ends().astype(np.uint32)
-        start = end - on
-        top = start % np.repeat(height.astype(np.uint32), np.diff(self.edges))
-        bottom = top + on
-        start[is_empty], top[is_empty], end[is_empty], bottom[is_empty] = MAX_PIXELS, MAX_PIXELS, 0, 0
-        left, right = np.minimum.reduceat(start, first) // height, -(np.maximum.reduceat(end, first) // -height)
-        top, bottom = np.minimum.reduceat(top, first), np.maximum.reduceat(bottom, first)
-        # A run that goes on into the next column touches both the bottom and the top.
-        top, bottom = top * (bottom <= height), np.minimum(bottom, height)
-        box: Ints = np.column_stack([left, top, right - left, bottom - top]) * (right > 0)[:, None]
-        return box
+
+def _boxes(start: NDArray[np.uint32], end: NDArray[np.uint32], edges: Ints, height: Ints) -> Ints:
+    """Left, top, width and height, from where the runs of `on` start and end. All are 0 for an empty mask."""
+    first, empty, top = edges[:-1], np.flatnonzero(start == end), np.empty_like(start)
+    # NumPy divides by one number ten times as fast as by a column.
+    alike = np.flatnonzero(np.append(starts_run(height), True))
+    for (low, high), rows in zip(pairwise(edges.take(alike).tolist()), height.take(alike[:-1]).tolist(), strict=True):
+        np.subtract(start[low:high], start[low:high] // rows * rows, out=top[low:high])
+    bottom = top + (end - start)
+    start[empty], top[empty], end[empty], bottom[empty] = MAX_PIXELS, MAX_PIXELS, 0, 0
+    left, right = np.minimum.reduceat(start, first) // height, -(np.maximum.reduceat(end, first) // -height)
+    top, bottom = np.minimum.reduceat(top, first), np.maximum.reduceat(bottom, first)
+    # A run that goes on into the next column touches both the bottom and the top.
+    top, bottom = top * (bottom <= height), np.minimum(bottom, height)
+    box: Ints = np.column_stack([left, top, right - left, bottom - top]) * (right > 0)[:, None]
+    return box
 
 
-def _numbers(codes: Sequence[bytes]) -> tuple[Ints, Ints, NDArray[np.bool_]]:
+def _numbers(codes: Sequence[bytes]) -> tuple[NDArray[np.uint32], Ints, NDArray[np.bool_]]:
     """The numbers of all codes; where each code's pairs of them start; and which codes have whole pairs.
 
     A number is five bits a letter, lowest first. Its last letter lacks the "more" bit and holds the sign.
@@ -198,11 +208,12 @@ def _numbers(codes: Sequence[bytes]) -> tuple[Ints, Ints, NDArray[np.bool_]]:
     if letters.max() >= 2 * _MORE or not is_last.take(added - 1).all():
         raise ValueError
     more = np.flatnonzero(~is_last)
-    counts = np.diff(edges - np.searchsorted(more, edges))
+    more_in_each = np.diff(np.searchsorted(more, edges))
+    counts = np.diff(edges) - more_in_each
     is_even = counts % 2 == 0
     is_last[added[~is_even]] = False
-    edges, dropped = offsets(counts // 2), np.searchsorted(added[~is_even], more)
-    numbers = ((letters[is_last] ^ _SIGN).view(np.int8) - _SIGN).astype(np.int64)
+    edges, dropped = offsets(counts // 2), np.repeat(offsets(~is_even * 1)[:-1], more_in_each)
+    numbers = ((letters[is_last] ^ _SIGN).view(np.int8) - _SIGN).astype(np.int32).view(np.uint32)
 
     # Few numbers have several letters. Each round adds one more to those that have it, from the highest down.
     number = more - np.arange(len(more)) - dropped
@@ -211,23 +222,25 @@ def _numbers(codes: Sequence[bytes]) -> tuple[Ints, Ints, NDArray[np.bool_]]:
     for _ in range(_MOST_LETTERS - 1):
         numbers[number] = numbers.take(number) << 5 | letters.take(place) & (_MORE - 1)
         longer = np.flatnonzero(letters.take(place - 1) >= _MORE)
+        if not len(longer):
+            return numbers, edges, is_even
         place, number = place.take(longer) - 1, number.take(longer)
-    if len(place):
-        raise ValueError
-    return numbers, edges, is_even
+    raise ValueError
 
 
-def _running_sums(values: Ints, first: Ints) -> Ints:
-    """Starting afresh at each of `first`. Changes `values`."""
-    values[first[1:]] -= np.add.reduceat(values, first)[:-1]
-    return np.cumsum(values)
+def _running_sums(values: NDArray[np.uint32], first: Ints) -> NDArray[np.uint32]:
+    """Starting afresh at each of `first`."""
+    sums = np.cumsum(values, dtype=np.uint32)
+    sums -= np.repeat(sums.take(first) - values[first], np.diff(first, append=len(sums)))
+    return sums
 
 
 def rectangles(mask: bytes) -> Floats:
     """(N, 4) left, top, right, bottom: rectangles that together cover exactly a measured mask."""
     one = np.array([mask], object)
     runs, height = Runs.of(one), int(measures(one)["size"][0, 0])
-    (x0, y0), (x1, y1) = np.divmod(runs.ends() - runs.on, height), np.divmod(runs.ends(), height)
+    end = runs.ends().astype(np.int64)
+    (x0, y0), (x1, y1) = np.divmod(end - runs.on, height), np.divmod(end, height)
     # A long run is the end of a column, whole columns, and the start of another.
     top, bottom, wraps = np.zeros_like(x0), np.full_like(x0, height), x1 > x0
     pieces = np.hstack(

@@ -1,7 +1,6 @@
 """COCO's annotations and results, gathered into columns a few at a time."""
 
 import re
-import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -13,7 +12,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints
+from detect_eval.arrays import Anything, Floats, Ints, packed, packed_rows
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
 from detect_eval.data.contents import segment_column
 from detect_eval.data.inputs import KeyColumn, Origin
@@ -184,7 +183,7 @@ class RecordColumns:
         self.labels.extend([record.category_id for record in records])
         scores: list[Any] = [record.score for record in records] if "score" in keys else [nan] * len(records)
         self._scored = self._scored or ("score" in keys and any(score is not None for score in scores))
-        columns["score"] += _doubles(scores)
+        columns["score"] += packed(scores).data
         box = self._boxes_of(records)
         self._add_rarer_keys(records, box)
         lacking = np.flatnonzero(np.isnan(box[:, 0])).tolist()
@@ -197,7 +196,7 @@ class RecordColumns:
             self.annotation_ids += [record.id for record in records if record.id is not None]
             columns["crowd"] += bytes([1 if record.iscrowd else 0 for record in records])
             columns["ignored"] += bytes([1 if r.ignore else 0 for r in records] if "ignore" in keys else len(records))
-            columns["area"] += _doubles([record.area for record in records])
+            columns["area"] += packed([record.area for record in records]).data
         self.count += len(records)
 
     def _segments_of(self, records: Sequence[CocoRecord]) -> Anything | None:
@@ -301,20 +300,8 @@ class RecordColumns:
         return columns
 
 
-def _doubles(numbers: Sequence[float | None]) -> bytes:
-    """As float64, with NaN for None. Several times faster than `np.array`."""
-    pack = struct.Struct(f"{len(numbers)}d").pack
-    try:
-        return pack(*numbers)
-    except struct.error:
-        return pack(*[nan if number is None else number for number in numbers])
-
-
 def _table(rows: Sequence[Any], width: int) -> Floats:
-    numbers: list[float] = []
-    for row in rows:
-        numbers += row
-    return np.frombuffer(bytearray(_doubles(numbers))).reshape(-1, width)
+    return packed_rows(rows).reshape(-1, width)
 
 
 def _keypoints_of(records: Sequence[CocoRecord]) -> Floats:
@@ -323,7 +310,7 @@ def _keypoints_of(records: Sequence[CocoRecord]) -> Floats:
     try:
         [length] = set(map(len, lists))
         points = _table(lists, length).reshape(len(lists), -1, 3)
-    except (ValueError, TypeError, struct.error):
+    except (ValueError, TypeError, OverflowError):
         each = list(map(_points, lists))
         points = np.zeros((len(each), max(map(len, each)), 3))
         for row, own in enumerate(each):

@@ -1,7 +1,6 @@
 """Text files whose rows are words and numbers, as YOLO, KITTI, DOTA, MOT and VOC's results have them."""
 
 import re
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets, spread
+from detect_eval.arrays import Bools, Floats, Ints, offsets, packed, spread
 from detect_eval.data.contents import SWAPPED
 from detect_eval.data.inputs import ImageTable, Key, Origin, Predictions, factorise, renumbered
 from detect_eval.formats.delimited import may_mark_thousands
@@ -243,7 +242,7 @@ def _numbers(data: NDArray[np.uint8], ends: Ints, count: Ints, origin: Origin) -
             row = int(np.searchsorted(np.cumsum(count), place, side="right"))
             problem = f"{words[place].decode()!r:.60} is not a plain number. Correct the line, or remove it."
             raise InputError(f"{origin.locate(row)}: {problem}") from None
-    return struct.Struct(f"{len(numbers)}d").pack(*numbers)
+    return packed(numbers).tobytes()
 
 
 def _odd_names(names: set[str]) -> set[str]:

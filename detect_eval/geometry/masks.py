@@ -1,7 +1,7 @@
 """Masks, compared run by run. Polygons are drawn as pycocotools draws them, by pycocotools."""
 
-from itertools import chain, pairwise
-from typing import Any, cast
+from itertools import chain, groupby, pairwise
+from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -12,10 +12,10 @@ from detect_eval.data.run_lengths import MAX_PIXELS, Runs, Segments, measured, m
 from detect_eval.geometry.segments import Rings, Side, corners_of
 from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
 from detect_eval.messages import Aside
-from detect_eval.parallel import thread_map
+from detect_eval.parallel import process_map
 
-_LETTERS_AT_ONCE = 1 << 17
-_DRAWN_AT_ONCE = 512
+_LETTERS_AT_ONCE = 1 << 18
+_DRAWN_AT_ONCE, _DRAWN_ALONE = 512, 2000
 _NO_SIZE = "a mask needs its image's size, under 2^32 pixels. Give --images or --image-sizes, or use polygon geometry."
 _OWN_AREAS = (
     "The predictions have boxes of their own beside their masks. Size ranges follow the masks; pycocotools differs "
@@ -79,15 +79,23 @@ def _drawn(side: Side, rings: Rings, rows: Ints, sizes: Ints) -> Anything:
 
     def draw(first: int) -> list[bytes]:
         some = size[first : first + _DRAWN_AT_ONCE]
-        spans = pairwise(first_ring[first : first + len(some) + 1])
-        return measured([_code(outlines[a:b], *own) for (a, b), own in zip(spans, some.tolist(), strict=True)], some)
+        codes: list[bytes] = []
+        for own, alike in groupby(some.tolist()):
+            start = first + len(codes)
+            codes += _codes(outlines, first_ring[start : start + len(list(alike)) + 1], *own)
+        return measured(codes, some)
 
-    return np.fromiter(chain.from_iterable(thread_map(draw, range(0, len(rows), _DRAWN_AT_ONCE))), object, len(rows))
+    # pycocotools holds the GIL.
+    drawn = (process_map if len(rows) > _DRAWN_ALONE else map)(draw, range(0, len(rows), _DRAWN_AT_ONCE))
+    return np.fromiter(chain.from_iterable(drawn), object, len(rows))
 
 
-def _code(rings: Any, height: int, width: int) -> bytes:
-    parts = coco_mask.frPyObjects(rings or [[0] * 6], height, width)
-    return cast(bytes, (parts[0] if len(parts) == 1 else coco_mask.merge(parts))["counts"])
+def _codes(rings: list[Any], edges: list[int], height: int, width: int) -> list[Any]:
+    """For images of one size, the code of each shape, given where its rings start."""
+    # The ring at the end stands for a shape that has none.
+    parts: Any = coco_mask.frPyObjects([*rings[edges[0] : edges[-1]], [0] * 6], height, width)
+    shapes = (parts[start - edges[0] : stop - edges[0]] or parts[-1:] for start, stop in pairwise(edges))
+    return [(own[0] if len(own) == 1 else coco_mask.merge(own))["counts"] for own in shapes]
 
 
 class _Masks(Regions):

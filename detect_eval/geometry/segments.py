@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets
+from detect_eval.arrays import Floats, Ints, offsets, packed_rows
 from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Dataset, Rows
 from detect_eval.data.run_lengths import BAD_SEGMENT, Segments, rectangles
@@ -69,13 +69,13 @@ class Rings(Record):
     def parse(cls, outlines: dict[int, Any]) -> "Rings":
         nested = list(map(_flat_rings, outlines.values()))
         rings = list(chain.from_iterable(nested))
-        numbers = np.array([len(ring) for ring in rings], np.int64)
-        flat = np.fromiter(chain.from_iterable(rings), np.float64, int(numbers.sum()))
+        numbers = np.fromiter(map(len, rings), np.int64, len(rings))
+        flat = packed_rows(rings)
         if (numbers % 2).any() or not (np.abs(flat) < MAX_COORDINATE).all():
             raise ValueError
         row = np.repeat(np.array(list(outlines), np.int64), np.array([len(rings) for rings in nested], np.int64))
         sizes, usable = numbers // 2, numbers >= 6
-        return cls(flat.reshape(-1, 2)[np.repeat(usable, sizes)], offsets(sizes[usable]), row[usable])
+        return cls(flat.reshape(-1, 2).compress(np.repeat(usable, sizes), axis=0), offsets(sizes[usable]), row[usable])
 
     def split(self) -> list[Floats]:
         return [self.points[start:stop] for start, stop in pairwise(self.edges.tolist())]
