@@ -17,6 +17,7 @@ Anything: TypeAlias = NDArray[np.object_]
 
 _KEY_BITS = 63
 _DIGITS = re.compile(r"\d+")
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 
 # Once it has freed a block this large, glibc keeps freed memory for the next array instead of returning each
 # temporary to the system and faulting it in again, which is a fifth of an evaluation. The block is never touched.
@@ -26,16 +27,16 @@ np.empty(31 << 20, np.uint8)
 def packed(numbers: Sequence[Any]) -> Floats:
     """As `np.array(numbers, np.float64)`, which is several times as slow for a list of floats. None is NaN."""
     try:
-        return np.frombuffer(bytearray(struct.Struct(f"{len(numbers)}d").pack(*numbers)))
+        return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers)).copy()
     except struct.error:
         return np.fromiter(numbers, np.float64, len(numbers))
 
 
-def packed_rows(rows: Iterable[Iterable[Any]]) -> Floats:
+def packed_rows(rows: Iterable[list[Any] | tuple[Any, ...]]) -> Floats:
     """The numbers of all rows, end to end."""
     numbers: list[Any] = []
     for row in rows:
-        numbers.extend(row)
+        numbers += row
     return packed(numbers)
 
 
@@ -81,7 +82,9 @@ def stable_order(key: Ints) -> Ints:
 
 def natural_order(names: Sequence[str]) -> Ints:
     """The rows in order of their names, with "frame 9" before "frame 10"."""
-    keys = [_DIGITS.sub(lambda number: number[0].zfill(20), name) for name in names]
+    shapes = "\0".join(names).translate(_AS_ZEROS).split("\0")
+    are_padded = shapes.count(shapes[0]) == len(shapes)
+    keys = names if are_padded else [_DIGITS.sub(lambda number: number[0].zfill(20), name) for name in names]
     return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
 
 

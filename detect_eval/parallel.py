@@ -6,6 +6,7 @@ import pickle
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -31,13 +32,31 @@ def thread_map(function: Callable[[Item], Value], items: Iterable[Item], rows: i
     work = list(items)
     if min(len(work), THREADS) < 2 or (rows is not None and rows < _FEW_ROWS):
         return [function(item) for item in work]
-    from concurrent.futures import ThreadPoolExecutor  # It loads logging, which a small run can do without.
+    # This thread works too: its memory is in use already, and a pool's module takes longer to load than many jobs.
+    waiting = deque(enumerate(work))
+    done: dict[int, Value] = {}
+    errors: dict[int, BaseException] = {}
 
-    pool = ThreadPoolExecutor(THREADS)
-    try:
-        return list(pool.map(function, work))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    def share() -> None:
+        while not errors:
+            try:
+                number, item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                done[number] = function(item)
+            except BaseException as error:
+                errors[number] = error
+
+    others = [threading.Thread(target=share) for _ in range(min(len(work), THREADS) - 1)]
+    for thread in others:
+        thread.start()
+    share()
+    for thread in others:
+        thread.join()
+    if errors:
+        raise errors[min(errors)]
+    return [done[number] for number in range(len(work))]
 
 
 def together(first: Callable[[], Item], second: Callable[[], Value], rows: int) -> tuple[Item, Value]:

@@ -241,7 +241,11 @@ class Result(Record, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """The content of metrics.json: plain Python values, with None for what is undefined."""
         counts, matrix = self.per_class, self._matrix
-        optima, deployment = together(lambda: self.class_optima, self.deployment.to_dict, len(self._ranking))
+        deployment, _ = together(
+            self.deployment.to_dict,
+            lambda: (self.class_optima, self._numbers(), self.miss_rate.per_class, self.ap.without_cap),
+            len(self._ranking),
+        )
         head = {
             "format_version": FORMAT_VERSION,
             "detect_eval_version": __version__,
@@ -269,8 +273,8 @@ class Result(Record, kw_only=True):
             **{name: getattr(counts, name) for name in ("objects", "tp", "fp", "fn", "precision", "recall", "f1")},
             ap=self.ap.per_class,
             ap50=self.ap.per_class_50,
-            best_threshold=optima.threshold,
-            best_f1=optima.f1,
+            best_threshold=self.class_optima.threshold,
+            best_f1=self.class_optima.f1,
             log_average_miss_rate=self.miss_rate.per_class,
             optimal_lrp=self.lrp.error,
             **self.deployment.class_intervals.columns(),

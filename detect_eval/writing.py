@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from detect_eval.messages import InputError
 
@@ -49,6 +48,8 @@ def write_file(path: Path, content: bytes) -> None:
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """A scratch folder on the same file system, from which a rename is atomic."""
+    from tempfile import TemporaryDirectory  # It loads three compressors, which a run without -o can do without.
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=f"{MANIFEST}-", dir=folder) as scratch:

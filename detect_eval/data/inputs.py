@@ -222,7 +222,7 @@ def factorise_integers(values: Ints) -> tuple[Ints, Ints]:
     # The rows of an image mostly stand together, so few runs are left to sort.
     starts = np.flatnonzero(starts_run(values))
     distinct, place = np.unique(values[starts], return_inverse=True)
-    return np.repeat(place.astype(np.int32), np.diff(starts, append=len(values))), distinct
+    return np.repeat(place.astype(np.int32), np.diff(starts, append=len(values))), distinct.astype(np.int64)
 
 
 def find_integers(wanted: Ints, among: Ints) -> Ints:
@@ -255,33 +255,34 @@ class KeyColumn:
     """A column of integers, texts or both, gathered piece by piece."""
 
     def __init__(self) -> None:
-        self._column = bytearray()
+        self._parts: list[Ints] = []
         self._codes = _Codes()
 
     def extend(self, keys: Sequence[Any] | NDArray[Any]) -> None:
         if not isinstance(keys, np.ndarray):
-            with suppress(struct.error, TypeError):
-                keys = np.frombuffer(struct.pack(f"{len(keys)}q", *keys), np.int64)
+            with suppress(struct.error, TypeError):  # Most are small integers, and this is the quickest way.
+                self._parts.append(np.frombuffer(struct.pack(f"{len(keys)}i", *keys), np.int32))
+                return
         if isinstance(keys, np.ndarray) and _are_integers(keys):
             self.extend_integers(keys)
         else:
             values = keys.tolist() if isinstance(keys, np.ndarray) else keys
-            self._column += struct.pack(f"{len(values)}q", *map(self._codes.__getitem__, values))
+            self._parts.append(np.fromiter(map(self._codes.__getitem__, values), np.int64, len(values)))
 
     def extend_integers(self, keys: NDArray[Any]) -> None:
         """For numbers that are known to be whole."""
-        self._column += np.ascontiguousarray(keys, np.int64).data
+        self._parts.append(keys.astype(np.int64, copy=False))
 
     def join(self, later: "KeyColumn") -> None:
         if later._codes.texts:
             place, keys = later.factorised()
-            self.extend_integers(np.array(list(map(self._codes.__getitem__, keys))).take(place))
+            self._parts.append(np.array(list(map(self._codes.__getitem__, keys))).take(place))
         else:
-            self._column += later._column
+            self._parts += later._parts
 
     def factorised(self) -> tuple[Ints, list[Key]]:
         """Each row's place among the distinct keys, and those keys: integers in order, then texts as they came."""
-        place, codes = factorise_integers(np.frombuffer(self._column, np.int64))
+        place, codes = factorise_integers(np.concatenate([np.zeros(0, np.int32), *self._parts]))
         return place, [*codes[codes < _LARGEST].tolist(), *self._codes.texts]
 
 

@@ -23,6 +23,9 @@ Id = int | float | str
 # Unlike `Any`, this has an array or a tensor converted to a list.
 NotAnArray = list[Any] | dict[Any, Any] | str | float | None
 _NO_BOX = (nan,) * 4
+_NO_ROWS = {"box": np.zeros((0, 4)), "score": np.zeros(0), "area": np.zeros(0)} | dict.fromkeys(
+    ("crowd", "ignored"), np.zeros(0, np.bool_)
+)
 # Each column is a pass over the records, so they are taken as many at a time as stay in the cache.
 _RECORDS_AT_ONCE = 2048
 # No `null`, `[]` or `[[]]` is longer than this, however it is indented.
@@ -127,7 +130,7 @@ def _list_of(base: type[CocoRecord], keys: frozenset[str], has_four_numbers: boo
 
 
 class RecordColumns:
-    """Columns that grow in place, so that neither a whole file nor all its records are ever held."""
+    """Columns in parts, so that neither a whole file nor all its records are ever held."""
 
     def __init__(self, reader: RecordReader) -> None:
         self.reader, self.count = reader, 0
@@ -142,7 +145,7 @@ class RecordColumns:
         self.relative_boxes = 0
         self.largest_angle = 0.0
         self.has_segments = self._scored = False
-        self._bytes = {name: bytearray() for name in ("box", "score", "crowd", "ignored", "area")}
+        self._parts: dict[str, list[Any]] = {name: [] for name in _NO_ROWS}
         # Few files have these. Each entry is some rows and their values.
         self._shapes: dict[str, list[tuple[Ints, Any]]] = {"corners": [], "segments": [], "keypoints": []}
 
@@ -164,8 +167,8 @@ class RecordColumns:
             self.largest_angle = max(self.largest_angle, later.largest_angle)
             self.has_segments |= later.has_segments
             self._scored |= later._scored
-            for name, column in later._bytes.items():
-                self._bytes[name] += column
+            for name, parts in later._parts.items():
+                self._parts[name] += parts
             for name, entries in later._shapes.items():
                 self._shapes[name] += [(self.count + rows, values) for rows, values in entries]
             self.count += later.count
@@ -178,12 +181,12 @@ class RecordColumns:
         return self
 
     def _add_few(self, records: Sequence[CocoRecord]) -> None:
-        keys, columns = records[0].__struct_fields__, self._bytes
+        keys, columns = records[0].__struct_fields__, self._parts
         self.images.extend([record.image_id for record in records])
         self.labels.extend([record.category_id for record in records])
         scores: list[Any] = [record.score for record in records] if "score" in keys else [nan] * len(records)
         self._scored = self._scored or ("score" in keys and any(score is not None for score in scores))
-        columns["score"] += packed(scores).data
+        columns["score"].append(packed(scores))
         box = self._boxes_of(records)
         self._add_rarer_keys(records, box)
         lacking = np.flatnonzero(np.isnan(box[:, 0])).tolist()
@@ -191,12 +194,12 @@ class RecordColumns:
             self.empty_lists += [self.count + row for row in lacking if records[row].bbox == ()]
             lacking = [row for row in lacking if not records[row].bbox]
         self._add_segments(records, box, lacking)
-        columns["box"] += box.data
+        columns["box"].append(box)
         if self.reader.is_truth:
             self.annotation_ids += [record.id for record in records if record.id is not None]
-            columns["crowd"] += bytes([1 if record.iscrowd else 0 for record in records])
-            columns["ignored"] += bytes([1 if r.ignore else 0 for r in records] if "ignore" in keys else len(records))
-            columns["area"] += packed([record.area for record in records]).data
+            columns["crowd"].append(np.array([record.iscrowd for record in records], np.bool_))
+            columns["ignored"].append(np.array([record.ignore for record in records], np.bool_))
+            columns["area"].append(packed([record.area for record in records]))
         self.count += len(records)
 
     def _segments_of(self, records: Sequence[CocoRecord]) -> Anything | None:
@@ -283,13 +286,12 @@ class RecordColumns:
 
     def finished(self) -> dict[str, Any]:
         """The columns of `Contents`, apart from the image and the class."""
-        box, score = np.frombuffer(self._bytes["box"]).reshape(-1, 4), np.frombuffer(self._bytes["score"])
-        columns: dict[str, Any] = {"box": box, "score": score if self._scored else None}
-        if self.reader.is_truth:
-            columns |= {name: np.frombuffer(self._bytes[name], np.bool_) for name in ("crowd", "ignored")}
-            columns["area"] = np.frombuffer(self._bytes["area"])
+        names = list(_NO_ROWS) if self.reader.is_truth else ["box", "score"]
+        columns: dict[str, Any] = {name: np.concatenate([_NO_ROWS[name], *self._parts.pop(name)]) for name in names}
+        if not self._scored:
+            columns["score"] = None
         if self._shapes["corners"]:
-            columns["corners"] = upright_corners(box)
+            columns["corners"] = upright_corners(columns["box"])
         if self._shapes["segments"]:
             columns["segments"] = np.full(self.count, None, object)
         if lengths := [points.shape[1] for _, points in self._shapes["keypoints"]]:

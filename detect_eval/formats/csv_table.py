@@ -165,8 +165,8 @@ def _piece(data: bytes, heading: Heading, roles: Roles) -> dict[int, Any]:
     rows = np.loadtxt(lines, row, None, heading.separator, numbering, quotechar='"', ndmin=1)
     if len(rows) != len(lines):
         raise ValueError
-    keys = {column: (rows[str(column)], list(map(str.strip, own))) for column, own in places.items()}
-    return {column: rows[str(column)] for column in roles.numeric} | keys
+    keys = {column: (rows[str(column)].copy(), list(map(str.strip, own))) for column, own in places.items()}
+    return {column: rows[str(column)].copy() for column in roles.numeric} | keys
 
 
 def _blocks(paths: list[Path], fields: Fields, by_file: bool) -> Iterator[Table]:

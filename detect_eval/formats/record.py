@@ -41,7 +41,7 @@ class Sample(Record, eq=True):
     @cached_property
     def keys(self) -> frozenset[str]:
         """The keys in the head of a JSON file, at any depth."""
-        return frozenset(key.decode(errors="replace") for key in re.findall(rb'"([^"\\]{1,40})"\s*:', self.head))
+        return frozenset(re.findall(r'"([^"\\]{1,40})"\s*:', self.head.decode(errors="replace")))
 
     def most_rows(self, fits: Callable[[list[str]], bool]) -> bool:
         """A few faulty rows do not hide the format; its reader then names them."""

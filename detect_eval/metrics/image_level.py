@@ -97,10 +97,10 @@ def _distinct(values: Ints) -> Ints:
 def _top_predictions(ranking: Ranking, image: Ints) -> tuple[Ints, Ints]:
     """Each cell (an image and a class) that has predictions, rising; and where its best stands in class order."""
     ordered_image, order = sort_with_rows(image)
-    cell = np.multiply(ordered_image, len(ranking.classes), dtype=np.int64)
-    cell += ranking.per_prediction(np.arange(len(ranking.classes), dtype=np.int32)).take(order)
-    first = np.flatnonzero(starts_run(cell))
-    return cell.take(first), order.take(first)
+    classes = len(ranking.classes)
+    label = ranking.per_prediction(np.arange(classes, dtype=np.min_scalar_type(classes))).take(order)
+    first = np.flatnonzero(starts_run(ordered_image) | starts_run(label))
+    return ordered_image.take(first) * np.int64(classes) + label.take(first), order.take(first)
 
 
 def _among(top: Ints, cells: Ints, wanted: Ints) -> Ints:
