@@ -1,9 +1,9 @@
 """Masks, as COCO's run-length codes: checked and measured in one pass, and never expanded to images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, pairwise, repeat
-from operator import add, is_
+from itertools import chain, compress, pairwise, repeat
+from operator import add, is_, not_
 from typing import Any
 
 import msgspec
@@ -30,7 +30,7 @@ _FIRST_LETTER, _MORE, _SIGN, _MOST_LETTERS = 48, 32, 16, 7
 # A *measured* mask is one bytes object: these numbers, then its sound, compressed code. Unlike an object with fields,
 # it costs next to nothing to pickle, and NumPy reads the numbers of a whole column in one call.
 _MEASURES = np.dtype([("mark", "S4"), ("size", np.uint32, 2), ("area", np.uint32), ("box", np.uint32, 4)])
-_MARK = b"\0RLE"
+_MARK, _BRACKET = b"\0RLE", ord("[")
 
 
 class RunLengths(msgspec.Struct, gc=False):
@@ -47,7 +47,7 @@ class Segments(Record):
     """A `segments` column, sorted into its kinds."""
 
     outlines: dict[int, Any]
-    """By row, a list of rings."""
+    """By row, a list of rings, for `decoded`."""
     rows: Ints
     """The rows that are masks."""
     masks: Anything
@@ -86,7 +86,10 @@ def _parsed(segments: list[Any]) -> list[Any] | None:
     try:
         kinds, shapes = set(map(type, segments)), segments
         if kinds == {msgspec.Raw}:
-            shapes = _DECODER.decode(b"[%b]" % b",".join(segments))
+            # Outlines wait until they are used, as their numbers take far more room than their text.
+            is_list = [memoryview(segment)[0] == _BRACKET for segment in segments]
+            others = iter(_DECODER.decode(b"[%b]" % b",".join(compress(segments, map(not_, is_list)))))
+            shapes = [segment if waits else next(others) for segment, waits in zip(segments, is_list, strict=True)]
         elif kinds != {RunLengths}:
             shapes = list(map(_shape, segments))
         coded = [shape for shape in shapes if type(shape) is RunLengths]
@@ -101,6 +104,16 @@ def _parsed(segments: list[Any]) -> list[Any] | None:
         return None
     each = iter(masks)
     return masks if len(masks) == len(shapes) else [next(each) if type(one) is RunLengths else one for one in shapes]
+
+
+def decoded(outlines: Iterable[Any]) -> list[Any]:
+    """With lists in place of those that are still JSON. Raises ValueError for a number out of range."""
+    given = list(outlines)
+    try:
+        lists = iter(_DECODER.decode(b"[%b]" % b",".join([one for one in given if type(one) is msgspec.Raw])))
+    except (msgspec.MsgspecError, RecursionError):
+        raise ValueError from None
+    return [next(lists) if type(one) is msgspec.Raw else one for one in given]
 
 
 def _shape(segment: Any) -> Any:
@@ -260,7 +273,7 @@ def boxes_of_segmentations(segments: Sequence[Any] | Anything, locate: Callable[
     box[found.rows], column[found.rows] = found.measures["box"], found.masks
     for row in np.flatnonzero(np.isnan(box[:, 0])).tolist():
         try:
-            points = np.concatenate([np.ravel(ring) for ring in found.outlines[row]], dtype=np.float64)
+            points = np.concatenate([np.ravel(ring) for ring in decoded([found.outlines[row]])[0]], dtype=np.float64)
             box[row] = envelope(points.reshape(1, -1, 2))
         except (KeyError, ValueError, TypeError, OverflowError):
             problem = "there is no bbox, and no polygon or mask to take it from"

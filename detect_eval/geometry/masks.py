@@ -14,7 +14,7 @@ from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
 from detect_eval.messages import Aside
 from detect_eval.parallel import process_map
 
-_LETTERS_AT_ONCE = 1 << 18
+_LETTERS_AT_ONCE = 1 << 19
 _DRAWN_AT_ONCE, _DRAWN_ALONE = 512, 2000
 _NO_SIZE = "a mask needs its image's size, under 2^32 pixels. Give --images or --image-sizes, or use polygon geometry."
 _OWN_AREAS = (
@@ -57,7 +57,7 @@ def _shapes(side: Side, given: Segments, sizes: Ints, notes: list[str]) -> Shape
             if rows.corners is None:
                 notes.append(f"{len(plain):,} of {len(rows):,} {side.noun}s have no mask, so their boxes stand in.")
         masks = np.empty(len(rows), object)
-        masks[given.rows], masks[to_draw] = given.masks, _drawn(side, Rings.of(outlines, side), to_draw, sizes)
+        masks[given.rows], masks[to_draw] = given.masks, _drawn(side, outlines, to_draw, sizes)
         table = measures(masks)
 
     box, area = table["box"].astype(np.float64), table["area"].astype(np.float64)
@@ -68,22 +68,22 @@ def _shapes(side: Side, given: Segments, sizes: Ints, notes: list[str]) -> Shape
     return Shapes(box, area, masks)
 
 
-def _drawn(side: Side, rings: Rings, rows: Ints, sizes: Ints) -> Anything:
-    """The measured masks of some rows. Their rings are in the same order."""
+def _drawn(side: Side, outlines: dict[int, Any], rows: Ints, sizes: Ints) -> Anything:
+    """The measured masks of some rows."""
     size = sizes.take(side.rows.image.take(rows), axis=0)
     pixels = size.prod(axis=1, dtype=np.float64)
     for row in rows[(pixels == 0) | (pixels > MAX_PIXELS)][:1]:
         raise side.error(int(row), _NO_SIZE)
-    flat, first_ring = rings.points.ravel(), [*np.searchsorted(rings.row, rows).tolist(), len(rings.row)]
-    outlines = [flat[start:stop] for start, stop in pairwise((2 * rings.edges).tolist())]
 
     def draw(first: int) -> list[bytes]:
-        some = size[first : first + _DRAWN_AT_ONCE]
+        some, own_size = rows[first : first + _DRAWN_AT_ONCE], size[first : first + _DRAWN_AT_ONCE]
+        rings = Rings.of({row: outlines[row] for row in some.tolist()}, side)
+        flat, edges = rings.points.ravel(), [*np.searchsorted(rings.row, some).tolist(), len(rings.row)]
+        numbers = [flat[start:stop] for start, stop in pairwise((2 * rings.edges).tolist())]
         codes: list[bytes] = []
-        for own, alike in groupby(some.tolist()):
-            start = first + len(codes)
-            codes += _codes(outlines, first_ring[start : start + len(list(alike)) + 1], *own)
-        return measured(codes, some)
+        for (height, width), alike in groupby(own_size.tolist()):
+            codes += _codes(numbers, edges[len(codes) : len(codes) + len(list(alike)) + 1], height, width)
+        return measured(codes, own_size)
 
     # pycocotools holds the GIL.
     drawn = (process_map if len(rows) > _DRAWN_ALONE else map)(draw, range(0, len(rows), _DRAWN_AT_ONCE))

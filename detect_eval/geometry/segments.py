@@ -8,7 +8,7 @@ import numpy as np
 from detect_eval.arrays import Floats, Ints, offsets, packed_rows
 from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Dataset, Rows
-from detect_eval.data.run_lengths import BAD_SEGMENT, Segments, rectangles
+from detect_eval.data.run_lengths import BAD_SEGMENT, Segments, decoded, rectangles
 from detect_eval.messages import InputError
 from detect_eval.records import Record
 
@@ -67,7 +67,7 @@ class Rings(Record):
 
     @classmethod
     def parse(cls, outlines: dict[int, Any]) -> "Rings":
-        nested = list(map(_flat_rings, outlines.values()))
+        nested = list(map(_flat_rings, decoded(outlines.values())))
         rings = list(chain.from_iterable(nested))
         numbers = np.fromiter(map(len, rings), np.int64, len(rings))
         flat = packed_rows(ring if type(ring) is list else list(ring) for ring in rings)
