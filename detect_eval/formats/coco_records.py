@@ -238,6 +238,8 @@ class RecordColumns:
         """NaN where there is none. Detectron2's five numbers are the centre, the size and degrees counter-clockwise."""
         if hasattr(records[0], "has_four_numbers"):
             return _table([record.bbox for record in records], 4)
+        if "bbox" not in records[0].__struct_fields__:
+            return np.full((len(records), 4), nan)
         boxes = [record.bbox or _NO_BOX for record in records]
         if set(map(len, boxes)) == {4}:
             return _table(boxes, 4)

@@ -27,6 +27,7 @@ Span = tuple[int, int]
 PIECE_BYTES = 2**19
 # Starting a process takes as long as parsing a megabyte or two, and opening a file as long as parsing two kilobytes.
 BYTES_FOR_A_PROCESS, _BYTES_LIKE_AN_OPENING = 4_000_000, 2000
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 LINE_BREAK = re.compile(rb"\n()")
 MAX_FILE_BYTES = 8 * 2**30
 MAX_FOLDER_DEPTH = 32
@@ -82,9 +83,14 @@ def check_size(path: str | Path, size: int, limit: int = MAX_FILE_BYTES) -> None
 
 def read_bytes(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
-        with FileIO(path) as file:
-            check_size(path, os.fstat(file.fileno()).st_size, limit)
-            return file.readall()
+        # No file object: making one shows in a folder of many small files.
+        file = os.open(path, _READ_BYTES)
+        try:
+            check_size(path, size := os.fstat(file).st_size, limit)
+            data = os.read(file, size + 1)
+            return data if len(data) == size else data + FileIO(file, closefd=False).readall()
+        finally:
+            os.close(file)
     except (OSError, ValueError):
         # Only now, since `opening` takes a fifth as long as reading a small file.
         with opening(path):
@@ -125,7 +131,8 @@ def read_head(path: str | Path, size: int = 2**16) -> bytes:
 
 
 def suffix_of(name: str) -> str:
-    return name[name.rfind(".") :].lower() if "." in name else ""
+    _, dot, suffix = name.rpartition(".")
+    return dot and dot + suffix.lower()
 
 
 def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[str]:

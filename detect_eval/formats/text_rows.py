@@ -91,17 +91,13 @@ class TextFiles(Record, eq=True):
 
     def read(self, form: Form | None = None) -> TextRows:
         """Without a form, rows hold any count of numbers and nothing else."""
-        # The numbers grow in place, so that they are never held twice.
-        numbers, pieces = bytearray(), [_NO_ROWS]
-        for piece in chain.from_iterable(map_files(partial(_read_share, form), self.paths)):
-            numbers += piece.numbers
-            pieces.append(piece._replace(numbers=b""))
-        _, texts, *by_row = zip(*pieces, strict=True)
-        file, line, count, name, marked = map(np.concatenate, by_row)
+        pieces = [_NO_ROWS, *chain.from_iterable(map_files(partial(_read_share, form), self.paths))]
+        texts, *others = zip(*pieces, strict=True)
+        numbers, file, line, count, name, marked = map(np.concatenate, others)
         place, names = factorise([text.strip().strip('"') for text in chain.from_iterable(texts)])
         name += np.repeat(offsets(np.array(list(map(len, texts))))[:-1], [len(piece.name) for piece in pieces])
         origin = Origin(self.name, "line", self.paths, np.searchsorted(file, range(len(self.paths))).tolist(), line)
-        rows = TextRows(origin, file, np.frombuffer(numbers), count, renumbered(name, place), names, marked)
+        rows = TextRows(origin, file, numbers, count, renumbered(name, place), names, marked)
         if form and form.after and (odd := _odd_names(set(map(str, names)))):
             _refuse_length(np.array([name in odd for name in names])[rows.name], count, origin, form)
         return rows
@@ -110,8 +106,8 @@ class TextFiles(Record, eq=True):
 class _Piece(NamedTuple):
     """The fields of `TextRows` for some of the rows."""
 
-    numbers: bytes
     names: list[str]
+    numbers: Floats
     file: Ints
     line: Ints
     words: Ints
@@ -120,25 +116,21 @@ class _Piece(NamedTuple):
 
 
 _NONE = np.zeros(0, np.int32)
-_NO_ROWS = _Piece(b"", [], _NONE, _NONE, _NONE, _NONE, np.zeros(0, np.bool_))
+_NO_ROWS = _Piece([], np.zeros(0), _NONE, _NONE, _NONE, _NONE, np.zeros(0, np.bool_))
 
 
-class _Lines(NamedTuple):
-    """Whole lines of one file, each with its line break."""
-
-    text: bytes
-    path: str
-    file: int
-    first: int
+_Lines = tuple[bytes, str, int, int]
+"""Whole lines of one file, each with its line break; its path; its place among the files; the first line's number."""
 
 
 def _read_share(form: Form | None, paths: Sequence[str], first: int) -> list[_Piece]:
     """Small files are parsed several at a time, and large ones in pieces."""
     pieces, waiting, size = [], [], 0
     for file, path in enumerate(paths, first):
-        for lines in _cut(_plain(read_bytes(path), path), path, file):
+        text = _plain(read_bytes(path), path)
+        for lines in _cut(text, path, file) if len(text) > _PIECE_BYTES else [(text, path, file, 1)]:
             waiting.append(lines)
-            if (size := size + len(lines.text)) >= _PIECE_BYTES:
+            if (size := size + len(lines[0])) >= _PIECE_BYTES:
                 pieces.append(_parse(waiting, form))
                 waiting, size = [], 0
     return [*pieces, _parse(waiting, form)] if waiting else pieces
@@ -147,16 +139,16 @@ def _read_share(form: Form | None, paths: Sequence[str], first: int) -> list[_Pi
 def _cut(text: bytes, path: str, file: int) -> Iterator[_Lines]:
     start, first = 0, 1
     while stop := text.find(b"\n", start + _PIECE_BYTES, -1) + 1:
-        yield _Lines(text[start:stop], path, file, first)
+        yield (text[start:stop], path, file, first)
         start, first = stop, first + text.count(b"\n", start, stop)
-    yield _Lines(text[start:], path, file, first)
+    yield (text[start:], path, file, first)
 
 
 def _plain(data: bytes, path: str) -> bytes:
     """A file's lines with only spaces between their words, and those that are headers or comments emptied."""
-    if b"\r" in data:
+    if ord("\r") in data:  # A number is looked for in a third of the time that bytes are.
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if not data.isascii() or b"\0" in data or b"," in data or b";" in data or b"#" in data or b":" in data:
+    if not data.isascii() or any(map(data.__contains__, b"\0,;#:")):
         text = as_text(data, path).replace("\xa0", " ")
         data = _with_spaces(_HEADERS.sub("", text) if any(map(text.__contains__, "#:=")) else text).encode()
     return data if data.endswith(b"\n") else data + b"\n"
@@ -211,7 +203,7 @@ def _parse(parts: Sequence[_Lines], form: Form | None) -> _Piece:
     name, names = factorise(_cut_out(data, ends, start, stop))
     is_number[spread(start, stop - start)] = False
     numbers = _numbers(data, ends[is_number], np.full(len(count), form.before + form.after), origin)
-    return _Piece(numbers, list(map(str, names)), file, line, count.astype(np.int32), name, marked)
+    return _Piece(list(map(str, names)), numbers, file, line, count.astype(np.int32), name, marked)
 
 
 def _cut_out(data: NDArray[np.uint8], ends: Ints, start: Ints, stop: Ints) -> list[str]:
@@ -224,7 +216,7 @@ def _cut_out(data: NDArray[np.uint8], ends: Ints, start: Ints, stop: Ints) -> li
     return texts
 
 
-def _numbers(data: NDArray[np.uint8], ends: Ints, count: Ints, origin: Origin) -> bytes:
+def _numbers(data: NDArray[np.uint8], ends: Ints, count: Ints, origin: Origin) -> Floats:
     """The words as float64. With a comma after each they are a JSON list, which is twice as quick to read as text."""
     listed = np.concatenate([np.frombuffer(b"[", np.uint8), data])
     listed[1:][ends] = ord(",")
@@ -242,7 +234,7 @@ def _numbers(data: NDArray[np.uint8], ends: Ints, count: Ints, origin: Origin) -
             row = int(np.searchsorted(np.cumsum(count), place, side="right"))
             problem = f"{words[place].decode()!r:.60} is not a plain number. Correct the line, or remove it."
             raise InputError(f"{origin.locate(row)}: {problem}") from None
-    return packed(numbers).tobytes()
+    return packed(numbers)
 
 
 def _odd_names(names: set[str]) -> set[str]:

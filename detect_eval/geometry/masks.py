@@ -14,7 +14,7 @@ from detect_eval.geometry.shapes import Geometry, Measure, Regions, Shapes
 from detect_eval.messages import Aside
 from detect_eval.parallel import process_map
 
-_LETTERS_AT_ONCE = 1 << 19
+_LETTERS_AT_ONCE = 1 << 18
 _DRAWN_AT_ONCE, _DRAWN_ALONE = 512, 2000
 _NO_SIZE = "a mask needs its image's size, under 2^32 pixels. Give --images or --image-sizes, or use polygon geometry."
 _OWN_AREAS = (

@@ -19,6 +19,7 @@ from detect_eval.metrics.average_precision import AveragePrecision, LaneRanking,
 from detect_eval.metrics.counts import Cuts, Ranking
 from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
 from detect_eval.options.matching import MatchingOptions
+from detect_eval.parallel import thread_map
 from detect_eval.protocols import ALL, ULTRALYTICS, ULTRALYTICS_8_3, Protocol
 
 # The false alarms per image at which the miss rate is read.
@@ -236,7 +237,7 @@ def ultralytics_note(dataset: Dataset, options: MatchingOptions, ap: AveragePrec
         by_iou = np.nanmean(LaneRanking.of(Ranking.of(matching)).measure(ALL)[0], axis=1)
         return f"{by_iou[0]:.3f} and {by_iou.mean():.3f}", matching.geometry
 
-    (now, geometry), (before, _) = printed(ULTRALYTICS), printed(ULTRALYTICS_8_3)
+    (now, geometry), (before, _) = thread_map(printed, (ULTRALYTICS, ULTRALYTICS_8_3), len(dataset.predictions))
     shapes = {"rotated": "scores rotated boxes by ProbIoU, not IoU, and ", "keypoints": "has its own OKS and "}
     ours = f"{ap.coco['AP50']:.3f} and {ap.mean:.3f}"
     if now == before == ours:
