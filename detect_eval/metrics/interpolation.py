@@ -61,15 +61,28 @@ class Integral(Record):
     def average_precision(self, curves: HitPrecisions) -> Floats:
         """AP as (lanes, classes), NaN for a class without objects."""
         levels = self.protocol.recall_levels
-        if self.protocol.trapezoids and levels is not None:
-            return np.asarray(np.trapezoid(self.precision_at_levels(curves), levels))
-        if self.protocol.trapezoids:
-            curve, height = _trapezoids(curves)
-        else:
+        if not self.protocol.trapezoids:
             curve, height, weight = self._envelope(curves)
-            height *= weight
-        area = np.bincount(curve, height, minlength=curves.hits.size).reshape(curves.hits.shape)
-        return ratio(area, self.objects if levels is None else len(levels) * (self.objects > 0))
+            return self._mean(curve, height * weight, len(curves.hits))
+        if levels is not None:
+            return np.asarray(np.trapezoid(self.precision_at_levels(curves), levels))
+        return self._mean(*_trapezoids(curves), len(curves.hits))
+
+    def through_points(self, curve: Ints, hits: Ints, precision: Floats, lanes: int) -> Floats:
+        """The same, without trapezoids, from the points of each curve in order. Only its peaks must be among them."""
+        peak, first = _peaks(curve, precision), offsets(self.objects + 1)
+        curve = curve.take(peak)
+        # By class and count of true positives, how many levels are reached.
+        reached = np.cumsum(np.bincount(first.take(self.label) + self.nth + 1, self.weight, first[-1]))
+        start = np.tile(first[:-1], lanes).take(curve)
+        after = reached.take(start + hits.take(peak))
+        before = np.where(starts_run(curve), reached.take(start), np.roll(after, 1))
+        return self._mean(curve, precision.take(peak) * (after - before), lanes)
+
+    def _mean(self, curve: Ints, area: Floats, lanes: int) -> Floats:
+        levels = self.protocol.recall_levels
+        total = np.bincount(curve, area, lanes * len(self.objects)).reshape(lanes, len(self.objects))
+        return ratio(total, self.objects if levels is None else len(levels) * (self.objects > 0))
 
     def precision_at_levels(self, curves: HitPrecisions) -> Floats:
         """(lanes, classes, recall levels): the interpolated precision; NaN for a class without objects."""
@@ -95,8 +108,7 @@ class Integral(Record):
         """The best precision at each recall level or any higher, as flat stretches: their curve, height and weight."""
         curve, sample, hit = self._reached(curves.hits)
         best = np.maximum.reduceat(curves.precision, hit)
-        lifted = best - 2 * np.cumsum(starts_run(curve))  # The offset keeps the curves apart.
-        peak = np.flatnonzero(lifted == np.maximum.accumulate(lifted[::-1])[::-1])
+        peak = _peaks(np.cumsum(starts_run(curve)), best)
         return curve.take(peak), best.take(peak), np.diff(np.cumsum(self.weight.take(sample)).take(peak), prepend=0)
 
     def _by_level(self, hits: Ints, curve: Ints, value: Floats, weight: Ints) -> Floats:
@@ -105,6 +117,12 @@ class Integral(Record):
         table[levels < np.bincount(curve, weight, hits.size).reshape(*hits.shape, 1)] = np.repeat(value, weight)
         table[:, self.objects == 0] = np.nan
         return table
+
+
+def _peaks(curve: Ints, precision: Floats) -> Ints:
+    """The points that no later point of their curve surpasses."""
+    lifted = precision - 2 * curve  # The offset keeps the curves apart.
+    return np.flatnonzero(lifted == np.maximum.accumulate(lifted[::-1])[::-1])
 
 
 def _hits_needed(objects: Ints, protocol: Protocol) -> Ints:

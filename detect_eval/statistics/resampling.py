@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.matching.lanes import Matching
 from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
-from detect_eval.parallel import thread_map
+from detect_eval.parallel import may_fork, process_map, thread_map
 from detect_eval.records import Record
 from detect_eval.statistics.intervals import Z, students_t
 
@@ -60,10 +60,13 @@ class Resampler(Record):
         return Cuts.of(ranking.top(np.max(cut, initial=0)), np.arange(len(ranking.objects)), cut).weighted(self.bundle)
 
 
-def in_blocks(function: Callable[[Ints], NDArray[Any]], weights: Ints, cells_per_row: int) -> NDArray[Any]:
+def in_blocks(
+    function: Callable[[Ints], NDArray[Any]], weights: Ints, cells_per_row: int, *, forks: bool = False
+) -> NDArray[Any]:
     """`function(weights)`, a few rows at a time so that its tables stay in the processor's cache."""
     rows = max(_CELLS_AT_ONCE // max(cells_per_row, 1), 1)
-    return np.concatenate(thread_map(function, (weights[n : n + rows] for n in range(0, len(weights), rows))))
+    each = process_map if forks and may_fork() else thread_map
+    return np.concatenate(list(each(function, (weights[n : n + rows] for n in range(0, len(weights), rows)))))
 
 
 # With objects in fewer images or groups than these, resampling cannot tell how much other images would differ.

@@ -11,6 +11,9 @@ from detect_eval.protocols import ALL
 from detect_eval.records import Record
 from detect_eval.statistics.resampling import Resampler, in_blocks
 
+# From this many predictions on, the work takes far longer than starting processes.
+_MANY = 50_000
+
 
 def resampled_ap(ranking: Ranking, resampler: Resampler, weights: Ints, iou: float | None = None) -> Floats:
     """(rows of weights, classes): AP at one of the protocol's IoUs, or the mean over all. NaN where undefined."""
@@ -24,7 +27,7 @@ def resampled_ap(ranking: Ranking, resampler: Resampler, weights: Ints, iou: flo
         integrals = (Integral.of(objects, protocol) for objects in count(rows).objects)
         return np.array(list(map(weighted.per_class, rows.take(resampler.bundle, axis=1), integrals)))
 
-    return in_blocks(of_rows, weights, len(ranking) // 20 + len(resampler.bundle))
+    return in_blocks(of_rows, weights, len(ranking) // 20 + len(resampler.bundle), forks=len(ranking) > _MANY)
 
 
 class WeightedAP(Record, kw_only=True):
@@ -100,25 +103,22 @@ class WeightedAP(Record, kw_only=True):
             absorbed_edges=np.append(np.searchsorted(absorbed, curve_start), len(absorbed)),
         )
 
-    def curves(self, weights: Ints, *, exact: bool) -> HitPrecisions:
-        """`weights` is per image. Unless precision must be `exact`, each run has that of its end."""
+    def per_class(self, weights: Ints, integral: Integral) -> Floats:
+        """`weights` is per image, and `integral` is for the objects under those weights."""
         counted, absorbed, hits = (
             offsets(weights.take(image)) for image in (self.counted_image, self.absorbed_image, self.hit_image)
         )
         runs, hits = np.diff(self.curve_edges), hits.take(self.run_edges)
         before = counted.take(self.counted_starts) - absorbed.take(self.absorbed_edges[:-1])
-        in_all = counted.take(self.counted_stops) - absorbed.take(self.absorbed_edges[1:]) - before
         tp = hits[1:] - np.repeat(hits.take(self.curve_edges[:-1]), runs)
         kept = counted.take(self.counted_ends) - absorbed.take(self.absorbed_ends) - np.repeat(before, runs)
-        per_curve = np.diff(hits.take(self.curve_edges))
-        if exact:
-            each = spread(np.ones_like(per_curve), per_curve)
-            precision = each / (each + np.repeat(kept - tp, np.diff(hits)))
-        else:
-            precision = np.repeat(tp / np.maximum(kept, 1), np.diff(hits))
-        return HitPrecisions(per_curve.reshape(self.lanes, -1), precision, in_all.reshape(self.lanes, -1))
+        if not integral.protocol.trapezoids:
+            curve = np.repeat(np.arange(len(runs)), runs)
+            return np.asarray(integral.through_points(curve, tp, tp / np.maximum(kept, 1), self.lanes).mean(axis=0))
 
-    def per_class(self, weights: Ints, integral: Integral) -> Floats:
-        """`weights` is per image, and `integral` is for the objects under those weights."""
-        ap: Floats = integral.average_precision(self.curves(weights, exact=integral.protocol.trapezoids)).mean(axis=0)
-        return ap
+        per_curve = np.diff(hits.take(self.curve_edges))
+        in_all = counted.take(self.counted_stops) - absorbed.take(self.absorbed_edges[1:]) - before
+        each = spread(np.ones_like(per_curve), per_curve)
+        precision = each / (each + np.repeat(kept - tp, np.diff(hits)))
+        curves = HitPrecisions(per_curve.reshape(self.lanes, -1), precision, in_all.reshape(self.lanes, -1))
+        return np.asarray(integral.average_precision(curves).mean(axis=0))
