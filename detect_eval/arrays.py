@@ -32,11 +32,11 @@ def packed(numbers: Sequence[Any]) -> Floats:
         return np.fromiter(numbers, np.float64, len(numbers))
 
 
-def packed_rows(rows: Iterable[list[Any] | tuple[Any, ...]]) -> Floats:
+def packed_rows(rows: Iterable[Iterable[Any]]) -> Floats:
     """The numbers of all rows, end to end."""
     numbers: list[Any] = []
     for row in rows:
-        numbers += row
+        numbers.extend(row)
     return packed(numbers)
 
 

@@ -6,19 +6,18 @@ from detect_eval.coco import COCOeval  # in place of: from pycocotools.cocoeval 
 import copy
 import pickle
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, compress, pairwise, product, repeat
-from operator import itemgetter
+from itertools import compress, pairwise, product, repeat
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pycocotools.cocoeval import COCOeval as _Original
 from pycocotools.cocoeval import Params
 
-from detect_eval.arrays import Floats, Ints, offsets, stable_order
+from detect_eval.arrays import Floats, Ints, offsets, packed, packed_rows, stable_order
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
 from detect_eval.data.inputs import distinct_names
 from detect_eval.evaluation import evaluate_dataset
@@ -38,6 +37,8 @@ __all__ = ["COCOeval", "Params"]
 
 _GEOMETRIES = {"bbox": "box", "segm": "mask", "keypoints": "keypoints"}
 _LEAST_OVERLAP = 1e-12
+# Each column is a pass over the dicts, so they are taken as many at a time as stay in the cache.
+_RECORDS_AT_ONCE = 2048
 _BAD_IDS = (
     "cocoGt has an annotation with id 0, or two with one id. pycocotools miscounts those and detect_eval does not, so "
     "their numbers differ. Number the annotations from 1 to make them agree."
@@ -225,12 +226,10 @@ def _protocol(params: Any) -> Protocol:
 
 def _dataset(truth: Any, found: Any, params: Any) -> tuple[Dataset, Floats]:
     """The boxes that the params choose, as pycocotools reads them; and the area that each prediction states."""
-    true, predicted = (_Annotations(side, name, params) for side, name in ((truth, "cocoGt"), (found, "cocoDt")))
-    crowd = np.array([bool(record.get("iscrowd")) for record in true.records], np.bool_)
-    ids = [record.get("id") for record in true.records]
+    true, predicted = _columns(truth, "cocoGt", params), _columns(found, "cocoDt", params)
+    ids, area = true.pop("id").tolist(), predicted.pop("area")
     if 0 in ids or len(set(ids)) < len(ids):
         warnings.warn(_BAD_IDS, stacklevel=4)
-    ignored = crowd | (true.numbers("num_keypoints") == 0) if params.iouType == "keypoints" else crowd
     images = [truth.imgs.get(key, {}) for key in params.imgIds]
     names = [str(truth.cats.get(key, {}).get("name", key)) for key in params.catIds] if params.useCats else ["object"]
     dataset = Dataset(
@@ -240,67 +239,82 @@ def _dataset(truth: Any, found: Any, params: Any) -> tuple[Dataset, Floats]:
             names=[str(image.get("file_name", key)) for key, image in zip(params.imgIds, images, strict=True)],
             sizes=np.array([(image.get("width"), image.get("height")) for image in images], np.float64).reshape(-1, 2),
         ),
-        objects=Objects(**true.columns(), crowd=crowd, ignored=ignored, area=true.numbers("area")),
-        predictions=Detections(**predicted.columns(), score=predicted.numbers("score")),
+        objects=Objects(**true),
+        predictions=Detections(**predicted),
     )
-    return dataset, predicted.numbers("area")
+    return dataset, area
+
+
+def _columns(side: Any, name: str, params: Any) -> dict[str, Any]:
+    """Of the annotations that the params choose, by image. Without `useCats`, pycocotools orders them by class next."""
+    records = side.dataset.get("annotations", [])
+    places = [{value: place for place, value in enumerate(ids)} for ids in (params.imgIds, params.catIds)]
+    some = (records[start : start + _RECORDS_AT_ONCE] for start in range(0, len(records) or 1, _RECORDS_AT_ONCE))
+    parts = [_Annotations(few, name, *places).columns(params.iouType) for few in some]
+    parts = [part for part in parts if len(part["image"])] or parts[:1]
+    if len({part["keypoints"].shape[1] for part in parts if "keypoints" in part}) > 1:
+        raise InputError(f"{name}: the annotations' 'keypoints' differ in length. Give all the same number.")
+    columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    key = columns["image"].astype(np.int64) * len(params.catIds) + columns["label"] * (not params.useCats)
+    columns["label"] *= bool(params.useCats)
+    if (np.diff(key) < 0).any():
+        order = stable_order(key)
+        return {key: column.take(order, axis=0) for key, column in columns.items()}
+    return columns
 
 
 class _Annotations:
-    """Those of one side that the params choose, by image. Without `useCats`, pycocotools orders them by class next."""
+    """A few of one side, less those of other images and classes than the params'."""
 
-    def __init__(self, side: Any, name: str, params: Any) -> None:
-        self.name, self.kind = name, params.iouType
-        self.records: Sequence[Annotation] = side.dataset.get("annotations", [])
-        image, label = (
-            self._places(key, ids) for key, ids in (("image_id", params.imgIds), ("category_id", params.catIds))
-        )
-        key = image if params.useCats else image.astype(np.int64) * len(params.catIds) + label
-        rows = np.flatnonzero((image >= 0) & (label >= 0))
-        if len(rows) < len(image) or (np.diff(key) < 0).any():
-            rows = rows.take(stable_order(key.take(rows)))
-            self.records = list(map(self.records.__getitem__, rows.tolist()))
-        self.image, self.label = image.take(rows), label.take(rows) * bool(params.useCats)
+    def __init__(self, records: list[Annotation], name: str, images: dict[Any, int], classes: dict[Any, int]) -> None:
+        self.records, self.name = records, name
+        image, label = self._places("image_id", images), self._places("category_id", classes)
+        chosen = (image >= 0) & (label >= 0)
+        self.image, self.label = image[chosen], label[chosen]
+        if not chosen.all():
+            self.records = list(compress(records, chosen.tolist()))
 
-    def columns(self) -> dict[str, Any]:
-        columns: dict[str, Any] = {"image": self.image, "label": self.label}
-        if self.kind == "segm":
-            segments = self._column("segmentation", self._values("segmentation"), object, len(self.records))
-            return columns | {"box": np.zeros((len(segments), 4)), "segments": segments}
-        if self.kind == "keypoints" and self.records:
-            count = len(self.records[0].get("keypoints", ()))
-            columns["keypoints"] = self.numbers("keypoints", count).reshape(len(self.records), -1, 3)
-        box = self.numbers("bbox", 4)
-        self._refuse("bbox", np.minimum(box[:, 2], box[:, 3]) < 0, "has a negative width or height")
-        return columns | {"box": box}
+    def columns(self, kind: str) -> dict[str, Any]:
+        count = len(self.records)
+        columns: dict[str, Any] = {"image": self.image, "label": self.label, "area": self._numbers("area")}
+        if kind == "segm":
+            segments = self._column("segmentation", lambda values: np.fromiter(values, object, count))
+            columns |= {"box": np.zeros((count, 4)), "segments": segments}
+        else:
+            columns["box"] = box = self._numbers("bbox", 4)
+            self._refuse("bbox", np.minimum(box[:, 2], box[:, 3]) < 0, "has a negative width or height")
+        if kind == "keypoints" and count:
+            length = len(self.records[0].get("keypoints", ()))
+            columns["keypoints"] = self._numbers("keypoints", length).reshape(count, -1, 3)
+        if self.name == "cocoDt":
+            return columns | {"score": self._numbers("score")}
+        crowd = np.array([bool(record.get("iscrowd")) for record in self.records], np.bool_)
+        ignored = crowd | (self._numbers("num_keypoints") == 0) if kind == "keypoints" else crowd
+        ids = np.fromiter((record.get("id") for record in self.records), object, count)
+        return columns | {"crowd": crowd, "ignored": ignored, "id": ids}
 
-    def numbers(self, key: str, width: int | None = None) -> Floats:
+    def _numbers(self, key: str, width: int | None = None) -> Floats:
         """A number from each record, or a list of so many."""
-        values = self._values(key) if width is None else chain.from_iterable(self._values(key))
-        column = self._column(key, values, np.float64)
+        column = self._column(key, packed if width is None else packed_rows)
         if width is not None:
             if len(column) != width * len(self.records):
-                self._refuse(key, [len(value) != width for value in self._values(key)], f"is not {width} numbers")
+                self._refuse(key, [len(record[key]) != width for record in self.records], f"is not {width} numbers")
             column = column.reshape(-1, width)
         if not np.isfinite(column).all():
             self._refuse(key, ~np.isfinite(column.reshape(len(column), -1)).all(axis=1), "is NaN or infinite")
         return column
 
-    def _places(self, key: str, ids: Sequence[Any]) -> Ints:
-        place = {value: place for place, value in enumerate(ids)}
-        return self._column(key, map(place.get, self._values(key), repeat(-1)), np.int32, len(self.records))
+    def _places(self, key: str, place: dict[Any, int]) -> Ints:
+        return self._column(key, lambda values: np.fromiter(map(place.get, values, repeat(-1)), np.int32, len(values)))
 
-    def _values(self, key: str) -> Iterable[Any]:
-        return map(itemgetter(key), self.records)
-
-    def _column(self, key: str, values: Iterable[Any], dtype: type, count: int = -1) -> NDArray[Any]:
+    def _column(self, key: str, gather: Callable[[list[Any]], NDArray[Any]]) -> NDArray[Any]:
         try:
-            return np.fromiter(values, dtype, count)
+            return gather([record[key] for record in self.records])
         except (KeyError, TypeError, ValueError) as error:
             self._refuse(key, [key not in record for record in self.records], "is missing")
             raise InputError(f"{self.name}: an annotation's {key!r} cannot be read ({error}). Correct it.") from None
 
-    def _refuse(self, key: str, wrong: Iterable[Any], problem: str) -> None:
-        for record in compress(self.records, wrong):
+    def _refuse(self, key: str, wrong: ArrayLike, problem: str) -> None:
+        for record in map(self.records.__getitem__, np.flatnonzero(wrong)):
             where = f"annotation {record.get('id')} of image {record.get('image_id')}"
             raise InputError(f"{self.name}: the {key!r} of {where} {problem}. Correct it, or remove the annotation.")

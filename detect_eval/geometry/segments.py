@@ -70,7 +70,7 @@ class Rings(Record):
         nested = list(map(_flat_rings, decoded(outlines.values())))
         rings = list(chain.from_iterable(nested))
         numbers = np.fromiter(map(len, rings), np.int64, len(rings))
-        flat = packed_rows(ring if type(ring) is list else list(ring) for ring in rings)
+        flat = packed_rows(rings)
         if (numbers % 2).any() or not (np.abs(flat) < MAX_COORDINATE).all():
             raise ValueError
         row = np.repeat(np.array(list(outlines), np.int64), np.array([len(rings) for rings in nested], np.int64))
