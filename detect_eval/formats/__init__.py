@@ -12,7 +12,7 @@ import numpy as np
 from detect_eval.data.contents import SWAPPED, Contents, as_ground_truth, as_predictions
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.formats.registry import format_named, located
-from detect_eval.formats.source import BYTES_FOR_A_PROCESS, Source
+from detect_eval.formats.source import Source, pays_to_share
 from detect_eval.messages import InputError
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.reading import ReadingKeywords, ReadingOptions
@@ -70,7 +70,7 @@ def read_ahead(path: Path, options: ReadingOptions) -> Callable[[], Predictions]
     None if that would not pay, or is not allowed. A fault is left for `load_predictions` to name, in its turn.
     """
     with suppress(InputError, OSError, ValueError), np.errstate(all="ignore"):
-        if not (may_fork() and path.suffix.lower() in _PARSED and path.stat().st_size > BYTES_FOR_A_PROCESS):
+        if not (may_fork() and path.suffix.lower() in _PARSED and pays_to_share(path.stat().st_size)):
             return None
         source, name = located(Source(path, False, options))
         form = format_named(name)

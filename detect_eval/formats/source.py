@@ -169,7 +169,7 @@ def map_files(read: Callable[[Sequence[str], int], Value], paths: Sequence[str])
     step = min(len(paths) // 64 + 1, 500)
     firsts = range(0, len(paths), step)
     size = step * sum(getsize(paths[first]) for first in firsts if exists(paths[first]))  # noqa: PTH110, PTH202
-    is_large = size + _BYTES_LIKE_AN_OPENING * len(paths) > BYTES_FOR_A_PROCESS
+    is_large = pays_to_share(size + _BYTES_LIKE_AN_OPENING * len(paths))
     return (process_map if is_large else map)(lambda first: read(paths[first : first + step], first), firsts)
 
 
@@ -191,9 +191,14 @@ def read_span(path: Path, span: Span) -> bytes:
         return file.read(span[1] - span[0])
 
 
+def pays_to_share(size: int) -> bool:
+    """Whether so many bytes are parsed sooner with the help of other processes."""
+    return size > BYTES_FOR_A_PROCESS
+
+
 def map_spans(read: Callable[[Span], Value], spans: Sequence[Span]) -> Iterator[Value]:
     """`read` of each in turn. If that pays, other cores start on them at once."""
-    return (process_map if spans and spans[-1][1] - spans[0][0] > BYTES_FOR_A_PROCESS else map)(read, spans)
+    return (process_map if spans and pays_to_share(spans[-1][1] - spans[0][0]) else map)(read, spans)
 
 
 def image_name(label_file: str, stated: str | None) -> str:
