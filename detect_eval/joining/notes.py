@@ -107,5 +107,11 @@ def option_notes(trial: Trial) -> Iterator[str]:
         given = given_layout(side, options)
         if len(side) and given.over(layout) != layout:
             yield f"{side.layout_option} {given} is not followed, since the format itself says which number is which."
+    if options.class_agnostic and len({key for side in sides for key in side.classes.keys}) == 1:
+        yield Aside("--class-agnostic changes no number here, since there is only one class.")
+    declared, in_pixels = trial.pairing.images.sizes, not any(layout.normalised for layout in layouts)
+    is_settled = declared is not None and in_pixels and trial.predictions.images.sizes is None
+    if options.image_sizes is not None and is_settled and np.array_equal(trial.known_sizes, np.asarray(declared)):
+        yield Aside("--image-sizes changes nothing here, since the ground truth states the same sizes.")
     if options.images and not list_files(options.images, IMAGE_SUFFIXES):
         yield f"--images changes nothing here, since {options.images} holds no image files."

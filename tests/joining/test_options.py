@@ -52,6 +52,21 @@ def test_an_option_with_nothing_to_act_on_is_refused_or_noted(name, tmp_path):
     assert any(f"--{name.replace('_', '-')}" in words for words in said), said
 
 
+@pytest.mark.parametrize(
+    ("classes", "options", "idle"),
+    [
+        (["ant"], {"class_agnostic": True}, True),
+        (CLASSES, {"class_agnostic": True}, False),
+        (CLASSES, {"image_sizes": "640x480"}, True),
+        (CLASSES, {"image_sizes": "700x500"}, False),
+    ],
+)
+def test_an_option_that_only_repeats_the_files_is_noted(classes, options, idle, tmp_path):
+    data = scene(classes=classes)
+    pair = writers.coco(data, data.objects, tmp_path), writers.coco_results(data, data.predictions, tmp_path)
+    assert bool(has_note(joined(*pair, **options), f"--{next(iter(options)).replace('_', '-')} changes no")) == idle
+
+
 def test_names_for_classes_that_have_names(tmp_path):
     pair = writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(DATA, DATA.predictions, tmp_path)
     with pytest.raises(de.InputError, match="only_classes"):
