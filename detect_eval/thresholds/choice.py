@@ -1,6 +1,7 @@
 """Choose the operating point."""
 
 from dataclasses import field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from detect_eval.options.threshold import NOT_CLASS_BLIND, ByClass, for_classes
 from detect_eval.plain import plain
 from detect_eval.records import Record
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
-from detect_eval.thresholds.floors import FloorChoice, Shortfall, clear_floors, floor_reason
+from detect_eval.thresholds.floors import POOLED, FloorChoice, Floors, Shortfall, clear_floors, floor_reason
 from detect_eval.thresholds.objectives import (
     FBeta,
     best_cut,
@@ -28,7 +29,7 @@ from detect_eval.thresholds.objectives import (
 )
 from detect_eval.thresholds.per_class import PerClassVerdict, floors_verdict, tune_per_class
 from detect_eval.thresholds.requirements import check_class_names, floor_checks
-from detect_eval.thresholds.stored import POOLED, Floors, ThresholdsFile
+from detect_eval.thresholds.stored import ThresholdsFile
 
 _CONDITIONS = (
     "empty_share",
@@ -110,39 +111,31 @@ def _by_objective(sample: Sample) -> Choice:
 
 def _by_floors(sample: Sample) -> Choice:
     ranking, options = sample.deployed, sample.options
-    found = clear_floors(sample, per_class=False)
-    if np.isnan(threshold := float(found.threshold[0])) or options.floors_differ:
-        fallback = FBeta(average=options.average if options.floors_differ else "micro")
-        threshold = threshold_at(ranking.score, best_cut(ranking, fallback))
+    best_f1 = threshold_at(ranking.score, best_cut(ranking, FBeta(average=options.average)))
+    single, found = clear_floors(sample, best_f1)
     names: dict[int, str | None] = {0: None}
-    choice = Choice(sample=sample, threshold=threshold, reason="")
     if options.chooses_per_class:
-        found = clear_floors(sample, per_class=True)
         named = {name for limit in options.floors.values() if isinstance(limit, ByClass) for name, _ in limit.named}
         names = {n: name for n, name in enumerate(ranking.classes) if ranking.objects[n] or name in named}
-        choice = _with_class_thresholds(choice, threshold, found)
-    limits = [
-        (option, name, float(asked[label]), float(found.shown[option][label]))
-        for option, asked in found.asked.items()
-        for label, name in names.items()
-        if not np.isnan(asked[label])
-    ]
-    shortfalls = tuple(
-        Shortfall(option=option, limit=asked, class_name=name, best=shown)
-        for option, name, asked, shown in limits
-        if shown != asked
-    )
     floors: Floors = {}
-    for option, name, _, shown in limits:
-        if not np.isnan(shown):
-            floors.setdefault(option, {})[POOLED if name is None else name] = shown
+    shortfalls = []
+    for option, (label, name) in product(options.floors, names.items()):
+        asked, shown, held = (float(limits[option][label]) for limits in (found.asked, found.shown, found.held))
+        if not np.isnan(asked) and shown != asked:
+            shortfalls.append(Shortfall(option=option, limit=asked, class_name=name, best=shown))
+        if not np.isnan(held):
+            floors.setdefault(option, {})[POOLED if name is None else name] = held
     reason = floor_reason(options, met=not shortfalls) + _scene_words(sample)
-    return replace(choice, reason=reason, floors=floors, shortfalls=shortfalls)
+    choice = Choice(sample=sample, threshold=single, reason=reason, floors=floors, shortfalls=tuple(shortfalls))
+    if not options.chooses_per_class:
+        return choice
+    per_class, notes = _class_thresholds(ranking, single, found)
+    return replace(choice, per_class=per_class, verdict=floors_verdict(sample, best_f1), notes=notes)
 
 
-def _with_class_thresholds(choice: Choice, single: float, found: FloorChoice) -> Choice:
-    ranking, per_class = choice.sample.ranking, np.where(np.isnan(found.threshold), single, found.threshold)
-    per_class[ranking.objects == 0] = single
+def _class_thresholds(ranking: Ranking, single: float, found: FloorChoice) -> tuple[Floats, tuple[str, ...]]:
+    """Those that were found, and others for the classes without objects; and a note on these."""
+    per_class = np.where(ranking.objects == 0, single, found.threshold)
     # All that a class without objects can give here is false alarms.
     limited = np.any([~np.isnan(asked) & (option != "min_recall") for option, asked in found.asked.items()], axis=0)
     absent = np.flatnonzero((ranking.objects == 0) & (np.diff(ranking.class_edges) > 0) & limited)
@@ -152,8 +145,7 @@ def _with_class_thresholds(choice: Choice, single: float, found: FloorChoice) ->
         f"There are no objects of {examples([ranking.classes[label] for label in absent])} to test a floor on. "
         "Such a class gets a threshold above all of its predictions."
     )
-    verdict = floors_verdict(choice.sample, single)
-    return replace(choice, per_class=per_class, verdict=verdict, notes=(note,) * (len(absent) > 0))
+    return per_class, (note,) * (len(absent) > 0)
 
 
 def _scene_words(sample: Sample) -> str:

@@ -295,7 +295,7 @@ class Deployment(Record):
 
     @property
     def _unmet_floors(self) -> list[str]:
-        return shortfall_sentences(self._choice.shortfalls, self._sample)
+        return shortfall_sentences(self._choice.shortfalls, self._choice.floors, self._sample)
 
     @property
     def _model_labels(self) -> ModelLabels | None:

@@ -1,12 +1,15 @@
 """Choose the best cut among those that clear the user's floors, and say which floors the data cannot show."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.messages import counted
+from detect_eval.metrics.counts import Counts, Cuts
 from detect_eval.options.declare import flag_name
 from detect_eval.options.threshold import ByClass, PerClass, ThresholdOptions, for_classes
 from detect_eval.records import Record
@@ -16,13 +19,18 @@ from detect_eval.thresholds.objectives import threshold_between
 
 _CLASSES_NAMED = 5
 
+Floors: TypeAlias = dict[str, dict[str, float]]
+"""By option name, the limit for each class name, or under `POOLED` that for the pooled counts."""
+POOLED = ""
+
 
 class Floor(Record):
     """A kind of limit. A ceiling on false alarms is called a floor too."""
 
     metric: str
     sign: str
-    estimate: Callable[[Moments], Floats]
+    estimate: Callable[[Counts, float], Floats]
+    """From the counts, and the number of images."""
     holds: Callable[[Moments, Floats], Bools]
     ladder: Floats
     """The limits to offer when the user's cannot be shown, from the easiest to the hardest."""
@@ -32,7 +40,7 @@ class Floor(Record):
         limit = limit_per_class.take(moments.cuts.label)
         if by_bound:
             return self.holds(moments, np.nan_to_num(limit, nan=0.5)) | np.isnan(limit)
-        return self.clears(self.estimate(moments), limit) | np.isnan(limit)
+        return self.clears(self.estimate(moments.counts, moments.images), limit) | np.isnan(limit)
 
     def clears(self, value: Floats, limit: Floats) -> Bools:
         return value >= limit if self.sign == ">=" else value <= limit
@@ -44,10 +52,10 @@ class Floor(Record):
 _SHARES = np.arange(1, 1000) / 1000
 _RATES = np.array([float(f"{digits}e{power}") for power in range(3, -10, -1) for digits in range(99, 9, -1)])
 FLOORS = {
-    "min_precision": Floor("precision", ">=", lambda m: m.counts.precision, precision_holds, _SHARES),
-    "min_recall": Floor("recall", ">=", lambda m: m.counts.recall, recall_holds, _SHARES),
+    "min_precision": Floor("precision", ">=", lambda counts, _: counts.precision, precision_holds, _SHARES),
+    "min_recall": Floor("recall", ">=", lambda counts, _: counts.recall, recall_holds, _SHARES),
     "max_false_alarms_per_image": Floor(
-        "false alarms per image", "<=", lambda m: m.counts.fp / m.images, false_alarms_hold, _RATES
+        "false alarms per image", "<=", lambda counts, images: counts.fp / images, false_alarms_hold, _RATES
     ),
 }
 
@@ -56,22 +64,39 @@ class FloorChoice(Record):
     """Arrays are per class, or have one entry for the pooled counts."""
 
     threshold: Floats
-    """NaN where no floor is shown, or there are no predictions."""
     asked: dict[str, Floats]
     """By option name: the user's limit, or NaN for a class that has none."""
     shown: dict[str, Floats]
     """Likewise: the user's limit where it is cleared, else the best that is, else NaN."""
+    held: dict[str, Floats]
+    """Likewise: the limit that is shown, if `threshold` clears it."""
 
 
-def clear_floors(sample: Sample, *, per_class: bool, used: Bools | None = None) -> FloorChoice:
-    """On all images, or on those `used`. Floors are settled in turn, each among the cuts that those before it leave."""
+def clear_floors(sample: Sample, best_f1: float, used: Bools | None = None) -> tuple[float, FloorChoice]:
+    """The single threshold, and the choice to deploy: that one, or one for each class. On all images, or those `used`.
+
+    `best_f1` is the threshold that a run without floors would choose.
+    """
     options, ranking, weight = sample.options, sample.deployed, sample.weight
     if used is not None:
         ranking, weight = ranking.of_images(used), weight * used
-    moments = Moments.of(ranking if per_class else ranking.pooled(), sample.groups._of_image, weight)
-    label, names, by_bound = moments.cuts.label, ranking.classes if per_class else [""], options.floor_by == "bound"
-    asked = {name: np.array(for_classes(limit, names, np.nan)) for name, limit in options.floors.items()}
-    allowed, shown = np.full(len(label), sample.size.is_enough or not by_bound), {}
+    group, single = sample.groups._of_image, best_f1
+    if not options.floors_differ:
+        pooled = _choose(Moments.of(ranking.pooled(), group, weight), [POOLED], sample, best_f1, otherwise=best_f1)
+        single = float(pooled.threshold[0])
+        if not options.per_class:
+            return single, pooled
+    return single, _choose(Moments.of(ranking, group, weight), ranking.classes, sample, best_f1, otherwise=single)
+
+
+def _choose(moments: Moments, names: Sequence[str], sample: Sample, best_f1: float, otherwise: float) -> FloorChoice:
+    """Floors are settled in turn, each among the cuts that those before it leave.
+
+    A class that shows no floor, or has no predictions, gets the threshold `otherwise`.
+    """
+    cuts, by_bound = moments.cuts, sample.options.floor_by == "bound"
+    asked = {name: np.array(for_classes(limit, names, np.nan)) for name, limit in sample.options.floors.items()}
+    allowed, shown = np.full(len(cuts.label), sample.size.is_enough or not by_bound), {}
     for name, limit in asked.items():
         test = partial(FLOORS[name].test, moments, by_bound)
         passed = allowed & test(limit)
@@ -80,10 +105,47 @@ def clear_floors(sample: Sample, *, per_class: bool, used: Bools | None = None) 
             passed = allowed & test(limit)
         allowed, shown[name] = passed, limit
 
-    dropped, kept = moments.cuts.scores_around(_best_cut(moments, allowed, asked))
-    threshold = np.array(list(map(threshold_between, dropped, kept)))
-    threshold[np.isnan(list(shown.values())).all(axis=0)] = np.nan
-    return FloorChoice(threshold, asked, shown)
+    threshold = _thresholds(cuts, _best_cut(moments, allowed, asked))
+    threshold[np.isnan(list(shown.values())).all(axis=0) | np.isnan(threshold)] = otherwise
+    return _no_worse_than(best_f1, FloorChoice(threshold, asked, shown, shown), moments, by_bound)
+
+
+def _no_worse_than(best_f1: float, choice: FloorChoice, moments: Moments, by_bound: bool) -> FloorChoice:
+    """Go back to `best_f1` where it comes nearer to a floor that was missed, and clears those that were met.
+
+    On thin evidence a bound is best where the most is kept, so the best limit that is shown may lie at a poor cut.
+    """
+    cuts, asked, shown = moments.cuts, choice.asked, choice.shown
+    missed = {name: ~np.isnan(limit) & (shown[name] != limit) for name, limit in asked.items()}
+    if not np.any(list(missed.values())):
+        return choice
+    back = _last_within(cuts, best_f1)
+    theirs, ours = cuts.ranking.counts_at(best_f1), cuts.ranking.counts_at(choice.threshold)
+    is_worse, is_safe, holds = np.zeros(len(back), np.bool_), np.ones(len(back), np.bool_), {}
+    for name, limit in shown.items():
+        floor = FLOORS[name]
+        own, other = (np.nan_to_num(floor.estimate(counts, moments.images)) for counts in (ours, theirs))
+        holds[name] = floor.test(moments, by_bound, limit).take(back)
+        is_worse |= missed[name] & ~floor.clears(own, other)
+        is_safe &= missed[name] | holds[name]
+    goes_back = is_worse & is_safe
+    return replace(
+        choice,
+        threshold=np.where(goes_back, np.fmax(_thresholds(cuts, back), best_f1), choice.threshold),
+        held={name: np.where(goes_back & ~holds[name], np.nan, limit) for name, limit in shown.items()},
+    )
+
+
+def _last_within(cuts: Cuts, threshold: float) -> Ints:
+    """Per class, the candidate with all the hits that the threshold keeps, and none of the false alarms under them."""
+    ranking, first = cuts.ranking, cuts.edges[:-1]
+    end = Cuts.of(ranking, np.arange(len(first)), ranking.cut_at(threshold)).end
+    last: Ints = first + np.bincount(cuts.label[cuts.end <= end.take(cuts.label)]) - 1
+    return last
+
+
+def _thresholds(cuts: Cuts, chosen: Ints) -> Floats:
+    return np.array(list(map(threshold_between, *cuts.scores_around(chosen))))
 
 
 def _hardest_shown(
@@ -134,7 +196,7 @@ class Shortfall(Record, kw_only=True, eq=True):
     """The best limit that it can show; NaN if none."""
 
 
-def shortfall_sentences(shortfalls: tuple[Shortfall, ...], sample: Sample) -> list[str]:
+def shortfall_sentences(shortfalls: tuple[Shortfall, ...], held: Floors, sample: Sample) -> list[str]:
     """One for each floor, with its cause."""
     sentences, options = [], sample.options
     for option in dict.fromkeys(shortfall.option for shortfall in shortfalls):
@@ -152,7 +214,7 @@ def shortfall_sentences(shortfalls: tuple[Shortfall, ...], sample: Sample) -> li
                 most = f"{'at most ' * (len(found) > 1)}{recall.max():.3f}"
                 verdict = f"is out of reach{scope}: with every prediction kept, recall is {most}"
             advice = f" The predictions are cut at {lowest:g}. {LOWER_THE_CUT}" * sample.is_cut
-        sentences.append(f"{start} {verdict}.{advice} {_best_words(found, floor)}")
+        sentences.append(f"{start} {verdict}.{advice} {_best_words(found, floor, held.get(option, {}))}")
     return sentences
 
 
@@ -163,11 +225,16 @@ def _recall_with_all_kept(found: list[Shortfall], sample: Sample) -> Floats:
     )
 
 
-def _best_words(found: list[Shortfall], floor: Floor) -> str:
+def _best_words(found: list[Shortfall], floor: Floor, held: dict[str, float]) -> str:
     if all(np.isnan(shortfall.best) for shortfall in found):
         return "No looser limit can be shown either."
+    is_set = all(np.isnan(shortfall.best) or (shortfall.class_name or POOLED) in held for shortfall in found)
     if found[0].class_name is None:
-        return f"The best that can be shown is {found[0].best:g}, and the threshold is set for that."
+        use = (
+            "and the threshold is set for that" if is_set else "but the best-F1 threshold measures better, and is used"
+        )
+        return f"The best that can be shown is {found[0].best:g}, {use}."
     best = [f"{'none' if np.isnan(s.best) else f'{s.best:g}'} for {s.class_name!r}" for s in found[:_CLASSES_NAMED]]
     more = f" ({len(found) - _CLASSES_NAMED:,} more in metrics.json)" * (len(found) > _CLASSES_NAMED)
-    return f"The {floor.metric} that can be shown is {', '.join(best)}{more}, and the thresholds are set for that."
+    use = "the thresholds are set for that" + ", except where the best-F1 threshold measures better" * (not is_set)
+    return f"The {floor.metric} that can be shown is {', '.join(best)}{more}, and {use}."

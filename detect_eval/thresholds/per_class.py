@@ -55,17 +55,16 @@ def tune_per_class(
     return _numbers(ranking, levels, index, centre), verdict
 
 
-def floors_verdict(sample: Sample, threshold: float) -> PerClassVerdict | None:
+def floors_verdict(sample: Sample, best_f1: float) -> PerClassVerdict | None:
     """Floors on each class need per-class thresholds; this says what they cost. None if the groups are too few."""
     if not sample.size.is_enough:
         return None
     singles, per_class = [], []
     for held_out in sample.resampler.folds().take(sample.resampler.bundle, axis=1) == 1:
-        single, own = (clear_floors(sample, per_class=flag, used=~held_out).threshold for flag in (False, True))
-        single = np.where(np.isnan(single) | sample.options.floors_differ, threshold, single)
+        single, own = clear_floors(sample, best_f1, used=~held_out)
         test = sample.deployed.of_images(held_out)
         singles.append(test.counts_at(single))
-        per_class.append(test.counts_at(np.where(np.isnan(own), single, own)))
+        per_class.append(test.counts_at(own.threshold))
     return _verdict(ClassCounts.total(singles), ClassCounts.total(per_class), sample, True)
 
 

@@ -27,8 +27,7 @@ from detect_eval.statistics.intervals import TAIL, GroupCounts, share_interval
 from detect_eval.statistics.resampling import FEWEST_IMAGES
 from detect_eval.statistics.sample import Measured, Sample
 from detect_eval.statistics.weighted_ap import resampled_ap
-from detect_eval.thresholds.floors import FLOORS
-from detect_eval.thresholds.stored import POOLED, Floors
+from detect_eval.thresholds.floors import FLOORS, POOLED, Floors
 
 Value = TypeVar("Value")
 

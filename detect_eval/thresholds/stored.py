@@ -22,7 +22,7 @@ from detect_eval.messages import InputError, examples
 from detect_eval.options.declare import expanded
 from detect_eval.plain import json_bytes, plain
 from detect_eval.records import Record
-from detect_eval.thresholds.floors import FLOORS
+from detect_eval.thresholds.floors import FLOORS, POOLED, Floors
 from detect_eval.version import __version__
 
 FORMAT = "detect-eval thresholds"
@@ -32,9 +32,6 @@ _MOST_BYTES = 256 * 2**20
 
 Names: TypeAlias = Sequence[str] | Mapping[int, str]
 """A model's class names: a list, or a dict by number."""
-Floors: TypeAlias = dict[str, dict[str, float]]
-"""By option name, the limit for each class name, or under `POOLED` that for the pooled counts."""
-POOLED = ""
 # Files without "floors" state theirs only in words.
 _STATED_FLOOR = re.compile(r"(?:with|and) (precision|recall|false alarms per image) [<>]= (\d[\d.]*(?:e[-+]\d+)?)")
 

@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -94,6 +95,40 @@ def test_the_best_floor_on_offer_is_met_at_the_same_threshold_and_the_next_is_no
     again = evaluated(CLUSTERED, 300, **{option: shortfall.best})
     assert (again.deployment.failures, again.threshold) == ((), result.threshold)
     assert evaluated(CLUSTERED, 300, **{option: shortfall.best + step}).deployment.failures
+
+
+def floored(result, option, per_class):
+    """What a floor speaks of, in deployment, signed so that more is better."""
+    counts = result._choice.sample.deployed.counts_at(result._choice.applied)
+    counts = counts if per_class else counts.pooled
+    return np.nan_to_num({"min_precision": counts.precision, "min_recall": counts.recall}.get(option, -counts.fp))
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+@pytest.mark.parametrize("floor", [{"min_precision": 0.99}, {"min_recall": 0.99}, {"max_false_alarms_per_image": 1e-3}])
+def test_a_missed_floor_is_no_further_off_than_at_the_best_f1(floor, per_class):
+    [option] = floor
+    for population, images, share in product((ALIKE, CLUSTERED, DIFFERENT), (8, 40, 200), (None, 0.5, 0.99)):
+        scene = {"resamples": 0, "empty_share": share if images > 8 else None}
+        result = evaluated(population, images, **scene, **floor, per_class=per_class)
+        plain = evaluated(population, images, **scene)
+        assert result.deployment.failures
+        assert (floored(result, option, per_class) >= floored(plain, option, per_class)).all(), (images, share)
+
+
+def test_a_looser_limit_that_only_a_poor_threshold_shows_is_named_and_not_stored():
+    result, plain = (evaluated(ALIKE, 200, empty_share=0.99, min_precision=floor) for floor in (0.9, None))
+    assert result.threshold == plain.threshold == 0.773
+    assert "shown is 0.008, but the best-F1 threshold measures better, and is used" in result.deployment.failures[0]
+    assert result.deployment.thresholds.floors == {}
+
+
+@pytest.mark.parametrize(("recall", "goes_back"), [(0.05, True), (0.6, False)])
+def test_a_floor_that_is_met_is_not_given_up_for_one_that_is_missed(recall, goes_back):
+    result = evaluated(ALIKE, 200, empty_share=0.99, min_precision=0.9, min_recall=recall)
+    assert [shortfall.option for shortfall in result._choice.shortfalls] == ["min_precision"]
+    assert result.deployment.thresholds.floors["min_recall"] == {"": recall}
+    assert (result.threshold == 0.773) == goes_back and result.micro.recall > recall
 
 
 def test_floors_apply_to_each_class_with_per_class():
