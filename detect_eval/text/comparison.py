@@ -113,8 +113,7 @@ def _gate_lines(comparison: Comparison) -> list[str]:
     options = comparison.options
     tests = [f"a loss of at most {options.max_loss:g}"] if options.max_loss is not None else []
     tests += map(str, options.require)
+    if comparison.failures or not tests:
+        return [f"Not met: {failure}" for failure in comparison.failures]
     retuned = " That is with each at its own threshold. To test at the deployed one, pass --thresholds."
-    met = [f"Met by {', '.join(comparison.names[1:])}: {'; '.join(tests)}.{retuned * (not options.thresholds)}"] * bool(
-        tests
-    )
-    return [f"Not met: {failure}" for failure in comparison.failures] or met
+    return [f"Met by {', '.join(comparison.names[1:])}: {'; '.join(tests)}.{retuned * (not options.thresholds)}"]

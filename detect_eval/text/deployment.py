@@ -72,13 +72,13 @@ def _per_class_verdict(result: Result) -> list[str]:
 
 def _floors(result: Result) -> list[str]:
     """Each floored number with its bound, and then what fell short."""
-    deployment, choice, lines = result.deployment, result._choice, []
+    deployment, lines = result.deployment, []
     for floor in FLOORS.values():
         checks = [check for check in deployment.floors if check.requirement.startswith(floor.metric)]
         checks.sort(key=lambda check: (check.met, np.nan_to_num(check.value) * (1 if floor.sign == ">=" else -1)))
         lines += [_floor_sentence(check, result) for check in checks[:_CLASSES_NAMED]]
         lines += [f"{len(checks) - _CLASSES_NAMED:,} more floors are in metrics.json."] * (len(checks) > _CLASSES_NAMED)
-    return lines + [f"NOT MET: {sentence}" for sentence in deployment._unmet_floors] * choice.tuned
+    return lines + [f"NOT MET: {sentence}" for sentence in deployment._unmet_floors]
 
 
 def _floor_sentence(check: Check, result: Result) -> str:

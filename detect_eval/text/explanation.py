@@ -13,17 +13,16 @@ _MOST_SLICES = 12
 _MOST_LISTED = 5
 
 
-def explanation_lines(result: Result) -> list[str]:
+def explanation_sections(result: Result) -> list[list[str]]:
     explanation = result.explanation
     rules = [f"  {printable(str(rule))}" for rule in explanation.rules] or [f"  {NO_RULES}"]
-    sections = [
+    return [
         _lines(error_type_table(result)),
         *(_lines(slice_table(division, _MOST_SLICES)) for division in explanation.slices.values()),
         ["Failure rules, confirmed on held-out images", *rules],
-        _lines(_worst_image_table(explanation, _MOST_LISTED)),
-        _lines(_label_mistake_table(explanation, _MOST_LISTED)),
+        _lines(_worst_image_table(explanation)),
+        _lines(_label_mistake_table(explanation)),
     ]
-    return [line for section in sections if section for line in ("", *section)][1:]
 
 
 def error_type_table(result: Result) -> Table:
@@ -57,26 +56,26 @@ def slice_table(division: Slices, most: int) -> Table:
     return Table(caption=caption, header=header, body=rows)
 
 
-def _worst_image_table(explanation: Explanation, most: int) -> Table:
+def _worst_image_table(explanation: Explanation) -> Table:
     rows = [
         [row["image"], *(f"{row[name]:,}" for name in ("errors", "missed", "false_alarms", "confused", "correct"))]
-        for row in explanation.worst_images.records(most)
+        for row in explanation.worst_images.records(_MOST_LISTED)
     ]
     total = len(explanation.worst_images)
-    caption = f"The first {most} of {total:,} images with errors. worst_images.csv lists all."
+    caption = f"The first {_MOST_LISTED} of {total:,} images with errors. worst_images.csv lists all."
     header = ["Worst images", "Errors", "Missed", "False alarms", "Confused", "Correct"]
-    return Table(caption=caption if total > most else "", header=header, body=rows)
+    return Table(caption=caption if total > _MOST_LISTED else "", header=header, body=rows)
 
 
-def _label_mistake_table(explanation: Explanation, most: int) -> Table:
+def _label_mistake_table(explanation: Explanation) -> Table:
     rows = [
         [row["image"], row["predicted"], "(no match)" if row["truth"] is None else row["truth"], decimal(row["score"])]
-        for row in explanation.label_mistakes.records(most)
+        for row in explanation.label_mistakes.records(_MOST_LISTED)
     ]
     total = len(explanation.label_mistakes)
-    caption = f"The {most} most confident, of {total:,}. label_mistakes.csv lists all."
+    caption = f"The {_MOST_LISTED} most confident, of {total:,}. label_mistakes.csv lists all."
     header = ["Likely label mistakes", "Predicted", "Labelled", "Score"]
-    return Table(caption=caption if total > most else "", header=header, body=rows, left=3)
+    return Table(caption=caption if total > _MOST_LISTED else "", header=header, body=rows, left=3)
 
 
 def _lines(table: Table) -> list[str]:

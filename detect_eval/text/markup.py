@@ -12,7 +12,7 @@ from typing import Self
 from rich.cells import cell_len
 
 from detect_eval.records import Record
-from detect_eval.text.words import DASH, aligned, printable
+from detect_eval.text.words import DASH, padded, printable
 
 
 class Best(str):
@@ -50,12 +50,9 @@ class Table(Record, kw_only=True, eq=True):
 
     def printable(self) -> Self:
         """With control characters spelled out, so that no name can end a row."""
-
-        def row(cells: Sequence[str]) -> list[str]:
-            return [cell if cell.isprintable() else printable(cell) for cell in cells]
-
         groups = [(printable(heading), span) for heading, span in self.groups]
-        return replace(self, groups=groups, header=row(self.header), body=list(map(row, self.body)))
+        header, *body = (list(map(printable, row)) for row in (self.header, *self.body))
+        return replace(self, groups=groups, header=header, body=body)
 
     @property
     def flat_header(self) -> list[str]:
@@ -66,9 +63,13 @@ class Table(Record, kw_only=True, eq=True):
     def lines(self) -> list[str]:
         """As aligned plain text, without the caption. An asterisk stands in for bold."""
         starred = {column for row in self.body for column, cell in enumerate(row) if isinstance(cell, Best)}
-        rows = [self.flat_header, [], *self.body, *([[], *self.footer] if self.footer else [])]
-        marked = [[cell + " *"[isinstance(cell, Best)] * (n in starred) for n, cell in enumerate(row)] for row in rows]
-        return aligned(marked, left=self.left)
+        rows = [
+            [printable(cell) + " *"[isinstance(cell, Best)] * (n in starred) for n, cell in enumerate(row)]
+            for row in (self.flat_header, *self.body, *self.footer)
+        ]
+        header, *lines = map("  ".join, padded(rows, self.left))
+        rule, body, footer = "-" * cell_len(header), lines[: len(self.body)], lines[len(self.body) :]
+        return [line.rstrip() for line in (header, rule, *body, *([rule, *footer] if footer else []))]
 
 
 _MOST_ROWS_ON_A_PAGE = 40
@@ -217,15 +218,11 @@ def markdown(table: Table) -> str:
     """The caption, and the table with its columns aligned in the source too."""
     table = table.printable()
     rows = [[_cell(cell) for cell in row] for row in (table.flat_header, *table.body, *table.footer)]
-    widths = [max(3, *map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def line(cells: list[str]) -> str:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
-        pairs = enumerate(zip(cells, gaps, strict=True))
-        return f"| {' | '.join(cell + gap if column < table.left else gap + cell for column, (cell, gap) in pairs)} |"
-
-    rule = [":".ljust(width, "-") if n < table.left else ":".rjust(width, "-") for n, width in enumerate(widths)]
-    return "\n".join([_markdown_text(table.caption), "", *map(line, [rows[0], rule, *rows[1:]]), ""])
+    header, *body = padded(rows, table.left, least=3)
+    dashes = ["-" * (cell_len(cell) - 1) for cell in header]
+    rule = [f":{line}" if column < table.left else f"{line}:" for column, line in enumerate(dashes)]
+    lines = (f"| {' | '.join(row)} |" for row in (header, rule, *body))
+    return "\n".join([_markdown_text(table.caption), "", *lines, ""])
 
 
 def _cell(cell: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from detect_eval.messages import Aside, counted
 from detect_eval.result import Result
 from detect_eval.text.deployment import detail_lines, opening, span
-from detect_eval.text.explanation import explanation_lines
+from detect_eval.text.explanation import explanation_sections
 from detect_eval.text.methods import ap_words
 from detect_eval.text.tables import class_table
 from detect_eval.text.words import decimal, printable
@@ -29,7 +29,7 @@ def summary(result: Result) -> str:
         _class_table(result),
         _confusions(result),
         _average_precision(result),
-        explanation_lines(result) if result.options.wants_explanation else [],
+        *(explanation_sections(result) if result.options.wants_explanation else []),
         note_lines(note for note in notes if isinstance(note, Aside)),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

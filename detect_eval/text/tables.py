@@ -9,6 +9,7 @@ import numpy as np
 from detect_eval.arrays import Bools, Coded, Floats, Ints, defined_mean, ratio, starts_run
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
+from detect_eval.options.threshold import SCORES
 from detect_eval.result import Result
 from detect_eval.text.markup import Table, latex, latex_text, markdown
 from detect_eval.text.methods import ap_words, operating_point, result_methods
@@ -19,7 +20,6 @@ from detect_eval.text.words import DASH, decimal
 MOST_CLASSES_IN_A_SQUARE = 2_000
 # Curves with fewer points than this are written whole.
 _EVEN_ROWS = 20_000
-_RATIOS = ("precision", "recall", "f1")
 
 
 def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
@@ -42,7 +42,7 @@ def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
     return Table(
         caption=f"Results by class at {operating_point(result)}. AP is {ap_words(result)}. "
         "The mean is over the classes that have objects, where one that keeps no prediction has a precision of 0. "
-        "The last row pools the counts of all classes." + (f" † {_uncapped_words(result)}" if uncapped else ""),
+        f"The last row pools the counts of all classes.{_footnote(result)}",
         label="per-class",
         header=["Class", *own, *tallies, *ratios],
         body=list(zip(*columns, strict=True)),
@@ -60,8 +60,10 @@ def _ap_columns(ap: AveragePrecision, result: Result, mark: str = "") -> dict[st
     )
 
 
-def _uncapped_words(result: Result) -> str:
-    return f"With every prediction, and not only the best {result.options.rules.cap_words}."
+def _footnote(result: Result) -> str:
+    if result.ap.without_cap is None:
+        return ""
+    return f" † With every prediction, and not only the best {result.options.rules.cap_words}."
 
 
 def benchmark_table(result: Result) -> Table:
@@ -71,8 +73,7 @@ def benchmark_table(result: Result) -> Table:
     marks = [[]] if uncapped is None else [[""], ["†"]]
     return Table(
         caption=f"The numbers of the {rules.title} protocol, by {result._matching.measure.words}. "
-        f"AP is {ap_words(result)}, as a mean over the classes."
-        + (f" † {_uncapped_words(result)}" if uncapped else ""),
+        f"AP is {ap_words(result)}, as a mean over the classes.{_footnote(result)}",
         label="benchmark",
         header=[*marks[0], *numbers],
         body=[[*mark, *(decimal(row.get(name)) for name in numbers)] for mark, row in zip(marks, rows, strict=True)],
@@ -142,7 +143,7 @@ def class_columns(result: Result) -> dict[str, Column]:
         "threshold": result._choice.by_class,
         **_named(counts, "objects", "tp", "fp", "fn"),
         "tn": matrix.true_negatives,
-        **_named(counts, "precision", "recall", "f1"),
+        **_named(counts, *SCORES),
         **({} if beta == 1 else {f"f{beta:g}": counts.fbeta(beta)}),
         "specificity": matrix.specificity,
         "accuracy": matrix.class_accuracy,
@@ -206,7 +207,7 @@ def overall_curve_columns(result: Result, *, full: bool = False) -> dict[str, Co
     ratios = (
         (f"{prefix}_{name}", getattr(curve, name))
         for prefix, curve in (("mean", mean), ("micro", micro))
-        for name in _RATIOS
+        for name in SCORES
     )
     return {
         "threshold": mean.threshold[rows],
@@ -223,7 +224,7 @@ def _class_curve_columns(result: Result, *, full: bool) -> dict[str, Column]:
     return {
         "class": Coded(curves.classes, label[rows]),
         "threshold": curves.threshold[rows],
-        **_named(curves.counts[rows], *_RATIOS, "tp", "fp", "fn"),
+        **_named(curves.counts[rows], *SCORES, "tp", "fp", "fn"),
     }
 
 

@@ -20,14 +20,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\u00a0\u200d\u3000" else ascii(c)[1:-1] for c in text)
 
 
-def aligned(rows: Sequence[Sequence[str]], *, left: int = 1) -> list[str]:
-    """A table's lines: the first `left` columns flush left and the rest flush right. An empty row is a rule."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*filter(None, cells), strict=True)]
+def padded(rows: Sequence[Sequence[str]], left: int, least: int = 0) -> list[list[str]]:
+    """Each cell as wide as its column: the first `left` columns flush left and the rest flush right."""
+    widths = [max(least, *map(cell_len, column)) for column in zip(*rows, strict=True)]
 
-    def padded(column: int, cell: str) -> str:
+    def filled(column: int, cell: str) -> str:
         gap = " " * (widths[column] - cell_len(cell))
         return cell + gap if column < left else gap + cell
 
-    rule = "-" * (sum(widths) + 2 * (len(widths) - 1))
-    return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() if row else rule for row in cells]
+    return [[filled(column, cell) for column, cell in enumerate(row)] for row in rows]
