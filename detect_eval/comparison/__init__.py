@@ -98,15 +98,15 @@ def _naming(title: str, source: Any) -> Iterator[None]:
 
 
 def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
-    keys = [(name, run) for name, runs in models.items() for run in runs]
-    results = evaluated([models[name][run] for name, run in keys], options)
+    sources = [source for runs in models.values() for source in runs.values()]
+    titles = [run_title(models, name, run) for name, runs in models.items() for run in runs]
+    results = evaluated(sources, options)
     places = image_places(results)
-    titled = [(run_title(models, *key), result) for key, result in zip(keys, results, strict=True)]
-    check_comparable(titled, places, one_truth=not any(isinstance(models[name][run], Result) for name, run in keys))
+    check_comparable(titles, results, places, one_truth=not any(isinstance(source, Result) for source in sources))
     image_count = 1 + max(int(own.max(initial=-1)) for own in places)
 
-    own = {name: [place for place, key in enumerate(keys) if key[0] == name] for name in models}
-    placed = {name: [(results[place], places[place]) for place in own[name]] for name in models}
+    in_order = zip(results, places, strict=True)
+    placed = {name: [next(in_order) for _ in runs] for name, runs in models.items()}
     groups = common_groups(list(placed.values()), options, image_count)
     size = SampleSize.of(results[0]._matching, groups._of_image.take(places[0]))
     resampler = Resampler.of(groups._of_image, options.seed)

@@ -139,10 +139,10 @@ def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: Comp
     return replace(groups, count=groups.count + others, _of_image=of_image)
 
 
-def check_comparable(results: Sequence[tuple[str, Result]], places: Sequence[Ints], *, one_truth: bool) -> None:
+def check_comparable(titles: list[str], results: list[Result], places: Sequence[Ints], *, one_truth: bool) -> None:
     """Refuse runs that were not held to the same ground truth in the same way. With `one_truth` it was read once."""
-    first_name, first = results[0]
-    for (name, result), place in zip(results, places, strict=True):
+    first_name, first = titles[0], results[0]
+    for name, result, place in zip(titles, results, places, strict=True):
         if result._matching.measure != first._matching.measure:
             raise InputError(
                 f"{first_name!r} would be compared by {first._matching.measure.words} and {name!r} by "

@@ -56,7 +56,7 @@ def _inside(folder: Path, name: str) -> Path | Unusable:
         return absent
 
 
-def read_image(path: Path, stated_size: Floats, side: int = 1400) -> Image.Image:
+def read_image(path: Path, stated_size: Floats, side: int) -> Image.Image:
     """In RGB, and the way up that its boxes are. If its size is stated, it may be shrunk to no less than `side`."""
     try:
         with opened_image(path) as image:

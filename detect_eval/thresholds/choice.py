@@ -17,7 +17,7 @@ from detect_eval.options.threshold import NOT_CLASS_BLIND, ByClass, for_classes
 from detect_eval.plain import plain
 from detect_eval.records import Record
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
-from detect_eval.thresholds.floors import POOLED, FloorChoice, Floors, Shortfall, clear_floors, floor_reason
+from detect_eval.thresholds.floors import POOLED, FloorChoice, Floors, Shortfall, clear_floors, floor_reason, has_floors
 from detect_eval.thresholds.objectives import (
     FBeta,
     best_cut,
@@ -137,7 +137,7 @@ def _class_thresholds(ranking: Ranking, single: float, found: FloorChoice) -> tu
     """Those that were found, and others for the classes without objects; and a note on these."""
     per_class = np.where(ranking.objects == 0, single, found.threshold)
     # All that a class without objects can give here is false alarms.
-    limited = np.any([~np.isnan(asked) & (option != "min_recall") for option, asked in found.asked.items()], axis=0)
+    _, limited = has_floors(found.asked)
     absent = np.flatnonzero((ranking.objects == 0) & (np.diff(ranking.class_edges) > 0) & limited)
     top = ranking.score.take(ranking.by_class.take(ranking.class_edges.take(absent)))
     per_class[absent] = np.maximum(list(map(just_over, top.tolist())), single)

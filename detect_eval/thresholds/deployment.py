@@ -246,7 +246,7 @@ class Deployment(Record):
     @cached_property
     def _resampled(self) -> Resampled | None:
         is_possible = self._options.resamples and len(self._ranking) and self._sample.size.is_enough
-        return Resampled(self._choice, self._choice.least_kept, self._best_cut) if is_possible else None
+        return Resampled(self._choice, self._best_cut) if is_possible else None
 
     def _intervals(self, average: str) -> Floats:
         return self._resampled.intervals(average) if self._resampled else np.full((3, 2), np.nan)
@@ -268,7 +268,7 @@ class Deployment(Record):
         choice, ranking, sample = self._choice, self._ranking, self._sample
         if not choice.tuned or choice.threshold is None:
             return []
-        if np.min(self._choice.least_kept) > ranking.score[0]:
+        if np.min(choice.least_kept) > ranking.score[0]:
             return [
                 "The best threshold keeps no prediction at all: none is worth its false alarms under this objective."
             ]

@@ -15,7 +15,7 @@ from detect_eval.options.threshold import ByClass, PerClass, ThresholdOptions, f
 from detect_eval.records import Record
 from detect_eval.statistics.bounds import Moments, false_alarms_hold, precision_holds, recall_holds
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
-from detect_eval.thresholds.objectives import threshold_between
+from detect_eval.thresholds.objectives import thresholds_at
 
 _CLASSES_NAMED = 5
 
@@ -105,7 +105,7 @@ def _choose(moments: Moments, names: Sequence[str], sample: Sample, best_f1: flo
             passed = allowed & test(limit)
         allowed, shown[name] = passed, limit
 
-    threshold = _thresholds(cuts, _best_cut(moments, allowed, asked))
+    threshold = thresholds_at(cuts, _best_cut(moments, allowed, asked))
     threshold[np.isnan(list(shown.values())).all(axis=0) | np.isnan(threshold)] = otherwise
     return _no_worse_than(best_f1, FloorChoice(threshold, asked, shown, shown), moments, by_bound)
 
@@ -131,7 +131,7 @@ def _no_worse_than(best_f1: float, choice: FloorChoice, moments: Moments, by_bou
     goes_back = is_worse & is_safe
     return replace(
         choice,
-        threshold=np.where(goes_back, np.fmax(_thresholds(cuts, back), best_f1), choice.threshold),
+        threshold=np.where(goes_back, np.fmax(thresholds_at(cuts, back), best_f1), choice.threshold),
         held={name: np.where(goes_back & ~holds[name], np.nan, limit) for name, limit in shown.items()},
     )
 
@@ -142,10 +142,6 @@ def _last_within(cuts: Cuts, threshold: float) -> Ints:
     end = Cuts.of(ranking, np.arange(len(first)), ranking.cut_at(threshold)).end
     last: Ints = first + np.bincount(cuts.label[cuts.end <= end.take(cuts.label)]) - 1
     return last
-
-
-def _thresholds(cuts: Cuts, chosen: Ints) -> Floats:
-    return np.array(list(map(threshold_between, *cuts.scores_around(chosen))))
 
 
 def _hardest_shown(
@@ -164,13 +160,18 @@ def _hardest_shown(
 
 def _best_cut(moments: Moments, allowed: Bools, asked: dict[str, Floats]) -> Ints:
     """Per class, the allowed cut that does best on what its floors leave open, and then on recall."""
-    counts, cuts, has = moments.counts, moments.cuts, {name: ~np.isnan(limit) for name, limit in asked.items()}
-    on_recall = has.pop("min_recall", np.zeros(len(cuts.edges) - 1, np.bool_)).take(cuts.label)
-    on_others = np.any([np.zeros(len(cuts.edges) - 1, np.bool_), *has.values()], axis=0).take(cuts.label)
-    divisor = np.where(on_recall, np.maximum(counts.tp + counts.fp, 1) + counts.objects * on_others, 1)
+    counts, cuts = moments.counts, moments.cuts
+    on_recall, on_alarms = (has.take(cuts.label) for has in has_floors(asked))
+    divisor = np.where(on_recall, np.maximum(counts.tp + counts.fp, 1) + counts.objects * on_alarms, 1)
     merit = np.where(allowed, counts.tp / divisor, -1)
     at_top = np.flatnonzero(merit == np.maximum.reduceat(merit, cuts.edges[:-1]).take(cuts.label))
     return at_top.take(np.searchsorted(at_top, cuts.edges[1:]) - 1)
+
+
+def has_floors(asked: dict[str, Floats]) -> tuple[Bools, Bools]:
+    """Per class: whether it has a floor on recall, and whether it has one that limits false alarms."""
+    has, is_recall = ~np.isnan(list(asked.values())), np.array([name == "min_recall" for name in asked])
+    return has[is_recall].any(axis=0), has[~is_recall].any(axis=0)
 
 
 def floor_reason(options: ThresholdOptions, *, met: bool) -> str:

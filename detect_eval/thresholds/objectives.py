@@ -31,12 +31,8 @@ class FBeta(Record, eq=True):
         return self.average == "micro"
 
     @property
-    def name(self) -> str:
-        return f"{self.average} F{self.beta:g}"
-
-    @property
     def reason(self) -> str:
-        return f"best {self.name}"
+        return f"best {self.average} F{self.beta:g}"
 
     def value(self, counts: Counts, label: Any = slice(None)) -> Floats:
         """F-beta, and 0 where there are no objects: such a class adds nothing to the sum. `label` is per entry."""
@@ -131,17 +127,22 @@ def class_optima(ranking: Ranking) -> ClassOptima:
     # A class without a hit keeps its top score.
     last = np.maximum(cuts.end.take(best) - 1, ranking.class_edges.take(labels))
     chosen = Cuts.of(ranking, labels, ranking.end_of_tie(ranking.by_class.take(last)))
-    threshold[labels] = list(map(threshold_between, *chosen.scores_around(np.arange(len(labels)))))
+    threshold[labels] = thresholds_at(chosen, np.arange(len(labels)))
     return ClassOptima(threshold, best_f1)
 
 
 def threshold_at(score: Floats, cut: int) -> float:
     """The number to deploy so as to keep the first `cut` of these falling scores, which may be none of them."""
     dropped, kept = (float(score[place]) if 0 <= place < len(score) else math.nan for place in (cut, cut - 1))
-    return threshold_between(dropped, kept)
+    return _threshold_between(dropped, kept)
 
 
-def threshold_between(dropped: float, kept: float) -> float:
+def thresholds_at(cuts: Cuts, chosen: Ints) -> Floats:
+    """The same for some cuts of single classes. NaN for a class without predictions."""
+    return np.array(list(map(_threshold_between, *cuts.scores_around(chosen))))
+
+
+def _threshold_between(dropped: float, kept: float) -> float:
     """The number to deploy between two scores. Either is NaN if there is none."""
     if math.isnan(kept):
         return dropped if math.isnan(dropped) else just_over(dropped)

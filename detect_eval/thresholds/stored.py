@@ -214,7 +214,6 @@ class Thresholds(Frozen, kw_only=True, eq=True):
 class ThresholdsFile(Record):
     """A thresholds.json as it was read. Its bytes are kept so that it can be passed on unchanged."""
 
-    path: Path
     content: bytes
     thresholds: Thresholds
 
@@ -228,7 +227,7 @@ class ThresholdsFile(Record):
         except DECODING_ERRORS as error:
             raise explain(error, str(path), "a thresholds.json", data) from None
         _check_values(thresholds, path)
-        return cls(path, content, thresholds)
+        return cls(content, thresholds)
 
 
 def read_thresholds(path: str | PathLike[str]) -> Thresholds:

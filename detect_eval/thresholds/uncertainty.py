@@ -63,7 +63,6 @@ class Resampled(Record):
     """The operating point under resampling. It needs predictions, objects, enough groups and a threshold."""
 
     choice: Choice
-    applied: float | Floats
     best: int
     """The cut that all images choose; if the threshold was given, that of the best F1."""
 
@@ -86,11 +85,11 @@ class Resampled(Record):
 
     def intervals(self, average: str, *, deployed: bool = True) -> Floats:
         """(3, 2): the ends for precision, recall and F1, as measured or reweighted for deployment."""
-        sample = self.choice.sample
+        sample, applied = self.choice.sample, self.choice.least_kept
         ranking = (sample.deployed if deployed else sample.ranking).top(self._kept)
-        count, weights = sample.resampler.counter(ranking, self.applied), self._weights
+        count, weights = sample.resampler.counter(ranking, applied), self._weights
         resampled = in_blocks(lambda block: count(block).scores(average), weights, 4 * len(ranking.objects))
-        counts = ranking.counts_at(self.applied)
+        counts = ranking.counts_at(applied)
         estimate, pooled = counts.scores(average), counts.pooled
         ends = np.array([_ends(*pair, sample.size.widening) for pair in zip(estimate, resampled.T, strict=True)])
         # Tuning flatters the images that it saw, by about as much as cross-validation takes off F1.
@@ -99,14 +98,14 @@ class Resampled(Record):
 
         errors = np.array([pooled.fp, pooled.fn, pooled.fp + pooled.fn])
         if (few := (np.minimum(errors, pooled.tp) < _FEW_BOXES) | (ranking.alarm_weight is not None)).any():
-            binomial = GroupCounts.of_classes(ranking, self.applied, sample.groups._of_image).pooled().intervals()
+            binomial = GroupCounts.of_classes(ranking, applied, sample.groups._of_image).pooled().intervals()
             moved = np.vstack(list(vars(binomial).values())) + (estimate - counts.scores("micro"))[:, None]
             ends[few] = np.column_stack([np.fmin(ends, moved)[:, 0], np.fmax(ends, moved)[:, 1]])[few]
         return ends.clip(0, 1)
 
     @property
     def _kept(self) -> int:
-        return int(self.choice.sample.ranking.cut_at(np.min(self.applied)))
+        return int(self.choice.sample.ranking.cut_at(np.min(self.choice.least_kept)))
 
     @cached_property
     def _weights(self) -> Ints:
@@ -118,8 +117,8 @@ class Resampled(Record):
 
     @cached_property
     def _apparent_f1(self) -> float:
-        sample = self.choice.sample
-        return FBeta(1, sample.options.average).of(sample.deployed.top(self._kept).counts_at(self.applied))
+        sample, applied = self.choice.sample, self.choice.least_kept
+        return FBeta(1, sample.options.average).of(sample.deployed.top(self._kept).counts_at(applied))
 
     @cached_property
     def _expected_f1(self) -> float:
@@ -239,7 +238,8 @@ def _threshold_range(score: Floats, cuts: Ints, chosen: Ints) -> Interval:
 def near_best(ranking: Ranking, objective: FBeta, cut: int) -> Interval:
     """The unbroken range of thresholds within 1% of the best, from the exact curve. `cut` is about the best."""
     score, top = ranking.score, ranking.top(ranking.cut_at(ranking.score[: _furthest(ranking, cut)][-1]))
-    for cuts, part in ((each.cuts, each) for each in (top, ranking)):
+    for part in (top, ranking):
+        cuts = part.cuts
         curve = objective_curve(part, objective, cuts)
         best = first_best(curve)
         worse = np.flatnonzero(curve < _NEAR_BEST * curve[best] - 1e-12)
