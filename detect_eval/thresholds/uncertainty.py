@@ -103,6 +103,10 @@ class Resampled(Record):
             ends[few] = np.column_stack([np.fmin(ends, moved)[:, 0], np.fmax(ends, moved)[:, 1]])[few]
         return ends.clip(0, 1)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The search holds closures, which do not pickle. It is made again if it is needed.
+        return {name: value for name, value in vars(self).items() if name != "_search"}
+
     @property
     def _kept(self) -> int:
         return int(self.choice.sample.ranking.cut_at(np.min(self.choice.least_kept)))

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,14 @@ from detect_eval.statistics.resampling import FOLDS, Resampler
 from detect_eval.thresholds.uncertainty import Search, cross_validated_f1
 from tests.scenes import box, evaluate, random_scene
 from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, truth_of, weighted_counts
+
+
+def test_a_result_still_pickles_after_it_was_printed_and_saved(tmp_path):
+    result = evaluated(ALIKE, 40, require="f1>0.1")
+    text = str(result)
+    result.save(tmp_path, figures="none")
+    twin = pickle.loads(pickle.dumps(result))
+    assert (str(twin), twin.to_dict()) == (text, result.to_dict())
 
 
 def search_of(result):
