@@ -265,6 +265,25 @@ def test_on_a_phone_a_cell_shows_its_pictures(show):
     assert page.locator("#stage").bounding_box()["height"] > 300
 
 
+def overflowing(page, selector):
+    return page.eval_on_selector_all(selector, "all => all.filter(one => one.scrollWidth > one.clientWidth).length")
+
+
+@pytest.mark.parametrize("run", ["one threshold", "per class", "comparison"])
+def test_at_middling_widths_the_cards_are_even_and_every_column_is_in_view(show, run):
+    if run == "comparison":
+        models = {"old": SAMPLE / "predictions_baseline.json", "new": SAMPLE / "predictions.json"}
+        page = show(de.compare(SAMPLE / "ground_truth.json", models, resamples=0))
+    else:
+        page = show(sample(resamples=20, per_class=run == "per class"))
+    for width in (900, 1000, 1100, 1200, 1210, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert len({number.bounding_box()["y"] for number in page.locator(".figures b").all()}) == 1
+        lines = page.eval_on_selector_all(".figures dd > span", "all => all.map(one => one.offsetHeight)")
+        assert max(lines) < 20
+        assert overflowing(page, "html, #classes .scroll, #scores .scroll") == 0
+
+
 def test_the_keyboard_reaches_every_cell(show):
     page = show(sample())
     page.focus('#matrix [tabindex="0"]')
