@@ -18,6 +18,7 @@ from detect_eval.text.words import decimal
 
 # With fewer objects a class is best or worst by luck, and a long tail has hundreds that score 0 or 1.
 _ENOUGH_OBJECTS = 10
+_ENOUGH_CLASSES = 8
 
 
 def divided(texts: Sequence[str], known: Container[str]) -> list[str]:
@@ -29,9 +30,8 @@ def divided(texts: Sequence[str], known: Container[str]) -> list[str]:
 
 def class_numbers(classes: Sequence[str], texts: Sequence[str], flag: str) -> Ints:
     """The places of the classes that an option names, in any letter case."""
-    number = {name.strip().casefold(): n for n, name in enumerate(classes)} | {
-        name: n for n, name in enumerate(classes)
-    }
+    number = {name.strip().casefold(): n for n, name in enumerate(classes)}
+    number |= {name: n for n, name in enumerate(classes)}
     found = []
     for name in divided(texts, number):
         if (place := number.get(name, number.get(name.casefold()))) is None:
@@ -41,13 +41,13 @@ def class_numbers(classes: Sequence[str], texts: Sequence[str], flag: str) -> In
     return np.array([*dict.fromkeys(found)], np.intp)
 
 
-def _worst_first(value: Floats, objects: Ints, wanted: int = 8) -> tuple[Ints, str]:
+def _worst_first(value: Floats, objects: Ints) -> tuple[Ints, str]:
     """Classes with objects by rising value, the larger first among equals; and the words for any that were passed over.
 
-    Rare classes are passed over as long as `wanted` others remain. An undefined value counts as 0.
+    Rare classes are passed over as long as enough others remain. An undefined value counts as 0.
     """
     common, present = objects >= _ENOUGH_OBJECTS, objects > 0
-    passes_over = wanted <= common.sum() < present.sum() - 1
+    passes_over = _ENOUGH_CLASSES <= common.sum() < present.sum() - 1
     order = np.lexsort((-objects, np.nan_to_num(value)))
     eligible = common if passes_over else present
     return order[eligible[order]], f" with {_ENOUGH_OBJECTS} or more objects" * bool(passes_over)
@@ -119,9 +119,10 @@ def name_rows(sheet: Sheet, labels: Sequence[str], columns: Mapping[str, Sequenc
     sheet.right += reach
 
 
-def rows_height(sheet: Sheet, count: int, lines: int = 1) -> float:
+def rows_height(sheet: Sheet, labels: Sequence[str]) -> float:
     """The plot's height for `sheet.place`. A few rows get more air than many."""
-    return (max(count, 1) + 0.2) * max(_pitch(sheet, lines), 2 * sheet.style.small * (count <= 8))
+    pitch = _pitch(sheet, max(map(line_count, labels)))
+    return (len(labels) + 0.2) * max(pitch, 2 * sheet.style.small * (len(labels) <= 8))
 
 
 def _pitch(sheet: Sheet, lines: int) -> float:
@@ -167,9 +168,9 @@ def per_class(result: Result, ax: Axes | None = None, **options: Unpack[LookKeyw
             "markeredgewidth": 0.9 * sheet.style.stroke,
         }
         entries = [
-            Entry(bars[0], "", "F1"),
-            Entry(sheet.point(precision, rows, BLUE, 3.6, marker="D", markeredgewidth=0), "", "precision"),
-            Entry(sheet.point(recall, rows, size=4.6, **hollow), "", "recall"),
+            Entry(bars[0], "F1"),
+            Entry(sheet.point(precision, rows, BLUE, 3.6, marker="D", markeredgewidth=0), "precision"),
+            Entry(sheet.point(recall, rows, size=4.6, **hollow), "recall"),
         ]
         name_rows(sheet, labels, columns)
         sheet.x_scale("")
@@ -179,4 +180,4 @@ def per_class(result: Result, ax: Axes | None = None, **options: Unpack[LookKeyw
             f"AP is {ap_words(result)}." * ("AP" in columns),
         )
         sheet.conditions(figure_point(result), sentence, without_objects(counts.objects))
-        return sheet.place(rows_height(sheet, len(groups), max(map(line_count, labels))))
+        return sheet.place(rows_height(sheet, labels))

@@ -25,7 +25,7 @@ from detect_eval.plots.grid import draw_grid, fitting_width
 from detect_eval.plots.matrix import counts_grid
 from detect_eval.plots.models import source_point, source_text
 from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
-from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, line_count, shortened
+from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, shortened
 from detect_eval.text.comparison_tables import interval_words
 from detect_eval.text.methods import conditions, short_threshold
 from detect_eval.text.words import decimal
@@ -47,7 +47,7 @@ def gains(comparison: Comparison, ax: Axes | None = None, **options: Unpack[Look
             value, low, high = np.array([[gain.value, gain.low, gain.high] for gain in found]).T
             low[[gain.verdict == "score cut" for gain in found]] = np.nan
             sheet.ax.hlines(rows + shift, low, high, colour, linewidth=1.1 * sheet.style.stroke, zorder=3)
-            entries.append(Entry(sheet.point(value, rows + shift, colour, marker=marker), "", words))
+            entries.append(Entry(sheet.point(value, rows + shift, colour, marker=marker), words))
             reach += [value, low, high]
         baseline, *names = shortened(comparison.names, label_room(sheet, {}, 0.4), sheet.style)
         name_rows(sheet, names, {})
@@ -59,7 +59,7 @@ def gains(comparison: Comparison, ax: Axes | None = None, **options: Unpack[Look
         sheet.conditions(
             source_point(comparison), lines, "A gap that comes from where the files were cut has none." * cut
         )
-        return sheet.place(1.4 * rows_height(sheet, len(pairs)) + sheet.style.line)
+        return sheet.place(1.4 * rows_height(sheet, names) + sheet.style.line)
 
 
 @takes_options(LookOptions)
@@ -75,10 +75,8 @@ def class_gains(
 
     If not all classes fit, the largest gains and losses are shown, with the mean of the others between them.
     """
-    difference, objects = (
-        checked(comparison, Comparison).difference(model, baseline),
-        comparison.baseline._ranking.objects,
-    )
+    difference = checked(comparison, Comparison).difference(model, baseline)
+    objects = comparison.baseline._ranking.objects
     with new_sheet(ax, LookOptions.of(options), source_text(comparison)) as sheet:
         groups, sentence = class_rows(difference.class_f1, objects, row_capacity(sheet) - 1, 0.5)
         f1, ap = (
@@ -104,7 +102,7 @@ def class_gains(
             "Scores are means over the seeds." * comparison.has_seeds,
         )
         sheet.conditions(_minus(comparison, difference), sentence, without_objects(objects))
-        return sheet.place(rows_height(sheet, len(groups), max(map(line_count, labels))))
+        return sheet.place(rows_height(sheet, labels))
 
 
 @takes_options(LookOptions)
@@ -126,17 +124,16 @@ def matrix_difference(
     counts, total = counts_grid(difference.matrix, matrix_classes, matrix_order), len(comparison.classes)
     minus = _minus(comparison, difference)
 
-    def conditions(shown: Ints) -> str:
-        which = (
-            f"{len(shown)} chosen of {total:,} classes"
-            if counts.fixed
-            else f"The {len(shown)} of {total:,} classes whose confusions changed most"
-        )
+    def reading(shown: Ints) -> str:
+        if counts.fixed:
+            which = f"{len(shown)} chosen of {total:,} classes"
+        else:
+            which = f"The {len(shown)} of {total:,} classes whose confusions changed most"
         return f"{minus} Blue is more boxes, orange fewer." + f" {which}; the others are pooled." * (len(shown) < total)
 
-    grid = replace(counts, write=lambda count: f"{count:+,.0f}".replace("-", "−"), conditions=conditions, signed=True)
+    grid = replace(counts, write=lambda count: f"{count:+,.0f}".replace("-", "−"), conditions=reading, signed=True)
     names = source_text(comparison)
-    with new_sheet(ax, look, names, "column" if ax or look.figure_width else fitting_width(grid, look, names)) as sheet:
+    with new_sheet(ax, look, names, fitting_width(grid, ax, look, names)) as sheet:
         sheet.describe(
             f"The confusion matrix of {difference.model} minus that of {difference.baseline}, with predictions in rows "
             "and ground truth in columns.",
@@ -152,11 +149,8 @@ def _minus(comparison: Comparison, difference: Difference) -> str:
     """ "b (threshold 0.4) minus a (threshold 0.3); IoU 0.5, COCO protocol." """
 
     def model(name: str) -> str:
-        return (
-            name
-            if comparison.has_seeds
-            else f"{name} ({short_threshold(comparison.results[name]._choice.applied).lower()})"
-        )
+        threshold = short_threshold(comparison.results[name]._choice.applied).lower()
+        return name if comparison.has_seeds else f"{name} ({threshold})"
 
     return f"{model(difference.model)} minus {model(difference.baseline)}; {conditions(comparison.baseline)}."
 

@@ -90,11 +90,11 @@ def precision_recall_curve(
         if result._choice.per_class is not None:
             scores = averages[0].scores
             words = f"{averages[0].name} {_both(scores.precision, scores.recall)} at per-class thresholds"
-            entries.append(Entry(sheet.point(scores.recall, scores.precision, marker="D"), "", words))
+            entries.append(Entry(sheet.point(scores.recall, scores.precision, marker="D"), words))
 
         def coarse(count: int) -> Points:
             thresholds = _spread_thresholds(result, count)
-            recall, precision = (class_values(result, measure, thresholds) for measure in ("recall", "precision"))
+            recall, precision = (_class_values(result, measure, thresholds) for measure in ("recall", "precision"))
             first = precision[np.arange(len(precision)), np.isnan(precision).argmin(axis=1)]
             return np.column_stack([0 * first, recall]), np.column_stack([first, precision])
 
@@ -131,7 +131,7 @@ def _against_threshold(
 
     def coarse(count: int) -> Points:
         thresholds = _spread_thresholds(result, count)
-        return thresholds, class_values(result, measure, thresholds)
+        return thresholds, _class_values(result, measure, thresholds)
 
     def detail(label: int) -> str:
         return f"({decimal(values[label], 2)}{'' if own is None else f' at {own[label]}'})"
@@ -178,9 +178,9 @@ class _Average(Record, eq=True):
     def entry(self, sheet: Sheet, drawn: Line2D | None, x: float, y: float, value: str) -> list[Entry]:
         """Mark the operating point."""
         if math.isnan(y):
-            return [Entry(drawn, "", self.name)] if drawn else []
+            return [Entry(drawn, self.name)] if drawn else []
         dot = sheet.point(x, y, INK if self.leads else _SECOND, zorder=5 if self.leads else 4.5)
-        return [Entry((drawn, dot) if drawn else dot, "", f"{self.name} {value} at {self.threshold}")]
+        return [Entry((drawn, dot) if drawn else dot, f"{self.name} {value} at {self.threshold}")]
 
 
 def _averages(result: Result) -> list[_Average]:
@@ -213,7 +213,7 @@ def _draw_averages(
         # Per-class thresholds are no one place on this axis: they give a level.
         value = getattr(averages[0].scores, measure)
         level = sheet.ax.axhline(value, color=INK, linewidth=0.6 * stroke, linestyle=(0, (8, 4)))
-        entries.append(Entry(level, "", f"{averages[0].name} {decimal(value, 2)} at per-class thresholds"))
+        entries.append(Entry(level, f"{averages[0].name} {decimal(value, 2)} at per-class thresholds"))
     return entries
 
 
@@ -246,7 +246,7 @@ def _spread_thresholds(result: Result, count: int) -> Floats:
     return np.union1d(even, hits[:: len(hits) // (count // 2) + 1])[::-1]
 
 
-def class_values(result: Result, measure: str, thresholds: Floats) -> Floats:
+def _class_values(result: Result, measure: str, thresholds: Floats) -> Floats:
     """(classes, thresholds): the measure at a few falling thresholds."""
     values: Floats = getattr(result._ranking.counts_at(thresholds[:, None]), measure).T
     return values
@@ -255,7 +255,7 @@ def class_values(result: Result, measure: str, thresholds: Floats) -> Floats:
 def _f1_band(sheet: Sheet, result: Result) -> list[Entry]:
     if (found := result.deployment.f1_band) is None:
         return []
-    return [Entry(band(sheet, found.threshold, found.low, found.high), "", "95% band")]
+    return [Entry(band(sheet, found.threshold, found.low, found.high), "95% band")]
 
 
 def _marks(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> list[Entry]:
@@ -268,23 +268,23 @@ def _marks(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]
         look: dict[str, Any] = {"elinewidth": 0.7 * stroke, "capthick": 0.7 * stroke, "capsize": 3 * stroke}
         reach = [[0], [interval.high - interval.low]]
         bar = sheet.ax.errorbar(x, interval.low, reach, fmt="none", color=INK, zorder=6, **look)
-        entries.append(Entry(bar, "", f"{_averages(result)[0].name}, 95%: {interval.low:.2f}–{interval.high:.2f}"))
+        entries.append(Entry(bar, f"{_averages(result)[0].name}, 95%: {interval.low:.2f}–{interval.high:.2f}"))
     if measure != "f1":
         return entries
     if _is_defined(chosen := uncertainty.threshold):
         span = sheet.ax.axvspan(*_within(chosen, ends), color=SKY, alpha=0.22, linewidth=0, zorder=1.2)
         which = "threshold" if options.threshold is None and options.thresholds is None else "best threshold"
-        entries.append(Entry(span, "", f"{which}, 95%: {_range(chosen, ends)}"))
+        entries.append(Entry(span, f"{which}, 95%: {_range(chosen, ends)}"))
     if _is_defined(near := uncertainty.near_best):
         look = {"color": "#2b6a99", "linewidth": 3 * stroke, "solid_capstyle": "butt"}
         ruler = sheet.ax.plot(_within(near, ends), [_RULER_HEIGHT] * 2, **look)[0]
         best = "best" if options.beta == 1 else f"best F{options.beta:g}"
-        entries.append(Entry(ruler, "", f"within 1% of {best}: {_range(near, ends)}"))
+        entries.append(Entry(ruler, f"within 1% of {best}: {_range(near, ends)}"))
     if not math.isnan(expected := uncertainty.cross_validated_f1):
         # Beside the bar and pointing at it, as it would be lost under the operating point's dot.
         mark = sheet.point(x, expected, size=5, marker="<", markerfacecolor="white", markeredgecolor=INK)
         mark.set_transform(sheet.shifted(5.5 * stroke, 0, sheet.ax.transData))
-        entries.append(Entry(mark, "", f"cross-validated {expected:.2f}"))
+        entries.append(Entry(mark, f"cross-validated {expected:.2f}"))
     return entries
 
 
@@ -330,19 +330,16 @@ def _draw_bins(sheet: Sheet, result: Result) -> list[Entry]:
     ax, stroke, bins = sheet.ax, sheet.style.stroke, result.deployment.calibration
     filled, kept = bins.count > 0, result.deployment.kept_calibration
     score, precision = bins.mean_score[filled], bins.precision[filled]
-    line = ax.plot(score, precision, color=BLUE, linewidth=1.3 * stroke, zorder=3)[0]
+    joined = ax.plot(score, precision, color=BLUE, linewidth=1.3 * stroke, zorder=3)[0]
     ideal = ax.plot([0, 1], [0, 1], color=MUTED, linewidth=0.7 * stroke, linestyle=(0, (4, 2.5)))[0]
     look: dict[str, Any] = {"color": "#d4d4d4", "edgecolor": "white", "linewidth": 0.6 * stroke}
     bars = ax.bar(bins.edges[:-1], bins.count / bins.count.sum(), np.diff(bins.edges), align="edge", **look)
+    dots = sheet.point(score, precision, BLUE, 4.5)
     entries = [
-        Entry(
-            (line, sheet.point(score, precision, BLUE, 4.5)),
-            "",
-            f"calibration error {decimal(kept.error)} of the kept, {bins.error:.3f} of all",
-        ),
-        Entry(ideal, "", "perfect calibration"),
-        Entry(bars[0], "", "share of predictions"),
+        Entry((joined, dots), f"calibration error {decimal(kept.error)} of the kept, {bins.error:.3f} of all"),
+        Entry(ideal, "perfect calibration"),
+        Entry(bars[0], "share of predictions"),
     ]
     if result.threshold is not None and result._choice.per_class is None and 0 <= result.threshold <= 1:
-        entries.append(Entry(ax.axvline(result.threshold, color=MUTED, linewidth=0.5 * stroke), "", "threshold"))
+        entries.append(Entry(ax.axvline(result.threshold, color=MUTED, linewidth=0.5 * stroke), "threshold"))
     return entries

@@ -207,7 +207,7 @@ def _draw(sheet: Sheet, models: Mapping[str, _Model], chosen: list[_Example], he
                 shown |= set(model.boxes.take(rows).outcome.tolist())
             top += height + gap
     looks = [_LOOKS[outcome] for outcome in sorted(shown)]
-    sheet.legend([Entry(_handle(look, style.stroke), "", look.words) for look in looks])
+    sheet.legend([Entry(_handle(look, style.stroke), look.words) for look in looks])
     sheet.left_out(f"Left out for lack of room: {counted(unlabelled, 'label')}." * bool(unlabelled))
     ax.set(xlim=(0, sheet.plot_width), ylim=(top - gap, 0))
     ax.set_axis_off()
@@ -234,9 +234,8 @@ def _photo(dataset: Dataset, image: int, width: float) -> tuple[Image.Image, Flo
 
 
 def _handle(look: _Look, stroke: float) -> tuple[Line2D, Line2D]:
-    return Line2D([], [], color=INK, linewidth=2.2 * stroke), Line2D(
-        [], [], color=look.colour, linestyle=look.dashes, linewidth=1.4 * stroke
-    )
+    edge = Line2D([], [], color=INK, linewidth=2.2 * stroke)
+    return edge, Line2D([], [], color=look.colour, linestyle=look.dashes, linewidth=1.4 * stroke)
 
 
 def _draw_boxes(sheet: Sheet, model: _Model, rows: Ints, frame: Bbox, scale: Floats) -> int:

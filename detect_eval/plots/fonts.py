@@ -40,21 +40,9 @@ _TURN = threading.RLock()
 _NEW_FONTS: list[FontEntry] = []
 
 _CJK_SCRIPTS = {"CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH"}
-_NEEDED_TABLES = {
-    "head",
-    "hhea",
-    "hmtx",
-    "maxp",
-    "name",
-    "post",
-    "cmap",
-    "OS/2",
-    "glyf",
-    "loca",
-    "CFF ",
-    "CFF2",
-    "kern",
-}
+_BASIC_TABLES = {"head", "hhea", "hmtx", "maxp", "name", "post", "cmap", "OS/2", "kern"}
+_OUTLINE_TABLES = {"glyf", "loca", "CFF ", "CFF2"}
+_SHAPING_TABLES = {"GDEF", "GPOS", "GSUB"}
 # With these, most figures share one stand-in.
 _USUAL_CHARACTERS = frozenset(string.printable + "–−…→±Δ")
 _FAMILY_NAME_IDS = (1, 16, 21)
@@ -144,12 +132,10 @@ def _covered(family: str, characters: set[str]) -> set[str]:
 
 def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:
     """One note if no installed font can draw some of the names."""
+    if not options.figure_formats or options.figures == ("none",):
+        return ()
     names = (*names, options.figure_title or "")
-    missing = (
-        fonts_for(frozenset(printable("".join(names))), options.font).missing
-        if options.figure_formats and options.figures != ("none",)
-        else ""
-    )
+    missing = fonts_for(frozenset(printable("".join(names))), options.font).missing
     if not missing:
         return ()
     affected = [name for name in names if not set(name).isdisjoint(missing)]
@@ -223,11 +209,9 @@ def _cut_down(file: str, characters: frozenset[str]) -> tuple[str, bytes]:
     with subset.load_font(file, options) as font:
         # Plain letters need only kerning, and the tables that shape other scripts take most of the time.
         shaped = "kern" not in font or not characters <= _USUAL_CHARACTERS
-        needed = _NEEDED_TABLES | ({"GDEF", "GPOS", "GSUB"} if shaped else set())
-        options.drop_tables, options.legacy_kern = (
-            [table for table in font.reader.tables if table not in needed],
-            not shaped,
-        )
+        needed = _BASIC_TABLES | _OUTLINE_TABLES | (_SHAPING_TABLES if shaped else set())
+        options.drop_tables = [table for table in font.reader.tables if table not in needed]
+        options.legacy_kern = not shaped
         cutter = subset.Subsetter(options)
         cutter.populate(text=text)
         cutter.subset(font)

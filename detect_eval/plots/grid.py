@@ -59,8 +59,10 @@ class _Layout(Record, eq=True):
     fits: bool
 
 
-def fitting_width(grid: Grid, look: LookOptions, names: Sequence[str]) -> str | float:
-    """For a new figure: a column if that holds all; else a page, or more if the classes that were asked for need it."""
+def fitting_width(grid: Grid, ax: Axes | None, look: LookOptions, names: Sequence[str]) -> str | float:
+    """By default a column if that holds all; else a page, or more if the classes that were asked for need it."""
+    if ax or look.figure_width:  # The user has set the width, so trials would be wasted.
+        return "column"
     with new_sheet(None, look, names) as trial:
         if holds_all(trial, grid):
             return "column"
@@ -233,9 +235,7 @@ def _key(grid: Grid, darkest: float) -> list[Entry]:
     """Some shades with their values, for cells that have no room for numbers."""
     steps = np.unique(np.ceil(darkest * np.array([0.01, 0.1, 0.3, 1])))
     values = np.append(-steps[::-1], steps) if grid.signed else steps
-    colours = _shades(values / darkest, values < 0)
-    entries = [
-        Entry(Patch(color=tuple(colour)), "", grid.write(value)) for colour, value in zip(colours, values, strict=True)
-    ]
-    orange = Entry(Patch(color=_ORANGES[1]), "", "background, on the same scale")
+    shades = _shades(values / darkest, values < 0)
+    entries = [Entry(Patch(color=tuple(shade)), grid.write(value)) for shade, value in zip(shades, values, strict=True)]
+    orange = Entry(Patch(color=_ORANGES[1]), "background, on the same scale")
     return entries + [orange] * (grid.has_background and not grid.signed)

@@ -32,12 +32,8 @@ def score_range(results: Iterable[Result]) -> tuple[float, float]:
     """The ends of the threshold axis: 0 to 1, or further if scores or thresholds lie outside that."""
     values = [0.0, 1.0]
     for result in results:
-        applied = result._choice.applied
-        values += [
-            *result._ranking.score[:1],
-            *result._ranking.score[-1:],
-            *np.ravel([] if applied is None else applied),
-        ]
+        score, applied = result._ranking.score, result._choice.applied
+        values += [*score[:1], *score[-1:], *np.ravel([] if applied is None else applied)]
     low, high = float(min(values)), float(max(values))
     step = 10.0 ** math.floor(math.log10((high - low) / 2))
     return math.floor(low / step) * step, math.ceil(high / step) * step
@@ -50,7 +46,8 @@ def lowest_score(result: Result) -> float:
 
 def start_words(results: Iterable[Result], verb: str = "start") -> str:
     """The sentence on where curves start, unless they all look as if they started at 0."""
-    low, *_, high = sorted(2 * [float(f"{lowest_score(result):.3g}") for result in results])
+    scores = [float(f"{lowest_score(result):.3g}") for result in results]
+    low, high = min(scores), max(scores)
     if low >= 0 and high < 0.01:
         return ""
     return f"Curves {verb} at the lowest " + (f"score, {low:g}." if low == high else f"scores, {low:g} to {high:g}.")
@@ -153,7 +150,7 @@ class ClassLines(Record, eq=True):
         for number, label in enumerate(self.named.tolist()):
             own = look | line_look(number) | {"linewidth": 0.9 * sheet.style.stroke}
             if self.objects[label] and (drawn := line(sheet, exact(label), **own)):
-                entries.append(Entry(drawn, self.classes[label] or '""', detail(label)))
+                entries.append(Entry(drawn, detail(label), name=self.classes[label] or '""'))
             else:
                 lineless += bool(self.objects[label])
         others = np.setdiff1d(np.flatnonzero(self.objects), self.named)
@@ -163,7 +160,7 @@ class ClassLines(Record, eq=True):
             lineless += len(others) - len(paths)
             if paths:
                 words = counted(len(paths), "other class" if entries else "class")
-                entries.append(Entry(_faint(sheet, paths), "", words))
+                entries.append(Entry(_faint(sheet, paths), words))
         no_line = f"Too few points for a line: {counted(lineless, 'class')}." * bool(lineless)
         sheet.left_out(without_objects(self.objects), no_line)
         return entries

@@ -81,7 +81,7 @@ def _draw_matrix(
     counts = replace(counts, conditions=lambda shown: f"{point} {_pooling(matrix, shown, counts.fixed)}".strip())
     grid = _in_percent(counts, by) if by else counts
     # The counts decide, so that the normalised figure has the same width, unless its own numbers must all fit.
-    width = "column" if ax or look.figure_width else fitting_width(grid if grid.fixed else counts, look, names)
+    width = fitting_width(grid if grid.fixed else counts, ax, look, names)
     with new_sheet(ax, look, names, width) as sheet:
         sheet.describe(
             f"Confusion matrix{', in percent' * bool(by)}. Rows are predictions and columns are ground truth.",
@@ -117,8 +117,7 @@ def top_confusions(
             "Share": [f"{_percent(100 * cell.boxes / objects[str(cell.truth)])}%" for cell in cells],
         }
         labels = _pairs(cells, label_room(sheet, columns, 0.7), sheet.style)
-        lines = line_count(labels[0])
-        counts = [cell.boxes for cell in cells[: row_capacity(sheet, lines)]]
+        counts = [cell.boxes for cell in cells[: row_capacity(sheet, line_count(labels[0]))]]
         shown = len(counts)
         sheet.ax.barh(range(shown), counts, height=0.68, color=BLUE)
         name_rows(sheet, labels[:shown], {heading: column[:shown] for heading, column in columns.items()})
@@ -127,7 +126,7 @@ def top_confusions(
         left_out = f"The {shown} largest of {len(every):,} pairs, with {share}% of all confusions."
         reading = "Ground truth → predicted; the share is of the true class."
         sheet.conditions(point, reading, left_out * (len(every) > shown))
-        return sheet.place(rows_height(sheet, shown, lines))
+        return sheet.place(rows_height(sheet, labels[:shown]))
 
 
 def _matrix_of(source: object, threshold: float | Mapping[str, float] | None) -> tuple[ConfusionMatrix, str]:

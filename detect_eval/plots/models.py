@@ -220,9 +220,8 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
             bars = sheet.ax.barh(y, mean, thickness, color=line_look(number)["color"], **look)
             if len(runs) > 1:
                 sheet.ax.hlines(y, mean - either_way, mean + either_way, INK, linewidth=0.7 * sheet.style.stroke)
-            entries.append(
-                Entry(bars[0], name, f"({ap_name} {_spread([run.explanation.ap for run in runs], percent=True)})")
-            )
+            ap = _spread([run.explanation.ap for run in runs], percent=True)
+            entries.append(Entry(bars[0], f"({ap_name} {ap})", name))
             reach.append(max(mean + either_way))
             columns = {"Gain": [f"{gain:.1f}" for gain in mean]} if isinstance(source, Result) else {}
         name_rows(sheet, ERROR_TYPES, columns)
@@ -235,7 +234,7 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
         )
         alone = f"{ap_name} {decimal(100 * first.explanation.ap, 1)} at " * isinstance(source, Result)
         sheet.conditions(f"{alone}{conditions(first, first.iou)}.")
-        return sheet.place(rows_height(sheet, len(rows)) * max(len(models) / 1.6, 1))
+        return sheet.place(rows_height(sheet, ERROR_TYPES) * max(len(models) / 1.6, 1))
 
 
 def _at(runs: Sequence[Result]) -> str:
@@ -277,17 +276,19 @@ def _overlay(
     """A line for each model, and the legend."""
     entries, lineless = [], []
     for number, (name, runs) in enumerate(runs_of(source).items()):
-        look = line_look(number) | {"linewidth": 1.2 * sheet.style.stroke} if name else bold(sheet)
-        colour: Any = look["color"]
+        look: dict[str, Any] = line_look(number) | {"linewidth": 1.2 * sheet.style.stroke} if name else bold(sheet)
         curves = list(map(points, runs))
         if len(runs) == 1:
             drawn = line(sheet, curves[0], drawstyle=drawstyle, **look)
         else:
             x, y = _on_shared_steps(curves, stepped=drawstyle != "default")
-            band(sheet, x, y.mean(axis=0) - _deviation(y), y.mean(axis=0) + _deviation(y), colour)
-            drawn = line(sheet, (x, y.mean(axis=0)), **look)
-        entries += [Entry(drawn, name, detail(runs))] if drawn else []
-        lineless += [name] * (drawn is None)
+            mean, either_way = y.mean(axis=0), _deviation(y)
+            band(sheet, x, mean - either_way, mean + either_way, look["color"])
+            drawn = line(sheet, (x, mean), **look)
+        if drawn:
+            entries.append(Entry(drawn, detail(runs), name))
+        else:
+            lineless.append(name)
     sheet.legend(entries)
     sheet.left_out(f"Too few points for a line: {', '.join(lineless) or 'this model'}." * bool(lineless))
 
@@ -336,6 +337,7 @@ def _in_percent(source: Result | Comparison) -> bool:
 
 
 def _seed_words(source: Result | Comparison, mean: str = "Lines", around: str = "bands") -> str:
-    low, *_, high = sorted(2 * [len(runs) for runs in runs_of(source).values()])
+    counts = [len(runs) for runs in runs_of(source).values()]
+    low, high = min(counts), max(counts)
     seeds = high if low == high else f"{low} to {high}"
     return f"{mean} are means over {seeds} seeds, and {around} reach one standard deviation either way." * (high > 1)

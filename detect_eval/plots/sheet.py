@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -38,11 +37,12 @@ Source = TypeVar("Source")
 
 
 class Entry(NamedTuple):
-    """A line of the legend. If it is too long the name is shortened, and the detail that follows it is kept."""
+    """A line of the legend. If it is too long the name is shortened, and the words are kept."""
 
     handle: Artist | tuple[Artist, ...]
-    name: str
-    detail: str = ""
+    words: str
+    name: str = ""
+    """The user's, of a class or a model. It stands before the words."""
 
 
 def checked(source: Source, kind: type = Result) -> Source:
@@ -182,10 +182,10 @@ class Sheet:
         axis.set_label_coords(0.5, 0, self.shifted(0, -reach - self.gap / 2))
         self.bottom = _EDGE + reach + self.gap / 2 + line_count(title) * style.size * style.leading
 
-    def y_scale(self, title: str, low: float = 0, high: float = 1) -> None:
-        """A numeric axis, with a little room so that a line along either end stays whole."""
-        self.y_axis(title, *_round_numbers(low, high, 5), grid=True)
-        self.ax.set_ylim(low - 0.012 * (high - low), high + 0.02 * (high - low))
+    def y_scale(self, title: str) -> None:
+        """An axis from 0 to 1, with a little room so that a line along either end stays whole."""
+        self.y_axis(title, *_round_numbers(0, 1, 5), grid=True)
+        self.ax.set_ylim(-0.012, 1.02)
 
     def x_scale(self, title: str, low: float = 0, high: float = 1, *, whole: bool = False) -> None:
         """A numeric axis with as many round numbers as fit. Call it after the y axis."""
@@ -373,7 +373,8 @@ def _legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style, *
     handle = (_HANDLE + _HANDLE_GAP) * style.small
     labels = _labels(entries, width - handle, style)
     for rows in range(1, len(labels) + 1):
-        columns = _dealt(labels, math.ceil(len(labels) / rows))
+        # As matplotlib deals the entries: the first columns take one more.
+        columns = np.array_split(np.array(labels, object), math.ceil(len(labels) / rows))
         gaps = (len(columns) - 1) * _COLUMN_GAP * style.small
         if gaps + sum(handle + max(map(style.measure, column)) for column in columns) <= width:
             break
@@ -400,14 +401,7 @@ def _legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style, *
 
 
 def _labels(entries: Sequence[Entry], room: float, style: Style) -> list[str]:
-    details = [style.measure(f" {entry.detail}") for entry in entries if entry.name and entry.detail]
-    name_room = max(room - max(details, default=0), room / 2)
+    beside_names = [style.measure(f" {entry.words}") for entry in entries if entry.name and entry.words]
+    name_room = max(room - max(beside_names, default=0), room / 2)
     names = iter(shortened([entry.name for entry in entries if entry.name], name_room, style))
-    return [wrapped(f"{next(names) if entry.name else ''} {entry.detail}".strip(), room, style) for entry in entries]
-
-
-def _dealt(labels: list[str], count: int) -> list[list[str]]:
-    """As matplotlib deals a legend's entries: the first columns take one more."""
-    rows, longer = divmod(len(labels), count)
-    starts = [column * rows + min(column, longer) for column in range(count + 1)]
-    return [labels[start:stop] for start, stop in pairwise(starts)]
+    return [wrapped(f"{next(names) if entry.name else ''} {entry.words}".strip(), room, style) for entry in entries]

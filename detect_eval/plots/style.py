@@ -110,21 +110,20 @@ _BREAK = re.compile(r"(?<=\S) |(?<=\w[_/])(?=\w)")
 def shortened(names: Sequence[str], room: float, style: Style) -> list[str]:
     """Users' names, each at most `room` wide and no two alike. A long one loses its middle."""
     whole = [style.drawable(name) for name in names]
-    short = [_without_middle(name, room, style) for name in whole]
+    short = [_cut(name, room, style, end_share=0.4) for name in whole]
     for label in _repeated(short):
         # These differ only in what was cut, so show them from where they part.
         alike = [place for place, other in enumerate(short) if other == label]
         shared = commonprefix([whole[place] for place in alike])  # noqa: RUF071 (names, not paths)
         start = max(*(shared.rfind(mark) + 1 for mark in " _-/"), len(shared) - 4)
         for place in alike:
-            short[place] = _without_end("…" * (start > 0) + whole[place][start:], room, style)
+            short[place] = _cut("…" * (start > 0) + whole[place][start:], room, style)
     repeated = _repeated(short)
-    return [
-        _without_end(label, room - style.measure(f" ({place + 1})"), style) + f" ({place + 1})"
-        if label in repeated
-        else label
-        for place, label in enumerate(short)
-    ]
+    for place, label in enumerate(short):
+        if label in repeated:
+            number = f" ({place + 1})"
+            short[place] = _cut(label, room - style.measure(number), style) + number
+    return short
 
 
 def wrapped(text: str, room: float, style: Style, size: float | None = None) -> str:
@@ -158,15 +157,8 @@ def _repeated(labels: list[str]) -> list[str]:
     return [label for label, count in Counter(labels).items() if count > 1]
 
 
-def _without_middle(name: str, room: float, style: Style) -> str:
-    return _cut(name, room, style, end_share=0.4)
-
-
-def _without_end(name: str, room: float, style: Style) -> str:
-    return _cut(name, room, style, end_share=0)
-
-
-def _cut(name: str, room: float, style: Style, end_share: float) -> str:
+def _cut(name: str, room: float, style: Style, end_share: float = 0) -> str:
+    """The name with an ellipsis if it is too wide. `end_share` of the letters that stay are from its end."""
     if style.measure(name) <= room:
         return name
 

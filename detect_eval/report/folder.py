@@ -18,13 +18,7 @@ from detect_eval.result import Result
 from detect_eval.text.comparison import comparison_methods
 from detect_eval.text.comparison_tables import comparison_table_files
 from detect_eval.text.spreadsheet import Column, repeated
-from detect_eval.text.tables import (
-    deployment_files,
-    methods_files,
-    stated_csv,
-    table_files,
-    table_notes,
-)
+from detect_eval.text.tables import deployment_files, methods_files, stated_csv, table_files, table_notes
 from detect_eval.writing import write_folder
 
 
