@@ -2,10 +2,9 @@
 
 import { data } from "./data.js";
 import { byId, whole } from "./dom.js";
-import { connectFilters, errorFilter, FILTERS, imageFilter } from "./filters.js";
+import { connectFilters, entryFilter, FILTERS } from "./filters.js";
 import { Gallery } from "./gallery.js";
 import { Outcomes } from "./outcomes.js";
-import { isAwayFromImages } from "./scene.js";
 import { bind, start, state, watch } from "./state.js";
 import { connectViewer } from "./viewer.js";
 
@@ -35,11 +34,11 @@ const changeGalleries = ["lost", "added", "found", "removed"].map((kind) => new 
 
 function drawChanges() {
   const model = data.runs[state.model]?.changes ? Number(state.model) : 1;
-  const [changes, passes, isWanted] = [changesOf(model), imageFilter(), errorFilter()];
+  const [changes, isWanted] = [changesOf(model), entryFilter()];
   for (const name of document.querySelectorAll(".model-name")) name.textContent = data.runs[model].name;
   for (const gallery of changeGalleries) {
     const all = changes[gallery.name];
-    const fitting = all.filter((sides) => passes(imageOf(sides)) && isWanted(errorOf(sides)));
+    const fitting = all.filter((sides) => isWanted(errorOf(sides)));
     byId(`${gallery.name}-total`).textContent = whole(all.length);
     byId(`${gallery.name}-count`).textContent =
       (fitting.length < all.length ? `${whole(fitting.length)} of ` : "") + whole(all.length);
@@ -47,10 +46,8 @@ function drawChanges() {
   }
 }
 
-byId("away").hidden = !isAwayFromImages;
 bind(byId("model"), "model");
 connectFilters();
 watch(["model", ...FILTERS], drawChanges);
 connectViewer();
 start();
-document.body.classList.add("ready");

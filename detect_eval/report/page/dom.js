@@ -32,13 +32,3 @@ export const button = (attributes, ...children) => html("button", { type: "butto
 const wholeNumbers = new Intl.NumberFormat("en-GB");
 export const whole = (number) => wholeNumbers.format(number);
 export const counted = (count, one, many = `${one}s`) => `${whole(count)} ${count === 1 ? one : many}`;
-
-/** For searching: without letter case, accents, spaces, hyphens or underscores. */
-export const loosely = (text) =>
-  text
-    .normalize("NFKD")
-    .toLowerCase()
-    .replace(/[\s_-]|[\u0300-\u036f]/g, "");
-
-/** Alphabetical, with "class 2" before "class 10". */
-export const alphabetically = new Intl.Collator("en", { numeric: true }).compare;

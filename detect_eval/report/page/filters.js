@@ -1,11 +1,12 @@
 // The search box and the menus that narrow a list of errors down.
 
 import { data } from "./data.js";
-import { byId, html, loosely } from "./dom.js";
-import { classesByName } from "./names.js";
+import { byId, html } from "./dom.js";
+import { classesByName, loosely } from "./names.js";
 import { bind, state } from "./state.js";
 
-export const FILTERS = ["name", "class", "error", "size", "slice"];
+const ERROR_FILTERS = ["class", "error", "size"];
+export const FILTERS = ["name", "slice", ...ERROR_FILTERS];
 const MOST_SLICE_VALUES = 2000;
 let looseImageNames;
 
@@ -40,12 +41,20 @@ export function imageFilter() {
   return (image) => (!wanted || looseImageNames[image].includes(wanted)) && (!ofImage || ofImage[image] === +value);
 }
 
+export const hasErrorFilter = () => ERROR_FILTERS.some((name) => name in state);
+
 /** A test of an error's class, type and size. Where it has a prediction and an object, either may fit. */
 export function errorFilter() {
   const fits = (name, ...values) => !(name in state) || values.includes(Number(state[name]));
-  if (!["class", "error", "size"].some((name) => name in state)) return () => true;
+  if (!hasErrorFilter()) return () => true;
   return (entry) =>
     fits("class", entry.predicted, entry.truth) &&
     fits("error", entry.error) &&
     (!data.sizes.length || fits("size", entry.own("size"), entry.at.run.objects.size[entry.object]));
+}
+
+/** A test of an error and of its image. */
+export function entryFilter() {
+  const [passes, isWanted] = [imageFilter(), errorFilter()];
+  return (entry) => passes(entry.own("image")) && isWanted(entry);
 }

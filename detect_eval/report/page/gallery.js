@@ -17,8 +17,9 @@ const shortImageNames = shortNames(data.images.names, 36);
 /** By name, for the viewer. */
 export const galleries = new Map();
 
-/** The sides, rows and CSS classes of an entry's prediction and object. */
-export function partsOf({ at: { run } }, { prediction, object }) {
+/** The sides, rows and CSS classes of an entry's prediction and object, or of those that stand in for them. */
+export function partsOf(entry, { prediction, object } = entry) {
+  const { run } = entry.at;
   return [
     [run.objects, object, "truth"],
     [run.predictions, prediction, "predicted"],
@@ -31,13 +32,16 @@ export function itemBox({ sides }) {
   return parts.length ? envelope(parts.map(([side, row]) => boxOf(side, row))) : null;
 }
 
+/** The entry that a card is about: in a comparison the model's, if it has one. */
+export const subjectOf = ({ sides }) => sides.findLast(({ entry }) => entry)?.entry;
+
 function cardScene(item, { entry, errors }) {
   const [box, aspect] = [itemBox(item), errors ? 4 / 3 : 1];
   const frame = () => scene.show(box ? scene.viewAround(box, aspect) : scene.wholeView(aspect), aspect);
   const scene = new Scene(item.image, { lazy: true, onSize: frame });
   const parts = entry
     ? partsOf(entry, entry.drawn)
-    : (errors ?? []).slice(0, MOST_ON_A_CARD).flatMap((error) => partsOf(error, error));
+    : (errors ?? []).slice(0, MOST_ON_A_CARD).flatMap((error) => partsOf(error));
   fill(scene.shapes, [parts.map((part) => shape(...part))]);
   frame();
   return scene.element;
@@ -45,7 +49,7 @@ function cardScene(item, { entry, errors }) {
 
 function entryLines(entry, image) {
   const parts = partsOf(entry, entry.drawn);
-  const [side, row] = partsOf(entry, entry).at(-1);
+  const [side, row] = partsOf(entry).at(-1);
   const [left, top, width, height] = boxOf(side, row).map((number) => number.toFixed(data.inPixels ? 0 : 3));
   return [
     claim(entry) + (entry.outcome === "missed" ? ", missed" : ""),
@@ -58,12 +62,8 @@ function entryLines(entry, image) {
 function card(item, open) {
   const name = data.images.names[item.image];
   const captions = item.sides.map(({ entry, lines }) => {
-    const said = (lines ?? entryLines(entry, item.image)).filter(Boolean);
-    return html(
-      "div",
-      { class: "caption" },
-      said.map((line) => html("p", {}, line)),
-    );
+    const said = (lines ?? entryLines(entry, item.image)).filter(Boolean).map((line) => html("p", {}, line));
+    return html("div", { class: "caption" }, said);
   });
   const scenes = item.sides.map((side) => cardScene(item, side));
   const isPlain = !hasPicture(item.image);
@@ -72,7 +72,7 @@ function card(item, open) {
     "li",
     { class: isPlain ? "plain" : "" },
     button({ class: "open", "aria-label": `Open ${name}`, click: open }, scenes),
-    markButton(item.image, item.sides.findLast(({ entry }) => entry)?.entry),
+    markButton(item.image, subjectOf(item)),
     html("div", { class: "words" }, html("div", { class: "captions" }, captions), file),
   );
 }

@@ -2,7 +2,7 @@
 
 import { data } from "./data.js";
 import { byId, counted, whole } from "./dom.js";
-import { errorFilter, FILTERS, imageFilter } from "./filters.js";
+import { entryFilter, errorFilter, FILTERS, hasErrorFilter, imageFilter } from "./filters.js";
 import { Gallery } from "./gallery.js";
 import { current, own } from "./slider.js";
 import { state, watch } from "./state.js";
@@ -16,10 +16,7 @@ function rankedImages(at) {
     if (entry.outcome === "correct") tally.correct++;
     else if (entry.isError && isWanted(entry)) tally.errors.push(entry);
   }
-  const [passes, byNameAlone] = [
-    imageFilter(),
-    state.name && !["class", "error", "size"].some((name) => name in state),
-  ];
+  const [passes, byNameAlone] = [imageFilter(), state.name && !hasErrorFilter()];
   return images
     .filter(({ image, errors }) => (errors.length || byNameAlone) && passes(image))
     .sort((a, b) => b.errors.length - a.errors.length || a.correct - b.correct);
@@ -57,8 +54,7 @@ export function connectImages() {
   const mistakes = new Gallery("mistake", 16);
   const entries = Array.from(data.labelMistakes, (prediction) => own.at.ofPrediction(prediction));
   watch(FILTERS, () => {
-    const [passes, isWanted] = [imageFilter(), errorFilter()];
-    const fitting = entries.filter((entry) => passes(entry.own("image")) && isWanted(entry));
+    const fitting = entries.filter(entryFilter());
     const isNarrowed = fitting.length < entries.length;
     byId("mistake-count").textContent = isNarrowed ? `The filters above leave ${whole(fitting.length)}.` : "";
     mistakes.showEntries(fitting);

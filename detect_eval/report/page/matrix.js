@@ -121,18 +121,18 @@ function moveInMatrix(event) {
 }
 
 /** Choose a cell by its classes, which the matrix may first have to make room for. */
-function reveal({ row, column }, changes = {}) {
+function reveal({ row, column }) {
   const axis = matrixAxis();
   const fits = axis.includes(row) && axis.includes(column);
-  choose(row, column, { ...changes, ...(!fits && { centre: `${row}_${column}` }) });
+  choose(row, column, fits ? {} : { centre: `${row}_${column}` });
 }
 
 const errorsOf = (label) =>
   largestErrors(current().cells).filter(({ row, column }) => row === label || column === label);
 
-/** List a class's own errors, and choose the largest. */
-export function showClass(label) {
-  update({ find: data.classes[label], centre: label });
+/** List a class's own errors, and choose the largest. `find` is what the search box then holds. */
+export function showClass(label, find = data.classes[label]) {
+  update({ find, centre: label });
   reveal(errorsOf(label)[0] ?? { row: label, column: label });
 }
 
@@ -141,8 +141,8 @@ const chip = (key, click, ...words) => html("li", {}, button({ "data-key": key, 
 /** The class that the search box names, or else all that it could mean. */
 function searchedClasses() {
   const exact = data.classes.indexOf(state.find);
-  if (exact >= 0 || !state.find?.trim()) return exact < 0 ? null : [exact];
-  return findClasses(state.find);
+  if (exact >= 0) return [exact];
+  return state.find?.trim() ? findClasses(state.find) : null;
 }
 
 function drawChips() {
@@ -162,13 +162,8 @@ function drawChips() {
   const cells = found ? errorsOf(found[0]) : largestErrors(current().cells).slice(0, MOST_CHIPS);
   const chips = cells.map((cell) => {
     const click = () => [reveal(cell), bringCellIntoView()];
-    return chip(
-      `${cell.row}/${cell.column}`,
-      click,
-      cellTitle(cell.row, cell.column),
-      " ",
-      html("b", {}, whole(cell.count)),
-    );
+    const { row, column, count } = cell;
+    return chip(`${row}/${column}`, click, cellTitle(row, column), " ", html("b", {}, whole(count)));
   });
   say(found ? `Errors of ${className(found[0])}` : "Largest errors", chips, "None at this threshold.");
 }
@@ -190,9 +185,7 @@ export function connectMatrix() {
   bind(byId("find"), "find");
   on("find", "input", () => {
     const found = searchedClasses();
-    if (found?.length !== 1) return;
-    update({ centre: found[0] });
-    reveal(errorsOf(found[0])[0] ?? { row: found[0], column: found[0] });
+    if (found?.length === 1) showClass(found[0], state.find);
   });
   on("find", "keydown", ({ key }) => key === "Enter" && searchedClasses()?.length && showClass(searchedClasses()[0]));
   on("matrix", "keydown", moveInMatrix);

@@ -1,7 +1,16 @@
-// Finding classes by name, and telling long names apart.
+// Finding things by name, and telling long names apart.
 
 import { data, everyClass } from "./data.js";
-import { alphabetically, loosely } from "./dom.js";
+
+/** For searching: without letter case, accents, spaces, hyphens or underscores. */
+export const loosely = (text) =>
+  text
+    .normalize("NFKD")
+    .toLowerCase()
+    .replace(/[\s_-]|[\u0300-\u036f]/g, "");
+
+/** Alphabetical, with "class 2" before "class 10". */
+const alphabetically = new Intl.Collator("en", { numeric: true }).compare;
 
 const looseNames = data.classes.map(loosely);
 

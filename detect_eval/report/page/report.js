@@ -6,12 +6,10 @@ import { byId } from "./dom.js";
 import { connectFilters } from "./filters.js";
 import { connectImages } from "./images.js";
 import { connectMatrix } from "./matrix.js";
-import { isAwayFromImages } from "./scene.js";
 import { connectSlider } from "./slider.js";
 import { start, state, watch } from "./state.js";
 import { connectViewer } from "./viewer.js";
 
-byId("away").hidden = !isAwayFromImages;
 // The small print folds away where it would fill the first screen.
 const narrow = matchMedia("screen and (max-width: 62rem)");
 const fold = () => byId("details").toggleAttribute("open", Boolean(state.printing) || !narrow.matches);
@@ -26,4 +24,3 @@ connectFilters();
 connectImages();
 connectViewer();
 start();
-document.body.classList.add("ready");

@@ -1,7 +1,7 @@
 // A photo with shapes on it, of which any part can be in view.
 
 import { data } from "./data.js";
-import { html, svg } from "./dom.js";
+import { byId, html, svg } from "./dom.js";
 import { rowsOf } from "./outcomes.js";
 import { boxOf } from "./shapes.js";
 
@@ -22,9 +22,9 @@ async function findFolder() {
 }
 
 const imagesFolder = await findFolder();
+byId("away").hidden = folders.length === 0 || imagesFolder !== undefined;
 const isLinked = (image) => imagesFolder !== undefined && fileOf(image) !== "";
 export const hasPicture = (image) => isLinked(image) || image in embedded;
-export const isAwayFromImages = folders.length > 0 && imagesFolder === undefined;
 
 /** Stands in for a size that nothing states, until the photo has loaded. */
 function guessedSize(image) {

@@ -62,4 +62,5 @@ export function start() {
   });
   window.addEventListener("afterprint", () => become(onScreen));
   readAddress();
+  document.body.classList.add("ready");
 }

@@ -3,7 +3,7 @@
 import { claim, reason, truthName } from "./captions.js";
 import { data } from "./data.js";
 import { button, byId, fill, html, on, svg, whole } from "./dom.js";
-import { galleries, itemBox, partsOf } from "./gallery.js";
+import { galleries, itemBox, partsOf, subjectOf } from "./gallery.js";
 import { markButton, noteBox } from "./marks.js";
 import { Scene } from "./scene.js";
 import { boxOf, shape } from "./shapes.js";
@@ -53,22 +53,15 @@ function tie(parts) {
 
 /** An entry as shapes, as names on the image, and as a row of the list. All three light up together. */
 function listing(entry, place) {
-  const parts = partsOf(entry, entry);
+  const parts = partsOf(entry);
   const light = (isLit) => () => listed.nodes.map((node) => node.classList.toggle("lit", isLit));
   const attributes = { class: layerOf(entry), pointerenter: light(true), pointerleave: light(false) };
   const click = () => zoom.dragged < 5 && select(listed);
+  const shapes = parts.map((part) => shape(...part));
+  const tags = parts.map((part) => tag(entry, part));
   const nodes = [
-    svg(
-      "g",
-      { ...attributes, click },
-      parts.map((part) => shape(...part)),
-      tie(parts),
-    ),
-    html(
-      "div",
-      { ...attributes, click },
-      parts.map((part) => tag(entry, part)),
-    ),
+    svg("g", { ...attributes, click }, shapes, tie(parts)),
+    html("div", { ...attributes, click }, tags),
     button(
       { ...attributes, click: () => closeIn(listed) },
       html("b", {}, claim(entry)),
@@ -116,10 +109,8 @@ function drawLayers() {
     return { listings, rows: [heading, rows.length ? rows : html("p", { class: "hint" }, "No boxes.")] };
   });
   opened.listings = bySide.flatMap(({ listings }) => listings);
-  fill(
-    byId("viewer-boxes"),
-    bySide.map(({ rows }) => rows),
-  );
+  const lists = bySide.map(({ rows }) => rows);
+  fill(byId("viewer-boxes"), lists);
   select(opened.listings.find(({ entry }) => isSame(entry, opened.selected)));
 }
 
@@ -131,11 +122,8 @@ function openItem(gallery, place) {
   if (item.sides.length > 1) {
     item.sides.map(({ at }, side) => zoom.scenes[side].element.append(html("b", { class: "model" }, at.run.name)));
   }
-  opened = { gallery, place, item, tags, selected: item.sides.findLast(({ entry }) => entry)?.entry };
-  fill(
-    byId("stage"),
-    zoom.scenes.map(({ element }) => element),
-  );
+  opened = { gallery, place, item, tags, selected: subjectOf(item) };
+  byId("stage").replaceChildren(...zoom.scenes.map(({ element }) => element));
   byId("viewer-name").textContent = data.images.names[item.image];
   byId("viewer-place").textContent = `${whole(place + 1)} of ${whole(gallery.rows.length)}`;
   byId("previous").setAttribute("aria-disabled", place === 0);
