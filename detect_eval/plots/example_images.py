@@ -1,8 +1,7 @@
 """Photos in a grid, with what a model found, missed and made up drawn on them. Lengths are in points."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import product
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -56,6 +55,26 @@ _LOOKS = {
     CORRECT: _Look("hit", SKY, INK),
     IGNORED: _Look("ignored", "#bbbbbb", INK, (0, (1, 1.4))),
 }
+
+
+class _Label(NamedTuple):
+    text: str
+    look: _Look
+    points: Floats
+    """(N, 2): those of its shape."""
+    box: Bbox
+    """Around them."""
+
+    def places(self, width: float, height: float) -> Iterator[tuple[float, float]]:
+        """Its left and top at each corner of the box, first outside and then inside.
+
+        A turned shape does not reach those corners, so the label slides along to its highest or lowest point.
+        """
+        box, (x, y) = self.box, self.points.T
+        highest, lowest = x[y == y.min()], x[y == y.max()]
+        for top, tip in ((box.y0 - height, highest), (box.y1, lowest), (box.y0, highest), (box.y1 - height, lowest)):
+            yield max(box.x0, tip.min() - width / 2), top
+            yield min(box.x1 - width, tip.max() - width / 2), top
 
 
 class _Example(NamedTuple):
@@ -258,7 +277,7 @@ def _draw_boxes(sheet: Sheet, model: _Model, rows: Ints, frame: Bbox, scale: Flo
                 text = " → ".join(names[label] for label in dict.fromkeys([truth[n], predicted[n]]) if label >= 0)
                 drawn = frame.p0 + scale * np.vstack([*shape.rings, shape.points])
                 around = Bbox([drawn.min(axis=0), drawn.max(axis=0)]).padded(2 * style.stroke * (not shape.rings))
-                labels.append((text if kind == MISS else f"{text} {score[n]:.2f}", look, around))
+                labels.append(_Label(text if kind == MISS else f"{text} {score[n]:.2f}", look, drawn, around))
         shared: dict[str, Any] = {"zorder": 3 - order / 10, "clip_box": TransformedBbox(frame, ax.transData)}
         # A dark edge keeps a line visible on any photo.
         for colour, width, dashes in ((INK, 1.5, "-"), (look.colour, 0.9, look.dashes)) if lines else ():
@@ -270,22 +289,21 @@ def _draw_boxes(sheet: Sheet, model: _Model, rows: Ints, frame: Bbox, scale: Flo
     return len(labels) - _write_labels(sheet, labels, frame)
 
 
-def _write_labels(sheet: Sheet, labels: list[tuple[str, _Look, Bbox]], frame: Bbox) -> int:
-    """Each at a corner of its box where it hides no other label, and the fewest boxes. Returns how many found room."""
-    height, free, boxes = 1.2 * sheet.style.small, _MOST_COVERED * frame.width * frame.height, [b for *_, b in labels]
+def _write_labels(sheet: Sheet, labels: list[_Label], frame: Bbox) -> int:
+    """Each on its shape, where it hides no other label, and the fewest boxes. Returns how many found room."""
+    height, free = 1.2 * sheet.style.small, _MOST_COVERED * frame.width * frame.height
+    boxes = [label.box for label in labels]
     taken: list[Bbox] = []
-    for text, look, box in labels:
-        size = np.array([sheet.style.measure(text) + 2, height])
+    for label in labels:
+        size = np.array([sheet.style.measure(label.text) + 2, height])
         if size.prod() > free or (size > frame.size).any():
             continue
-        corners = product((box.y0 - height, box.y1, box.y0, box.y1 - height), (box.x0, box.x1 - size[0]))
-        spots = [Bbox(np.clip((x, y), frame.p0, frame.p1 - size) + np.outer([0, 1], size)) for y, x in corners]
+        corners = (np.clip(place, frame.p0, frame.p1 - size) for place in label.places(*size))
+        spots = [Bbox([corner, corner + size]) for corner in corners]
         if spots := [spot for spot in spots if not spot.count_overlaps(taken)]:
             taken.append(spot := min(spots, key=lambda spot: spot.padded(-0.5).count_overlaps(boxes)))
             free -= size.prod()
-            sheet.ax.add_artist(
-                Rectangle((spot.x0, spot.y0), size[0], height, color=look.colour, linewidth=0, zorder=4)
-            )
-            type_ = sheet.style.text(colour=look.text)
-            sheet.ax.text(spot.x0 + 1, spot.y0 + 0.76 * height, text, va="baseline", zorder=5, **type_)
+            sheet.ax.add_artist(Rectangle((spot.x0, spot.y0), *size, color=label.look.colour, linewidth=0, zorder=4))
+            type_ = sheet.style.text(colour=label.look.text)
+            sheet.ax.text(spot.x0 + 1, spot.y0 + 0.76 * height, label.text, va="baseline", zorder=5, **type_)
     return len(taken)

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import shapely
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -116,6 +117,25 @@ def test_the_outline_is_the_shape_that_was_compared(geometry, tmp_path):
     (outline,) = outlines(ax)
     assert {tuple(point) for point in (outline * (200, 100)).round(6)} == {tuple(point) for point in corners}
     assert "$a$ & b 0.90" in words(ax)
+
+
+@pytest.mark.parametrize("corners", ["30 80 36 86 96 26 90 20", "30 26 90 86 96 80 36 20"], ids=["rising", "falling"])
+def test_rotated_boxes_are_drawn_turned_and_touch_their_labels(corners, tmp_path):
+    found = np.array(corners.split(), float).reshape(4, 2)
+    missed = found + np.array([80, 0])
+    lines = {
+        "labels/P1.txt": "\n".join(f"{' '.join(map(str, ship.ravel()))} ship 0" for ship in (found, missed)),
+        "found/Task1_ship.txt": f"P1 0.9 {corners}",
+    }
+    for name, text in lines.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    Image.new("RGB", (200, 100)).save(tmp_path / "P1.png")
+    ax = plots.examples(de.evaluate(tmp_path / "labels", tmp_path / "found", images=tmp_path), examples="P1")
+    for outline, ship in zip(outlines(ax), (missed, found), strict=True):
+        assert {tuple(point) for point in (outline * (200, 100)).round(6)} == {tuple(point) for point in ship}
+    for lines, label in zip(ax.collections[1::2], ax.patches, strict=True):
+        assert shapely.box(*label.get_bbox().extents).distance(shapely.LineString(lines.get_segments()[0])) < 1e-6
 
 
 @pytest.mark.parametrize("in_users_axes", [False, True])
