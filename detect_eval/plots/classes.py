@@ -1,6 +1,6 @@
 """Plots with a named row for each class or pair of classes, and which classes to name among many."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -76,6 +76,12 @@ def without_objects(objects: Ints) -> str:
     """The sentence for classes that have no recall, and so no place in a figure of classes."""
     count = np.count_nonzero(objects == 0)
     return f"Left out: {counted(int(count), 'class')} with no objects." * bool(count)
+
+
+def unverified_words(results: Iterable[Result]) -> str:
+    """The sentence for figures that count errors, where LVIS's or Open Images' rule hides some."""
+    hides = any(run.options.rules.verified_classes_only and not run._ranking.counted.all() for run in results)
+    return "Unmatched predictions are ignored in images not fully checked for their class." * hides
 
 
 _OTHER_LINES = 11

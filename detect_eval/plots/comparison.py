@@ -19,6 +19,7 @@ from detect_eval.plots.classes import (
     name_rows,
     row_capacity,
     rows_height,
+    unverified_words,
     without_objects,
 )
 from detect_eval.plots.grid import draw_grid, fitting_width
@@ -139,6 +140,7 @@ def matrix_difference(
             "and ground truth in columns.",
             "Of several seeds, that with the median F1 is taken." * comparison.has_seeds,
         )
+        sheet.left_out(unverified_words(comparison.results.values()))
         if len(difference.matrix.values):
             return draw_grid(sheet, grid)
         sheet.conditions(minus)

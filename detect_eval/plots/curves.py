@@ -14,6 +14,7 @@ from detect_eval.metrics.counts import Scores
 from detect_eval.metrics.curves import Curve
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
+from detect_eval.plots.classes import unverified_words
 from detect_eval.plots.lines import (
     MEASURES,
     ClassLines,
@@ -322,7 +323,7 @@ def reliability(result: Result, ax: Axes | None = None, **options: Unpack[LookKe
             "Reliability: the pooled precision of the predictions in ten bins of confidence.",
             "A point under the diagonal is overconfident. Bars are each bin's share of the predictions.",
         )
-        sheet.conditions(figure_point(result), everything)
+        sheet.conditions(figure_point(result), everything, unverified_words([result]))
         return sheet.place()
 
 

@@ -23,7 +23,7 @@ from detect_eval.joining.images import match_names
 from detect_eval.messages import InputError, counted
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import POINTS_PER_INCH, FigureOptions, LookKeywords, LookOptions
-from detect_eval.plots.classes import class_numbers, divided
+from detect_eval.plots.classes import class_numbers, divided, unverified_words
 from detect_eval.plots.models import runs_of, source_point, source_text
 from detect_eval.plots.saving import DOTS_PER_INCH
 from detect_eval.plots.sheet import Entry, Sheet, new_sheet
@@ -111,7 +111,7 @@ def examples(
     names, width = [*source_text(source), *headings], "page" if len(chosen) > 1 else "column"
     with new_sheet(ax, LookOptions.of(options), names, width) as sheet:
         sheet.describe(*_description(source, chosen, choices))
-        sheet.conditions(source_point(source))
+        sheet.conditions(source_point(source), unverified_words(results.values()))
         if not chosen:
             return sheet.blank("No image has such a box.")
         return _draw(sheet, dict(zip(results, models, strict=True)), chosen, headings)

@@ -13,7 +13,7 @@ from detect_eval.messages import InputError, counted
 from detect_eval.metrics.matrix import Cell, ConfusionMatrix
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import FigureOptions, LookKeywords, LookOptions
-from detect_eval.plots.classes import class_numbers, label_room, name_rows, row_capacity, rows_height
+from detect_eval.plots.classes import class_numbers, label_room, name_rows, row_capacity, rows_height, unverified_words
 from detect_eval.plots.grid import Grid, draw_grid, fitting_width, holds_all
 from detect_eval.plots.sheet import checked, new_sheet
 from detect_eval.plots.style import BLUE, Style, line_count, shortened
@@ -133,7 +133,7 @@ def _matrix_of(source: object, threshold: float | Mapping[str, float] | None) ->
     """The matrix to draw, and the sentence on its operating point."""
     if isinstance(source, Result):
         matrix = source.confusion_matrix(threshold)
-        return matrix, matrix_point(matrix, source)
+        return matrix, f"{matrix_point(matrix, source)} {unverified_words([source])}".strip()
     if not isinstance(source, ConfusionMatrix):
         raise InputError(
             f"This figure takes a Result or a ConfusionMatrix, not {type(source).__name__}. "

@@ -15,7 +15,7 @@ from detect_eval.messages import InputError
 from detect_eval.metrics.average_precision import interpolated_curves
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
-from detect_eval.plots.classes import class_numbers, name_rows, rows_height
+from detect_eval.plots.classes import class_numbers, name_rows, rows_height, unverified_words
 from detect_eval.plots.lines import (
     ClassLines,
     Points,
@@ -191,7 +191,7 @@ def _against_false_alarms(
             "The log-average miss rate (MR) is taken from 0.01 to 1 false alarm per image.",
             _seed_words(source),
         )
-        sheet.conditions(source_point(source), start_words(results, "end"))
+        sheet.conditions(source_point(source), start_words(results, "end"), unverified_words(results))
         if not all(run._matching.images_complete for run in results):
             return sheet.blank(
                 "False alarms per image need a list of all images, with those that have no box. Give --image-list."

@@ -18,7 +18,7 @@ from detect_eval.plots.lines import thinned
 from detect_eval.plots.style import COLOURS, Style, in_two_lines, line_look, shortened
 from tests.plots.legibility import faults, words
 from tests.plots.results import dataset, figures, legend, names, result
-from tests.scenes import box, evaluate
+from tests.scenes import box, coco_pair, evaluate
 
 USUAL = [name for name in FIGURES_OF_A_RUN if name != "benchmark_matrix"]
 
@@ -347,3 +347,19 @@ def test_lines_differ_in_greyscale():
 def test_bad_input_is_explained(call, message):
     with pytest.raises(de.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("protocol", "absent", "says"), [("lvis", [], True), ("lvis", [2], False), ("coco", [], False)]
+)
+def test_figures_that_count_errors_say_which_lvis_cannot_judge(protocol, absent, says):
+    truth, found = coco_pair(
+        [box("cat", 0, 0, 50, 50)], [box("cat", 0, 0, 50, 50, 0.7), box("dog", 60, 0, 90, 50, 0.8)]
+    )
+    truth["images"][0] |= {"neg_category_ids": absent, "not_exhaustive_category_ids": []}
+    run = de.evaluate(truth, found, protocol=protocol, resamples=0)
+    compared = de.compare(truth, {"a": found[:1], "b": found}, protocol=protocol, resamples=0)
+    drawn = [draw(run) for draw in (plots.confusion_matrix, plots.top_confusions, plots.reliability, plots.froc)]
+    for ax in (*drawn, plots.matrix_difference(compared)):
+        assert ("not fully checked for their class" in plots.caption(ax)) == says
+        assert faults(ax) == []
