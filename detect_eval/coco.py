@@ -247,7 +247,7 @@ def _dataset(truth: Any, found: Any, params: Any) -> tuple[Dataset, Floats]:
 
 def _columns(side: Any, name: str, params: Any) -> dict[str, Any]:
     """Of the annotations that the params choose, by image. Without `useCats`, pycocotools orders them by class next."""
-    records = side.dataset.get("annotations", [])
+    records = list(side.dataset.get("annotations", []))
     places = [{value: place for place, value in enumerate(ids)} for ids in (params.imgIds, params.catIds)]
     some = (records[start : start + _RECORDS_AT_ONCE] for start in range(0, len(records) or 1, _RECORDS_AT_ONCE))
     parts = [_Annotations(few, name, *places).columns(params.iouType) for few in some]

@@ -1,7 +1,25 @@
 """The base of the package's frozen dataclasses."""
 
+import inspect
 from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
+from inspect import Parameter
 from typing import Any, ClassVar, dataclass_transform
+
+
+class _Signature:
+    """For `help()`. It is made only when asked for."""
+
+    def __get__(self, instance: Any, owner: type["Record"]) -> inspect.Signature:
+        parameters = [
+            Parameter(
+                entry.name,
+                Parameter.KEYWORD_ONLY if entry.kw_only else Parameter.POSITIONAL_OR_KEYWORD,
+                default=Parameter.empty if entry.default is entry.default_factory else _default(entry),
+                annotation=entry.type,
+            )
+            for entry in owner._fields
+        ]
+        return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
@@ -13,7 +31,8 @@ class Record:
 
     __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
     __match_args__: ClassVar[tuple[str, ...]]
-    _fields: ClassVar[tuple[Field[Any], ...]]
+    __signature__ = _Signature()
+    _fields: ClassVar[tuple[Field[Any], ...]] = ()
 
     def __init_subclass__(cls, *, kw_only: bool = False, eq: bool = False) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__
@@ -22,11 +41,12 @@ class Record:
             cls.__eq__, cls.__hash__ = _equal, _hash  # type: ignore[assignment, method-assign]
 
     def __init__(self, *ordered: Any, **named: Any) -> None:
-        given, state = dict(zip(self.__match_args__[: len(ordered)], ordered, strict=True), **named), vars(self)
+        given, state = dict(zip(self.__match_args__, ordered, strict=False), **named), vars(self)
+        count = len(given)
         for entry in self._fields:
             state[entry.name] = given.pop(entry.name) if entry.name in given else _default(entry)
-        if given:
-            raise TypeError(f"{type(self).__name__} has no field {', '.join(given)}")
+        if given or count < len(ordered) + len(named):
+            raise TypeError(f"{type(self).__name__} takes {inspect.signature(type(self))}")
         self.__post_init__()
 
     def __post_init__(self) -> None:
@@ -53,8 +73,8 @@ def _values(record: Record) -> tuple[Any, ...]:
     return tuple(getattr(record, entry.name) for entry in record._fields)
 
 
-def _equal(record: Record, other: Any) -> bool:
-    return type(other) is type(record) and _values(other) == _values(record)
+def _equal(record: Record, other: Any) -> Any:
+    return _values(other) == _values(record) if type(other) is type(record) else NotImplemented
 
 
 def _hash(record: Record) -> int:

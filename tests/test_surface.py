@@ -8,6 +8,7 @@ import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -98,6 +99,18 @@ def test_cocos_numbers_refuse_a_change_yet_pickle_and_go_into_json():
     with pytest.raises(ValueError, match="read-only"):
         result.ap.per_class[0] = 9
     assert json.loads(json.dumps(result.coco))["AP"] == result.to_dict()["coco"]["AP"] == pytest.approx(0.606, abs=1e-3)
+
+
+def test_result_types_behave_as_dataclasses_do():
+    interval = de.Interval(0.25, high=0.5)
+    assert str(inspect.signature(de.Interval)) == "(low: float, high: float)"
+    assert inspect.signature(de.Curve).parameters["counts"].default is None
+    assert repr(interval) == "Interval(low=0.25, high=0.5)" and dataclasses.astuple(interval) == (0.25, 0.5)
+    assert {interval, dataclasses.replace(interval, low=0.25)} == {interval} and interval == mock.ANY
+    assert interval != de.Interval(0.25, 1) and interval != (0.25, 0.5)
+    for ordered, named in [((1,), {}), ((1, 2, 3), {}), ((1, 2), {"low": 5}), ((1, 2), {"middle": 5})]:
+        with pytest.raises(TypeError):
+            de.Interval(*ordered, **named)
 
 
 def test_errors_in_python_name_keywords():

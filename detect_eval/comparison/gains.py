@@ -11,7 +11,7 @@ from detect_eval.metrics.average_precision import LaneRanking, within_cap
 from detect_eval.protocols import Number
 from detect_eval.result import Result
 from detect_eval.statistics.intervals import students_t
-from detect_eval.statistics.resampling import Gain, Resampler, SampleSize, in_blocks
+from detect_eval.statistics.resampling import Gain, Resampler, SampleSize, gain_within, in_blocks
 from detect_eval.statistics.weighted_ap import resampled_ap
 
 # A common cut that takes less than this share of a gain does not explain it.
@@ -56,8 +56,7 @@ def gain_of(scores: tuple[Floats, Floats], resampled: tuple[Floats, Floats], siz
     doubt += max(shared, 0) ** 2 / size.freedom
     freedom = min(variance**2 / doubt if doubt else math.inf, size.freedom + sum(len(own) - 1 for own, _ in seeded))
     margin = float(students_t(max(min(freedom, len(again) - 1), 1))) * math.sqrt(variance)
-    low, high = max(value - margin, -1.0), min(value + margin, 1.0)
-    return Gain(value, low, high, "better" if low > 0 else "worse" if high < 0 else "within noise")
+    return gain_within(value, margin)
 
 
 def common_cut(results: Sequence[Result]) -> float:

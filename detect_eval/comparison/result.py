@@ -206,7 +206,7 @@ class Comparison(Frozen, kw_only=True):
             "protocol": self.baseline.options.protocol,
             "geometry": self.baseline.geometry,
             "images": self.image_count,
-            "groups": {"by": self.groups.by, "count": self.groups.count},
+            "groups": self.groups._summary,
             "baseline": self.names[0],
             **self._standings(),
             "models": [

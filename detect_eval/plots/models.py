@@ -31,7 +31,7 @@ from detect_eval.plots.lines import (
 from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import INK, line_look
 from detect_eval.result import Result
-from detect_eval.text.comparison_tables import point_words
+from detect_eval.text.comparison_tables import mean_and_deviation, point_words
 from detect_eval.text.methods import conditions, figure_point, users_text
 from detect_eval.text.words import decimal
 
@@ -45,7 +45,10 @@ def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[
     ends = score_range(results)
 
     def detail(runs: Sequence[Result]) -> str:
-        return _spread([run.mean.f1 for run in runs], percent=_in_percent(comparison)) + f" {_at(runs)}".rstrip()
+        return (
+            mean_and_deviation([run.mean.f1 for run in runs], percent=_in_percent(comparison))
+            + f" {_at(runs)}".rstrip()
+        )
 
     with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
         _overlay(sheet, comparison, lambda run: steps(run, run.curves.mean, "f1", ends[1]), detail, "steps-post")
@@ -109,7 +112,7 @@ def ap_curve(
 
     def detail(runs: Sequence[Result]) -> str:
         ap = [defined_mean(curves_of(run).ap[labels]) for run in runs]
-        return f"{ap_name} {_spread(ap, percent=_in_percent(source))}"
+        return f"{ap_name} {mean_and_deviation(ap, percent=_in_percent(source))}"
 
     def coarse(count: int) -> Points:
         levels = np.unique(np.linspace(0, len(curves.recall) - 1, count).astype(int))
@@ -182,7 +185,7 @@ def _against_false_alarms(
 
     def detail(runs: Sequence[Result]) -> str:
         words = "MR" if isinstance(source, Comparison) else "log-average miss rate"
-        return f"{words} {_spread([run.miss_rate.log_average for run in runs], percent=_in_percent(source))}"
+        return f"{words} {mean_and_deviation([run.miss_rate.log_average for run in runs], percent=_in_percent(source))}"
 
     with new_sheet(ax, look, source_text(source)) as sheet:
         sheet.describe(
@@ -220,7 +223,7 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
             bars = sheet.ax.barh(y, mean, thickness, color=line_look(number)["color"], **look)
             if len(runs) > 1:
                 sheet.ax.hlines(y, mean - either_way, mean + either_way, INK, linewidth=0.7 * sheet.style.stroke)
-            ap = _spread([run.explanation.ap for run in runs], percent=True)
+            ap = mean_and_deviation([run.explanation.ap for run in runs], percent=True)
             entries.append(Entry(bars[0], f"({ap_name} {ap})", name))
             reach.append(max(mean + either_way))
             columns = {"Gain": [f"{gain:.1f}" for gain in mean]} if isinstance(source, Result) else {}
@@ -322,13 +325,6 @@ def _dots(sheet: Sheet, source: Result | Comparison, place: Callable[[Result], t
 def _deviation(by_seed: Floats) -> Floats:
     found: Floats = by_seed.std(axis=0, ddof=int(len(by_seed) > 1))
     return found
-
-
-def _spread(values: Sequence[float], *, percent: bool) -> str:
-    """ "0.812", or of several seeds "0.812 ± 0.004"."""
-    by_seed, digits = np.array(values) * (100 if percent else 1), 1 if percent else 3
-    several = len(values) > 1 and not math.isnan(by_seed.mean())
-    return decimal(by_seed.mean(), digits) + f" ± {_deviation(by_seed):.{digits}f}" * several
 
 
 def _in_percent(source: Result | Comparison) -> bool:

@@ -40,6 +40,11 @@ class Groups(Frozen):
         """So many independent images."""
         return cls("none", count, np.arange(count))
 
+    @property
+    def _summary(self) -> dict[str, Any]:
+        """As the JSON files have it."""
+        return {"by": self.by, "count": self.count}
+
     def _as_column(self) -> Column:
         return Column(
             self.by, self._names, np.where(self._of_image < len(self._names), self._of_image, NOT_GIVEN), None

@@ -93,6 +93,11 @@ class Gain(Record, eq=True):
     """What follows from the interval."""
 
 
+def gain_within(value: float, margin: float) -> Gain:
+    low, high = max(value - margin, -1.0), min(value + margin, 1.0)
+    return Gain(value, low, high, "better" if low > 0 else "worse" if high < 0 else "within noise")
+
+
 class SampleSize(Record, eq=True):
     """How much the ground truth can say about noise. The degrees of freedom come from the groups."""
 
@@ -159,5 +164,4 @@ class SampleSize(Record, eq=True):
             return Gain(0.0, 0.0, 0.0, "no difference")
         if math.isnan(margin := self.margin(resampled)):
             return Gain(value, math.nan, math.nan, "not tested")
-        low, high = max(value - margin, -1.0), min(value + margin, 1.0)
-        return Gain(value, low, high, "better" if low > 0 else "worse" if high < 0 else "within noise")
+        return gain_within(value, margin)

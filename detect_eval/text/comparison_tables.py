@@ -206,16 +206,19 @@ def _number(value: float, percent: bool) -> str:
     return decimal(100 * value, 1) if percent else decimal(value)
 
 
+def mean_and_deviation(runs: Sequence[float] | Floats, *, percent: bool) -> str:
+    """ "0.812", or of several seeds "0.812 ± 0.004"."""
+    mean = _number(float(np.mean(runs)), percent)
+    return f"{mean} ± {_number(float(np.std(runs, ddof=1)), percent)}" if len(runs) > 1 and mean != DASH else mean
+
+
 def _cells(models: Sequence[Floats], percent: bool, score: str = "") -> list[str]:
     """One score of each model's runs. All that print as the best are: bold must not part numbers that look the same."""
     if score == "threshold" and all(len(runs) == 1 for runs in models):
         return threshold_column([runs[0] for runs in models])
     percent &= score != "threshold"
     means = [_number(runs.mean(), percent) for runs in models]
-    texts = [
-        f"{mean} ± {_number(runs.std(ddof=1), percent)}" if len(runs) > 1 and mean != DASH else mean
-        for mean, runs in zip(means, models, strict=True)
-    ]
+    texts = [mean_and_deviation(runs, percent=percent) for runs in models]
     sign = -1 if score in _LOWER_IS_BETTER else 1
     return texts if score == "threshold" else ranked([math.nan if m == DASH else sign * float(m) for m in means], texts)
 

@@ -82,7 +82,8 @@ def _confusions(result: Result) -> list[str]:
     lines = []
     for predicted, truth, boxes in result.confusion_matrix().largest_confusions(_MOST_CONFUSIONS):
         share = f"{boxes / objects[str(truth)]:.1%} of its objects"
-        lines.append(printable(f"  {truth} was called {predicted} {counted(boxes, 'time')} ({share})"))
+        often = "once" if boxes == 1 else counted(boxes, "time")
+        lines.append(printable(f"  {truth} was called {predicted} {often} ({share})"))
     return ["Largest confusions", *lines] if lines else []
 
 

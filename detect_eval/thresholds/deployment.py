@@ -180,7 +180,7 @@ class Deployment(Record):
         expected = {
             "images": matching.image_count,
             "objects": self._ranking.objects.sum(),
-            "groups": self._groups_record,
+            "groups": self.groups._summary,
             **{name: getattr(scene, name) for name in ("empty_share", "mean", "micro", "false_alarms_per_image")},
             "uncertainty": self.uncertainty,
             "per_class_verdict": self.per_class_verdict,
@@ -213,7 +213,7 @@ class Deployment(Record):
         head = {
             "objective": self._choice.reason,
             "cost": self.cost,
-            "groups": self._groups_record,
+            "groups": self.groups._summary,
             "lowest_score": self._ranking.score[-1] if len(self._ranking) else None,
             "uncertainty": self.uncertainty,
             "scene": self.scene,
@@ -288,10 +288,6 @@ class Deployment(Record):
         if options.floors or options.prices or options.counting:
             return bool(kept.tp >= 0.99 * hits and kept.tp + kept.fp >= 0.9 * len(ranking))
         return bool(self._near_best.low <= ranking.score[-1])
-
-    @property
-    def _groups_record(self) -> dict[str, Any]:
-        return {"by": self.groups.by, "count": self.groups.count}
 
     @property
     def _unmet_floors(self) -> list[str]:
