@@ -1,10 +1,11 @@
 """COCO: annotation files, results lists and JSON Lines; also LVIS, COCO Camera Traps and Ultralytics' results."""
 
-import mmap
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from mmap import mmap
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -32,14 +33,15 @@ from detect_eval.formats import json_files
 from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns, RecordReader
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
-from detect_eval.formats.source import LINE_BREAK, Source, Span, map_spans, opening, read_head, read_span, spans_of
+from detect_eval.formats.source import LINE_BREAK, Source, Span, map_spans, mapped, read_head, read_span, spans_of
 from detect_eval.messages import Aside, InputError, counted
 from detect_eval.options.reading import Layout
 
-Annotations = TypeVar("Annotations")
+Annotation = TypeVar("Annotation")
 
 MAX_IMAGE_FIELDS = 100
 _WHAT = "COCO JSON"
+_ANNOTATIONS = b'"annotations"'
 _SHAPE_KEYS = ("bbox", "segmentation", "poly", "rbox", "keypoints")
 _LISTS_OF_CLASSES = ("neg_category_ids", "not_exhaustive_category_ids")
 # The side of an ignored region that is to cover an image of unknown size.
@@ -62,8 +64,8 @@ class _Category(msgspec.Struct, gc=False):
     skeleton: NotAnArray = None
 
 
-class _Document(msgspec.Struct, Generic[Annotations]):
-    annotations: Annotations
+class _Document(msgspec.Struct, Generic[Annotation]):
+    annotations: list[Annotation]
     images: list[dict[Any, Any]] | None = None
     categories: list[_Category] | None = None
 
@@ -80,7 +82,7 @@ def coco_in_memory(data: Any, name: str, is_truth: bool, *, from_pycocotools: bo
     """From the dict or the list that the JSON would hold."""
     if isinstance(data, list):
         return _from_results(RecordReader(Origin(name), is_truth).of_values(data, name))
-    document = json_files.converted(data, _Document[list[Any]], name, "COCO data")
+    document = json_files.converted(data, _Document[Any], name, "COCO data")
     has_segments = not (from_pycocotools and _has_added_outlines(document.annotations))
     reader = RecordReader(Origin(name, "annotation"), is_truth, has_segments=has_segments)
     return _from_document(document, reader.of_values(document.annotations, f"{name}, annotations"))
@@ -125,34 +127,32 @@ def _start_list(path: Path, source: Source, *, is_lines: bool) -> Callable[[], C
 def _start_document(path: Path, source: Source) -> Callable[[], Contents]:
     """The annotations are read in pieces, up to the one that holds their end. What lies around them is read whole."""
     reader = RecordReader(Origin(str(path), "annotation"), source.is_truth, source.options.needs_segments)
-    start = _start_of_annotations(path)
+    with mapped(path) as data:
+        start = _first_annotation(data)
     spans = spans_of(path, json_files.BETWEEN_RECORDS, start)
     pieces = map_spans(lambda span: reader.of_json(b"[%b]" % read_span(path, span)), spans[:-1] if start else [])
 
     def finish() -> Contents:
-        try:
-            # This decodes only if the list that was found is the document's own.
-            before = json_files.decode(read_span(path, (0, start)).removeprefix(BOM_UTF8) + b"]}", _Document[Any])
-            columns = reader.of_records([])
-            rest = read_span(path, (spans[columns.extend(pieces)][0], spans[-1][1]))
-            after = json_files.decode(b'{"annotations":[' + rest, _Document[list[CocoRecord]])
-            columns.add(after.annotations)
-            document = _Document(None, after.images or before.images, after.categories or before.categories)
-        except DECODING_ERRORS:
-            whole = json_files.read_json(path, _Document[list[CocoRecord]], _WHAT)
-            document, columns = _Document(None, whole.images, whole.categories), reader.of_records(whole.annotations)
-        contents = _from_document(document, columns)
+        columns, document = reader.of_records([]), None
+        rest = read_span(path, (spans[columns.extend(pieces)][0], spans[-1][1]))
+        # If the key comes again, the list that was found may be an inner one, or give way to a later one.
+        if _ANNOTATIONS not in rest:
+            with suppress(*DECODING_ERRORS):
+                around = read_span(path, (0, start)).removeprefix(BOM_UTF8) + rest
+                document = json_files.decode(around, _Document[CocoRecord])
+        if document is None:
+            columns, document = reader.of_records([]), json_files.read_json(path, _Document[CocoRecord], _WHAT)
+        contents = _from_document(document, columns.add(document.annotations))
         return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
 
     return finish
 
 
-def _start_of_annotations(path: Path) -> int:
-    """Just after the bracket; 0 if there is none."""
-    with opening(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = data.find(b'"annotations"')
-        found = re.match(rb'"annotations"\s*:\s*\[', data[start : start + 100])
-        return start + found.end() if found else 0
+def _first_annotation(data: mmap) -> int:
+    """The place just after the bracket that opens their list; 0 if there is none."""
+    start = data.find(_ANNOTATIONS)
+    found = re.match(_ANNOTATIONS + rb"\s*:\s*\[", data[start : start + 100])
+    return start + found.end() if found else 0
 
 
 def _from_results(columns: RecordColumns) -> Contents:
@@ -370,7 +370,7 @@ def filter_coco(predictions: Predictions, keep: Bools) -> Copies:
     for path, dropped in dropped_by_file(predictions.origin, keep).items():
         document = JsonDocument(path)
         if predictions.origin.unit == "annotation":
-            records = msgspec.json.decode(document.valid, type=_Document[list[msgspec.Raw]]).annotations
+            records = msgspec.json.decode(document.valid, type=_Document[msgspec.Raw]).annotations
         else:
             records = document.records()
         yield path, document.without([records], all_but(dropped, len(records)))
@@ -383,7 +383,7 @@ def _is_coco(sample: Sample) -> bool:
     if is_task or keys & {"shapes", "imageData", "from_name"}:
         return False
     if not sample.head.startswith(b"[") and keys & {"images", "annotations", "categories", "info", "licenses"}:
-        return _has_annotations(Path(sample.path))
+        return _has_annotations(sample.path)
     # Results that are nested, renamed or in a file for each image are read as a table.
     of_tables = {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}
     if keys & of_tables or sum(name.lower().endswith(".json") for name in source.listing) > 1:
@@ -393,12 +393,13 @@ def _is_coco(sample: Sample) -> bool:
     return is_coco_record(keys) or not sample.head.strip(b"[] \t\r\n")
 
 
-def _has_annotations(path: Path) -> bool:
+def _has_annotations(path: str) -> bool:
     """They may come long after the head, which MegaDetector's and other files with `images` resemble."""
-    with opening(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = data.find(b'"annotations"')
-        is_empty = re.match(rb'"annotations"\s*:\s*\[\s*\]', data[start : start + 100])
-        return start >= 0 and bool(is_empty or all(data.find(key, start) > 0 for key in (b"image_id", b"category_id")))
+    with mapped(path) as data:
+        if (first := _first_annotation(data)) and data[first : first + 100].lstrip().startswith(b"]"):
+            return True
+        start = data.find(_ANNOTATIONS)
+        return start >= 0 and all(data.find(key, start) > 0 for key in (b"image_id", b"category_id"))
 
 
 COCO = Format(recognise=_is_coco, read=lambda source: start_coco(source)(), start=start_coco, filter=filter_coco)

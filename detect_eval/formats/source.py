@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 from io import FileIO
 from itertools import chain
+from mmap import ACCESS_READ, mmap
 from os.path import exists, getsize, isfile, lexists
 from pathlib import Path
 from typing import TypeVar
@@ -189,6 +190,13 @@ def read_span(path: Path, span: Span) -> bytes:
     with opening(path), path.open("rb") as file:
         file.seek(span[0])
         return file.read(span[1] - span[0])
+
+
+@contextmanager
+def mapped(path: str | Path) -> Iterator[mmap]:
+    """A file that is not empty, to be searched without reading it all."""
+    with opening(path), FileIO(path) as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+        yield data
 
 
 def pays_to_share(size: int) -> bool:

@@ -245,3 +245,13 @@ def test_annotations_read_in_pieces_equal_those_in_memory(extra, small_pieces, t
     truth["annotations"][30]["bbox"] = "wide"
     with pytest.raises(de.InputError, match="annotations, record 31, bbox"):
         de.read_ground_truth(save(tmp_path / "a.json", truth))
+
+
+@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize("later", [{"annotations": []}, {"annotations": [result(id=9)]}, {"images": []}])
+def test_the_last_of_repeated_keys_counts(count, later, small_pieces, tmp_path):
+    truth = coco_truth(*[{}] * count, images=[{"id": 1}, {"id": 2}])
+    first = {key: truth[key] for key in ("images", "categories", "annotations")}
+    text = f"{json.dumps(first)[:-1]}, {json.dumps(later)[1:]}"
+    read = de.read_ground_truth(save(tmp_path / "a.json", text))
+    assert (len(read), len(read.images)) == (len((truth | later)["annotations"]), 1 if "images" in later else 2)
