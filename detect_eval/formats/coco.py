@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from mmap import mmap
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -30,7 +31,7 @@ from detect_eval.data.inputs import (
     renumbered,
 )
 from detect_eval.formats import json_files
-from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns, RecordReader
+from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
 from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
 from detect_eval.formats.source import LINE_BREAK, Source, Span, map_spans, mapped, read_head, read_span, spans_of
@@ -81,11 +82,11 @@ def start_coco(source: Source) -> Callable[[], Contents]:
 def coco_in_memory(data: Any, name: str, is_truth: bool, *, from_pycocotools: bool = False) -> Contents:
     """From the dict or the list that the JSON would hold."""
     if isinstance(data, list):
-        return _from_results(RecordReader(Origin(name), is_truth).of_values(data, name))
+        return _from_results(RecordColumns(Origin(name), is_truth).add_values(data, name))
     document = json_files.converted(data, _Document[Any], name, "COCO data")
-    has_segments = not (from_pycocotools and _has_added_outlines(document.annotations))
-    reader = RecordReader(Origin(name, "annotation"), is_truth, has_segments=has_segments)
-    return _from_document(document, reader.of_values(document.annotations, f"{name}, annotations"))
+    reads_segments = not (from_pycocotools and _has_added_outlines(document.annotations))
+    columns = RecordColumns(Origin(name, "annotation"), is_truth, reads_segments=reads_segments)
+    return _from_document(document, columns.add_values(document.annotations, f"{name}, annotations"))
 
 
 def _has_added_outlines(annotations: list[Any]) -> bool:
@@ -104,20 +105,20 @@ def is_coco_record(keys: Collection[str]) -> bool:
 
 
 def _start_list(path: Path, source: Source, *, is_lines: bool) -> Callable[[], Contents]:
-    reader = RecordReader(Origin(str(path)), source.is_truth, source.options.needs_segments)
+    new_columns = partial(RecordColumns, Origin(str(path)), source.is_truth, source.options.needs_segments)
     spans = spans_of(path, LINE_BREAK if is_lines else json_files.BETWEEN_RECORDS)
 
     def piece(span: Span) -> RecordColumns | None:
         text = read_span(path, span).removeprefix(BOM_UTF8)
         if is_lines:
-            return reader.of_json(json_files.as_list(text.splitlines(keepends=True)))
-        return reader.of_json(b"".join([b"[" * (span != spans[0]), text, b"]" * (span != spans[-1])]))
+            return new_columns().add_json(json_files.as_list(text.splitlines(keepends=True)))
+        return new_columns().add_json(b"".join([b"[" * (span != spans[0]), text, b"]" * (span != spans[-1])]))
 
     def finish() -> Contents:
-        columns = reader.of_records([])
+        columns = new_columns()
         if columns.extend(pieces) < len(spans):
             # Either a cut fell inside a record or the file is faulty; the whole of it tells which, and where.
-            columns = reader.of_records(json_files.read_records(path, list[CocoRecord], "a COCO results list"))
+            columns = new_columns().add(json_files.read_records(path, list[CocoRecord], "a COCO results list"))
         return _from_results(columns)
 
     pieces = map_spans(piece, spans)
@@ -126,14 +127,17 @@ def _start_list(path: Path, source: Source, *, is_lines: bool) -> Callable[[], C
 
 def _start_document(path: Path, source: Source) -> Callable[[], Contents]:
     """The annotations are read in pieces, up to the one that holds their end. What lies around them is read whole."""
-    reader = RecordReader(Origin(str(path), "annotation"), source.is_truth, source.options.needs_segments)
+    new_columns = partial(
+        RecordColumns, Origin(str(path), "annotation"), source.is_truth, source.options.needs_segments
+    )
     with mapped(path) as data:
         start = _first_annotation(data)
     spans = spans_of(path, json_files.BETWEEN_RECORDS, start)
-    pieces = map_spans(lambda span: reader.of_json(b"[%b]" % read_span(path, span)), spans[:-1] if start else [])
+    inner = spans[:-1] if start else []
+    pieces = map_spans(lambda span: new_columns().add_json(b"[%b]" % read_span(path, span)), inner)
 
     def finish() -> Contents:
-        columns, document = reader.of_records([]), None
+        columns, document = new_columns(), None
         rest = read_span(path, (spans[columns.extend(pieces)][0], spans[-1][1]))
         # If the key comes again, the list that was found may be an inner one, or give way to a later one.
         if _ANNOTATIONS not in rest:
@@ -141,7 +145,7 @@ def _start_document(path: Path, source: Source) -> Callable[[], Contents]:
                 around = read_span(path, (0, start)).removeprefix(BOM_UTF8) + rest
                 document = json_files.decode(around, _Document[CocoRecord])
         if document is None:
-            columns, document = reader.of_records([]), json_files.read_json(path, _Document[CocoRecord], _WHAT)
+            columns, document = new_columns(), json_files.read_json(path, _Document[CocoRecord], _WHAT)
         contents = _from_document(document, columns.add(document.annotations))
         return replace(contents, images=replace(contents.images, folder=source.images_beside(contents.images.names)))
 
@@ -179,7 +183,7 @@ def _rows_with_boxes(
     columns: RecordColumns, image: Ints, empty_classes: set[Key], *, may_be_bare: bool
 ) -> tuple[Origin, dict[str, Any], tuple[Ints, list[Key]]]:
     """The columns and the classes, less the annotations that stand for an image without objects."""
-    origin, rows, labels = columns.reader.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
+    origin, rows, labels = columns.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
     if not columns.shapeless_rows:
         return origin, rows, labels
     from detect_eval.formats.tables import keys_of, rows_of
@@ -200,19 +204,19 @@ def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
     for image_id, name in columns.file_names:
         if name and names.setdefault(key := plain_key(image_id), name) != name:
             raise InputError(
-                f"{columns.reader.origin.name}: image_id {key!r} stands for both {names[key]!r} and {name!r}. "
+                f"{columns.origin.name}: image_id {key!r} stands for both {names[key]!r} and {name!r}. "
                 "Give the images different names, and predict again."
             )
     return [names[key] for key in ids] if names and len(names) == len(ids) else None
 
 
 def _from_document(document: _Document[Any], columns: RecordColumns) -> Contents:
-    name, categories = columns.reader.origin.name, document.categories or []
+    name, categories = columns.origin.name, document.categories or []
     image, image_ids = columns.images.factorised()
     images = ImageTable(ids=image_ids)
     if document.images:
         images = _image_table(document.images, name)
-        image = _listed(image, image_ids, images.ids, columns.reader.origin, "image_id", "images")
+        image = _listed(image, image_ids, images.ids, columns.origin, "image_id", "images")
     # COCO Camera Traps has a class for empty images, and may name an image's animal without drawing it.
     empty = {number_or_text(plain_key(category.id)) for category in categories if category.name == "empty"}
     is_camera_traps = bool(empty) or "seq_id" in images.fields

@@ -1,31 +1,28 @@
 """COCO's annotations and results, gathered into columns a few at a time."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import compress, takewhile
+from itertools import compress, repeat
 from math import nan
-from operator import attrgetter
-from typing import Any, Self
+from operator import attrgetter, is_not
+from typing import Any, Self, cast
 
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints, packed, packed_rows
+from detect_eval.arrays import Floats, Ints, packed, packed_rows
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
-from detect_eval.data.contents import segment_column
 from detect_eval.data.inputs import KeyColumn, Origin
-from detect_eval.formats.json_files import DECODING_ERRORS, converted, decode
+from detect_eval.data.run_lengths import RunLengths, Segments, boxes_of_segmentations
+from detect_eval.formats.json_files import BETWEEN_RECORDS, DECODING_ERRORS, converted, decode
 from detect_eval.messages import InputError
 
 Id = int | float | str
 # Unlike `Any`, this has an array or a tensor converted to a list.
 NotAnArray = list[Any] | dict[Any, Any] | str | float | None
 _NO_BOX = (nan,) * 4
-_NO_ROWS = {"box": np.zeros((0, 4)), "score": np.zeros(0), "area": np.zeros(0)} | dict.fromkeys(
-    ("crowd", "ignored"), np.zeros(0, np.bool_)
-)
 # Each column is a pass over the records, so they are taken as many at a time as stay in the cache.
 _RECORDS_AT_ONCE = 2048
 # No `null`, `[]` or `[[]]` is longer than this, however it is indented.
@@ -59,53 +56,12 @@ class RecordInMemory(CocoRecord, gc=False):
     keypoints: NotAnArray = None
 
 
-class RecordReader:
-    """Turns the records of one source into columns."""
-
-    def __init__(
-        self, origin: Origin, is_truth: bool, needs_segments: bool | None = None, *, has_segments: bool = True
-    ) -> None:
-        """Segments that are needed are checked now, those that are not are let go, and the others stay as written."""
-        self.origin, self.is_truth = origin, is_truth
-        self.needs_segments, self.has_segments = needs_segments, has_segments
-        self._narrow: Any = None
-
-    def of_records(self, records: Sequence[CocoRecord]) -> "RecordColumns":
-        return RecordColumns(self).add(records)
-
-    def of_json(self, piece: bytes) -> "RecordColumns | None":
-        """From a JSON list. None if it is faulty: only the whole file can tell in which record."""
-        with suppress(InputError, *DECODING_ERRORS):
-            try:
-                self._narrow = self._narrow or self._narrow_list(decode(piece, list[msgspec.Raw])[:1], CocoRecord)
-                records = msgspec.json.decode(piece, type=self._narrow)
-            except DECODING_ERRORS:
-                records = decode(piece, list[CocoRecord])
-            return self.of_records(records)
-        return None
-
-    def of_values(self, values: Sequence[Any], what: str) -> "RecordColumns":
-        """From Python dicts. `what` is their place in messages."""
-        columns, narrow = RecordColumns(self), self._narrow_list(values[:1], RecordInMemory)
-        for start in range(0, len(values), _RECORDS_AT_ONCE):
-            few = values[start : start + _RECORDS_AT_ONCE]
-            try:
-                records = msgspec.convert(few, narrow)
-            except (*DECODING_ERRORS, TypeError):
-                records = converted(few, list[RecordInMemory], what, "COCO data", records=start)
-            columns.add(records)
-        return columns
-
-    def _narrow_list(self, first: Sequence[Any], base: type[CocoRecord]) -> Any:
-        """The type of a list of records with just the keys of the first. Most have few, and so take half the time."""
-        record = next((decode(bytes(one), object) if type(one) is msgspec.Raw else one for one in first), None)
-        record = record if isinstance(record, dict) else {}
-        box, shape = record.get("bbox"), record.get("segmentation")
-        are_masks = base is CocoRecord and isinstance(shape, dict) and not self.is_truth
-        has_four_numbers = isinstance(box, list | tuple) and len(box) == 4
-        return _list_of(
-            base, frozenset(map(str, record)), has_four_numbers, are_masks and bool(self.needs_segments or not box)
-        )
+def _narrow_list(first: Any, base: type[CocoRecord], *, measures_masks: bool = False) -> Any:
+    """The type of a list of records with just the keys of the first. Most have few, and so take half the time."""
+    first = first if isinstance(first, dict) else {}
+    box, is_mask = first.get("bbox"), isinstance(first.get("segmentation"), dict)
+    has_four_numbers = isinstance(box, list | tuple) and len(box) == 4
+    return _list_of(base, frozenset(map(str, first)), has_four_numbers, is_mask and measures_masks)
 
 
 @lru_cache(maxsize=16)
@@ -119,8 +75,6 @@ def _list_of(base: type[CocoRecord], keys: frozenset[str], has_four_numbers: boo
     if has_four_numbers:
         types["bbox"], absent["has_four_numbers"] = tuple[float, float, float, float], True
     if measures_masks:
-        from detect_eval.data.run_lengths import RunLengths
-
         types["segmentation"] = RunLengths
     fields = [(name, types[name]) for name in types if name in known] + unread
     narrow: Any = msgspec.defstruct(
@@ -132,8 +86,13 @@ def _list_of(base: type[CocoRecord], keys: frozenset[str], has_four_numbers: boo
 class RecordColumns:
     """Columns in parts, so that neither a whole file nor all its records are ever held."""
 
-    def __init__(self, reader: RecordReader) -> None:
-        self.reader, self.count = reader, 0
+    def __init__(
+        self, origin: Origin, is_truth: bool, needs_segments: bool | None = None, *, reads_segments: bool = True
+    ) -> None:
+        """Segments that are needed are checked now, those that are not are let go, and the others stay as written."""
+        self.origin, self._is_truth = origin, is_truth
+        self._needs_segments, self._reads_segments = needs_segments, reads_segments
+        self.count = 0
         self.images, self.labels = KeyColumn(), KeyColumn()
         self.file_names: dict[tuple[Id, str | None], None] = {}
         self.class_names: dict[tuple[Id, str], None] = {}
@@ -145,17 +104,45 @@ class RecordColumns:
         self.relative_boxes = 0
         self.largest_angle = 0.0
         self.has_segments = self._scored = False
-        self._parts: dict[str, list[Any]] = {name: [] for name in _NO_ROWS}
+        self._parts: dict[str, list[Any]] = {"box": [np.zeros((0, 4))], "score": [np.zeros(0)]}
+        if is_truth:
+            self._parts |= {"area": [np.zeros(0)], "crowd": [np.zeros(0, np.bool_)], "ignored": [np.zeros(0, np.bool_)]}
         # Few files have these. Each entry is some rows and their values.
         self._shapes: dict[str, list[tuple[Ints, Any]]] = {"corners": [], "segments": [], "keypoints": []}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"reader": None}  # It goes to a process that has its own.
+    def add_json(self, piece: bytes) -> Self | None:
+        """From a JSON list. None if it is faulty: only the whole file can tell in which record."""
+        with suppress(InputError, *DECODING_ERRORS):
+            return self.add(self._decoded(piece))
+        return None
 
-    def extend(self, pieces: Iterable["RecordColumns | None"]) -> int:
+    def _decoded(self, piece: bytes) -> Sequence[CocoRecord]:
+        with suppress(*DECODING_ERRORS):
+            if cut := BETWEEN_RECORDS.search(piece):
+                first = decode(piece[: cut.start(1)] + b"]", list[dict[str, Any]])[0]
+                measures_masks = not self._is_truth and (self._needs_segments or not first.get("bbox"))
+                narrow = _narrow_list(first, CocoRecord, measures_masks=measures_masks)
+                return cast(list[CocoRecord], msgspec.json.decode(piece, type=narrow))
+        return decode(piece, list[CocoRecord])
+
+    def add_values(self, values: Sequence[Any], what: str) -> Self:
+        """From Python dicts. `what` is their place in messages."""
+        narrow = _narrow_list(next(iter(values), None), RecordInMemory)
+        for start in range(0, len(values), _RECORDS_AT_ONCE):
+            few = values[start : start + _RECORDS_AT_ONCE]
+            try:
+                records = msgspec.convert(few, narrow)
+            except (*DECODING_ERRORS, TypeError):
+                records = converted(few, list[RecordInMemory], what, "COCO data", records=start)
+            self.add(records)
+        return self
+
+    def extend(self, pieces: Iterable[Self | None]) -> int:
         """With the pieces before the first None. Gives their number."""
         count = 0
-        for later in filter(None, takewhile(bool, pieces)):
+        for later in pieces:
+            if later is None:
+                break
             self.images.join(later.images)
             self.labels.join(later.labels)
             self.file_names |= later.file_names
@@ -195,43 +182,41 @@ class RecordColumns:
             lacking = [row for row in lacking if not records[row].bbox]
         self._add_segments(records, box, lacking)
         columns["box"].append(box)
-        if self.reader.is_truth:
+        if self._is_truth:
             self.annotation_ids += [record.id for record in records if record.id is not None]
             columns["crowd"].append(np.array([record.iscrowd for record in records], np.bool_))
             columns["ignored"].append(np.array([record.ignore for record in records], np.bool_))
             columns["area"].append(packed([record.area for record in records]))
         self.count += len(records)
 
-    def _segments_of(self, records: Sequence[CocoRecord]) -> Anything | None:
-        return (
-            _segments_of(records)
-            if self.reader.has_segments and "segmentation" in records[0].__struct_fields__
-            else None
-        )
+    def _segments_of(self, records: Sequence[CocoRecord]) -> Iterator[Any]:
+        """None where there is none, as for the empty lists that exporters write."""
+        if not (self._reads_segments and "segmentation" in records[0].__struct_fields__):
+            return repeat(None, len(records))
+        segments, kind = map(attrgetter("segmentation"), records), type(records[0].segmentation)
+        if kind is msgspec.Raw:
+            return (s if s and (len(s) > _LONGEST_EMPTY_SHAPE or _FILLED(s)) else None for s in segments)
+        return segments if issubclass(kind, RunLengths) else map(_unless_empty, segments)
 
     def _add_segments(self, records: Sequence[CocoRecord], box: Floats, boxless: list[int]) -> None:
         """Rows without a box get that of their segment. A prediction with no shape at all is refused."""
-        reader = self.reader
-        if reader.needs_segments is False and not boxless:
-            self.has_segments |= any(self._segments_of(some) is not None for some in (records[:1], records))
+        has_segments = any(map(is_not, self._segments_of(records), repeat(None)))
+        self.has_segments |= has_segments
+        keeps_segments = has_segments and self._needs_segments is not False
+        if not (keeps_segments or boxless):
             return
-        segments = self._segments_of(records)
-        if reader.is_truth:
-            self.shapeless_rows += [self.count + row for row in boxless if segments is None or segments[row] is None]
-            boxless = [row for row in boxless if segments is not None and segments[row] is not None]
+        segments = np.fromiter(self._segments_of(records), object, len(records))
+        if self._is_truth:
+            self.shapeless_rows += [self.count + row for row in boxless if segments[row] is None]
+            boxless = [row for row in boxless if segments[row] is not None]
         if boxless:
-            from detect_eval.data.run_lengths import boxes_of_segmentations
-
-            shapes = np.full(len(boxless), None, object) if segments is None else segments[boxless]
-            box[boxless] = boxes_of_segmentations(shapes, lambda at: reader.origin.locate(self.count + boxless[at]))
-            if segments is not None:
-                segments[boxless] = shapes
-        elif segments is not None and isinstance(segments[0], msgspec.Struct):
-            from detect_eval.data.run_lengths import Segments
-
-            segments = Segments.of(segments, lambda _: InputError()).masks
-        self.has_segments |= segments is not None
-        if segments is not None and reader.needs_segments is not False:
+            shapes = segments[boxless]
+            box[boxless] = boxes_of_segmentations(shapes, lambda at: self.origin.locate(self.count + boxless[at]))
+            segments[boxless] = shapes
+        elif type(segments[0]) is RunLengths:
+            # Only a piece has these, so the message is never shown.
+            segments = Segments.of(segments, InputError).masks
+        if keeps_segments:
             self._shapes["segments"].append((self.count + np.arange(len(records)), segments))
 
     def _boxes_of(self, records: Sequence[CocoRecord]) -> Floats:
@@ -247,7 +232,7 @@ class RecordColumns:
         for row in rows:
             if len(boxes[row]) != 5 or (boxes[row][4] and boxes[row][4] == records[row].score):
                 raise InputError(
-                    f"{self.reader.origin.locate(self.count + row)}: bbox has {len(boxes[row])} numbers. Write four: "
+                    f"{self.origin.locate(self.count + row)}: bbox has {len(boxes[row])} numbers. Write four: "
                     "left, top, width and height. A rotated box has five: centre, size and degrees counter-clockwise."
                 )
         box, turned = _table([box[:4] for box in boxes], 4), _table([boxes[row] for row in rows], 5)
@@ -276,11 +261,18 @@ class RecordColumns:
             box[rows] = _table([records[row].bbox_relative for row in rows], 4)
             self.relative_boxes += len(rows)
         if rows := having("keypoints"):
-            keypoints, segments = _keypoints_of(records), self._segments_of(records)
-            self._shapes["keypoints"].append((self.count + np.arange(len(records)), keypoints))
-            # As in pycocotools, a pose without a box or a mask has the box of all its points, whatever their flags.
-            rows = [row for row in rows if not records[row].bbox and (segments is None or segments[row] is None)]
-            box[rows] = envelope(keypoints[rows, :, :2])
+            self._add_keypoints(records, box, rows)
+
+    def _add_keypoints(self, records: Sequence[CocoRecord], box: Floats, posed: list[int]) -> None:
+        """As in pycocotools, a pose without a box or a mask has the box of all its points, whatever their flags."""
+        points, counts = _keypoints_of(records)
+        self._shapes["keypoints"].append((self.count + np.arange(len(records)), points))
+        if boxless := [row for row in posed if not records[row].bbox]:
+            segments = list(self._segments_of(records))
+            bare = np.array([row for row in boxless if segments[row] is None], np.int64)
+            for count in set(counts[bare].tolist()) - {0}:
+                rows = bare[counts[bare] == count]
+                box[rows] = envelope(points[rows, :count, :2])
 
     def _add_corners(self, rows: list[int], corners: Floats) -> Floats:
         self._shapes["corners"].append((np.array(rows) + self.count, corners))
@@ -288,8 +280,7 @@ class RecordColumns:
 
     def finished(self) -> dict[str, Any]:
         """The columns of `Contents`, apart from the image and the class."""
-        names = list(_NO_ROWS) if self.reader.is_truth else ["box", "score"]
-        columns: dict[str, Any] = {name: np.concatenate([_NO_ROWS[name], *self._parts.pop(name)]) for name in names}
+        columns: dict[str, Any] = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
         if not self._scored:
             columns["score"] = None
         if self._shapes["corners"]:
@@ -308,19 +299,24 @@ def _table(rows: Sequence[Any], width: int) -> Floats:
     return packed_rows(rows).reshape(-1, width)
 
 
-def _keypoints_of(records: Sequence[CocoRecord]) -> Floats:
-    """(records, K, 3), filled up with zeros. A faulty list is NaN, which matters only if keypoints are compared."""
-    lists = [record.keypoints or () for record in records]
+def _keypoints_of(records: Sequence[CocoRecord]) -> tuple[Floats, Ints]:
+    """(records, K, 3), filled up with zeros, and how many points each has.
+
+    A faulty list is NaN, which matters only if keypoints are compared.
+    """
+    lists = [record.keypoints or [] for record in records]
     try:
-        [length] = set(map(len, lists))
+        [length] = set(map(list.__len__, lists))
         points = _table(lists, length).reshape(len(lists), -1, 3)
+        counts = np.full(len(lists), points.shape[1])
     except (ValueError, TypeError, OverflowError):
         each = list(map(_points, lists))
-        points = np.zeros((len(each), max(map(len, each)), 3))
+        counts = np.array(list(map(len, each)))
+        points = np.zeros((len(each), counts.max(), 3))
         for row, own in enumerate(each):
             points[row, : len(own)] = own
     points[[record.num_keypoints == 0 for record in records], :, 2] = 0
-    return points
+    return points, counts
 
 
 def _points(numbers: Any) -> Floats:
@@ -330,16 +326,12 @@ def _points(numbers: Any) -> Floats:
         return np.full((1, 3), nan)
 
 
-def _segments_of(records: Sequence[CocoRecord]) -> Anything | None:
-    """None for the empty lists that exporters write where there is no outline."""
-    segments: list[Any] = [record.segmentation or None for record in records]
-    if not any(segments):
-        return None
-    if isinstance(segments[0], msgspec.Struct):
-        return segment_column(segments)
-    if type(next(filter(None, segments))) is not msgspec.Raw:
-        return segment_column([None if isinstance(shape, list) and shape == [[]] else shape for shape in segments])
-    return segment_column([s if s and (len(s) > _LONGEST_EMPTY_SHAPE or _FILLED(s)) else None for s in segments])
+def _unless_empty(segment: Any) -> Any:
+    """For a Python value, which may be an array or hold some."""
+    if hasattr(segment, "tolist"):
+        segment = segment.tolist()
+    is_empty_ring = isinstance(segment, list) and len(segment) == 1 and isinstance(segment[0], list) and not segment[0]
+    return None if is_empty_ring else segment or None
 
 
 def _turned_about_centres(box: Floats, radians: Floats) -> Floats:

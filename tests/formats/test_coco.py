@@ -255,3 +255,25 @@ def test_the_last_of_repeated_keys_counts(count, later, small_pieces, tmp_path):
     text = f"{json.dumps(first)[:-1]}, {json.dumps(later)[1:]}"
     read = de.read_ground_truth(save(tmp_path / "a.json", text))
     assert (len(read), len(read.images)) == (len((truth | later)["annotations"]), 1 if "images" in later else 2)
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_the_box_of_a_pose_is_that_of_its_own_points(count, small_pieces, tmp_path):
+    poses = [[4, 6, 2, 9, 8, 1], [4, 6, 2, 9, 8, 1, 5, 20, 2]] * count
+    read = de.read_predictions(save(tmp_path / "a.json", [result(bbox=None, keypoints=pose) for pose in poses]))
+    assert read.rows.box.tolist() == [[4, 6, 5, 2], [4, 6, 5, 14]] * count
+
+
+def test_keypoints_that_hold_no_points_give_none(tmp_path):
+    assert de.read_predictions([result(keypoints=[[]])]).rows.keypoints.shape == (1, 0, 3)
+    assert np.isnan(de.read_predictions(save(tmp_path / "a.json", [result(keypoints="123")])).rows.keypoints).all()
+    with pytest.raises(de.InputError, match="record 1: there is no bbox"):
+        de.read_predictions([result(bbox=None, keypoints=[[]])])
+
+
+@pytest.mark.parametrize("as_rings", [np.array, lambda rings: list(map(np.array, rings))])
+def test_an_outline_may_be_an_array_or_hold_some(as_rings):
+    truth = coco_truth({"bbox": None, "segmentation": as_rings([[1.0, 2, 8, 2, 4, 9]])})
+    assert de.read_ground_truth(truth).rows.box.tolist() == [[1, 2, 7, 7]]
+    found = [result(bbox=None, segmentation=as_rings([[1.0, 2, 8, 2, 4, 9]]))]
+    assert de.evaluate(truth, found, geometry="polygon", resamples=0).map == pytest.approx(1)
