@@ -24,6 +24,7 @@ BAD_SEGMENT = (
     "the segmentation is damaged: neither polygons, nor a run-length code in `counts` that fits its `size`. "
     "Correct it, or encode the mask again with pycocotools."
 )
+NO_SHAPE = "there is no bbox, and no polygon or mask to take it from. Add one: left, top, width and height."
 _MASKS_AT_ONCE = 2048
 _FIRST_LETTER, _MORE, _SIGN, _MOST_LETTERS = 48, 32, 16, 7
 
@@ -273,11 +274,13 @@ def boxes_of_segmentations(segments: Sequence[Any] | Anything, locate: Callable[
     box[found.rows], column[found.rows] = found.measures["box"], found.masks
     for row in np.flatnonzero(np.isnan(box[:, 0])).tolist():
         try:
-            points = np.concatenate([np.ravel(ring) for ring in decoded([found.outlines[row]])[0]], dtype=np.float64)
-            box[row] = envelope(points.reshape(1, -1, 2))
-        except (KeyError, ValueError, TypeError, OverflowError):
-            problem = "there is no bbox, and no polygon or mask to take it from"
-            raise InputError(f"{locate(row)}: {problem}. Add one: left, top, width and height.") from None
+            [rings] = decoded([found.outlines.get(row, ())])
+        except ValueError:
+            raise InputError(f"{locate(row)}: {BAD_SEGMENT}") from None
+        try:
+            box[row] = envelope(np.concatenate(list(map(np.ravel, rings)), dtype=np.float64).reshape(1, -1, 2))
+        except (ValueError, TypeError, OverflowError):
+            raise InputError(f"{locate(row)}: {NO_SHAPE}") from None
     return box
 
 

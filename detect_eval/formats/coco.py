@@ -30,6 +30,7 @@ from detect_eval.data.inputs import (
     plain_key,
     renumbered,
 )
+from detect_eval.data.run_lengths import NO_SHAPE
 from detect_eval.formats import json_files
 from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
@@ -192,8 +193,7 @@ def _rows_with_boxes(
     empty = ~all_but(np.array(columns.empty_lists, np.int64), columns.count) & ~np.isin(image, image[~boxless])
     empty |= boxless & np.array([number_or_text(key) in empty_classes for key in labels[1]])[labels[0]]
     if not may_be_bare or boxless.all():
-        problem = "there is no bbox, and no polygon or mask to take it from"
-        origin.refuse(boxless & ~empty, f"{problem}. Add one: left, top, width and height.")
+        origin.refuse(boxless & ~empty, NO_SHAPE)
     kept = np.flatnonzero(~empty)
     return *rows_of(origin, rows, kept), keys_of(labels, kept)
 

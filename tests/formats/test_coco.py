@@ -277,3 +277,9 @@ def test_an_outline_may_be_an_array_or_hold_some(as_rings):
     assert de.read_ground_truth(truth).rows.box.tolist() == [[1, 2, 7, 7]]
     found = [result(bbox=None, segmentation=as_rings([[1.0, 2, 8, 2, 4, 9]]))]
     assert de.evaluate(truth, found, geometry="polygon", resamples=0).map == pytest.approx(1)
+
+
+def test_an_outline_with_a_number_out_of_range_is_called_damaged(tmp_path):
+    text = json.dumps([result(), result(bbox=None, segmentation=[[1, 2, 8, 2, 4, 777]])]).replace("777", "1e999")
+    with pytest.raises(de.InputError, match="record 2: the segmentation is damaged"):
+        de.read_predictions(save(tmp_path / "a.json", text))
