@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, compress, pairwise, repeat
-from operator import add, is_, not_
+from operator import add, is_
 from typing import Any
 
 import msgspec
@@ -86,13 +86,12 @@ def _parsed(segments: list[Any]) -> list[Any] | None:
     """Each as a measured mask, as rings or as None. None if one is damaged."""
     try:
         kinds, shapes = set(map(type, segments)), segments
-        if kinds == {msgspec.Raw}:
+        if msgspec.Raw in kinds:
             # Outlines wait until they are used, as their numbers take far more room than their text.
-            is_list = [memoryview(segment)[0] == _BRACKET for segment in segments]
-            others = iter(_DECODER.decode(b"[%b]" % b",".join(compress(segments, map(not_, is_list)))))
-            shapes = [segment if waits else next(others) for segment, waits in zip(segments, is_list, strict=True)]
-        elif kinds != {RunLengths}:
-            shapes = list(map(_shape, segments))
+            are_due = [type(one) is msgspec.Raw and memoryview(one)[0] != _BRACKET for one in segments]
+            shapes = _decoded_where(are_due, segments)
+        if not kinds <= {msgspec.Raw, RunLengths}:
+            shapes = list(map(_shape, shapes))
         coded = [shape for shape in shapes if type(shape) is RunLengths]
         if not coded:
             return shapes
@@ -111,10 +110,15 @@ def decoded(outlines: Iterable[Any]) -> list[Any]:
     """With lists in place of those that are still JSON. Raises ValueError for a number out of range."""
     given = list(outlines)
     try:
-        lists = iter(_DECODER.decode(b"[%b]" % b",".join([one for one in given if type(one) is msgspec.Raw])))
+        return _decoded_where([type(one) is msgspec.Raw for one in given], given)
     except (msgspec.MsgspecError, RecursionError):
         raise ValueError from None
-    return [next(lists) if type(one) is msgspec.Raw else one for one in given]
+
+
+def _decoded_where(chosen: list[bool], segments: list[Any]) -> list[Any]:
+    """The chosen ones are JSON, and are decoded in one call."""
+    values = iter(_DECODER.decode(b"[%b]" % b",".join(compress(segments, chosen))))
+    return [next(values) if is_chosen else segment for segment, is_chosen in zip(segments, chosen, strict=True)]
 
 
 def _shape(segment: Any) -> Any:
@@ -122,8 +126,6 @@ def _shape(segment: Any) -> Any:
         return segment
     if not len(segment):
         return None
-    if type(segment) is msgspec.Raw:
-        return _DECODER.decode(b"[%b]" % segment)[0]
     if isinstance(segment, dict):
         return msgspec.convert(segment | {"size": np.ravel(segment.get("size", ())).tolist()}, RunLengths, strict=False)
     if isinstance(segment, bytes) and not segment.startswith(_MARK):

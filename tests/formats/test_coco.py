@@ -283,3 +283,11 @@ def test_an_outline_with_a_number_out_of_range_is_called_damaged(tmp_path):
     text = json.dumps([result(), result(bbox=None, segmentation=[[1, 2, 8, 2, 4, 777]])]).replace("777", "1e999")
     with pytest.raises(de.InputError, match="record 2: the segmentation is damaged"):
         de.read_predictions(save(tmp_path / "a.json", text))
+
+
+@pytest.mark.parametrize("other", [None, [[0, 0, 9, 0, 9, 9]], {"size": [20, 20], "counts": [5, 2, 393]}])
+def test_a_faulty_outline_is_named_whatever_stands_beside_it(other, tmp_path):
+    records = [result(segmentation=other), result(segmentation=[[1, 2, 8, 2, 4, 777]])]
+    found = save(tmp_path / "a.json", json.dumps(records).replace("777", "1e999"))
+    with pytest.raises(de.InputError, match="prediction 2: its polygon is not"):
+        de.evaluate(coco_truth({}, images=[{"id": 1, "width": 20, "height": 20}]), found, geometry="mask")
