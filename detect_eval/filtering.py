@@ -12,7 +12,7 @@ from detect_eval.data.boxes import move_score, share_that_fits, thinned
 from detect_eval.data.inputs import ClassTable, Predictions, named_classes
 from detect_eval.formats import load_predictions
 from detect_eval.formats.class_names import class_names
-from detect_eval.formats.record import Copies
+from detect_eval.formats.format import Copies
 from detect_eval.formats.source import list_files, opening, read_bytes
 from detect_eval.joining.numbering import MEANINGS, Numbering
 from detect_eval.messages import InputError, examples

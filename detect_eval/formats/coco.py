@@ -33,8 +33,8 @@ from detect_eval.data.inputs import (
 from detect_eval.data.run_lengths import NO_SHAPE
 from detect_eval.formats import json_files
 from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns
+from detect_eval.formats.format import Copies, Format, Preview, all_but, dropped_by_file
 from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
-from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file
 from detect_eval.formats.source import LINE_BREAK, Source, Span, map_spans, mapped, read_head, read_span, spans_of
 from detect_eval.messages import Aside, InputError, counted
 from detect_eval.options.reading import Layout
@@ -380,21 +380,21 @@ def filter_coco(predictions: Predictions, keep: Bools) -> Copies:
         yield path, document.without([records], all_but(dropped, len(records)))
 
 
-def _is_coco(sample: Sample) -> bool:
-    keys, source = sample.keys, sample.source
+def _is_coco(preview: Preview) -> bool:
+    keys, source = preview.keys, preview.source
     # LabelMe's and Label Studio's files may hold COCO's words too.
     is_task = keys >= {"data", "annotations"} and not keys & {"images", "info"}
     if is_task or keys & {"shapes", "imageData", "from_name"}:
         return False
-    if not sample.head.startswith(b"[") and keys & {"images", "annotations", "categories", "info", "licenses"}:
-        return _has_annotations(sample.path)
+    if not preview.head.startswith(b"[") and keys & {"images", "annotations", "categories", "info", "licenses"}:
+        return _has_annotations(preview.path)
     # Results that are nested, renamed or in a file for each image are read as a table.
     of_tables = {"detections", "instances", "objects", "predictions", *(source.options.fields or {}).values()}
     if keys & of_tables or sum(name.lower().endswith(".json") for name in source.listing) > 1:
         return False
-    if sample.head.startswith(b"{") and not json_files.is_lines(sample.head, sample.path):
+    if preview.head.startswith(b"{") and not json_files.is_lines(preview.head, preview.path):
         return False
-    return is_coco_record(keys) or not sample.head.strip(b"[] \t\r\n")
+    return is_coco_record(keys) or not preview.head.strip(b"[] \t\r\n")
 
 
 def _has_annotations(path: str) -> bool:

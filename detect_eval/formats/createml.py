@@ -6,8 +6,8 @@ from detect_eval.arrays import Bools
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Predictions
 from detect_eval.formats.drawn_shapes import DrawnShapes, box_about
+from detect_eval.formats.format import Copies, Format, Preview, check_count, files_of
 from detect_eval.formats.json_files import JsonDocument, read_json
-from detect_eval.formats.record import Copies, Format, Sample, check_count, files_of
 from detect_eval.formats.source import Source
 from detect_eval.messages import InputError
 
@@ -40,9 +40,9 @@ class _ImageAsWritten(msgspec.Struct):
     annotation: list[msgspec.Raw] | None = None
 
 
-def is_createml(sample: Sample) -> bool:
-    lists, names = sample.keys & {"annotations", "annotation"}, sample.keys & {"image", "imagefilename"}
-    return bool(lists and names) and ("coordinates" in sample.keys or sample.keys == lists | names)
+def is_createml(preview: Preview) -> bool:
+    lists, names = preview.keys & {"annotations", "annotation"}, preview.keys & {"image", "imagefilename"}
+    return bool(lists and names) and ("coordinates" in preview.keys or preview.keys == lists | names)
 
 
 def read_createml(source: Source) -> Contents:

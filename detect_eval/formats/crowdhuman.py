@@ -11,8 +11,8 @@ import numpy as np
 from detect_eval.arrays import Bools, Ints, offsets
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import ClassTable, ImageTable, Origin, Predictions, classes_from, factorise
+from detect_eval.formats.format import Copies, Format, Preview
 from detect_eval.formats.json_files import JsonDocument, as_list, decode_or_explain
-from detect_eval.formats.record import Copies, Format, Sample
 from detect_eval.formats.source import Source, read_bytes
 
 _SUFFIXES = (".odgt", ".json", ".jsonl")
@@ -49,8 +49,8 @@ class _ImageAsWritten(msgspec.Struct):
     dtboxes: list[msgspec.Raw] | None = None
 
 
-def is_crowdhuman(sample: Sample) -> bool:
-    return sample.suffix == ".odgt" or bool(sample.keys & {"gtboxes", "dtboxes"})
+def is_crowdhuman(preview: Preview) -> bool:
+    return preview.suffix == ".odgt" or bool(preview.keys & {"gtboxes", "dtboxes"})
 
 
 def read_crowdhuman(source: Source) -> Contents:

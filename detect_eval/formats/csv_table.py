@@ -15,7 +15,7 @@ from detect_eval.data.inputs import Origin, Predictions, factorise, find_keys
 from detect_eval.formats.cells import Cells, flattened
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, Roles, find_roles
 from detect_eval.formats.delimited import Heading, TextTable, find_heading, table_blocks
-from detect_eval.formats.record import Copies, Format, Sample, all_but, dropped_by_file, files_of, split_mark
+from detect_eval.formats.format import Copies, Format, Preview, all_but, dropped_by_file, files_of, split_mark
 from detect_eval.formats.source import (
     IMAGE_SUFFIXES,
     LINE_BREAK,
@@ -242,12 +242,12 @@ def filter_csv(predictions: Predictions, keep: Bools) -> Copies:
         yield path, mark + b"".join(compress(lines, keep_line.tolist()))
 
 
-def heading_in(sample: Sample) -> Heading | None:
-    return heading_of(sample.head.decode(errors="replace"), sample.source.options.fields)
+def heading_in(preview: Preview) -> Heading | None:
+    return heading_of(preview.head.decode(errors="replace"), preview.source.options.fields)
 
 
-def _is_csv(sample: Sample) -> bool:
-    return sample.suffix != ".txt" or (not sample.source.is_folder and heading_in(sample) is not None)
+def _is_csv(preview: Preview) -> bool:
+    return preview.suffix != ".txt" or (not preview.source.is_folder and heading_in(preview) is not None)
 
 
 CSV = Format(recognise=_is_csv, read=lambda source: start_csv(source)(), start=start_csv, filter=filter_csv)

@@ -9,7 +9,7 @@ import numpy as np
 from detect_eval.data.contents import Contents
 from detect_eval.data.run_lengths import run_lengths_of_patch
 from detect_eval.formats.drawn_shapes import DrawnShapes, Point, number, optional_number, read_xml
-from detect_eval.formats.record import Format
+from detect_eval.formats.format import Format
 from detect_eval.formats.source import MAX_FRAMES, Source
 from detect_eval.messages import InputError
 
@@ -130,4 +130,4 @@ def _ring(polygon: Element) -> list[Point]:
     return [(number(x, "a point's x"), number(y, "a point's y")) for x, _, y in pairs]
 
 
-CVAT = Format(recognise=lambda sample: bool(re.search(rb"<annotations[\s/>]", sample.head)), read=read_cvat)
+CVAT = Format(recognise=lambda preview: bool(re.search(rb"<annotations[\s/>]", preview.head)), read=read_cvat)

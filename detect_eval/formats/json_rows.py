@@ -18,8 +18,8 @@ from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import ClassTable, Origin, Predictions, distinct_names
 from detect_eval.formats.cells import Cells, Columns, columns_of, first_filled, flattened, shapes_of
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, find_roles
+from detect_eval.formats.format import Copies, Format, files_of
 from detect_eval.formats.json_files import JsonDocument, read_records
-from detect_eval.formats.record import Copies, Format, files_of
 from detect_eval.formats.source import IMAGE_SUFFIXES, Source, suffix_of
 from detect_eval.formats.tables import (
     RowImages,
@@ -311,4 +311,4 @@ def _listed(value: Raw | None) -> list[Raw]:
     return _LIST.decode(value) if memoryview(value)[0] == ord("[") else [value]
 
 
-JSON_ROWS = Format(recognise=lambda sample: True, read=read_json_rows, filter=filter_json_rows)
+JSON_ROWS = Format(recognise=lambda preview: True, read=read_json_rows, filter=filter_json_rows)

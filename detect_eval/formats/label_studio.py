@@ -11,8 +11,8 @@ import msgspec
 
 from detect_eval.data.contents import Contents
 from detect_eval.formats.drawn_shapes import DrawnShapes, Point
+from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.json_files import read_json
-from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import IMAGE_SUFFIXES, Source, suffix_of
 from detect_eval.messages import InputError, counted
 
@@ -80,9 +80,9 @@ class _Task(msgspec.Struct, gc=False):
         return [entry for entry in entries if isinstance(entry, _Labelling) and not entry.was_cancelled]
 
 
-def is_label_studio(sample: Sample) -> bool:
-    has_labellings = sample.keys & {"annotations", "predictions"} and not sample.keys & {"bbox", "box", "boxes"}
-    return "from_name" in sample.keys or ("data" in sample.keys and bool(has_labellings))
+def is_label_studio(preview: Preview) -> bool:
+    has_labellings = preview.keys & {"annotations", "predictions"} and not preview.keys & {"bbox", "box", "boxes"}
+    return "from_name" in preview.keys or ("data" in preview.keys and bool(has_labellings))
 
 
 def read_label_studio(source: Source) -> Contents:

@@ -7,8 +7,8 @@ import msgspec
 
 from detect_eval.data.contents import Contents
 from detect_eval.formats.drawn_shapes import DrawnShapes, Point, box_around
+from detect_eval.formats.format import Format
 from detect_eval.formats.json_files import read_json
-from detect_eval.formats.record import Format
 from detect_eval.formats.source import Source, image_name
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip", "cuboid")
@@ -76,4 +76,4 @@ def _add_object(parts: list[_Shape], shapes: DrawnShapes) -> None:
         shapes.mark_last_difficult()
 
 
-LABELME = Format(recognise=lambda sample: bool(sample.keys & {"shapes", "imageData"}), read=read_labelme)
+LABELME = Format(recognise=lambda preview: bool(preview.keys & {"shapes", "imageData"}), read=read_labelme)

@@ -17,7 +17,7 @@ from detect_eval.data.contents import SWAPPED, Contents
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import ClassTable, ImageTable, factorise_integers, find_keys, named_classes, renumbered
 from detect_eval.formats.class_names import MAX_SETTINGS_BYTES, class_names
-from detect_eval.formats.record import Format, Sample
+from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.source import MAX_FRAMES, Source, read_text
 from detect_eval.formats.tables import rows_of
 from detect_eval.formats.text_rows import TextFiles, TextRows, filter_text, is_number, label_files
@@ -36,14 +36,14 @@ _VISDRONE_CLASSES = (
 _REGION, _OTHERS = 0, 11
 
 
-def is_mot(sample: Sample) -> bool:
+def is_mot(preview: Preview) -> bool:
     def fits(words: list[str]) -> bool:
         if not (7 <= len(words) <= 10 and all(map(is_number, words))):
             return False
         frame, track, _, _, width, _, score = map(float, words[:7])
-        return frame.is_integer() and track.is_integer() and width > 1 and (score <= 1 or b"," in sample.head)
+        return frame.is_integer() and track.is_integer() and width > 1 and (score <= 1 or b"," in preview.head)
 
-    return sample.most_rows(fits)
+    return preview.most_rows(fits)
 
 
 def read_mot(source: Source) -> Contents:
@@ -109,19 +109,19 @@ def _only(contents: Contents, kept: Bools) -> Contents:
     return replace(contents, origin=origin, **rows)
 
 
-def is_visdrone(sample: Sample) -> bool:
+def is_visdrone(preview: Preview) -> bool:
     def fits(words: list[str]) -> bool:
         if len(words) not in (8, 10) or not all(map(is_number, words)):
             return False
         score, number, *levels = map(float, words[-4:])
         # MOT's ground truth may end with a class and -1, -1.
-        least = 0 if sample.source.is_truth and len(words) == 10 and score in (0, 1) else -1
+        least = 0 if preview.source.is_truth and len(words) == 10 and score in (0, 1) else -1
         return score <= 1 and number in range(_OTHERS + 1) and all(level in range(least, 3) for level in levels)
 
-    is_mots = sample.path.lower().rpartition("/")[2] in ("gt.txt", "det.txt")
+    is_mots = preview.path.lower().rpartition("/")[2] in ("gt.txt", "det.txt")
     # Some trackers fill MOT's last three columns with zeros.
-    is_mots |= all(words[7:] == ["0"] * 3 for words in sample.rows)
-    return not is_mots and sample.most_rows(fits)
+    is_mots |= all(words[7:] == ["0"] * 3 for words in preview.rows)
+    return not is_mots and preview.most_rows(fits)
 
 
 def read_visdrone(source: Source) -> Contents:

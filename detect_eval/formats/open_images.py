@@ -13,16 +13,16 @@ from detect_eval.data.inputs import ImageTable, find_keys
 from detect_eval.formats.columns import find_roles
 from detect_eval.formats.csv_table import CSV, heading_in
 from detect_eval.formats.delimited import read_table
+from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.json_files import read_json
-from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import Source
 from detect_eval.formats.tables import images_of, rows_of
 from detect_eval.messages import InputError, examples
 from detect_eval.options.reading import ReadingOptions
 
 
-def _is_open_images(sample: Sample) -> bool:
-    heading = heading_in(sample) if CSV.recognise(sample) else None
+def _is_open_images(preview: Preview) -> bool:
+    heading = heading_in(preview) if CSV.recognise(preview) else None
     return heading is not None and {"ImageID", "LabelName", "XMin"} <= set(heading.cells)
 
 

@@ -13,7 +13,7 @@ from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Key, Origin, Predictions, factorise, factorise_integers, renumbered
 from detect_eval.formats.cells import Cells
 from detect_eval.formats.columns import Fields, find_roles
-from detect_eval.formats.record import Copies, Format, all_but, dropped_by_file
+from detect_eval.formats.format import Copies, Format, all_but, dropped_by_file
 from detect_eval.formats.source import Source
 from detect_eval.formats.tables import label_files, read_columns, with_units
 from detect_eval.messages import InputError
@@ -159,4 +159,4 @@ def filter_parquet(predictions: Predictions, keep: Bools) -> Copies:
         yield path, sink.getvalue().to_pybytes()
 
 
-PARQUET = Format(recognise=lambda sample: True, read=read_parquet, filter=filter_parquet)
+PARQUET = Format(recognise=lambda preview: True, read=read_parquet, filter=filter_parquet)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from detect_eval.arrays import Bools
 from detect_eval.data.inputs import Predictions
-from detect_eval.formats.record import Copies, Format, Sample
+from detect_eval.formats.format import Copies, Format, Preview
 from detect_eval.formats.source import SPREADSHEETS, VALIDATION, Source, opening, read_head, refuse_binary, suffix_of
 from detect_eval.messages import InputError
 from detect_eval.writing import MANIFEST
 
-# Each format's syntax, and its record, whose module is imported only when it is needed.
+# Each format's syntax, and its `Format`, whose module is imported only when it is needed.
 # The formats of a syntax are asked in this order whether a source is theirs.
 FORMATS = {
     "coco": ("json", "coco.COCO"),
@@ -45,8 +45,8 @@ _KINDS = {
 
 
 def format_named(name: str) -> Format:
-    module, record = FORMATS[name][1].split(".")
-    found: Format = getattr(import_module(f"detect_eval.formats.{module}"), record)
+    module, constant = FORMATS[name][1].split(".")
+    found: Format = getattr(import_module(f"detect_eval.formats.{module}"), constant)
     return found
 
 
@@ -76,17 +76,17 @@ def recognise(source: Source) -> str:
     # A detector that finds nothing writes no files.
     if source.is_yaml or not (source.is_truth or source.listing or (source.path / MANIFEST).exists()):
         return "yolo"
-    sample = Sample(source, _first_label_file(source))
-    syntax = _syntax_of(sample)
+    preview = Preview(source, _first_label_file(source))
+    syntax = _syntax_of(preview)
     if syntax == "text":
         from detect_eval.formats.text_rows import with_rows
 
-        sample = with_rows(sample)
+        preview = with_rows(preview)
     for name, (own_syntax, _) in FORMATS.items():
-        if own_syntax == syntax and format_named(name).recognise(sample):
+        if own_syntax == syntax and format_named(name).recognise(preview):
             return name
     raise InputError(
-        f"{source.path}: rows such as {' '.join(sample.rows[0])!r:.100} are in no known format. Check the path, or "
+        f"{source.path}: rows such as {' '.join(preview.rows[0])!r:.100} are in no known format. Check the path, or "
         f"name the format with {source.format_option} to learn what is amiss: {', '.join(FORMATS)}."
     )
 
@@ -151,14 +151,14 @@ def _first_label_file(source: Source) -> str:
     return next((path for path in map(source.path_of, names) if len(read_head(path, 64)) > 4), source.path_of(names[0]))
 
 
-def _syntax_of(sample: Sample) -> str:
-    path, head = sample.path, sample.head
+def _syntax_of(preview: Preview) -> str:
+    path, head = preview.path, preview.head
     if head.startswith(b"PAR1"):
         return "parquet"
     if head.startswith(b"<"):
         return "xml"
     refuse_binary(path, head)
-    found_nothing = sample.source.is_folder and not sample.source.is_truth
-    if not (head or found_nothing or sample.suffix in (".txt", ".jsonl", ".ndjson")):
+    found_nothing = preview.source.is_folder and not preview.source.is_truth
+    if not (head or found_nothing or preview.suffix in (".txt", ".jsonl", ".ndjson")):
         raise InputError(f"{path}: the file is empty. Write it again; an empty list of results is `[]`.")
-    return "json" if head.startswith((b"[", b"{")) or _KINDS.get(sample.suffix) == ".json" else "text"
+    return "json" if head.startswith((b"[", b"{")) or _KINDS.get(preview.suffix) == ".json" else "text"

@@ -14,7 +14,7 @@ from detect_eval.data.boxes import class_is_at_other_end, envelope, guess_layout
 from detect_eval.data.contents import Contents
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import ImageTable, classes_from, renumbered
-from detect_eval.formats.record import Format, Sample
+from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.source import Source
 from detect_eval.formats.text_rows import (
     Form,
@@ -37,13 +37,13 @@ _DOTA_LABEL = Form("x1 y1 x2 y2 x3 y3 x4 y4 class difficult", before=8)
 _CLASS_PREFIX = re.compile(r"(comp\d(_[0-9a-f-]{36})?_)?det_[a-z0-9]+_|task[12]_", re.IGNORECASE)
 
 
-def is_text(sample: Sample) -> bool:
+def is_text(preview: Preview) -> bool:
     def fits(words: list[str]) -> bool:
         count = trailing_numbers(words[:-1] if words[-1] == _LABEL.mark and len(words) > 1 else words)
         # A name may end in a number, as "limit 30" does.
         return count in (4, 5) or (count == 6 and not is_number(words[0]))
 
-    return sample.most_rows(fits)
+    return preview.most_rows(fits)
 
 
 def read_text_boxes(source: Source) -> Contents:
@@ -93,8 +93,8 @@ def _ends_with_class(rows: TextRows, numbers: Floats) -> bool:
     return class_is_at_other_end(table[:, 0], table[:, -1], table[:, :4])
 
 
-def is_kitti(sample: Sample) -> bool:
-    return sample.most_rows(lambda words: trailing_numbers(words) in (14, 15))
+def is_kitti(preview: Preview) -> bool:
+    return preview.most_rows(lambda words: trailing_numbers(words) in (14, 15))
 
 
 def read_kitti(source: Source) -> Contents:
@@ -129,14 +129,14 @@ def read_kitti(source: Source) -> Contents:
     )
 
 
-def is_dota(sample: Sample) -> bool:
+def is_dota(preview: Preview) -> bool:
     # Ten numbers are MOT's and VisDrone's row too, but their second is a whole number and not a score.
-    is_task = "task1_" in sample.path.lower()
+    is_task = "task1_" in preview.path.lower()
 
     def is_result(words: list[str]) -> bool:
         return trailing_numbers(words) == 9 and (is_task or not is_number(words[0]) or float(words[-9]) % 1 != 0)
 
-    return sample.most_rows(lambda words: _is_dota_label(words) or is_result(words))
+    return preview.most_rows(lambda words: _is_dota_label(words) or is_result(words))
 
 
 def _is_dota_label(words: Sequence[str]) -> bool:
@@ -167,12 +167,12 @@ def read_dota(source: Source) -> Contents:
     )
 
 
-def are_class_results(sample: Sample) -> bool:
+def are_class_results(preview: Preview) -> bool:
     """Files named for classes hold rows that start with an image, whose name has digits where a class's has none."""
-    if not sample.most_rows(lambda words: len(words) == 6 and trailing_numbers(words) >= 4):
+    if not preview.most_rows(lambda words: len(words) == 6 and trailing_numbers(words) >= 4):
         return False
-    stems = [stem.rpartition("/")[2] for stem in TextFiles.of(sample.source).stems]
-    start_with_images = all(re.search(r"\d", words[0]) and len(words[0]) > 3 for words in sample.rows)
+    stems = [stem.rpartition("/")[2] for stem in TextFiles.of(preview.source).stems]
+    start_with_images = all(re.search(r"\d", words[0]) and len(words[0]) > 3 for words in preview.rows)
     return all(map(_CLASS_PREFIX.match, stems)) or (start_with_images and not re.search(r"\d", "".join(stems)))
 
 

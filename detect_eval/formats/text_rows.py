@@ -16,7 +16,7 @@ from detect_eval.arrays import Bools, Floats, Ints, offsets, packed, spread
 from detect_eval.data.contents import SWAPPED
 from detect_eval.data.inputs import ImageTable, Key, Origin, Predictions, factorise, renumbered
 from detect_eval.formats.delimited import may_mark_thousands
-from detect_eval.formats.record import Copies, Sample, all_but, dropped_by_file, split_mark
+from detect_eval.formats.format import Copies, Preview, all_but, dropped_by_file, split_mark
 from detect_eval.formats.source import Source, as_text, map_files, read_bytes, read_head, refuse_binary
 from detect_eval.messages import InputError
 from detect_eval.records import Record
@@ -284,10 +284,10 @@ def _has_a_box(words: list[str]) -> bool:
     return sum(map(is_number, words)) >= 4
 
 
-def with_rows(sample: Sample) -> Sample:
-    if sample.source.is_folder and sample.suffix != ".txt":
-        return sample
-    return replace(sample, rows=TextFiles.of(sample.source).sample())
+def with_rows(preview: Preview) -> Preview:
+    if preview.source.is_folder and preview.suffix != ".txt":
+        return preview
+    return replace(preview, rows=TextFiles.of(preview.source).sample())
 
 
 def _first_rows(path: str) -> list[list[str]]:

@@ -8,7 +8,7 @@ from detect_eval.arrays import Bools
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Predictions
 from detect_eval.formats.drawn_shapes import DrawnShapes, box_about, number, optional_number, read_xml
-from detect_eval.formats.record import Copies, Format, check_count, files_of
+from detect_eval.formats.format import Copies, Format, check_count, files_of
 from detect_eval.formats.source import Source, image_name
 from detect_eval.messages import InputError
 

@@ -25,8 +25,8 @@ from detect_eval.data.inputs import (
     renumbered,
 )
 from detect_eval.formats.class_names import class_names, names_in, read_yaml
+from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.image_files import read_image_list
-from detect_eval.formats.record import Format, Sample
 from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, Source, broken_link, list_files, twin_path
 from detect_eval.formats.text_rows import TextFiles, columns, filter_text, is_number, no_scores, scores_in_truth
 from detect_eval.messages import InputError
@@ -49,8 +49,8 @@ class Pose(Record, eq=True):
 _COCO_POSE = Pose(17)
 
 
-def is_yolo(sample: Sample) -> bool:
-    return not sample.rows or sample.most_rows(_is_yolo_row)
+def is_yolo(preview: Preview) -> bool:
+    return not preview.rows or preview.most_rows(_is_yolo_row)
 
 
 def _is_yolo_row(words: list[str]) -> bool:

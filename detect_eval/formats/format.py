@@ -21,7 +21,7 @@ Copies: TypeAlias = Iterator[tuple[Path, bytes]]
 """Each file that was read, and its filtered content."""
 
 
-class Sample(Record, eq=True):
+class Preview(Record, eq=True):
     """The little of a source that its format is told from."""
 
     source: Source
@@ -51,7 +51,7 @@ class Sample(Record, eq=True):
 class Format(Record, kw_only=True, eq=True):
     """Each format's module makes one, and `registry.FORMATS` lists it."""
 
-    recognise: Callable[[Sample], bool]
+    recognise: Callable[[Preview], bool]
     """Asked only about sources in the format's own syntax that no earlier format of the table has claimed."""
     read: Callable[[Source], Contents]
     start: Callable[[Source], Callable[[], Contents]] | None = None
