@@ -110,10 +110,12 @@ def _start_list(path: Path, source: Source, *, is_lines: bool) -> Callable[[], C
     spans = spans_of(path, LINE_BREAK if is_lines else json_files.BETWEEN_RECORDS)
 
     def piece(span: Span) -> RecordColumns | None:
-        text = read_span(path, span).removeprefix(BOM_UTF8)
+        text = read_span(path, span)
         if is_lines:
-            return new_columns().add_json(json_files.as_list(text.splitlines(keepends=True)))
-        return new_columns().add_json(b"".join([b"[" * (span != spans[0]), text, b"]" * (span != spans[-1])]))
+            return new_columns().add_json(json_files.as_list(text))
+        # The first and the last piece have the file's own brackets.
+        before, after = b"" if span == spans[0] else b"[", b"" if span == spans[-1] else b"]"
+        return new_columns().add_json(b"".join([before, text.removeprefix(BOM_UTF8), after]))
 
     def finish() -> Contents:
         columns = new_columns()
@@ -128,9 +130,8 @@ def _start_list(path: Path, source: Source, *, is_lines: bool) -> Callable[[], C
 
 def _start_document(path: Path, source: Source) -> Callable[[], Contents]:
     """The annotations are read in pieces, up to the one that holds their end. What lies around them is read whole."""
-    new_columns = partial(
-        RecordColumns, Origin(str(path), "annotation"), source.is_truth, source.options.needs_segments
-    )
+    origin = Origin(str(path), "annotation")
+    new_columns = partial(RecordColumns, origin, source.is_truth, source.options.needs_segments)
     with mapped(path) as data:
         start = _first_annotation(data)
     spans = spans_of(path, json_files.BETWEEN_RECORDS, start)

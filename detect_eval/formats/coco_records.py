@@ -306,7 +306,7 @@ def _keypoints_of(records: Sequence[CocoRecord]) -> tuple[Floats, Ints]:
     """
     lists = [record.keypoints or [] for record in records]
     try:
-        [length] = set(map(list.__len__, lists))
+        [length] = set(map(list.__len__, lists))  # Unlike `len`, this refuses text.
         points = _table(lists, length).reshape(len(lists), -1, 3)
         counts = np.full(len(lists), points.shape[1])
     except (ValueError, TypeError, OverflowError):

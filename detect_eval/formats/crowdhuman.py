@@ -55,8 +55,7 @@ def is_crowdhuman(preview: Preview) -> bool:
 
 def read_crowdhuman(source: Source) -> Contents:
     path = source.only_file(_SUFFIXES)
-    lines = as_list(read_bytes(path).splitlines(keepends=True))
-    records = decode_or_explain(lines, list[_Image], str(path), "CrowdHuman's .odgt")
+    records = decode_or_explain(as_list(read_bytes(path)), list[_Image], str(path), "CrowdHuman's .odgt")
     # A file may have both kinds. One with only the other side's is read as that, and then refused.
     has_truth, has_results = (any(getattr(r, key) is not None for r in records) for key in ("gtboxes", "dtboxes"))
     are_results = has_results and not (source.is_truth and has_truth)

@@ -1,21 +1,22 @@
 """CSV and TSV: one table for all images, such as TensorFlow's, or a folder with one for each."""
 
 import csv
+from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate, chain, compress, count
+from itertools import accumulate, chain, count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets
+from detect_eval.arrays import Bools, Floats, Ints, offsets, spread
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Origin, Predictions, factorise, find_keys
 from detect_eval.formats.cells import Cells, flattened
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, Roles, find_roles
 from detect_eval.formats.delimited import Heading, TextTable, find_heading, table_blocks
-from detect_eval.formats.format import Copies, Format, Preview, all_but, dropped_by_file, files_of, split_mark
+from detect_eval.formats.format import Copies, Format, Preview, dropped_by_file, files_of, without_lines
 from detect_eval.formats.source import (
     IMAGE_SUFFIXES,
     LINE_BREAK,
@@ -118,15 +119,16 @@ class _Parsed(Record, eq=True):
 
 def _start_quickly(path: Path, fields: Fields, by_file: bool) -> Callable[[], tuple[_Parsed, Roles] | None] | None:
     """For a table as a program writes it: a row on each line, and no number missing. Either step gives None if not."""
-    mark, head = split_mark(read_span(path, (0, 2**16)))
-    heading = heading_of(head.decode(errors="replace"), fields)
+    head = read_span(path, (0, 2**16))
+    heading = heading_of(head.decode("utf-8-sig", errors="replace"), fields)
     if heading is None or heading.separator in "; ":
         return None
-    roles, above = find_roles(heading.cells, fields, named_elsewhere=by_file), head.split(b"\n", heading.line + 1)
-    start = len(head) - len(above.pop())
+    roles = find_roles(heading.cells, fields, named_elsewhere=by_file)
+    *above, body = head.removeprefix(BOM_UTF8).split(b"\n", heading.line + 1)
+    start = len(head) - len(body)
     if len(roles.box) < 2 or len(above) <= heading.line or not _is_plain(head[:start]):
         return None
-    spans = spans_of(path, LINE_BREAK, len(mark) + start)
+    spans = spans_of(path, LINE_BREAK, start)
 
     def piece(span: Span) -> dict[int, Any]:
         data = read_span(path, span)
@@ -146,9 +148,8 @@ def _start_quickly(path: Path, fields: Fields, by_file: bool) -> Callable[[], tu
 
 def _is_plain(data: bytes) -> bool:
     """UTF-8 text in which only a line feed ends a line."""
-    return (
-        b"\0" not in data and data.count(b"\r") == data.count(b"\r\n") and data.decode(errors="ignore").encode() == data
-    )
+    is_utf8 = data.decode(errors="ignore").encode() == data
+    return is_utf8 and b"\0" not in data and data.count(b"\r") == data.count(b"\r\n")
 
 
 def _piece(data: bytes, heading: Heading, roles: Roles) -> dict[int, Any]:
@@ -228,18 +229,22 @@ def _end_to_end(pieces: Sequence[Mapping[int, Any]], roles: Roles) -> dict[int, 
 
 
 def filter_csv(predictions: Predictions, keep: Bools) -> Copies:
-    dropped = dropped_by_file(predictions.origin, keep)
+    by_file = dropped_by_file(predictions.origin, keep)
     for path in files_of(predictions, *_SUFFIXES):
-        mark, data = split_mark(read_bytes(path))
-        lines = data.splitlines(keepends=True)
-        keep_line = all_but(dropped.get(path, np.zeros(0, np.int64)), len(lines))
-        if b'"' in data and (heading := heading_of(data.decode(), predictions.options.fields)):
-            # A quoted cell may hold line breaks. Each line then follows the last line of its row.
-            body = heading.line + 1
-            reader = csv.reader(map(bytes.decode, lines[body:]), delimiter=heading.separator, skipinitialspace=True)
-            row_ends = np.array([body + reader.line_num for _ in reader], np.int64)
-            keep_line[body:] = np.repeat(keep_line.take(row_ends - 1), np.diff(row_ends, prepend=body))
-        yield path, mark + b"".join(compress(lines, keep_line.tolist()))
+        data, dropped = read_bytes(path), by_file.get(path, np.zeros(0, np.int64))
+        if b'"' in data and (heading := heading_of(data.decode("utf-8-sig"), predictions.options.fields)):
+            dropped = _lines_of_rows(dropped, data.removeprefix(BOM_UTF8), heading)
+        yield path, without_lines(data, dropped)
+
+
+def _lines_of_rows(last_lines: Ints, data: bytes, heading: Heading) -> Ints:
+    """All the lines of the rows that end on these, since a quoted cell may hold line breaks."""
+    body = heading.line + 1
+    lines = map(bytes.decode, data.splitlines(keepends=True)[body:])
+    reader = csv.reader(lines, delimiter=heading.separator, skipinitialspace=True)
+    starts = body + np.array([0, *(reader.line_num for _ in reader)])
+    first = starts[np.searchsorted(starts, last_lines, "right") - 1]
+    return spread(first, last_lines + 1 - first)
 
 
 def heading_in(preview: Preview) -> Heading | None:

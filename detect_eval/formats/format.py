@@ -1,10 +1,10 @@
 """What a format supplies: how to recognise it, read it and filter it."""
 
-import codecs
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import TypeAlias
 
@@ -91,6 +91,8 @@ def check_count(records: int, keep: Bools, name: str) -> None:
         )
 
 
-def split_mark(data: bytes) -> tuple[bytes, bytes]:
-    """The byte order mark, if any, and the rest: the mark belongs to the file and not to its first line."""
-    return codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8), data.removeprefix(codecs.BOM_UTF8)
+def without_lines(data: bytes, dropped: Ints) -> bytes:
+    """Lines count from 0. A byte order mark belongs to the file and not to its first line."""
+    mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
+    lines = data.removeprefix(mark).splitlines(keepends=True)
+    return mark + b"".join(compress(lines, all_but(dropped, len(lines)).tolist()))

@@ -1,6 +1,7 @@
 """Decode JSON with msgspec, say where it is broken, and copy it without some of its records."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from itertools import compress
 from pathlib import Path
@@ -16,10 +17,11 @@ from detect_eval.messages import InputError
 
 Value = TypeVar("Value")
 
-_BOM = b"\xef\xbb\xbf"
 # A cut that falls inside a record gives a piece that does not decode: it is never misread.
 BETWEEN_RECORDS = re.compile(rb"\}(\s*,\s*)\{")
 _NOT_A_NUMBER = re.compile(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[,\]}])")
+_QUOTED = {b"NaN": b'"nan"', b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
+DECODING_ERRORS = (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError, RecursionError)
 
 
 def decode(data: bytes, shape: type[Value]) -> Value:
@@ -35,20 +37,15 @@ def decode(data: bytes, shape: type[Value]) -> Value:
         return msgspec.json.decode(quoted, type=shape, strict=False)
 
 
-_QUOTED = {b"NaN": b'"nan"', b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
-DECODING_ERRORS = (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError, RecursionError)
-
-
 def read_json(path: str | Path, shape: type[Value], what: str) -> Value:
     """The whole file. `what` names the expected format in messages."""
-    return decode_or_explain(read_bytes(path).removeprefix(_BOM), shape, str(path), what)
+    return decode_or_explain(read_bytes(path).removeprefix(BOM_UTF8), shape, str(path), what)
 
 
 def read_records(path: str | Path, shape: type[Value], what: str) -> Value:
     """As `read_json`, but JSON Lines are a list too."""
-    data = read_bytes(path).removeprefix(_BOM)
-    text = as_list(data.splitlines(keepends=True)) if is_lines(data, path) else data
-    return decode_or_explain(text, shape, str(path), what)
+    data = read_bytes(path).removeprefix(BOM_UTF8)
+    return decode_or_explain(as_list(data) if is_lines(data, path) else data, shape, str(path), what)
 
 
 def is_lines(head: bytes, path: str | Path) -> bool:
@@ -95,13 +92,13 @@ def _place_in_words(path: str, records_before: int) -> str:
     return "".join(f", {step.lstrip('.')}" for step in steps if step)
 
 
-def as_list(lines: list[bytes]) -> bytes:
+def as_list(data: bytes) -> bytes:
     """JSON Lines as a JSON list, with the same line breaks."""
+    lines = data.removeprefix(BOM_UTF8).splitlines(keepends=True)
     filled = [row for row, line in enumerate(lines) if line.strip()]
-    pieces = list(lines)
     for row in filled[1:]:
-        pieces[row] = b"," + pieces[row]
-    return b"[%s]" % b"".join(pieces).removeprefix(_BOM)
+        lines[row] = b"," + lines[row]
+    return b"[%b]" % b"".join(lines)
 
 
 def converted(value: Any, shape: type[Value], name: str, what: str, *, records: int = 0) -> Value:
@@ -128,7 +125,7 @@ class JsonDocument:
     def __init__(self, path: Path) -> None:
         self.data = read_bytes(path)
         valid = self.data.replace(b"NaN", b"0e0").replace(b"Infinity", b"0e000000")
-        self.valid = valid.replace(_BOM, b"   ", valid.startswith(_BOM))
+        self.valid = valid.replace(BOM_UTF8, b"   ", valid.startswith(BOM_UTF8))
 
     def start_of(self, value: Raw) -> int:
         """A Raw is a view of the bytes that it was decoded from."""
@@ -146,7 +143,7 @@ class JsonDocument:
             done, row = last, row + len(records)
         content = b"".join([*pieces, self.data[done:]])
         # JSON Lines that keep nothing have no line at all.
-        return content if content.removeprefix(_BOM).strip() else b""
+        return content if content.removeprefix(BOM_UTF8).strip() else b""
 
     def _as_written(self, record: Raw) -> bytes:
         text = bytes(record)

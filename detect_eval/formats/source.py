@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -128,7 +129,7 @@ def not_utf8(path: str | Path, line: int) -> InputError:
 def read_head(path: str | Path, size: int = 2**16) -> bytes:
     """The start of a file, without a byte-order mark or leading space."""
     with opening(path), Path(path).open("rb") as file:
-        return file.read(size).removeprefix(b"\xef\xbb\xbf").lstrip()
+        return file.read(size).removeprefix(BOM_UTF8).lstrip()
 
 
 def suffix_of(name: str) -> str:

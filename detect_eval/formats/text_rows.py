@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress, islice
+from itertools import chain, islice
 from typing import NamedTuple, Self
 
 import msgspec
@@ -16,7 +16,7 @@ from detect_eval.arrays import Bools, Floats, Ints, offsets, packed, spread
 from detect_eval.data.contents import SWAPPED
 from detect_eval.data.inputs import ImageTable, Key, Origin, Predictions, factorise, renumbered
 from detect_eval.formats.delimited import may_mark_thousands
-from detect_eval.formats.format import Copies, Preview, all_but, dropped_by_file, split_mark
+from detect_eval.formats.format import Copies, Preview, dropped_by_file, without_lines
 from detect_eval.formats.source import Source, as_text, map_files, read_bytes, read_head, refuse_binary
 from detect_eval.messages import InputError
 from detect_eval.records import Record
@@ -302,9 +302,7 @@ def _first_rows(path: str) -> list[list[str]]:
 def filter_text(predictions: Predictions, keep: Bools) -> Copies:
     """A file that keeps nothing is still written, since it says that the image was seen."""
     for path, dropped in dropped_by_file(predictions.origin, keep).items() if predictions.origin.parts else ():
-        mark, data = split_mark(read_bytes(path))
-        lines = data.splitlines(keepends=True)
-        yield path, mark + b"".join(compress(lines, all_but(dropped, len(lines)).tolist()))
+        yield path, without_lines(read_bytes(path), dropped)
 
 
 def no_scores(place: str) -> InputError:
