@@ -21,6 +21,8 @@ from detect_eval.options.reading import Layout, ReadingOptions
 from detect_eval.records import Record
 
 Key: TypeAlias = int | str
+Keys: TypeAlias = tuple[Ints, list[Key]]
+"""Each row's place among the distinct values, and those values."""
 Certainty: TypeAlias = Literal["certain", "usual", "guessed"]
 """certain: the source names each coordinate. usual: the format has a rule, which people break. guessed: it has none."""
 
@@ -264,14 +266,10 @@ class KeyColumn:
                 self._parts.append(np.frombuffer(struct.pack(f"{len(keys)}i", *keys), np.int32))
                 return
         if isinstance(keys, np.ndarray) and _are_integers(keys):
-            self.extend_integers(keys)
+            self._parts.append(keys.astype(np.int64, copy=False))
         else:
             values = keys.tolist() if isinstance(keys, np.ndarray) else keys
             self._parts.append(np.fromiter(map(self._codes.__getitem__, values), np.int64, len(values)))
-
-    def extend_integers(self, keys: NDArray[Any]) -> None:
-        """For numbers that are known to be whole."""
-        self._parts.append(keys.astype(np.int64, copy=False))
 
     def join(self, later: "KeyColumn") -> None:
         if later._codes.texts:
@@ -280,7 +278,7 @@ class KeyColumn:
         else:
             self._parts += later._parts
 
-    def factorised(self) -> tuple[Ints, list[Key]]:
+    def factorised(self) -> Keys:
         """Each row's place among the distinct keys, and those keys: integers in order, then texts as they came."""
         place, codes = factorise_integers(np.concatenate([np.zeros(0, np.int32), *self._parts]))
         return place, [*codes[codes < _LARGEST].tolist(), *self._codes.texts]
@@ -293,7 +291,7 @@ def _are_integers(values: NDArray[Any]) -> bool:
     return in_range and (values.dtype.kind != "f" or bool(np.all(values == np.rint(values))))
 
 
-def factorise(keys: Sequence[Any] | NDArray[Any]) -> tuple[Ints, list[Key]]:
+def factorise(keys: Sequence[Any] | NDArray[Any]) -> Keys:
     """`KeyColumn.factorised` for a whole column."""
     column = KeyColumn()
     column.extend(keys)

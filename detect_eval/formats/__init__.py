@@ -12,7 +12,7 @@ import numpy as np
 from detect_eval.data.contents import SWAPPED, Contents, as_ground_truth, as_predictions
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.formats.registry import format_named, located
-from detect_eval.formats.source import Source, pays_to_share
+from detect_eval.formats.source import JSON_SUFFIXES, Source, pays_to_share
 from detect_eval.messages import InputError
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.reading import ReadingKeywords, ReadingOptions
@@ -21,7 +21,7 @@ from detect_eval.parallel import may_fork, process_map
 __all__ = ["load_ground_truth", "load_predictions", "read_ahead", "read_ground_truth", "read_predictions"]
 
 # Parquet is read faster than it is handed over, and YOLO's rows wait for the ground truth.
-_PARSED = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xml")
+_PARSED = (*JSON_SUFFIXES, ".csv", ".tsv", ".xml")
 
 
 @takes_options(ReadingOptions)
@@ -75,7 +75,8 @@ def read_ahead(path: Path, options: ReadingOptions) -> Callable[[], Predictions]
         source, name = located(Source(path, False, options))
         form = format_named(name)
         finish = form.start(source) if form.start else partial(next, process_map(form.read, [source]))
-        return lambda: as_predictions(np.errstate(all="ignore")(finish)(), name, options)
+        quietly = np.errstate(all="ignore")(finish)
+        return lambda: as_predictions(quietly(), name, options)
     return None
 
 

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats
 from detect_eval.data.contents import segment_column
-from detect_eval.data.inputs import Origin, factorise, plain_key
+from detect_eval.data.inputs import Keys, Origin, factorise, plain_key
 from detect_eval.formats.delimited import parse_lists, parse_numbers
-from detect_eval.formats.tables import Keys
 from detect_eval.messages import InputError
 
 MAX_COLUMNS = 200

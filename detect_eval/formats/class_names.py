@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.data.inputs import find_keys, number_or_text
-from detect_eval.formats.columns import plain_name
+from detect_eval.formats.columns import find_columns
 from detect_eval.formats.delimited import find_heading, table_blocks
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
@@ -64,17 +64,12 @@ def class_names(given: ClassNames) -> dict[int, str]:
 
 def _named_in_table(path: Path) -> dict[str, str] | None:
     """Under a header with a column for the number and one for the name."""
-
-    def columns(header: list[str]) -> list[int]:
-        cells = list(map(plain_name, header))
-        places = (next((cells.index(name) for name in names if name in cells), None) for names in _TABLE_COLUMNS)
-        return [place for place in places if place is not None]
-
     text = read_text(path, MAX_SETTINGS_BYTES)
-    if not (heading := find_heading(text, lambda header: len(columns(header)) == 2)) or heading.separator == " ":
+    heading = find_heading(text, lambda cells: len(find_columns(cells, _TABLE_COLUMNS)) == 2)
+    if not heading or heading.separator == " ":
         return None
     table = next(table_blocks(path, text, heading, rows=None))
-    numbers, names = (table.columns[column] for column in columns(table.header))
+    numbers, names = (table.columns[column] for column in find_columns(table.header, _TABLE_COLUMNS))
     repeated = find_keys(numbers, numbers) != np.arange(len(numbers))
     table.origin.refuse(repeated, "a later row has the same number. Give each class its own.")
     return dict(zip(numbers, names, strict=True))

@@ -20,6 +20,7 @@ from detect_eval.data.inputs import (
     ClassTable,
     ImageTable,
     Key,
+    Keys,
     Origin,
     Predictions,
     classes_from,
@@ -183,7 +184,7 @@ def _from_results(columns: RecordColumns) -> Contents:
 
 def _rows_with_boxes(
     columns: RecordColumns, image: Ints, empty_classes: set[Key], *, may_be_bare: bool
-) -> tuple[Origin, dict[str, Any], tuple[Ints, list[Key]]]:
+) -> tuple[Origin, dict[str, Any], Keys]:
     """The columns and the classes, less the annotations that stand for an image without objects."""
     origin, rows, labels = columns.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
     if not columns.shapeless_rows:

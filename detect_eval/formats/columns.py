@@ -59,7 +59,7 @@ Fields = Mapping[str, str] | None
 """The value of --fields: a column's name for each of some roles."""
 
 
-class Roles(Record, kw_only=True, eq=True):
+class Roles(Record, kw_only=True):
     """Places of columns in a header; None or an empty list where there is none."""
 
     images: list[int]
@@ -103,6 +103,12 @@ def _present(*columns: int | None) -> list[int]:
 def plain_name(name: str) -> str:
     """A column's name without case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def find_columns(header: Sequence[str], wanted: Iterable[Sequence[str]]) -> list[int]:
+    """For each list of plain names, the column that has the earliest; nothing where no column has any."""
+    names = list(map(plain_name, header))
+    return _present(*(next((names.index(name) for name in own if name in names), None) for own in wanted))
 
 
 def find_roles(header: Iterable[object], fields: Fields = None, *, named_elsewhere: bool = False) -> Roles:

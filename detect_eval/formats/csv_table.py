@@ -12,7 +12,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets, spread
 from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import Origin, Predictions, factorise, find_keys
+from detect_eval.data.inputs import Keys, Origin, Predictions, factorise, find_keys
 from detect_eval.formats.cells import Cells, flattened
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, Roles, find_roles
 from detect_eval.formats.delimited import Heading, TextTable, find_heading, table_blocks
@@ -30,7 +30,6 @@ from detect_eval.formats.source import (
     suffix_of,
 )
 from detect_eval.formats.tables import (
-    Keys,
     Table,
     check_one_image_a_file,
     check_roles,
@@ -95,7 +94,7 @@ def _needed_heading(path: Path, text: str, fields: Fields) -> Heading:
     )
 
 
-class _Parsed(Record, eq=True):
+class _Parsed(Record):
     """A `Table` of the columns that have a role, with their text let go."""
 
     header: Sequence[str]

@@ -29,16 +29,12 @@ def read_cvat(source: Source) -> Contents:
         name = image.get("name") or image.get("id") or ""
         width, height = (optional_number(image.get(side)) for side in ("width", "height"))
         shapes.start_image(name, width, height, f"{path}, image {name!r}", videos.get(image.get("task_id")))
-        for element, *other_parts in _objects(image):
-            try:
+        with shapes.naming_faults():
+            for element, *other_parts in _objects(image):
                 if element.tag in _WITHOUT_AREA:
                     shapes.skip(element.tag)
                 elif element.tag != "tag":
                     _add_shape(element, other_parts, shapes, width, height)
-            except InputError:
-                raise
-            except (ValueError, OverflowError) as error:
-                raise shapes.refuse(str(error)) from None
     labels = [label for label in root.findall("meta/*/labels/label") if label.findtext("type") != "tag"]
     return shapes.contents(
         source, complete=True, listed_classes=filter(None, (label.findtext("name") for label in labels))

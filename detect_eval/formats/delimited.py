@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.data.inputs import Key, Origin, factorise
+from detect_eval.data.inputs import Keys, Origin, factorise
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
 from detect_eval.records import Record
@@ -48,11 +48,11 @@ class TextTable(Record):
     def lists(self, column: int) -> Floats:
         return parse_lists(self.columns[column], self.origin, self.header[column])
 
-    def keys(self, column: int) -> tuple[Ints, list[Key]]:
+    def keys(self, column: int) -> Keys:
         return factorise(self.columns[column])
 
 
-class Heading(Record, eq=True):
+class Heading(Record):
     """Where a table starts in its text."""
 
     cells: list[str]

@@ -4,7 +4,8 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -54,7 +55,7 @@ class DrawnShapes:
         self._skipped: Counter[str] = Counter()
 
     @classmethod
-    def of_files(cls, source: Source, suffix: str, unit: str, add: Callable[[Self, str, str], None]) -> Self:
+    def read_files(cls, source: Source, suffix: str, unit: str, add: Callable[[Self, str, str], None]) -> Contents:
         """`add` is given the shapes, and each file's name and path. Many files are shared among the cores."""
         names = source.files(suffix)
 
@@ -67,7 +68,7 @@ class DrawnShapes:
         shapes = cls(unit)
         for share in map_files(read, list(map(source.path_of, names))):
             shapes._extend(share)
-        return shapes
+        return shapes.contents(source, complete=False)
 
     def _extend(self, other: "DrawnShapes") -> None:
         rows = len(self._labels)
@@ -92,6 +93,16 @@ class DrawnShapes:
     def refuse(self, problem: str) -> InputError:
         """About the shape that would be added next."""
         return InputError(f"{self._images[-1].place}, {self._unit} {self._position + 1}: {problem}")
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        """Words about a number become a message about its shape."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (ValueError, OverflowError) as error:
+            raise self.refuse(str(error)) from None
 
     def unknown_type(self, kind: str, known: str) -> InputError:
         return self.refuse(f"its type {kind!r:.60} is not known. Make it one of {known}, or remove it.")

@@ -21,7 +21,7 @@ Copies: TypeAlias = Iterator[tuple[Path, bytes]]
 """Each file that was read, and its filtered content."""
 
 
-class Preview(Record, eq=True):
+class Preview(Record):
     """The little of a source that its format is told from."""
 
     source: Source
@@ -48,7 +48,7 @@ class Preview(Record, eq=True):
         return 2 * sum(map(fits, self.rows)) >= len(self.rows) > 0
 
 
-class Format(Record, kw_only=True, eq=True):
+class Format(Record, kw_only=True):
     """Each format's module makes one, and `registry.FORMATS` lists it."""
 
     recognise: Callable[[Preview], bool]

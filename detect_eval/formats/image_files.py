@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.formats.columns import IMAGE_IDS, IMAGE_NAMES, plain_name
+from detect_eval.formats.columns import IMAGE_IDS, IMAGE_NAMES, find_columns, plain_name
 from detect_eval.formats.delimited import read_table
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
 IMAGE_COLUMNS = (*IMAGE_NAMES, *IMAGE_IDS)
+_SIZE_COLUMNS = (
+    (*IMAGE_COLUMNS, "name", "stem", "id"),
+    *((side, f"image{side}", f"img{side}", f"{side}px", side[0]) for side in ("width", "height")),
+)
 _EXIF_ORIENTATION = 0x0112
 # Raster formats only: for some others Pillow would start another program.
 _RASTER_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
@@ -66,21 +70,10 @@ def size_of_image(path: Path) -> tuple[int, int]:
     return (height, width) if turned else (width, height)
 
 
-def _size_columns(header: list[str]) -> list[int]:
-    """Where the name, the width and the height are; fewer than three if one is absent."""
-    names = list(map(plain_name, header))
-    wanted = [
-        (*IMAGE_COLUMNS, "name", "stem", "id"),
-        *((side, f"image{side}", f"img{side}", f"{side}px", side[0]) for side in ("width", "height")),
-    ]
-    found = [next((names.index(name) for name in choices if name in names), None) for choices in wanted]
-    return [column for column in found if column is not None]
-
-
 def read_image_sizes(path: Path) -> tuple[list[str], Floats]:
     """The distinct names in a CSV file, and their widths and heights."""
-    table = read_table(path, lambda header: len(_size_columns(header)) == 3, "file_name, width and height")
-    name, *sides = _size_columns(table.header)
+    table = read_table(path, lambda cells: len(find_columns(cells, _SIZE_COLUMNS)) == 3, "file_name, width and height")
+    name, *sides = find_columns(table.header, _SIZE_COLUMNS)
     sizes = np.column_stack([table.numbers(side) for side in sides])
     possible = (sizes > 1) & (sizes <= LARGEST_SIDE) & (sizes == np.rint(sizes))
     table.origin.refuse(~possible.all(axis=1), "the size is not a whole number of pixels. Write it like 1920.")

@@ -3,7 +3,7 @@
 The rows are found by their keys, so a tool needs code here only where its numbers mean something that no key says.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from types import NoneType
@@ -20,7 +20,7 @@ from detect_eval.formats.cells import Cells, Columns, columns_of, first_filled, 
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, find_roles
 from detect_eval.formats.format import Copies, Format, files_of
 from detect_eval.formats.json_files import JsonDocument, read_records
-from detect_eval.formats.source import IMAGE_SUFFIXES, Source, suffix_of
+from detect_eval.formats.source import IMAGE_SUFFIXES, JSON_SUFFIXES, Source, suffix_of
 from detect_eval.formats.tables import (
     RowImages,
     check_one_image_a_file,
@@ -36,8 +36,6 @@ from detect_eval.messages import InputError, counted, examples
 from detect_eval.options.reading import Layout
 from detect_eval.records import Record
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_WHAT = "JSON with rows of boxes"
 _DEEPEST = 3
 # Where a detector found nothing at all, only these names tell that an empty list is one of boxes.
 LISTS_OF_BOXES = frozenset(("detections", "objects", "predictions", "labels", "boxes", "bboxes", "instances"))
@@ -51,11 +49,15 @@ _ENTRIES, _LIST = msgspec.json.Decoder(dict[str, Raw]), msgspec.json.Decoder(lis
 
 
 def read_json_rows(source: Source) -> Contents:
-    files = label_files(source, *_SUFFIXES)
-    documents = {path: read_records(path, object, _WHAT) for path in map(source.path_of, files)}
+    files = label_files(source, *JSON_SUFFIXES)
+    documents = _documents(map(source.path_of, files))
     stems = files if has_file_per_image(source, files) else None
     contents = read_documents(documents, str(source.path), source.options.fields, source.is_truth, stems)
     return finished(contents, source)
+
+
+def _documents(paths: Iterable[str]) -> dict[str, Any]:
+    return {path: read_records(path, object, "JSON with rows of boxes") for path in paths}
 
 
 def read_documents(
@@ -85,7 +87,7 @@ def read_documents(
     return _as_its_tool_means(contents, rows, next(iter(documents.values())))
 
 
-class _Rows(Record, eq=True):
+class _Rows(Record):
     """The records at one depth of some documents, and the records that hold them."""
 
     names: Sequence[str]
@@ -270,10 +272,8 @@ def _without_other_shapes(rows: _Rows, is_truth: bool) -> _Rows:
 
 
 def filter_json_rows(predictions: Predictions, keep: Bools) -> Copies:
-    paths = files_of(predictions, *_SUFFIXES)
-    rows = _find_rows(
-        {str(path): read_records(path, object, _WHAT) for path in paths}, predictions.options.fields, False
-    )
+    paths = files_of(predictions, *JSON_SUFFIXES)
+    rows = _find_rows(_documents(map(str, paths)), predictions.options.fields, is_truth=False)
     first, keep_row = offsets(rows.counts), np.ones(rows.counts.sum(), np.bool_)
     origin, dropped = predictions.origin, np.flatnonzero(~keep)
     holder = np.searchsorted(origin.starts, dropped, "right") - 1
@@ -281,12 +281,10 @@ def filter_json_rows(predictions: Predictions, keep: Bools) -> Copies:
     flags = iter(np.split(keep_row, first[1:-1]))
     for path in paths:
         document = JsonDocument(path)
-        lists = [(entries, own) for held, own in zip(_lists(document, rows), flags, strict=False) for entries in held]
-        lists = [(entries, own) for entries, own in lists if len(entries) == len(own)]
-        yield (
-            path,
-            document.without([pair[0] for pair in lists], np.concatenate([keep[:0], *(own for _, own in lists)])),
-        )
+        holders = zip(_lists(document, rows), flags, strict=False)
+        pairs = [(entries, own) for held, own in holders for entries in held if len(entries) == len(own)]
+        keep_entry = np.concatenate([keep[:0], *(own for _, own in pairs)])
+        yield path, document.without([entries for entries, _ in pairs], keep_entry)
 
 
 def _lists(document: JsonDocument, rows: _Rows) -> Iterator[list[list[Raw]]]:

@@ -36,7 +36,7 @@ class _Document(msgspec.Struct, rename="camel"):
 
 
 def read_labelme(source: Source) -> Contents:
-    return DrawnShapes.of_files(source, ".json", "shape", _add_file).contents(source, complete=False)
+    return DrawnShapes.read_files(source, ".json", "shape", _add_file)
 
 
 def _add_file(shapes: DrawnShapes, file: str, path: str) -> None:

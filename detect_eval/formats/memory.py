@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from detect_eval.data.inputs import (
     named_classes,
     renumbered,
 )
-from detect_eval.formats.cells import MAX_COLUMNS, Cells, flattened, shapes_of, to_array
+from detect_eval.formats.cells import MAX_COLUMNS, Cells, columns_of, flattened, shapes_of, to_array
 from detect_eval.formats.coco import coco_in_memory, is_coco_record
 from detect_eval.formats.columns import Fields, find_roles
 from detect_eval.formats.image_records import PREDICTED_COLUMNS, TRUE_COLUMNS, ImageRecord, is_dict_of_arrays, snapshot
@@ -146,12 +145,11 @@ def _read_frame(frame: Any, name: str, fields: Fields) -> Contents:
     if repeated := [names[column] for column in roles.used if names.count(names[column]) > 1]:
         raise InputError(f"{name}: two columns are called {repeated[0]!r}. Remove one.")
     columns, origin = flattened({str(key): frame[key] for key in names}), Origin(name, "row")
-    return with_units(
-        read_columns(Cells(columns, origin), find_roles(columns, fields), None, shapes_of(columns, origin))
-    )
+    table, shapes = Cells(columns, origin), shapes_of(columns, origin)
+    return with_units(read_columns(table, find_roles(columns, fields), shapes=shapes))
 
 
-def _from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, stated: Layout | None = None) -> Contents:
+def _from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, stated: Layout | None) -> Contents:
     counts = np.array([len(record.boxes) for record in records], np.int64)
     images = _image_table(records, name)
     origin = Origin(name, "box", _Parts(name, images.ids), offsets(counts)[:-1].tolist())
@@ -237,7 +235,7 @@ def _keypoints(records: Sequence[ImageRecord]) -> Floats | None:
     return np.concatenate(parts)
 
 
-class _Parts(Record, Sequence[str], eq=True):
+class _Parts(Record, Sequence[str]):
     """What a message calls each image, worked out only for the one it is about."""
 
     name: str
@@ -268,8 +266,7 @@ def _image_table(records: Sequence[ImageRecord], name: str) -> ImageTable:
     sizes = None
     if any(record.size for record in records):
         sizes = np.array([record.size or (np.nan, np.nan) for record in records], np.float64)
-    keys = islice(dict.fromkeys(key for record in records for key in record.fields or ()), MAX_COLUMNS)
-    fields = {key: [(record.fields or {}).get(key) for record in records] for key in keys}
+    fields = columns_of([record.fields or {} for record in records])
     named = names if names and len(set(names)) == len(records) else None
     table = ImageTable(ids=ids, names=named, sizes=sizes, fields=fields, complete=True)
     if not ids:

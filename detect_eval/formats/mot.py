@@ -192,7 +192,7 @@ def _flagged_zero(flag: Floats, rows: TextRows) -> Bools:
     return zero
 
 
-class _Video(Record, eq=True):
+class _Video(Record):
     name: str
     prefix: str
     """What the names of its frames start with. Nothing, if the source is just this video."""

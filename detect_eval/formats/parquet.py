@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.arrays import Bools, Floats
 from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import Key, Origin, Predictions, factorise, factorise_integers, renumbered
+from detect_eval.data.inputs import Keys, Origin, Predictions, factorise, factorise_integers, renumbered
 from detect_eval.formats.cells import Cells
 from detect_eval.formats.columns import Fields, find_roles
 from detect_eval.formats.format import Copies, Format, all_but, dropped_by_file
@@ -46,7 +46,7 @@ class _ArrowColumns:
                 return numbers.astype(np.float64, copy=False).reshape(-1, 4)
         return self._slowly(values, column).lists(0)
 
-    def keys(self, column: int) -> tuple[Ints, list[Key]]:
+    def keys(self, column: int) -> Keys:
         values = self._fetch(self.header[column])
         if (numbers := _plain_numbers(values.chunks)) is not None:
             return factorise(numbers)

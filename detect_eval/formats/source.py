@@ -34,6 +34,7 @@ LINE_BREAK = re.compile(rb"\n()")
 MAX_FILE_BYTES = 8 * 2**30
 MAX_FOLDER_DEPTH = 32
 MAX_FRAMES = 2_000_000
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 VALIDATION = ("val", "valid", "validation")
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".dng", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pfm", ".pgm"}
@@ -218,7 +219,7 @@ def image_name(label_file: str, stated: str | None) -> str:
     return f"{stem}.{suffix}" if own and f".{suffix.lower()}" in IMAGE_SUFFIXES else stem
 
 
-class Source(Record, eq=True):
+class Source(Record):
     path: Path
     is_truth: bool
     options: ReadingOptions
@@ -284,7 +285,7 @@ class Source(Record, eq=True):
     def _prefix(self) -> str:
         return "" if self.folder == Path() else f"{self.folder}/"
 
-    def only_file(self, suffixes: Sequence[str] = (".json", ".jsonl", ".ndjson")) -> Path:
+    def only_file(self, suffixes: Sequence[str] = JSON_SUFFIXES) -> Path:
         """For formats that keep everything in one file, which a folder may hold."""
         files = self.files(*suffixes)
         if len(files) != 1:

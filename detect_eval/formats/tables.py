@@ -14,6 +14,7 @@ from detect_eval.data.inputs import (
     ClassTable,
     ImageTable,
     Key,
+    Keys,
     Origin,
     classes_from,
     distinct_names,
@@ -32,8 +33,6 @@ _YES = frozenset(("1", "2", "true", "yes", "y", "t", "x"))
 # These may as well hold the ids of the other side.
 _NAMES_OR_IDS = ("image", "images", "frame")
 
-Keys = tuple[Ints, list[Key]]
-"""Each row's place among the distinct values, and those values."""
 RowImages = tuple[Ints, ImageTable]
 """Each row's image, and the images."""
 

@@ -34,7 +34,7 @@ _COMPANIONS = re.compile(
 _NUMBERS = msgspec.json.Decoder(list[float])
 
 
-class Form(Record, eq=True):
+class Form(Record):
     """Rows with a name, which may hold spaces, between so many numbers."""
 
     expected: str
@@ -67,7 +67,7 @@ class TextRows(Record):
         return columns(self.numbers, offsets(self.count)[:-1], least)
 
 
-class TextFiles(Record, eq=True):
+class TextFiles(Record):
     name: str
     """What a message calls them all."""
     paths: Sequence[str]
@@ -118,7 +118,6 @@ class _Piece(NamedTuple):
 _NONE = np.zeros(0, np.int32)
 _NO_ROWS = _Piece([], np.zeros(0), _NONE, _NONE, _NONE, _NONE, np.zeros(0, np.bool_))
 
-
 _Lines = tuple[bytes, str, int, int]
 """Whole lines of one file, each with its line break; its path; its place among the files; the first line's number."""
 
@@ -139,9 +138,9 @@ def _read_share(form: Form | None, paths: Sequence[str], first: int) -> list[_Pi
 def _cut(text: bytes, path: str, file: int) -> Iterator[_Lines]:
     start, first = 0, 1
     while stop := text.find(b"\n", start + _PIECE_BYTES, -1) + 1:
-        yield (text[start:stop], path, file, first)
+        yield text[start:stop], path, file, first
         start, first = stop, first + text.count(b"\n", start, stop)
-    yield (text[start:], path, file, first)
+    yield text[start:], path, file, first
 
 
 def _plain(data: bytes, path: str) -> bytes:

@@ -14,7 +14,7 @@ from detect_eval.messages import InputError
 
 
 def read_voc(source: Source) -> Contents:
-    return DrawnShapes.of_files(source, ".xml", "object", _add_file).contents(source, complete=False)
+    return DrawnShapes.read_files(source, ".xml", "object", _add_file)
 
 
 def _add_file(shapes: DrawnShapes, file: str, path: str) -> None:
@@ -27,13 +27,9 @@ def _add_file(shapes: DrawnShapes, file: str, path: str) -> None:
     width, height = (optional_number(root.findtext(f"size/{side}")) for side in ("width", "height"))
     shapes.start_image(image_name(file, root.findtext("filename")), width, height, path)
     # Only direct children: a person's parts have boxes too.
-    for element in root.findall("object"):
-        try:
+    with shapes.naming_faults():
+        for element in root.findall("object"):
             _add_object(element, shapes)
-        except InputError:
-            raise
-        except ValueError as error:
-            raise shapes.refuse(str(error)) from None
 
 
 def _add_object(element: Element, shapes: DrawnShapes) -> None:

@@ -37,7 +37,7 @@ _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "
 _LARGEST_CLASS = 2**31
 
 
-class Pose(Record, eq=True):
+class Pose(Record):
     """What is known of the keypoints before the rows are read."""
 
     points: int
