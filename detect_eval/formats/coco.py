@@ -31,7 +31,6 @@ from detect_eval.data.inputs import (
     plain_key,
     renumbered,
 )
-from detect_eval.data.run_lengths import NO_SHAPE
 from detect_eval.formats import json_files
 from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns
 from detect_eval.formats.format import Copies, Format, Preview, all_but, dropped_by_file
@@ -189,6 +188,7 @@ def _rows_with_boxes(
     origin, rows, labels = columns.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
     if not columns.shapeless_rows:
         return origin, rows, labels
+    from detect_eval.data.run_lengths import NO_SHAPE
     from detect_eval.formats.tables import keys_of, rows_of
 
     boxless = ~all_but(np.array(columns.shapeless_rows), columns.count)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import compress, repeat
 from math import nan
-from operator import attrgetter, is_not
+from operator import attrgetter
 from typing import Any, Self, cast
 
 import msgspec
@@ -15,7 +15,6 @@ import numpy as np
 from detect_eval.arrays import Floats, Ints, packed, packed_rows
 from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
 from detect_eval.data.inputs import KeyColumn, Origin
-from detect_eval.data.run_lengths import RunLengths, Segments, boxes_of_segmentations
 from detect_eval.formats.json_files import BETWEEN_RECORDS, DECODING_ERRORS, converted, decode
 from detect_eval.messages import InputError
 
@@ -75,6 +74,8 @@ def _list_of(base: type[CocoRecord], keys: frozenset[str], has_four_numbers: boo
     if has_four_numbers:
         types["bbox"], absent["has_four_numbers"] = tuple[float, float, float, float], True
     if measures_masks:
+        from detect_eval.data.run_lengths import RunLengths
+
         types["segmentation"] = RunLengths
     fields = [(name, types[name]) for name in types if name in known] + unread
     narrow: Any = msgspec.defstruct(
@@ -196,15 +197,17 @@ class RecordColumns:
         segments, kind = map(attrgetter("segmentation"), records), type(records[0].segmentation)
         if kind is msgspec.Raw:
             return (s if s and (len(s) > _LONGEST_EMPTY_SHAPE or _FILLED(s)) else None for s in segments)
-        return segments if issubclass(kind, RunLengths) else map(_unless_empty, segments)
+        return segments if issubclass(kind, msgspec.Struct) else map(_unless_empty, segments)
 
     def _add_segments(self, records: Sequence[CocoRecord], box: Floats, boxless: list[int]) -> None:
         """Rows without a box get that of their segment. A prediction with no shape at all is refused."""
-        has_segments = any(map(is_not, self._segments_of(records), repeat(None)))
+        has_segments = any(self._segments_of(records))
         self.has_segments |= has_segments
         keeps_segments = has_segments and self._needs_segments is not False
         if not (keeps_segments or boxless):
             return
+        from detect_eval.data.run_lengths import Segments, boxes_of_segmentations
+
         segments = np.fromiter(self._segments_of(records), object, len(records))
         if self._is_truth:
             self.shapeless_rows += [self.count + row for row in boxless if segments[row] is None]
@@ -213,8 +216,8 @@ class RecordColumns:
             shapes = segments[boxless]
             box[boxless] = boxes_of_segmentations(shapes, lambda at: self.origin.locate(self.count + boxless[at]))
             segments[boxless] = shapes
-        elif type(segments[0]) is RunLengths:
-            # Only a piece has these, so the message is never shown.
+        elif isinstance(segments[0], msgspec.Struct):
+            # Decoded masks are measured on the core that read them. Only a piece has any, so no message is shown.
             segments = Segments.of(segments, InputError).masks
         if keeps_segments:
             self._shapes["segments"].append((self.count + np.arange(len(records)), segments))
