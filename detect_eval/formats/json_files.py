@@ -56,7 +56,11 @@ def is_lines(head: bytes, path: str | Path) -> bool:
 
 def decode_or_explain(data: bytes, shape: type[Value], name: str, what: str) -> Value:
     try:
-        return decode(data, shape)
+        try:
+            return decode(data, shape)
+        except msgspec.ValidationError:
+            decode(data, Raw)  # A stray quote also gives a value of the wrong type, so broken JSON is named first.
+            raise
     except DECODING_ERRORS as error:
         raise explain(error, name, what, data) from None
 

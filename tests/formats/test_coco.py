@@ -291,3 +291,9 @@ def test_a_faulty_outline_is_named_whatever_stands_beside_it(other, tmp_path):
     found = save(tmp_path / "a.json", json.dumps(records).replace("777", "1e999"))
     with pytest.raises(de.InputError, match="prediction 2: its polygon is not"):
         de.evaluate(coco_truth({}, images=[{"id": 1, "width": 20, "height": 20}]), found, geometry="mask")
+
+
+@pytest.mark.parametrize("content", [coco_truth({"bbox": [1, 2, 777, 4]}, {}), [result(bbox=[1, 2, 777, 4])]])
+def test_a_stray_quote_is_called_broken_json(content, tmp_path):
+    with pytest.raises(de.InputError, match="line 1: this is not valid JSON"):
+        de.read_predictions(save(tmp_path / "a.json", json.dumps(content).replace("777", '"777')))
