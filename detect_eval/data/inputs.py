@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -296,6 +297,13 @@ def factorise(keys: Sequence[Any] | NDArray[Any]) -> Keys:
     column = KeyColumn()
     column.extend(keys)
     return column.factorised()
+
+
+def joined_keys(parts: Sequence[tuple[Ints, Sequence[Key]]]) -> Keys:
+    """Columns end to end, each of which gives places among keys of its own."""
+    place, keys = factorise([key for _, own in parts for key in own])
+    starts = accumulate((len(own) for _, own in parts), initial=0)
+    return np.concatenate([place[start:].take(rows) for (rows, _), start in zip(parts, starts, strict=False)]), keys
 
 
 def renumbered(column: Ints, lookup: Ints) -> Ints:

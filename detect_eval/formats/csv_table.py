@@ -4,7 +4,7 @@ import csv
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate, chain, count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets, spread
 from detect_eval.data.contents import Contents
-from detect_eval.data.inputs import Keys, Origin, Predictions, factorise, find_keys
+from detect_eval.data.inputs import Keys, Origin, Predictions, find_keys, joined_keys
 from detect_eval.formats.cells import Cells, flattened
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, Roles, find_roles
 from detect_eval.formats.delimited import Heading, TextTable, find_heading, table_blocks
@@ -217,14 +217,8 @@ def _parsed(tables: Iterator[Table], name: str, fields: Fields, by_file: bool) -
 
 
 def _end_to_end(pieces: Sequence[Mapping[int, Any]], roles: Roles) -> dict[int, Any]:
-    columns: dict[int, Any] = {column: np.concatenate([piece[column] for piece in pieces]) for column in roles.numeric}
-    for column in roles.textual:
-        places, keys = zip(*(piece[column] for piece in pieces), strict=True)
-        place, distinct = factorise(list(chain.from_iterable(keys)))
-        starts = accumulate(map(len, keys), initial=0)
-        rows = [place[start:].take(own) for own, start in zip(places, starts, strict=False)]
-        columns[column] = np.concatenate(rows), distinct
-    return columns
+    numbers = {column: np.concatenate([piece[column] for piece in pieces]) for column in roles.numeric}
+    return numbers | {column: joined_keys([piece[column] for piece in pieces]) for column in roles.textual}
 
 
 def filter_csv(predictions: Predictions, keep: Bools) -> Copies:

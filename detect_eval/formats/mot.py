@@ -19,7 +19,7 @@ from detect_eval.data.inputs import ClassTable, ImageTable, factorise_integers, 
 from detect_eval.formats.class_names import MAX_SETTINGS_BYTES, class_names
 from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.source import MAX_FRAMES, Source, read_text
-from detect_eval.formats.tables import rows_of
+from detect_eval.formats.tables import take_rows
 from detect_eval.formats.text_rows import TextFiles, TextRows, filter_text, is_number, label_files
 from detect_eval.messages import Aside, InputError
 from detect_eval.records import Record
@@ -96,17 +96,11 @@ def _mot_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows) -
         f"and vehicles and occluders ({np.count_nonzero(~kept):,}) are left out."
     )
     return replace(
-        _only(contents, kept),
+        take_rows(contents, np.flatnonzero(kept)),
         classes=_PEDESTRIAN,
         label=np.zeros(np.count_nonzero(kept), np.int32),
         notes=(note,) if ignored.any() else (),
     )
-
-
-def _only(contents: Contents, kept: Bools) -> Contents:
-    columns = {"image": contents.image, "box": contents.box, "ignored": contents.ignored}
-    origin, rows = rows_of(contents.origin, columns, np.flatnonzero(kept))
-    return replace(contents, origin=origin, **rows)
 
 
 def is_visdrone(preview: Preview) -> bool:

@@ -16,7 +16,7 @@ from detect_eval.formats.delimited import read_table
 from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.json_files import read_json
 from detect_eval.formats.source import Source
-from detect_eval.formats.tables import images_of, rows_of
+from detect_eval.formats.tables import images_of, take_rows
 from detect_eval.messages import InputError, examples
 from detect_eval.options.reading import ReadingOptions
 
@@ -120,10 +120,7 @@ def _with_boxes_copied(truth: Contents, ancestors: dict[str, list[str]]) -> Cont
     copies = [[places[each] for each in (name, *ancestors.get(name, ()))] for name in classes.labels] + [[ANY_CLASS]]
     rows = np.repeat(np.arange(len(truth.label)), np.array(list(map(len, copies)))[truth.label])
     label = np.fromiter(chain.from_iterable(map(copies.__getitem__, truth.label.tolist())), np.int32)
-    columns = {name: column for name, column in vars(truth).items() if isinstance(column, np.ndarray)}
-    origin, copied = rows_of(truth.origin, columns, rows)
-    copied["label"] = label
-    return replace(truth, origin=origin, classes=replace(classes, ids=ids, names=names), **copied)
+    return replace(take_rows(truth, rows), label=label, classes=replace(classes, ids=ids, names=names))
 
 
 OPEN_IMAGES = Format(recognise=_is_open_images, read=read_open_images, filter=CSV.filter)

@@ -127,6 +127,13 @@ def rows_of(origin: Origin, columns: Mapping[str, Any], kept: Ints) -> tuple[Ori
     return origin, {name: None if column is None else column[kept] for name, column in columns.items()}
 
 
+def take_rows(contents: Contents, rows: Ints) -> Contents:
+    """`rows_of`, for all the columns."""
+    columns = {name: column for name, column in vars(contents).items() if isinstance(column, np.ndarray)}
+    origin, taken = rows_of(contents.origin, columns, rows)
+    return replace(contents, origin=origin, **taken)
+
+
 def keys_of(column: Keys, kept: Ints) -> Keys:
     """Only the kept rows, and the values that those have."""
     place, used = factorise_integers(column[0][kept])

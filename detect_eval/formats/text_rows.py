@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets, packed, spread
 from detect_eval.data.contents import SWAPPED
-from detect_eval.data.inputs import ImageTable, Key, Origin, Predictions, factorise, renumbered
+from detect_eval.data.inputs import ImageTable, Key, Origin, Predictions, factorise, joined_keys
 from detect_eval.formats.delimited import may_mark_thousands
 from detect_eval.formats.format import Copies, Preview, dropped_by_file, without_lines
 from detect_eval.formats.source import Source, as_text, map_files, read_bytes, read_head, refuse_binary
@@ -92,12 +92,11 @@ class TextFiles(Record):
     def read(self, form: Form | None = None) -> TextRows:
         """Without a form, rows hold any count of numbers and nothing else."""
         pieces = [_NO_ROWS, *chain.from_iterable(map_files(partial(_read_share, form), self.paths))]
-        texts, *others = zip(*pieces, strict=True)
-        numbers, file, line, count, name, marked = map(np.concatenate, others)
-        place, names = factorise([text.strip().strip('"') for text in chain.from_iterable(texts)])
-        name += np.repeat(offsets(np.array(list(map(len, texts))))[:-1], [len(piece.name) for piece in pieces])
+        texts, places, *others = zip(*pieces, strict=True)
+        numbers, file, line, count, marked = map(np.concatenate, others)
+        name, names = joined_keys(list(zip(places, texts, strict=True)))
         origin = Origin(self.name, "line", self.paths, np.searchsorted(file, range(len(self.paths))).tolist(), line)
-        rows = TextRows(origin, file, numbers, count, renumbered(name, place), names, marked)
+        rows = TextRows(origin, file, numbers, count, name, names, marked)
         if form and form.after and (odd := _odd_names(set(map(str, names)))):
             _refuse_length(np.array([name in odd for name in names])[rows.name], count, origin, form)
         return rows
@@ -107,16 +106,16 @@ class _Piece(NamedTuple):
     """The fields of `TextRows` for some of the rows."""
 
     names: list[str]
+    name: Ints
     numbers: Floats
     file: Ints
     line: Ints
     words: Ints
-    name: Ints
     marked: Bools
 
 
 _NONE = np.zeros(0, np.int32)
-_NO_ROWS = _Piece([], np.zeros(0), _NONE, _NONE, _NONE, _NONE, np.zeros(0, np.bool_))
+_NO_ROWS = _Piece([], _NONE, np.zeros(0), _NONE, _NONE, _NONE, np.zeros(0, np.bool_))
 
 _Lines = tuple[bytes, str, int, int]
 """Whole lines of one file, each with its line break; its path; its place among the files; the first line's number."""
@@ -202,7 +201,8 @@ def _parse(parts: Sequence[_Lines], form: Form | None) -> _Piece:
     name, names = factorise(_cut_out(data, ends, start, stop))
     is_number[spread(start, stop - start)] = False
     numbers = _numbers(data, ends[is_number], np.full(len(count), form.before + form.after), origin)
-    return _Piece(list(map(str, names)), numbers, file, line, count.astype(np.int32), name, marked)
+    cleaned = [str(text).strip().strip('"') for text in names]
+    return _Piece(cleaned, name, numbers, file, line, count.astype(np.int32), marked)
 
 
 def _cut_out(data: NDArray[np.uint8], ends: Ints, start: Ints, stop: Ints) -> list[str]:
