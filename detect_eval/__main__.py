@@ -1,6 +1,6 @@
 """`python -m detect_eval`."""
 
-from detect_eval.cli import main
+from detect_eval.cli import command
 
 if __name__ == "__main__":
-    main()
+    command()

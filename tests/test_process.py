@@ -67,6 +67,14 @@ def test_a_launcher_may_ignore_its_children(tmp_path):
     assert (done.returncode, json.loads(done.stdout)["threshold"]) == (0, 0.45)
 
 
+def test_the_libraries_clean_up_before_the_process_ends(tmp_path):
+    # Without a folder for its settings, matplotlib makes one and removes it at exit.
+    (scratch := tmp_path / "scratch").mkdir()
+    env = os.environ | {"MPLCONFIGDIR": str(TRUTH / "no folder"), "TMPDIR": str(scratch)}
+    done = process("run", TRUTH, PREDICTIONS, "-o", tmp_path / "out", "--figures", "f1_curve", env=env)
+    assert done.returncode == 0 and str(scratch).encode() in done.stderr and not list(scratch.iterdir())
+
+
 def test_paths_that_are_not_utf8_are_read_and_written(tmp_path):
     (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
     odd = [shutil.copy(PREDICTIONS, folder / os.fsdecode(name)) for name in (b"\xe9.json", b"\xe8.json")]

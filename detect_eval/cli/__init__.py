@@ -1,11 +1,13 @@
 """The `detect-eval` command."""
 
+import atexit
 import gc
 import io
 import os
 import signal
 import sys
 import warnings
+from typing import Any
 
 import click
 
@@ -27,6 +29,18 @@ def app() -> None:
     """Evaluate object detectors: confusion matrix, F1 curves, mAP and the threshold to deploy."""
 
 
+def command() -> None:
+    """`main` as a process of its own, which ends without freeing each module and object: a twentieth of a small run."""
+    statuses: list[Any] = []
+    # Registered before the libraries are loaded, so that their clean-up comes first. All output is flushed as written.
+    atexit.register(lambda: statuses and os._exit(statuses[0]))
+    try:
+        main()
+    except SystemExit as stop:
+        statuses.append(stop.code)
+        raise
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 1 only when a requirement is not met."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -41,7 +55,6 @@ def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(2_000_000)
     with owning_process():
         status = _status(arguments)
-    gc.freeze()  # Nor need it sweep a process that is about to end.
     sys.exit(status)
 
 

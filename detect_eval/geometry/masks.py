@@ -116,7 +116,9 @@ def _shared(predictions: Anything, objects: Anything) -> Floats:
     # With the objects' images end to end, this is how many of their pixels lie before each place where a run ends.
     places = offsets(np.column_stack([true.off, true.on]).ravel())
     covered = np.repeat(offsets(true.on), 2)[:-1]
-    image_start = places.take(2 * true.edges.take(np.cumsum(another) - 1))
-    end = predicted.ends() + np.repeat(image_start, np.diff(predicted.edges))
-    before = np.interp(np.column_stack([end - predicted.on, end]), places, covered)
+    image_start = places.take(2 * true.edges.take(np.cumsum(another) - 1)).astype(np.float64)
+    ends = np.empty((len(predicted.on), 2))
+    np.add(predicted.ends(), np.repeat(image_start, np.diff(predicted.edges)), out=ends[:, 1])
+    np.subtract(ends[:, 1], predicted.on, out=ends[:, 0])
+    before = np.interp(ends, places, covered)
     return predicted.total(before[:, 1] - before[:, 0])
