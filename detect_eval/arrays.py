@@ -3,7 +3,7 @@
 import re
 import struct
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,8 +16,8 @@ Bits: TypeAlias = NDArray[np.unsignedinteger[Any]]
 Anything: TypeAlias = NDArray[np.object_]
 
 _KEY_BITS = 63
-_DIGITS = re.compile(r"\d+")
-_AS_ZEROS = str.maketrans("123456789", "0" * 9)
+_NAMES_AT_ONCE = 4096
+_DIGITS = re.compile(r"(\d+)")
 
 # Once it has freed a block this large, glibc keeps freed memory for the next array instead of returning each
 # temporary to the system and faulting it in again, which is a fifth of an evaluation. The block is never touched.
@@ -82,10 +82,13 @@ def stable_order(key: Ints) -> Ints:
 
 def natural_order(names: Sequence[str]) -> Ints:
     """The rows in order of their names, with "frame 9" before "frame 10"."""
-    shapes = "\0".join(names).translate(_AS_ZEROS).split("\0")
-    are_padded = shapes.count(shapes[0]) == len(shapes)
-    keys = names if are_padded else [_DIGITS.sub(lambda number: number[0].zfill(20), name) for name in names]
-    return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+    keys: list[str] = []
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        # Many names as one text, so that no Python runs for each number.
+        parts = _DIGITS.split("\0".join([name.replace("\0", "") for name in names[start : start + _NAMES_AT_ONCE]]))
+        parts[1::2] = map(str.zfill, parts[1::2], repeat(20))
+        keys += "".join(parts).split("\0")
+    return np.array(sorted(range(len(names)), key=keys.__getitem__), np.int64)
 
 
 def falling_order(value: Floats, group: Ints | None = None) -> tuple[Ints, Floats]:

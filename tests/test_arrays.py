@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from detect_eval.arrays import falling_order, stable_order
+from detect_eval.arrays import falling_order, natural_order, stable_order
 
 RNG = np.random.default_rng(0)
 
@@ -32,3 +32,10 @@ def test_falling_order_is_exact_and_stable(value, groups):
 def test_stable_order_at_every_key_width(top):
     key = RNG.choice([0, top // 2, top - 1, top], 3000)
     assert np.array_equal(stable_order(key), np.argsort(key, kind="stable"))
+
+
+def test_names_are_ordered_by_their_numbers():
+    ordered = ["", "a\0b", *(f"clip {clip}/frame{frame}.jpg" for clip in range(50) for frame in range(100))]
+    shuffle = np.random.default_rng(0).permutation(len(ordered))
+    assert shuffle[natural_order([ordered[row] for row in shuffle])].tolist() == list(range(len(ordered)))
+    assert natural_order([]).tolist() == []

@@ -182,18 +182,17 @@ def _standardised(series: Floats, strata: Sequence[Ints]) -> Floats:
     return np.nan_to_num(ratio(tamed, tamed.std(axis=1, keepdims=True).round(9)))
 
 
-def _window_sums(series: Floats, width: int) -> Floats:
-    """Of the `width` entries from each one on, going round at the end."""
-    before = np.cumsum(np.hstack([np.zeros((len(series), 1)), series, series[:, : width - 1]]), axis=1)
-    sums: Floats = before[:, width:] - before[:, :-width]
-    return sums
+def _window_sums(series: Floats) -> Callable[[int], Floats]:
+    """A function from a width to the sums of so many entries from each one on, going round at the end."""
+    count, before = series.shape[1], np.cumsum(np.hstack([np.zeros((len(series), 1)), series, series]), axis=1)
+    return lambda width: before[:, width : width + count] - before[:, :count]
 
 
 def _dependence(series: Floats) -> float:
     """By how many standard errors sums over neighbours vary more than by chance, at the most telling length of run."""
-    count, most = series.shape[1], -np.inf
+    count, most, sums_of = series.shape[1], -np.inf, _window_sums(series)
     for width in (2**power for power in range(1, (count // _LONG_BLOCKS).bit_length())):
-        excess = np.square(_window_sums(series, width)).mean(axis=1).max() / width * (count - 1) / (count - width)
+        excess = np.square(sums_of(width)).mean(axis=1).max() / width * (count - 1) / (count - width)
         # For independent entries its cube root is close to normal, with this variance.
         variance = 2 * (2 * width - 1) * (width - 1) / (27 * width * count)
         most = max(most, (np.cbrt(excess) - 1 + variance) / np.sqrt(variance))
@@ -202,9 +201,9 @@ def _dependence(series: Floats) -> float:
 
 def _block_starts(series: Floats, *, by_scene: bool) -> Ints:
     """Of blocks that are several times as long as the dependence reaches, if there is room for enough of those."""
-    count, reach = series.shape[1], 1
+    count, reach, sums_of = series.shape[1], 1, _window_sums(series)
     while (blocks := count // (_BLOCK_PER_REACH * reach)) > _LONG_BLOCKS:
-        sums = _window_sums(series, reach)
+        sums = sums_of(reach)
         correlation = (sums * np.roll(sums, reach, axis=1)).sum(axis=1) / np.maximum(np.square(sums).sum(axis=1), 1e-9)
         if correlation.max() * np.sqrt(count / reach) <= _STILL_DEPENDENT:
             break
@@ -215,7 +214,7 @@ def _block_starts(series: Floats, *, by_scene: bool) -> Ints:
     # Blocks may now be hardly longer than scenes, so each starts at the sharpest change near its place.
     length = count // _LONG_BLOCKS
     width = max(length // 4, 1)
-    after = _window_sums(series, width)
+    after = sums_of(width)
     change = np.square(after - np.roll(after, width, axis=1)).sum(axis=0)
     near = np.arange(1, _LONG_BLOCKS)[:, None] * count // _LONG_BLOCKS + np.arange(-(length // 3), length // 3 + 1)
     starts = np.append(0, near[np.arange(len(near)), change.take(near).argmax(axis=1)])
