@@ -16,6 +16,7 @@ from detect_eval.data.inputs import ClassTable
 from detect_eval.formats import load_ground_truth
 from detect_eval.formats.parquet import SUFFIXES, arrow_contents, reading_parquet
 from detect_eval.formats.source import Source, suffix_of
+from detect_eval.formats.tables import take_rows
 from detect_eval.joining import JoinPlan, plan_join
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.preparation import match_under_protocol
@@ -79,13 +80,7 @@ def survey(piece: Piece, options: Options, sample_rows: int) -> Survey:
     rank = np.arange(len(rows)) - np.repeat(offsets(rows_per_image)[:-1], rows_per_image)
     most = len(rows) if len(rows) <= sample_rows else max(sample_rows // len(rows_per_image), 1)
     chosen = np.union1d(order[rank < most], np.unique(rows.label, return_index=True)[1])
-
-    columns: dict[str, Any] = {
-        name: column[chosen] for name, column in vars(contents).items() if isinstance(column, np.ndarray)
-    }
-    numbers = chosen + 1 if contents.origin.numbers is None else contents.origin.numbers[chosen]
-    sample = replace(contents, origin=replace(contents.origin, numbers=numbers), **columns)
-    return Survey(sample, rows_per_image, predictions.flat_boxes, predictions.score_range)
+    return Survey(take_rows(contents, chosen), rows_per_image, predictions.flat_boxes, predictions.score_range)
 
 
 class Partitioning(Record):
