@@ -31,7 +31,7 @@ from detect_eval.plots.lines import (
 from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import INK, line_look
 from detect_eval.result import Result
-from detect_eval.text.comparison_tables import mean_and_deviation, point_words
+from detect_eval.text.comparison_tables import how_many, mean_and_deviation, point_words
 from detect_eval.text.methods import conditions, figure_point, users_text
 from detect_eval.text.words import decimal
 
@@ -334,6 +334,6 @@ def _in_percent(source: Result | Comparison) -> bool:
 
 def _seed_words(source: Result | Comparison, mean: str = "Lines", around: str = "bands") -> str:
     counts = [len(runs) for runs in runs_of(source).values()]
-    low, high = min(counts), max(counts)
-    seeds = high if low == high else f"{low} to {high}"
-    return f"{mean} are means over {seeds} seeds, and {around} reach one standard deviation either way." * (high > 1)
+    if max(counts) == 1:
+        return ""
+    return f"{mean} are means over {how_many(counts)} seeds, and {around} reach one standard deviation either way."

@@ -60,10 +60,14 @@ def unit_words(comparison: Comparison) -> str:
     return "the images" if comparison.groups.by == "none" else str(comparison.groups).partition(",")[0]
 
 
-def seed_words(runs: Iterable[int]) -> str:
+def how_many(runs: Iterable[int]) -> str:
+    """How many runs the models have: "3", or "2 to 5"."""
     counts = list(runs)
-    over = f"{min(counts)} to {max(counts)}" if len(set(counts)) > 1 else counts[0]
-    return f"Scores are the mean ± standard deviation of {over} runs"
+    return f"{min(counts)} to {max(counts)}" if len(set(counts)) > 1 else str(counts[0])
+
+
+def seed_words(runs: Iterable[int]) -> str:
+    return f"Scores are the mean ± standard deviation of {how_many(runs)} runs"
 
 
 def signed(value: float, percent: bool = False) -> str:
