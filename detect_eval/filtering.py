@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +18,14 @@ from detect_eval.formats.source import list_files, opening, read_bytes
 from detect_eval.joining.numbering import MEANINGS, Numbering
 from detect_eval.messages import InputError, examples
 from detect_eval.options.reading import ORDERS, Layout
-from detect_eval.records import Record
 from detect_eval.thresholds.stored import Thresholds
 from detect_eval.writing import staging, write_file
 
 _ROWS_TO_JUDGE = 10
 
 
-class Selection(Record):
+@dataclass(frozen=True, eq=False)
+class Selection:
     keep: Bools
     """Per prediction, in file order."""
     notes: tuple[str, ...]

@@ -1,12 +1,10 @@
 """What users receive cannot be changed, and prints in a line."""
 
 import reprlib
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-
-from detect_eval.records import Record
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -37,7 +35,8 @@ def read_only(value: Value) -> Value:
     return guarded  # type: ignore[no-any-return]
 
 
-class Frozen(Record):
+@dataclass(frozen=True, eq=False, repr=False)
+class Frozen:
     """A record with arrays or dicts."""
 
     def __post_init__(self) -> None:

@@ -1,10 +1,8 @@
 """Protocols: each benchmark's rules of matching and of AP, as one record. Code asks the record, never its name."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
-
-from detect_eval.records import Record
 
 
 def _spaced(first: float, last: float, count: int) -> tuple[float, ...]:
@@ -49,7 +47,8 @@ class OwnMatrix(NamedTuple):
     """Each prediction claims the object that it overlaps most, and the highest IoU wins it, whatever the scores."""
 
 
-class Protocol(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
     """How one benchmark counts. What a record leaves unsaid is COCO's rule."""
 
     name: str

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -26,7 +26,6 @@ from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.parallel import together
 from detect_eval.plain import plain, records
-from detect_eval.records import Record
 from detect_eval.statistics.sample import Measured
 from detect_eval.thresholds.choice import Choice, choose
 from detect_eval.thresholds.deployment import Deployment
@@ -40,7 +39,8 @@ FORMAT_VERSION = 1
 _MANY_PREDICTIONS = 10
 
 
-class Result(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result:
     """Everything about one detector on one data set, from one matching. Per-class arrays follow `classes`."""
 
     options: Options

@@ -1,7 +1,7 @@
 """What the workers do: read Parquet in pieces, plan the join, regroup the rows by image, and match."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,10 @@ from detect_eval.matching.second_pass import with_stored_overlaps
 from detect_eval.messages import InputError
 from detect_eval.options.reading import ReadingOptions
 from detect_eval.options.run import Options
-from detect_eval.records import Record
 
 
-class Piece(Record, eq=True):
+@dataclass(frozen=True)
+class Piece:
     """Consecutive row groups of one file."""
 
     path: str
@@ -61,7 +61,8 @@ def pieces_of(path: Path, options: ReadingOptions, rows_per_piece: int) -> list[
     return pieces
 
 
-class Survey(Record):
+@dataclass(frozen=True, eq=False)
+class Survey:
     """What joining needs to know of one piece."""
 
     sample: Contents
@@ -83,7 +84,8 @@ def survey(piece: Piece, options: Options, sample_rows: int) -> Survey:
     return Survey(take_rows(contents, chosen), rows_per_image, predictions.flat_boxes, predictions.score_range)
 
 
-class Partitioning(Record):
+@dataclass(frozen=True, eq=False)
+class Partitioning:
     """The images, cut into runs of about equal work."""
 
     edges: Ints

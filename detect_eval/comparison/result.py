@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sized
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from os import PathLike
@@ -33,7 +33,8 @@ _PARTICULARS = re.compile(r"\d[\d,.]*|\([^)]*\)")
 _ROUNDING = 1e-12
 
 
-class Difference(Frozen, kw_only=True):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Difference(Frozen):
     """`model` minus `baseline`; with seeds, their means. Per-class arrays follow the comparison's `classes`."""
 
     model: str
@@ -68,7 +69,8 @@ class Difference(Frozen, kw_only=True):
         }
 
 
-class Comparison(Frozen, kw_only=True):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Frozen):
     """Several models on one data set, each with one run or with several seeds. The first is the baseline."""
 
     options: ComparisonOptions

@@ -1,7 +1,7 @@
 """What a reader found in a source, its parts put end to end, and the checks that make it an input."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -25,7 +25,6 @@ from detect_eval.data.inputs import (
 )
 from detect_eval.messages import InputError
 from detect_eval.options.reading import LARGEST_SIDE, PIXEL_XYWH, Layout, ReadingOptions
-from detect_eval.records import Record
 
 Item = TypeVar("Item")
 
@@ -34,7 +33,8 @@ LARGEST_NUMBER = 1e15
 SWAPPED = "The ground truth comes first and the predictions second: are the two swapped?"
 
 
-class Contents(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Contents:
     """The fields are those of `Input` and of its rows; None stands for a column that the source lacks."""
 
     origin: Origin

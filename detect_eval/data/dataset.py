@@ -1,20 +1,20 @@
 """Ground truth and predictions after joining: one numbering of images and classes, one coordinate system."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, stable_order
-from detect_eval.records import Record
 
 # The label of a region that forgives predictions of every class, such as KITTI's DontCare.
 ANY_CLASS = -1
 
 
-class Rows(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows:
     """Parallel columns with one row per box."""
 
     image: Ints
@@ -51,7 +51,8 @@ class Rows(Record, kw_only=True):
         return self.take(order)
 
 
-class Objects(Rows, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Objects(Rows):
     """The labelled objects. Only a crowd may have the label `ANY_CLASS`."""
 
     crowd: Bools
@@ -64,7 +65,8 @@ class Objects(Rows, kw_only=True):
     """Ignored at the user's wish, and so even where a protocol counts crowds."""
 
 
-class Detections(Rows, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Detections(Rows):
     """The detector's predictions."""
 
     score: Floats
@@ -78,7 +80,8 @@ class Detections(Rows, kw_only=True):
         return replace(moved, file_row=order) if self.file_row is None else moved
 
 
-class Images(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Images:
     """Every evaluated image, with or without boxes, sorted by id: that order breaks score ties in AP, as in COCO."""
 
     ids: Sequence[int | str]
@@ -97,7 +100,8 @@ class Images(Record, kw_only=True):
         return len(self.ids)
 
 
-class ModelClasses(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModelClasses:
     """How the predictions name their classes, so that a later file from the same model can be read alike."""
 
     format: str
@@ -107,7 +111,8 @@ class ModelClasses(Record, kw_only=True):
     """Per key, its index into the joined classes; negative if it was dropped."""
 
 
-class Dataset(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dataset:
     """All that an evaluation reads. Rows are sorted by image, numbers are finite, and no width is negative."""
 
     classes: tuple[str, ...]

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -19,7 +19,6 @@ from detect_eval.arrays import Bools, Floats, Ints, starts_run
 from detect_eval.data.dataset import Detections, Objects, Rows
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
-from detect_eval.records import Record
 
 Key: TypeAlias = int | str
 Keys: TypeAlias = tuple[Ints, list[Key]]
@@ -28,7 +27,8 @@ Certainty: TypeAlias = Literal["certain", "usual", "guessed"]
 """certain: the source names each coordinate. usual: the format has a rule, which people break. guessed: it has none."""
 
 
-class Origin(Record):
+@dataclass(frozen=True, eq=False)
+class Origin:
     """Where rows came from, so that a message can point at one."""
 
     name: str
@@ -55,7 +55,8 @@ class Origin(Record):
             )
 
 
-class ImageTable(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImageTable:
     """The images that one source mentions."""
 
     ids: Sequence[Key]
@@ -91,7 +92,8 @@ class ImageTable(Record, kw_only=True):
         return list(map(str, self.ids)) if self.names is None else self.names
 
 
-class ClassTable(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassTable:
     """The classes that one source mentions, by number, by name or both."""
 
     ids: Sequence[int] | None = None
@@ -128,7 +130,8 @@ class ClassTable(Record, kw_only=True):
         return list(map(str, self.keys)) if self.names is None else self.names
 
 
-class Input(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Input:
     """One side of an evaluation. `rows` index this side's own tables, and their `box` holds the numbers as written."""
 
     role: ClassVar[str]
@@ -169,7 +172,8 @@ class Input(Record, kw_only=True):
         return f"<{type(self).__name__} ({self.format}): {counts}>"
 
 
-class GroundTruth(Input, kw_only=True):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroundTruth(Input):
     """Labelled objects, from `read_ground_truth`. Images are sorted by id; rows are in file order."""
 
     role = "ground truth"
@@ -178,7 +182,8 @@ class GroundTruth(Input, kw_only=True):
     rows: Objects
 
 
-class Predictions(Input, kw_only=True):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Predictions(Input):
     """A detector's output, from `read_predictions`. Rows are in file order."""
 
     role = "predictions"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, compress, pairwise, repeat
 from operator import add, is_
 from typing import Any
@@ -14,7 +15,6 @@ from detect_eval.arrays import Anything, Floats, Ints, offsets, packed_rows, sta
 from detect_eval.data.boxes import envelope
 from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
-from detect_eval.records import Record
 
 # pycocotools counts pixels in 32 bits.
 MAX_PIXELS = 2**32 - 1
@@ -44,7 +44,8 @@ class RunLengths(msgspec.Struct, gc=False):
 _DECODER = msgspec.json.Decoder(list[RunLengths | list[Any] | None], strict=False)
 
 
-class Segments(Record):
+@dataclass(frozen=True, eq=False)
+class Segments:
     """A `segments` column, sorted into its kinds."""
 
     outlines: dict[int, Any]
@@ -157,7 +158,8 @@ def _compressed(mask: RunLengths) -> bytes:
     return bytes(code["counts"])
 
 
-class Runs(Record):
+@dataclass(frozen=True, eq=False)
+class Runs:
     """Masks end to end. Down the columns of an image, each is so many pixels `off`, then so many `on`, and so forth.
 
     >>> runs = Runs.decode([b"123", b"06"])

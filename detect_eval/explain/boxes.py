@@ -1,6 +1,6 @@
 """The table of boxes behind the matrix, what in it to look at first, and what differs between two models."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from detect_eval.matching.lanes import ABSORBED
 from detect_eval.matching.second_pass import Assignment
 from detect_eval.messages import InputError
 from detect_eval.plain import records
-from detect_eval.records import Record
 
 OUTCOMES = ("correct", "confused", "false alarm", "missed", "ignored")
 CORRECT, CONFUSED, FALSE_ALARM, MISS, IGNORED = range(len(OUTCOMES))
@@ -28,6 +27,7 @@ _CONFIDENT_QUANTILE = 0.25
 _SAME_PLACE_IOU = 0.3
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class BoxTable(Frozen):
     """One row for each count in the matrix: a prediction with its object, or either alone. Ignored boxes too.
 
@@ -167,6 +167,7 @@ class BoxTable(Frozen):
         return records(**self.take(slice(most)).columns())
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class WorstImages(Frozen):
     """The images that have errors: the most errors first, and among equals the fewest correct boxes."""
 
@@ -230,7 +231,8 @@ def label_mistakes(boxes: BoxTable, min_score: float) -> BoxTable:
     return boxes.take((unlabelled | (outcome == CONFUSED)) & is_labelled_class & (boxes.score >= min_score)).by_score()
 
 
-class Changes(Record):
+@dataclass(frozen=True, eq=False)
+class Changes:
     """From the old model to the new. Objects are (2, N): their rows in the old data set and in the new."""
 
     found: Ints

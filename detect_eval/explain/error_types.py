@@ -1,5 +1,7 @@
 """The error types of TIDE (Bolya et al., 2020): what is wrong with each box, and the AP that fixing it would gain."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, defined_mean
@@ -8,7 +10,6 @@ from detect_eval.matching.second_pass import Assignment, pairs_within_images
 from detect_eval.metrics.average_precision import ap_of_ranked
 from detect_eval.metrics.counts import Ranking
 from detect_eval.parallel import thread_map
-from detect_eval.records import Record
 
 ERROR_TYPES = ("wrong class", "poor localisation", "both", "duplicate", "background", "missed")
 WRONG_CLASS, LOCALISATION, BOTH, DUPLICATE, BACKGROUND, MISSED = range(len(ERROR_TYPES))
@@ -16,7 +17,8 @@ NO_ERROR = -1
 BACKGROUND_IOU = 0.1
 
 
-class ErrorType(Record, eq=True):
+@dataclass(frozen=True)
+class ErrorType:
     """One kind of error. Over all kinds, the two counts add up to the run's FP and FN."""
 
     name: str
@@ -29,7 +31,8 @@ class ErrorType(Record, eq=True):
     """How much mean AP at the run's IoU rises if this kind alone is fixed. It does not depend on the threshold."""
 
 
-class Diagnosis(Record):
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
     """What is wrong with each prediction. As with its match, that does not depend on the threshold."""
 
     ranking: Ranking

@@ -1,5 +1,6 @@
 """The errors at the operating point: which boxes, of what kind, and where they gather."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +23,6 @@ from detect_eval.options.run import Options
 from detect_eval.options.threshold import SCORES, TALLIES
 from detect_eval.parallel import thread_map
 from detect_eval.plain import plain
-from detect_eval.records import Record
 from detect_eval.statistics.groups import named_column
 from detect_eval.statistics.resampling import FEWEST_GROUPS
 from detect_eval.statistics.sample import Measured, Sample
@@ -30,7 +30,8 @@ from detect_eval.statistics.sample import Measured, Sample
 _MOST_LISTED = 20
 
 
-class Explanation(Record):
+@dataclass(frozen=True, eq=False)
+class Explanation:
     """Each part comes from the matching behind the matrix, and is computed when first used."""
 
     _dataset: Dataset

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -12,7 +12,6 @@ from detect_eval.data.dataset import Dataset, Rows
 from detect_eval.explain.tree import UNKNOWN, Branch, Feature, Limits, grow, information_gain, number_text
 from detect_eval.geometry.shapes import overlapping_boxes
 from detect_eval.joining.metadata import Column
-from detect_eval.records import Record
 
 _LEAST_OVERLAP = 0.2
 _IDIOMS = {
@@ -21,7 +20,8 @@ _IDIOMS = {
 }
 
 
-class Trait(Record):
+@dataclass(frozen=True, eq=False)
+class Trait:
     """A feature of each box, and how a rule says it."""
 
     feature: Feature
@@ -115,7 +115,8 @@ _MIN_ODDS_RATIO, _MIN_RATE_RATIO = 2.0, 1.25
 Conjunction = tuple[Branch, ...]
 
 
-class Condition(Record, eq=True):
+@dataclass(frozen=True)
+class Condition:
     """A feature's `value`, or one bound on it."""
 
     feature: str
@@ -130,7 +131,8 @@ class Condition(Record, eq=True):
     """For an upper bound."""
 
 
-class Rule(Record, eq=True):
+@dataclass(frozen=True)
+class Rule:
     """Where one kind of failure is frequent. `str(rule)` is the sentence."""
 
     failure: str
@@ -162,7 +164,8 @@ class Rule(Record, eq=True):
         return f"{self.scope}: {support}; {self.rate_elsewhere:.0%} elsewhere"
 
 
-class _Cases(Record):
+@dataclass(frozen=True, eq=False)
+class _Cases:
     """Per box: whether it failed, and its group of images."""
 
     failed: Bools

@@ -1,5 +1,6 @@
 """The counts at the operating point, divided by object size or by a fact about the images."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -25,6 +26,7 @@ _MOST_NUMBERS = 31
 _RANGES = 5
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Slices(Frozen):
     """One way to divide the results. Classes are pooled, and the counts add up to the run's TP, FP and FN."""
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets, stable_order
-from detect_eval.records import Record
 from detect_eval.thresholds.objectives import decimal_between
 
 UNKNOWN = -1
@@ -30,7 +30,8 @@ def number_text(value: float) -> str:
     return f"{value:.15g}"
 
 
-class Feature(Record):
+@dataclass(frozen=True, eq=False)
+class Feature:
     """A column to split on, as small integers."""
 
     name: str
@@ -51,7 +52,8 @@ class Feature(Record):
         return len(self.values) if self.cuts is None else len(self.cuts) + 1
 
 
-class Branch(Record, eq=True):
+@dataclass(frozen=True)
+class Branch:
     """The rows whose code is from `first` to `last`."""
 
     feature: Feature
@@ -62,7 +64,8 @@ class Branch(Record, eq=True):
         return (self.feature.code >= self.first) & (self.feature.code <= self.last)
 
 
-class Node(Record, eq=True):
+@dataclass(frozen=True)
+class Node:
     rows: int
     positives: int
     feature: Feature | None = None
@@ -78,7 +81,8 @@ class Node(Record, eq=True):
             yield from child.paths((*above, branch))
 
 
-class Limits(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class Limits:
     """The defaults give the textbook tree, which grows until its leaves are pure."""
 
     depth: int = 64
@@ -108,7 +112,8 @@ def information_gain(positives: Ints, rows: Ints) -> Floats:
     return gain
 
 
-class Split(Record, eq=True):
+@dataclass(frozen=True)
+class Split:
     gain: float
     merit: float
     branches: tuple[Branch, ...]

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
 from detect_eval.data.inputs import Certainty
-from detect_eval.records import Record
 
 IMAGE_IDS = ("imageid", "imgid", "frameid", "imageids", "imgids", "imageindex", "imageidx")
 IMAGE_NAMES = (
@@ -59,7 +59,8 @@ Fields = Mapping[str, str] | None
 """The value of --fields: a column's name for each of some roles."""
 
 
-class Roles(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Roles:
     """Places of columns in a header; None or an empty list where there is none."""
 
     images: list[int]

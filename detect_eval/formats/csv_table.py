@@ -4,6 +4,7 @@ import csv
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,6 @@ from detect_eval.formats.tables import (
 )
 from detect_eval.formats.text_rows import is_number
 from detect_eval.messages import InputError
-from detect_eval.records import Record
 
 _SUFFIXES = (".csv", ".tsv")
 # keras-retinanet's form, the one that goes without a header.
@@ -94,7 +94,8 @@ def _needed_heading(path: Path, text: str, fields: Fields) -> Heading:
     )
 
 
-class _Parsed(Record):
+@dataclass(frozen=True, eq=False)
+class _Parsed:
     """A `Table` of the columns that have a role, with their text let go."""
 
     header: Sequence[str]

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from detect_eval.arrays import Floats, Ints
 from detect_eval.data.inputs import Keys, Origin, factorise
 from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
-from detect_eval.records import Record
 
 SEPARATORS = ",;\t| "
 MAX_TITLE_LINES = 50
@@ -22,7 +22,8 @@ _BLOCK_ROWS = 5000
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "-", "<na>"))
 
 
-class TextTable(Record):
+@dataclass(frozen=True, eq=False)
+class TextTable:
     """Rows of a table, by column. Cells have no space around them."""
 
     path: Path
@@ -52,7 +53,8 @@ class TextTable(Record):
         return factorise(self.columns[column])
 
 
-class Heading(Record):
+@dataclass(frozen=True, eq=False)
+class Heading:
     """Where a table starts in its text."""
 
     cells: list[str]

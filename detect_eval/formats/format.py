@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
 from pathlib import Path
@@ -15,13 +16,13 @@ from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Origin, Predictions
 from detect_eval.formats.source import Source, read_head, suffix_of
 from detect_eval.messages import InputError
-from detect_eval.records import Record
 
 Copies: TypeAlias = Iterator[tuple[Path, bytes]]
 """Each file that was read, and its filtered content."""
 
 
-class Preview(Record):
+@dataclass(frozen=True, eq=False)
+class Preview:
     """The little of a source that its format is told from."""
 
     source: Source
@@ -48,7 +49,8 @@ class Preview(Record):
         return 2 * sum(map(fits, self.rows)) >= len(self.rows) > 0
 
 
-class Format(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Format:
     """Each format's module makes one, and `registry.FORMATS` lists it."""
 
     recognise: Callable[[Preview], bool]

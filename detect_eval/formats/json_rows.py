@@ -4,7 +4,7 @@ The rows are found by their keys, so a tool needs code here only where its numbe
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from types import NoneType
 from typing import Any
@@ -34,7 +34,6 @@ from detect_eval.formats.tables import (
 )
 from detect_eval.messages import InputError, counted, examples
 from detect_eval.options.reading import Layout
-from detect_eval.records import Record
 
 _DEEPEST = 3
 # Where a detector found nothing at all, only these names tell that an empty list is one of boxes.
@@ -87,7 +86,8 @@ def read_documents(
     return _as_its_tool_means(contents, rows, next(iter(documents.values())))
 
 
-class _Rows(Record):
+@dataclass(frozen=True, eq=False)
+class _Rows:
     """The records at one depth of some documents, and the records that hold them."""
 
     names: Sequence[str]

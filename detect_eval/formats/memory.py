@@ -1,7 +1,7 @@
 """Ground truth and predictions held in Python: tell their forms apart, and put images' records end to end."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,6 @@ from detect_eval.formats.json_rows import LISTS_OF_BOXES, read_documents
 from detect_eval.formats.tables import read_columns, with_units
 from detect_eval.messages import InputError, counted
 from detect_eval.options.reading import PIXEL_XYXY, Layout, ReadingOptions
-from detect_eval.records import Record
 
 # Where nothing states the layout, more or worse inverted boxes than this are a sign of another, and are refused.
 _INVERTED_PIXELS, _INVERTED_SHARE = 2.0, 0.01
@@ -235,7 +234,8 @@ def _keypoints(records: Sequence[ImageRecord]) -> Floats | None:
     return np.concatenate(parts)
 
 
-class _Parts(Record, Sequence[str]):
+@dataclass(frozen=True, eq=False)
+class _Parts(Sequence[str]):
     """What a message calls each image, worked out only for the one it is about."""
 
     name: str

@@ -7,7 +7,7 @@ still images have a file each, without the frame and the id.
 import configparser
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,6 @@ from detect_eval.formats.source import MAX_FRAMES, Source, read_text
 from detect_eval.formats.tables import take_rows
 from detect_eval.formats.text_rows import TextFiles, TextRows, filter_text, is_number, label_files
 from detect_eval.messages import Aside, InputError
-from detect_eval.records import Record
 
 _MOT_ROW = "frame,id,left,top,width,height,score"
 _PEDESTRIAN = ClassTable(ids=[1], names=["pedestrian"])
@@ -186,7 +185,8 @@ def _flagged_zero(flag: Floats, rows: TextRows) -> Bools:
     return zero
 
 
-class _Video(Record):
+@dataclass(frozen=True, eq=False)
+class _Video:
     name: str
     prefix: str
     """What the names of its frames start with. Nothing, if the source is just this video."""

@@ -5,6 +5,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, cached_property
 from io import FileIO
 from itertools import chain
@@ -17,7 +18,6 @@ from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
 from detect_eval.parallel import process_map
-from detect_eval.records import Record
 from detect_eval.writing import MANIFEST
 
 Value = TypeVar("Value")
@@ -219,7 +219,8 @@ def image_name(label_file: str, stated: str | None) -> str:
     return f"{stem}.{suffix}" if own and f".{suffix.lower()}" in IMAGE_SUFFIXES else stem
 
 
-class Source(Record):
+@dataclass(frozen=True, eq=False)
+class Source:
     path: Path
     is_truth: bool
     options: ReadingOptions

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, Self
@@ -19,7 +19,6 @@ from detect_eval.formats.delimited import may_mark_thousands
 from detect_eval.formats.format import Copies, Preview, dropped_by_file, without_lines
 from detect_eval.formats.source import Source, as_text, map_files, read_bytes, read_head, refuse_binary
 from detect_eval.messages import InputError
-from detect_eval.records import Record
 
 # A piece and the numbers made from it stay in the processor's cache.
 _PIECE_BYTES = 2**18
@@ -34,7 +33,8 @@ _COMPANIONS = re.compile(
 _NUMBERS = msgspec.json.Decoder(list[float])
 
 
-class Form(Record):
+@dataclass(frozen=True, eq=False)
+class Form:
     """Rows with a name, which may hold spaces, between so many numbers."""
 
     expected: str
@@ -45,7 +45,8 @@ class Form(Record):
     """A word that may end a row."""
 
 
-class TextRows(Record):
+@dataclass(frozen=True, eq=False)
+class TextRows:
     origin: Origin
     file: Ints
     """Each row's place among the files."""
@@ -67,7 +68,8 @@ class TextRows(Record):
         return columns(self.numbers, offsets(self.count)[:-1], least)
 
 
-class TextFiles(Record):
+@dataclass(frozen=True, eq=False)
+class TextFiles:
     name: str
     """What a message calls them all."""
     paths: Sequence[str]

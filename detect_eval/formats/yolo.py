@@ -3,7 +3,7 @@
 import os.path
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import inf
 from pathlib import Path
@@ -31,13 +31,13 @@ from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, Source, broke
 from detect_eval.formats.text_rows import TextFiles, columns, filter_text, is_number, no_scores, scores_in_truth
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
-from detect_eval.records import Record
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "data.yaml", "dataset.yaml")
 _LARGEST_CLASS = 2**31
 
 
-class Pose(Record):
+@dataclass(frozen=True, eq=False)
+class Pose:
     """What is known of the keypoints before the rows are read."""
 
     points: int
@@ -253,7 +253,8 @@ def _pose_in(document: Any, path: Path) -> Pose | None:
 _exists, _is_folder = os.path.exists, os.path.isdir
 
 
-class Split(Record):
+@dataclass(frozen=True, eq=False)
+class Split:
     names: dict[int, str]
     images: ImageTable
     files: TextFiles

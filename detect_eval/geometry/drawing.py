@@ -1,5 +1,7 @@
 """What to draw for a row: the shape that its geometry compares, in the data set's coordinates."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from detect_eval.arrays import Anything, Floats, Ints
@@ -9,12 +11,12 @@ from detect_eval.data.run_lengths import BAD_SEGMENT, Segments
 from detect_eval.geometry.segments import Rings, corners_of, traced
 from detect_eval.geometry.shapes import Measure
 from detect_eval.messages import InputError
-from detect_eval.records import Record
 
 _CIRCLE = np.exp(2j * np.pi * np.arange(24) / 24).view(np.float64).reshape(-1, 2)
 
 
-class Drawing(Record):
+@dataclass(frozen=True, eq=False)
+class Drawing:
     """Of one row."""
 
     rings: list[Floats]
@@ -25,7 +27,8 @@ class Drawing(Record):
     """(N, 2, 2): lines between points."""
 
 
-class Drawings(Record):
+@dataclass(frozen=True, eq=False)
+class Drawings:
     """Of many rows. One that has no ring, mask or point here is drawn as its box."""
 
     rings: Rings

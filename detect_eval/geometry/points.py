@@ -1,5 +1,7 @@
 """Geometries that compare points: keypoints by object keypoint similarity (OKS), and centres by their distance."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats
@@ -52,7 +54,8 @@ def keypoint_geometry(dataset: Dataset, sigmas: tuple[float, ...] | None, *, as_
     )
 
 
-class _Keypoints(Geometry, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Keypoints(Geometry):
     """A shape's `detail` is its row in these arrays, so that only the pairs within reach gather their points."""
 
     predicted: Floats
@@ -150,7 +153,7 @@ def _skeleton(dataset: Dataset, count: int) -> tuple[tuple[int, int], ...]:
     return stated or _COCO_SKELETON * (count == len(COCO_SIGMAS))
 
 
-class _Distance(Measure, eq=True):
+class _Distance(Measure):
     """Closeness is 1 at no distance and 0.5 at `radius`, so that it can stand in for an IoU."""
 
     def value(self, least: float) -> str:

@@ -1,5 +1,6 @@
 """COCO segmentations, as rings of points or run-length codes."""
 
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
@@ -10,14 +11,14 @@ from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Dataset, Rows
 from detect_eval.data.run_lengths import BAD_SEGMENT, Segments, decoded, rectangles
 from detect_eval.messages import InputError
-from detect_eval.records import Record
 
 # No image is this large; pycocotools would try to draw the edge pixel by pixel.
 MAX_COORDINATE = 10_000_000
 _BAD_POLYGON = f"its polygon is not [[x1, y1, x2, y2, ...], ...] with numbers under {MAX_COORDINATE:,}. Correct it."
 
 
-class Side(Record):
+@dataclass(frozen=True, eq=False)
+class Side:
     """The objects or the predictions of a data set, for messages that name a row."""
 
     dataset: Dataset
@@ -43,7 +44,8 @@ def corners_of(rows: Rows) -> Floats:
     return upright_corners(rows.box) if rows.corners is None else rows.corners
 
 
-class Rings(Record):
+@dataclass(frozen=True, eq=False)
+class Rings:
     """Closed outlines end to end. Those with fewer than three points enclose nothing and are left out."""
 
     points: Floats

@@ -1,7 +1,7 @@
 """What a geometry supplies, and the search for the pairs that are similar enough, without trying every pair."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Bools, Floats, Ints, bits_for, blocks, offsets, sort_with_rows, spread
 from detect_eval.data.dataset import Rows
 from detect_eval.messages import InputError
-from detect_eval.records import Record
 
 MAX_PAIRS_TRIED = 2_000_000_000
 MAX_PAIRS_KEPT = 20_000_000
@@ -20,7 +19,8 @@ _POSITION_BITS = 14
 _SLACK = 1e-9
 
 
-class Measure(Record, eq=True):
+@dataclass(frozen=True)
+class Measure:
     """What there is to say of a geometry without its shapes. Results keep this, and outputs ask it."""
 
     name: str
@@ -54,7 +54,8 @@ class Measure(Record, eq=True):
 BOX = Measure("box", "box IoU", stated_areas=True, draws="boxes")
 
 
-class Shapes(Record):
+@dataclass(frozen=True, eq=False)
+class Shapes:
     """The shapes of one side, one per row."""
 
     box: Floats
@@ -74,7 +75,8 @@ class Shapes(Record):
         return Shapes(self.box.take(rows, axis=0), self.area.take(rows), detail)
 
 
-class Geometry(Record):
+@dataclass(frozen=True, eq=False)
+class Geometry:
     """Upright boxes on both sides. Any other geometry overrides `reach` and `similarity`."""
 
     measure: Measure
@@ -151,7 +153,8 @@ class Regions(Geometry):
         return np.minimum(self._overlap_from(shared), 1)
 
 
-class Pairs(Record):
+@dataclass(frozen=True, eq=False)
+class Pairs:
     """Rows of predictions, rows of objects, and their similarity: IoU, or what the geometry has in its place."""
 
     prediction: Ints
@@ -224,7 +227,8 @@ def _too_dense(cause: str) -> InputError:
     )
 
 
-class _Window(Record):
+@dataclass(frozen=True, eq=False)
+class _Window:
     """Along one axis, in whole steps: each prediction's centre, and per object where a centre must lie to match."""
 
     centre: NDArray[np.uint16]

@@ -5,7 +5,7 @@ so that a weak model is neither flattered nor refused.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,6 @@ from detect_eval.joining.pairing import LEFT_OUT, has_boxes
 from detect_eval.joining.scope import Scope, counted_classes, with_joined_names
 from detect_eval.messages import InputError
 from detect_eval.options.reading import Layout, ReadingOptions
-from detect_eval.records import Record
 
 __all__ = ["JoinPlan", "join", "plan_join", "read_alike"]
 
@@ -97,7 +96,8 @@ def plan_join(
     )
 
 
-class Lookup(Record):
+@dataclass(frozen=True, eq=False)
+class Lookup:
     """From one side's own keys to places in the joined data."""
 
     keys: Sequence[Key]
@@ -114,13 +114,15 @@ class Lookup(Record):
         return self.places[found]
 
 
-class SidePlan(Record):
+@dataclass(frozen=True, eq=False)
+class SidePlan:
     images: Lookup
     classes: Lookup
     layout: Layout
 
 
-class JoinPlan(Record):
+@dataclass(frozen=True, eq=False)
+class JoinPlan:
     """Holds no rows and pickles, so it can be made once and applied to many parts of the data."""
 
     classes: tuple[str, ...]

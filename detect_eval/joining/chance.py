@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from math import hypot, sqrt
 
 from detect_eval.messages import Aside, InputError
-from detect_eval.records import Record
 
 # With fewer boxes than this, a scene is too small to doubt.
 FEW_BOXES = 10
 
 
-class Fit(Record, eq=True):
+@dataclass(frozen=True)
+class Fit:
     """How well some predictions agree with the objects, from 0 to 1, and how well they would by chance."""
 
     measure: str
@@ -53,7 +54,8 @@ class Fit(Record, eq=True):
         return far and self.clearly_beats(other) and (not other.above_chance or 8 * other.lift < self.lift)
 
 
-class Reading(Record):
+@dataclass(frozen=True, eq=False)
+class Reading:
     """One way to read the files."""
 
     claim: str
@@ -67,7 +69,8 @@ class Reading(Record):
     """The reading in use is no format's rule, so it is enough that this one clearly fits better."""
 
 
-class Question(Record, eq=True):
+@dataclass(frozen=True)
+class Question:
     """What a format left open: the flags of the readings that remained, and of the one that the evidence chose."""
 
     choices: tuple[str, ...]

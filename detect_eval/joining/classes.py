@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from unicodedata import normalize
@@ -17,13 +17,13 @@ from detect_eval.joining.numbering import Agreement, Numbering, Numbers
 from detect_eval.joining.trial import Trial
 from detect_eval.messages import Aside, InputError, examples
 from detect_eval.options.reading import ReadingOptions
-from detect_eval.records import Record
 
 DROPPED = -2
 ABSENT = -3
 
 
-class JoinedClasses(Record):
+@dataclass(frozen=True, eq=False)
+class JoinedClasses:
     names: tuple[str, ...]
     of_truth: Ints
     """For each of the ground truth's classes, its place in `names`, or `DROPPED`."""

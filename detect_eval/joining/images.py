@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Self
 from unicodedata import normalize
 from urllib.parse import unquote
@@ -12,7 +13,6 @@ from detect_eval.arrays import Ints
 from detect_eval.data.inputs import ImageTable, Key, find_integers, find_keys, number_or_text
 from detect_eval.formats.source import IMAGE_SUFFIXES
 from detect_eval.messages import InputError
-from detect_eval.records import Record
 
 _AMBIGUOUS = -2
 _LABEL_STUDIO_HASH = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
@@ -179,7 +179,8 @@ def find_images(wanted: Sequence[Key], ids: Sequence[Key], names: Sequence[str],
     return by_name if np.count_nonzero(by_name >= 0) >= np.count_nonzero(by_id >= 0) else by_id
 
 
-class Frames(Record):
+@dataclass(frozen=True, eq=False)
+class Frames:
     """One side's images, each as a video and a number."""
 
     videos: list[str]

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
@@ -16,7 +17,6 @@ from detect_eval.formats.image_files import IMAGE_COLUMNS
 from detect_eval.formats.source import read_text
 from detect_eval.joining.images import find_images
 from detect_eval.messages import InputError, examples
-from detect_eval.records import Record
 
 _KEY_COLUMNS = (*IMAGE_COLUMNS, "photo", "picture", "name", "stem", "id")
 NOT_GIVEN = -1
@@ -25,7 +25,8 @@ _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*")
 _MOSTLY = 0.8
 
 
-class Column(Record):
+@dataclass(frozen=True, eq=False)
+class Column:
     """One fact, for every image of the data set."""
 
     name: str
@@ -37,7 +38,8 @@ class Column(Record):
     """Per image, its value or NaN, if the column holds numbers."""
 
 
-class Metadata(Record):
+@dataclass(frozen=True, eq=False)
+class Metadata:
     columns: tuple[Column, ...] = ()
     notes: tuple[str, ...] = ()
 

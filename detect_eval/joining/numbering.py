@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Literal
@@ -14,7 +14,6 @@ from detect_eval.data.inputs import ClassTable, Predictions, find_integers, find
 from detect_eval.joining.chance import FEW_BOXES, Fit, Judge, Reading
 from detect_eval.joining.trial import Trial
 from detect_eval.messages import examples
-from detect_eval.records import Record
 
 UNKNOWN = -1
 _RENAME = "--predictions-classes with the model's classes in its own order, or --class-map"
@@ -32,7 +31,8 @@ MEANINGS = {
 }
 
 
-class Numbering(Record):
+@dataclass(frozen=True, eq=False)
+class Numbering:
     """One meaning of the numbers: each is an id in a table of classes."""
 
     name: str
@@ -140,7 +140,8 @@ def _fit(codes: Ints, predicted: Ints, true: Ints) -> Fit:
     return Fit("class agreement", len(true), found, float(chance.sum()) / count, float(chance @ (1 - chance)))
 
 
-class Numbers(Record):
+@dataclass(frozen=True, eq=False)
+class Numbers:
     """The predictions' class numbers, and the lists of classes that they may refer to."""
 
     agreement: Agreement

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from posixpath import dirname
 
@@ -23,7 +23,6 @@ from detect_eval.joining.images import (
 )
 from detect_eval.messages import InputError, counted, examples
 from detect_eval.options.reading import ImageList, ReadingOptions
-from detect_eval.records import Record
 
 LEFT_OUT = -1
 _SPLITS = frozenset(("train", *VALIDATION, "test"))
@@ -33,7 +32,8 @@ class UnknownImagesError(InputError):
     """The predictions are for images that the ground truth lacks."""
 
 
-class Pairing(Record):
+@dataclass(frozen=True, eq=False)
+class Pairing:
     images: ImageTable
     """The evaluated images, sorted."""
     of_truth: Ints

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,6 @@ from detect_eval.joining.classes import DROPPED, JoinedClasses, loosely
 from detect_eval.joining.metadata import read_metadata
 from detect_eval.messages import InputError, counted, did_you_mean, examples
 from detect_eval.options.reading import Regions, ScopeOptions, polygons_by_camera
-from detect_eval.records import Record
 
 _ROWS_TO_JUDGE = 2000
 _MOST_PAIRS = 200_000
@@ -79,7 +78,8 @@ def with_joined_names(
     return {**own_fields, **columns}, facts
 
 
-class Scope(Record):
+@dataclass(frozen=True, eq=False)
+class Scope:
     """What is left out is never a miss or a false alarm. Such a prediction may still find an object that counts."""
 
     class_agnostic: bool

@@ -1,6 +1,6 @@
 """Try one reading of both sides on a sample of the most confident predictions."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,6 @@ from detect_eval.joining.chance import FEW_BOXES, Fit
 from detect_eval.joining.coordinates import common_boxes, with_score_placed
 from detect_eval.joining.pairing import LEFT_OUT, Pairing, has_boxes
 from detect_eval.options.reading import Layout, ReadingOptions
-from detect_eval.records import Record
 
 # Boxes that overlap less than this are taken to have missed each other.
 _LEAST_IOU = 0.25
@@ -21,7 +20,8 @@ _PAIRS_FOR_EACH = 40
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-class SampledBoxes(Record):
+@dataclass(frozen=True, eq=False)
+class SampledBoxes:
     """Upright boxes in common coordinates. `image` numbers the sampled images; labels are each side's own."""
 
     image: Ints
@@ -93,7 +93,8 @@ def _best_of_each(pairs: tuple[Ints, Ints, Floats], count: int) -> Floats:
     return best
 
 
-class Trial(Record):
+@dataclass(frozen=True, eq=False)
+class Trial:
     """One reading of the images and boxes of both sides. Other readings are copies with one field changed."""
 
     truth: GroundTruth

@@ -1,5 +1,6 @@
 """The first pass: by falling score, each prediction matches the best free object of its class, in every lane."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,6 @@ from detect_eval.matching.lanes import ABSORBED, HIT, MATCHED, OVER_CAP, LaneMat
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
-from detect_eval.records import Record
 
 _PREDICTIONS_AT_ONCE = 1 << 16
 
@@ -86,7 +86,8 @@ def object_areas(dataset: Dataset, geometry: Geometry) -> Floats:
     return np.where(np.isnan(stated), own, stated)
 
 
-class _Block(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Block:
     """Some whole images."""
 
     predictions: Detections

@@ -8,7 +8,7 @@ A set of lanes is a column of 64-bit words, so an array of such sets is (words, 
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -19,7 +19,6 @@ from detect_eval.data.dataset import ModelClasses
 from detect_eval.geometry.shapes import Geometry, Measure, Pairs
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.protocols import Protocol
-from detect_eval.records import Record
 
 # The low bits of a box's flags. Above them stands its size: see `Lanes.sizes`.
 HIT = 1
@@ -38,7 +37,8 @@ def least_iou(options: MatchingOptions) -> float:
     return options.rules.least_overlap(options.iou)
 
 
-class Lanes(Record):
+@dataclass(frozen=True, eq=False)
+class Lanes:
     """The lanes of a protocol and of the user's IoU."""
 
     protocol: Protocol
@@ -170,7 +170,8 @@ def in_each(sets: Bits, numbers: range) -> Bools:
     return held
 
 
-class LaneMatches(Record):
+@dataclass(frozen=True, eq=False)
+class LaneMatches:
     """The predictions that matched in some lane: about one in ten."""
 
     row: Ints
@@ -189,7 +190,8 @@ class LaneMatches(Record):
         )
 
 
-class Matching(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Matching:
     """The first pass over a data set. Rows are those of the data set, so they are sorted by image."""
 
     options: MatchingOptions

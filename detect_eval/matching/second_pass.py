@@ -1,6 +1,6 @@
 """The second pass: at one threshold, unmatched predictions match free objects of other classes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,12 +10,12 @@ from detect_eval.matching.greedy import by_preference, match_in_order
 from detect_eval.matching.lanes import ABSORBED, HIT, Matching, least_iou
 from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
-from detect_eval.records import Record
 
 _PREDICTIONS_AT_ONCE = 1 << 16
 
 
-class Assignment(Record):
+@dataclass(frozen=True, eq=False)
+class Assignment:
     """What became of every box at one operating point. Prediction and object numbers are rows of the data set."""
 
     kept: Ints

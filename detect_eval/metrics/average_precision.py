@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,13 +28,13 @@ from detect_eval.metrics.counts import Ranking
 from detect_eval.metrics.interpolation import HitPrecisions, Integral
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import ALL, COCO, Number, Protocol
-from detect_eval.records import Record
 
 _AP = Number("AP")
 _CELLS_AT_ONCE = 1 << 19
 
 
-class AveragePrecision(Frozen, kw_only=True):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AveragePrecision(Frozen):
     """AP under the run's protocol. Undefined values are NaN."""
 
     per_class: Floats
@@ -143,6 +143,7 @@ def ap_of_ranked(label: Ints, hit: Bools, objects: Ints, protocol: Protocol) -> 
     return Integral.of(objects, protocol).average_precision(curves).ravel()
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class InterpolatedCurves(Frozen):
     """Each class's precision-recall curve as the protocol interpolates it, so that its area is the class's AP."""
 
@@ -173,7 +174,8 @@ def interpolated_curves(ranking: Ranking) -> InterpolatedCurves:
     )
 
 
-class LaneRanking(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LaneRanking:
     """The predictions class by class, each class by falling score, with what they matched in the lanes."""
 
     lanes: Lanes

@@ -1,7 +1,7 @@
 """What benchmarks report beside AP: the log-average miss rate, optimal LRP, and Ultralytics' P, R and matrix."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +40,7 @@ def benchmark_numbers(ranking: Ranking, ap: AveragePrecision, miss_rate: "MissRa
     }
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class MissRate(Frozen):
     """The share of objects missed, at the run's IoU, as the threshold falls (Dollár et al., 2012).
 
@@ -119,7 +120,8 @@ def _miss_rates(ranking: Ranking) -> Floats:
     return 1 - Cuts.of(ranking, np.broadcast_to(classes, cut.shape), cut).counts().recall
 
 
-class OptimalLRP(Frozen, kw_only=True):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OptimalLRP(Frozen):
     """One error for poor boxes, false alarms and misses (Oksuz et al., 2018). Lower is better.
 
     Each array is by class, at the run's IoU and within the protocol's cap. Undefined values are NaN.

@@ -1,7 +1,7 @@
 """All predictions by falling score, and the one kernel that counts them: at given cuts, under given weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Self
 
@@ -23,14 +23,14 @@ from detect_eval.arrays import (
 )
 from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import ABSORBED, HIT, Matching
-from detect_eval.records import Record
 
 _GROUPS_PER_BOX = 50
 # With room for the weights of a resample.
 _EXACT_IN_FLOAT32 = 2**24 // 16
 
 
-class Scores(Record, eq=True):
+@dataclass(frozen=True)
+class Scores:
     """Precision, recall and F1; NaN where undefined."""
 
     precision: float
@@ -38,6 +38,7 @@ class Scores(Record, eq=True):
     f1: float
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Counts(Frozen):
     """True positives, false positives and false negatives, as arrays of one shape. A ratio of 0 / 0 is NaN."""
 
@@ -106,7 +107,8 @@ class ClassCounts(Counts):
         return np.stack(ratios if average == "micro" else list(map(self.class_mean, ratios)), axis=-1)
 
 
-class Ranking(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ranking:
     """Every prediction by falling score, ties in the protocol's order (COCO's: by image, then as in the file).
 
     A *place* is a position in this order. A threshold keeps the first so many places: that number is a *cut*.
@@ -252,7 +254,8 @@ class Ranking(Record, kw_only=True):
         )
 
 
-class Cuts(Record):
+@dataclass(frozen=True, eq=False)
+class Cuts:
     """Cuts of single classes, at which to count. Where classes are pooled, the ranking has only one."""
 
     ranking: Ranking
@@ -330,6 +333,7 @@ class Cuts(Record):
         return counts
 
 
+@dataclass(frozen=True, eq=False)
 class Sweep(Cuts):
     """Rising cuts that all classes share. Each class lists only those at which it gains a prediction."""
 

@@ -1,6 +1,7 @@
 """Exact precision, recall and F1 against confidence, with a point at every distinct score; and calibration."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import Counts, Ranking, Sweep
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Curve(Frozen):
     """Point i holds the values when predictions with `score >= threshold[i]` are kept. Thresholds fall.
 
@@ -35,6 +37,7 @@ class Curve(Frozen):
         return len(self.threshold)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassCurves(Frozen, Mapping[str, Curve]):
     """Each class's curve by name, with a point at each of that class's distinct scores."""
 
@@ -59,6 +62,7 @@ class ClassCurves(Frozen, Mapping[str, Curve]):
         return len(self.classes)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Curves(Frozen):
     """The per-class, mean and micro curves, each computed when first used."""
 
@@ -102,6 +106,7 @@ class Curves(Frozen):
 BINS = 10
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Frozen):
     """Predictions in bins of score, rising. Those on ignored objects are left out.
 

@@ -1,6 +1,6 @@
 """Each image as a whole, wherever its boxes lie: "is there a person in this picture?", and "how many?"."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from detect_eval.matching.lanes import HIT
 from detect_eval.metrics.counts import Ranking
 
 
-class ImageLevel(Frozen, kw_only=True):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ImageLevel(Frozen):
     """Arrays are per class, and count images. An image says yes if it keeps a prediction of the class, anywhere.
 
     An image whose only objects of a class are ignored ones is neither a positive nor a negative for that class.
@@ -109,6 +110,7 @@ def _among(top: Ints, cells: Ints, wanted: Ints) -> Ints:
     return top.take(found[found >= 0])
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Counting(Frozen):
     """Per class, how far the number of kept predictions in an image is from the number of objects, over the images."""
 

@@ -1,12 +1,12 @@
 """From precision-recall curves to AP, by each protocol's way of interpolating and integrating."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets, ratio, spread, starts_run
 from detect_eval.protocols import Protocol
-from detect_eval.records import Record
 
 
 class HitPrecisions(NamedTuple):
@@ -20,7 +20,8 @@ class HitPrecisions(NamedTuple):
     """(lanes, classes): how many true and false positives."""
 
 
-class Integral(Record):
+@dataclass(frozen=True, eq=False)
+class Integral:
     """How a protocol turns curves into AP, for given object counts.
 
     Precision is read only at *samples*: the true positives that are the first to reach some recall level.

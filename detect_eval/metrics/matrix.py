@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -29,7 +30,8 @@ class Cell(NamedTuple):
     """How many it counts."""
 
 
-class ConfusionMatrix(Frozen, kw_only=True):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ConfusionMatrix(Frozen):
     """Counts of predicted class against true class. Only the non-zero cells are stored.
 
     >>> matrix = ConfusionMatrix.from_labels(truth=["cat", "cat", "dog"], predicted=["cat", "dog", "dog"])

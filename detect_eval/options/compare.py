@@ -1,7 +1,7 @@
 """Options of a comparison."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -36,6 +36,7 @@ def _as_in_run(name: str, description: str | None = None) -> Any:
     return option(entry.default, entry.metadata["kind"], description or entry.metadata["description"])
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ModelOptions(OptionGroup):
     """Models"""
 
@@ -46,6 +47,7 @@ class ModelOptions(OptionGroup):
     )
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class GateOptions(OptionGroup):
     """Release gate"""
 
@@ -72,6 +74,7 @@ class GateOptions(OptionGroup):
             raise InputError("--require-by and --empty-share bear on requirements, and there are none. Add --require.")
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ColumnOptions(OptionGroup):
     """Tables"""
 
@@ -88,6 +91,7 @@ class ColumnKeywords(TypedDict, total=False):
     percent: bool
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class TableOptions(ColumnOptions):
     """Tables"""
 
@@ -98,6 +102,7 @@ class TableOptions(ColumnOptions):
     )
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ComparisonOptions(TableOptions, GateOptions, ResamplingOptions, InputOptions, ModelOptions):
     """The keywords of `compare`."""
 
@@ -113,10 +118,12 @@ class ComparisonKeywords(ColumnKeywords, ResamplingKeywords, MatchingKeywords, R
     class_score: Literal["ap", "ap50", "f1", "precision", "recall"] | None
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class CompareOptions(FigureOptions, ComparisonOptions, OutputOptions):
     """The flags of `detect-eval compare`, which are also the keys of its TOML file."""
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class DataSetTableOptions(ColumnOptions):
     """Output"""
 

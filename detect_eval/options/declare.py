@@ -8,18 +8,18 @@ import math
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import Field, field, fields
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, Self, TypeAlias, TypeVar
 
 from detect_eval.messages import InputError, did_you_mean, in_keywords
-from detect_eval.records import Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 
-class Kind(Record, eq=True):
+@dataclass(frozen=True)
+class Kind:
     """What an option takes."""
 
     metavar: str
@@ -51,9 +51,12 @@ def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True)
-class OptionGroup(Record, eq=True):
+@dataclass(frozen=True, repr=False, kw_only=True)
+class OptionGroup:
     """Checked, immutable options. Build one with `of`. A group refuses those that contradict each other."""
+
+    def __post_init__(self) -> None:
+        """Check the options against each other. A group that overrides this calls `super()`."""
 
     def __repr__(self) -> str:
         given = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}

@@ -1,7 +1,7 @@
 """Options that decide which prediction matches which object, and how AP is measured."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict
 
 from detect_eval.messages import InputError
@@ -16,6 +16,7 @@ def _rising(items: list[Any]) -> list[Any]:
 _SHARE = number(0, 1, above_low=True)
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class MatchingOptions(OptionGroup):
     """Matching and AP"""
 

@@ -1,7 +1,7 @@
 """Options for explaining the errors, and for the figures."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -34,6 +34,7 @@ _SIDES = replace(
 )
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ExplainOptions(OptionGroup):
     """Explaining errors"""
 
@@ -78,6 +79,7 @@ def _formats(value: Any, folder: Path) -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in named)
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class LookOptions(OptionGroup):
     """Figures"""
 
@@ -174,6 +176,7 @@ def _names(metavar: str) -> Kind:
     return replace(TEXTS, metavar=metavar, expected="names with commas between, or a list of names")
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class FigureOptions(LookOptions):
     """Figures"""
 

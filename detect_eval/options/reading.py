@@ -5,7 +5,7 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypedDict
@@ -22,7 +22,6 @@ from detect_eval.options.declare import (
     option,
     whole_number,
 )
-from detect_eval.records import Record
 
 ORDERS = ("xyxy", "xywh", "cxcywh", "yxyx")
 _WORDS = {
@@ -33,7 +32,8 @@ _WORDS = {
 }
 
 
-class Layout(Record, eq=True):
+@dataclass(frozen=True)
+class Layout:
     """A part that is None is not stated."""
 
     order: str | None = None
@@ -218,6 +218,7 @@ _LAYOUT = Kind(
 )
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class FileOptions(OptionGroup):
     """Reading"""
 
@@ -261,6 +262,7 @@ class FileOptions(OptionGroup):
     )
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ScopeOptions(OptionGroup):
     """What counts"""
 
@@ -281,6 +283,7 @@ class ScopeOptions(OptionGroup):
     )
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ReadingOptions(ScopeOptions, FileOptions):
     """All that leads from two inputs to one data set. None stands for an option that was not given."""
 

@@ -1,6 +1,7 @@
 """The option groups put together."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from detect_eval.messages import InputError
@@ -12,6 +13,7 @@ from detect_eval.options.threshold import ThresholdKeywords, ThresholdOptions
 from detect_eval.protocols import Protocol
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ClusterOptions(OptionGroup):
     """Cluster"""
 
@@ -20,10 +22,12 @@ class ClusterOptions(OptionGroup):
     )
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class InputOptions(MatchingOptions, ReadingOptions):
     """All that leads from two inputs to their matching."""
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Options(ClusterOptions, ExplainOptions, ThresholdOptions, InputOptions):
     """The keywords of `evaluate`."""
 
@@ -37,6 +41,7 @@ class Keywords(ExplainKeywords, ThresholdKeywords, MatchingKeywords, ReadingKeyw
     scheduler: str | None
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class OutputOptions(OptionGroup):
     """Output"""
 
@@ -51,5 +56,6 @@ class OutputOptions(OptionGroup):
             raise InputError(f"{self.output} is a file, and -o takes a folder. Choose another name.")
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class RunOptions(FigureOptions, Options, OutputOptions):
     """The flags of `detect-eval run`, which are also the keys of its TOML file."""

@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypedDict
 
@@ -22,7 +22,6 @@ from detect_eval.options.declare import (
     option,
     whole_number,
 )
-from detect_eval.records import Record
 
 EXAMPLES = "'f1>=0.8', 'recall[person]>=0.9' or 'recall[lighting=dim]>=0.7'"
 SCORES = ("precision", "recall", "f1")
@@ -53,7 +52,8 @@ def metric_name(written: str) -> str:
     return _ALIASES.get(name, name)
 
 
-class Requirement(Record, eq=True):
+@dataclass(frozen=True)
+class Requirement:
     metric: str
     class_name: str | None
     """What stands in brackets: a class, or a slice as in "lighting=dim"."""
@@ -105,7 +105,8 @@ _PRICES = ("miss_cost", "false_alarm_cost")
 _NAMED_NUMBER = re.compile(r"\s*(?:([^\s,].*?)\s*=)??\s*([-+.\deE]+)\s*(?:,|$)", re.DOTALL)
 
 
-class ByClass(Record, eq=True):
+@dataclass(frozen=True)
+class ByClass:
     """A number for each of some classes. The name "*" stands for all others."""
 
     named: tuple[tuple[str, float], ...]
@@ -153,6 +154,7 @@ def _requirements(value: Any, _: Path) -> tuple[Requirement, ...]:
     return tuple(entry if isinstance(entry, Requirement) else Requirement.parse(entry) for entry in entries)
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ResamplingOptions(OptionGroup):
     """Uncertainty"""
 
@@ -178,6 +180,7 @@ class ResamplingKeywords(TypedDict, total=False):
     seed: int
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ThresholdOptions(ResamplingOptions):
     """Threshold"""
 

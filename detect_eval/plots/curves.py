@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
@@ -31,7 +32,6 @@ from detect_eval.plots.lines import (
 )
 from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, COLOURS, INK, MUTED, SKY
-from detect_eval.records import Record
 from detect_eval.result import Result
 from detect_eval.statistics.intervals import Interval
 from detect_eval.text.methods import figure_point, resampling_words, users_text
@@ -159,7 +159,8 @@ def _against_threshold(
         return _placed(sheet, result)
 
 
-class _Average(Record, eq=True):
+@dataclass(frozen=True)
+class _Average:
     """All classes as one curve."""
 
     name: str

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -28,7 +29,6 @@ from detect_eval.plots.models import runs_of, source_point, source_text
 from detect_eval.plots.saving import DOTS_PER_INCH
 from detect_eval.plots.sheet import Entry, Sheet, new_sheet
 from detect_eval.plots.style import INK, SKY, VERMILION, shortened
-from detect_eval.records import Record
 from detect_eval.result import Result
 from detect_eval.text.tables import background_name
 
@@ -117,7 +117,8 @@ def examples(
         return _draw(sheet, dict(zip(results, models, strict=True)), chosen, headings)
 
 
-class _Model(Record):
+@dataclass(frozen=True, eq=False)
+class _Model:
     result: Result
     dataset: Dataset
     boxes: BoxTable

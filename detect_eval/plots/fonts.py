@@ -6,6 +6,7 @@ import threading
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
@@ -21,7 +22,6 @@ from matplotlib.text import Text
 
 from detect_eval.messages import InputError, counted, did_you_mean
 from detect_eval.options.output import FigureOptions
-from detect_eval.records import Record
 from detect_eval.text.words import printable
 
 # It ships with matplotlib, so by default figures look the same on every machine.
@@ -60,7 +60,8 @@ def own_settings() -> Iterator[None]:
             del fontManager.ttflist[known:]
 
 
-class Fonts(Record, eq=True):
+@dataclass(frozen=True)
+class Fonts:
     families: tuple[str, ...]
     """Each character is drawn in the first of these that has it."""
     missing: str

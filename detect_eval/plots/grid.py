@@ -1,7 +1,7 @@
 """Lay out and draw a matrix: vector cells, each with its number, for as many classes as fit or are asked for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
 from detect_eval.plots.sheet import Entry, Sheet, label_depth, new_sheet
 from detect_eval.plots.style import INK, Style, in_two_lines, line_count, shortened, wrapped
-from detect_eval.records import Record
 
 _EMPTY, _BLUES, _ORANGES = "#f1f1f1", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")
 _MISSED, _FALSE_ALARM = "background\n(missed)", "background\n(false alarm)"
@@ -22,7 +21,8 @@ _MISSED, _FALSE_ALARM = "background\n(missed)", "background\n(false alarm)"
 _SMALL_NUMBERS = (6.5, 6.0, 5.5, 5.0)
 
 
-class Grid(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class Grid:
     classes: Sequence[str]
     has_background: bool
     priority: Ints
@@ -42,7 +42,8 @@ class Grid(Record, kw_only=True, eq=True):
     """The value of the darkest shade. Default: the largest outside the pooled classes."""
 
 
-class _Layout(Record, eq=True):
+@dataclass(frozen=True)
+class _Layout:
     """Lengths are in points."""
 
     style: Style

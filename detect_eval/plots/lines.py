@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +17,6 @@ from detect_eval.options.output import FigureOptions
 from detect_eval.plots.classes import class_numbers, without_objects
 from detect_eval.plots.sheet import Entry, Sheet
 from detect_eval.plots.style import COLOURS, INK, line_look
-from detect_eval.records import Record
 from detect_eval.result import Result
 
 MEASURES = {"f1": "F1", "precision": "Precision", "recall": "Recall"}
@@ -117,7 +117,8 @@ def thinned(x: Floats, y: Floats) -> Ints:
     return defined.take(np.unique(np.concatenate(kept)))
 
 
-class ClassLines(Record, eq=True):
+@dataclass(frozen=True)
+class ClassLines:
     """Every class with objects gets a line: in colour and named if it is picked out, else thin and faint."""
 
     classes: Sequence[str]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,7 +24,6 @@ from detect_eval.options.output import POINTS_PER_INCH, LookOptions
 from detect_eval.plots.fonts import own_settings, true_type_fonts
 from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes
 from detect_eval.plots.style import FAINT, INK, MUTED, Style, line_count, shortened, wrapped
-from detect_eval.records import Record
 from detect_eval.result import Result
 from detect_eval.text.words import printable
 
@@ -89,7 +89,8 @@ def _points_to_figure(ax: Axes) -> Transform:
     return Affine2D().scale(*(ax.figure.dpi / POINTS_PER_INCH / np.array(ax.figure.bbox.size)))
 
 
-class Inset(Record):
+@dataclass(frozen=True, eq=False)
+class Inset:
     """An Axes locator that keeps room for labels and legend inside that place, wherever a layout moves it."""
 
     shift: Floats

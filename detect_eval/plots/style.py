@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from os.path import commonprefix
 from typing import Any
@@ -13,7 +14,6 @@ from matplotlib.textpath import text_to_path
 
 from detect_eval.options.output import POINTS_PER_INCH, SMALLEST_TEXT, LookOptions
 from detect_eval.plots.fonts import fonts_for, regular
-from detect_eval.records import Record
 from detect_eval.text.words import printable
 
 INK, MUTED, FAINT = "#1a1a1a", "#555555", "#e4e4e4"
@@ -30,7 +30,8 @@ def line_look(number: int) -> dict[str, Any]:
     return {"color": COLOURS[place], "linestyle": (0, dashes) if dashes else "-"}
 
 
-class Style(Record, eq=True):
+@dataclass(frozen=True)
+class Style:
     width: float
     most_height: float
     size: float

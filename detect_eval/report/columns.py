@@ -3,6 +3,7 @@
 import base64
 import math
 import zlib
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.geometry.drawing import drawings
 from detect_eval.geometry.shapes import Pairs
 from detect_eval.matching.second_pass import confusions_at
-from detect_eval.records import Record
 from detect_eval.result import Result
 
 # Past these numbers, the predictions with the lowest scores lose their outlines, and then their place in the page.
@@ -24,7 +24,8 @@ MOST_PREDICTIONS = 600_000
 _LARGEST = 2**29
 
 
-class Packed(Record, eq=True):
+@dataclass(frozen=True)
+class Packed:
     """A column of numbers, which data.js unpacks."""
 
     packed: str
@@ -55,7 +56,8 @@ def _deflated(content: bytes) -> str:
     return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()
 
 
-class RunColumns(Record):
+@dataclass(frozen=True, eq=False)
+class RunColumns:
     """The page numbers a run's predictions by falling score, and its objects as the data set does."""
 
     result: Result

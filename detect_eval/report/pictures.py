@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
@@ -19,7 +20,6 @@ from detect_eval.data.dataset import Images
 from detect_eval.explain.photos import Unusable, locate, read_image, unheeded_turn
 from detect_eval.messages import Aside, counted
 from detect_eval.parallel import thread_map
-from detect_eval.records import Record
 from detect_eval.report.columns import packed
 from detect_eval.text.words import printable
 
@@ -44,7 +44,8 @@ _BROWSERS_SHOW = re.compile(rb"\xff\xd8\xff|\x89PNG.{20}[^\x10]|GIF8|BM|RIFF....
 _START_BYTES = 512
 
 
-class Wanted(Record):
+@dataclass(frozen=True, eq=False)
+class Wanted:
     """A page's images, and the errors in them that a reader is likely to look at, the likeliest first."""
 
     images: Images
@@ -53,7 +54,8 @@ class Wanted(Record):
     box: Floats
 
 
-class _File(Record):
+@dataclass(frozen=True, eq=False)
+class _File:
     image: int
     path: Path
     link: str
@@ -62,7 +64,8 @@ class _File(Record):
     """An EXIF orientation that a browser applies, and that the labels did not."""
 
 
-class _Copy(Record):
+@dataclass(frozen=True, eq=False)
+class _Copy:
     size: Floats
     """Of the image, as its boxes measure it."""
     patches: list[dict[str, Any]]

@@ -1,6 +1,7 @@
 """The thresholds that the slider offers, and the numbers at each."""
 
 import math
+from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
 from typing import Any
 
@@ -10,7 +11,6 @@ from detect_eval.arrays import Floats, Ints
 from detect_eval.metrics.counts import ClassCounts
 from detect_eval.options.threshold import SCORES
 from detect_eval.plain import records
-from detect_eval.records import Record
 from detect_eval.report.columns import packed
 from detect_eval.result import Result
 from detect_eval.text.words import decimal
@@ -32,7 +32,8 @@ def round_thresholds(low: float, high: float) -> Floats:
     return np.array([low, *(number for number in numbers if number > low)])
 
 
-class Slider(Record):
+@dataclass(frozen=True, eq=False)
+class Slider:
     result: Result
     values: Floats
     """Per position, rising. Where the run has a threshold per class, its value only places it among the others."""

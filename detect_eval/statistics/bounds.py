@@ -1,5 +1,6 @@
 """Test whether a cut clears a floor on new images, allowing for errors that cluster in groups of images."""
 
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
@@ -9,11 +10,11 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Bools, Floats, Ints, running_count, sort_with_rows, starts_run
 from detect_eval.data.inputs import find_integers
 from detect_eval.metrics.counts import Counts, Cuts, Ranking
-from detect_eval.records import Record
 from detect_eval.statistics.intervals import Z, binomial_z, poisson_z
 
 
-class Moments(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Moments:
     """The counts at each candidate cut, and how they spread over the groups of images. Arrays are per cut."""
 
     cuts: Cuts

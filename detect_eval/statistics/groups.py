@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _BEFORE_LAST_NUMBER = re.compile(r"(.*?)\d+(?:_[a-z]+\.rf\..*|\D*|\.\w+)$")
 _NOUNS = {"none": "independent image", "frames": "video", "copies": "source image", "folder": "folder"}
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Groups(Frozen):
     """The groups of images that were taken to be independent of each other. `str(groups)` says it in words."""
 

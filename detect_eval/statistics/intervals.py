@@ -1,7 +1,7 @@
 """95% intervals that allow for boxes failing together in a group of images."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any
 
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 from detect_eval.arrays import Floats, Ints, ratio, sort_with_rows, starts_run
 from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import Counts, Ranking
-from detect_eval.records import Record
 
 TAIL = 0.025
 Z = -NormalDist().inv_cdf(TAIL)
@@ -28,7 +27,8 @@ def students_t(freedom: ArrayLike) -> Any:
     return np.exp(np.interp(1 / np.maximum(freedom, 1), 1 / _FREEDOMS, np.log(_T)))
 
 
-class Interval(Record, eq=True):
+@dataclass(frozen=True)
+class Interval:
     """Both ends are NaN if the value is undefined."""
 
     low: float
@@ -37,6 +37,7 @@ class Interval(Record, eq=True):
     """The upper end."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Intervals(Frozen):
     """95% intervals for each class or slice, as rows of low and high. NaN where undefined, or groups are too few."""
 
@@ -93,7 +94,8 @@ TP, FP, OBJECT = range(3)
 _DOUBT = 0.5
 
 
-class GroupCounts(Record):
+@dataclass(frozen=True, eq=False)
+class GroupCounts:
     """The counts of some *parts*, such as classes or slices, in each group of images. A *cell* is a part in a group."""
 
     parts: int

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +12,6 @@ from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.matching.lanes import Matching
 from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
 from detect_eval.parallel import may_fork, process_map, thread_map
-from detect_eval.records import Record
 from detect_eval.statistics.intervals import Z, students_t
 
 FOLDS = 5
@@ -21,7 +20,8 @@ _MOST_BUNDLES = 500
 _CELLS_AT_ONCE = 1 << 18
 
 
-class Resampler(Record):
+@dataclass(frozen=True, eq=False)
+class Resampler:
     """Draws whole groups of images, for the bootstrap and for cross-validation alike.
 
     The groups are dealt at random into *bundles*, one each unless they are many. A resample is a row of weights with
@@ -80,7 +80,8 @@ _SHARE_OF_VARIANCE = np.array([0.58, 0.82, 0.96, 1.0])
 Verdict = Literal["better", "worse", "within noise", "no difference", "not tested", "score cut"]
 
 
-class Gain(Record, eq=True):
+@dataclass(frozen=True)
+class Gain:
     """One model's score minus another's, with its 95% interval. The ends are NaN if it was not tested."""
 
     value: float
@@ -98,7 +99,8 @@ def gain_within(value: float, margin: float) -> Gain:
     return Gain(value, low, high, "better" if low > 0 else "worse" if high < 0 else "within noise")
 
 
-class SampleSize(Record, eq=True):
+@dataclass(frozen=True)
+class SampleSize:
     """How much the ground truth can say about noise. The degrees of freedom come from the groups."""
 
     images: int

@@ -1,7 +1,7 @@
 """The evaluated images as a sample of those to come."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +16,6 @@ from detect_eval.messages import InputError, counted
 from detect_eval.metrics.counts import Ranking
 from detect_eval.options.run import Options
 from detect_eval.options.threshold import RATE
-from detect_eval.records import Record
 from detect_eval.statistics.groups import Groups, find_groups, image_errors
 from detect_eval.statistics.intervals import GroupCounts, Intervals, Z
 from detect_eval.statistics.resampling import FEWEST_GROUPS, FEWEST_IMAGES, Resampler, SampleSize
@@ -37,7 +36,8 @@ class Measured(NamedTuple):
     objects: NDArray[Any]
 
 
-class Sample(Record):
+@dataclass(frozen=True, eq=False)
+class Sample:
     """Each part is computed when first used."""
 
     ranking: Ranking

@@ -1,5 +1,7 @@
 """Per-class AP when each image counts some whole number of times, from the one matching."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets, running_count, spread, starts_run
@@ -8,7 +10,6 @@ from detect_eval.metrics.average_precision import LaneRanking
 from detect_eval.metrics.counts import Ranking
 from detect_eval.metrics.interpolation import HitPrecisions, Integral
 from detect_eval.protocols import ALL
-from detect_eval.records import Record
 from detect_eval.statistics.resampling import Resampler, in_blocks
 
 # From this many predictions on, the work takes far longer than starting processes.
@@ -30,7 +31,8 @@ def resampled_ap(ranking: Ranking, resampler: Resampler, weights: Ints, iou: flo
     return in_blocks(of_rows, weights, len(ranking) // 20 + len(resampler.bundle), forks=len(ranking) > _MANY)
 
 
-class WeightedAP(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WeightedAP:
     """All that does not depend on the weights.
 
     A *curve* is one class in one lane. A *run* is a stretch of its true positives with no false positive between them.

@@ -4,14 +4,13 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from html import escape
 from itertools import accumulate
 from typing import Self
 
 from rich.cells import cell_len
 
-from detect_eval.records import Record
 from detect_eval.text.words import DASH, padded, printable
 
 
@@ -34,7 +33,8 @@ def ranked(values: Sequence[float], texts: Sequence[str]) -> list[str]:
     return [kind.get(value, str)(text) for value, text in zip(values, texts, strict=True)]
 
 
-class Table(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class Table:
     """Cells are plain text: each writer escapes all of them for its own markup."""
 
     caption: str

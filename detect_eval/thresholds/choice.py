@@ -1,6 +1,6 @@
 """Choose the operating point."""
 
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from detect_eval.options.declare import flag_name
 from detect_eval.options.run import Options
 from detect_eval.options.threshold import NOT_CLASS_BLIND, ByClass, for_classes
 from detect_eval.plain import plain
-from detect_eval.records import Record
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
 from detect_eval.thresholds.floors import POOLED, FloorChoice, Floors, Shortfall, clear_floors, floor_reason, has_floors
 from detect_eval.thresholds.objectives import (
@@ -42,7 +41,8 @@ _CONDITIONS = (
 )
 
 
-class Choice(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Choice:
     """The operating point, and why."""
 
     sample: Sample

@@ -1,6 +1,7 @@
 """What to expect at the chosen operating point."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,6 @@ from detect_eval.metrics.curves import Calibration, calibration
 from detect_eval.metrics.image_level import Counting, ImageLevel, counting, image_level
 from detect_eval.options.threshold import ThresholdOptions
 from detect_eval.plain import plain, records
-from detect_eval.records import Record
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.intervals import GroupCounts, Interval, Intervals
 from detect_eval.statistics.sample import LIST_THE_IMAGES, LOWER_THE_CUT, Measured, Sample
@@ -29,7 +29,8 @@ from detect_eval.thresholds.uncertainty import Band, Resampled, Uncertainty, f1_
 _FEW_IMAGES = 30
 
 
-class Scene(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class Scene:
     """The scores where a given share of the images is empty: `empty_share` if that was given, else that of the data."""
 
     empty_share: float
@@ -46,7 +47,8 @@ class Scene(Record, kw_only=True, eq=True):
     """Likewise."""
 
 
-class Deployment(Record):
+@dataclass(frozen=True, eq=False)
+class Deployment:
     """What to expect at the operating point, and whether it meets the user's floors and requirements."""
 
     _ranking: Ranking

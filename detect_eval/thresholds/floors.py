@@ -1,7 +1,7 @@
 """Choose the best cut among those that clear the user's floors, and say which floors the data cannot show."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -12,7 +12,6 @@ from detect_eval.messages import counted
 from detect_eval.metrics.counts import Counts, Cuts
 from detect_eval.options.declare import flag_name
 from detect_eval.options.threshold import ByClass, PerClass, ThresholdOptions, for_classes
-from detect_eval.records import Record
 from detect_eval.statistics.bounds import Moments, false_alarms_hold, precision_holds, recall_holds
 from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
 from detect_eval.thresholds.objectives import thresholds_at
@@ -24,7 +23,8 @@ Floors: TypeAlias = dict[str, dict[str, float]]
 POOLED = ""
 
 
-class Floor(Record):
+@dataclass(frozen=True, eq=False)
+class Floor:
     """A kind of limit. A ceiling on false alarms is called a floor too."""
 
     metric: str
@@ -60,7 +60,8 @@ FLOORS = {
 }
 
 
-class FloorChoice(Record):
+@dataclass(frozen=True, eq=False)
+class FloorChoice:
     """Arrays are per class, or have one entry for the pooled counts."""
 
     threshold: Floats
@@ -184,7 +185,8 @@ def floor_reason(options: ThresholdOptions, *, met: bool) -> str:
     return f"{goal} with {limits} {scope}, by {test}" if met else f"{limits} {scope} was sought by {test}, and not met"
 
 
-class Shortfall(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class Shortfall:
     """A floor that the data cannot show."""
 
     option: str

@@ -1,6 +1,7 @@
 """What a threshold is chosen to maximise, the best cut, and the number to print for it."""
 
 import math
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -11,7 +12,6 @@ from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import ClassCounts, Counts, Cuts, Ranking, Sweep
 from detect_eval.metrics.image_level import by_count
 from detect_eval.options.threshold import ByClass, ThresholdOptions, for_classes
-from detect_eval.records import Record
 from detect_eval.statistics.sample import Sample
 
 # Wider than the rounding error of a running sum.
@@ -22,7 +22,8 @@ _JUST_PAST = 0.002
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class FBeta(Record, eq=True):
+@dataclass(frozen=True)
+class FBeta:
     beta: float = 1.0
     average: str = "mean"
 
@@ -44,7 +45,8 @@ class FBeta(Record, eq=True):
         return float(counts.pooled.fbeta(self.beta)) if self.pooled else counts.mean_of(counts.fbeta(self.beta))
 
 
-class LeastCost(Record):
+@dataclass(frozen=True, eq=False)
+class LeastCost:
     miss: Floats
     false_alarm: Floats
     """The prices, per class."""
@@ -106,6 +108,7 @@ def best_cut(ranking: Ranking, objective: Objective) -> int:
     return int(cuts[first_best(objective_curve(ranking, objective, cuts))])
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassOptima(Frozen):
     """Per class, its own F1-optimal threshold and its F1 there. NaN for a class without objects or predictions."""
 

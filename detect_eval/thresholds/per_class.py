@@ -1,10 +1,11 @@
 """A threshold for each class, drawn towards the single threshold as far as cross-validation says."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
-from detect_eval.records import Record
 from detect_eval.statistics.resampling import FOLDS, Resampler
 from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.floors import clear_floors
@@ -22,7 +23,8 @@ _WORTH_SHARE_OF_COST = 0.005
 _EVERY_FOLD = list(range(FOLDS))
 
 
-class PerClassVerdict(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class PerClassVerdict:
     """One threshold against a threshold for each class, on images that took no part in choosing them."""
 
     single_f1: float
@@ -86,7 +88,8 @@ def _numbers(ranking: Ranking, levels: Floats, index: Ints, centre: int) -> Floa
     return level
 
 
-class _Grid(Record):
+@dataclass(frozen=True, eq=False)
+class _Grid:
     """Each class's counts at a few hundred falling thresholds, the *levels*, in each fold of the images."""
 
     levels: Floats

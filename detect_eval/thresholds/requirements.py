@@ -1,6 +1,7 @@
 """Check the user's requirements, and the floors of stored thresholds, against a result."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
 from typing import TypeVar
@@ -22,7 +23,6 @@ from detect_eval.options.threshold import (
     ThresholdOptions,
     metric_name,
 )
-from detect_eval.records import Record
 from detect_eval.statistics.intervals import TAIL, GroupCounts, share_interval
 from detect_eval.statistics.resampling import FEWEST_IMAGES
 from detect_eval.statistics.sample import Measured, Sample
@@ -35,7 +35,8 @@ _AP_IOUS = {"ap": None, "ap50": 0.5, "ap75": 0.75}
 _NO_ENDS = np.full(2, np.nan)
 
 
-class Check(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class Check:
     """How a requirement, or a floor, came out."""
 
     requirement: str
@@ -77,7 +78,8 @@ def _hint(name: str, known: Sequence[str]) -> str:
     return did_you_mean(name, known) or f"There are {examples(known, 10)}."
 
 
-class Measures(Record):
+@dataclass(frozen=True, eq=False)
+class Measures:
     """What requirements can speak of. False alarms are weighted for the share of empty images in deployment."""
 
     sample: Sample

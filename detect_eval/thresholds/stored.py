@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -21,7 +21,6 @@ from detect_eval.frozen import Frozen
 from detect_eval.messages import InputError, examples
 from detect_eval.options.declare import expanded
 from detect_eval.plain import json_bytes, plain
-from detect_eval.records import Record
 from detect_eval.thresholds.floors import FLOORS, POOLED, Floors
 from detect_eval.version import __version__
 
@@ -36,7 +35,8 @@ Names: TypeAlias = Sequence[str] | Mapping[int, str]
 _STATED_FLOOR = re.compile(r"(?:with|and) (precision|recall|false alarms per image) [<>]= (\d[\d.]*(?:e[-+]\d+)?)")
 
 
-class ModelLabels(Frozen, kw_only=True, eq=True):
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ModelLabels(Frozen):
     """How the validation predictions wrote their classes."""
 
     format: str
@@ -47,7 +47,8 @@ class ModelLabels(Frozen, kw_only=True, eq=True):
     """For each number or name in that file, the class that it was evaluated as; None if it was dropped."""
 
 
-class Thresholds(Frozen, kw_only=True, eq=True):
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Thresholds(Frozen):
     """A confidence threshold for each class, and how they came about. A prediction is kept if `score >= threshold`."""
 
     threshold: float | None
@@ -211,7 +212,8 @@ class Thresholds(Frozen, kw_only=True, eq=True):
         return {name.casefold(): name for name in self.thresholds if counts[name.casefold()] == 1}
 
 
-class ThresholdsFile(Record):
+@dataclass(frozen=True, eq=False)
+class ThresholdsFile:
     """A thresholds.json as it was read. Its bytes are kept so that it can be passed on unchanged."""
 
     content: bytes

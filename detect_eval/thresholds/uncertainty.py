@@ -1,6 +1,7 @@
 """How far the threshold and its scores would move on other images: by resampling, and by cross-validation."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,6 @@ from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import ClassCounts, Counts, Cuts, Ranking, Sweep
 from detect_eval.options.threshold import ThresholdOptions
-from detect_eval.records import Record
 from detect_eval.statistics.intervals import TAIL, GroupCounts, Interval
 from detect_eval.statistics.resampling import FOLDS, in_blocks
 from detect_eval.statistics.sample import Sample
@@ -37,7 +37,8 @@ _FEW_BOXES = 5
 _BAND_THRESHOLDS, _BAND_RESAMPLES = 80, 40
 
 
-class Uncertainty(Record, kw_only=True, eq=True):
+@dataclass(frozen=True, kw_only=True)
+class Uncertainty:
     """95% intervals from resampling groups of images, and what to expect on new ones."""
 
     average: str
@@ -59,7 +60,8 @@ class Uncertainty(Record, kw_only=True, eq=True):
     """How many were drawn."""
 
 
-class Resampled(Record):
+@dataclass(frozen=True, eq=False)
+class Resampled:
     """The operating point under resampling. It needs predictions, objects, enough groups and a threshold."""
 
     choice: Choice
@@ -143,7 +145,8 @@ def _ends(estimate: float, resampled: Floats, widening: float) -> tuple[float, f
     return estimate + min(low, 0) - max(bias, 0), estimate + max(high, 0) - min(bias, 0)
 
 
-class Search(Record):
+@dataclass(frozen=True, eq=False)
+class Search:
     """The choice of one threshold, made again under other weights."""
 
     cuts: Ints
@@ -260,6 +263,7 @@ def near_best(ranking: Ranking, objective: FBeta, cut: int) -> Interval:
     return Interval(low, max(high, decimal_between(None, float(score[first - 1]))))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Band(Frozen):
     """A 95% interval of F1 at each of some falling thresholds."""
 
