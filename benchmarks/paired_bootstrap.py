@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.synthetic import Workload, generate
-from detect_eval.arrays import spread
+from detect_eval.arrays import concatenated_ranges
 from detect_eval.comparison import compare_runs
 from detect_eval.data.dataset import Dataset, Images
 from detect_eval.options.compare import ComparisonOptions
@@ -47,7 +47,7 @@ def copied(dataset: Dataset, times: np.ndarray) -> Dataset:
         edges = np.searchsorted(side.image, np.arange(len(times) + 1))
         counts = np.diff(edges)[source]
         image = np.repeat(np.arange(len(source), dtype=np.int32), counts)
-        return replace(side.take(spread(edges[source], counts)), image=image)
+        return replace(side.take(concatenated_ranges(edges[source], counts)), image=image)
 
     ids = list(range(len(source)))
     images = Images(ids=ids, names=list(map(str, ids)), sizes=dataset.images.sizes[source])
@@ -106,7 +106,10 @@ TABLES = {
         with_seeds,
         ["Images", "Classes", "Seeds", "Their spread"],
         [
-            *((100, 4, runs, spread) for runs, spread in ((3, 0), (2, 0.03), (3, 0.03), (5, 0.03))),
+            *(
+                (100, 4, runs, concatenated_ranges)
+                for runs, concatenated_ranges in ((3, 0), (2, 0.03), (3, 0.03), (5, 0.03))
+            ),
             *((images, classes, 3, 0.03) for images, classes in ((500, 80), (300, 1_203))),
         ],
     ),

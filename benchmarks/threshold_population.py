@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import offsets, spread
+from detect_eval.arrays import concatenated_ranges, offsets
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
 from detect_eval.metrics.counts import ClassCounts
 
@@ -119,7 +119,7 @@ class Video:
     def frames(self, lengths: np.ndarray, seed: object, model: int = 0) -> Sample:
         """Models are equally good, and see the same scenes; which clips they find hard differs."""
         rng, clip = np.random.default_rng([model, *np.ravel(seed)]), np.repeat(np.arange(len(lengths)), lengths)
-        scene = np.cumsum(spread(np.zeros_like(lengths), lengths) % self.frames_per_scene == 0) - 1
+        scene = np.cumsum(concatenated_ranges(np.zeros_like(lengths), lengths) % self.frames_per_scene == 0) - 1
         still = self.scenes.draw(scene[-1] + 1, [1, 1, *np.ravel(seed)])
         hardness = rng.normal(0, self.hardness, len(clip) if self.drift else len(lengths))
         hardness = hardness if self.drift else hardness[clip]
@@ -130,7 +130,11 @@ class Video:
             """For the boxes of all frames: the frame and the row; and per frame, what to add to a row to get a box."""
             edges = np.searchsorted(of_row, np.arange(still.images + 1))
             start, count = edges[scene], np.diff(edges)[scene]
-            return np.repeat(np.arange(len(scene)), count), spread(start, count), offsets(count)[:-1] - start
+            return (
+                np.repeat(np.arange(len(scene)), count),
+                concatenated_ranges(start, count),
+                offsets(count)[:-1] - start,
+            )
 
         (object_image, objects, shift), (image, rows, _) = repeated(still.object_image), repeated(still.image)
         score, is_hit = still.score[rows], still.target[rows] >= 0

@@ -91,10 +91,10 @@ def natural_order(names: Sequence[str]) -> Ints:
     return np.array(sorted(range(len(names)), key=keys.__getitem__), np.int64)
 
 
-def falling_order(value: Floats, group: Ints | None = None) -> tuple[Ints, Floats]:
+def descending_order(value: Floats, group: Ints | None = None) -> tuple[Ints, Floats]:
     """The rows by group and then by falling value, ties in row order; and the values in that order.
 
-    >>> falling_order(np.array([0.1, 0.9, 0.5, 0.9]), group=np.array([0, 1, 0, 0]))[0]
+    >>> descending_order(np.array([0.1, 0.9, 0.5, 0.9]), group=np.array([0, 1, 0, 0]))[0]
     array([3, 2, 0, 1])
     """
     if len(value) == 0:
@@ -112,9 +112,9 @@ def falling_order(value: Floats, group: Ints | None = None) -> tuple[Ints, Float
     if misplaced.any():
         shared = np.unique(key[1:][misplaced])
         start = np.searchsorted(key, shared)
-        places = spread(start, np.searchsorted(key, shared, side="right") - start)
-        exact = places[np.lexsort((-ordered[places], key[places]))]
-        order[places], ordered[places] = order[exact], ordered[exact]
+        indices = concatenated_ranges(start, np.searchsorted(key, shared, side="right") - start)
+        exact = indices[np.lexsort((-ordered[indices], key[indices]))]
+        order[indices], ordered[indices] = order[exact], ordered[exact]
     return order, ordered
 
 
@@ -143,7 +143,7 @@ def offsets(counts: Ints | Bits) -> Ints:
     return edges
 
 
-def spread(start: Ints, count: Ints) -> Ints:
+def concatenated_ranges(start: Ints, count: Ints) -> Ints:
     """Many ranges end to end: starts `[5, 20]` and counts `[2, 3]` give `[5, 6, 20, 21, 22]`."""
     edges = offsets(count)
     values = np.repeat(start - edges[:-1], count)
@@ -166,7 +166,7 @@ def blocks(edges: Ints, size: int) -> list[slice]:
     return [slice(*pair) for pair in pairwise(bounds)] or [slice(0, 0)]
 
 
-def looked_up(column: NDArray[Any], rows: Ints, absent: Any) -> NDArray[Any]:
+def take_or_fill(column: NDArray[Any], rows: Ints, absent: Any) -> NDArray[Any]:
     """`column[rows]`, with `absent` where the row is -1."""
     if len(column) == 0:
         return np.full((len(rows), *column.shape[1:]), absent, column.dtype)
@@ -175,7 +175,7 @@ def looked_up(column: NDArray[Any], rows: Ints, absent: Any) -> NDArray[Any]:
     return values
 
 
-class Coded:
+class Categorical:
     """A column of a few repeated values: row i holds `names[index[i]]`, and is empty where the index is -1."""
 
     def __init__(self, names: Sequence[Any], index: Ints) -> None:
@@ -184,5 +184,5 @@ class Coded:
     def __len__(self) -> int:
         return len(self.index)
 
-    def spelt_out(self) -> Anything:
-        return looked_up(np.fromiter(self.names, object, len(self.names)), self.index, None)
+    def to_array(self) -> Anything:
+        return take_or_fill(np.fromiter(self.names, object, len(self.names)), self.index, None)

@@ -139,12 +139,12 @@ class _Run:
     def tables(self) -> tuple[Floats, Floats, Floats]:
         """Precision, recall and scores, with pycocotools' axes and its -1."""
         ranking, protocol = self.ranking, self.ranking.matching.protocol
-        shape = len(protocol.size_ranges), len(protocol.caps), len(protocol.ious), len(ranking.classes)
+        shape = len(protocol.size_ranges), len(protocol.max_detections), len(protocol.ious), len(ranking.classes)
         precision, scores = np.full((2, *shape, len(self.params.recThrs)), -1.0)
         recall = np.full(shape, -1.0)
         every, score = LaneRanking.of(ranking), ranking.score.take(ranking.by_class)
         rank = ranking.matching.rank.take(ranking.row).take(ranking.by_class)
-        capped = [every.only(rank < cap) for cap in protocol.caps]
+        capped = [every.only(rank < cap) for cap in protocol.max_detections]
         # Recall 0 is reached at a class's first prediction, whatever became of that one.
         best = np.append(score, 0).take(np.where(np.diff(every.edges) > 0, every.edges[:-1], -1))
 
@@ -157,8 +157,8 @@ class _Run:
                     cells, first = (size, cap, slice(first, first + len(is_hit))), first + len(is_hit)
                     at_hits = np.broadcast_to(score.take(position), is_hit.shape)[is_hit]
                     precision[cells] = integral.precision_at_levels(curves)
-                    scores[cells] = integral.values_at_levels(curves.hits, at_hits)
-                    recall[cells] = curves.hits / objects.clip(1)
+                    scores[cells] = integral.values_at_levels(curves.true_positives, at_hits)
+                    recall[cells] = curves.true_positives / objects.clip(1)
             scores[size, ..., : np.count_nonzero(np.asarray(self.params.recThrs) <= 0)] = best[:, None]
             for table in (precision, scores, recall):
                 table[size, :, :, ~has_objects] = -1
@@ -169,9 +169,9 @@ class _Run:
     @cached_property
     def result(self) -> Result:
         params, dataset = self.params, self.dataset
-        caps = params.maxDets if params.iouType != "keypoints" else params.maxDets[-1]
+        max_detections = params.maxDets if params.iouType != "keypoints" else params.maxDets[-1]
         ious = None if np.array_equal(params.iouThrs, COCO.ious) else params.iouThrs
-        options = Options.of(self.keywords | {"max_detections": caps, "ap_ious": ious})
+        options = Options.of(self.keywords | {"max_detections": max_detections, "ap_ious": ious})
         if params.iouType == "segm":
             dataset = replace(
                 dataset,
@@ -205,11 +205,13 @@ class _Run:
 
 
 def _protocol(params: Any) -> Protocol:
-    ious, levels, caps = (np.asarray(values) for values in (params.iouThrs, params.recThrs, params.maxDets))
+    ious, levels, max_detections = (np.asarray(values) for values in (params.iouThrs, params.recThrs, params.maxDets))
     needs = {
         "iouThrs must be one or more IoUs above 0": ious.size and (ious > 0).all(),
         "recThrs must be one or more rising recall levels": levels.size and (np.diff(levels) >= 0).all(),
-        "maxDets must be one or more whole numbers from 1": caps.size and caps.dtype.kind in "iu" and (caps > 0).all(),
+        "maxDets must be one or more whole numbers from 1": max_detections.size
+        and max_detections.dtype.kind in "iu"
+        and (max_detections > 0).all(),
         "areaRng must be one or more pairs of areas": np.shape(params.areaRng)[1:] == (2,),
         f"iouType must be one of {', '.join(_GEOMETRIES)}": params.iouType in _GEOMETRIES,
     }
@@ -219,7 +221,7 @@ def _protocol(params: Any) -> Protocol:
         COCO,
         ious=tuple(ious.tolist()),
         recall_levels=tuple(levels.tolist()),
-        caps=tuple(caps.tolist()),
+        max_detections=tuple(max_detections.tolist()),
         size_ranges=tuple((float(low), float(high)) for low, high in params.areaRng),
     )
 
@@ -248,9 +250,9 @@ def _dataset(truth: Any, found: Any, params: Any) -> tuple[Dataset, Floats]:
 def _columns(side: Any, name: str, params: Any) -> dict[str, Any]:
     """Of the annotations that the params choose, by image. Without `useCats`, pycocotools orders them by class next."""
     records = list(side.dataset.get("annotations", []))
-    places = [{value: place for place, value in enumerate(ids)} for ids in (params.imgIds, params.catIds)]
+    indices = [{value: place for place, value in enumerate(ids)} for ids in (params.imgIds, params.catIds)]
     some = (records[start : start + _RECORDS_AT_ONCE] for start in range(0, len(records) or 1, _RECORDS_AT_ONCE))
-    parts = [_Annotations(few, name, *places).columns(params.iouType) for few in some]
+    parts = [_Annotations(few, name, *indices).columns(params.iouType) for few in some]
     parts = [part for part in parts if len(part["image"])] or parts[:1]
     if len({part["keypoints"].shape[1] for part in parts if "keypoints" in part}) > 1:
         raise InputError(f"{name}: the annotations' 'keypoints' differ in length. Give all the same number.")

@@ -90,9 +90,9 @@ class Protocol:
     """Rising. A benchmark with none of its own takes the run's IoU."""
     size_ranges: tuple[tuple[float, float], ...] = ((0.0, math.inf), *ranges_between(32, 96))
     """The least and the greatest area in each, both included. The first stands behind mAP."""
-    caps: tuple[int, ...] = ()
-    """Rising. AP counts only the best predictions in each `cap_scope`, as many as the last of these."""
-    cap_scope: Literal["image and class", "image", "class"] = "image and class"
+    max_detections: tuple[int, ...] = ()
+    """Rising. AP counts only the best predictions in each `max_detections_scope`, as many as the last of these."""
+    max_detections_scope: Literal["image and class", "image", "class"] = "image and class"
     recall_levels: tuple[float, ...] | None = None
     """Where precision is sampled. None for the area under the whole curve."""
     trapezoids: bool = False
@@ -131,7 +131,7 @@ class Protocol:
         return {
             number.name.format(cap=cap): number._replace(cap=cap if number.each_cap else None)
             for number in self.numbers
-            for cap in (self.caps if number.each_cap else self.caps[-1:] or [None])
+            for cap in (self.max_detections if number.each_cap else self.max_detections[-1:] or [None])
         }
 
     @property
@@ -151,9 +151,9 @@ class Protocol:
         return f"{self.ap_kind} average precision {'over' if self.averages_ious else 'at'} {self.iou_words}"
 
     @property
-    def cap_words(self) -> str:
+    def max_detections_text(self) -> str:
         """ "100 per image and class"."""
-        return f"{self.caps[-1]:,} per {self.cap_scope}"
+        return f"{self.max_detections[-1]:,} per {self.max_detections_scope}"
 
 
 def _by_size(name: str, sizes: str = "sml", *, recall: bool = False) -> list[Number]:
@@ -171,7 +171,7 @@ COCO = Protocol(
     title="COCO",
     ap_kind="COCO's 101-point",
     ious=_TEN_IOUS,
-    caps=(1, 10, 100),
+    max_detections=(1, 10, 100),
     recall_levels=_spaced(0.0, 1.0, 101),
     numbers=(
         *_by_iou("AP"),
@@ -183,7 +183,7 @@ COCO = Protocol(
 )
 COCO_KEYPOINTS = replace(
     COCO,
-    caps=(20,),
+    max_detections=(20,),
     numbers=(*_by_iou("AP"), *_by_size("AP*", "ml"), *_by_iou("AR", recall=True), *_by_size("AR*", "ml", recall=True)),
 )
 LVIS = replace(
@@ -195,8 +195,8 @@ LVIS = replace(
     verified_classes_only=True,
     objects_need_area=True,
     predictions_need_area=True,
-    caps=(300,),
-    cap_scope="image",
+    max_detections=(300,),
+    max_detections_scope="image",
     numbers=(
         *_by_iou("AP"),
         *_by_size("AP*"),
@@ -207,7 +207,7 @@ LVIS = replace(
     has_coco_numbers=False,
 )
 # Dave et al., "Evaluating Large-Vocabulary Object Detectors: The Devil is in the Details" (2021).
-LVIS_FIXED = replace(LVIS, ap_kind="LVIS's 101-point Fixed", caps=(10_000,), cap_scope="class")
+LVIS_FIXED = replace(LVIS, ap_kind="LVIS's 101-point Fixed", max_detections=(10_000,), max_detections_scope="class")
 
 VOC = Protocol(
     name="voc",

@@ -142,7 +142,7 @@ class Result:
     @cached_property
     def _assignment(self) -> Assignment:
         """What became of each box at the operating point. With no threshold, every prediction is kept."""
-        return assign(self._matching, self._choice.least_kept)
+        return assign(self._matching, self._choice.effective_threshold)
 
     @cached_property
     def _matrix(self) -> ConfusionMatrix:
@@ -210,7 +210,7 @@ class Result:
             notes.append("There are no objects to find, so recall, AP and the best threshold are undefined.")
         elif len(self._ranking) == 0:
             notes.append("There are no predictions: every object is missed and AP is 0 (pycocotools fails on this).")
-        elif not self._ranking.hit.any():
+        elif not self._ranking.is_tp.any():
             notes.append("No prediction matches an object of its class, so no threshold is better than another.")
         elif len(self._ranking) >= _MANY_PREDICTIONS and self._ranking.score[0] == self._ranking.score[-1]:
             notes.append(
@@ -220,7 +220,7 @@ class Result:
         if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
             notes.append(
                 f"AP leaves out {counted(self.ap.over_cap, 'prediction')} past the cap of "
-                f"{self.options.rules.cap_words}; with them, AP is {self.ap.uncapped:.4f}. "
+                f"{self.options.rules.max_detections_text}; with them, AP is {self.ap.uncapped:.4f}. "
                 "The matrix and the curves count every prediction."
             )
         return notes + self.miss_rate._notes

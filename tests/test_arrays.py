@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from detect_eval.arrays import falling_order, natural_order, stable_order
+from detect_eval.arrays import descending_order, natural_order, stable_order
 
 RNG = np.random.default_rng(0)
 
@@ -23,7 +23,7 @@ RNG = np.random.default_rng(0)
 @pytest.mark.parametrize("groups", [1, 7, 2**45, 2**60])
 def test_falling_order_is_exact_and_stable(value, groups):
     group = RNG.choice(RNG.integers(groups, size=5), len(value))
-    order, ordered = falling_order(value, group)
+    order, ordered = descending_order(value, group)
     assert np.array_equal(order, np.lexsort((-value, group)))
     assert np.array_equal(ordered, value[order])
 

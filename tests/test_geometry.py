@@ -65,7 +65,7 @@ def test_any_rotated_box_matches_itself_at_iou_1(height):
     boxes = [turned(3000 + 700 * n, 2000, 500, height, 7.3 * n) for n in range(50)]
     result = evaluate_dataset(quadrilaterals(boxes, boxes), Options(iou=1.0))
     assert (result.geometry, result.per_class.tp[0], result.coco["AP"]) == ("rotated", 50, 1)
-    np.testing.assert_allclose(result._assignment.hits.iou, 1, atol=1e-10, rtol=0)
+    np.testing.assert_allclose(result._assignment.true_positives.iou, 1, atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize("crowd", [False, True])
@@ -131,7 +131,7 @@ def encoded(rings, side=400):
 
 def test_a_self_crossing_outline_is_both_its_lobes_and_is_noted():
     result = de.evaluate(*with_segments([[0, 0, 20, 20, 20, 0, 0, 20]], SQUARE), geometry="polygon")
-    assert result._assignment.hits.iou.tolist() == [0.5]
+    assert result._assignment.true_positives.iou.tolist() == [0.5]
     assert any("cross" in note and "1 among the predictions" in note for note in result.notes)
 
 
@@ -145,14 +145,14 @@ def test_a_degenerate_outline_matches_nothing_and_is_noted(flat, geometry):
 
 def test_parts_of_a_polygon_that_overlap_count_once():
     parts = [[0, 0, 12, 0, 12, 20, 0, 20], [8, 0, 20, 0, 20, 20, 8, 20]]
-    assert de.evaluate(*with_segments(parts, SQUARE), geometry="polygon")._assignment.hits.iou.tolist() == [1]
+    assert de.evaluate(*with_segments(parts, SQUARE), geometry="polygon")._assignment.true_positives.iou.tolist() == [1]
 
 
 @pytest.mark.parametrize("geometry", ["polygon", "mask"])
 @pytest.mark.parametrize("form", [(8,), (4, 2), (1, 4, 2)])
 def test_a_ring_is_read_however_it_is_nested(form, geometry):
     result = de.evaluate(*with_segments(np.reshape(SQUARE, form).tolist(), SQUARE), geometry=geometry)
-    assert result._assignment.hits.iou.tolist() == [1]
+    assert result._assignment.true_positives.iou.tolist() == [1]
 
 
 def test_a_mask_with_another_box_than_its_own_is_noted():
@@ -179,7 +179,7 @@ def test_a_crowd_stored_as_a_mask_absorbs_a_polygon():
 def test_rotated_geometry_fits_rectangles_to_outlines():
     diamond = [[10, 0, 20, 10, 10, 20, 5, 15, 0, 10]]
     result = de.evaluate(*with_segments(diamond, SQUARE), geometry="rotated", iou=0.4)
-    assert result._assignment.hits.iou == pytest.approx([0.5])
+    assert result._assignment.true_positives.iou == pytest.approx([0.5])
 
 
 def test_size_ranges_follow_the_shape_not_its_envelope():

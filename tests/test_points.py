@@ -87,7 +87,7 @@ def one_pose(true, predicted, **stated):
 def test_oks_needs_no_overlap_and_takes_a_share_of_the_box_where_no_area_is_stated():
     pair = one_pose([50, 50, 2, 0, 0, 0], [60, 50, 1, 300, 300, 1], area=None)
     result = de.evaluate(*pair, geometry="keypoints", keypoint_sigmas=0.1)
-    assert result._assignment.hits.iou == pytest.approx([math.exp(-100 / (8 * 0.01 * 5300))])
+    assert result._assignment.true_positives.iou == pytest.approx([math.exp(-100 / (8 * 0.01 * 5300))])
     assert any("0.53" in note for note in result.notes)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
-from detect_eval.arrays import Ints, blocks, falling_order, offsets
+from detect_eval.arrays import Ints, blocks, descending_order, offsets
 from detect_eval.data.contents import Contents, as_predictions, concatenate
 from detect_eval.data.dataset import Dataset, Detections
 from detect_eval.data.inputs import ClassTable
@@ -77,7 +77,7 @@ def survey(piece: Piece, options: Options, sample_rows: int) -> Survey:
     predictions = as_predictions(contents, "parquet", options)
     rows = predictions.rows
     rows_per_image = np.bincount(rows.image, minlength=len(contents.images))
-    order, _ = falling_order(rows.score, rows.image)
+    order, _ = descending_order(rows.score, rows.image)
     rank = np.arange(len(rows)) - np.repeat(offsets(rows_per_image)[:-1], rows_per_image)
     most = len(rows) if len(rows) <= sample_rows else max(sample_rows // len(rows_per_image), 1)
     chosen = np.union1d(order[rank < most], np.unique(rows.label, return_index=True)[1])

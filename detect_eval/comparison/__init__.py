@@ -101,14 +101,14 @@ def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
     sources = [source for runs in models.values() for source in runs.values()]
     titles = [run_title(models, name, run) for name, runs in models.items() for run in runs]
     results = evaluated(sources, options)
-    places = image_places(results)
-    check_comparable(titles, results, places, one_truth=not any(isinstance(source, Result) for source in sources))
-    image_count = 1 + max(int(own.max(initial=-1)) for own in places)
+    indices = image_places(results)
+    check_comparable(titles, results, indices, one_truth=not any(isinstance(source, Result) for source in sources))
+    image_count = 1 + max(int(own.max(initial=-1)) for own in indices)
 
-    in_order = zip(results, places, strict=True)
+    in_order = zip(results, indices, strict=True)
     placed = {name: [next(in_order) for _ in runs] for name, runs in models.items()}
     groups = common_groups(list(placed.values()), options, image_count)
-    size = SampleSize.of(results[0]._matching, groups._of_image.take(places[0]))
+    size = SampleSize.of(results[0]._matching, groups._of_image.take(indices[0]))
     resampler = Resampler.of(groups._of_image, options.seed)
     weights = resampler.bootstrap(options.resamples) if image_count else np.zeros((0, 0), np.int64)
     comparison = Comparison(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, defined_mean
-from detect_eval.metrics.average_precision import LaneRanking, within_cap
+from detect_eval.metrics.average_precision import LaneRanking, within_max_detections
 from detect_eval.protocols import Number
 from detect_eval.result import Result
 from detect_eval.statistics.intervals import students_t
@@ -23,7 +23,7 @@ def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Flo
     if len(weights) == 0:
         return np.zeros((0, 2))
     ranking = result._ranking
-    count = resampler.counter(ranking, result._choice.least_kept)
+    count = resampler.counter(ranking, result._choice.effective_threshold)
 
     def f1(rows: Ints) -> Floats:
         counts = count(rows)
@@ -67,9 +67,9 @@ def common_cut(results: Sequence[Result]) -> float:
 def scores_at_cut(result: Result, cut: float) -> tuple[float, float]:
     """Mean F1 and mAP, had the predictions been cut at this score."""
     ranking, applied = result._ranking, result._choice.applied
-    if ranking.cut_at(cut) == len(ranking):
+    if ranking.number_kept(cut) == len(ranking):
         return result.mean.f1, result.map
-    kept = LaneRanking.of(ranking).only(within_cap(ranking) & (ranking.by_class < ranking.cut_at(cut)))
+    kept = LaneRanking.of(ranking).only(within_max_detections(ranking) & (ranking.by_class < ranking.number_kept(cut)))
     counts = ranking.counts_at(cut if applied is None else np.maximum(applied, cut))
     return counts.mean.f1, defined_mean(kept.per_class(Number("AP")))
 

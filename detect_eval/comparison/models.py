@@ -84,7 +84,9 @@ def _with_classes(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     label = np.array([*(place[name] for name in dataset.classes), ANY_CLASS], np.int32)
     objects, predictions = dataset.objects, dataset.predictions
     if (model := dataset.model_classes) is not None:
-        model = replace(model, places=np.where(model.places < 0, model.places, label.take(model.places, mode="clip")))
+        model = replace(
+            model, indices=np.where(model.indices < 0, model.indices, label.take(model.indices, mode="clip"))
+        )
     return replace(
         dataset,
         model_classes=model,
@@ -95,14 +97,14 @@ def _with_classes(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
 
 
 def image_places(results: Sequence[Result]) -> list[Ints]:
-    """As `common_image_places`. Results that kept no boxes must have the same images."""
+    """As `common_image_indices`. Results that kept no boxes must have the same images."""
     datasets = [result._dataset for result in results if result._dataset is not None]
     if len(datasets) < len(results):
         return [np.arange(result._matching.image_count) for result in results]
-    return common_image_places(datasets)
+    return common_image_indices(datasets)
 
 
-def common_image_places(datasets: Sequence[Dataset]) -> list[Ints]:
+def common_image_indices(datasets: Sequence[Dataset]) -> list[Ints]:
     """Per run, the place of each of its images among those of all.
 
     They differ where the ground truth does not list its empty images, and only some models predict on them.
@@ -117,7 +119,7 @@ def common_image_places(datasets: Sequence[Dataset]) -> list[Ints]:
 
 def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: ComparisonOptions, images: int) -> Groups:
     """Of all images, given each model's runs with their images' places. One that the baseline lacks stands alone."""
-    first, places = models[0][0]
+    first, indices = models[0][0]
     sample = Sample(
         first._ranking, replace(first.options, image_metadata=options.image_metadata), first._choice.sample.images
     )
@@ -130,25 +132,25 @@ def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: Comp
     def errors() -> Floats:
         """Neighbours may be alike in how all models fare, or only in which of them fares better."""
         means = np.array([np.mean([placed(run, own) for run, own in runs], axis=0) for runs in models])
-        return np.vstack([means.mean(axis=0), *(means[1:, 1:] - means[0, 1:])]).take(places, axis=1)
+        return np.vstack([means.mean(axis=0), *(means[1:, 1:] - means[0, 1:])]).take(indices, axis=1)
 
     groups = find_groups(options.groups, sample.images, sample.metadata.columns, errors)
-    of_image, others = np.full(images, -1), images - len(places)
-    of_image[places] = groups._of_image
+    of_image, others = np.full(images, -1), images - len(indices)
+    of_image[indices] = groups._of_image
     of_image[of_image < 0] = groups.count + np.arange(others)
     return replace(groups, count=groups.count + others, _of_image=of_image)
 
 
-def check_comparable(titles: list[str], results: list[Result], places: Sequence[Ints], *, one_truth: bool) -> None:
+def check_comparable(titles: list[str], results: list[Result], indices: Sequence[Ints], *, one_truth: bool) -> None:
     """Refuse runs that were not held to the same ground truth in the same way. With `one_truth` it was read once."""
     first_name, first = titles[0], results[0]
-    for name, result, place in zip(titles, results, places, strict=True):
+    for name, result, place in zip(titles, results, indices, strict=True):
         if result._matching.measure != first._matching.measure:
             raise InputError(
                 f"{first_name!r} would be compared by {first._matching.measure.words} and {name!r} by "
                 f"{result._matching.measure.words}. Choose one for both with --geometry."
             )
-        if not one_truth and not _same_objects((first, places[0]), (result, place)):
+        if not one_truth and not _same_objects((first, indices[0]), (result, place)):
             raise InputError(
                 f"{first_name!r} and {name!r} were evaluated on different ground truths: their objects differ. "
                 "Evaluate both on the same, or compare their predictions."

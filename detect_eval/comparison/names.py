@@ -124,8 +124,8 @@ def _short_names(paths: list[Path]) -> list[str]:
         for path, own in zip(paths, parts, strict=True)
     ]
 
-    def rename(places: list[int], spelt: Sequence[tuple[str, ...]]) -> None:
-        for place, words in zip(places, _differing([spelt[place] for place in places]), strict=True):
+    def rename(indices: list[int], spelt: Sequence[tuple[str, ...]]) -> None:
+        for place, words in zip(indices, _differing([spelt[place] for place in indices]), strict=True):
             names[place] = words or names[place]
 
     forms = [(len(path.parts), path.name) for path in paths]

@@ -23,7 +23,7 @@ def to_xywh(box: Floats, order: str | None) -> Floats:
     return converted
 
 
-def least_side(box: Floats, order: str | None) -> Floats:
+def minimum_side(box: Floats, order: str | None) -> Floats:
     """The smaller of each box's width and height."""
     two_corners = order in ("xyxy", "yxyx")
     width, height = (box[:, 2] - box[:, 0], box[:, 3] - box[:, 1]) if two_corners else (box[:, 2], box[:, 3])
@@ -49,7 +49,7 @@ def upright_corners(box: Floats) -> Floats:
     )
 
 
-def turned_corners(box: Floats, radians: Floats, pivot: Floats) -> Floats:
+def rotated_corners(box: Floats, radians: Floats, pivot: Floats) -> Floats:
     """The corners of upright boxes after a turn, clockwise on screen, about a point each."""
     about = (pivot[:, 0] + 1j * pivot[:, 1])[:, None]
     turned = (upright_corners(box).view(np.complex128)[..., 0] - about) * np.exp(1j * radians)[:, None] + about
@@ -136,7 +136,7 @@ def _score_places(rows: Floats, stated: str | None, usual: str) -> list[str | No
 
 def class_is_at_other_end(usual: Floats, other: Floats, box: Floats) -> bool:
     """Whether rows read better with the column `other` as their class than with `usual`; `box` is what is then left."""
-    if len(box) < 2 or not (np.all(other == np.rint(other)) and np.all(least_side(box, "xyxy") > 0)):
+    if len(box) < 2 or not (np.all(other == np.rint(other)) and np.all(minimum_side(box, "xyxy") > 0)):
         return False
     # Classes repeat, or count up from 0 or 1; coordinates do neither.
     return bool(len(np.unique(other)) < len(np.unique(usual)) or other.max() <= len(box) < usual.min())

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, offsets
-from detect_eval.data.boxes import least_side
+from detect_eval.data.boxes import minimum_side
 from detect_eval.data.dataset import Detections, Objects
 from detect_eval.data.inputs import (
     Certainty,
@@ -91,7 +91,7 @@ def as_predictions(contents: Contents, format_name: str, options: ReadingOptions
 
 def count_flat_boxes(box: Floats, order: str | None, origin: Origin, layout_option: str | None) -> int:
     """How many boxes have no area. A negative side is refused."""
-    least = least_side(box, order)
+    least = minimum_side(box, order)
     if least.min(initial=1) > 0:
         return 0
     other_order = f", or if the boxes are not written as {order}, say how with {layout_option}" if layout_option else ""
@@ -239,8 +239,8 @@ def _by_table(place: Ints, tables: Sequence[ImageTable | ClassTable]) -> list[In
 def merge_images(tables: Sequence[ImageTable]) -> tuple[ImageTable, list[Ints]]:
     """One table of all the images, and for each given table the new places of its own."""
     place, ids = factorise(list(chain.from_iterable(table.ids for table in tables)))
-    places = _by_table(place, tables)
-    filled = [(table, own) for table, own in zip(tables, places, strict=True) if len(table)]
+    indices = _by_table(place, tables)
+    filled = [(table, own) for table, own in zip(tables, indices, strict=True) if len(table)]
     names = sizes = has_boxes = None
     if filled and all(table.names is not None for table, _ in filled):
         known = dict(zip(place.tolist(), chain.from_iterable(table.labels for table in tables), strict=True))
@@ -259,7 +259,7 @@ def merge_images(tables: Sequence[ImageTable]) -> tuple[ImageTable, list[Ints]]:
             for image, value in zip(own.tolist(), column, strict=True):
                 fields[name][image] = value
     merged = replace(tables[0], ids=ids, names=names, sizes=sizes, fields=fields, has_boxes=has_boxes, given_order=None)
-    return merged, places
+    return merged, indices
 
 
 def merge_classes(tables: Sequence[ClassTable]) -> tuple[ClassTable, list[Ints]]:

@@ -107,7 +107,7 @@ class ModelClasses:
     format: str
     numbering: str
     keys: Sequence[int | str]
-    places: Ints
+    indices: Ints
     """Per key, its index into the joined classes; negative if it was dropped."""
 
 

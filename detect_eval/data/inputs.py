@@ -245,8 +245,8 @@ def find_integers(wanted: Ints, among: Ints) -> Ints:
 
 def find_keys(wanted: Sequence[Key], among: Sequence[Key]) -> Ints:
     """The place of each wanted key among others; -1 where it is absent."""
-    places = dict(zip(among, range(len(among)), strict=True))
-    return np.array([places.get(key, -1) for key in wanted], np.int64)
+    indices = dict(zip(among, range(len(among)), strict=True))
+    return np.array([indices.get(key, -1) for key in wanted], np.int64)
 
 
 class _Codes(dict[Any, int]):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Bools, Coded, Floats, Ints, falling_order, looked_up, ratio
+from detect_eval.arrays import Bools, Categorical, Floats, Ints, descending_order, ratio, take_or_fill
 from detect_eval.data.dataset import Dataset, Images, Rows
 from detect_eval.explain.error_types import BACKGROUND, BOTH, ERROR_TYPES, Diagnosis, finders
 from detect_eval.frozen import Frozen
@@ -48,13 +48,13 @@ class BoxTable(Frozen):
     @classmethod
     def of(cls, dataset: Dataset, diagnosis: Diagnosis, assignment: Assignment) -> "BoxTable":
         """By image and then by falling score, with an image's misses last."""
-        pairs = (assignment.hits, assignment.confusions, assignment.absorbed)
+        pairs = (assignment.true_positives, assignment.confusions, assignment.absorbed)
         untouched = np.setdiff1d(np.flatnonzero(~diagnosis.ranking.matching.object_counts), assignment.absorbed.object)
         alarms, alone = assignment.false_alarms, np.concatenate([assignment.missed, untouched])
         prediction = np.concatenate([*(p.prediction for p in pairs), alarms, np.full(len(alone), NO_ROW)])
         objects = np.concatenate([*(p.object for p in pairs), np.full(len(alarms), NO_ROW), alone])
         iou = np.concatenate([*(p.iou for p in pairs), np.full(len(alarms) + len(alone), np.nan)])
-        error = looked_up(diagnosis.error, prediction, NO_ROW)
+        error = take_or_fill(diagnosis.error, prediction, NO_ROW)
         error[prediction < 0] = diagnosis.object_errors(assignment).take(alone)
         table = cls(dataset, diagnosis, prediction, objects, iou, error)
         return table.by_score(within=table.image)
@@ -73,7 +73,7 @@ class BoxTable(Frozen):
     def by_score(self, within: Ints | None = None) -> "BoxTable":
         """The rows by falling score, those without a prediction last."""
         score = self.score
-        return self.take(falling_order(np.nan_to_num(score, nan=np.nanmin(score, initial=0) - 1), within)[0])
+        return self.take(descending_order(np.nan_to_num(score, nan=np.nanmin(score, initial=0) - 1), within)[0])
 
     def cell(self, predicted: str | None, truth: str | None) -> "BoxTable":
         """The rows that a cell of the matrix counts, by falling score. None is the background."""
@@ -88,43 +88,43 @@ class BoxTable(Frozen):
     @property
     def image(self) -> Ints:
         """The image's number, from 0 in order of id."""
-        of_prediction = looked_up(self._dataset.predictions.image, self.prediction, NO_ROW)
-        image: Ints = np.maximum(of_prediction, looked_up(self._dataset.objects.image, self.object, NO_ROW))
+        of_prediction = take_or_fill(self._dataset.predictions.image, self.prediction, NO_ROW)
+        image: Ints = np.maximum(of_prediction, take_or_fill(self._dataset.objects.image, self.object, NO_ROW))
         return image
 
     @property
     def predicted(self) -> Ints:
         """The prediction's class number, or -1."""
-        return looked_up(self._dataset.predictions.label, self.prediction, NO_ROW)
+        return take_or_fill(self._dataset.predictions.label, self.prediction, NO_ROW)
 
     @property
     def truth(self) -> Ints:
         """The object's class number, or -1."""
-        return looked_up(self._dataset.objects.label, self.object, NO_ROW)
+        return take_or_fill(self._dataset.objects.label, self.object, NO_ROW)
 
     @property
     def score(self) -> Floats:
         """The prediction's score, or NaN."""
-        return looked_up(self._dataset.predictions.score, self.prediction, np.nan)
+        return take_or_fill(self._dataset.predictions.score, self.prediction, np.nan)
 
     @property
     def outcome(self) -> Ints:
         """The place in `OUTCOMES`."""
         matching = self._diagnosis.ranking.matching
-        absorbed = (looked_up(matching.flags, self.prediction, 0) & ABSORBED) != 0
-        ignored = absorbed | ~looked_up(matching.object_counts, self.object, True)
+        absorbed = (take_or_fill(matching.flags, self.prediction, 0) & ABSORBED) != 0
+        ignored = absorbed | ~take_or_fill(matching.object_counts, self.object, True)
         tests = [ignored, self.prediction < 0, self.object < 0, self.predicted != self.truth]
         return np.select(tests, [IGNORED, MISS, FALSE_ALARM, CONFUSED], CORRECT)
 
     @property
     def nearest(self) -> Ints:
         """For a false alarm, the row of the object that decided its error type; else -1."""
-        return looked_up(self._diagnosis.nearest, self._false_alarm, NO_ROW)
+        return take_or_fill(self._diagnosis.nearest, self._false_alarm, NO_ROW)
 
     @property
     def nearest_iou(self) -> Floats:
         """For a false alarm, its IoU with the `nearest` object; else NaN."""
-        return looked_up(self._diagnosis.nearest_iou, self._false_alarm, np.nan)
+        return take_or_fill(self._diagnosis.nearest_iou, self._false_alarm, np.nan)
 
     @property
     def _false_alarm(self) -> Ints:
@@ -133,31 +133,33 @@ class BoxTable(Frozen):
     @property
     def found_at(self) -> Floats:
         """For an object that is missed or confused, the threshold that would find it; NaN if none would."""
-        finder = looked_up(finders(self._diagnosis.ranking.matching), self.object, NO_ROW)
-        return looked_up(self._dataset.predictions.score, np.where(finder == self.prediction, NO_ROW, finder), np.nan)
+        finder = take_or_fill(finders(self._diagnosis.ranking.matching), self.object, NO_ROW)
+        return take_or_fill(
+            self._dataset.predictions.score, np.where(finder == self.prediction, NO_ROW, finder), np.nan
+        )
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """The columns of boxes.csv. What does not apply is None or NaN."""
-        return {name: c.spelt_out() if isinstance(c, Coded) else c for name, c in self.compact_columns().items()}
+        return {name: c.to_array() if isinstance(c, Categorical) else c for name, c in self.compact_columns().items()}
 
-    def compact_columns(self) -> dict[str, NDArray[Any] | Coded]:
+    def compact_columns(self) -> dict[str, NDArray[Any] | Categorical]:
         """`columns`, with each text column as its distinct names and a number for each row."""
         dataset, image = self._dataset, self.image
         boxes = {
-            "predicted": looked_up(dataset.predictions.box, self.prediction, np.nan),
-            "truth": looked_up(dataset.objects.box, self.object, np.nan),
+            "predicted": take_or_fill(dataset.predictions.box, self.prediction, np.nan),
+            "truth": take_or_fill(dataset.objects.box, self.object, np.nan),
         }
         return {
-            "image": Coded(dataset.images.names, image),
-            "image_id": Coded(dataset.images.ids, image),
-            "outcome": Coded(OUTCOMES, self.outcome),
-            "error": Coded(ERROR_TYPES, self.error),
-            "predicted": Coded(dataset.classes, self.predicted),
-            "truth": Coded(dataset.classes, self.truth),
+            "image": Categorical(dataset.images.names, image),
+            "image_id": Categorical(dataset.images.ids, image),
+            "outcome": Categorical(OUTCOMES, self.outcome),
+            "error": Categorical(ERROR_TYPES, self.error),
+            "predicted": Categorical(dataset.classes, self.predicted),
+            "truth": Categorical(dataset.classes, self.truth),
             "score": self.score,
             "iou": self.iou,
             **{f"{side}_{name}": box[:, axis] for side, box in boxes.items() for axis, name in enumerate(_SIDES)},
-            "nearest_truth": Coded(dataset.classes, looked_up(dataset.objects.label, self.nearest, NO_ROW)),
+            "nearest_truth": Categorical(dataset.classes, take_or_fill(dataset.objects.label, self.nearest, NO_ROW)),
             "nearest_iou": self.nearest_iou,
             "found_at": self.found_at,
         }
@@ -227,7 +229,7 @@ def label_mistakes(boxes: BoxTable, min_score: float) -> BoxTable:
     """
     outcome = boxes.outcome
     unlabelled = (outcome == FALSE_ALARM) & np.isin(boxes.error, (BACKGROUND, BOTH))
-    is_labelled_class = looked_up(boxes._diagnosis.ranking.objects, boxes.predicted, 0) > 0
+    is_labelled_class = take_or_fill(boxes._diagnosis.ranking.objects, boxes.predicted, 0) > 0
     return boxes.take((unlabelled | (outcome == CONFUSED)) & is_labelled_class & (boxes.score >= min_score)).by_score()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, defined_mean
-from detect_eval.matching.lanes import ABSORBED, HIT, Matching, least_iou
+from detect_eval.matching.lanes import ABSORBED, TP, Matching, minimum_iou
 from detect_eval.matching.second_pass import Assignment, pairs_within_images
 from detect_eval.metrics.average_precision import ap_of_ranked
 from detect_eval.metrics.counts import Ranking
@@ -45,7 +45,7 @@ class Diagnosis:
     @classmethod
     def of(cls, ranking: Ranking) -> "Diagnosis":
         matching = ranking.matching
-        wrong, enough = (matching.flags & (HIT | ABSORBED)) == 0, least_iou(matching.options)
+        wrong, enough = (matching.flags & (TP | ABSORBED)) == 0, minimum_iou(matching.options)
         pairs = pairs_within_images(
             matching, np.flatnonzero(wrong), np.flatnonzero(matching.object_counts), min(BACKGROUND_IOU, enough)
         )
@@ -82,16 +82,16 @@ class Diagnosis:
         kept = np.zeros(len(self.error), np.bool_)
         kept[assignment.kept] = True
         error: Ints = np.append(self.error, np.int64(MISSED)).take(self.near_misses(kept))
-        error[assignment.hits.object] = NO_ERROR
+        error[assignment.true_positives.object] = NO_ERROR
         error[~self.ranking.matching.object_counts] = NO_ERROR
         return error
 
 
 def finders(matching: Matching) -> Ints:
     """Per object, the prediction that finds it at a low enough threshold, or -1."""
-    hits = matching.matches.take((matching.flags.take(matching.matches.prediction) & HIT) != 0)
+    true_positives = matching.matches.take((matching.flags.take(matching.matches.prediction) & TP) != 0)
     finder = np.full(len(matching.object_label), -1)
-    finder[hits.object] = hits.prediction
+    finder[true_positives.object] = true_positives.prediction
     return finder
 
 
@@ -124,6 +124,6 @@ def _ap_with_fixes(diagnosis: Diagnosis) -> list[float]:
         left = np.flatnonzero((ranking.counted & ~fixed) | gained)
         label = np.where(gained, gained_class, ranking.label).take(left)
         objects = ranking.objects - missed * (kind == MISSED)
-        return defined_mean(ap_of_ranked(label, (ranking.hit | gained).take(left), objects, matching.protocol))
+        return defined_mean(ap_of_ranked(label, (ranking.is_tp | gained).take(left), objects, matching.protocol))
 
     return thread_map(with_fixed, [None, *range(len(ERROR_TYPES))])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Floats, Ints, looked_up
+from detect_eval.arrays import Floats, Ints, take_or_fill
 from detect_eval.explain.boxes import CONFUSED, CORRECT, FALSE_ALARM, MISS, BoxTable
 from detect_eval.explain.tree import number_text, round_cuts
 from detect_eval.frozen import Frozen
@@ -78,7 +78,7 @@ def by_size(
     if sides == COCO_SIDES:
         values = [f"{name}, {value}" for name, value in zip(_COCO_NAMES, values, strict=True)]
     own, labelled = (np.searchsorted(np.square(sides), area, side="right") for area in (prediction_area, object_area))
-    of_prediction, of_object = looked_up(own, boxes.prediction, 0), looked_up(labelled, boxes.object, 0)
+    of_prediction, of_object = take_or_fill(own, boxes.prediction, 0), take_or_fill(labelled, boxes.object, 0)
     outcome, image = boxes.outcome, boxes.image
     present = np.zeros((len(values), len(boxes._dataset.images)), np.bool_)
     for part, outcomes in ((of_object, (CORRECT, CONFUSED, MISS)), (of_prediction, (CONFUSED, FALSE_ALARM))):

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, packed, packed_rows
-from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
+from detect_eval.data.boxes import envelope, rotated_corners, to_xywh, upright_corners
 from detect_eval.data.inputs import KeyColumn, Origin
 from detect_eval.formats.json_files import BETWEEN_RECORDS, DECODING_ERRORS, converted, decode
 from detect_eval.messages import InputError
@@ -338,4 +338,4 @@ def _unless_empty(segment: Any) -> Any:
 
 
 def _turned_about_centres(box: Floats, radians: Floats) -> Floats:
-    return turned_corners(to_xywh(box[:, :4], "cxcywh"), radians, box[:, :2])
+    return rotated_corners(to_xywh(box[:, :4], "cxcywh"), radians, box[:, :2])

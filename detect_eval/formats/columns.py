@@ -124,25 +124,25 @@ def find_roles(header: Iterable[object], fields: Fields = None, *, named_elsewhe
 
 @lru_cache(maxsize=64)  # Each file of a folder has the same header.
 def _roles(header: tuple[str, ...], fields: tuple[tuple[str, str], ...], named_elsewhere: bool) -> Roles:
-    places, stated = _places(header, dict(fields))
+    indices, stated = _places(header, dict(fields))
 
     def first(names: Sequence[str]) -> int | None:
-        return next((places[name] for name in names if name in places), None)
+        return next((indices[name] for name in names if name in indices), None)
 
     def all_of(names: str, prefix: str) -> list[int]:
         wanted = [prefix + name for name in names.split()]
-        return [places[name] for name in wanted] if places.keys() >= set(wanted) else []
+        return [indices[name] for name in wanted] if indices.keys() >= set(wanted) else []
 
-    needed = {places[role] for role in _BOX_ROLES.intersection(stated)}
+    needed = {indices[role] for role in _BOX_ROLES.intersection(stated)}
     boxes = ((all_of(form[0], prefix), form) for form in _BOXES for prefix in ("bbox", "box", "bb", ""))
     box, (_, order, certainty) = next((entry for entry in boxes if entry[0] and needed <= {*entry[0]}), ([], _BOXES[0]))
     images = _present(first(IMAGE_IDS), first(IMAGE_NAMES))
     frames = _present(first(FRAME_NUMBERS))
     # Ultralytics and YOLOv5 call the name of a `class` its `name`.
     names_classes = "box.x1" in header or header[-2:] == ("class", "name") or bool(frames and box)
-    if not images and "name" in places and not named_elsewhere and not names_classes:
-        images = [places.pop("name")]
-    classes = [places[name] for name in _NAMES["class"] if name in places]
+    if not images and "name" in indices and not named_elsewhere and not names_classes:
+        images = [indices.pop("name")]
+    classes = [indices[name] for name in _NAMES["class"] if name in indices]
     sizes = (all_of(names, prefix) for prefix in ("image", "img", "") for names in _SIZES)
     return Roles(
         images=images or frames,
@@ -162,14 +162,14 @@ def _roles(header: tuple[str, ...], fields: tuple[tuple[str, str], ...], named_e
 
 def _places(header: Sequence[str], fields: Mapping[str, str]) -> tuple[dict[str, int], tuple[str, ...]]:
     """Each plain name's column after --fields, and the roles that it gave. `box2d.x1` also answers to `x1`."""
-    places: dict[str, int] = {}
+    indices: dict[str, int] = {}
     for column, name in enumerate(header):
-        places.setdefault(plain_name(name), column)
+        indices.setdefault(plain_name(name), column)
     for column, name in enumerate(header):
         parent, _, last = map(plain_name, name.rpartition("."))
         if parent not in ("", "image", "img") and last not in (*_NAMES["image"], "name"):
-            places.setdefault(last, column)
-    stated = {role: places[plain_name(name)] for role, name in fields.items() if plain_name(name) in places}
+            indices.setdefault(last, column)
+    stated = {role: indices[plain_name(name)] for role, name in fields.items() if plain_name(name) in indices}
     rivals = {name for role in stated for name in _NAMES.get(role, ()) if name != "name"}
-    places = {name: column for name, column in places.items() if name not in rivals and column not in stated.values()}
-    return places | {_NAMES.get(role, [plain_name(role)])[0]: column for role, column in stated.items()}, tuple(stated)
+    indices = {name: column for name, column in indices.items() if name not in rivals and column not in stated.values()}
+    return indices | {_NAMES.get(role, [plain_name(role)])[0]: column for role, column in stated.items()}, tuple(stated)

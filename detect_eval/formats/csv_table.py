@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets, spread
+from detect_eval.arrays import Bools, Floats, Ints, concatenated_ranges, offsets
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Keys, Origin, Predictions, find_keys, joined_keys
 from detect_eval.formats.cells import Cells, flattened
@@ -159,14 +159,14 @@ def _piece(data: bytes, heading: Heading, roles: Roles) -> dict[int, Any]:
     types = dict.fromkeys(roles.numeric, "f8") | dict.fromkeys(roles.textual, "i4")
     row = np.dtype([(str(column), types.get(column, "U1")) for column in range(len(heading.cells))])
     # Each text is numbered as it is met.
-    places: dict[int, dict[str, int]] = {column: defaultdict(count().__next__) for column in roles.textual}
-    numbering: dict[Any, Any] = {column: own.__getitem__ for column, own in places.items()}
+    indices: dict[int, dict[str, int]] = {column: defaultdict(count().__next__) for column in roles.textual}
+    numbering: dict[Any, Any] = {column: own.__getitem__ for column, own in indices.items()}
     if not text or text.isspace() or "\0" in text or ('"' in text and (text.count('"') % 2 or ' "' in text)):
         raise ValueError
     rows = np.loadtxt(lines, row, None, heading.separator, numbering, quotechar='"', ndmin=1)
     if len(rows) != len(lines):
         raise ValueError
-    keys = {column: (rows[str(column)].copy(), list(map(str.strip, own))) for column, own in places.items()}
+    keys = {column: (rows[str(column)].copy(), list(map(str.strip, own))) for column, own in indices.items()}
     return {column: rows[str(column)].copy() for column in roles.numeric} | keys
 
 
@@ -238,7 +238,7 @@ def _lines_of_rows(last_lines: Ints, data: bytes, heading: Heading) -> Ints:
     reader = csv.reader(lines, delimiter=heading.separator, skipinitialspace=True)
     starts = body + np.array([0, *(reader.line_num for _ in reader)])
     first = starts[np.searchsorted(starts, last_lines, "right") - 1]
-    return spread(first, last_lines + 1 - first)
+    return concatenated_ranges(first, last_lines + 1 - first)
 
 
 def heading_in(preview: Preview) -> Heading | None:

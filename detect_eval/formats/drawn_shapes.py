@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from detect_eval.data.boxes import envelope, to_xywh, turned_corners, upright_corners
+from detect_eval.data.boxes import envelope, rotated_corners, to_xywh, upright_corners
 from detect_eval.data.contents import Contents, count_flat_boxes
 from detect_eval.data.inputs import ImageTable, Origin, classes_from, find_keys
 from detect_eval.formats.source import Source, map_files, read_bytes
@@ -72,8 +72,8 @@ class DrawnShapes:
 
     def _extend(self, other: "DrawnShapes") -> None:
         rows = len(self._labels)
-        places = [self._classes.setdefault(label, len(self._classes)) for label in other._classes]
-        self._labels.extend(map(places.__getitem__, other._labels))
+        indices = [self._classes.setdefault(label, len(self._classes)) for label in other._classes]
+        self._labels.extend(map(indices.__getitem__, other._labels))
         self._images += [image._replace(start=rows + image.start) for image in other._images]
         self._difficult.extend(rows + row for row in other._difficult)
         self._numbers += other._numbers
@@ -168,9 +168,9 @@ class DrawnShapes:
                 *notes,
                 f"Some shapes in {source.path.name} are not boxes or polygons and were left out: {kinds}.",
             ]
-        places, starts = [image.place for image in self._images], [image.start for image in self._images]
+        indices, starts = [image.place for image in self._images], [image.start for image in self._images]
         contents = Contents(
-            origin=Origin(str(source.path), self._unit, places, starts, np.array(self._positions)),
+            origin=Origin(str(source.path), self._unit, indices, starts, np.array(self._positions)),
             images=self._image_table(source, complete),
             classes=classes,
             image=np.repeat(np.arange(len(starts)), np.diff(np.array([*starts, len(label)]))),
@@ -209,7 +209,7 @@ class DrawnShapes:
         corners = upright_corners(box)
         if self._turns:
             rows, turns = list(self._turns), np.array(list(self._turns.values()))
-            corners[rows] = turned_corners(box[rows], np.radians(turns[:, 0]), turns[:, 1:])
+            corners[rows] = rotated_corners(box[rows], np.radians(turns[:, 0]), turns[:, 1:])
             box[rows] = envelope(corners[rows])
         if self._corners:
             corners[list(self._corners)] = list(self._corners.values())

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats
-from detect_eval.data.boxes import LARGEST_NORMALISED, envelope, to_xywh, turned_corners
+from detect_eval.data.boxes import LARGEST_NORMALISED, envelope, rotated_corners, to_xywh
 from detect_eval.data.contents import SWAPPED
 from detect_eval.data.inputs import Key, plain_key
 from detect_eval.data.run_lengths import boxes_of_segmentations, encode_masks
@@ -289,7 +289,7 @@ def _heed_format(record: ImageRecord, name: str) -> None:
         record.corners = numbers.reshape(-1, 4, 2)
     elif name.endswith("R"):
         upright = to_xywh(numbers[:, :4], name[:-1].lower())
-        record.corners = turned_corners(upright, -np.radians(numbers[:, 4]), numbers[:, :2])
+        record.corners = rotated_corners(upright, -np.radians(numbers[:, 4]), numbers[:, :2])
     else:
         record.layout = Layout(name.lower(), "pixels")
     if record.corners is not None:

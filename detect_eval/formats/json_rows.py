@@ -129,8 +129,8 @@ def _find_rows(documents: Mapping[str, Any], fields: Fields, is_truth: bool) -> 
     best_fit = max(map(fit, found))
     best = [rows for rows in found if fit(rows) == best_fit]
     if len(best) > 1 and best[0].counts.any():
-        places = examples([".".join(rows.path) for rows in best])
-        raise InputError(f"{name}: there are boxes in several places ({places}). Put those to evaluate in one list.")
+        indices = examples([".".join(rows.path) for rows in best])
+        raise InputError(f"{name}: there are boxes in several places ({indices}). Put those to evaluate in one list.")
     return best[0]
 
 

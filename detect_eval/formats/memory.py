@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, Ints, offsets
-from detect_eval.data.boxes import class_is_at_other_end, envelope, least_side, thinned, to_xywh, upright_corners
+from detect_eval.data.boxes import class_is_at_other_end, envelope, minimum_side, thinned, to_xywh, upright_corners
 from detect_eval.data.contents import Contents, segment_column
 from detect_eval.data.inputs import (
     ClassTable,
@@ -205,7 +205,7 @@ def _boxes(records: Sequence[ImageRecord]) -> tuple[Floats, Layout]:
 
 def _flatten_inverted(box: Floats, order: str | None, origin: Origin, order_is_known: bool) -> tuple[str, ...]:
     """Take the area from predicted boxes that end before they start, in place, and say so."""
-    side = least_side(box, order)
+    side = minimum_side(box, order)
     inverted = np.flatnonzero(side < 0)
     is_slight = box.max(initial=0) > _INVERTED_PIXELS and side.min(initial=0) >= -_INVERTED_PIXELS
     if not len(inverted) or not (order_is_known or is_slight or len(inverted) <= _INVERTED_SHARE * len(box)):

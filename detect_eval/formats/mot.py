@@ -270,8 +270,8 @@ def _frames_folder(source: Source, names: Sequence[str]) -> Path | None:
     here, video = source.folder.absolute(), names[0].rpartition("/")[0]
     if video:
         return here if (here / video / "img1").is_dir() else source.images_beside(names)
-    places = (here / "img1", here.parent / "img1", here.parent / "sequences" / source.path.stem)
-    return next(filter(Path.is_dir, places), None)
+    indices = (here / "img1", here.parent / "img1", here.parent / "sequences" / source.path.stem)
+    return next(filter(Path.is_dir, indices), None)
 
 
 MOT = Format(recognise=is_mot, read=read_mot, filter=filter_text)

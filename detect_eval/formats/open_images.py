@@ -115,9 +115,9 @@ def _with_boxes_copied(truth: Contents, ancestors: dict[str, list[str]]) -> Cont
     added = sorted({above for name in classes.labels for above in ancestors.get(name, ())} - set(classes.labels))
     names = [*classes.labels, *added]
     ids = classes.ids and [*classes.ids, *range(max(classes.ids) + 1, max(classes.ids) + 1 + len(added))]
-    places = dict(zip(names, range(len(names)), strict=True))
+    indices = dict(zip(names, range(len(names)), strict=True))
     # The last entry serves regions, whose label is -1.
-    copies = [[places[each] for each in (name, *ancestors.get(name, ()))] for name in classes.labels] + [[ANY_CLASS]]
+    copies = [[indices[each] for each in (name, *ancestors.get(name, ()))] for name in classes.labels] + [[ANY_CLASS]]
     rows = np.repeat(np.arange(len(truth.label)), np.array(list(map(len, copies)))[truth.label])
     label = np.fromiter(chain.from_iterable(map(copies.__getitem__, truth.label.tolist())), np.int32)
     return replace(take_rows(truth, rows), label=label, classes=replace(classes, ids=ids, names=names))

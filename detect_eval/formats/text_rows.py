@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets, packed, spread
+from detect_eval.arrays import Bools, Floats, Ints, concatenated_ranges, offsets, packed
 from detect_eval.data.contents import SWAPPED
 from detect_eval.data.inputs import ImageTable, Key, Origin, Predictions, factorise, joined_keys
 from detect_eval.formats.delimited import may_mark_thousands
@@ -94,9 +94,9 @@ class TextFiles:
     def read(self, form: Form | None = None) -> TextRows:
         """Without a form, rows hold any count of numbers and nothing else."""
         pieces = [_NO_ROWS, *chain.from_iterable(map_files(partial(_read_share, form), self.paths))]
-        texts, places, *others = zip(*pieces, strict=True)
+        texts, indices, *others = zip(*pieces, strict=True)
         numbers, file, line, count, marked = map(np.concatenate, others)
-        name, names = joined_keys(list(zip(places, texts, strict=True)))
+        name, names = joined_keys(list(zip(indices, texts, strict=True)))
         origin = Origin(self.name, "line", self.paths, np.searchsorted(file, range(len(self.paths))).tolist(), line)
         rows = TextRows(origin, file, numbers, count, name, names, marked)
         if form and form.after and (odd := _odd_names(set(map(str, names)))):
@@ -201,7 +201,7 @@ def _parse(parts: Sequence[_Lines], form: Form | None) -> _Piece:
     _refuse_length(count - marked <= form.before + form.after, count, origin, form)
     start, stop = start + form.before, stop - marked - form.after
     name, names = factorise(_cut_out(data, ends, start, stop))
-    is_number[spread(start, stop - start)] = False
+    is_number[concatenated_ranges(start, stop - start)] = False
     numbers = _numbers(data, ends[is_number], np.full(len(count), form.before + form.after), origin)
     cleaned = [str(text).strip().strip('"') for text in names]
     return _Piece(cleaned, name, numbers, file, line, count.astype(np.int32), marked)
@@ -210,10 +210,10 @@ def _parse(parts: Sequence[_Lines], form: Form | None) -> _Piece:
 def _cut_out(data: NDArray[np.uint8], ends: Ints, start: Ints, stop: Ints) -> list[str]:
     """The text of each run of words, with any blanks before it. Spaces take its place."""
     first, last = np.where(start > 0, ends[start - 1] + 1, 0), ends[stop - 1]
-    places = spread(first, last + 1 - first)
+    indices = concatenated_ranges(first, last + 1 - first)
     data[last] = 0
-    texts = data.take(places).tobytes().decode().split("\0")[:-1]
-    data[places] = ord(" ")
+    texts = data.take(indices).tobytes().decode().split("\0")[:-1]
+    data[indices] = ord(" ")
     return texts
 
 

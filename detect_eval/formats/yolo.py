@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, offsets, spread
+from detect_eval.arrays import Bools, Floats, Ints, concatenated_ranges, offsets
 from detect_eval.data.boxes import LARGEST_NORMALISED, guess_layout, split_score, thinned
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import (
@@ -191,7 +191,7 @@ def _polygons(values: Floats, start: Ints, count: Ints) -> dict[str, Any]:
     """Each polygon's envelope, written as a box row would be. Box rows among them stay as they are."""
     box = columns(values, start, 4)
     outlined = np.flatnonzero(count > 4)
-    points = values[spread(start[outlined], count[outlined])].reshape(-1, 2)
+    points = values[concatenated_ranges(start[outlined], count[outlined])].reshape(-1, 2)
     edges = offsets(count[outlined] // 2)
     low, high = np.minimum.reduceat(points, edges[:-1]), np.maximum.reduceat(points, edges[:-1])
     box[outlined] = np.hstack([(low + high) / 2, high - low])

@@ -114,11 +114,11 @@ def _shared(predictions: Anything, objects: Anything) -> Floats:
     another = starts_run(objects)
     true, predicted = Runs.of(objects[another]), Runs.of(predictions)
     # With the objects' images end to end, this is how many of their pixels lie before each place where a run ends.
-    places = offsets(np.column_stack([true.off, true.on]).ravel())
+    indices = offsets(np.column_stack([true.off, true.on]).ravel())
     covered = np.repeat(offsets(true.on), 2)[:-1]
-    image_start = places.take(2 * true.edges.take(np.cumsum(another) - 1)).astype(np.float64)
+    image_start = indices.take(2 * true.edges.take(np.cumsum(another) - 1)).astype(np.float64)
     ends = np.empty((len(predicted.on), 2))
     np.add(predicted.ends(), np.repeat(image_start, np.diff(predicted.edges)), out=ends[:, 1])
     np.subtract(ends[:, 1], predicted.on, out=ends[:, 0])
-    before = np.interp(ends, places, covered)
+    before = np.interp(ends, indices, covered)
     return predicted.total(before[:, 1] - before[:, 0])

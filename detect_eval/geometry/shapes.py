@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Bools, Floats, Ints, bits_for, blocks, offsets, sort_with_rows, spread
+from detect_eval.arrays import Bools, Floats, Ints, bits_for, blocks, concatenated_ranges, offsets, sort_with_rows
 from detect_eval.data.dataset import Rows
 from detect_eval.messages import InputError
 
@@ -205,7 +205,7 @@ def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: In
     y_span = y.high - y.low
     found, kept = [], 0
     for block in blocks(edges, _PAIRS_AT_ONCE):
-        place = spread(start[block], count[block])
+        place = concatenated_ranges(start[block], count[block])
         # Unsigned, a centre above the window wraps around to a large distance: one comparison tests both ends.
         distance = y_by_x.take(place)
         distance -= np.repeat(y.low[block], count[block])

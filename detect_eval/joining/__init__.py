@@ -101,17 +101,17 @@ class Lookup:
     """From one side's own keys to places in the joined data."""
 
     keys: Sequence[Key]
-    places: Ints
+    indices: Ints
 
     def for_keys(self, keys: Sequence[Key], side: Input) -> Ints:
         """The places for the side that was planned for, or for any part of it."""
         if keys is self.keys:
-            return self.places
+            return self.indices
         found = find_keys(keys, self.keys)
         if (found < 0).any():
             key = keys[int(np.argmin(found))]
             raise InputError(f"{side.origin.name}: {key!r} was not there when the data was first read. Run again.")
-        return self.places[found]
+        return self.indices[found]
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,7 @@ class JoinPlan:
                 format=predictions.format,
                 numbering=predictions.classes.numbering,
                 keys=self.predictions.classes.keys,
-                places=self.predictions.classes.places,
+                indices=self.predictions.classes.indices,
             ),
         )
 

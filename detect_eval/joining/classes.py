@@ -87,10 +87,11 @@ class TrueClasses:
         """`labels` is the class of each object."""
         self.table, self.rules = table, rules
         self.slips = {} if table.declared or table.ids is not None else _slips(table.labels, labels, rules)
-        self.places: dict[str, int] = {}
+        self.indices: dict[str, int] = {}
         renamed = [self._renamed(self.slips.get(name, name)) for name in table.labels]
         self.lookup = np.array(
-            [DROPPED if name is None else self.places.setdefault(name, len(self.places)) for name in renamed], np.int64
+            [DROPPED if name is None else self.indices.setdefault(name, len(self.indices)) for name in renamed],
+            np.int64,
         )
 
     def _renamed(self, name: str) -> str | None:
@@ -115,7 +116,7 @@ class TrueClasses:
     def _by_loose_name(self) -> dict[str, str | None]:
         """The class that each name of the ground truth has become, where no other name is like it."""
         outcomes: dict[str, set[str | None]] = {}
-        for name in (*self.table.labels, *self.places):
+        for name in (*self.table.labels, *self.indices):
             usual = self.slips.get(name, name)
             outcomes.setdefault(loosely(name), set()).add(self._renamed(usual))
         return {name: found.pop() for name, found in outcomes.items() if len(found) == 1}
@@ -123,7 +124,7 @@ class TrueClasses:
     def respelt(self, name: str) -> str | None:
         """A predicted name after the class map, in the ground truth's spelling; None if it is dropped."""
         new = self.rules.get(name, self.table.aliases.get(name, name))
-        if new is None or new in self.places:
+        if new is None or new in self.indices:
             return new
         return self._by_loose_name.get(loosely(new), new if name in self.rules else self.rules.get("*", new))
 
@@ -131,7 +132,7 @@ class TrueClasses:
         """The place of the class behind each number; negative if the ground truth lacks it."""
         lookup = self.lookup
         if numbering.table is not self.table:
-            lookup = np.array([self.places.get(self.respelt(name) or "", ABSENT) for name in numbering.table.labels])
+            lookup = np.array([self.indices.get(self.respelt(name) or "", ABSENT) for name in numbering.table.labels])
         return np.append(lookup, ABSENT)[numbering.place]
 
 
@@ -183,11 +184,11 @@ def _with_record_names(predictions: Predictions, true_classes: TrueClasses, judg
     """The predictions' classes, with the `category_name` of their records if the ground truth knows such names."""
     theirs, table, recorded = predictions.classes, true_classes.table, predictions.facts.get("category_names", {})
     names = {number: str(name) for number, name in recorded.items() if not str(name).isdecimal()}
-    places = {number: true_classes.places.get(true_classes.respelt(name) or "") for number, name in names.items()}
-    if theirs.ids is None or table.names is None or set(places.values()) <= {None}:
+    indices = {number: true_classes.indices.get(true_classes.respelt(name) or "") for number, name in names.items()}
+    if theirs.ids is None or table.names is None or set(indices.values()) <= {None}:
         return theirs
     by_id = dict(zip(table.keys, true_classes.lookup.tolist(), strict=True))
-    if other := [names[number] for number, place in places.items() if place not in (None, by_id.get(number))]:
+    if other := [names[number] for number, place in indices.items() if place not in (None, by_id.get(number))]:
         judge.notes.append(
             f"The predictions' classes were taken from their category_name, since the ground truth has other ids for "
             f"{examples(other)}. --class-numbering id goes by category_id instead."
@@ -216,7 +217,7 @@ def _named(numbers: Numbers, true_classes: TrueClasses, judge: Judge) -> tuple[N
     chosen = numbers.settle(judge)
     codes, names = true_classes.codes(chosen), chosen.names()
     # A rule for a number reaches only the predictions, and would leave the objects of its class unfound.
-    targets = {true_classes.places.get(true_classes.respelt(number) or "") for number in compress(written, mapped)}
+    targets = {true_classes.indices.get(true_classes.respelt(number) or "") for number in compress(written, mapped)}
     for row in np.flatnonzero(mapped & (codes >= 0)).tolist():
         if codes[row] not in targets:
             rule = f"{names[row]}={true_classes.rules.get(written[row]) or ''}"
@@ -232,20 +233,20 @@ def _assembled(
     true_classes: TrueClasses, of_truth: Ints, names: list[str], theirs: ClassTable, judge: Judge
 ) -> JoinedClasses:
     """The ground truth's classes, and after them those that are only predicted."""
-    places = dict(true_classes.places)
+    indices = dict(true_classes.indices)
     respelt = list(map(true_classes.respelt, names))
-    lookup = np.array([DROPPED if name is None else places.get(name, ABSENT) for name in respelt], np.int64)
+    lookup = np.array([DROPPED if name is None else indices.get(name, ABSENT) for name in respelt], np.int64)
     if (lookup == ABSENT).any():
         used = theirs.has_boxes
         for row in np.flatnonzero(lookup == ABSENT).tolist():
-            lookup[row] = places.setdefault(str(respelt[row]), len(places)) if used is None or used[row] else DROPPED
-    extra = list(places)[len(true_classes.places) :]
-    if extra and true_classes.places and true_classes.table.names is not None:
+            lookup[row] = indices.setdefault(str(respelt[row]), len(indices)) if used is None or used[row] else DROPPED
+    extra = list(indices)[len(true_classes.indices) :]
+    if extra and true_classes.indices and true_classes.table.names is not None:
         judge.notes.append(
             f"The ground truth has no class {examples(extra, 5)}, so those predictions are false alarms. "
             "--class-map renames or drops classes."
         )
-    return JoinedClasses(tuple(places), of_truth, lookup)
+    return JoinedClasses(tuple(indices), of_truth, lookup)
 
 
 def _with_model_names(joined: JoinedClasses, model: ClassTable) -> JoinedClasses:
@@ -281,7 +282,7 @@ def _check_effect(
         return
     option = "--classes" if options.predictions_classes is None else "--predictions-classes"
     known = {true_classes.respelt(name) for name in model.labels}
-    if true_classes.table.names is not None and not known >= true_classes.places.keys():
+    if true_classes.table.names is not None and not known >= true_classes.indices.keys():
         raise InputError(
             f"{option} gives names to class numbers, and these classes have names already "
             f"({examples(true_classes.table.labels)}), so it would change nothing. To evaluate some of them, pass "

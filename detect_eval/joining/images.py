@@ -67,11 +67,11 @@ def _endings(path: str) -> list[str]:
 
 
 def _places(keys: Iterable[tuple[str, int]]) -> dict[str, int]:
-    places: dict[str, int] = {}
+    indices: dict[str, int] = {}
     for key, place in keys:
-        if places.setdefault(key, place) != place:
-            places[key] = _AMBIGUOUS
-    return places
+        if indices.setdefault(key, place) != place:
+            indices[key] = _AMBIGUOUS
+    return indices
 
 
 def _folders(names: Sequence[Key]) -> set[str]:
@@ -82,18 +82,18 @@ def _folders(names: Sequence[Key]) -> set[str]:
 
 def _by_ending(wanted: Sequence[str], among: Sequence[str], *, folders_count: bool) -> list[int]:
     """By the longest ending that two paths share. Ultralytics also joins folders to the stem with underscores."""
-    places = _places(zip(among, range(len(among)), strict=True))
-    in_folder = places
+    indices = _places(zip(among, range(len(among)), strict=True))
+    in_folder = indices
     if any("/" in path for path in among):
         endings = _places((ending, place) for place, path in enumerate(among) for ending in _endings(path))
         longer = {ending: place for ending, place in endings.items() if "/" in ending}
         joined = _places((ending.replace("/", "_"), place) for ending, place in longer.items())
-        in_folder = joined | (longer if folders_count else endings) | places
-        places = joined | endings | places
+        in_folder = joined | (longer if folders_count else endings) | indices
+        indices = joined | endings | indices
     return [
         next((in_folder[end] for end in _endings(name) if end in in_folder), -1)
         if "/" in name
-        else places.get(name, -1)
+        else indices.get(name, -1)
         for name in wanted
     ]
 
@@ -156,8 +156,8 @@ def match_ids(wanted: ImageTable, among: ImageTable) -> Ints:
         return find_integers(wanted.numbers, among.numbers)
     found = find_keys(wanted.ids, among.ids)
     if (found < 0).any():
-        places = _places((str(number_or_text(key)), place) for place, key in enumerate(among.ids))
-        loosely = [max(places.get(str(number_or_text(key)), -1), -1) for key in wanted.ids]
+        indices = _places((str(number_or_text(key)), place) for place, key in enumerate(among.ids))
+        loosely = [max(indices.get(str(number_or_text(key)), -1), -1) for key in wanted.ids]
         found = np.where(found < 0, loosely, found)
     return found
 
@@ -240,14 +240,14 @@ def neighbours(images: ImageTable, wanted: Ints, shift: int) -> Ints:
     if images.numbers is not None:
         return find_integers(images.numbers[wanted] + shift, images.numbers)
 
-    places = dict(zip(images.ids, range(len(images)), strict=True))
+    indices = dict(zip(images.ids, range(len(images)), strict=True))
 
     def neighbour(name: Key) -> int:
         if not (parts := _LAST_NUMBER.search(str(name))):
             return -1
         before, number, after = parts.string[: parts.start()], str(int(parts[1]) + shift), parts[2] or ""
         # With its leading zeros or without, as frame 9 may come before frame 10.
-        return places.get(before + number.zfill(len(parts[1])) + after, places.get(before + number + after, -1))
+        return indices.get(before + number.zfill(len(parts[1])) + after, indices.get(before + number + after, -1))
 
     found = {row: neighbour(images.ids[row]) for row in set(wanted.tolist())}
     return np.array([found[row] for row in wanted.tolist()], np.int64)

@@ -177,14 +177,14 @@ class Numbers:
         in_memory = theirs.format == "memory" and kind == "id" and (by_image_id or theirs.images.complete)
         if model is None and truth.ids is not None and (in_memory or (has_ids and by_image_id and kind == "id")):
             return ["id"], "rule"
-        places = ["index", "index+1", *self._of_coco()]
+        indices = ["index", "index+1", *self._of_coco()]
         if kind == "ultralytics":
             # It has counted from 1 since before it wrote file names.
-            return ["index+1", *places, *["id"] * has_ids], "default"
+            return ["index+1", *indices, *["id"] * has_ids], "default"
         is_stated = self.agreement.trial.options.predictions_classes is not None
         if not is_stated and ((has_ids and by_image_id) or (theirs.format == "memory" and model is None)):
-            return ["id", *places], "default"
-        return [*["id"] * (has_ids and not model), *places], "open"
+            return ["id", *indices], "default"
+        return [*["id"] * (has_ids and not model), *indices], "open"
 
     def _of_coco(self) -> list[str]:
         listed, ids = self.model or self.truth, self.truth.ids or ()

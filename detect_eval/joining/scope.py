@@ -41,12 +41,12 @@ def _place_of(name: str, joined: JoinedClasses, truth: ClassTable) -> int:
     """By the name that it is evaluated under, or else by the ground truth's id."""
     if name in joined.names:
         return joined.names.index(name)
-    places = [place for place, other in enumerate(joined.names) if loosely(other) == loosely(name)]
-    places = places or [int(joined.of_truth[row]) for row, id_ in enumerate(truth.ids or ()) if str(id_) == name]
-    if len(places) != 1 or places[0] < 0:
+    indices = [place for place, other in enumerate(joined.names) if loosely(other) == loosely(name)]
+    indices = indices or [int(joined.of_truth[row]) for row, id_ in enumerate(truth.ids or ()) if str(id_) == name]
+    if len(indices) != 1 or indices[0] < 0:
         hint = did_you_mean(name, joined.names) or f"The classes are {examples(joined.names, 5)}."
         raise InputError(f"--only-classes names {name!r}, which is not an evaluated class. {hint}")
-    return places[0]
+    return indices[0]
 
 
 def with_joined_names(
@@ -56,8 +56,8 @@ def with_joined_names(
     lists = [name for name in own_fields if name.endswith("_category_ids")]
     if not lists and "class_frequency" not in truth.facts:
         return own_fields, truth.facts
-    places = zip(truth.classes.labels, classes.of_truth.tolist(), strict=True)
-    new = {old: classes.names[place] for old, place in places if place >= 0}
+    indices = zip(truth.classes.labels, classes.of_truth.tolist(), strict=True)
+    new = {old: classes.names[place] for old, place in indices if place >= 0}
     if list(new.items()) == list(zip(truth.classes.labels, truth.classes.labels, strict=True)):
         return own_fields, truth.facts
     parts: dict[str, set[str]] = {}
@@ -209,7 +209,7 @@ def _polygon_of_image(cameras: list[str | None], images: Images, metadata: Path 
         return np.zeros(len(images), np.int64)
     number = {loosely(str(number_or_text(str(camera)))): place for place, camera in enumerate(cameras)}
 
-    def places(values: Sequence[Any]) -> Ints:
+    def indices(values: Sequence[Any]) -> Ints:
         distinct = {text: number.get(loosely(str(number_or_text(text))), -1) for text in set(map(str, values))}
         return np.array([distinct[str(value)] for value in values], np.int64)
 
@@ -222,7 +222,7 @@ def _polygon_of_image(cameras: list[str | None], images: Images, metadata: Path 
     columns = [column for name, column in named.items() if _CAMERA.search(name)]
     columns += [[path[-depth] if len(path) >= depth else "" for path in paths] for depth in (2, 3, 4)]
     columns.append([_leading(path[-1], cameras) for path in paths])
-    found = max(map(places, columns), key=lambda place: len(set(place.tolist()) - {-1}))
+    found = max(map(indices, columns), key=lambda place: len(set(place.tolist()) - {-1}))
     if len(images) and (found < 0).all():
         raise InputError(
             f"--region names the cameras {examples(cameras)}, and no image belongs to one. A camera is the image's "

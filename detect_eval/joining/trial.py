@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets, spread, stable_order, starts_run
+from detect_eval.arrays import Floats, Ints, concatenated_ranges, offsets, stable_order, starts_run
 from detect_eval.data.dataset import Detections
 from detect_eval.data.inputs import GroundTruth, Predictions
 from detect_eval.geometry.shapes import BOX, Geometry, Shapes
@@ -39,7 +39,7 @@ class SampledBoxes:
     def overlaps(self, prediction: Ints, image: Ints) -> tuple[Ints, Ints, Floats]:
         """With these predictions laid on these images, the overlapping pairs: place in the lists, object, and IoU."""
         count = np.diff(self.object_edges)[image]
-        place, objects = np.repeat(np.arange(len(image)), count), spread(self.object_edges[image], count)
+        place, objects = np.repeat(np.arange(len(image)), count), concatenated_ranges(self.object_edges[image], count)
         shapes = Shapes.of_boxes(self.box.take(prediction[place], 0)), Shapes.of_boxes(self.object_box.take(objects, 0))
         iou = Geometry(BOX, *shapes, np.zeros(len(objects), np.bool_)).similarity(_LEAST_IOU)
         near = np.flatnonzero(iou >= _LEAST_IOU)

@@ -5,11 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import Bits, Bools, Floats, Ints, blocks, falling_order, stable_order, starts_run
+from detect_eval.arrays import Bits, Bools, Floats, Ints, blocks, descending_order, stable_order, starts_run
 from detect_eval.data.dataset import ANY_CLASS, Dataset, Detections, Objects
 from detect_eval.geometry.shapes import Geometry, Pairs, candidate_pairs
 from detect_eval.matching.greedy import by_preference, match_in_order
-from detect_eval.matching.lanes import ABSORBED, HIT, MATCHED, OVER_CAP, LaneMatches, Lanes, Matching, in_any, lanes_of
+from detect_eval.matching.lanes import (
+    ABSORBED,
+    MATCHED,
+    PAST_MAX_DETECTIONS,
+    TP,
+    LaneMatches,
+    Lanes,
+    Matching,
+    in_any,
+    lanes_of,
+)
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import Protocol
@@ -103,26 +113,28 @@ class _Block:
     def match(self, area: Floats) -> tuple[Bits, Bits, LaneMatches, Pairs]:
         """Per prediction its flags and its rank; the matches in all lanes; and those in the operating lane."""
         protocol, score = self.lanes.protocol, self.predictions.score
-        place, rank = _places(score, self._group(self.predictions, by_class=protocol.cap_scope != "image"))
+        place, rank = _places(score, self._group(self.predictions, by_class=protocol.max_detections_scope != "image"))
         if self.class_blind:
             place, _ = _places(score, self._group(self.predictions, by_class=False))
         pairs, matched = self._matched_pairs(place)
-        hit = self._hits(pairs, matched)
+        is_tp = self._hits(pairs, matched)
 
-        flags, cap = self.lanes.sizes(area), min(max(protocol.caps, default=0), 2**31 - 1)
-        if cap and protocol.cap_scope != "class":  # That one spans the images, so it waits for the ranking.
-            flags |= (rank >= cap).view(np.uint8) * np.uint8(OVER_CAP)
+        flags, cap = self.lanes.sizes(area), min(max(protocol.max_detections, default=0), 2**31 - 1)
+        if cap and protocol.max_detections_scope != "class":  # That one spans the images, so it waits for the ranking.
+            flags |= (rank >= cap).view(np.uint8) * np.uint8(PAST_MAX_DETECTIONS)
         operating = np.flatnonzero(in_any(matched, self.lanes.operating))
-        matches, counts = pairs.take(operating), in_any(hit, self.lanes.operating).take(operating)
-        outcome = np.where(counts, HIT * self._same_class(matches), ABSORBED).astype(np.uint8)
+        matches, counts = pairs.take(operating), in_any(is_tp, self.lanes.operating).take(operating)
+        outcome = np.where(counts, TP * self._same_class(matches), ABSORBED).astype(np.uint8)
         flags[matches.prediction] |= outcome
         if (optional := self.predictions.optional) is not None:
             # Size 0 keeps it from being a false positive in the lanes of AP.
-            np.copyto(flags, flags & (HIT | OVER_CAP) | ((flags & HIT) == 0) * np.uint8(ABSORBED), where=optional)
+            np.copyto(
+                flags, flags & (TP | PAST_MAX_DETECTIONS) | ((flags & TP) == 0) * np.uint8(ABSORBED), where=optional
+            )
 
         first = np.flatnonzero(starts_run(pairs.prediction))
         in_lanes = LaneMatches(
-            pairs.prediction.take(first), *(np.bitwise_or.reduceat(sets, first, axis=1) for sets in (matched, hit))
+            pairs.prediction.take(first), *(np.bitwise_or.reduceat(sets, first, axis=1) for sets in (matched, is_tp))
         )
         flags[in_lanes.row] |= MATCHED
         return flags, np.minimum(rank, cap).astype(np.min_scalar_type(cap)), in_lanes, matches
@@ -158,13 +170,13 @@ class _Block:
 
     def _hits(self, pairs: Pairs, matched: Bits) -> Bits:
         """Per match, the lanes in which it finds an object that counts. A group is found only once."""
-        hit = matched & self.counting.take(pairs.object, axis=1)
+        is_tp = matched & self.counting.take(pairs.object, axis=1)
         if self.lanes.protocol.crowds == "groups":
             on_group = np.flatnonzero(self.objects.crowd.take(pairs.object))
             groups, none = pairs.take(on_group), np.zeros_like(self.objects.crowd)
-            for lanes, free in zip(hit, self.counting.copy(), strict=True):
+            for lanes, free in zip(is_tp, self.counting.copy(), strict=True):
                 lanes[on_group] = match_in_order(groups.prediction, groups.object, lanes.take(on_group), free, none)
-        return hit
+        return is_tp
 
     def _allowed(self, pairs: Pairs) -> Bits:
         """Per candidate, the lanes in which it may match at all."""
@@ -208,7 +220,7 @@ class _Block:
 
 def _places(score: Floats, group: Ints) -> tuple[Ints, Ints]:
     """Per prediction: its place by group and falling score, and its rank within its group."""
-    order, _ = falling_order(score, group)
+    order, _ = descending_order(score, group)
     count = np.arange(len(order), dtype=np.int32)
     place, rank = np.empty_like(count), np.empty_like(count)
     place[order] = count

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from detect_eval.arrays import Bits, Bools, Ints, blocks, falling_order, offsets, stable_order, starts_run
+from detect_eval.arrays import Bits, Bools, Ints, blocks, descending_order, offsets, stable_order, starts_run
 from detect_eval.geometry.shapes import Pairs
 
 _CANDIDATES_AT_ONCE = 1 << 17
@@ -21,7 +21,7 @@ def by_preference(candidates: Pairs, place: Ints, *, first_of_equals: bool = Fal
 
     def ordered(pairs: Pairs) -> Pairs:
         way = 1 if first_of_equals else -1
-        order, _ = falling_order(pairs.iou[::way], place.take(pairs.prediction)[::way])
+        order, _ = descending_order(pairs.iou[::way], place.take(pairs.prediction)[::way])
         return pairs.take(order if first_of_equals else len(pairs) - 1 - order)
 
     if len(candidates) <= _CANDIDATES_AT_ONCE:
@@ -29,8 +29,8 @@ def by_preference(candidates: Pairs, place: Ints, *, first_of_equals: bool = Fal
         return
     edges = offsets(np.bincount(place.take(candidates.prediction)))
     by_place = stable_order(place.take(candidates.prediction))
-    for places in blocks(edges, _CANDIDATES_AT_ONCE):
-        yield ordered(candidates.take(by_place[edges[places.start] : edges[places.stop]]))
+    for indices in blocks(edges, _CANDIDATES_AT_ONCE):
+        yield ordered(candidates.take(by_place[edges[indices.start] : edges[indices.stop]]))
 
 
 def match_in_order(prediction: Ints, target: Ints, lanes: Bits, free: Bits, reusable: Bools) -> Bits:

@@ -21,18 +21,18 @@ from detect_eval.options.matching import MatchingOptions
 from detect_eval.protocols import Protocol
 
 # The low bits of a box's flags. Above them stands its size: see `Lanes.sizes`.
-HIT = 1
+TP = 1
 """A true positive in the operating lane."""
 ABSORBED = 2
 """Neither a true nor a false positive in the operating lane."""
 MATCHED = 4
 """Matched in some lane."""
-OVER_CAP = 8
+PAST_MAX_DETECTIONS = 8
 """Left out of AP by the protocol's cap."""
 _SIZE_UNIT = 16
 
 
-def least_iou(options: MatchingOptions) -> float:
+def minimum_iou(options: MatchingOptions) -> float:
     """The lowest overlap that matches in the operating lane."""
     return options.rules.least_overlap(options.iou)
 
@@ -177,7 +177,7 @@ class LaneMatches:
     row: Ints
     matched: Bits
     """The lanes in which it matched an object, ignored or not."""
-    hit: Bits
+    is_tp: Bits
     """The lanes in which that object counts."""
 
     @staticmethod
@@ -186,7 +186,7 @@ class LaneMatches:
         return LaneMatches(
             np.concatenate([part.row + first for part, first in zip(parts, first_rows, strict=True)]),
             np.hstack([part.matched for part in parts]),
-            np.hstack([part.hit for part in parts]),
+            np.hstack([part.is_tp for part in parts]),
         )
 
 

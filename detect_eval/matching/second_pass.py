@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detect_eval.arrays import Bits, Bools, Floats, Ints, blocks, falling_order
+from detect_eval.arrays import Bits, Bools, Floats, Ints, blocks, descending_order
 from detect_eval.geometry.shapes import Pairs, candidate_pairs
 from detect_eval.matching.greedy import by_preference, match_in_order
-from detect_eval.matching.lanes import ABSORBED, HIT, Matching, least_iou
+from detect_eval.matching.lanes import ABSORBED, TP, Matching, minimum_iou
 from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
 
@@ -20,7 +20,7 @@ class Assignment:
 
     kept: Ints
     """Every prediction at or above the threshold."""
-    hits: Pairs
+    true_positives: Pairs
     confusions: Pairs
     absorbed: Pairs
     """Predictions that count nowhere, with the ignored object that each matched. An optional one may have none: -1."""
@@ -38,7 +38,7 @@ def assign(matching: Matching, threshold: float | Floats) -> Assignment:
     is_kept = matching.score >= (np.take(threshold, matching.label) if np.ndim(threshold) else threshold)
     kept = np.flatnonzero(is_kept)
     matches = matching.matches.take(is_kept.take(matching.matches.prediction))
-    outcome = matching.flags.take(matches.prediction) & (HIT | ABSORBED)
+    outcome = matching.flags.take(matches.prediction) & (TP | ABSORBED)
 
     spare, free = is_kept, matching.object_counts
     spare[matches.prediction] = False
@@ -51,7 +51,7 @@ def assign(matching: Matching, threshold: float | Floats) -> Assignment:
     free[confusions.object] = False
     return Assignment(
         kept=kept,
-        hits=matches.take(outcome == HIT),
+        true_positives=matches.take(outcome == TP),
         # Under class-blind matching it is the first pass that finds the confusions.
         confusions=Pairs.concatenate([matches.take(outcome == 0), confusions]),
         absorbed=Pairs.concatenate(
@@ -105,7 +105,7 @@ def confusable_pairs(matching: Matching, spare: Bools, free: Bools) -> Pairs:
         return overlaps.take(spare.take(overlaps.prediction) & free.take(overlaps.object))
     if len(matching.classes) < 2:
         return Pairs.concatenate([])
-    pairs = pairs_within_images(matching, np.flatnonzero(spare), np.flatnonzero(free), least_iou(matching.options))
+    pairs = pairs_within_images(matching, np.flatnonzero(spare), np.flatnonzero(free), minimum_iou(matching.options))
     return pairs.take(matching.label.take(pairs.prediction) != matching.object_label.take(pairs.object))
 
 
@@ -133,7 +133,7 @@ def match_by_score(
     place = np.zeros(len(matching.score), np.int32)
     place[candidates.prediction] = 1
     rows = np.flatnonzero(place != 0)
-    place[rows.take(falling_order(matching.score.take(rows))[0])] = np.arange(len(rows))
+    place[rows.take(descending_order(matching.score.take(rows))[0])] = np.arange(len(rows))
     found, lanes, reusable = [], [], np.zeros(len(free), np.bool_)
     for pairs in by_preference(candidates, place, first_of_equals=first_of_equals):
         matched = match_in_order(pairs.prediction, pairs.object, kept.take(pairs.prediction), free, reusable)

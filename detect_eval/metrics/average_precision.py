@@ -13,19 +13,19 @@ from detect_eval.arrays import (
     Bools,
     Floats,
     Ints,
+    concatenated_ranges,
     defined_mean,
-    falling_order,
+    descending_order,
     offsets,
     ratio,
     running_count,
     sort_with_rows,
-    spread,
     stable_order,
 )
 from detect_eval.frozen import Frozen
-from detect_eval.matching.lanes import MATCHED, OVER_CAP, Lanes, in_any, in_each
+from detect_eval.matching.lanes import MATCHED, PAST_MAX_DETECTIONS, Lanes, in_any, in_each
 from detect_eval.metrics.counts import Ranking
-from detect_eval.metrics.interpolation import HitPrecisions, Integral
+from detect_eval.metrics.interpolation import Integral, PrecisionAtTP
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import ALL, COCO, Number, Protocol
 
@@ -67,7 +67,7 @@ class AveragePrecision(Frozen):
 
 
 def average_precision(ranking: Ranking) -> AveragePrecision:
-    every, counted = LaneRanking.of(ranking), within_cap(ranking)
+    every, counted = LaneRanking.of(ranking), within_max_detections(ranking)
     capped = every.only(counted)
     sizes = sorted({ALL, *(number.size for number in ranking.matching.protocol.numbers)})
     jobs = [(every, ALL)] * (capped is not every) + [(capped, size) for size in sizes]
@@ -94,30 +94,30 @@ def _measured(ranked: "LaneRanking") -> AveragePrecision:
     )
 
 
-def within_cap(ranking: Ranking) -> Bools:
+def within_max_detections(ranking: Ranking) -> Bools:
     """Per prediction in class order: the protocol's cap leaves it in."""
     matching = ranking.matching
-    if matching.protocol.cap_scope != "class":
-        within: Bools = (ranking.class_flags & OVER_CAP) == 0
+    if matching.protocol.max_detections_scope != "class":
+        within: Bools = (ranking.class_flags & PAST_MAX_DETECTIONS) == 0
         return within
     rank = np.arange(len(ranking)) - ranking.per_prediction(ranking.class_edges[:-1])
     if matching.file_row is not None:  # Among equal scores, the cap keeps the first in the file.
         row = ranking.row.take(ranking.by_class)
         in_file = stable_order(matching.file_row.take(row))
-        order, _ = falling_order(matching.score.take(row.take(in_file)), matching.label.take(row.take(in_file)))
+        order, _ = descending_order(matching.score.take(row.take(in_file)), matching.label.take(row.take(in_file)))
         rank[in_file.take(order)] = rank.copy()
-    return np.asarray(rank < matching.protocol.caps[-1])
+    return np.asarray(rank < matching.protocol.max_detections[-1])
 
 
 def ap_by_size(ranking: Ranking, ranges: int) -> Floats:
     """Mean AP within each of the protocol's last so many size ranges."""
-    ranked, last = LaneRanking.within_cap(ranking), len(ranking.matching.protocol.size_ranges)
+    ranked, last = LaneRanking.within_max_detections(ranking), len(ranking.matching.protocol.size_ranges)
     return np.array([defined_mean(ranked.per_class(_AP._replace(size=size))) for size in range(last - ranges, last)])
 
 
 def ap_by_part(ranking: Ranking, part: Ints, parts: int) -> Floats:
     """Mean AP within each of several parts of the data set. `part` is per image."""
-    ranked, matching, classes = LaneRanking.within_cap(ranking), ranking.matching, len(ranking.classes)
+    ranked, matching, classes = LaneRanking.within_max_detections(ranking), ranking.matching, len(ranking.classes)
     # Each class that has objects in a part becomes a class of its own. All other boxes go into one more.
     of_object = part.take(matching.object_image).astype(np.int64) * classes + matching.object_label
     keys = np.unique(of_object[matching.object_counts])
@@ -132,14 +132,16 @@ def ap_by_part(ranking: Ranking, part: Ints, parts: int) -> Floats:
     return ratio(np.bincount(of_key, ap, parts), np.bincount(of_key, minlength=parts))
 
 
-def ap_of_ranked(label: Ints, hit: Bools, objects: Ints, protocol: Protocol) -> Floats:
+def ap_of_ranked(label: Ints, is_tp: Bools, objects: Ints, protocol: Protocol) -> Floats:
     """Per class, the AP of true and false positives that are given by falling score."""
     label, order = sort_with_rows(label)
-    hit = hit.take(order)
+    is_tp = is_tp.take(order)
     edges = offsets(np.bincount(label, minlength=len(objects)))
-    hits = np.diff(running_count(hit).take(edges))
-    precision = spread(np.ones_like(hits), hits) / (np.flatnonzero(hit) + 1 - np.repeat(edges[:-1], hits))
-    curves = HitPrecisions(hits[None], precision, np.diff(edges)[None])
+    true_positives = np.diff(running_count(is_tp).take(edges))
+    precision = concatenated_ranges(np.ones_like(true_positives), true_positives) / (
+        np.flatnonzero(is_tp) + 1 - np.repeat(edges[:-1], true_positives)
+    )
+    curves = PrecisionAtTP(true_positives[None], precision, np.diff(edges)[None])
     return Integral.of(objects, protocol).average_precision(curves).ravel()
 
 
@@ -160,7 +162,7 @@ class InterpolatedCurves(Frozen):
 
 def interpolated_curves(ranking: Ranking) -> InterpolatedCurves:
     """At the run's IoU if AP is measured there, else at the lowest of AP's."""
-    ranked, protocol = LaneRanking.within_cap(ranking), ranking.matching.protocol
+    ranked, protocol = LaneRanking.within_max_detections(ranking), ranking.matching.protocol
     lane = next(iter(protocol.lanes_at(ranking.matching.options.iou)), 0)
     curves, _ = next(ranked.curves(ALL, range(lane, lane + 1)))
     objects, iou = ranked.objects(ALL), protocol.ious[lane]
@@ -190,7 +192,7 @@ class LaneRanking:
     # Per prediction that matched in some lane. Only these can be anything but a false positive.
     position: Ints
     matched: Bits
-    hit: Bits
+    is_tp: Bits
     rank: Bits
 
     _measured: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, init=False)
@@ -212,13 +214,13 @@ class LaneRanking:
             object_sizes=matching.object_sizes,
             position=position,
             matched=in_lanes.matched.take(order, axis=1),
-            hit=in_lanes.hit.take(order, axis=1),
+            is_tp=in_lanes.is_tp.take(order, axis=1),
             rank=matching.rank.take(row),
         )
 
     @classmethod
-    def within_cap(cls, ranking: Ranking) -> "LaneRanking":
-        return cls.of(ranking).only(within_cap(ranking))
+    def within_max_detections(cls, ranking: Ranking) -> "LaneRanking":
+        return cls.of(ranking).only(within_max_detections(ranking))
 
     def only(self, kept: Bools) -> "LaneRanking":
         """The same ranking, in which the predictions that are not `kept` count nowhere."""
@@ -237,16 +239,16 @@ class LaneRanking:
         return self._with_matches(old, flags=flags, position=position, edges=edges, object_label=object_label)
 
     def _with_matches(self, chosen: Ints, **changes: Any) -> "LaneRanking":
-        columns = {name: getattr(self, name).take(chosen, axis=-1) for name in ("matched", "hit", "rank")}
+        columns = {name: getattr(self, name).take(chosen, axis=-1) for name in ("matched", "is_tp", "rank")}
         return replace(self, **columns, **changes)
 
     def outcomes(self, lane: int) -> tuple[Bools, Bools]:
         """Per prediction, in a lane of the first size range: it is a true positive; it is a true or a false one."""
-        hit, counted = np.zeros(len(self.flags), np.bool_), self.lanes.in_range(self.flags, ALL)
-        is_hit, is_matched = (in_each(sets, range(lane, lane + 1))[0] for sets in (self.hit, self.matched))
-        hit[self.position] = is_hit
+        is_tp, counted = np.zeros(len(self.flags), np.bool_), self.lanes.in_range(self.flags, ALL)
+        is_hit, is_matched = (in_each(sets, range(lane, lane + 1))[0] for sets in (self.is_tp, self.matched))
+        is_tp[self.position] = is_hit
         counted[self.position[is_matched]] = is_hit[is_matched]
-        return hit, counted
+        return is_tp, counted
 
     def objects(self, size: int) -> Ints:
         """Per class, the objects that count in a size range."""
@@ -258,7 +260,7 @@ class LaneRanking:
 
     def per_class(self, number: Number) -> Floats:
         protocol = self.lanes.protocol
-        if number.cap is not None and number.cap < protocol.caps[-1]:
+        if number.cap is not None and number.cap < protocol.max_detections[-1]:
             return self._recall_within(number.cap, number.size)
         by_iou = self.measure(number.size)[number.recall][protocol.lanes_at(number.iou)]
         values = ratio(by_iou.sum(axis=0), len(by_iou))
@@ -273,21 +275,24 @@ class LaneRanking:
             ap = recall = np.full((len(self.lanes.protocol.ious), len(objects)), np.nan)
             if objects.any():
                 integral = Integral.of(objects, self.lanes.protocol)
-                parts = [(integral.average_precision(part), part.hits) for part, _ in self.curves(size)]
-                ap, recall = np.vstack([ap for ap, _ in parts]), ratio(np.vstack([hits for _, hits in parts]), objects)
+                parts = [(integral.average_precision(part), part.true_positives) for part, _ in self.curves(size)]
+                ap, recall = (
+                    np.vstack([ap for ap, _ in parts]),
+                    ratio(np.vstack([true_positives for _, true_positives in parts]), objects),
+                )
             self._measured[size] = ap, recall
         return self._measured[size]
 
-    def curves(self, size: int, numbers: range | None = None) -> Iterator[tuple[HitPrecisions, tuple[Bools, Ints]]]:
+    def curves(self, size: int, numbers: range | None = None) -> Iterator[tuple[PrecisionAtTP, tuple[Bools, Ints]]]:
         """The curves of one size range, some lanes at a time. With them: which predictions are hits, and where."""
         numbers = numbers or self.lanes.numbers(size)
         # Unless it matches, a prediction within the range is a false positive and any other counts nowhere.
         in_range = self.lanes.in_range(self.flags, size)
         before = running_count(in_range)
         not_false = self.matched * in_range.take(self.position)
-        used = np.flatnonzero(in_any(not_false | self.hit, self.lanes.set_of(numbers)))
+        used = np.flatnonzero(in_any(not_false | self.is_tp, self.lanes.set_of(numbers)))
         position = self.position.take(used)
-        is_hit, is_not_false = (in_each(sets.take(used, axis=1), numbers) for sets in (self.hit, not_false))
+        is_hit, is_not_false = (in_each(sets.take(used, axis=1), numbers) for sets in (self.is_tp, not_false))
         edges, class_start = np.searchsorted(position, self.edges), before.take(self.edges)
         if_unmatched = before.take(position + 1) - np.repeat(class_start[:-1], np.diff(edges))
 
@@ -299,16 +304,18 @@ class LaneRanking:
 
     def _recall_within(self, cap: int, size: int) -> Floats:
         numbers = self.lanes.numbers(size)
-        hits = np.bitwise_count(self.hit & self.lanes.set_of(numbers)).sum(axis=0, dtype=np.int32) * (self.rank < cap)
-        per_class = np.diff(offsets(hits).take(np.searchsorted(self.position, self.edges)))
+        true_positives = np.bitwise_count(self.is_tp & self.lanes.set_of(numbers)).sum(axis=0, dtype=np.int32) * (
+            self.rank < cap
+        )
+        per_class = np.diff(offsets(true_positives).take(np.searchsorted(self.position, self.edges)))
         return ratio(per_class, len(numbers) * self.objects(size))
 
 
-def precision_at_hits(hit: Bools, not_false: Bools, if_unmatched: Ints, edges: Ints, totals: Ints) -> HitPrecisions:
+def precision_at_hits(is_tp: Bools, not_false: Bools, if_unmatched: Ints, edges: Ints, totals: Ints) -> PrecisionAtTP:
     """The curves of some lanes, from the few predictions that matched in any of them, given class by class.
 
     Had nothing matched, each class would have `totals` false positives, and `if_unmatched` up to and with each of these
-    predictions. `not_false` marks those of them that did match. It and `hit` are (lanes, predictions).
+    predictions. `not_false` marks those of them that did match. It and `is_tp` are (lanes, predictions).
 
     Of one class's five predictions, the first and the fourth matched. In the second lane the first matched an ignored
     object, so the fourth has precision 1/3 there, and not 2/4:
@@ -318,18 +325,18 @@ def precision_at_hits(hit: Bools, not_false: Bools, if_unmatched: Ints, edges: I
     >>> curves.hits.tolist(), curves.precision.round(2).tolist(), curves.counted.tolist()
     ([[2], [1]], [1.0, 0.5, 0.33], [[5], [4]])
     """
-    lanes, predictions = hit.shape
-    curve_edges = np.append((np.arange(lanes)[:, None] * predictions + edges[:-1]).ravel(), hit.size)
-    cell = np.flatnonzero(hit)
+    lanes, predictions = is_tp.shape
+    curve_edges = np.append((np.arange(lanes)[:, None] * predictions + edges[:-1]).ravel(), is_tp.size)
+    cell = np.flatnonzero(is_tp)
     hit_edges = np.searchsorted(cell, curve_edges)
-    hits = np.diff(hit_edges)
+    true_positives = np.diff(hit_edges)
 
     not_false_before = running_count(not_false.ravel())
     at_curve_edges = not_false_before.take(curve_edges)
-    counted = (if_unmatched - not_false_before[1:].reshape(hit.shape)).take(cell)
-    counted += np.repeat(at_curve_edges[:-1], hits)
+    counted = (if_unmatched - not_false_before[1:].reshape(is_tp.shape)).take(cell)
+    counted += np.repeat(at_curve_edges[:-1], true_positives)
     tp = np.arange(1, len(cell) + 1, dtype=np.int32)
-    tp -= np.repeat(hit_edges[:-1].astype(np.int32), hits)
+    tp -= np.repeat(hit_edges[:-1].astype(np.int32), true_positives)
     counted += tp
-    in_all = totals + (hits - np.diff(at_curve_edges)).reshape(lanes, -1)
-    return HitPrecisions(hits.reshape(lanes, -1), tp / counted, in_all)
+    in_all = totals + (true_positives - np.diff(at_curve_edges)).reshape(lanes, -1)
+    return PrecisionAtTP(true_positives.reshape(lanes, -1), tp / counted, in_all)

@@ -6,7 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, defined_mean, falling_order, ratio, running_count, spread, starts_run
+from detect_eval.arrays import (
+    Floats,
+    Ints,
+    concatenated_ranges,
+    defined_mean,
+    descending_order,
+    ratio,
+    running_count,
+    starts_run,
+)
 from detect_eval.data.dataset import Dataset
 from detect_eval.frozen import Frozen, read_only
 from detect_eval.geometry import geometry_of
@@ -15,8 +24,8 @@ from detect_eval.matching.lanes import Matching
 from detect_eval.matching.preparation import match_under_protocol
 from detect_eval.matching.second_pass import Assignment, match_by_score, pairs_within_images
 from detect_eval.messages import Aside
-from detect_eval.metrics.average_precision import AveragePrecision, LaneRanking, within_cap
-from detect_eval.metrics.counts import Cuts, Ranking
+from detect_eval.metrics.average_precision import AveragePrecision, LaneRanking, within_max_detections
+from detect_eval.metrics.counts import OperatingPoints, Ranking
 from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.parallel import thread_map
@@ -71,14 +80,14 @@ class MissRate(Frozen):
     def false_alarms_per_image(self) -> Floats:
         """At each threshold."""
         ranking = self._ranking
-        false_alarms = running_count(ranking.counted & ~ranking.hit).take(ranking.cuts)
+        false_alarms = running_count(ranking.counted & ~ranking.is_tp).take(ranking.cuts)
         return read_only(ratio(false_alarms, ranking.matching.image_count * ranking.matching.images_complete))
 
     @cached_property
     def miss_rate(self) -> Floats:
         """At each threshold: 1 minus the pooled recall."""
         ranking = self._ranking
-        return read_only(1 - ratio(running_count(ranking.hit).take(ranking.cuts), ranking.objects.sum()))
+        return read_only(1 - ratio(running_count(ranking.is_tp).take(ranking.cuts), ranking.objects.sum()))
 
     @cached_property
     def _pooled(self) -> Floats:
@@ -116,8 +125,8 @@ def _miss_rates(ranking: Ranking) -> Floats:
     exists = index < edges[1:]
     place = ranking.by_class.take(false.take(index[exists]))
     cut = np.full(index.shape, len(ranking))
-    cut[exists] = place if reaches else ranking.cut_at(np.nextafter(ranking.score.take(place), np.inf))
-    return 1 - Cuts.of(ranking, np.broadcast_to(classes, cut.shape), cut).counts().recall
+    cut[exists] = place if reaches else ranking.number_kept(np.nextafter(ranking.score.take(place), np.inf))
+    return 1 - OperatingPoints.of(ranking, np.broadcast_to(classes, cut.shape), cut).counts().recall
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -147,23 +156,23 @@ class OptimalLRP(Frozen):
 
 def optimal_lrp(ranking: Ranking) -> OptimalLRP:
     """A false positive never lowers the error, so only the true positives are tried as the last one kept."""
-    matching, objects, counted = ranking.matching, ranking.objects, within_cap(ranking)
+    matching, objects, counted = ranking.matching, ranking.objects, within_max_detections(ranking)
     is_hit, is_false = (outcome & counted for outcome in ranking.class_outcomes)
     position = np.flatnonzero(is_hit)
     edges = np.searchsorted(position, ranking.class_edges)
-    hits, row = np.diff(edges), ranking.row.take(ranking.by_class.take(position))
+    true_positives, row = np.diff(edges), ranking.row.take(ranking.by_class.take(position))
     label = matching.label.take(row)
 
     iou = np.empty(len(ranking))
     iou[matching.matches.prediction] = matching.matches.iou
     loss, false_before = np.append(0, np.cumsum(1 - iou.take(row))), running_count(is_false)
     loss = loss[1:] - loss.take(edges.take(label))
-    tp = spread(np.ones_like(hits), hits)
+    tp = concatenated_ranges(np.ones_like(true_positives), true_positives)
     fp, fn = false_before.take(position) - false_before.take(ranking.class_edges.take(label)), objects.take(label) - tp
     error = (loss / (1 - min(matching.options.iou, 1 - 1e-10)) + fp + fn) / (tp + fp + fn)
 
-    found = hits > 0
-    least = np.flatnonzero(error == np.repeat(np.minimum.reduceat(error, edges[:-1][found]), hits[found]))
+    found = true_positives > 0
+    least = np.flatnonzero(error == np.repeat(np.minimum.reduceat(error, edges[:-1][found]), true_positives[found]))
     best = least.take(np.searchsorted(least, edges[:-1][found]))
 
     def at_best(values: Floats, if_never_found: float = np.nan) -> Floats:
@@ -182,14 +191,14 @@ def optimal_lrp(ranking: Ranking) -> OptimalLRP:
 
 def _smoothed_point(ranking: Ranking) -> dict[str, float]:
     """Ultralytics' P and R: the classes' means, on a grid of confidences, where their smoothed mean F1 peaks."""
-    hit, counted = LaneRanking.within_cap(ranking).outcomes(0)
+    is_tp, counted = LaneRanking.within_max_detections(ranking).outcomes(0)
     score, labels = ranking.score.take(ranking.by_class), np.flatnonzero(ranking.objects)
     if len(labels) == 0:
         return {"P": np.nan, "R": np.nan}
     precision, recall = np.zeros((2, len(labels), len(_CONFIDENCES)))
     for row, label in enumerate(labels):
         own = slice(*ranking.class_edges[label : label + 2])
-        tp, rising = np.cumsum(hit[own][counted[own]]), -score[own][counted[own]]
+        tp, rising = np.cumsum(is_tp[own][counted[own]]), -score[own][counted[own]]
         if len(tp):
             precision[row] = np.interp(-_CONFIDENCES, rising, tp / np.arange(1, len(tp) + 1), left=1)
             recall[row] = np.interp(-_CONFIDENCES, rising, tp / ranking.objects[label], left=0)
@@ -221,7 +230,7 @@ def benchmark_matrix(dataset: Dataset, matching: Matching, threshold: float | No
 
 def _highest(pairs: Pairs, side: Ints) -> Pairs:
     """For each row on one side, its pair with the highest IoU; the last among equals."""
-    order = len(pairs) - 1 - falling_order(pairs.iou[::-1], side[::-1])[0]
+    order = len(pairs) - 1 - descending_order(pairs.iou[::-1], side[::-1])[0]
     return pairs.take(order[starts_run(side.take(order))])
 
 

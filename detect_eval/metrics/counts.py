@@ -13,16 +13,16 @@ from detect_eval.arrays import (
     Bools,
     Floats,
     Ints,
-    falling_order,
+    concatenated_ranges,
+    descending_order,
     offsets,
     ratio,
     sort_with_rows,
-    spread,
     stable_order,
     starts_run,
 )
 from detect_eval.frozen import Frozen
-from detect_eval.matching.lanes import ABSORBED, HIT, Matching
+from detect_eval.matching.lanes import ABSORBED, TP, Matching
 
 _GROUPS_PER_BOX = 50
 # With room for the weights of a resample.
@@ -128,16 +128,16 @@ class Ranking:
     object_image: Ints
     object_label: Ints
     """Both per object that counts."""
-    alarm_weight: Floats | None = None
+    fp_weight: Floats | None = None
     """Per image, how much a false alarm in it counts, if not 1."""
 
     @classmethod
     def of(cls, matching: Matching) -> "Ranking":
         if matching.tie_order is None:
-            row, score = falling_order(matching.score)
+            row, score = descending_order(matching.score)
         else:
             as_in_file = stable_order(matching.tie_order)
-            row, score = falling_order(matching.score.take(as_in_file))
+            row, score = descending_order(matching.score.take(as_in_file))
             row = as_in_file.take(row)
         label, counts = matching.label.take(row), matching.object_counts
         sorted_label, by_class = sort_with_rows(label)
@@ -170,10 +170,10 @@ class Ranking:
         return self.matching.image.take(self.row)
 
     @property
-    def hit(self) -> Bools:
+    def is_tp(self) -> Bools:
         """Per place: a true positive."""
-        hit: Bools = (self.flags & HIT) != 0
-        return hit
+        is_tp: Bools = (self.flags & TP) != 0
+        return is_tp
 
     @property
     def counted(self) -> Bools:
@@ -189,10 +189,8 @@ class Ranking:
     @property
     def class_outcomes(self) -> tuple[Bools, NDArray[Any]]:
         """In class order, what each prediction adds to the true positives, and to the false ones."""
-        hit, alarm = (self.class_flags & HIT) != 0, (self.class_flags & (HIT | ABSORBED)) == 0
-        return hit, alarm if self.alarm_weight is None else alarm * self.alarm_weight.take(
-            self.image.take(self.by_class)
-        )
+        is_tp, alarm = (self.class_flags & TP) != 0, (self.class_flags & (TP | ABSORBED)) == 0
+        return is_tp, alarm if self.fp_weight is None else alarm * self.fp_weight.take(self.image.take(self.by_class))
 
     def per_prediction(self, per_class: NDArray[Any]) -> NDArray[Any]:
         """In class order, each prediction's class's value."""
@@ -203,21 +201,21 @@ class Ranking:
         """The cut at each distinct score, rising. Tied scores enter together."""
         return np.flatnonzero(np.append(starts_run(self.score), True))[1:]
 
-    def end_of_tie(self, places: Ints) -> Ints:
+    def end_of_tie(self, indices: Ints) -> Ints:
         """For each of some places, the first cut that keeps it."""
-        end, tied = places + 1, self.score.take(places + 1, mode="clip") == self.score.take(places)
-        end[tied] = self.cut_at(self.score.take(places[tied]))
+        end, tied = indices + 1, self.score.take(indices + 1, mode="clip") == self.score.take(indices)
+        end[tied] = self.number_kept(self.score.take(indices[tied]))
         return end
 
-    def cut_at(self, threshold: ArrayLike) -> Any:
+    def number_kept(self, threshold: ArrayLike) -> Any:
         """How many predictions have `score >= threshold`; for each, if there are several."""
         return len(self) - np.searchsorted(self.score[::-1], np.asarray(threshold))
 
     def counts_at(self, thresholds: ArrayLike) -> ClassCounts:
         """Each class's counts at one threshold, at one for each class, or at each row of a (T, 1) or (T, K) table."""
-        cut = self.cut_at(thresholds)
+        cut = self.number_kept(thresholds)
         cut = np.broadcast_to(cut, np.broadcast_shapes(cut.shape, self.objects.shape))
-        counts = Cuts.of(self, np.broadcast_to(np.arange(len(self.objects)), cut.shape), cut).counts()
+        counts = OperatingPoints.of(self, np.broadcast_to(np.arange(len(self.objects)), cut.shape), cut).counts()
         return ClassCounts(counts.tp, counts.fp, counts.fn)
 
     def pooled(self) -> "Ranking":
@@ -255,7 +253,7 @@ class Ranking:
 
 
 @dataclass(frozen=True, eq=False)
-class Cuts:
+class OperatingPoints:
     """Cuts of single classes, at which to count. Where classes are pooled, the ranking has only one."""
 
     ranking: Ranking
@@ -264,24 +262,24 @@ class Cuts:
     """Per cut, where the predictions that it keeps end in class order."""
 
     @staticmethod
-    def of(ranking: Ranking, label: Ints, cut: Ints) -> "Cuts":
+    def of(ranking: Ranking, label: Ints, cut: Ints) -> "OperatingPoints":
         """For each class in `label`, its predictions among the first `cut` places."""
         class_start = np.arange(len(ranking.objects)) * len(ranking)
         key = ranking.per_prediction(class_start)
         key += ranking.by_class
-        return Cuts(ranking, label, np.searchsorted(key, class_start.take(label) + cut))
+        return OperatingPoints(ranking, label, np.searchsorted(key, class_start.take(label) + cut))
 
     @staticmethod
-    def candidates(ranking: Ranking) -> "Cuts":
+    def candidates(ranking: Ranking) -> "OperatingPoints":
         """Class by class, the cuts worth trying: the one that keeps nothing, then the end of each tie with a hit.
 
         No objective prefers a cut that only adds false alarms.
         """
-        hit = np.flatnonzero(ranking.hit)
-        label, cut = ranking.label.take(hit).astype(np.int64), ranking.end_of_tie(hit)
+        is_tp = np.flatnonzero(ranking.is_tp)
+        label, cut = ranking.label.take(is_tp).astype(np.int64), ranking.end_of_tie(is_tp)
         side = len(ranking) + 1
         key = np.sort(np.append(label * side + cut, np.arange(len(ranking.objects)) * side))
-        return Cuts.of(ranking, *np.divmod(key[starts_run(key)], side))
+        return OperatingPoints.of(ranking, *np.divmod(key[starts_run(key)], side))
 
     @cached_property
     def edges(self) -> Ints:
@@ -317,9 +315,12 @@ class Cuts:
         """
         ranking, every_cut, classes = self.ranking, np.arange(len(self.end)), np.arange(len(self.ranking.objects))
         previous = np.maximum(np.append(0, self.end[:-1]), self.start)
-        position, entering = spread(previous, self.end - previous), np.repeat(every_cut, self.end - previous)
+        position, entering = (
+            concatenated_ranges(previous, self.end - previous),
+            np.repeat(every_cut, self.end - previous),
+        )
         of_box = group.take(ranking.matching.image.take(ranking.row.take(ranking.by_class.take(position))))
-        hits, alarms = (
+        true_positives, alarms = (
             _weighted_sums(entering, of_box, outcome.take(position), self.edges.take(self.label), every_cut)
             for outcome in ranking.class_outcomes
         )
@@ -327,14 +328,14 @@ class Cuts:
         objects = _weighted_sums(ranking.object_label, group.take(ranking.object_image), every_object, classes, classes)
 
         def counts(weights: Ints) -> ClassCounts:
-            tp = hits(weights)
+            tp = true_positives(weights)
             return ClassCounts(tp, alarms(weights), objects(weights).take(self.label, axis=1) - tp)
 
         return counts
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep(Cuts):
+class Sweep(OperatingPoints):
     """Rising cuts that all classes share. Each class lists only those at which it gains a prediction."""
 
     shared: Ints

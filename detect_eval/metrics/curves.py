@@ -127,15 +127,15 @@ class Calibration(Frozen):
 def calibration(ranking: Ranking, applied: float | Floats | None = None) -> Calibration:
     """Of the predictions that the thresholds keep; with none, of all."""
     edges = np.arange(BINS + 1) / BINS
-    count, hits, total = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), np.zeros(BINS)
+    count, true_positives, total = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), np.zeros(BINS)
     if len(ranking) and ranking.score[-1] >= 0 and ranking.score[0] <= 1:
-        hit, counted = ranking.hit, ranking.counted
+        is_tp, counted = ranking.is_tp, ranking.counted
         if applied is not None:
             kept = ranking.score >= (np.take(applied, ranking.label) if np.ndim(applied) else applied)
-            hit, counted = hit & kept, counted & kept
-        cuts = [*ranking.cut_at(edges[:-1]), 0]
-        for number, places in enumerate(map(slice, cuts[1:], cuts)):
-            count[number], hits[number] = np.count_nonzero(counted[places]), np.count_nonzero(hit[places])
-            total[number] = ranking.score[places].sum(where=counted[places])
-    error = float(ratio(np.abs(total - hits).sum(), count.sum()))
-    return Calibration(edges, count, ratio(total, count), ratio(hits, count), error)
+            is_tp, counted = is_tp & kept, counted & kept
+        cuts = [*ranking.number_kept(edges[:-1]), 0]
+        for number, indices in enumerate(map(slice, cuts[1:], cuts)):
+            count[number], true_positives[number] = np.count_nonzero(counted[indices]), np.count_nonzero(is_tp[indices])
+            total[number] = ranking.score[indices].sum(where=counted[indices])
+    error = float(ratio(np.abs(total - true_positives).sum(), count.sum()))
+    return Calibration(edges, count, ratio(total, count), ratio(true_positives, count), error)

@@ -4,10 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats, Ints, ratio, running_count, sort_with_rows, spread, starts_run
+from detect_eval.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    concatenated_ranges,
+    ratio,
+    running_count,
+    sort_with_rows,
+    starts_run,
+)
 from detect_eval.data.inputs import find_integers
 from detect_eval.frozen import Frozen
-from detect_eval.matching.lanes import HIT
+from detect_eval.matching.lanes import TP
 from detect_eval.metrics.counts import Ranking
 
 
@@ -121,7 +130,7 @@ class Counting(Frozen):
 
 
 def counting(ranking: Ranking, applied: float | Floats, images: float) -> Counting:
-    counts = by_count(ranking.top(ranking.cut_at(np.min(applied, initial=np.inf)))).counts_at(applied)
+    counts = by_count(ranking.top(ranking.number_kept(np.min(applied, initial=np.inf)))).counts_at(applied)
     return Counting((counts.fp + counts.fn) / images, (counts.fp - counts.fn) / images)
 
 
@@ -138,6 +147,6 @@ def by_count(ranking: Ranking) -> Ranking:
         np.diff(first, append=len(cell)),
     )
     objects = np.searchsorted(object_cell, cell.take(first), "right") - np.searchsorted(object_cell, cell.take(first))
-    flags = ranking.flags & ~ranking.flags.dtype.type(HIT)
-    flags[place.take(order.take(spread(first, np.minimum(objects, sizes))))] |= HIT
+    flags = ranking.flags & ~ranking.flags.dtype.type(TP)
+    flags[place.take(order.take(concatenated_ranges(first, np.minimum(objects, sizes))))] |= TP
     return replace(ranking, flags=flags)

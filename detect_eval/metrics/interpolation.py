@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets, ratio, spread, starts_run
+from detect_eval.arrays import Floats, Ints, concatenated_ranges, offsets, ratio, starts_run
 from detect_eval.protocols import Protocol
 
 
-class HitPrecisions(NamedTuple):
+class PrecisionAtTP(NamedTuple):
     """The precision-recall curves of some lanes and every class, by their true positives alone."""
 
-    hits: Ints
+    true_positives: Ints
     """(lanes, classes): how many true positives each curve has."""
     precision: Floats
     """At each of those, lane by lane and class by class, by falling score."""
@@ -46,7 +46,7 @@ class Integral:
     @classmethod
     def of(cls, objects: Ints, protocol: Protocol) -> "Integral":
         if protocol.recall_levels is None:
-            nth = spread(np.zeros_like(objects), objects)
+            nth = concatenated_ranges(np.zeros_like(objects), objects)
             return cls(objects, protocol, np.repeat(np.arange(len(objects)), objects), nth, np.ones_like(nth))
         # Classes with as many objects have the same samples, so those are worked out once.
         totals, kind = np.unique(objects, return_inverse=True)
@@ -55,28 +55,28 @@ class Integral:
         starts = np.flatnonzero(np.diff(needed, prepend=0) != 0)
         nth, weight = needed.take(starts) - 1, np.diff(starts, append=needed.size) - (needed.take(starts) == 1)
         edges = np.searchsorted(starts, np.arange(len(totals) + 1) * needed.shape[1])
-        sample = spread(edges.take(kind), np.diff(edges).take(kind))
+        sample = concatenated_ranges(edges.take(kind), np.diff(edges).take(kind))
         label = np.repeat(np.arange(len(objects)), np.diff(edges).take(kind))
         return cls(objects, protocol, label, nth.take(sample), weight.take(sample))
 
-    def average_precision(self, curves: HitPrecisions) -> Floats:
+    def average_precision(self, curves: PrecisionAtTP) -> Floats:
         """AP as (lanes, classes), NaN for a class without objects."""
         levels = self.protocol.recall_levels
         if not self.protocol.trapezoids:
             curve, height, weight = self._envelope(curves)
-            return self._mean(curve, height * weight, len(curves.hits))
+            return self._mean(curve, height * weight, len(curves.true_positives))
         if levels is not None:
             return np.asarray(np.trapezoid(self.precision_at_levels(curves), levels))
-        return self._mean(*_trapezoids(curves), len(curves.hits))
+        return self._mean(*_trapezoids(curves), len(curves.true_positives))
 
-    def through_points(self, curve: Ints, hits: Ints, precision: Floats, lanes: int) -> Floats:
+    def through_points(self, curve: Ints, true_positives: Ints, precision: Floats, lanes: int) -> Floats:
         """The same, without trapezoids, from the points of each curve in order. Only its peaks must be among them."""
         peak, first = _peaks(curve, precision), offsets(self.objects + 1)
         curve = curve.take(peak)
         # By class and count of true positives, how many levels are reached.
         reached = np.cumsum(np.bincount(first.take(self.label) + self.nth + 1, self.weight, first[-1]))
         start = np.tile(first[:-1], lanes).take(curve)
-        after = reached.take(start + hits.take(peak))
+        after = reached.take(start + true_positives.take(peak))
         before = np.where(starts_run(curve), reached.take(start), np.roll(after, 1))
         return self._mean(curve, precision.take(peak) * (after - before), lanes)
 
@@ -85,37 +85,42 @@ class Integral:
         total = np.bincount(curve, area, lanes * len(self.objects)).reshape(lanes, len(self.objects))
         return ratio(total, self.objects if levels is None else len(levels) * (self.objects > 0))
 
-    def precision_at_levels(self, curves: HitPrecisions) -> Floats:
+    def precision_at_levels(self, curves: PrecisionAtTP) -> Floats:
         """(lanes, classes, recall levels): the interpolated precision; NaN for a class without objects."""
-        table = self._by_level(curves.hits, *self._envelope(curves))
+        table = self._by_level(curves.true_positives, *self._envelope(curves))
         if self.protocol.sloping_end:
-            levels, recall = np.array(self.protocol.recall_levels), ratio(curves.hits, self.objects)[..., None]
-            slope = np.nan_to_num(ratio(ratio(curves.hits, curves.counted)[..., None], 1 - recall))
+            levels, recall = (
+                np.array(self.protocol.recall_levels),
+                ratio(curves.true_positives, self.objects)[..., None],
+            )
+            slope = np.nan_to_num(ratio(ratio(curves.true_positives, curves.counted)[..., None], 1 - recall))
             table += (levels >= recall) * slope * (1 - levels)
         return table
 
-    def values_at_levels(self, hits: Ints, values: Floats) -> Floats:
+    def values_at_levels(self, true_positives: Ints, values: Floats) -> Floats:
         """Likewise, from a value for each true positive: that of the first to reach each level, or 0."""
-        curve, sample, hit = self._reached(hits)
-        return self._by_level(hits, curve, values.take(hit), self.weight.take(sample))
+        curve, sample, is_tp = self._reached(true_positives)
+        return self._by_level(true_positives, curve, values.take(is_tp), self.weight.take(sample))
 
-    def _reached(self, hits: Ints) -> tuple[Ints, Ints, Ints]:
+    def _reached(self, true_positives: Ints) -> tuple[Ints, Ints, Ints]:
         """The samples that the curves reach: their curve, their number, and their place among all true positives."""
-        lane, sample = np.nonzero(self.nth < hits.take(self.label, axis=1))
-        curve = lane * hits.shape[1] + self.label.take(sample)
-        return curve, sample, offsets(hits.ravel()).take(curve) + self.nth.take(sample)
+        lane, sample = np.nonzero(self.nth < true_positives.take(self.label, axis=1))
+        curve = lane * true_positives.shape[1] + self.label.take(sample)
+        return curve, sample, offsets(true_positives.ravel()).take(curve) + self.nth.take(sample)
 
-    def _envelope(self, curves: HitPrecisions) -> tuple[Ints, Floats, Ints]:
+    def _envelope(self, curves: PrecisionAtTP) -> tuple[Ints, Floats, Ints]:
         """The best precision at each recall level or any higher, as flat stretches: their curve, height and weight."""
-        curve, sample, hit = self._reached(curves.hits)
-        best = np.maximum.reduceat(curves.precision, hit)
+        curve, sample, is_tp = self._reached(curves.true_positives)
+        best = np.maximum.reduceat(curves.precision, is_tp)
         peak = _peaks(np.cumsum(starts_run(curve)), best)
         return curve.take(peak), best.take(peak), np.diff(np.cumsum(self.weight.take(sample)).take(peak), prepend=0)
 
-    def _by_level(self, hits: Ints, curve: Ints, value: Floats, weight: Ints) -> Floats:
+    def _by_level(self, true_positives: Ints, curve: Ints, value: Floats, weight: Ints) -> Floats:
         levels = np.arange(len(self.protocol.recall_levels or ()))
-        table = np.zeros((*hits.shape, len(levels)))
-        table[levels < np.bincount(curve, weight, hits.size).reshape(*hits.shape, 1)] = np.repeat(value, weight)
+        table = np.zeros((*true_positives.shape, len(levels)))
+        table[levels < np.bincount(curve, weight, true_positives.size).reshape(*true_positives.shape, 1)] = np.repeat(
+            value, weight
+        )
         table[:, self.objects == 0] = np.nan
         return table
 
@@ -140,9 +145,9 @@ def _hits_needed(objects: Ints, protocol: Protocol) -> Ints:
     return np.asarray(needed)
 
 
-def _trapezoids(curves: HitPrecisions) -> tuple[Ints, Floats]:
+def _trapezoids(curves: PrecisionAtTP) -> tuple[Ints, Floats]:
     """Per true positive: its curve, and the mean of the precision before and after it. A first point adds nothing."""
-    hits = curves.hits.ravel()
-    tp = spread(np.ones_like(hits), hits)
+    true_positives = curves.true_positives.ravel()
+    tp = concatenated_ranges(np.ones_like(true_positives), true_positives)
     before = ratio(tp - 1, np.rint(tp / curves.precision) - 1)
-    return np.repeat(np.arange(len(hits)), hits), np.nan_to_num((before + curves.precision) / 2)
+    return np.repeat(np.arange(len(true_positives)), true_positives), np.nan_to_num((before + curves.precision) / 2)

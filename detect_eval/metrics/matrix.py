@@ -203,7 +203,7 @@ class ConfusionMatrix(Frozen):
 def detection_matrix(matching: Matching, assignment: Assignment, threshold: float | Floats | None) -> ConfusionMatrix:
     """The matrix, with background, of what became of each box."""
     background = len(matching.classes)
-    paired = (assignment.hits, assignment.confusions)
+    paired = (assignment.true_positives, assignment.confusions)
     predicted = matching.label.take(np.concatenate([*(p.prediction for p in paired), assignment.false_alarms]))
     true = matching.object_label.take(np.concatenate([p.object for p in paired]))
     missed = matching.object_label.take(assignment.missed)

@@ -80,7 +80,7 @@ class MatchingOptions(OptionGroup):
             raise InputError(
                 f"{record.title} has its own ten IoUs. To set others, or a distance, leave out --protocol."
             )
-        if len(self.max_detections or ()) > 1 and (len(record.caps) < 2 or self.max_distance):
+        if len(self.max_detections or ()) > 1 and (len(record.max_detections) < 2 or self.max_distance):
             raise InputError("Only COCO's twelve numbers have several caps. Give --max-detections one number.")
 
     @property
@@ -92,11 +92,11 @@ class MatchingOptions(OptionGroup):
         if self.max_distance:
             words = f"a distance of {self.max_distance:g} px"
             record = replace(
-                record, ious=(), iou_phrase=words, caps=(), numbers=(Number("mAP"),), has_coco_numbers=False
+                record, ious=(), iou_phrase=words, max_detections=(), numbers=(Number("mAP"),), has_coco_numbers=False
             )
-        if caps := self.max_detections:
-            lower = [cap for cap in record.caps[:-1] if cap < caps[0] and len(caps) == 1]
-            record = replace(record, caps=(*lower, *caps))
+        if max_detections := self.max_detections:
+            lower = [cap for cap in record.max_detections[:-1] if cap < max_detections[0] and len(max_detections) == 1]
+            record = replace(record, max_detections=(*lower, *max_detections))
         return replace(record, ious=self.ap_ious or record.ious or (self.iou,))
 
     @property

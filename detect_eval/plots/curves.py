@@ -243,9 +243,9 @@ def _average_precision(result: Result) -> tuple[str, Floats]:
 
 def _spread_thresholds(result: Result, count: int) -> Floats:
     """About so many, falling: half spread evenly over the axis, and half over the hits, where recall moves."""
-    hits = result._ranking.score[result._ranking.hit]
+    true_positives = result._ranking.score[result._ranking.is_tp]
     even = np.linspace(lowest_score(result), score_range([result])[1], count // 2)
-    return np.union1d(even, hits[:: len(hits) // (count // 2) + 1])[::-1]
+    return np.union1d(even, true_positives[:: len(true_positives) // (count // 2) + 1])[::-1]
 
 
 def _class_values(result: Result, measure: str, thresholds: Floats) -> Floats:

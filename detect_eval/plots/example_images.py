@@ -65,7 +65,7 @@ class _Label(NamedTuple):
     box: Bbox
     """Around them."""
 
-    def places(self, width: float, height: float) -> Iterator[tuple[float, float]]:
+    def indices(self, width: float, height: float) -> Iterator[tuple[float, float]]:
         """Its left and top at each corner of the box, first outside and then inside.
 
         A turned shape does not reach those corners, so the label slides along to its highest or lowest point.
@@ -176,13 +176,15 @@ def _ranked(models: list[_Model]) -> dict[str, Ints]:
     usable = busy[np.array([isinstance(path, Path) for path in locate(images, busy.tolist())], np.bool_)]
     if len(busy) and not len(usable):
         raise InputError(f"{images.folder} holds none of the images to choose from. Check --images.")
-    hits, errors = counts[usable, CORRECT], counts[usable, CONFUSED:IGNORED].sum(axis=1)
-    by_f1 = np.lexsort((-hits, -2 * hits / (2 * hits + errors + counts[usable, CONFUSED])))
+    true_positives, errors = counts[usable, CORRECT], counts[usable, CONFUSED:IGNORED].sum(axis=1)
+    by_f1 = np.lexsort(
+        (-true_positives, -2 * true_positives / (2 * true_positives + errors + counts[usable, CONFUSED]))
+    )
     orders = {
-        "worst": np.lexsort((hits, -errors)),
+        "worst": np.lexsort((true_positives, -errors)),
         "typical": by_f1[np.argsort(np.abs(np.arange(len(usable)) - len(usable) // 2), kind="stable")],
         "best": by_f1,
-        "fullest": np.argsort(-hits - errors, kind="stable"),
+        "fullest": np.argsort(-true_positives - errors, kind="stable"),
     }
     return {name: usable[order] for name, order in orders.items()}
 
@@ -299,7 +301,7 @@ def _write_labels(sheet: Sheet, labels: list[_Label], frame: Bbox) -> int:
         size = np.array([sheet.style.measure(label.text) + 2, height])
         if size.prod() > free or (size > frame.size).any():
             continue
-        corners = (np.clip(place, frame.p0, frame.p1 - size) for place in label.places(*size))
+        corners = (np.clip(place, frame.p0, frame.p1 - size) for place in label.indices(*size))
         spots = [Bbox([corner, corner + size]) for corner in corners]
         if spots := [spot for spot in spots if not spot.count_overlaps(taken)]:
             taken.append(spot := min(spots, key=lambda spot: spot.padded(-0.5).count_overlaps(boxes)))

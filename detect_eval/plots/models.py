@@ -135,7 +135,7 @@ def ap_curve(
             _seed_words(source),
         )
         name = "" if ap_class is None else f"{first.classes[labels[0]]}: "
-        capped = f"AP counts {rules.cap_words}." if any(run.ap.over_cap for run in _all_runs(source)) else ""
+        capped = f"AP counts {rules.max_detections_text}." if any(run.ap.over_cap for run in _all_runs(source)) else ""
         sheet.conditions(f"{name}{conditions(first, curves.iou)}.", capped, start_words(_all_runs(source), "end"))
         sheet.y_scale("Precision")
         sheet.x_scale("Recall")
@@ -301,9 +301,9 @@ def _on_shared_steps(curves: list[Points], *, stepped: bool) -> Points:
     if not all(len(x) for x, _ in curves):
         return np.zeros(0), np.zeros((len(curves), 0))
     low, high = max(x.min() for x, _ in curves), min(x.max() for x, _ in curves)
-    places = np.unique(np.concatenate([x for x, _ in curves]).clip(low, max(low, high)))
+    indices = np.unique(np.concatenate([x for x, _ in curves]).clip(low, max(low, high)))
     # A curve may jump at a place, so each is read just before and just after.
-    shared = np.column_stack([np.nextafter(places, -np.inf), np.nextafter(places, np.inf)]).ravel()[1:-1]
+    shared = np.column_stack([np.nextafter(indices, -np.inf), np.nextafter(indices, np.inf)]).ravel()[1:-1]
 
     def values(x: Floats, y: Floats) -> Floats:
         way = -1 if x[0] > x[-1] else 1

@@ -149,7 +149,7 @@ class Sheet:
     def y_axis(
         self,
         title: str,
-        places: Sequence[float],
+        indices: Sequence[float],
         labels: Sequence[str],
         *,
         grid: bool = False,
@@ -157,7 +157,7 @@ class Sheet:
     ) -> None:
         style, axis = style or self.style, self.ax.yaxis
         reach = self._ticks(axis, grid) + _SLACK * max(map(style.measure, labels), default=0)
-        axis.set_ticks(places, labels, **style.text())
+        axis.set_ticks(indices, labels, **style.text())
         for text, label in zip(axis.get_majorticklabels(), labels, strict=True):
             text.set_verticalalignment("center" if "\n" in label else "center_baseline")
         axis.set_label_text(title, **style.text(style.size))
@@ -167,7 +167,7 @@ class Sheet:
     def x_axis(
         self,
         title: str,
-        places: Sequence[float],
+        indices: Sequence[float],
         labels: Sequence[str],
         *,
         grid: bool = False,
@@ -177,7 +177,7 @@ class Sheet:
         style, axis = style or self.style, self.ax.xaxis
         turned = {"rotation": angle, "rotation_mode": "anchor", "ha": "right", "va": "center"}
         reach = self._ticks(axis, grid, style.small * 0.35 * (angle == 45)) + label_depth(labels, angle, style)
-        axis.set_ticks(places, labels, **style.text(), **turned if angle else {"va": "top"})
+        axis.set_ticks(indices, labels, **style.text(), **turned if angle else {"va": "top"})
         title = wrapped(title, self.plot_width + 2 * (min(self.left, self.right) - _EDGE), style, style.size)
         axis.set_label_text(title, **style.text(style.size))
         axis.set_label_coords(0.5, 0, self.shifted(0, -reach - self.gap / 2))
@@ -191,19 +191,19 @@ class Sheet:
     def x_scale(self, title: str, low: float = 0, high: float = 1, *, whole: bool = False) -> None:
         """A numeric axis with as many round numbers as fit. Call it after the y axis."""
         for steps in (5, 4, 2, 1):
-            places, labels = _round_numbers(low, high, steps, whole)
+            indices, labels = _round_numbers(low, high, steps, whole)
             widest = max(map(self.style.measure, labels))
             if (widest + self.style.small) * (len(labels) + 0.5) <= self.plot_width:
                 break
         self.left, self.right = (max(margin, _EDGE + widest / 2) for margin in (self.left, self.right))
-        self.x_axis(title, places, labels, grid=True)
+        self.x_axis(title, indices, labels, grid=True)
         self.ax.set_xlim(low, high)
 
     def log_x_scale(self, title: str, low: float, high: float) -> None:
         """From one power of ten to another. Call it after the y axis."""
-        places = np.logspace(math.log10(low), math.log10(high), round(math.log10(high / low)) + 1).tolist()
-        step = math.ceil(len(places) * self.style.measure("0.001  ") / self.plot_width)
-        labels = [f"{place:g}" * (number % step == 0) for number, place in enumerate(places)]
+        indices = np.logspace(math.log10(low), math.log10(high), round(math.log10(high / low)) + 1).tolist()
+        step = math.ceil(len(indices) * self.style.measure("0.001  ") / self.plot_width)
+        labels = [f"{place:g}" * (number % step == 0) for number, place in enumerate(indices)]
         self.ax.set_xscale("log")
         self.ax.tick_params(
             axis="x",
@@ -214,7 +214,7 @@ class Sheet:
             labelbottom=False,
         )
         self.right = max(self.right, _EDGE + self.style.measure(labels[-1]) / 2)
-        self.x_axis(title, places, labels, grid=True)
+        self.x_axis(title, indices, labels, grid=True)
         self.ax.set_xlim(low, high)
 
     def describe(self, *sentences: str) -> None:
@@ -360,10 +360,10 @@ def _slot(ax: Axes, style: Style) -> Bbox:
 def _round_numbers(low: float, high: float, steps: int, whole: bool = False) -> tuple[list[float], list[str]]:
     slack = (high - low) * 1e-9
     found = MaxNLocator(steps, steps=[1, 2, 5, 10], integer=whole).tick_values(low, high)
-    places = [float(place) for place in found if low - slack <= place <= high + slack] or [low]
+    indices = [float(place) for place in found if low - slack <= place <= high + slack] or [low]
     digits = max(-math.floor(math.log10(found[1] - found[0]) + 1e-6), 0)
-    labels = [f"{place:z,.{digits}f}" if abs(place) < 1e9 and digits < 9 else f"{place:.3g}" for place in places]
-    return places, [label.replace("-", "−") for label in labels]
+    labels = [f"{place:z,.{digits}f}" if abs(place) < 1e9 and digits < 9 else f"{place:.3g}" for place in indices]
+    return indices, [label.replace("-", "−") for label in labels]
 
 
 def _legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style, *, extra: bool) -> Legend:

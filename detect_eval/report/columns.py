@@ -83,7 +83,7 @@ class RunColumns:
         held[result._assignment.kept] = held[pairs.prediction] = True
         return cls(result, thresholds, ranking.row[held.take(ranking.row)], pairs, first, last)
 
-    def places(self, rows: Ints) -> Ints:
+    def indices(self, rows: Ints) -> Ints:
         """The page's numbers for some of the predictions."""
         place = np.full(len(self.result._ranking), -1)
         place[self.rows] = np.arange(len(self.rows))
@@ -117,7 +117,7 @@ class RunColumns:
                 "size": sizes and packed(sizes[1]),
             },
             "pairs": {
-                "prediction": packed(self.places(self.pairs.prediction)),
+                "prediction": packed(self.indices(self.pairs.prediction)),
                 "object": packed(self.pairs.object, lag=1),
                 "iou": _rounded_down(self.pairs.iou, 0.01),
                 "first": packed(self.first),

@@ -13,9 +13,9 @@ import jinja2
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, looked_up, spread, stable_order
+from detect_eval.arrays import Floats, Ints, concatenated_ranges, stable_order, take_or_fill
 from detect_eval.comparison import Comparison
-from detect_eval.comparison.models import common_image_places
+from detect_eval.comparison.models import common_image_indices
 from detect_eval.data.dataset import Images
 from detect_eval.explain.boxes import CORRECT, IGNORED, BoxTable, Changes
 from detect_eval.explain.error_types import ERROR_TYPES
@@ -55,7 +55,7 @@ def report_html(result: Result, folder: Path | None = None, embed_pictures: floa
         **slider.data(),
         "ownPoint": point,
         "runs": [columns.data(every_image)],
-        "labelMistakes": packed(columns.places(explanation.label_mistakes.prediction)),
+        "labelMistakes": packed(columns.indices(explanation.label_mistakes.prediction)),
     }
     by_class = [] if per_class is None else list(zip(result.classes, per_class.tolist(), strict=True))
     words = {
@@ -128,7 +128,7 @@ def _wanted_errors(result: Result) -> Wanted:
     cell = (errors.predicted.astype(np.int64) + 1) * (len(dataset.classes) + 1) + errors.truth + 1
     sizes = np.unique(cell, return_counts=True)[1]
     wait = np.empty(len(errors))
-    wait[stable_order(cell)] = spread(np.ones_like(sizes), sizes) / np.sqrt(np.repeat(sizes, sizes))
+    wait[stable_order(cell)] = concatenated_ranges(np.ones_like(sizes), sizes) / np.sqrt(np.repeat(sizes, sizes))
     doubted = np.isin(errors.prediction, explanation.label_mistakes.prediction)
     wait[doubted] = np.minimum(wait[doubted], np.arange(1, doubted.sum() + 1) / 10)
     wait[np.isin(errors.image, explanation.worst_images.image[:_WORST_IMAGES_AT_FIRST])] = 0
@@ -137,35 +137,35 @@ def _wanted_errors(result: Result) -> Wanted:
 
 
 def _envelopes(boxes: BoxTable) -> Floats:
-    predicted = looked_up(boxes._dataset.predictions.box, boxes.prediction, np.nan)
-    return np.where(np.isnan(predicted), looked_up(boxes._dataset.objects.box, boxes.object, np.nan), predicted)
+    predicted = take_or_fill(boxes._dataset.predictions.box, boxes.prediction, np.nan)
+    return np.where(np.isnan(predicted), take_or_fill(boxes._dataset.objects.box, boxes.object, np.nan), predicted)
 
 
 def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictures: float | None = None) -> str:
     """What each model fixed and broke, against the first. Every result must have its boxes."""
     results, baseline = comparison.results, comparison.baseline
     datasets = [result.explanation._dataset for result in results.values()]
-    places = common_image_places(datasets)
-    images = _all_images([dataset.images for dataset in datasets], places)
+    indices = common_image_indices(datasets)
+    images = _all_images([dataset.images for dataset in datasets], indices)
     runs, wanted = [], []
-    for (name, result), dataset, own_places in zip(results.items(), datasets, places, strict=True):
-        columns = RunColumns.of(result, np.atleast_2d(result._choice.least_kept), kept_only=True)
+    for (name, result), dataset, own_places in zip(results.items(), datasets, indices, strict=True):
+        columns = RunColumns.of(result, np.atleast_2d(result._choice.effective_threshold), kept_only=True)
         runs.append({"name": printable(name), "point": _point(result), **columns.data(own_places)})
         if len(runs) == 1:
             first = columns
             continue
-        changes = Changes.of(baseline.explanation.boxes, result.explanation.boxes, places[0], own_places)
+        changes = Changes.of(baseline.explanation.boxes, result.explanation.boxes, indices[0], own_places)
         runs[-1]["changes"] = {
             "found": dict(zip(("before", "after"), map(packed, changes.found), strict=True)),
             "lost": dict(zip(("before", "after"), map(packed, changes.lost), strict=True)),
-            "removed": packed(first.places(changes.removed)),
-            "added": packed(columns.places(changes.added)),
+            "removed": packed(first.indices(changes.removed)),
+            "added": packed(columns.indices(changes.added)),
         }
         lists = [
             (own_places, dataset.objects.take(changes.lost[1])),
             (own_places, dataset.predictions.take(changes.added)),
             (own_places, dataset.objects.take(changes.found[1])),
-            (places[0], datasets[0].predictions.take(changes.removed)),
+            (indices[0], datasets[0].predictions.take(changes.removed)),
         ]
         wanted += [(np.arange(len(rows)), numbers.take(rows.image), rows.box) for numbers, rows in lists]
     rank, image, box = map(np.concatenate, zip(*wanted, strict=True))
@@ -180,14 +180,14 @@ def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictu
         f"{rules(baseline)}.",
         "notes": comparison.notes,
     }
-    data = _shared_data(baseline, places[0], len(images)) | {"runs": runs}
+    data = _shared_data(baseline, indices[0], len(images)) | {"runs": runs}
     wanted_changes = Wanted(images, datasets[0].in_pixels, image[order], box[order])
     return _rendered("comparison", words, data, wanted_changes, folder, embed_pictures)
 
 
-def _all_images(parts: list[Images], places: list[Ints]) -> Images:
+def _all_images(parts: list[Images], indices: list[Ints]) -> Images:
     """Models can differ in their images, where the ground truth does not list those without objects."""
-    _, first = np.unique(np.concatenate(places), return_index=True)
+    _, first = np.unique(np.concatenate(indices), return_index=True)
     names = np.array([name for part in parts for name in part.names], object).take(first).tolist()
     sizes = np.concatenate([part.sizes for part in parts])[first]
     return replace(parts[0], ids=names, names=names, sizes=sizes, fields={})

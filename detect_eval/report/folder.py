@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detect_eval.arrays import Coded
+from detect_eval.arrays import Categorical
 from detect_eval.comparison import Comparison
 from detect_eval.explain.boxes import BoxTable
 from detect_eval.explain.explanation import Explanation
@@ -94,7 +94,7 @@ def explanation_files(result: Result) -> dict[str, bytes]:
 
 def _box_csv(boxes: BoxTable, result: Result) -> bytes:
     deciding_class = np.where(boxes.predicted < 0, boxes.truth, boxes.predicted)
-    threshold = Coded(result._choice.by_class.tolist(), deciding_class)
+    threshold = Categorical(result._choice.by_class.tolist(), deciding_class)
     return stated_csv({**boxes.compact_columns(), "threshold": threshold}, result)
 
 

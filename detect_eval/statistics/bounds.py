@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints, running_count, sort_with_rows, starts_run
 from detect_eval.data.inputs import find_integers
-from detect_eval.metrics.counts import Counts, Cuts, Ranking
+from detect_eval.metrics.counts import Counts, OperatingPoints, Ranking
 from detect_eval.statistics.intervals import Z, binomial_z, poisson_z
 
 
@@ -17,7 +17,7 @@ from detect_eval.statistics.intervals import Z, binomial_z, poisson_z
 class Moments:
     """The counts at each candidate cut, and how they spread over the groups of images. Arrays are per cut."""
 
-    cuts: Cuts
+    cuts: OperatingPoints
     counts: Counts
     images: float
     unseen: float
@@ -35,23 +35,27 @@ class Moments:
     @classmethod
     def of(cls, ranking: Ranking, group: Ints, weight: Floats) -> "Moments":
         """`group` and `weight` are per image. One that the ranking leaves out has weight 0."""
-        cuts, (hit, alarm), images = Cuts.candidates(ranking), ranking.class_outcomes, np.bincount(group, weight)
+        cuts, (is_tp, alarm), images = (
+            OperatingPoints.candidates(ranking),
+            ranking.class_outcomes,
+            np.bincount(group, weight),
+        )
         classes, groups = len(ranking.objects), np.int64(len(images))
         # A cell is one class in one group.
         of_box = group.take(ranking.image.take(ranking.by_class))
         cell = ranking.per_prediction(np.arange(classes) * groups) + of_box
-        hits_before, alarms_before = _earlier_in_cell(cell, hit, alarm)
+        hits_before, alarms_before = _earlier_in_cell(cell, is_tp, alarm)
         cells, in_cell = np.unique(ranking.object_label * groups + group.take(ranking.object_image), return_counts=True)
         objects_beside = np.zeros(len(cell))
-        objects_beside[hit] = in_cell.take(find_integers(cell[hit], cells))
+        objects_beside[is_tp] = in_cell.take(find_integers(cell[is_tp], cells))
         return cls(
             cuts=cuts,
             counts=cuts.counts(),
             images=float(images.sum()),
             unseen=max(float(weight.max(initial=0)) - 1, 0),
             # A box of weight w turns a group's n * n into (n + w) * (n + w).
-            tp_tp=cuts.total(hit * (2 * hits_before + 1)),
-            tp_fp=cuts.total(hit * alarms_before + alarm * hits_before),
+            tp_tp=cuts.total(is_tp * (2 * hits_before + 1)),
+            tp_fp=cuts.total(is_tp * alarms_before + alarm * hits_before),
             fp_fp=cuts.total(alarm * (2 * alarms_before + alarm)),
             fp_images=cuts.total(alarm * images.take(of_box)),
             tp_objects=cuts.total(objects_beside),

@@ -135,9 +135,9 @@ def image_errors(ranking: Ranking) -> Floats:
     The cut keeps as many predictions as there are objects, so that no option bears on the groups.
     """
     images, classes, objects = ranking.matching.image_count, len(ranking.objects), len(ranking.object_image)
-    top = ranking.top(ranking.cut_at(ranking.score[:objects][-1]) if objects and len(ranking) else 0)
+    top = ranking.top(ranking.number_kept(ranking.score[:objects][-1]) if objects and len(ranking) else 0)
     rows = [np.bincount(ranking.object_image, minlength=images)]
-    for value in (top.hit, top.counted & ~top.hit):
+    for value in (top.is_tp, top.counted & ~top.is_tp):
         # Files are often sorted by class, and that some classes are harder does not make their images dependent.
         usual = np.bincount(top.label, value, classes) / np.maximum(ranking.objects, 1)
         expected = np.bincount(ranking.object_image, usual.take(ranking.object_label), images)

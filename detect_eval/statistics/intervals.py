@@ -119,14 +119,14 @@ class GroupCounts:
 
     @classmethod
     def of_classes(cls, ranking: Ranking, applied: float | Floats, group: Ints) -> "GroupCounts":
-        top = ranking.top(ranking.cut_at(np.min(applied, initial=np.inf)))
+        top = ranking.top(ranking.number_kept(np.min(applied, initial=np.inf)))
         kept = top.counted & (top.score >= np.broadcast_to(applied, top.objects.shape).take(top.label))
         image, label = np.append(top.image[kept], top.object_image), np.append(top.label[kept], top.object_label)
-        kind = np.append(np.where(top.hit[kept], TP, FP), np.full(len(top.object_label), OBJECT))
-        if top.alarm_weight is None:
+        kind = np.append(np.where(top.is_tp[kept], TP, FP), np.full(len(top.object_label), OBJECT))
+        if top.fp_weight is None:
             return cls.of(len(top.objects), label, group.take(image), kind)
-        counts = cls.of(len(top.objects), label, group.take(image), kind, top.alarm_weight.take(image))
-        return replace(counts, unseen=max(float(top.alarm_weight.max()) - 1, 0))
+        counts = cls.of(len(top.objects), label, group.take(image), kind, top.fp_weight.take(image))
+        return replace(counts, unseen=max(float(top.fp_weight.max()) - 1, 0))
 
     def pooled(self) -> "GroupCounts":
         group = np.unique(self.group)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.matching.lanes import Matching
-from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
+from detect_eval.metrics.counts import ClassCounts, OperatingPoints, Ranking
 from detect_eval.parallel import may_fork, process_map, thread_map
 from detect_eval.statistics.intervals import Z, students_t
 
@@ -39,9 +39,9 @@ class Resampler:
         order = np.random.default_rng([seed, 0]).permutation(int(group.max(initial=-1)) + 1)
         return cls((order % _MOST_BUNDLES).astype(np.int32).take(group), min(len(order), _MOST_BUNDLES), seed)
 
-    def for_images(self, places: Ints) -> "Resampler":
+    def for_images(self, indices: Ints) -> "Resampler":
         """The same draws, for a matching whose images stand at these places among all."""
-        return replace(self, bundle=self.bundle.take(places))
+        return replace(self, bundle=self.bundle.take(indices))
 
     def bootstrap(self, resamples: int) -> Ints:
         """(resamples, bundles): how often each bundle is drawn."""
@@ -56,8 +56,10 @@ class Resampler:
 
     def counter(self, ranking: Ranking, thresholds: float | Floats) -> Callable[[Ints], ClassCounts]:
         """A function from rows of weights to (rows, classes) counts, at one threshold or at one for each class."""
-        cut = ranking.cut_at(thresholds)
-        return Cuts.of(ranking.top(np.max(cut, initial=0)), np.arange(len(ranking.objects)), cut).weighted(self.bundle)
+        cut = ranking.number_kept(thresholds)
+        return OperatingPoints.of(ranking.top(np.max(cut, initial=0)), np.arange(len(ranking.objects)), cut).weighted(
+            self.bundle
+        )
 
 
 def in_blocks(

@@ -21,7 +21,7 @@ from detect_eval.statistics.intervals import GroupCounts, Intervals, Z
 from detect_eval.statistics.resampling import FEWEST_GROUPS, FEWEST_IMAGES, Resampler, SampleSize
 
 LIST_THE_IMAGES = "Give all the images with --images or --image-list."
-LOWER_THE_CUT = "Run the detector again with a lower confidence cut, such as 0.001."
+LOWER_THE_MINIMUM_SCORE = "Run the detector again with a lower confidence cut, such as 0.001."
 # Validators cut their predictions at 0.001 or 0.01, where a lower cut would gain nothing.
 _UNCUT = 0.01
 
@@ -87,7 +87,7 @@ class Sample:
         return float(Context(2, ROUND_FLOOR).create_decimal(f"{self.ranking.score[-1]:.6g}"))
 
     @property
-    def is_cut(self) -> bool:
+    def has_minimum_score(self) -> bool:
         """The predictions stop at a score under which there may well be hits."""
         return self.lowest_score > _UNCUT
 
@@ -119,7 +119,7 @@ class Sample:
     @cached_property
     def deployed(self) -> Ranking:
         """The ranking, weighted for the share of empty images in deployment."""
-        return self.ranking if self.options.empty_share is None else replace(self.ranking, alarm_weight=self.weight)
+        return self.ranking if self.options.empty_share is None else replace(self.ranking, fp_weight=self.weight)
 
     def class_counts(self, applied: float | Floats) -> GroupCounts:
         """At some thresholds, weighted for deployment."""

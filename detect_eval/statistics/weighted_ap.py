@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, offsets, running_count, spread, starts_run
+from detect_eval.arrays import Floats, Ints, concatenated_ranges, offsets, running_count, starts_run
 from detect_eval.matching.lanes import in_each
 from detect_eval.metrics.average_precision import LaneRanking
 from detect_eval.metrics.counts import Ranking
-from detect_eval.metrics.interpolation import HitPrecisions, Integral
+from detect_eval.metrics.interpolation import Integral, PrecisionAtTP
 from detect_eval.protocols import ALL
 from detect_eval.statistics.resampling import Resampler, in_blocks
 
@@ -73,9 +73,9 @@ class WeightedAP:
     @classmethod
     def of(cls, ranking: Ranking, numbers: range | None = None) -> "WeightedAP":
         """In the lanes of these numbers; by default those of every IoU."""
-        ranked = LaneRanking.within_cap(ranking)
+        ranked = LaneRanking.within_max_detections(ranking)
         numbers, counted = numbers or ranked.lanes.numbers(ALL), ranked.lanes.in_range(ranked.flags, ALL)
-        is_hit = in_each(ranked.hit, numbers)
+        is_hit = in_each(ranked.is_tp, numbers)
         is_absorbed = ~is_hit & (in_each(ranked.matched, numbers) | ~counted.take(ranked.position))
         counted[ranked.position] = True
         counted_image, before = ranking.image.take(ranking.by_class[counted]).astype(np.intp), running_count(counted)
@@ -84,18 +84,23 @@ class WeightedAP:
         side = len(counted_image) + 1
         first_cell = np.arange(len(numbers))[:, None] * side
         cell = first_cell + before.take(ranked.position)
-        hit, absorbed = cell[is_hit], cell[is_absorbed]
+        is_tp, absorbed = cell[is_hit], cell[is_absorbed]
         curve_start = (first_cell + before.take(ranked.edges[:-1])).ravel()
 
         # This stays the same from one true positive to the next unless a false positive or a new curve comes between.
-        gaps = hit - np.arange(len(hit)) - np.searchsorted(absorbed, hit) + np.searchsorted(curve_start, hit, "right")
-        run_edges = np.append(np.flatnonzero(starts_run(gaps)), len(hit))
-        last = hit.take(run_edges[1:] - 1)
+        gaps = (
+            is_tp
+            - np.arange(len(is_tp))
+            - np.searchsorted(absorbed, is_tp)
+            + np.searchsorted(curve_start, is_tp, "right")
+        )
+        run_edges = np.append(np.flatnonzero(starts_run(gaps)), len(is_tp))
+        last = is_tp.take(run_edges[1:] - 1)
         return cls(
             lanes=len(numbers),
             counted_image=counted_image,
             absorbed_image=counted_image.take(absorbed % side),
-            hit_image=counted_image.take(hit % side),
+            hit_image=counted_image.take(is_tp % side),
             run_edges=run_edges,
             curve_edges=np.append(np.searchsorted(last, curve_start), len(last)),
             counted_ends=last % side + 1,
@@ -107,20 +112,20 @@ class WeightedAP:
 
     def per_class(self, weights: Ints, integral: Integral) -> Floats:
         """`weights` is per image, and `integral` is for the objects under those weights."""
-        counted, absorbed, hits = (
+        counted, absorbed, true_positives = (
             offsets(weights.take(image)) for image in (self.counted_image, self.absorbed_image, self.hit_image)
         )
-        runs, hits = np.diff(self.curve_edges), hits.take(self.run_edges)
+        runs, true_positives = np.diff(self.curve_edges), true_positives.take(self.run_edges)
         before = counted.take(self.counted_starts) - absorbed.take(self.absorbed_edges[:-1])
-        tp = hits[1:] - np.repeat(hits.take(self.curve_edges[:-1]), runs)
+        tp = true_positives[1:] - np.repeat(true_positives.take(self.curve_edges[:-1]), runs)
         kept = counted.take(self.counted_ends) - absorbed.take(self.absorbed_ends) - np.repeat(before, runs)
         if not integral.protocol.trapezoids:
             curve = np.repeat(np.arange(len(runs)), runs)
             return np.asarray(integral.through_points(curve, tp, tp / np.maximum(kept, 1), self.lanes).mean(axis=0))
 
-        per_curve = np.diff(hits.take(self.curve_edges))
+        per_curve = np.diff(true_positives.take(self.curve_edges))
         in_all = counted.take(self.counted_stops) - absorbed.take(self.absorbed_edges[1:]) - before
-        each = spread(np.ones_like(per_curve), per_curve)
-        precision = each / (each + np.repeat(kept - tp, np.diff(hits)))
-        curves = HitPrecisions(per_curve.reshape(self.lanes, -1), precision, in_all.reshape(self.lanes, -1))
+        each = concatenated_ranges(np.ones_like(per_curve), per_curve)
+        precision = each / (each + np.repeat(kept - tp, np.diff(true_positives)))
+        curves = PrecisionAtTP(per_curve.reshape(self.lanes, -1), precision, in_all.reshape(self.lanes, -1))
         return np.asarray(integral.average_precision(curves).mean(axis=0))

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detect_eval.arrays import Coded, Floats
+from detect_eval.arrays import Categorical, Floats
 from detect_eval.comparison import Comparison, Gain
 from detect_eval.comparison.result import score_named, scores_of
 from detect_eval.messages import InputError
@@ -312,5 +312,5 @@ def _stacked(keys: Mapping[str, Sequence[str]], parts: list[dict[str, Column]]) 
 
     whose = np.repeat(np.arange(len(parts)), [len(next(iter(part.values()))) for part in parts])
     shared = [name for name in parts[0] if all(name in part for part in parts)]
-    named: dict[str, Column] = {key: Coded(names, whose) for key, names in keys.items()}
+    named: dict[str, Column] = {key: Categorical(names, whose) for key, names in keys.items()}
     return named | {name: stacked([part[name] for part in parts]) for name in shared}

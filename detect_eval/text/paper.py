@@ -112,12 +112,12 @@ def _grid(matrix: ConfusionMatrix, caption: str) -> str:
         # A see-through shade suits light and dark themes.
         return html_cell("td", text, "center", f"background:rgba(0,114,178,{0.6 * share[row, column]:.2f})")
 
-    places = range(matrix.size)
-    body = "".join(f"<tr>{heading(row, 'left')}{''.join(count(row, n) for n in places)}</tr>" for row in places)
+    indices = range(matrix.size)
+    body = "".join(f"<tr>{heading(row, 'left')}{''.join(count(row, n) for n in indices)}</tr>" for row in indices)
     return (
         f"<table>{html_caption(caption)}<thead>"
         f'<tr><th></th><th colspan="{max(matrix.size, 1)}" style="text-align:center">Ground truth</th></tr>'
-        f"<tr>{html_cell('th', 'Predicted', 'left')}{''.join(heading(n, 'center') for n in places)}</tr>"
+        f"<tr>{html_cell('th', 'Predicted', 'left')}{''.join(heading(n, 'center') for n in indices)}</tr>"
         f"</thead><tbody>{body}</tbody></table>"
     )
 

@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from detect_eval.arrays import Anything, Coded
+from detect_eval.arrays import Anything, Categorical
 from detect_eval.data.inputs import factorise_integers
 from detect_eval.plain import plain
 
 Value: TypeAlias = str | int | float | None
 
-Column: TypeAlias = NDArray[Any] | Sequence[Value] | Coded
+Column: TypeAlias = NDArray[Any] | Sequence[Value] | Categorical
 
 # A cell starts at the start of the text and, for a spreadsheet set to another separator, after that separator.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=['"\s]*[-=+@＝＋－＠])""")
@@ -49,9 +49,9 @@ def csv_bytes(columns: Mapping[str, Column]) -> bytes:
     return content if content.isascii() else codecs.BOM_UTF8 + content
 
 
-def repeated(value: Value, beside: Mapping[str, Column]) -> Coded:
+def repeated(value: Value, beside: Mapping[str, Column]) -> Categorical:
     """A column as long as the others, with one value in every row."""
-    return Coded([value], np.zeros(len(next(iter(beside.values()))), np.intp))
+    return Categorical([value], np.zeros(len(next(iter(beside.values()))), np.intp))
 
 
 def _rows(columns: list[NDArray[Any]]) -> bytearray:
@@ -69,7 +69,7 @@ def _rows(columns: list[NDArray[Any]]) -> bytearray:
 
 def _cells(column: Column) -> NDArray[Any]:
     """The column as numbers and finished text."""
-    if isinstance(column, Coded):
+    if isinstance(column, Categorical):
         # Only the names in use: of a million images, few may have boxes.
         place, used = factorise_integers(column.index)
         return _encoded([column.names[name] if name >= 0 else None for name in used.tolist()]).take(place)

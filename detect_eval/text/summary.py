@@ -92,7 +92,7 @@ def _average_precision(result: Result) -> list[str]:
     if len(result.benchmark) > 1:
         lines += _grid(result.benchmark)
     if uncapped is not None:
-        lines += [f"mAP {decimal(uncapped.mean)} without its cap of {result.options.rules.cap_words}"]
+        lines += [f"mAP {decimal(uncapped.mean)} without its cap of {result.options.rules.max_detections_text}"]
         lines += _grid(uncapped.numbers) * (len(uncapped.numbers) > 1)
     others = {"log-average miss rate": result.miss_rate.log_average, "optimal LRP": result.lrp.mean["error"]}
     lines.append("; ".join(f"{name} {decimal(value)}" for name, value in others.items() if not np.isnan(value)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Coded, Floats, Ints, defined_mean, ratio, starts_run
+from detect_eval.arrays import Bools, Categorical, Floats, Ints, defined_mean, ratio, starts_run
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.threshold import SCORES
@@ -63,7 +63,7 @@ def _ap_columns(ap: AveragePrecision, result: Result, mark: str = "") -> dict[st
 def _footnote(result: Result) -> str:
     if result.ap.without_cap is None:
         return ""
-    return f" † With every prediction, and not only the best {result.options.rules.cap_words}."
+    return f" † With every prediction, and not only the best {result.options.rules.max_detections_text}."
 
 
 def benchmark_table(result: Result) -> Table:
@@ -187,8 +187,8 @@ def _cell_columns(result: Result) -> dict[str, Column]:
         return ratio(matrix.values, np.bincount(index, matrix.values).take(index))
 
     return {
-        "predicted": Coded(names, matrix.rows),
-        "truth": Coded(names, matrix.columns),
+        "predicted": Categorical(names, matrix.rows),
+        "truth": Categorical(names, matrix.columns),
         "count": matrix.values,
         "share_of_truth": share(matrix.columns),
         "share_of_predicted": share(matrix.rows),
@@ -222,7 +222,7 @@ def _class_curve_columns(result: Result, *, full: bool) -> dict[str, Column]:
     kept = ~(curves.threshold < result._choice.by_class.take(label))
     rows = slice(None) if full else _telling_rows(curves.counts.tp, kept, curves.edges)
     return {
-        "class": Coded(curves.classes, label[rows]),
+        "class": Categorical(curves.classes, label[rows]),
         "threshold": curves.threshold[rows],
         **_named(curves.counts[rows], *SCORES, "tp", "fp", "fn"),
     }

@@ -15,7 +15,7 @@ from detect_eval.options.declare import flag_name
 from detect_eval.options.run import Options
 from detect_eval.options.threshold import NOT_CLASS_BLIND, ByClass, for_classes
 from detect_eval.plain import plain
-from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
+from detect_eval.statistics.sample import LOWER_THE_MINIMUM_SCORE, Sample
 from detect_eval.thresholds.floors import POOLED, FloorChoice, Floors, Shortfall, clear_floors, floor_reason, has_floors
 from detect_eval.thresholds.objectives import (
     FBeta,
@@ -66,7 +66,7 @@ class Choice:
         return self.threshold if self.per_class is None else self.per_class
 
     @property
-    def least_kept(self) -> float | Floats:
+    def effective_threshold(self) -> float | Floats:
         """The score that a prediction must reach. With no threshold, every prediction is kept."""
         return -np.inf if self.applied is None else self.applied
 
@@ -161,10 +161,11 @@ def _reach_notes(sample: Sample, thresholds: float | Floats) -> tuple[str, ...]:
             f"The threshold {least} keeps no prediction: the scores run from {score[-1]:g} to {score[0]:g}. "
             "Check that it is on the same scale.",
         )
-    if sample.is_cut and least < decimal_between(None, sample.lowest_score):
+    if sample.has_minimum_score and least < decimal_between(None, sample.lowest_score):
         return (
             f"The threshold {least} lies under the lowest score, {score[-1]:g}. If the predictions were cut at "
-            f"{sample.lowest_score:g}, these are the numbers of that cut and not of the threshold. {LOWER_THE_CUT}",
+            f"{sample.lowest_score:g}, these are the numbers of that cut and not of the threshold. "
+            f"{LOWER_THE_MINIMUM_SCORE}",
         )
     return ()
 

@@ -17,7 +17,7 @@ from detect_eval.options.threshold import ThresholdOptions
 from detect_eval.plain import plain, records
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.intervals import GroupCounts, Interval, Intervals
-from detect_eval.statistics.sample import LIST_THE_IMAGES, LOWER_THE_CUT, Measured, Sample
+from detect_eval.statistics.sample import LIST_THE_IMAGES, LOWER_THE_MINIMUM_SCORE, Measured, Sample
 from detect_eval.thresholds.choice import Choice, conditions
 from detect_eval.thresholds.floors import shortfall_sentences
 from detect_eval.thresholds.objectives import FBeta, best_cut, objective_of
@@ -81,7 +81,7 @@ class Deployment:
         if not self._options.resamples:
             return Intervals.undefined(len(self._ranking.classes))
         return self._sample.intervals(
-            GroupCounts.of_classes(self._ranking, self._choice.least_kept, self.groups._of_image)
+            GroupCounts.of_classes(self._ranking, self._choice.effective_threshold, self.groups._of_image)
         )
 
     @property
@@ -96,7 +96,7 @@ class Deployment:
         counts = self._counts
         precision, f1 = (found.precision, found.f1) if found else [Interval(np.nan, np.nan)] * 2
         if options.empty_share is not None:
-            counts = sample.deployed.counts_at(self._choice.least_kept)
+            counts = sample.deployed.counts_at(self._choice.effective_threshold)
             precision, _, f1 = (Interval(*ends) for ends in self._intervals(options.average).tolist())
         empty = np.nan if sample.empty is None else float(sample.weight[sample.empty].sum())
         return Scene(
@@ -116,17 +116,17 @@ class Deployment:
     @cached_property
     def kept_calibration(self) -> Calibration:
         """Of the predictions that the operating point keeps."""
-        return calibration(self._ranking, self._choice.least_kept)
+        return calibration(self._ranking, self._choice.effective_threshold)
 
     @cached_property
     def image_level(self) -> ImageLevel:
         """Each image as a yes or no for each class."""
-        return image_level(self._ranking, self._choice.least_kept, self._sample.empty)
+        return image_level(self._ranking, self._choice.effective_threshold, self._sample.empty)
 
     @cached_property
     def counting(self) -> Counting:
         """The error in each class's number of objects in an image. NaN if not all images are known."""
-        return counting(self._sample.deployed, self._choice.least_kept, self._sample.known_images)
+        return counting(self._sample.deployed, self._choice.effective_threshold, self._sample.known_images)
 
     @property
     def cost(self) -> float | None:
@@ -140,14 +140,19 @@ class Deployment:
             return ()
         errors = {"calibration_error": self.calibration.error, "kept_calibration_error": self.kept_calibration.error}
         measures = Measures(
-            self._sample, self._choice.least_kept, self._ap, errors | self._numbers(), self._intervals, self._by_slice
+            self._sample,
+            self._choice.effective_threshold,
+            self._ap,
+            errors | self._numbers(),
+            self._intervals,
+            self._by_slice,
         )
         return tuple(map(measures.check, self._options.require))
 
     @cached_property
     def floors(self) -> tuple[Check, ...]:
         """The number under each floor that was shown here, or that came with stored thresholds and is tested here."""
-        return tuple(floor_checks(self._sample, self._choice.least_kept, self._choice.floors))
+        return tuple(floor_checks(self._sample, self._choice.effective_threshold, self._choice.floors))
 
     @property
     def failures(self) -> tuple[str, ...]:
@@ -256,7 +261,7 @@ class Deployment:
     @cached_property
     def _best_cut(self) -> int:
         if self._choice.tuned:
-            return int(self._ranking.cut_at(self._choice.threshold or 0.0))
+            return int(self._ranking.number_kept(self._choice.threshold or 0.0))
         return best_cut(self._sample.deployed, FBeta(1, self._options.average))
 
     @cached_property
@@ -270,25 +275,25 @@ class Deployment:
         choice, ranking, sample = self._choice, self._ranking, self._sample
         if not choice.tuned or choice.threshold is None:
             return []
-        if np.min(choice.least_kept) > ranking.score[0]:
+        if np.min(choice.effective_threshold) > ranking.score[0]:
             return [
                 "The best threshold keeps no prediction at all: none is worth its false alarms under this objective."
             ]
-        if not sample.is_cut or not self._is_bounded_by_cut():
+        if not sample.has_minimum_score or not self._is_bounded_by_cut():
             return []
         return [
             f"The predictions are cut at {sample.lowest_score:g}, and the best threshold may lie under that: keeping "
-            f"them all does about as well as any threshold. {LOWER_THE_CUT}"
+            f"them all does about as well as any threshold. {LOWER_THE_MINIMUM_SCORE}"
         ]
 
     def _is_bounded_by_cut(self) -> bool:
         """A lower cut could find more objects, and the objective is at or near its best with all predictions kept."""
         ranking, options, kept = self._ranking, self._options, self._counts.pooled
-        hits = np.count_nonzero(ranking.hit)
-        if hits in (0, ranking.objects.sum()) or options.min_recall is not None:
+        true_positives = np.count_nonzero(ranking.is_tp)
+        if true_positives in (0, ranking.objects.sum()) or options.min_recall is not None:
             return False
         if options.floors or options.prices or options.counting:
-            return bool(kept.tp >= 0.99 * hits and kept.tp + kept.fp >= 0.9 * len(ranking))
+            return bool(kept.tp >= 0.99 * true_positives and kept.tp + kept.fp >= 0.9 * len(ranking))
         return bool(self._near_best.low <= ranking.score[-1])
 
     @property
@@ -300,6 +305,6 @@ class Deployment:
         model, names = self._ranking.matching.model_classes, self._ranking.classes
         if model is None:
             return None
-        pairs = zip(model.keys, model.places.tolist(), strict=True)
+        pairs = zip(model.keys, model.indices.tolist(), strict=True)
         classes = {str(key): names[place] if place >= 0 else None for key, place in pairs}
         return ModelLabels(format=model.format, numbering=model.numbering, classes=classes)

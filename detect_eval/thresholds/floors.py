@@ -9,11 +9,11 @@ import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.messages import counted
-from detect_eval.metrics.counts import Counts, Cuts
+from detect_eval.metrics.counts import Counts, OperatingPoints
 from detect_eval.options.declare import flag_name
 from detect_eval.options.threshold import ByClass, PerClass, ThresholdOptions, for_classes
 from detect_eval.statistics.bounds import Moments, false_alarms_hold, precision_holds, recall_holds
-from detect_eval.statistics.sample import LOWER_THE_CUT, Sample
+from detect_eval.statistics.sample import LOWER_THE_MINIMUM_SCORE, Sample
 from detect_eval.thresholds.objectives import thresholds_at
 
 _CLASSES_NAMED = 5
@@ -137,10 +137,10 @@ def _no_worse_than(best_f1: float, choice: FloorChoice, moments: Moments, by_bou
     )
 
 
-def _last_within(cuts: Cuts, threshold: float) -> Ints:
+def _last_within(cuts: OperatingPoints, threshold: float) -> Ints:
     """Per class, the candidate with all the hits that the threshold keeps, and none of the false alarms under them."""
     ranking, first = cuts.ranking, cuts.edges[:-1]
-    end = Cuts.of(ranking, np.arange(len(first)), ranking.cut_at(threshold)).end
+    end = OperatingPoints.of(ranking, np.arange(len(first)), ranking.number_kept(threshold)).end
     last: Ints = first + np.bincount(cuts.label[cuts.end <= end.take(cuts.label)]) - 1
     return last
 
@@ -216,7 +216,7 @@ def shortfall_sentences(shortfalls: tuple[Shortfall, ...], held: Floors, sample:
             if (recall < [shortfall.limit for shortfall in found]).all():
                 most = f"{'at most ' * (len(found) > 1)}{recall.max():.3f}"
                 verdict = f"is out of reach{scope}: with every prediction kept, recall is {most}"
-            advice = f" The predictions are cut at {lowest:g}. {LOWER_THE_CUT}" * sample.is_cut
+            advice = f" The predictions are cut at {lowest:g}. {LOWER_THE_MINIMUM_SCORE}" * sample.has_minimum_score
         sentences.append(f"{start} {verdict}.{advice} {_best_words(found, floor, held.get(option, {}))}")
     return sentences
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.frozen import Frozen
-from detect_eval.metrics.counts import ClassCounts, Counts, Cuts, Ranking, Sweep
+from detect_eval.metrics.counts import ClassCounts, Counts, OperatingPoints, Ranking, Sweep
 from detect_eval.metrics.image_level import by_count
 from detect_eval.options.threshold import ByClass, ThresholdOptions, for_classes
 from detect_eval.statistics.sample import Sample
@@ -102,8 +102,8 @@ def first_best(values: Floats) -> Any:
 def best_cut(ranking: Ranking, objective: Objective) -> int:
     """Of a ranking that has predictions. Only the least cost may be to keep none."""
     # Only a true positive can raise an objective, so the best cut ends a tie that holds one.
-    least = 0 if isinstance(objective, LeastCost) else ranking.cut_at(ranking.score[0])
-    cuts = np.append(least, ranking.end_of_tie(np.flatnonzero(ranking.hit)))
+    least = 0 if isinstance(objective, LeastCost) else ranking.number_kept(ranking.score[0])
+    cuts = np.append(least, ranking.end_of_tie(np.flatnonzero(ranking.is_tp)))
     cuts = cuts[starts_run(cuts)]
     return int(cuts[first_best(objective_curve(ranking, objective, cuts))])
 
@@ -122,14 +122,14 @@ def class_optima(ranking: Ranking) -> ClassOptima:
     """Each class's best cut. On few objects these overfit: see `per_class` for thresholds to deploy."""
     threshold, best_f1 = np.full((2, len(ranking.classes)), np.nan)
     labels = np.flatnonzero((np.diff(ranking.class_edges) > 0) & (ranking.objects > 0))
-    cuts = Cuts.candidates(ranking)
+    cuts = OperatingPoints.candidates(ranking)
     f1 = cuts.counts().f1
     # Equal ratios of whole numbers are equal floats, so the first of the highest is `first_best`.
     best = np.array([cuts.edges[n] + f1[cuts.edges[n] : cuts.edges[n + 1]].argmax() for n in labels.tolist()], np.intp)
     best_f1[labels] = f1.take(best)
     # A class without a hit keeps its top score.
     last = np.maximum(cuts.end.take(best) - 1, ranking.class_edges.take(labels))
-    chosen = Cuts.of(ranking, labels, ranking.end_of_tie(ranking.by_class.take(last)))
+    chosen = OperatingPoints.of(ranking, labels, ranking.end_of_tie(ranking.by_class.take(last)))
     threshold[labels] = thresholds_at(chosen, np.arange(len(labels)))
     return ClassOptima(threshold, best_f1)
 
@@ -140,7 +140,7 @@ def threshold_at(score: Floats, cut: int) -> float:
     return _threshold_between(dropped, kept)
 
 
-def thresholds_at(cuts: Cuts, chosen: Ints) -> Floats:
+def thresholds_at(cuts: OperatingPoints, chosen: Ints) -> Floats:
     """The same for some cuts of single classes. NaN for a class without predictions."""
     return np.array(list(map(_threshold_between, *cuts.scores_around(chosen))))
 

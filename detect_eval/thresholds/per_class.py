@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.metrics.counts import ClassCounts, Cuts, Ranking
+from detect_eval.metrics.counts import ClassCounts, OperatingPoints, Ranking
 from detect_eval.statistics.resampling import FOLDS, Resampler
 from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.floors import clear_floors
@@ -81,7 +81,7 @@ def _numbers(ranking: Ranking, levels: Floats, index: Ints, centre: int) -> Floa
     # The number stays near its level. The middle of a rare class's own wide gap would undo the pull of the others.
     reach = np.abs(np.diff(levels, prepend=levels[0], append=levels[-1]))
     reach[[0, -1]] = reach[[1, -2]]
-    dropped, kept = Cuts.of(ranking, every_class, ranking.cut_at(level)).scores_around(every_class)
+    dropped, kept = OperatingPoints.of(ranking, every_class, ranking.number_kept(level)).scores_around(every_class)
     low, high = np.fmax(level - reach.take(index + 1) / 2, dropped), np.fmin(level + reach.take(index) / 2, kept)
     moved = index != centre
     level[moved] = list(map(decimal_between, low[moved].tolist(), high[moved].tolist()))
@@ -100,7 +100,9 @@ class _Grid:
     @classmethod
     def of(cls, ranking: Ranking, levels: Floats, objective: Objective, resampler: Resampler) -> "_Grid":
         classes = len(ranking.classes)
-        cuts = Cuts.of(ranking, np.arange(classes).repeat(len(levels)), np.tile(ranking.cut_at(levels), classes))
+        cuts = OperatingPoints.of(
+            ranking, np.arange(classes).repeat(len(levels)), np.tile(ranking.number_kept(levels), classes)
+        )
         counts = cuts.weighted(resampler.bundle)(resampler.folds())
         columns = (np.ascontiguousarray(column.reshape(FOLDS, classes, -1).mT) for column in vars(counts).values())
         return cls(levels, ClassCounts(*columns), objective)
@@ -149,11 +151,11 @@ class _Grid:
 
 def _levels(ranking: Ranking, threshold: float) -> Floats:
     """Falling scores: dense where true positives are, with each class counting alike, and some evenly spaced."""
-    hit = np.flatnonzero(ranking.hit)
-    if len(hit) == 0:
+    is_tp = np.flatnonzero(ranking.is_tp)
+    if len(is_tp) == 0:
         return np.array([threshold])
-    mass = np.cumsum(1 / ranking.objects.take(ranking.label.take(hit)))
-    by_rank = ranking.score.take(hit.take(np.searchsorted(mass, np.linspace(0, mass[-1], _LEVELS_BY_RANK))))
+    mass = np.cumsum(1 / ranking.objects.take(ranking.label.take(is_tp)))
+    by_rank = ranking.score.take(is_tp.take(np.searchsorted(mass, np.linspace(0, mass[-1], _LEVELS_BY_RANK))))
     by_score = np.linspace(by_rank[-1], by_rank[0], _LEVELS_BY_SCORE)
     return np.unique(np.concatenate([by_rank, by_score, [threshold]]))[::-1]
 

@@ -136,8 +136,8 @@ class Measures:
             place = judged[worst(self._decisive(requirement, found.values, found.ends)[judged])]
         else:
             # A slice of sizes, such as "small, under 32 px", also goes by its first word.
-            places = {known.casefold().partition(",")[0]: n for n, known in enumerate(found.names)}
-            place = found.names.index(name) if name in found.names else places.get(name.casefold())
+            indices = {known.casefold().partition(",")[0]: n for n, known in enumerate(found.names)}
+            place = found.names.index(name) if name in found.names else indices.get(name.casefold())
             if place is None:
                 raise InputError(f"--require {str(requirement)!r}: no {noun} is {name!r}. {_hint(name, found.names)}")
         return found.names[place], found.values[place], found.ends[place]

@@ -9,7 +9,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.frozen import Frozen
-from detect_eval.metrics.counts import ClassCounts, Counts, Cuts, Ranking, Sweep
+from detect_eval.metrics.counts import ClassCounts, Counts, OperatingPoints, Ranking, Sweep
 from detect_eval.options.threshold import ThresholdOptions
 from detect_eval.statistics.intervals import TAIL, GroupCounts, Interval
 from detect_eval.statistics.resampling import FOLDS, in_blocks
@@ -87,7 +87,7 @@ class Resampled:
 
     def intervals(self, average: str, *, deployed: bool = True) -> Floats:
         """(3, 2): the ends for precision, recall and F1, as measured or reweighted for deployment."""
-        sample, applied = self.choice.sample, self.choice.least_kept
+        sample, applied = self.choice.sample, self.choice.effective_threshold
         ranking = (sample.deployed if deployed else sample.ranking).top(self._kept)
         count, weights = sample.resampler.counter(ranking, applied), self._weights
         resampled = in_blocks(lambda block: count(block).scores(average), weights, 4 * len(ranking.objects))
@@ -99,7 +99,7 @@ class Resampled:
         ends[flattered, 0] -= max(self._apparent_f1 - self._expected_f1, 0)
 
         errors = np.array([pooled.fp, pooled.fn, pooled.fp + pooled.fn])
-        if (few := (np.minimum(errors, pooled.tp) < _FEW_BOXES) | (ranking.alarm_weight is not None)).any():
+        if (few := (np.minimum(errors, pooled.tp) < _FEW_BOXES) | (ranking.fp_weight is not None)).any():
             binomial = GroupCounts.of_classes(ranking, applied, sample.groups._of_image).pooled().intervals()
             moved = np.vstack(list(vars(binomial).values())) + (estimate - counts.scores("micro"))[:, None]
             ends[few] = np.column_stack([np.fmin(ends, moved)[:, 0], np.fmax(ends, moved)[:, 1]])[few]
@@ -111,7 +111,7 @@ class Resampled:
 
     @property
     def _kept(self) -> int:
-        return int(self.choice.sample.ranking.cut_at(np.min(self.choice.least_kept)))
+        return int(self.choice.sample.ranking.number_kept(np.min(self.choice.effective_threshold)))
 
     @cached_property
     def _weights(self) -> Ints:
@@ -123,7 +123,7 @@ class Resampled:
 
     @cached_property
     def _apparent_f1(self) -> float:
-        sample, applied = self.choice.sample, self.choice.least_kept
+        sample, applied = self.choice.sample, self.choice.effective_threshold
         return FBeta(1, sample.options.average).of(sample.deployed.top(self._kept).counts_at(applied))
 
     @cached_property
@@ -173,7 +173,7 @@ class Search:
         holds, ranking = bool(options.floors) and not options.floors_differ, ranking.top(max(cuts[-1], cut))
         sweep = Sweep.over(ranking.pooled() if objective.pooled or holds else ranking, cuts)
         count = sweep.weighted(sample.resampler.bundle)
-        chosen = Cuts(sweep.ranking, np.zeros(1, np.int64), np.array([cut])).counts() if holds else None
+        chosen = OperatingPoints(sweep.ranking, np.zeros(1, np.int64), np.array([cut])).counts() if holds else None
 
         def curves(weights: Ints) -> Floats:
             counts = count(weights)
@@ -208,12 +208,12 @@ def _furthest(ranking: Ranking, cut: int) -> int:
 
 def _candidates(ranking: Ranking, cut: int) -> Ints:
     """Cuts just after a true positive: every one near `cut`, and ever fewer away from it."""
-    hit = np.flatnonzero(ranking.hit[: _furthest(ranking, cut)])
-    if len(hit) > _CANDIDATES:
-        centre, side = np.searchsorted(hit, cut) - 1, np.linspace(-1, 1, _CANDIDATES)
-        reach = np.where(side < 0, -centre, len(hit) - 1 - centre)
-        hit = hit.take(np.rint(centre + reach * side**2).astype(np.int64).clip(0))
-    return np.unique(np.append(0, ranking.end_of_tie(hit)))
+    is_tp = np.flatnonzero(ranking.is_tp[: _furthest(ranking, cut)])
+    if len(is_tp) > _CANDIDATES:
+        centre, side = np.searchsorted(is_tp, cut) - 1, np.linspace(-1, 1, _CANDIDATES)
+        reach = np.where(side < 0, -centre, len(is_tp) - 1 - centre)
+        is_tp = is_tp.take(np.rint(centre + reach * side**2).astype(np.int64).clip(0))
+    return np.unique(np.append(0, ranking.end_of_tie(is_tp)))
 
 
 def cross_validated_f1(sample: Sample, search: Search) -> float:
@@ -221,7 +221,9 @@ def cross_validated_f1(sample: Sample, search: Search) -> float:
     resampler, classes = sample.resampler, len(sample.ranking.classes)
     folds = np.vstack([resampler.folds(repeat) for repeat in range(_REPEATS)])
     cuts, chosen = np.unique(search.cuts.take(search.choices(1 - folds)), return_inverse=True)
-    grid = Cuts.of(sample.deployed.top(cuts[-1]), np.arange(classes).repeat(len(cuts)), np.tile(cuts, classes))
+    grid = OperatingPoints.of(
+        sample.deployed.top(cuts[-1]), np.arange(classes).repeat(len(cuts)), np.tile(cuts, classes)
+    )
     own_cut = np.arange(len(folds))[:, None], chosen[:, None] + np.arange(classes) * len(cuts)
     held_out = grid.weighted(resampler.bundle)(folds)[own_cut]
     rounds = ClassCounts.total([held_out[fold::FOLDS] for fold in range(FOLDS)])
@@ -244,7 +246,7 @@ def _threshold_range(score: Floats, cuts: Ints, chosen: Ints) -> Interval:
 
 def near_best(ranking: Ranking, objective: FBeta, cut: int) -> Interval:
     """The unbroken range of thresholds within 1% of the best, from the exact curve. `cut` is about the best."""
-    score, top = ranking.score, ranking.top(ranking.cut_at(ranking.score[: _furthest(ranking, cut)][-1]))
+    score, top = ranking.score, ranking.top(ranking.number_kept(ranking.score[: _furthest(ranking, cut)][-1]))
     for part in (top, ranking):
         cuts = part.cuts
         curve = objective_curve(part, objective, cuts)
@@ -277,7 +279,7 @@ class Band(Frozen):
 
 def f1_band(sample: Sample) -> Band:
     ranking, f1 = sample.ranking, FBeta(1, sample.options.average)
-    cuts = np.unique(ranking.cut_at(np.linspace(ranking.score[-1], ranking.score[0], _BAND_THRESHOLDS)))
+    cuts = np.unique(ranking.number_kept(np.linspace(ranking.score[-1], ranking.score[0], _BAND_THRESHOLDS)))
     sweep = Sweep.over(ranking.pooled() if f1.pooled else ranking, cuts)
     count, classes = sweep.weighted(sample.resampler.bundle), sample.resampler.counter(sweep.ranking, np.inf)
 

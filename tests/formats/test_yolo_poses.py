@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.data.boxes import turned_corners
+from detect_eval.data.boxes import rotated_corners
 from tests.command import refused
 from tests.formats.scenes import folder_of, save
 
@@ -29,7 +29,7 @@ def test_rotated_boxes_are_not_taken_for_poses(largest, tmp_path):
     rng = np.random.default_rng(0)
     for count in [1, 3, 6, 12, 50] * 4:
         centre, size = rng.uniform(0.36, 0.64, (count, 2)), rng.uniform(0.01, largest, (count, 2))
-        corners = turned_corners(np.hstack([centre - size / 2, size]), rng.uniform(0, 7, count), centre)
+        corners = rotated_corners(np.hstack([centre - size / 2, size]), rng.uniform(0, 7, count), centre)
         assert read(corners.reshape(-1, 8), tmp_path).corners is not None
 
 

@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 
 import detect_eval as de
 from detect_eval.coco import COCOeval
-from detect_eval.data.boxes import turned_corners
+from detect_eval.data.boxes import rotated_corners
 from tests.protocols.scenes import SIDE, assert_close, random_pair
 
 torch = pytest.importorskip("torch")
@@ -76,7 +76,7 @@ def test_the_ultralytics_protocol_equals_its_own_functions(geometry):
         images = per_image(truth, results)
         for side in [side for sides in images for side in sides if geometry == "rotated"]:
             shape = turned(side).numpy()
-            corners = turned_corners(side["xywh"].numpy(), shape[:, 4], shape[:, :2])
+            corners = rotated_corners(side["xywh"].numpy(), shape[:, 4], shape[:, :2])
             for record, outline in zip(side["records"], corners.reshape(-1, 1, 8).tolist(), strict=True):
                 record["segmentation"] = outline
         result = de.evaluate(truth, results, protocol="ultralytics", geometry=geometry)

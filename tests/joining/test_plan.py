@@ -27,8 +27,8 @@ def test_a_plan_pickles_and_applies_to_any_part_of_the_rows(tmp_path):
 
 def test_the_data_set_records_what_the_models_class_numbers_became():
     model = joined(coco_truth({}), [result(category_id=2), result()], class_map="cat=").model_classes
-    assert (model.format, list(model.keys), model.places[1]) == ("memory", [1, 2], 0)
-    assert model.places[0] < 0
+    assert (model.format, list(model.keys), model.indices[1]) == ("memory", [1, 2], 0)
+    assert model.indices[0] < 0
 
 
 def test_a_coco_pair_in_order_is_joined_without_copying_its_boxes(tmp_path):

@@ -84,7 +84,7 @@ def test_the_pairs_at_each_position_are_the_matchers(options):
             here = (run.first <= position) & (position <= run.last) & np.isin(run.pairs.prediction, fates.kept)
             expected = [
                 pair
-                for pairs in (fates.hits, fates.confusions, fates.absorbed)
+                for pairs in (fates.true_positives, fates.confusions, fates.absorbed)
                 for pair in zip(pairs.prediction, pairs.object, strict=True)
                 if pair[1] >= 0
             ]

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 
-from detect_eval.arrays import Coded
+from detect_eval.arrays import Categorical
 from detect_eval.text.spreadsheet import csv_bytes
 
 
@@ -25,7 +25,7 @@ def test_what_is_undefined_is_an_empty_cell():
     columns = {
         "float": np.array([np.nan, 0.5]),
         "masked": np.ma.masked_less([-1, 3], 0),
-        "coded": Coded(["null", "b"], np.array([-1, 0])),
+        "coded": Categorical(["null", "b"], np.array([-1, 0])),
         "mixed": [None, np.int64(7)],
         "listed": [float("nan"), "nan"],
     }
@@ -34,7 +34,7 @@ def test_what_is_undefined_is_an_empty_cell():
 
 def test_text_reads_back_as_it_was():
     names = ["a,b", 'say "hi"', "two\nlines", " padded ", "[1]", "back\\slash", "猫", "ÿ,ÿ,", "", "t-shirt", "o'clock"]
-    content = csv_bytes({"list": names, "array": np.array(names), "coded": Coded(names, np.arange(len(names)))})
+    content = csv_bytes({"list": names, "array": np.array(names), "coded": Categorical(names, np.arange(len(names)))})
     assert read(content)[1:] == [[name] * 3 for name in names]
 
 
@@ -43,7 +43,7 @@ def test_text_reads_back_as_it_was():
 )
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_text_is_never_a_formula(name, delimiter):
-    content = csv_bytes({"n": np.arange(1), name: [name], "coded": Coded([name], np.array([0]))})
+    content = csv_bytes({"n": np.arange(1), name: [name], "coded": Categorical([name], np.array([0]))})
     cells = [cell.strip() for row in read(content, delimiter=delimiter) for cell in row]
     assert not [cell for cell in cells if cell.startswith(tuple("=+-@＝"))]
 
@@ -58,7 +58,7 @@ def test_only_a_file_beyond_ascii_has_a_byte_order_mark():
 
 
 def test_no_rows_leave_the_header():
-    assert csv_bytes({"a": np.zeros(0), "b": [], "c": Coded([], np.zeros(0, int))}) == b"a,b,c\n"
+    assert csv_bytes({"a": np.zeros(0), "b": [], "c": Categorical([], np.zeros(0, int))}) == b"a,b,c\n"
 
 
 def test_columns_of_different_lengths_are_refused():

@@ -39,7 +39,7 @@ def weighted_counts(ranking, kept, weight):
     classes = len(ranking.objects)
     tp, counted = (
         np.bincount(ranking.label, weight[ranking.image] * (kept & flags), classes)
-        for flags in (ranking.hit, ranking.counted)
+        for flags in (ranking.is_tp, ranking.counted)
     )
     return ClassCounts(tp, counted - tp, np.bincount(ranking.object_label, weight[ranking.object_image], classes) - tp)
 

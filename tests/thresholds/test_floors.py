@@ -21,7 +21,7 @@ def test_the_sums_over_groups_equal_a_count_group_by_group(per_class):
         ranking = evaluate(*random_scene(seed))._ranking
         images = np.arange(ranking.matching.image_count)
         group, weight = images // (1 + seed % 2), (images != seed % 4) * np.where(images == 1, 2.5, 1)
-        ranking = replace(ranking if per_class else ranking.pooled(), alarm_weight=weight)
+        ranking = replace(ranking if per_class else ranking.pooled(), fp_weight=weight)
         moments = Moments.of(ranking.of_images(weight > 0), group, weight)
         _, lowest_kept = moments.cuts.scores_around(np.arange(len(moments.cuts.end)))
         for cut, label in enumerate(moments.cuts.label):

@@ -49,7 +49,7 @@ def test_a_misplaced_box_still_says_yes():
 def test_calibration_equals_scikit_learn():
     result = evaluated(DIFFERENT, 300)
     found, ranking = result.deployment.calibration, result._ranking
-    precision, mean_score = calibration_curve(ranking.hit, ranking.score, n_bins=10)
+    precision, mean_score = calibration_curve(ranking.is_tp, ranking.score, n_bins=10)
     assert found.precision == pytest.approx(precision) and found.mean_score == pytest.approx(mean_score)
     count = np.histogram(ranking.score, found.edges)[0]
     assert found.error == pytest.approx(np.average(np.abs(precision - mean_score), weights=count))

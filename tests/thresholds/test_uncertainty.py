@@ -20,7 +20,7 @@ def test_a_result_still_pickles_after_it_was_printed_and_saved(tmp_path):
 
 
 def search_of(result):
-    return Search.of(result._choice.sample, result._ranking.cut_at(result.threshold))
+    return Search.of(result._choice.sample, result._ranking.number_kept(result.threshold))
 
 
 @pytest.mark.parametrize(
