@@ -67,7 +67,9 @@ def samples(population: Population, images: int, trials: int) -> Iterator[Result
 
 def floor_trial(result: Result, truth: Truth, option: str, limit: float, by: str = "bound") -> tuple[bool, bool, float]:
     """Whether the floor was claimed, whether it was claimed and is broken, and the true recall."""
-    choice = choose(result._ranking, replace(result.options, **{option: limit}, floor_by=by), result._dataset.images)
+    choice = choose(
+        result.details.ranking, replace(result.options, **{option: limit}, floor_by=by), result.details.dataset.images
+    )
     pooled = truth.at(choice.threshold).pooled
     holds = {
         "min_precision": pooled.precision >= limit,
@@ -141,7 +143,9 @@ def per_class(trials: int) -> Iterator[Row]:
                     dataset = population.dataset(images, [SEED, images, trial])
                     result = evaluate_dataset(dataset, Options(per_class=True, resamples=0))
                     peaks = np.nan_to_num(result.class_optima.threshold, nan=result.threshold)
-                    scores = [truth.at(point).mean.f1 for point in (result.threshold, result._choice.applied, peaks)]
+                    scores = [
+                        truth.at(point).mean.f1 for point in (result.threshold, result.details.operating_point, peaks)
+                    ]
                     outcomes.append([*scores, result.deployment.per_class_verdict.deploy == "per-class"])
                 single, ours, naive, advised = np.mean(outcomes, axis=0)
                 row = {
@@ -202,9 +206,9 @@ def independent(trials: int) -> Iterator[Row]:
         for images in SIZES:
             outcomes = []
             for result in samples(population, images, trials):
-                alone = evaluate_dataset(result._dataset, Options(groups="none"))
+                alone = evaluate_dataset(result.details.dataset, Options(groups="none"))
                 ours, plain = (each.deployment.uncertainty.f1 for each in (result, alone))
-                widths = ours.high - ours.low, (plain.high - plain.low) / alone._choice.sample.size.widening
+                widths = ours.high - ours.low, (plain.high - plain.low) / alone.details.choice.sample.size.widening
                 outcomes.append([result.deployment.groups.by != "none", *widths])
             grouped, width, plain_width = np.mean(outcomes, axis=0)
             row = {
@@ -285,7 +289,7 @@ def scene(trials: int) -> Iterator[Row]:
                     for limit in (None, floor)
                 )
                 at_best, at_floor = precision[np.searchsorted(rising, [-best.threshold, -floored.threshold]) - 1]
-                span, met = best.deployment.scene.precision, not floored._choice.shortfalls
+                span, met = best.deployment.scene.precision, not floored.details.choice.shortfalls
                 outcomes.append([not span.low <= at_best <= span.high, met, met and at_floor < floor])
             missed, met, broken = np.mean(outcomes, axis=0)
             row = {

@@ -104,7 +104,7 @@ def supervision(kind, truth, results, cap):
     import detect_eval as de
 
     result = de.evaluate(truth, results)
-    dataset = result._dataset
+    dataset = result.details.dataset
 
     def per_image(rows, *more):
         table = np.column_stack([rows.box[:, :2], rows.box[:, :2] + rows.box[:, 2:], rows.label, *more])

@@ -10,6 +10,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from detect_eval.messages import InputError as InputError
+from detect_eval.messages import Note as Note
+from detect_eval.messages import Option as Option
 from detect_eval.version import __version__ as __version__
 
 # Names load on first use, so that `import detect_eval` and `--help` cost next to nothing.
@@ -46,7 +48,7 @@ _NAMES = {
     "thresholds.uncertainty": "Band Uncertainty",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-__all__ = ["InputError", "plots", *_HOMES]
+__all__ = ["InputError", "Note", "Option", "plots", *_HOMES]
 
 if TYPE_CHECKING:
     from detect_eval import plots as plots

@@ -1,6 +1,6 @@
 """`python -m detect_eval`."""
 
-from detect_eval.cli import command
+from detect_eval.cli import main
 
 if __name__ == "__main__":
-    command()
+    main()

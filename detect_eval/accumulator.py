@@ -117,7 +117,7 @@ class Accumulator:
         self._computed = {*self._by_id, *_fingerprints(self._in_turn)}
         truth = [true for true, _ in images] if self._truth is None else self._truth
         result = evaluate_sources(truth, [found for _, found in images], options, never_stop=True)
-        return replace(result, _added_notes=(*result._added_notes, _NO_IDS)) if self._merged_without_ids else result
+        return result._with_notes([_NO_IDS]) if self._merged_without_ids else result
 
     def _records(self, side: Any, is_truth: bool, keep_masks: bool) -> list[ImageRecord]:
         if not isinstance(side, Iterable) or (isinstance(side, Mapping) and "boxes" in side):

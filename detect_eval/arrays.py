@@ -19,10 +19,6 @@ _KEY_BITS = 63
 _NAMES_AT_ONCE = 4096
 _DIGITS = re.compile(r"(\d+)")
 
-# Once it has freed a block this large, glibc keeps freed memory for the next array instead of returning each
-# temporary to the system and faulting it in again, which is a fifth of an evaluation. The block is never touched.
-np.empty(31 << 20, np.uint8)
-
 
 def packed(numbers: Sequence[Any]) -> Floats:
     """As `np.array(numbers, np.float64)`, which is several times as slow for a list of floats. None is NaN."""

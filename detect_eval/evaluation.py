@@ -69,7 +69,7 @@ def joined(
 def evaluate_dataset(dataset: Dataset, options: Options) -> Result:
     counted, matching = match_under_protocol(dataset, options)
     result = Result._of(matching, options, counted)
-    result = replace(result, _added_notes=ultralytics_note(dataset, options, result.ap))
+    result = result._with_notes(ultralytics_note(dataset, options, result.ap))
     if options.wants_explanation:
         result.explanation.check_inputs()
     if options.require:

@@ -16,7 +16,7 @@ from detect_eval.formats.class_names import class_names
 from detect_eval.formats.format import Copies
 from detect_eval.formats.source import list_files, opening, read_bytes
 from detect_eval.joining.numbering import MEANINGS, Numbering
-from detect_eval.messages import InputError, examples
+from detect_eval.messages import InputError, Note, examples
 from detect_eval.options.reading import ORDERS, Layout
 from detect_eval.thresholds.stored import Thresholds
 from detect_eval.writing import staging, write_file
@@ -28,7 +28,7 @@ _ROWS_TO_JUDGE = 10
 class Selection:
     keep: Bools
     """Per prediction, in file order."""
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def select(predictions: Predictions, thresholds: Thresholds) -> Selection:

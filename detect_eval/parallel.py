@@ -1,17 +1,23 @@
-"""Run independent work side by side: NumPy's on threads, since it releases the GIL, and Python's in processes."""
+"""Run independent work in parallel: NumPy code on threads, since it releases the GIL, and Python code in processes.
 
-import mmap
+Processes are forked, so that they inherit their input and only results are pickled. Forking is unsafe in an unknown
+host program, so only the command allows it, and only on Linux. Elsewhere the same calls run in the calling process.
+"""
+
+import concurrent.futures
+import ctypes
+import math
+import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, BinaryIO, TypeVar
+from operator import call
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -19,129 +25,90 @@ Value = TypeVar("Value")
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # More threads than this mostly wait for the GIL and for memory.
 THREADS = min(_CORES, 8)
-# Passing the GIL back and forth costs more than it gains on columns shorter than this.
-_FEW_ROWS = 150_000
-# Each process takes a few milliseconds to start.
-_MOST_PROCESSES, _OWN = 16, 255
-_HELPERS: ContextVar[ExitStack | None] = ContextVar("helpers", default=None)
-"""What ends the forked processes; None where there may be none."""
+# On columns shorter than this, passing the GIL between threads costs more than they gain.
+_MIN_ROWS_FOR_THREADS = 150_000
+_MAX_PROCESSES = 16
+_PR_SET_PDEATHSIG = 1  # From <linux/prctl.h>.
+
+_open_pools: ContextVar[ExitStack | None] = ContextVar("open_pools", default=None)
+"""Shuts down the process pools when the command ends. None where forking is not allowed."""
+_worker_tasks: ContextVar[list[Callable[[], Any]]] = ContextVar("worker_tasks")
+"""In a worker process, the tasks that it inherited."""
 
 
 def thread_map(function: Callable[[Item], Value], items: Iterable[Item], rows: int | None = None) -> list[Value]:
-    """`[function(item) for item in items]`, on several threads unless the job has few `rows`."""
+    """Return `[function(item) for item in items]`, computed on several threads unless the job has few `rows`."""
     work = list(items)
-    if min(len(work), THREADS) < 2 or (rows is not None and rows < _FEW_ROWS):
+    threads = min(len(work), THREADS)
+    if threads < 2 or (rows is not None and rows < _MIN_ROWS_FOR_THREADS):
         return [function(item) for item in work]
-    # This thread works too: its memory is in use already, and a pool's module takes longer to load than many jobs.
-    waiting = deque(enumerate(work))
-    done: dict[int, Value] = {}
-    errors: dict[int, BaseException] = {}
-
-    def share() -> None:
-        while not errors:
-            try:
-                number, item = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                done[number] = function(item)
-            except BaseException as error:
-                errors[number] = error
-
-    others = [threading.Thread(target=share) for _ in range(min(len(work), THREADS) - 1)]
-    for thread in others:
-        thread.start()
-    share()
-    for thread in others:
-        thread.join()
-    if errors:
-        raise errors[min(errors)]
-    return [done[number] for number in range(len(work))]
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, work))
 
 
 def together(first: Callable[[], Item], second: Callable[[], Value], rows: int) -> tuple[Item, Value]:
-    """The results of two calls, made side by side."""
-    calls: list[Callable[[], Any]] = [first, second]
-    one, other = thread_map(lambda call: call(), calls, rows)
-    return one, other
+    """Call two functions on a thread each, unless the job has few `rows`, and return both results."""
+    functions: list[Callable[[], Any]] = [first, second]
+    first_result, second_result = thread_map(call, functions, rows)
+    return first_result, second_result
 
 
 @contextmanager
-def owning_process() -> Iterator[None]:
-    """Allows forking. Only the command does, since a program that calls the library may not survive it."""
-    with ExitStack() as helpers, _owned_by(helpers):
+def allow_forking() -> Iterator[None]:
+    """Let `process_map` and `in_background` fork inside this block. All workers have ended when it is left."""
+    with ExitStack() as pools:
+        pools.callback(_open_pools.reset, _open_pools.set(pools))
         yield
-
-
-@contextmanager
-def _owned_by(helpers: ExitStack | None) -> Iterator[None]:
-    token = _HELPERS.set(helpers)
-    try:
-        yield
-    finally:
-        _HELPERS.reset(token)
 
 
 def may_fork() -> bool:
-    """Forking is only safe on Linux, and with no other threads."""
-    return _HELPERS.get() is not None and _CORES > 1 and sys.platform == "linux" and threading.active_count() == 1
+    """Return whether forking is allowed, useful and safe: it is only safe on Linux, and with no other threads."""
+    return _open_pools.get() is not None and _CORES > 1 and sys.platform == "linux" and threading.active_count() == 1
 
 
-def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
-    """`map(function, items)`, with the help of forked processes where that is allowed.
+def process_map(function: Callable[[Item], Value], items: Iterable[Item], *, uneven: bool = False) -> Iterator[Value]:
+    """Return `map(function, items)`, computed in forked processes where that is allowed. They start at once.
 
-    They start at once, on the last items. This process does the first ones as they are asked for, until the two meet.
+    Each process takes an equal share of the items. If their cost is `uneven`, it takes one at a time instead.
     """
     work = list(items)
-    if not (work and may_fork()):
+    pools = _open_pools.get()
+    if pools is None or not work or not may_fork():
         return map(function, work)
-    # Who has taken each item. It needs no lock: at worst, an item is done twice.
-    taken = mmap.mmap(-1, len(work))
+    workers = min(_CORES, _MAX_PROCESSES, len(work))
+    tasks: list[Callable[[], Any]] = [partial(function, item) for item in work]
+    pool = concurrent.futures.ProcessPoolExecutor(
+        workers, multiprocessing.get_context("fork"), initializer=_start_worker, initargs=(tasks,)
+    )
+    shut_down = partial(pool.shutdown, cancel_futures=True)
+    pools.callback(shut_down)
+    results = pool.map(_run_task, range(len(work)), chunksize=1 if uneven else math.ceil(len(work) / workers))
 
-    def share(helper: int) -> Iterator[tuple[int, Value]]:
-        done = []
-        with suppress(Exception):
-            while (number := taken.rfind(b"\0")) >= 0:
-                taken[number] = helper
-                done.append((number, function(work[number])))
-        return reversed(done)
-
-    def in_order() -> Iterator[Value]:
-        for number, item in enumerate(work):
-            taken[number] = taken[number] or _OWN
-            found = next((entry for entry in shares.get(taken[number], ()) if entry[0] == number), None)
-            # What a helper failed at is done again here, so that the error is the same on any number of cores.
-            with _owned_by(None):
-                found = found or (number, function(item))
-            yield found[1]
-
-    helpers = range(1, min(_CORES, _MOST_PROCESSES, len(work) + 1))
-    shares = {helper: _forked(partial(share, helper)) for helper in helpers if taken.find(b"\0", 0) >= 0}
-    return in_order()
-
-
-def _forked(make: Callable[[], Iterable[Value]]) -> Iterator[Value]:
-    """The values, made in another process. They end early if it fails, or cannot be started."""
-    receiving, sending = os.pipe()
-    child = None
-    with suppress(OSError):
-        child = os.fork()
-    if child == 0:
+    def collect() -> Iterator[Value]:
         try:
-            os.close(receiving)
-            with _owned_by(None), os.fdopen(sending, "wb") as outlet:
-                for value in make():
-                    pickle.dump(value, outlet, protocol=5)
+            finished = list(results)
         finally:
-            os._exit(0)
-    os.close(sending)
-    if child and (helpers := _HELPERS.get()) is not None:
-        helpers.callback(os.waitpid, child, 0)
-        helpers.callback(os.kill, child, signal.SIGKILL)
-    return _unpickled(os.fdopen(receiving, "rb"))
+            shut_down()  # Ends the pool's threads, which would rule out the next fork.
+        yield from finished
+
+    return collect()
 
 
-def _unpickled(pipe: BinaryIO) -> Iterator[Any]:
-    with pipe, suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            yield pickle.load(pipe)
+def in_background(function: Callable[[], Value]) -> Callable[[], Value]:
+    """Start `function` in a forked process, where it may fork again. Return a function that waits for its result."""
+    if not may_fork():
+        return function
+    return partial(next, process_map(call, [allow_forking()(function)]))
+
+
+def _start_worker(tasks: list[Callable[[], Any]]) -> None:
+    _worker_tasks.set(tasks)
+    _open_pools.set(None)
+    # The parent handles Ctrl-C, and shuts the pool down. If it is killed instead, the kernel ends the worker.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _run_task(index: int) -> Any:
+    return _worker_tasks.get()[index]()

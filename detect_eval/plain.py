@@ -1,11 +1,14 @@
 """Numbers as JSON holds them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
+
+from detect_eval.messages import Note
 
 
 def plain(value: Any) -> Any:
@@ -34,6 +37,11 @@ def utf8(text: str) -> bytes:
 def records(**columns: Any) -> list[dict[str, Any]]:
     """Parallel columns as one plain dict per row."""
     return [dict(zip(columns, row, strict=True)) for row in zip(*map(plain, columns.values()), strict=True)]
+
+
+def note_records(notes: Sequence[Note]) -> dict[str, Any]:
+    """Return the keys "notes" and "diagnostics" of metrics.json. Like every output file, it names options as flags."""
+    return {"notes": plain(note.with_flags for note in notes), "diagnostics": plain(note.to_dict() for note in notes)}
 
 
 def json_bytes(data: Any) -> bytes:

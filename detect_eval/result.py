@@ -1,7 +1,7 @@
 """The result of an evaluation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -12,10 +12,11 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Dataset, Images
+from detect_eval.details import Details
 from detect_eval.frozen import read_only
 from detect_eval.matching.lanes import Matching
-from detect_eval.matching.second_pass import Assignment, assign
-from detect_eval.messages import Aside, InputError, counted
+from detect_eval.matching.second_pass import assign
+from detect_eval.messages import InputError, Note, counted, messages, warnings_first
 from detect_eval.metrics.average_precision import AveragePrecision, average_precision
 from detect_eval.metrics.benchmarks import MissRate, OptimalLRP, benchmark_matrix, benchmark_numbers, optimal_lrp
 from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
@@ -25,9 +26,9 @@ from detect_eval.options.declare import expanded, number, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.parallel import together
-from detect_eval.plain import plain, records
+from detect_eval.plain import note_records, plain, records
 from detect_eval.statistics.sample import Measured
-from detect_eval.thresholds.choice import Choice, choose
+from detect_eval.thresholds.choice import choose
 from detect_eval.thresholds.deployment import Deployment
 from detect_eval.thresholds.objectives import ClassOptima, class_optima
 from detect_eval.version import __version__
@@ -47,12 +48,9 @@ class Result:
     """The options that it was evaluated with."""
     ap: AveragePrecision
     """AP by class."""
-    # The machinery, which this package shares and users do not need.
-    _ranking: Ranking
-    _choice: Choice
-    _dataset: Dataset | None
-    """The joined boxes. None if only compact results were kept, as on a cluster."""
-    _added_notes: tuple[str, ...] = ()
+    details: Details
+    """Internal: the matching and the choice of threshold, for the package's own use."""
+    _added_notes: tuple[Note, ...] = ()
 
     @classmethod
     def _of(
@@ -64,26 +62,22 @@ class Result:
         choice, ap = together(
             lambda: choose(ranking, options, images), lambda: average_precision(ranking), len(ranking)
         )
-        return cls(options=options, ap=ap, _ranking=ranking, _choice=choice, _dataset=dataset)
-
-    @property
-    def _matching(self) -> Matching:
-        return self._ranking.matching
+        return cls(options=options, ap=ap, details=Details(ranking, choice, dataset))
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The evaluated classes' names."""
-        return self._matching.classes
+        return self.details.matching.classes
 
     @property
     def geometry(self) -> str:
         """The kind of shape that was compared, such as "box"."""
-        return self._matching.geometry
+        return self.details.matching.geometry
 
     @property
     def threshold(self) -> float | None:
         """The confidence threshold to deploy. None if there are no predictions, or no objects, to choose it from."""
-        return self._choice.threshold
+        return self.details.choice.threshold
 
     @property
     def iou(self) -> float:
@@ -103,24 +97,26 @@ class Result:
     @cached_property
     def benchmark(self) -> dict[str, float]:
         """The protocol's own numbers under its own tool's names, such as "APr", "MR" or "mAP50-95"."""
-        return read_only(benchmark_numbers(self._ranking, self.ap, self.miss_rate))
+        return read_only(benchmark_numbers(self.details.ranking, self.ap, self.miss_rate))
 
     @cached_property
     def benchmark_matrix(self) -> ConfusionMatrix | None:
         """Under the Ultralytics protocols, the matrix that it draws, from a matching of its own. None on a cluster."""
         return (
-            None if self._dataset is None else benchmark_matrix(self._dataset, self._matching, self.options.threshold)
+            None
+            if self.details.dataset is None
+            else benchmark_matrix(self.details.dataset, self.details.matching, self.options.threshold)
         )
 
     @cached_property
     def miss_rate(self) -> MissRate:
         """The miss rate against false alarms per image, and its log-average."""
-        return MissRate(self._ranking)
+        return MissRate(self.details.ranking)
 
     @cached_property
     def lrp(self) -> OptimalLRP:
         """Optimal LRP by class, with its parts."""
-        return optimal_lrp(self._ranking)
+        return optimal_lrp(self.details.ranking)
 
     def confusion_matrix(self, threshold: float | Mapping[str, float] | None = None) -> ConfusionMatrix:
         """The matrix at the run's operating point, at another threshold, or at a threshold for each class name."""
@@ -137,16 +133,11 @@ class Result:
             raise InputError(
                 f"A threshold is a finite number, or a dict of them by class, not {threshold!r}."
             ) from None
-        return detection_matrix(self._matching, assign(self._matching, point), point)
-
-    @cached_property
-    def _assignment(self) -> Assignment:
-        """What became of each box at the operating point. With no threshold, every prediction is kept."""
-        return assign(self._matching, self._choice.effective_threshold)
+        return detection_matrix(self.details.matching, assign(self.details.matching, point), point)
 
     @cached_property
     def _matrix(self) -> ConfusionMatrix:
-        return detection_matrix(self._matching, self._assignment, self._choice.applied)
+        return detection_matrix(self.details.matching, self.details.assignment, self.details.operating_point)
 
     @property
     def per_class(self) -> ClassCounts:
@@ -166,18 +157,24 @@ class Result:
     @cached_property
     def curves(self) -> Curves:
         """`curves.mean`, `curves.micro` and `curves.per_class[name]`."""
-        return Curves(self._ranking)
+        return Curves(self.details.ranking)
 
     @cached_property
     def class_optima(self) -> ClassOptima:
         """Each class's own F1-optimal threshold, and its F1 there."""
-        return class_optima(self._ranking)
+        return class_optima(self.details.ranking)
 
     @cached_property
     def deployment(self) -> Deployment:
         """How far to trust the threshold, and whether the user's requirements are met."""
         return Deployment(
-            self._ranking, self._choice, self.per_class, self.ap, self.options, self._by_slice, self._numbers
+            self.details.ranking,
+            self.details.choice,
+            self.per_class,
+            self.ap,
+            self.options,
+            self._by_slice,
+            self._numbers,
         )
 
     @cached_property
@@ -185,9 +182,15 @@ class Result:
         """The boxes behind each cell, error types, slices and failure rules."""
         from detect_eval.explain.explanation import Explanation
 
-        if self._dataset is None:
+        if self.details.dataset is None:
             raise InputError("Explaining errors needs the boxes, and this result was merged from compact parts.")
-        return Explanation(self._dataset, self._ranking, self._assignment, self.options, self._choice.sample)
+        return Explanation(
+            self.details.dataset,
+            self.details.ranking,
+            self.details.assignment,
+            self.options,
+            self.details.choice.sample,
+        )
 
     def _numbers(self) -> dict[str, float]:
         return self.benchmark | {
@@ -199,22 +202,38 @@ class Result:
         return self.explanation._measured(by, metric)
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        """What the user should know about this run; what can change the conclusion comes first."""
-        notes = (*self._matching.notes, *self._counting_notes(), *self.deployment.notes, *self._added_notes)
-        return tuple(sorted(notes, key=lambda note: isinstance(note, Aside)))
+    def diagnostics(self) -> tuple[Note, ...]:
+        """What the user should know about this run, each with a code, a level and suggested options. Warnings first."""
+        notes: Any = (
+            *self.details.matching.notes,
+            *self._counting_notes(),
+            *self.deployment.diagnostics,
+            *self._added_notes,
+        )
+        return warnings_first(notes)
 
-    def _counting_notes(self) -> list[str]:
-        notes = []
-        if not self._ranking.objects.any():
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The text of each of `diagnostics`."""
+        return messages(self.diagnostics)
+
+    def _with_notes(self, notes: Iterable[Any]) -> "Result":
+        return replace(self, _added_notes=(*self._added_notes, *notes))
+
+    def _counting_notes(self) -> list[Any]:
+        notes: list[Any] = []
+        if not self.details.object_counts.any():
             notes.append("There are no objects to find, so recall, AP and the best threshold are undefined.")
-        elif len(self._ranking) == 0:
+        elif len(self.details.ranking) == 0:
             notes.append("There are no predictions: every object is missed and AP is 0 (pycocotools fails on this).")
-        elif not self._ranking.is_tp.any():
+        elif not self.details.ranking.is_tp.any():
             notes.append("No prediction matches an object of its class, so no threshold is better than another.")
-        elif len(self._ranking) >= _MANY_PREDICTIONS and self._ranking.score[0] == self._ranking.score[-1]:
+        elif (
+            len(self.details.ranking) >= _MANY_PREDICTIONS
+            and self.details.ranking.score[0] == self.details.ranking.score[-1]
+        ):
             notes.append(
-                f"Every prediction has the score {self._ranking.score[0]:g}, so there is no threshold to choose, and "
+                f"Every prediction has the score {self.details.ranking.score[0]:g}, so there is no threshold to choose, and "
                 "AP depends on the order in the file. Save the predictions with the detector's own scores."
             )
         if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
@@ -244,7 +263,7 @@ class Result:
         deployment, _ = together(
             self.deployment.to_dict,
             lambda: (self.class_optima, self._numbers(), self.miss_rate.per_class, self.ap.without_cap),
-            len(self._ranking),
+            len(self.details.ranking),
         )
         head = {
             "format_version": FORMAT_VERSION,
@@ -254,9 +273,9 @@ class Result:
             "protocol": self.options.protocol,
             "matching": self.options.matching,
             "geometry": self.geometry,
-            "images": self._matching.image_count,
-            "objects": self._ranking.objects.sum(),
-            "predictions": len(self._ranking),
+            "images": self.details.image_count,
+            "objects": self.details.object_counts.sum(),
+            "predictions": len(self.details.ranking),
             "mean": self.mean,
             "micro": self.micro,
             "map": self.map,
@@ -269,7 +288,7 @@ class Result:
         }
         per_class = records(
             name=self.classes,
-            threshold=self._choice.by_class,
+            threshold=self.details.choice.by_class,
             **{name: getattr(counts, name) for name in ("objects", "tp", "fp", "fn", "precision", "recall", "f1")},
             ap=self.ap.per_class,
             ap50=self.ap.per_class_50,
@@ -289,7 +308,7 @@ class Result:
             **own_matrix,
             **deployment,
             **({"errors": plain(self.explanation.to_dict())} if self.options.wants_explanation else {}),
-            "notes": plain(self.notes),
+            **note_records(self.diagnostics),
         }
 
     # Presentation sits above this module and loads only when asked for.

@@ -36,8 +36,17 @@ def run(*arguments):
 
 
 @contextlib.contextmanager
-def refused(pattern):
-    """The block raises an InputError whose message, as the command prints it, matches."""
+def refused(pattern="", *, code=None):
+    """The block raises an InputError with this code, whose message names the file or record in `pattern`."""
     with pytest.raises(InputError) as raised:
         yield raised
+    assert code in (None, raised.value.code), (raised.value.code, raised.value.with_flags)
     assert re.search(pattern, raised.value.with_flags), raised.value.with_flags
+
+
+def codes(evaluated, level=None):
+    """The codes of the notes of a result, of an input or of metrics.json, optionally at one level."""
+    notes = (
+        evaluated["diagnostics"] if isinstance(evaluated, dict) else [note.to_dict() for note in evaluated.diagnostics]
+    )
+    return [note["code"] for note in notes if level in (None, note["level"])]

@@ -104,7 +104,7 @@ def test_a_difficult_object_absorbs_one_hit_under_coco_and_any_number_otherwise(
 )
 def test_voc_pixel_ends_are_inclusive_on_both_sides(options, iou):
     result = evaluate([box("cat", 1, 1, 10, 10)], [box("cat", 1, 1, 10, 5, 0.9)], iou=0.4, **options)
-    assert result._assignment.true_positives.iou.tolist() == [iou]
+    assert result.details.assignment.true_positives.iou.tolist() == [iou]
 
 
 def test_dota_needs_more_than_the_iou():

@@ -48,7 +48,7 @@ def small_pieces(monkeypatch):
 
 
 def assert_same(on_cluster, alone):
-    assert on_cluster._dataset is None
+    assert on_cluster.details.dataset is None
     assert on_cluster.to_dict() == alone.to_dict() | {"notes": [*alone.notes, detect_eval.cluster._NO_BOXES]}
     assert on_cluster.confusion_matrix(0.02).cells() == alone.confusion_matrix(0.02).cells()
 

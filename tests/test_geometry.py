@@ -65,7 +65,7 @@ def test_any_rotated_box_matches_itself_at_iou_1(height):
     boxes = [turned(3000 + 700 * n, 2000, 500, height, 7.3 * n) for n in range(50)]
     result = evaluate_dataset(quadrilaterals(boxes, boxes), Options(iou=1.0))
     assert (result.geometry, result.per_class.tp[0], result.coco["AP"]) == ("rotated", 50, 1)
-    np.testing.assert_allclose(result._assignment.true_positives.iou, 1, atol=1e-10, rtol=0)
+    np.testing.assert_allclose(result.details.assignment.true_positives.iou, 1, atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize("crowd", [False, True])
@@ -103,9 +103,9 @@ def test_upright_shapes_give_what_plain_boxes_give(geometry):
         if any(value % 1 for item in scene[0] + scene[1] for value in item.xywh):
             continue
         plain = evaluate(*scene)
-        sides = {name: getattr(plain._dataset, name) for name in ("objects", "predictions")}
+        sides = {name: getattr(plain.details.dataset, name) for name in ("objects", "predictions")}
         dataset = replace(
-            plain._dataset, **{name: replace(rows, corners=corners_of(rows)) for name, rows in sides.items()}
+            plain.details.dataset, **{name: replace(rows, corners=corners_of(rows)) for name, rows in sides.items()}
         )
         shaped = evaluate_dataset(dataset, Options(geometry=geometry))
         assert (shaped.threshold, cells(shaped.confusion_matrix())) == (
@@ -131,7 +131,7 @@ def encoded(rings, side=400):
 
 def test_a_self_crossing_outline_is_both_its_lobes_and_is_noted():
     result = de.evaluate(*with_segments([[0, 0, 20, 20, 20, 0, 0, 20]], SQUARE), geometry="polygon")
-    assert result._assignment.true_positives.iou.tolist() == [0.5]
+    assert result.details.assignment.true_positives.iou.tolist() == [0.5]
     assert any("cross" in note and "1 among the predictions" in note for note in result.notes)
 
 
@@ -145,14 +145,16 @@ def test_a_degenerate_outline_matches_nothing_and_is_noted(flat, geometry):
 
 def test_parts_of_a_polygon_that_overlap_count_once():
     parts = [[0, 0, 12, 0, 12, 20, 0, 20], [8, 0, 20, 0, 20, 20, 8, 20]]
-    assert de.evaluate(*with_segments(parts, SQUARE), geometry="polygon")._assignment.true_positives.iou.tolist() == [1]
+    assert de.evaluate(
+        *with_segments(parts, SQUARE), geometry="polygon"
+    ).details.assignment.true_positives.iou.tolist() == [1]
 
 
 @pytest.mark.parametrize("geometry", ["polygon", "mask"])
 @pytest.mark.parametrize("form", [(8,), (4, 2), (1, 4, 2)])
 def test_a_ring_is_read_however_it_is_nested(form, geometry):
     result = de.evaluate(*with_segments(np.reshape(SQUARE, form).tolist(), SQUARE), geometry=geometry)
-    assert result._assignment.true_positives.iou.tolist() == [1]
+    assert result.details.assignment.true_positives.iou.tolist() == [1]
 
 
 def test_a_mask_with_another_box_than_its_own_is_noted():
@@ -173,13 +175,13 @@ def test_inclusive_ends_are_refused_for_other_shapes():
 
 def test_a_crowd_stored_as_a_mask_absorbs_a_polygon():
     result = de.evaluate(*with_segments([[2, 2, 9, 2, 9, 9]], encoded(SQUARE), crowd=True), geometry="polygon")
-    assert result._assignment.absorbed.iou.tolist() == [1]
+    assert result.details.assignment.absorbed.iou.tolist() == [1]
 
 
 def test_rotated_geometry_fits_rectangles_to_outlines():
     diamond = [[10, 0, 20, 10, 10, 20, 5, 15, 0, 10]]
     result = de.evaluate(*with_segments(diamond, SQUARE), geometry="rotated", iou=0.4)
-    assert result._assignment.true_positives.iou == pytest.approx([0.5])
+    assert result.details.assignment.true_positives.iou == pytest.approx([0.5])
 
 
 def test_size_ranges_follow_the_shape_not_its_envelope():
@@ -230,7 +232,7 @@ def test_runs_and_traced_outlines_equal_the_pixels():
 
 def test_outlines_for_drawing():
     triangle = [[0, 0, 20, 0, 20, 20]]
-    dataset = de.evaluate(*with_segments(encoded(SQUARE), triangle), geometry="mask")._dataset
+    dataset = de.evaluate(*with_segments(encoded(SQUARE), triangle), geometry="mask").details.dataset
     masks, boxes = (geometry_of(dataset, Options(geometry=name)).measure for name in ("mask", "box"))
     assert drawing(masks, dataset.objects, 0).rings[0].ravel().tolist() == triangle[0]
     assert drawing(boxes, dataset.objects, 0).rings[0].ravel().tolist() == SQUARE[0]
@@ -272,7 +274,7 @@ def test_ragged_masks_overlap_as_in_pycocotools(seed):
     for image in range(len(sizes)):
         truth["annotations"] += [record(image) | {"iscrowd": int(n == 0)} for n in range(4)]
         results += [record(image) | {"score": 0.5} for _ in range(5)]
-    found = overlaps(de.evaluate(truth, results, geometry="mask", resamples=0)._dataset, 1e-9, geometry="mask")
+    found = overlaps(de.evaluate(truth, results, geometry="mask", resamples=0).details.dataset, 1e-9, geometry="mask")
     for image in range(len(sizes)):
         rows, columns = slice(5 * image, 5 * image + 5), slice(4 * image, 4 * image + 4)
         codes = ([entry["segmentation"] for entry in side] for side in (results[rows], truth["annotations"][columns]))

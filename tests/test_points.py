@@ -87,7 +87,7 @@ def one_pose(true, predicted, **stated):
 def test_oks_needs_no_overlap_and_takes_a_share_of_the_box_where_no_area_is_stated():
     pair = one_pose([50, 50, 2, 0, 0, 0], [60, 50, 1, 300, 300, 1], area=None)
     result = de.evaluate(*pair, geometry="keypoints", keypoint_sigmas=0.1)
-    assert result._assignment.true_positives.iou == pytest.approx([math.exp(-100 / (8 * 0.01 * 5300))])
+    assert result.details.assignment.true_positives.iou == pytest.approx([math.exp(-100 / (8 * 0.01 * 5300))])
     assert any("0.53" in note for note in result.notes)
 
 
@@ -130,8 +130,8 @@ def test_a_model_without_poses_misses_everyone():
 def test_a_pose_is_drawn_by_its_labelled_points():
     true = np.column_stack([np.arange(17) + 1, np.ones(17), np.isin(np.arange(17), [0, 5, 6, 7])]).ravel().tolist()
     result = de.evaluate(*one_pose(true, [0, 0, 1] + [9, 9, 0] * 16), geometry="keypoints")
-    rows = result._dataset.objects, result._dataset.predictions
-    labelled, found = (drawing(result._matching.measure, side, 0) for side in rows)
+    rows = result.details.dataset.objects, result.details.dataset.predictions
+    labelled, found = (drawing(result.details.measure, side, 0) for side in rows)
     assert labelled.points[:, 0].tolist() == [1, 6, 7, 8] and labelled.rings == []
     assert labelled.skeleton[:, :, 0].tolist() == [[6, 7], [6, 8]]
     assert len(found.points) == len(COCO_SIGMAS) - 1
@@ -169,7 +169,7 @@ def test_point_labels_match_up_to_the_distance_and_a_crowd_takes_what_lies_in_it
     result = evaluate(objects, found, geometry="centre", max_distance=5, threshold=0)
     assert cells(result.confusion_matrix()) == {("cat", "cat"): 1, ("cat", None): 1, (None, "cat"): 1}
     assert "centre distance 5 px" in str(result)
-    circle = drawing(result._matching.measure, result._dataset.objects, 0).rings[0]
+    circle = drawing(result.details.measure, result.details.dataset.objects, 0).rings[0]
     np.testing.assert_allclose(np.hypot(*(circle - 20).T), 5)
 
 

@@ -110,7 +110,7 @@ def test_apply_replaces_only_predictions_unless_forced(name, tmp_path):
 FORKED = """
 import multiprocessing, os
 from detect_eval.messages import InputError
-from detect_eval.parallel import owning_process, process_map
+from detect_eval.parallel import allow_forking, process_map
 
 def job(number):
     if number >= 9:
@@ -123,7 +123,7 @@ def meeting(number):
 
 barrier = multiprocessing.get_context("fork").Barrier(2)
 print(list(process_map(lambda _: os.getpid(), range(2))) == [os.getpid()] * 2)
-with owning_process():
+with allow_forking():
     print(len(set(process_map(meeting, range(2)))), list(process_map(abs, range(999))) == list(range(999)))
     try:
         list(process_map(job, range(12)))

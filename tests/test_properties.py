@@ -127,7 +127,7 @@ def test_each_class_optimum_is_the_best_threshold_of_that_class_alone():
 
 def test_stored_overlaps_give_the_same_second_pass():
     for objects, predictions, iou in scenes(40):
-        matching = evaluate(objects, predictions, iou=iou)._matching
+        matching = evaluate(objects, predictions, iou=iou).details.matching
         stored = second_pass.with_stored_overlaps(matching)
         for threshold in matching.score[:4]:
             live, kept = (second_pass.assign(each, threshold).confusions for each in (matching, stored))

@@ -56,7 +56,7 @@ def reachable(value, path, seen):
         yield from (found for item in value[:2] for found in reachable(item, f"{path}[]", seen))
     if type(value).__module__.startswith("detect_eval") and not isinstance(value, dict | str):
         for name in dir(value):
-            if name[0] != "_" and name != "options" and not callable(item := getattr(value, name)):
+            if name[0] != "_" and name not in ("options", "details") and not callable(item := getattr(value, name)):
                 yield from reachable(item, f"{path}.{name}", seen)
 
 
@@ -103,7 +103,7 @@ def test_cocos_numbers_refuse_a_change_yet_pickle_and_go_into_json():
 
 def test_result_types_behave_as_dataclasses_do():
     interval = de.Interval(0.25, high=0.5)
-    assert str(inspect.signature(de.Interval)) == "(low: float, high: float)"
+    assert str(inspect.signature(de.Interval)) == "(low: float, high: float) -> None"
     assert inspect.signature(de.Curve).parameters["counts"].default is None
     assert repr(interval) == "Interval(low=0.25, high=0.5)" and dataclasses.astuple(interval) == (0.25, 0.5)
     assert {interval, dataclasses.replace(interval, low=0.25)} == {interval} and interval == mock.ANY

@@ -14,7 +14,7 @@ import click
 from detect_eval.cli.commands import apply, compare, run, table
 from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
-from detect_eval.parallel import owning_process
+from detect_eval.parallel import allow_forking
 from detect_eval.version import __version__
 
 _REFUSED, _CRASHED, _INTERRUPTED = 2, 3, 130
@@ -29,18 +29,6 @@ def app() -> None:
     """Evaluate object detectors: confusion matrix, F1 curves, mAP and the threshold to deploy."""
 
 
-def command() -> None:
-    """`main` as a process of its own, which ends without freeing each module and object: a twentieth of a small run."""
-    statuses: list[Any] = []
-    # Registered before the libraries are loaded, so that their clean-up comes first. All output is flushed as written.
-    atexit.register(lambda: statuses and os._exit(statuses[0]))
-    try:
-        main()
-    except SystemExit as stop:
-        statuses.append(stop.code)
-        raise
-
-
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 1 only when a requirement is not met."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -53,7 +41,7 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
     gc.set_threshold(2_000_000)
-    with owning_process():
+    with allow_forking():
         status = _status(arguments)
     sys.exit(status)
 

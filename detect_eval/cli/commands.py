@@ -125,7 +125,7 @@ def apply(thresholds: Path, predictions: Path, output: Path, force: bool, **read
     from detect_eval.filtering import check_destination, check_replaceable, select, write_filtered
     from detect_eval.formats import load_predictions
     from detect_eval.formats.registry import filtered_files
-    from detect_eval.messages import counted
+    from detect_eval.messages import counted, warnings_first
     from detect_eval.text.summary import note_lines
     from detect_eval.text.words import printable
     from detect_eval.thresholds.stored import read_thresholds
@@ -141,4 +141,4 @@ def apply(thresholds: Path, predictions: Path, output: Path, force: bool, **read
 
     point = "per-class thresholds" if stored.per_class else f"threshold {stored.threshold}"
     kept = f"Kept {selection.keep.sum():,} of {counted(len(found), 'prediction')} at {point}. Wrote {output}"
-    show("\n".join([printable(kept), *note_lines(selection.notes)]))
+    show("\n".join([printable(kept), *note_lines(note.with_flags for note in warnings_first(selection.notes))]))

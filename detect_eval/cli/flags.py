@@ -81,4 +81,4 @@ def _read_config(path: Path, group: type[OptionGroup]) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Write one `key = value` a line.") from None
     except InputError as error:
-        raise InputError(f"{path}: {error.with_flags}") from None
+        raise error.prefixed(f"{path}: ") from None

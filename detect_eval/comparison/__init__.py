@@ -94,7 +94,7 @@ def _naming(title: str, source: Any) -> Iterator[None]:
     except InputError as error:
         if isinstance(source, str | os.PathLike) and os.fspath(source) in str(error):
             raise
-        raise InputError(f"Model {title!r}: {error.with_flags}") from None
+        raise error.prefixed(f"Model {title!r}: ") from None
 
 
 def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
@@ -108,7 +108,7 @@ def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
     in_order = zip(results, indices, strict=True)
     placed = {name: [next(in_order) for _ in runs] for name, runs in models.items()}
     groups = common_groups(list(placed.values()), options, image_count)
-    size = SampleSize.of(results[0]._matching, groups._of_image.take(indices[0]))
+    size = SampleSize.of(results[0].details.matching, groups._of_image.take(indices[0]))
     resampler = Resampler.of(groups._of_image, options.seed)
     weights = resampler.bootstrap(options.resamples) if image_count else np.zeros((0, 0), np.int64)
     comparison = Comparison(

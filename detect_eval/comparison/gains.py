@@ -22,8 +22,8 @@ def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Flo
     """(resamples, 2): mean F1 at the result's own threshold, and mAP. NaN where no object was drawn."""
     if len(weights) == 0:
         return np.zeros((0, 2))
-    ranking = result._ranking
-    count = resampler.counter(ranking, result._choice.effective_threshold)
+    ranking = result.details.ranking
+    count = resampler.counter(ranking, result.details.choice.effective_threshold)
 
     def f1(rows: Ints) -> Floats:
         counts = count(rows)
@@ -61,12 +61,15 @@ def gain_of(scores: tuple[Floats, Floats], resampled: tuple[Floats, Floats], siz
 
 def common_cut(results: Sequence[Result]) -> float:
     """The highest of the files' lowest scores. Under it, nothing is known of some model."""
-    return max((float(result._ranking.score[-1]) for result in results if len(result._ranking)), default=-math.inf)
+    return max(
+        (float(result.details.ranking.score[-1]) for result in results if len(result.details.ranking)),
+        default=-math.inf,
+    )
 
 
 def scores_at_cut(result: Result, cut: float) -> tuple[float, float]:
     """Mean F1 and mAP, had the predictions been cut at this score."""
-    ranking, applied = result._ranking, result._choice.applied
+    ranking, applied = result.details.ranking, result.details.operating_point
     if ranking.number_kept(cut) == len(ranking):
         return result.mean.f1, result.map
     kept = LaneRanking.of(ranking).only(within_max_detections(ranking) & (ranking.by_class < ranking.number_kept(cut)))

@@ -58,11 +58,13 @@ def evaluated(runs: Sequence[Dataset | Result], options: ComparisonOptions) -> l
         own = _put_to_the_test(run.options, each)
         if run.classes == classes:
             return (
-                run if own is run.options else Result._of(run._matching, own, run._dataset, run._choice.sample.images)
+                run
+                if own is run.options
+                else Result._of(run.details.matching, own, run.details.dataset, run.details.choice.sample.images)
             )
-        if run._dataset is None:
+        if run.details.dataset is None:
             raise InputError("These results have different classes. Evaluate them all with the same --classes.")
-        return evaluate_dataset(_with_classes(run._dataset, classes), own)
+        return evaluate_dataset(_with_classes(run.details.dataset, classes), own)
 
     return list(map(result_of, runs))
 
@@ -98,9 +100,9 @@ def _with_classes(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
 
 def image_places(results: Sequence[Result]) -> list[Ints]:
     """As `common_image_indices`. Results that kept no boxes must have the same images."""
-    datasets = [result._dataset for result in results if result._dataset is not None]
+    datasets = [result.details.dataset for result in results if result.details.dataset is not None]
     if len(datasets) < len(results):
-        return [np.arange(result._matching.image_count) for result in results]
+        return [np.arange(result.details.image_count) for result in results]
     return common_image_indices(datasets)
 
 
@@ -121,13 +123,15 @@ def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: Comp
     """Of all images, given each model's runs with their images' places. One that the baseline lacks stands alone."""
     first, indices = models[0][0]
     sample = Sample(
-        first._ranking, replace(first.options, image_metadata=options.image_metadata), first._choice.sample.images
+        first.details.ranking,
+        replace(first.options, image_metadata=options.image_metadata),
+        first.details.choice.sample.images,
     )
     if sample.images is None:
         return Groups.single_images(images)
 
     def placed(run: Result, own: Ints) -> Floats:
-        return np.array([np.bincount(own, row, images) for row in image_errors(run._ranking)], np.float64)
+        return np.array([np.bincount(own, row, images) for row in image_errors(run.details.ranking)], np.float64)
 
     def errors() -> Floats:
         """Neighbours may be alike in how all models fare, or only in which of them fares better."""
@@ -145,29 +149,29 @@ def check_comparable(titles: list[str], results: list[Result], indices: Sequence
     """Refuse runs that were not held to the same ground truth in the same way. With `one_truth` it was read once."""
     first_name, first = titles[0], results[0]
     for name, result, place in zip(titles, results, indices, strict=True):
-        if result._matching.measure != first._matching.measure:
+        if result.details.measure != first.details.measure:
             raise InputError(
-                f"{first_name!r} would be compared by {first._matching.measure.words} and {name!r} by "
-                f"{result._matching.measure.words}. Choose one for both with --geometry."
+                f"{first_name!r} would be compared by {first.details.measure.words} and {name!r} by "
+                f"{result.details.measure.words}. Choose one for both with --geometry."
             )
         if not one_truth and not _same_objects((first, indices[0]), (result, place)):
             raise InputError(
                 f"{first_name!r} and {name!r} were evaluated on different ground truths: their objects differ. "
                 "Evaluate both on the same, or compare their predictions."
             )
-        for label in np.flatnonzero(result._ranking.objects != first._ranking.objects):
+        for label in np.flatnonzero(result.details.object_counts != first.details.object_counts):
             raise InputError(
-                f"The class {first.classes[label]!r} has {first._ranking.objects[label]:,} objects when the ground "
-                f"truth is joined with {first_name!r}, and {result._ranking.objects[label]:,} with {name!r}. Name the "
+                f"The class {first.classes[label]!r} has {first.details.object_counts[label]:,} objects when the ground "
+                f"truth is joined with {first_name!r}, and {result.details.object_counts[label]:,} with {name!r}. Name the "
                 "classes with --classes, and give any --class-map or --image-list to the comparison, not to one model."
             )
 
 
 def _same_objects(*pair: tuple[Result, Ints]) -> bool:
     """In the same images, with the same classes and flags and, where both results kept them, the same shapes."""
-    datasets, tables = [result._dataset for result, _ in pair], []
+    datasets, tables = [result.details.dataset for result, _ in pair], []
     for (result, place), dataset in zip(pair, datasets, strict=True):
-        matching = result._matching
+        matching = result.details.matching
         columns: list[Any] = [place.take(matching.object_image), matching.object_label, matching.object_counts]
         if dataset is not None and None not in datasets:
             objects = dataset.objects

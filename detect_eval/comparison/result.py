@@ -1,6 +1,6 @@
 """The result of a comparison."""
 
-import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,21 +14,19 @@ import numpy as np
 from detect_eval.arrays import Floats
 from detect_eval.comparison.gains import common_cut, gain_of, scores_at_cut, unless_cut
 from detect_eval.frozen import Frozen, read_only
-from detect_eval.messages import Aside, InputError
+from detect_eval.messages import InputError, Note, messages, warning, warnings_first
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
-from detect_eval.plain import plain, records
+from detect_eval.plain import note_records, plain, records
 from detect_eval.result import FORMAT_VERSION, Result, _cells
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.resampling import Gain, SampleSize
 from detect_eval.statistics.sample import why_too_few
 from detect_eval.version import __version__
 
-# The numbers and examples in which notes of one kind differ.
-_PARTICULARS = re.compile(r"\d[\d,.]*|\([^)]*\)")
 # A loss of exactly --max-loss passes, however it rounds.
 _ROUNDING = 1e-12
 
@@ -86,7 +84,7 @@ class Comparison(Frozen):
     _resampled: Mapping[str, Floats]
     """By model name, as (runs, resamples, 2): mean F1 and mAP on resamples that are the same for all."""
     _sample_size: SampleSize
-    output_notes: tuple[str, ...] = ()
+    output_notes: tuple[Note, ...] = ()
     """Notes on the files that were written."""
 
     @property
@@ -143,9 +141,9 @@ class Comparison(Frozen):
             baseline=baseline,
             f1=gain(0, "f1"),
             map=gain(1, "map"),
-            common_cut=max(np.nan_to_num(run._choice.sample.lowest_score) for run in (*new, *old)),
+            common_cut=max(np.nan_to_num(run.details.choice.sample.lowest_score) for run in (*new, *old)),
             map_at_common_cut=at_cut[1],
-            class_f1=np.where(old[0]._ranking.objects > 0, mean_gain(lambda run: run.per_class.f1), np.nan),
+            class_f1=np.where(old[0].details.object_counts > 0, mean_gain(lambda run: run.per_class.f1), np.nan),
             class_ap=mean_gain(lambda run: run.ap.per_class),
             matrix=_minus(self.results[model].confusion_matrix(), self.results[baseline].confusion_matrix()),
         )
@@ -181,23 +179,26 @@ class Comparison(Frozen):
         return tuple(failures)
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def diagnostics(self) -> tuple[Note, ...]:
         """The runs' notes, each kind given once, and the comparison's own. `runs` has every run's in full."""
-        kinds: dict[str, list[tuple[str, str]]] = {}
+        # A run may have several notes with one code, such as one for each input file. The nth ones are of one kind.
+        kinds: dict[tuple[str, int], dict[str, Note]] = {}
         for title, result in self._titled_runs:
-            for note in result.notes:
-                kinds.setdefault(_PARTICULARS.sub("", note), []).append((title, note))
-        notes = []
-        for (first, note), *others in kinds.values():
-            is_in_all = len(others) == len(self._titled_runs) - 1
-            if is_in_all and all(other == note for _, other in others):
-                notes.append(note)
-            else:
-                likewise = "all others" if is_in_all and len(others) > 2 else ", ".join(title for title, _ in others)
-                notes.append(type(note)(f"{first}: {note}" + f" Likewise {likewise}." * bool(others)))
+            seen: Counter[str] = Counter()
+            for note in result.diagnostics:
+                seen[note.code] += 1
+                kinds.setdefault((note.code, seen[note.code]), {})[title] = note
+        notes = [_merged_note(by_run, len(self._titled_runs)) for by_run in kinds.values()]
         if self.options.resamples and not self.is_tested:
-            notes.append(f"Gains cannot be told from noise: {why_too_few(self._sample_size, self.groups)}")
-        return tuple(sorted([*notes, *self.output_notes], key=lambda note: isinstance(note, Aside)))
+            reason = why_too_few(self._sample_size, self.groups)
+            notes.append(warning("too-few-images-to-compare", "Gains cannot be told from noise: ", reason))
+        output_notes: Any = self.output_notes
+        return warnings_first([*notes, *output_notes])
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The text of each of `diagnostics`."""
+        return messages(self.diagnostics)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of the comparison's metrics.json: plain Python values, with None for what is undefined."""
@@ -218,7 +219,7 @@ class Comparison(Frozen):
             ],
             "differences": [difference.to_dict() for difference in self.differences],
             "failures": list(self.failures),
-            "notes": plain(self.notes),
+            **note_records(self.diagnostics),
         }
 
     def _standings(self) -> dict[str, Any]:
@@ -240,7 +241,7 @@ class Comparison(Frozen):
 
     def _gated_gains(self, pair: Difference) -> dict[str, float]:
         """What a cut takes from mAP is no loss, as long as it leaves all that the baseline keeps at its threshold."""
-        applied, at_cut = self.baseline._choice.applied, pair.map_at_common_cut
+        applied, at_cut = self.baseline.details.operating_point, pair.map_at_common_cut
         if applied is None or pair.common_cut > np.min(applied) or abs(at_cut - pair.map.value) <= _ROUNDING:
             return {"mean F1": pair.f1.value, "mAP": pair.map.value}
         return {"mean F1": pair.f1.value, f"mAP (both cut at {pair.common_cut:g})": at_cut}
@@ -295,7 +296,7 @@ def run_title(models: Mapping[str, Sized], name: str, run: str) -> str:
 
 def scores_of(result: Result) -> dict[str, float]:
     """All that a table of models can show. The threshold is NaN if there is none, or one for each class."""
-    is_single = result.threshold is not None and result._choice.per_class is None
+    is_single = result.threshold is not None and result.details.class_thresholds is None
     return {
         "threshold": float(result.threshold or 0) if is_single else np.nan,
         **vars(result.mean),
@@ -315,3 +316,15 @@ def score_named(column: str, scores: Collection[str]) -> str:
     if (name := known.get(column.strip().casefold())) not in scores:
         raise InputError(f"--columns: there is no score {column!r} here. Choose from {', '.join(scores)}.")
     return str(name)
+
+
+def _merged_note(by_run: Mapping[str, Note], run_count: int) -> Note:
+    """Return one note in place of similar ones. Unless all runs have the very same, it names those that do."""
+    first, *others = by_run
+    note, is_in_all = by_run[first], len(by_run) == run_count
+    if is_in_all and len(set(by_run.values())) == 1:
+        return note
+    if others:
+        names = "all others" if is_in_all and len(others) > 2 else ", ".join(others)
+        note = replace(note, parts=(*note.parts, f" Likewise {names}."))
+    return note.prefixed(f"{first}: ")

@@ -23,7 +23,7 @@ from detect_eval.data.inputs import (
     factorise,
     renumbered,
 )
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Note, warnings_first
 from detect_eval.options.reading import LARGEST_SIDE, PIXEL_XYWH, Layout, ReadingOptions
 
 Item = TypeVar("Item")
@@ -53,7 +53,7 @@ class Contents:
     segments: Anything | None = None
     keypoints: Floats | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     only_predictions: bool = False
     """The source has a form that only a detector writes."""
 
@@ -136,7 +136,7 @@ def _checked(contents: Contents, side: type[Input], stated: Layout | None) -> di
         "layout_is": "certain" if certain else contents.layout_is,
         "origin": contents.origin,
         "facts": contents.facts,
-        "notes": contents.notes,
+        "diagnostics": warnings_first(contents.notes),
         "flat_boxes": flat,
     }
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, stable_order
+from detect_eval.messages import Note
 
 # The label of a region that forgives predictions of every class, such as KITTI's DontCare.
 ANY_CLASS = -1
@@ -125,5 +126,5 @@ class Dataset:
     model_classes: ModelClasses | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What the ground truth says of the whole set, such as "keypoint_sigmas"."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     """What reading and joining want the user to know."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints, starts_run
 from detect_eval.data.dataset import Detections, Objects, Rows
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Note, Option, messages
 from detect_eval.options.reading import Layout, ReadingOptions
 
 Key: TypeAlias = int | str
@@ -135,7 +135,7 @@ class Input:
     """One side of an evaluation. `rows` index this side's own tables, and their `box` holds the numbers as written."""
 
     role: ClassVar[str]
-    layout_option: ClassVar[str]
+    layout_option: ClassVar[Option]
 
     rows: Rows
     images: ImageTable
@@ -150,12 +150,18 @@ class Input:
     """The options given when reading; joining heeds them too."""
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What the source says of the whole set, such as "keypoint_sigmas"."""
-    notes: tuple[str, ...] = ()
+    diagnostics: tuple[Note, ...] = ()
+    """What the user should know about the reading."""
     flat_boxes: int = 0
     """How many boxes have no area under `layout`."""
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The text of each of `diagnostics`."""
+        return messages(self.diagnostics)
 
     @property
     def has_segments(self) -> bool:
@@ -177,7 +183,7 @@ class GroundTruth(Input):
     """Labelled objects, from `read_ground_truth`. Images are sorted by id; rows are in file order."""
 
     role = "ground truth"
-    layout_option = "--truth-layout"
+    layout_option = Option("truth_layout")
 
     rows: Objects
 
@@ -187,7 +193,7 @@ class Predictions(Input):
     """A detector's output, from `read_predictions`. Rows are in file order."""
 
     role = "predictions"
-    layout_option = "--predictions-layout"
+    layout_option = Option("predictions_layout")
 
     rows: Detections
     score_range: tuple[float, float] = (0.0, 1.0)

@@ -17,12 +17,12 @@ from detect_eval.geometry.shapes import Geometry
 from detect_eval.joining.metadata import Metadata
 from detect_eval.matching.first_pass import object_areas
 from detect_eval.matching.second_pass import Assignment
-from detect_eval.messages import InputError, examples
+from detect_eval.messages import InputError, Note, examples, messages, warnings_first
 from detect_eval.metrics.counts import Ranking
 from detect_eval.options.run import Options
 from detect_eval.options.threshold import SCORES, TALLIES
 from detect_eval.parallel import thread_map
-from detect_eval.plain import plain
+from detect_eval.plain import note_records, plain
 from detect_eval.statistics.groups import named_column
 from detect_eval.statistics.resampling import FEWEST_GROUPS
 from detect_eval.statistics.sample import Measured, Sample
@@ -107,9 +107,14 @@ class Explanation:
         return (*misses, *alarms)
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def diagnostics(self) -> tuple[Note, ...]:
         """What the user should know about the image metadata."""
-        return self._metadata.notes
+        return warnings_first(self._metadata.notes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The text of each of `diagnostics`."""
+        return messages(self.diagnostics)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of errors.json. The two lists of things to review are cut short; the CSV files have all."""
@@ -123,7 +128,7 @@ class Explanation:
             "confident_score": plain(self.confident_score),
             "label_mistake_count": len(self.label_mistakes),
             "label_mistakes": self.label_mistakes.records(_MOST_LISTED),
-            "notes": plain(self.notes),
+            **note_records(self.diagnostics),
         }
 
     @cached_property

@@ -218,7 +218,9 @@ class RecordColumns:
             segments[boxless] = shapes
         elif isinstance(segments[0], msgspec.Struct):
             # Decoded masks are measured on the core that read them. Only a piece has any, so no message is shown.
-            segments = Segments.of(segments, InputError).masks
+            segments = Segments.of(
+                segments, lambda row: InputError(f"Mask {row} is damaged.", code="bad-segmentation")
+            ).masks
         if keeps_segments:
             self._shapes["segments"].append((self.count + np.arange(len(records)), segments))
 

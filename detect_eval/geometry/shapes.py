@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints, bits_for, blocks, concatenated_ranges, offsets, sort_with_rows
 from detect_eval.data.dataset import Rows
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Note
 
 MAX_PAIRS_TRIED = 2_000_000_000
 MAX_PAIRS_KEPT = 20_000_000
@@ -84,7 +84,7 @@ class Geometry:
     objects: Shapes
     crowd: Bools
     """Per object: its overlap is intersection over the prediction's area, not over the union."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     ignored: Bools | None = None
     """Per object of the data set: it lacks what this geometry compares, and is ignored on that account."""
 

@@ -22,7 +22,7 @@ from detect_eval.joining.deciding import decide, read_alike
 from detect_eval.joining.notes import class_notes, image_notes, number_notes, option_notes
 from detect_eval.joining.pairing import LEFT_OUT, has_boxes
 from detect_eval.joining.scope import Scope, counted_classes, with_joined_names
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Note
 from detect_eval.options.reading import Layout, ReadingOptions
 
 __all__ = ["JoinPlan", "join", "plan_join", "read_alike"]
@@ -85,8 +85,8 @@ def plan_join(
         notes=(
             *judge.warnings,
             *class_notes(trial, classes),
-            *truth.notes,
-            *predictions.notes,
+            *truth.diagnostics,
+            *predictions.diagnostics,
             *pairing.notes,
             *image_notes(trial),
             *judge.notes,
@@ -132,7 +132,7 @@ class JoinPlan:
     truth: SidePlan
     predictions: SidePlan
     scope: Scope
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     def apply(self, truth: GroundTruth, predictions: Predictions, *, keep_segments: bool = False) -> Dataset:
         objects = self._joined(truth.rows, truth, self.truth, keep_segments)

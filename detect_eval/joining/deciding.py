@@ -209,5 +209,5 @@ def _following(model: Predictions, own: Sequence[Question], of_format: Sequence[
             stated = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
             note = Aside(f"The predictions were read with {answers[0]}, as another model's in this format show.")
             options = replace(model.options, **ReadingOptions.converted(stated, Path()))
-            model = replace(model, options=options, notes=(*model.notes, note))
+            model = replace(model, options=options, diagnostics=(*model.diagnostics, note))
     return model

@@ -16,7 +16,7 @@ from detect_eval.formats.delimited import MAX_TITLE_LINES, TextTable, find_headi
 from detect_eval.formats.image_files import IMAGE_COLUMNS
 from detect_eval.formats.source import read_text
 from detect_eval.joining.images import find_images
-from detect_eval.messages import InputError, examples
+from detect_eval.messages import InputError, Note, examples
 
 _KEY_COLUMNS = (*IMAGE_COLUMNS, "photo", "picture", "name", "stem", "id")
 NOT_GIVEN = -1
@@ -41,7 +41,7 @@ class Column:
 @dataclass(frozen=True, eq=False)
 class Metadata:
     columns: tuple[Column, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 def read_metadata(path: Path, images: Images) -> Metadata:

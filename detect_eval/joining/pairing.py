@@ -21,7 +21,7 @@ from detect_eval.joining.images import (
     match_names,
     spelt_loosely,
 )
-from detect_eval.messages import InputError, counted, examples
+from detect_eval.messages import InputError, Note, counted, examples
 from detect_eval.options.reading import ImageList, ReadingOptions
 
 LEFT_OUT = -1
@@ -47,7 +47,7 @@ class Pairing:
     """The options that state the claim."""
     shift: int = 0
     """What was added to the predictions' frame numbers."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def with_boxes_of(self, side: Input) -> Bools:
         """For each evaluated image, whether this side has a box in it."""

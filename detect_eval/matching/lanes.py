@@ -17,6 +17,7 @@ import numpy as np
 from detect_eval.arrays import Bits, Bools, Floats, Ints, offsets
 from detect_eval.data.dataset import ModelClasses
 from detect_eval.geometry.shapes import Geometry, Measure, Pairs
+from detect_eval.messages import Note
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.protocols import Protocol
 
@@ -204,7 +205,7 @@ class Matching:
     model_classes: ModelClasses | None
     class_frequency: Mapping[str, str]
     """By class name, where the ground truth says: "r" for rare, "c" for common or "f" for frequent."""
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     # Per prediction.
     image: Ints

@@ -322,7 +322,7 @@ def precision_at_hits(is_tp: Bools, not_false: Bools, if_unmatched: Ints, edges:
 
     >>> hit, not_false = np.array([[True, True], [False, True]]), np.ones((2, 2), bool)
     >>> curves = precision_at_hits(hit, not_false, np.array([1, 4]), edges=np.array([0, 2]), totals=np.array([5]))
-    >>> curves.hits.tolist(), curves.precision.round(2).tolist(), curves.counted.tolist()
+    >>> curves.true_positives.tolist(), curves.precision.round(2).tolist(), curves.counted.tolist()
     ([[2], [1]], [1.0, 0.5, 0.33], [[5], [4]])
     """
     lanes, predictions = is_tp.shape

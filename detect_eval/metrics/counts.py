@@ -131,6 +131,11 @@ class Ranking:
     fp_weight: Floats | None = None
     """Per image, how much a false alarm in it counts, if not 1."""
 
+    @property
+    def lowest_score(self) -> float | None:
+        """The lowest score of any prediction, below which nothing is known. None without predictions."""
+        return float(self.score[-1]) if len(self.score) else None
+
     @classmethod
     def of(cls, matching: Matching) -> "Ranking":
         if matching.tie_order is None:

@@ -29,7 +29,7 @@ class Integral:
     With four objects and three hits at precisions 1, 1/2 and 3/5, the second is raised to the third's 3/5:
 
     >>> from detect_eval.protocols import VOC
-    >>> curves = HitPrecisions(hits=np.array([[3]]), precision=np.array([1, 1 / 2, 3 / 5]), counted=np.array([[6]]))
+    >>> curves = PrecisionAtTP(true_positives=np.array([[3]]), precision=np.array([1, 1 / 2, 3 / 5]), counted=np.array([[6]]))
     >>> Integral.of(np.array([4]), VOC).average_precision(curves).item() == (1 + 3 / 5 + 3 / 5) / 4
     True
     """

@@ -45,4 +45,4 @@ def figure_files(evaluated: Result | Comparison, options: FigureOptions) -> dict
         }
         return {f"{stem}.{end}": content for end, content in (each_type(ax, options.figure_formats) | captions).items()}
 
-    return {name: content for made in process_map(files, found) for name, content in made.items()}
+    return {name: content for made in process_map(files, found, uneven=True) for name, content in made.items()}

@@ -80,7 +80,7 @@ def without_objects(objects: Ints) -> str:
 
 def unverified_words(results: Iterable[Result]) -> str:
     """The sentence for figures that count errors, where LVIS's or Open Images' rule hides some."""
-    hides = any(run.options.rules.verified_classes_only and not run._ranking.counted.all() for run in results)
+    hides = any(run.options.rules.verified_classes_only and not run.details.ranking.counted.all() for run in results)
     return "Unmatched predictions are ignored in images not fully checked for their class." * hides
 
 

@@ -77,7 +77,7 @@ def class_gains(
     If not all classes fit, the largest gains and losses are shown, with the mean of the others between them.
     """
     difference = checked(comparison, Comparison).difference(model, baseline)
-    objects = comparison.baseline._ranking.objects
+    objects = comparison.baseline.details.object_counts
     with new_sheet(ax, LookOptions.of(options), source_text(comparison)) as sheet:
         groups, sentence = class_rows(difference.class_f1, objects, row_capacity(sheet) - 1, 0.5)
         f1, ap = (
@@ -151,7 +151,7 @@ def _minus(comparison: Comparison, difference: Difference) -> str:
     """ "b (threshold 0.4) minus a (threshold 0.3); IoU 0.5, COCO protocol." """
 
     def model(name: str) -> str:
-        threshold = short_threshold(comparison.results[name]._choice.applied).lower()
+        threshold = short_threshold(comparison.results[name].details.operating_point).lower()
         return name if comparison.has_seeds else f"{name} ({threshold})"
 
     return f"{model(difference.model)} minus {model(difference.baseline)}; {conditions(comparison.baseline)}."

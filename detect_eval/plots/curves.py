@@ -88,7 +88,7 @@ def precision_recall_curve(
             drawn = line(sheet, by_recall(average.curve), **average.look(sheet))
             precision, recall = average.at_threshold("precision"), average.at_threshold("recall")
             entries += average.entry(sheet, drawn, recall, precision, _both(precision, recall))
-        if result._choice.per_class is not None:
+        if result.details.class_thresholds is not None:
             scores = averages[0].scores
             words = f"{averages[0].name} {_both(scores.precision, scores.recall)} at per-class thresholds"
             entries.append(Entry(sheet.point(scores.recall, scores.precision, marker="D"), words))
@@ -124,7 +124,7 @@ def _against_threshold(
     highlight: str | Sequence[str],
     marks: bool = False,
 ) -> Axes:
-    ends, values, own = score_range([result]), getattr(result.per_class, measure), result._choice.per_class
+    ends, values, own = score_range([result]), getattr(result.per_class, measure), result.details.class_thresholds
     averages, lines = _averages(result)[: 1 + (measure == "precision")], ClassLines.of(result, highlight)
 
     def exact(label: int) -> Points:
@@ -211,7 +211,7 @@ def _draw_averages(
         entries += average.entry(sheet, drawn, threshold or 0.0, value, decimal(value, 2))
     if threshold is not None:
         sheet.ax.axvline(threshold, color=MUTED, linewidth=0.5 * stroke, zorder=1.9)
-    if result._choice.per_class is not None:
+    if result.details.class_thresholds is not None:
         # Per-class thresholds are no one place on this axis: they give a level.
         value = getattr(averages[0].scores, measure)
         level = sheet.ax.axhline(value, color=INK, linewidth=0.6 * stroke, linestyle=(0, (8, 4)))
@@ -228,8 +228,8 @@ def _both(precision: float, recall: float) -> str:
 
 
 def _placed(sheet: Sheet, result: Result) -> Axes:
-    if len(result._ranking) == 0 or not result._ranking.objects.any():
-        sheet.message(f"There are no {'objects' if len(result._ranking) else 'predictions'}.")
+    if len(result.details.ranking) == 0 or not result.details.object_counts.any():
+        sheet.message(f"There are no {'objects' if len(result.details.ranking) else 'predictions'}.")
     return sheet.place()
 
 
@@ -243,14 +243,14 @@ def _average_precision(result: Result) -> tuple[str, Floats]:
 
 def _spread_thresholds(result: Result, count: int) -> Floats:
     """About so many, falling: half spread evenly over the axis, and half over the hits, where recall moves."""
-    true_positives = result._ranking.score[result._ranking.is_tp]
+    true_positives = result.details.ranking.score[result.details.ranking.is_tp]
     even = np.linspace(lowest_score(result), score_range([result])[1], count // 2)
     return np.union1d(even, true_positives[:: len(true_positives) // (count // 2) + 1])[::-1]
 
 
 def _class_values(result: Result, measure: str, thresholds: Floats) -> Floats:
     """(classes, thresholds): the measure at a few falling thresholds."""
-    values: Floats = getattr(result._ranking.counts_at(thresholds[:, None]), measure).T
+    values: Floats = getattr(result.details.ranking.counts_at(thresholds[:, None]), measure).T
     return values
 
 
@@ -263,7 +263,7 @@ def _f1_band(sheet: Sheet, result: Result) -> list[Entry]:
 def _marks(sheet: Sheet, result: Result, measure: str, ends: tuple[float, float]) -> list[Entry]:
     """The measure's interval at the operating point; for F1, also how far to trust the threshold."""
     uncertainty, options, stroke, entries = result.deployment.uncertainty, result.options, sheet.style.stroke, []
-    x = result.threshold if result._choice.per_class is None else ends[1] - 0.06 * (ends[1] - ends[0])
+    x = result.threshold if result.details.class_thresholds is None else ends[1] - 0.06 * (ends[1] - ends[0])
     if uncertainty is None or x is None:
         return []
     if _is_defined(interval := getattr(uncertainty, measure)):
@@ -315,7 +315,7 @@ def reliability(result: Result, ax: Axes | None = None, **options: Unpack[LookKe
         sheet.x_scale("Confidence")
         if total:
             sheet.legend(_draw_bins(sheet, result))
-        elif result._ranking.counted.any():
+        elif result.details.ranking.counted.any():
             sheet.message("Some scores lie outside 0 to 1, so they cannot be read as probabilities.")
         else:
             sheet.message("There are no predictions that count.")
@@ -342,6 +342,6 @@ def _draw_bins(sheet: Sheet, result: Result) -> list[Entry]:
         Entry(ideal, "perfect calibration"),
         Entry(bars[0], "share of predictions"),
     ]
-    if result.threshold is not None and result._choice.per_class is None and 0 <= result.threshold <= 1:
+    if result.threshold is not None and result.details.class_thresholds is None and 0 <= result.threshold <= 1:
         entries.append(Entry(ax.axvline(result.threshold, color=MUTED, linewidth=0.5 * stroke), "threshold"))
     return entries

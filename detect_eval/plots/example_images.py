@@ -128,7 +128,7 @@ class _Model:
     @classmethod
     def of(cls, result: Result, cell: Sequence[str]) -> "_Model":
         boxes, in_cell = result.explanation.boxes, np.ones(len(result.explanation.boxes), np.bool_)
-        assert result._dataset is not None
+        assert result.details.dataset is not None
         if cell:
             names = [*result.classes, background_name(result.classes)]
             sides = [class_numbers(names, [name], "--example-cell")[0] for name in divided(cell, names)]
@@ -136,7 +136,7 @@ class _Model:
                 raise InputError("--example-cell takes two names, the predicted class and the true one. Give both.")
             row, column = (NO_ROW if side == len(result.classes) else side for side in sides)
             in_cell = (boxes.predicted == row) & (boxes.truth == column) & (boxes.outcome != IGNORED)
-        return cls(result, result._dataset, boxes, in_cell)
+        return cls(result, result.details.dataset, boxes, in_cell)
 
     def images_among(self, images: Images) -> Ints:
         """Per box, its image's place in another model's numbering; past the end if it has none there."""
@@ -272,7 +272,7 @@ def _draw_boxes(sheet: Sheet, model: _Model, rows: Ints, frame: Bbox, scale: Flo
             side, row = (
                 (dataset.predictions, boxes.prediction[n]) if predicted[n] >= 0 else (dataset.objects, boxes.object[n])
             )
-            shape = drawing(model.result._matching.measure, side, row)
+            shape = drawing(model.result.details.measure, side, row)
             closed = (np.vstack([ring, ring[:1]]) for ring in shape.rings)
             lines += [frame.p0 + scale * path for path in (*closed, *shape.skeleton)]
             dots.append(frame.p0 + scale * shape.points)

@@ -32,7 +32,7 @@ def score_range(results: Iterable[Result]) -> tuple[float, float]:
     """The ends of the threshold axis: 0 to 1, or further if scores or thresholds lie outside that."""
     values = [0.0, 1.0]
     for result in results:
-        score, applied = result._ranking.score, result._choice.applied
+        score, applied = result.details.ranking.score, result.details.operating_point
         values += [*score[:1], *score[-1:], *np.ravel([] if applied is None else applied)]
     low, high = float(min(values)), float(max(values))
     step = 10.0 ** math.floor(math.log10((high - low) / 2))
@@ -41,7 +41,7 @@ def score_range(results: Iterable[Result]) -> tuple[float, float]:
 
 def lowest_score(result: Result) -> float:
     """Nothing is known below it, so curves start there. Without predictions, 0."""
-    return float(result._ranking.score[-1]) if len(result._ranking) else 0.0
+    return float(result.details.ranking.score[-1]) if len(result.details.ranking) else 0.0
 
 
 def start_words(results: Iterable[Result], verb: str = "start") -> str:

@@ -52,7 +52,11 @@ def f1_curves(comparison: Comparison, ax: Axes | None = None, **options: Unpack[
 
     with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
         _overlay(sheet, comparison, lambda run: steps(run, run.curves.mean, "f1", ends[1]), detail, "steps-post")
-        _dots(sheet, comparison, lambda run: (run.threshold if run._choice.per_class is None else None, run.mean.f1))
+        _dots(
+            sheet,
+            comparison,
+            lambda run: (run.threshold if run.details.class_thresholds is None else None, run.mean.f1),
+        )
         sheet.describe(
             "Mean F1 over the classes against the confidence threshold.",
             "A dot marks each operating point, and the legend gives the F1 there.",
@@ -94,7 +98,7 @@ def ap_curve(
 
     The figure of one model's mean also shows its classes, of which `highlight` names those to colour.
     """
-    first, curves_of = _all_runs(source)[0], cache(lambda run: interpolated_curves(run._ranking))
+    first, curves_of = _all_runs(source)[0], cache(lambda run: interpolated_curves(run.details.ranking))
     curves, rules = curves_of(first), first.options.rules
     labels, has_classes = _ap_classes(first, ap_class), isinstance(source, Result) and ap_class is None
     if highlight and not has_classes:
@@ -145,7 +149,7 @@ def ap_curve(
 def _ap_classes(result: Result, name: str | None) -> Ints:
     """The classes to average over."""
     if name is None:
-        return np.flatnonzero(result._ranking.objects)
+        return np.flatnonzero(result.details.object_counts)
     if len(labels := class_numbers(result.classes, [name], "--ap-class")) != 1:
         raise InputError("--ap-class takes one class. To pick out several of one model, use --highlight.")
     return labels
@@ -168,7 +172,7 @@ def _against_false_alarms(
 ) -> Axes:
     results = _all_runs(source)
     most = max(np.nan_to_num(run.miss_rate.false_alarms_per_image).max(initial=1) for run in results)
-    least = 0.01 if results[0]._matching.image_count < 1000 else 0.001
+    least = 0.01 if results[0].details.image_count < 1000 else 0.001
 
     def shown(rate: Any, missed: Any) -> Points:
         """No false alarm at all has no place on a log axis, and stands at its end."""
@@ -181,7 +185,7 @@ def _against_false_alarms(
         return x[kept], y[kept]
 
     def operating_point(run: Result) -> Points:
-        return shown(ratio(run.per_class.fp.sum(), run._matching.image_count), 1 - run.micro.recall)
+        return shown(ratio(run.per_class.fp.sum(), run.details.image_count), 1 - run.micro.recall)
 
     def detail(runs: Sequence[Result]) -> str:
         words = "MR" if isinstance(source, Comparison) else "log-average miss rate"
@@ -195,7 +199,7 @@ def _against_false_alarms(
             _seed_words(source),
         )
         sheet.conditions(source_point(source), start_words(results, "end"), unverified_words(results))
-        if not all(run._matching.images_complete for run in results):
+        if not all(run.details.matching.images_complete for run in results):
             return sheet.blank(
                 "False alarms per image need a list of all images, with those that have no box. Give --image-list."
             )
@@ -241,7 +245,7 @@ def error_types(source: Result | Comparison, ax: Axes | None = None, **options: 
 
 
 def _at(runs: Sequence[Result]) -> str:
-    if len(runs) > 1 or runs[0]._choice.per_class is not None:
+    if len(runs) > 1 or runs[0].details.class_thresholds is not None:
         return ""
     return "(no threshold)" if runs[0].threshold is None else f"at {runs[0].threshold}"
 

@@ -72,26 +72,26 @@ class RunColumns:
 
     @classmethod
     def of(cls, result: Result, thresholds: Floats, *, kept_only: bool = False) -> "RunColumns":
-        ranking, matched = result._ranking, result._matching.matches
-        confusions, holds = confusions_at(result._matching, thresholds)
+        ranking, matched = result.details.ranking, result.details.matching.matches
+        confusions, holds = confusions_at(result.details.matching, thresholds)
         pair, first, last = _spans(holds)
         pairs = Pairs.concatenate([matched, confusions.take(pair)])
         first = np.concatenate([np.zeros(len(matched), np.int64), first])
         last = np.concatenate([np.full(len(matched), len(thresholds) - 1), last])
         held = np.zeros(len(ranking), np.bool_)
         held[ranking.row[: 0 if kept_only else MOST_PREDICTIONS]] = True
-        held[result._assignment.kept] = held[pairs.prediction] = True
+        held[result.details.assignment.kept] = held[pairs.prediction] = True
         return cls(result, thresholds, ranking.row[held.take(ranking.row)], pairs, first, last)
 
     def indices(self, rows: Ints) -> Ints:
         """The page's numbers for some of the predictions."""
-        place = np.full(len(self.result._ranking), -1)
+        place = np.full(len(self.result.details.ranking), -1)
         place[self.rows] = np.arange(len(self.rows))
         return place.take(rows)
 
     def data(self, image_places: Ints) -> dict[str, Any]:
         """`image_places` gives the page's number for each of the data set's images."""
-        explanation, ranking = self.result.explanation, self.result._ranking
+        explanation, ranking = self.result.explanation, self.result.details.ranking
         dataset, diagnosis, rows = explanation._dataset, explanation._diagnosis, self.rows
         predictions, by_size = dataset.predictions.take(rows), explanation.slices.get(OBJECT_SIZE)
         sizes = by_size and by_size._of_boxes
@@ -127,7 +127,7 @@ class RunColumns:
 
     def _shapes(self, rows: Rows, image_places: Ints, most_outlined: int) -> dict[str, Any]:
         """Rings, masks and points are each a list of numbers, within `edges`, that belongs to a `row`."""
-        measure = self.result._matching.measure
+        measure = self.result.details.measure
         unit = 1 / 4 if self.result.explanation._dataset.in_pixels else 1 / 10_000
         columns: dict[str, Any] = {
             "image": packed(image_places.take(rows.image)),

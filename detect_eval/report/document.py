@@ -20,7 +20,7 @@ from detect_eval.data.dataset import Images
 from detect_eval.explain.boxes import CORRECT, IGNORED, BoxTable, Changes
 from detect_eval.explain.error_types import ERROR_TYPES
 from detect_eval.explain.slices import OBJECT_SIZE
-from detect_eval.messages import Aside, counted
+from detect_eval.messages import counted, warnings_first
 from detect_eval.report.columns import RunColumns, packed
 from detect_eval.report.pictures import Wanted, picture_data
 from detect_eval.report.slider import Slider
@@ -47,7 +47,7 @@ _FOLDERS = re.compile(r"""(?<![^\s'"(=])(?!/m/)(?:[A-Za-z]:|\\)?[/\\](?:[^\s/\\'
 
 def report_html(result: Result, folder: Path | None = None, embed_pictures: float | None = None) -> str:
     """The page that is to lie in `folder`. Without one, it has no links to the images."""
-    explanation, slider, per_class = result.explanation, Slider.of(result), result._choice.per_class
+    explanation, slider, per_class = result.explanation, Slider.of(result), result.details.class_thresholds
     images, columns = explanation._dataset.images, RunColumns.of(result, slider.thresholds)
     every_image, point = np.arange(len(images)), _point(result)
     data = {
@@ -61,7 +61,7 @@ def report_html(result: Result, folder: Path | None = None, embed_pictures: floa
     words = {
         "title": "Per-class thresholds" if by_class else point.partition(",")[0].capitalize(),
         "point": point,
-        "reason": result._choice.reason,
+        "reason": result.details.threshold_reason,
         "class_thresholds": by_class,
         "most_thresholds": _MOST_THRESHOLDS,
         "sentences": opening(result),
@@ -74,14 +74,14 @@ def report_html(result: Result, folder: Path | None = None, embed_pictures: floa
         "largest_gain": max((kind.ap_gain for kind in explanation.error_types.values() if kind.ap_gain > 0), default=1),
         "slices": [tables.slice_table(division, _MOST_SLICES) for division in explanation.slices.values()],
         "no_rules": tables.NO_RULES,
-        "notes": tuple(dict.fromkeys([*result.notes, *explanation.notes])),
+        "notes": (*result.diagnostics, *explanation.diagnostics),
     }
     return _rendered("report", words, data, _wanted_errors(result), folder, embed_pictures)
 
 
 def _point(result: Result) -> str:
     """Follows the word "at"."""
-    if result._choice.per_class is not None:
+    if result.details.class_thresholds is not None:
         return "the per-class thresholds"
     return "no threshold, with every prediction kept" if result.threshold is None else f"threshold {result.threshold}"
 
@@ -100,7 +100,7 @@ def _figures(result: Result) -> list[tuple[str, str, str]]:
 
 
 def _shared_data(result: Result, image_places: Ints, image_count: int) -> dict[str, Any]:
-    measure, divisions = result._matching.measure, dict(result.explanation.slices)
+    measure, divisions = result.details.measure, dict(result.explanation.slices)
     sizes, slices = divisions.pop(OBJECT_SIZE, None), []
     for by, division in divisions.items():
         of_image = np.full(image_count, -1)
@@ -149,7 +149,7 @@ def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictu
     images = _all_images([dataset.images for dataset in datasets], indices)
     runs, wanted = [], []
     for (name, result), dataset, own_places in zip(results.items(), datasets, indices, strict=True):
-        columns = RunColumns.of(result, np.atleast_2d(result._choice.effective_threshold), kept_only=True)
+        columns = RunColumns.of(result, np.atleast_2d(result.details.choice.effective_threshold), kept_only=True)
         runs.append({"name": printable(name), "point": _point(result), **columns.data(own_places)})
         if len(runs) == 1:
             first = columns
@@ -176,9 +176,9 @@ def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictu
         "has_seeds": comparison.has_seeds,
         "verdicts": verdicts(comparison),
         "tables": [model_table(comparison), difference_table(comparison)],
-        "conditions": f"{counted(len(images), 'image')}, {counted(int(baseline._ranking.objects.sum()), 'object')}; "
+        "conditions": f"{counted(len(images), 'image')}, {counted(int(baseline.details.object_counts.sum()), 'object')}; "
         f"{rules(baseline)}.",
-        "notes": comparison.notes,
+        "notes": comparison.diagnostics,
     }
     data = _shared_data(baseline, indices[0], len(images)) | {"runs": runs}
     wanted_changes = Wanted(images, datasets[0].in_pixels, image[order], box[order])
@@ -211,9 +211,9 @@ def _rendered(
     )
     environment.filters["said"] = _said
     environment.filters["rank"] = lambda cell: _RANKS.get(type(cell), "")
-    environment.tests["aside"] = lambda note: isinstance(note, Aside)
+    environment.tests["aside"] = lambda note: note.level == "info"
     return environment.get_template(f"{page}.html").render(
-        words | {"notes": [*words["notes"], *notes]},
+        words | {"notes": warnings_first([*words["notes"], *notes])},
         # Only this script and these styles may run, and only pictures beside the page may load.
         policy=f"default-src 'none'; img-src data: file: 'self'; style-src {_hashed(style)}; "
         f"script-src {_hashed(script)}; base-uri 'none'; form-action 'none'",

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from detect_eval.comparison import Comparison
 from detect_eval.explain.boxes import BoxTable
 from detect_eval.explain.explanation import Explanation
 from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
-from detect_eval.parallel import process_map
+from detect_eval.parallel import in_background
 from detect_eval.plain import json_bytes, plain, utf8
 from detect_eval.result import Result
 from detect_eval.text.comparison import comparison_methods
@@ -25,13 +24,13 @@ from detect_eval.writing import write_folder
 def save_result(result: Result, folder: Path, options: FigureOptions) -> tuple[Result, list[Path]]:
     """Gives the paths, and the result with notes on what its files cannot show: a missing font, a table too large."""
     if notes := (*_font_notes(result.classes, options), *table_notes(result)):
-        result = replace(result, _added_notes=(*result._added_notes, *notes))
+        result = result._with_notes(notes)
     metrics, _ = result.to_dict(), result.curves.mean  # Both processes need these.
 
     def others() -> dict[str, bytes]:
         files = {"metrics.json": json_bytes(metrics), **table_files(result, full_curves=options.full_curves)}
         files |= deployment_files(result)
-        if result._dataset is None:  # A cluster keeps no boxes.
+        if result.details.dataset is None:  # A cluster keeps no boxes.
             return files
         from detect_eval.report.document import report_html
 
@@ -48,7 +47,7 @@ def save_comparison(comparison: Comparison, folder: Path, options: FigureOptions
     def others() -> dict[str, bytes]:
         files = {"metrics.json": json_bytes(comparison.to_dict()), **methods_files(comparison_methods(comparison))}
         files |= comparison_table_files(comparison, full_curves=options.full_curves)
-        if any(result._dataset is None for result in comparison.results.values()):
+        if any(result.details.dataset is None for result in comparison.results.values()):
             return files
         from detect_eval.report.document import changes_html
 
@@ -63,11 +62,14 @@ def _with_figures(
     """The command makes the other files while matplotlib loads and draws."""
     if not options.figure_names(FIGURES_OF_A_RUN if isinstance(evaluated, Result) else FIGURES_OF_A_COMPARISON):
         return others()
-    made = process_map(call, [others])
-    from detect_eval.plots.catalogue import figure_files
 
-    figures = figure_files(evaluated, options)
-    return next(made) | figures
+    def draw() -> dict[str, bytes]:
+        from detect_eval.plots.catalogue import figure_files
+
+        return figure_files(evaluated, options)
+
+    figures = in_background(draw)
+    return others() | figures()
 
 
 def _font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:
@@ -81,7 +83,7 @@ def _font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ..
 def explanation_files(result: Result) -> dict[str, bytes]:
     explanation = result.explanation
     conditions = {"threshold": result.threshold, "iou": result.iou, "protocol": result.options.protocol}
-    per_class = result._choice.per_class
+    per_class = result.details.class_thresholds
     by_class = None if per_class is None else dict(zip(result.classes, per_class, strict=True))
     return {
         "errors.json": json_bytes(plain({**conditions, "class_thresholds": by_class, **explanation.to_dict()})),
@@ -94,12 +96,12 @@ def explanation_files(result: Result) -> dict[str, bytes]:
 
 def _box_csv(boxes: BoxTable, result: Result) -> bytes:
     deciding_class = np.where(boxes.predicted < 0, boxes.truth, boxes.predicted)
-    threshold = Categorical(result._choice.by_class.tolist(), deciding_class)
+    threshold = Categorical(result.details.choice.by_class.tolist(), deciding_class)
     return stated_csv({**boxes.compact_columns(), "threshold": threshold}, result)
 
 
 def _csv(columns: dict[str, Column], result: Result) -> bytes:
-    threshold = result.threshold if result._choice.per_class is None else "per class"
+    threshold = result.threshold if result.details.class_thresholds is None else "per class"
     return stated_csv(columns | {"threshold": repeated(threshold, columns)}, result)
 
 

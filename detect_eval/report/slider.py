@@ -44,25 +44,25 @@ class Slider:
 
     @classmethod
     def of(cls, result: Result) -> "Slider":
-        score = result._ranking.score
+        score = result.details.ranking.score
         lowest = float(Context(4, ROUND_FLOOR).create_decimal(str(score[-1]))) if len(score) else None
         values = np.zeros(0) if lowest is None else round_thresholds(lowest, float(score[0]))
         threshold = -math.inf if result.threshold is None else result.threshold
-        values = values[(values != threshold) | (result._choice.per_class is not None)]
+        values = values[(values != threshold) | (result.details.class_thresholds is not None)]
         own = int(np.searchsorted(values, threshold))
         return cls(result, np.insert(values, own, threshold), own, lowest)
 
     @property
     def thresholds(self) -> Floats:
         """As (positions, 1), or as (positions, classes) if the run has a threshold per class."""
-        per_class = self.result._choice.per_class
+        per_class = self.result.details.class_thresholds
         if per_class is None:
             return self.values[:, None]
         return np.where(np.arange(len(self.values))[:, None] == self.own, per_class, self.values[:, None])
 
     def data(self) -> dict[str, Any]:
-        result, per_class = self.result, self.result._choice.per_class
-        counts = result._ranking.counts_at(self.thresholds)
+        result, per_class = self.result, self.result.details.class_thresholds
+        counts = result.details.ranking.counts_at(self.thresholds)
         labels = [str(value) if math.isfinite(value) else "none" for value in self.values.tolist()]
         if per_class is not None:
             labels[self.own] = "per class"
@@ -84,7 +84,7 @@ class Slider:
 
     def _curve(self) -> dict[str, Any]:
         """The mean curves, at the slider's thresholds and between them. They start at the lowest score."""
-        ranking = self.result._ranking
+        ranking = self.result.details.ranking
         if self.lowest_score is None:
             return {"threshold": [0, 1], **{name: [] for name in SCORES}}
         known = self.values[self.values >= self.lowest_score]

@@ -44,7 +44,7 @@ class WeightedAP:
     >>> from detect_eval import evaluate
     >>> box = {"boxes": [[0, 0, 9, 9]], "labels": [0]}
     >>> result = evaluate([box, {"boxes": [], "labels": []}], [box | {"scores": [0.5]}, box | {"scores": [0.9]}])
-    >>> ap, one_object = WeightedAP.of(result._ranking), Integral.of(np.array([1]), result.options.rules)
+    >>> ap, one_object = WeightedAP.of(result.details.ranking), Integral.of(np.array([1]), result.options.rules)
     >>> [ap.per_class(np.array(weights), one_object).item() for weights in ([1, 1], [1, 3], [1, 0])]
     [0.5, 0.25, 1.0]
     """

@@ -22,7 +22,7 @@ _MOST_CHANGES = 3
 
 
 def comparison_summary(comparison: Comparison) -> str:
-    options, objects = comparison.options, counted(int(comparison.baseline._ranking.objects.sum()), "object")
+    options, objects = comparison.options, counted(int(comparison.baseline.details.object_counts.sum()), "object")
     heading = [
         f"{len(comparison.names)} models, each at {point_words(comparison)} (means over classes; * marks the best)",
         f"  {counted(comparison.image_count, 'image')}, {objects}; {rules(comparison.baseline)}",
@@ -37,7 +37,7 @@ def comparison_summary(comparison: Comparison) -> str:
         wrapped_lines(verdicts(comparison), "", ""),
         [printable(line) for pair in comparison.against_baseline for line in _class_changes(pair, options.percent)],
         wrapped_lines(_gate_lines(comparison), "", "  "),
-        note_lines(comparison.notes),
+        note_lines(note.with_flags for note in comparison.diagnostics),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -56,7 +56,9 @@ def comparison_methods(comparison: Comparison) -> str:
         f"{printable(name)} {'none' if result.threshold is None else result.threshold}"
         for name, result in comparison.results.items()
     )
-    is_listed = not comparison.has_seeds and all(r._choice.per_class is None for r in comparison.results.values())
+    is_listed = not comparison.has_seeds and all(
+        r.details.class_thresholds is None for r in comparison.results.values()
+    )
     sentences = [
         f"{matching_words(comparison.baseline, comparison.image_count)}; precision, recall and F1 are reported for "
         f"each {'run' if comparison.has_seeds else 'model'} at {point_words(comparison, 'confidence threshold')}"

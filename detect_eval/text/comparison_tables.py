@@ -45,7 +45,7 @@ def point_words(comparison: Comparison, threshold: str = "threshold") -> str:
     """Follows "each at"."""
     if comparison.options.thresholds:
         return f"the deployed {threshold}"
-    reasons = {run._choice.reason for _, run in comparison._titled_runs if run.threshold is not None}
+    reasons = {run.details.threshold_reason for _, run in comparison._titled_runs if run.threshold is not None}
     return f"its own {'best ' * (reasons <= {'best mean F1'})}{threshold}"
 
 
@@ -80,7 +80,9 @@ def model_table(comparison: Comparison, shown: ColumnOptions | None = None) -> T
     shown, baseline = shown or comparison.options, comparison.baseline
     scores = [comparison.scores(name) for name in comparison.names]
     usual = ["threshold", "precision", "recall"] * (not comparison.has_seeds) + ["f1", "map"]
-    usual += [name for name in ("AP50", "AP75") if name in scores[0] and baseline._matching.protocol.averages_ious]
+    usual += [
+        name for name in ("AP50", "AP75") if name in scores[0] and baseline.details.matching.protocol.averages_ious
+    ]
     names = _score_names(shown.columns or usual, scores, shown.percent)
     at_threshold = any(name.removeprefix("micro_") in ("threshold", "precision", "recall", "f1") for name in names)
     point = (
@@ -98,7 +100,7 @@ def model_table(comparison: Comparison, shown: ColumnOptions | None = None) -> T
 def model_class_table(comparison: Comparison) -> Table:
     """Models by the classes that have objects; turned on its side if those are too many for a page."""
     score, percent, baseline = comparison.options.class_score or "ap", comparison.options.percent, comparison.baseline
-    labels = np.flatnonzero(baseline._ranking.objects)
+    labels = np.flatnonzero(baseline.details.object_counts)
 
     def by_class(result: Result) -> Floats:
         values = np.asarray(class_columns(result)[score], np.float64).take(labels)
@@ -132,7 +134,7 @@ def data_set_table(data_sets: Mapping[str, Any], shown: ColumnOptions) -> Table:
         try:
             names = _score_names(shown.columns or ("f1", "map"), list(own.scores.values()), shown.percent)
         except InputError as error:
-            raise InputError(f"{title}: {error.with_flags}") from None
+            raise error.prefixed(f"{title}: ") from None
         for name in names:
             values = [np.array(own.scores.get(model, {}).get(name, [None]), np.float64) for model in models]
             columns.append(_cells(values, shown.percent, name))
@@ -275,7 +277,7 @@ def _classes(result: Result, comparison: Comparison) -> dict[str, Column]:
     old = comparison.runs[comparison.names[0]]
     f1_gain = result.per_class.f1 - np.mean([run.per_class.f1 for run in old], axis=0)
     return class_columns(result) | {
-        "f1_gain": np.where(result._ranking.objects > 0, f1_gain, np.nan),
+        "f1_gain": np.where(result.details.object_counts > 0, f1_gain, np.nan),
         "ap_gain": result.ap.per_class - np.mean([run.ap.per_class for run in old], axis=0),
     }
 

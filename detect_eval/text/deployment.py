@@ -82,7 +82,7 @@ def _floors(result: Result) -> list[str]:
 
 
 def _floor_sentence(check: Check, result: Result) -> str:
-    if not result._choice.tuned:
+    if not result.details.choice.tuned:
         return f"{'Not contradicted' if check.met else 'NOT MET'}: the stored floor {check.outcome}"
     if result.options.floor_by == "estimate":
         return f"By the estimate alone, {check.outcome}"
@@ -104,7 +104,7 @@ def _scores(result: Result) -> list[str]:
 
 
 def _threshold_range(result: Result) -> list[str]:
-    found, choice, options = result.deployment.uncertainty, result._choice, result.options
+    found, choice, options = result.deployment.uncertainty, result.details.choice, result.options
     if found is None:
         return []
     subject = "threshold" if choice.per_class is None else "single threshold"
@@ -122,7 +122,7 @@ def _objective(result: Result) -> list[str]:
         value = FBeta(options.beta, options.average).of(result.per_class)
         lines.append(f"{_AVERAGES[options.average]} F{options.beta:g} {decimal(value)}")
     if (cost := deployment.cost) is not None:
-        per_image = f", {cost / max(result._matching.image_count, 1):,.4g} per image"
+        per_image = f", {cost / max(result.details.image_count, 1):,.4g} per image"
         lines.append(f"cost {cost:,.10g} in all" + per_image * (deployment.image_level.empty_images is not None))
     if options.counting and not np.isnan(error := deployment.counting.error).any():
         worst = np.argsort(-error, kind="stable")[:_CLASSES_NAMED].tolist()
@@ -135,7 +135,7 @@ def _objective(result: Result) -> list[str]:
 
 def _per_image(result: Result) -> list[str]:
     deployment, lines = result.deployment, []
-    by_image, images = deployment.image_level, result._matching.image_count
+    by_image, images = deployment.image_level, result.details.image_count
     if by_image.empty_images is not None and images:
         rate, scene = result.per_class.fp.sum() / images, deployment.scene
         line = f"precision assumes that {by_image.empty_images / images:.0%} of images are empty, as here; "
@@ -157,7 +157,7 @@ def _per_image(result: Result) -> list[str]:
 
 
 def _data(result: Result) -> list[str]:
-    ranking, groups = result._ranking, result.deployment.groups
+    ranking, groups = result.details.ranking, result.deployment.groups
     lowest = f" down to a score of {ranking.score[-1]:.3g}" if len(ranking) else ""
     taken = "taken as independent" if groups.by == "none" else f"in {groups}"
     boxes = f"{counted(int(ranking.objects.sum()), 'object')}, {counted(len(ranking), 'prediction')}{lowest}"

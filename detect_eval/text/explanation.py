@@ -26,7 +26,7 @@ def explanation_sections(result: Result) -> list[list[str]]:
 
 
 def error_type_table(result: Result) -> Table:
-    ap, explanation = "AP" if result._matching.measure.radius else f"AP{100 * result.iou:g}", result.explanation
+    ap, explanation = "AP" if result.details.measure.radius else f"AP{100 * result.iou:g}", result.explanation
     rows = [
         [kind.name, f"{kind.false_positives:,}", f"{kind.false_negatives:,}", decimal(kind.ap_gain)]
         for kind in explanation.error_types.values()

@@ -12,17 +12,17 @@ from detect_eval.version import __version__
 
 def result_methods(result: Result) -> str:
     """The version, the matching rule, the IoU, the threshold, the kind of AP, and what was resampled."""
-    if result._choice.applied is None:
+    if result.details.operating_point is None:
         threshold = "with no confidence threshold"
     else:
-        reason = result._choice.reason.removesuffix(", with a threshold for each class")
+        reason = result.details.threshold_reason.removesuffix(", with a threshold for each class")
         threshold = f"at {_threshold_words(result)} ({reason})"
     # A per cent sign would start a comment where this is pasted into LaTeX.
     intervals = (
         f" The 95 per cent intervals come from {resampling_words(result)}." if result.deployment.uncertainty else ""
     )
     return (
-        f"{matching_words(result, result._matching.image_count)}; precision, recall and F1 are reported {threshold}, "
+        f"{matching_words(result, result.details.image_count)}; precision, recall and F1 are reported {threshold}, "
         f"as means over the classes and pooled, and AP is {ap_words(result)}.{intervals}"
     )
 
@@ -30,7 +30,7 @@ def result_methods(result: Result) -> str:
 def matching_words(result: Result, images: int) -> str:
     options = result.options
     objects = "of any class" if options.class_blind else "of the same class"
-    bar = result._matching.measure.reaching(result.iou, strictly=options.rules.strictly_above)
+    bar = result.details.measure.reaching(result.iou, strictly=options.rules.strictly_above)
     ends = ", with inclusive pixel ends" if options.inclusive_ends and result.geometry == "box" else ""
     scope = f" ({', '.join(_scope(result))})" * bool(_scope(result))
     return (
@@ -55,7 +55,7 @@ def rules(result: Result, iou: float | None = None) -> str:
     """ "box IoU 0.5, COCO protocol", and whatever else decides what counts. With `iou`, those of AP there."""
     options = result.options
     blind = ["class-blind matching"] * (options.class_blind and iou is None)
-    bar = result._matching.measure.at(iou or result.iou)
+    bar = result.details.measure.at(iou or result.iou)
     return ", ".join([bar, f"{options.rules.title} protocol", *blind, *_scope(result)])
 
 
@@ -72,14 +72,14 @@ def _scope(result: Result) -> list[str]:
 
 
 def _threshold_words(result: Result) -> str:
-    if result._choice.per_class is not None:
+    if result.details.class_thresholds is not None:
         return "a confidence threshold for each class"
     return "no confidence threshold" if result.threshold is None else f"confidence threshold {result.threshold}"
 
 
 def users_text(source: Result | ConfusionMatrix) -> tuple[str, ...]:
     """All that a figure may show of the user's own words. The reason for a threshold can name a file."""
-    return (*source.classes, source._choice.reason) if isinstance(source, Result) else source.classes
+    return (*source.classes, source.details.threshold_reason) if isinstance(source, Result) else source.classes
 
 
 def conditions(result: Result, iou: float | None = None) -> str:
@@ -89,7 +89,9 @@ def conditions(result: Result, iou: float | None = None) -> str:
 
 def figure_point(result: Result) -> str:
     """ "Threshold 0.462 (best mean F1), IoU 0.5, COCO protocol." """
-    return f"{short_threshold(result._choice.applied)} ({result._choice.reason}), {conditions(result)}."
+    return (
+        f"{short_threshold(result.details.operating_point)} ({result.details.threshold_reason}), {conditions(result)}."
+    )
 
 
 def matrix_point(matrix: ConfusionMatrix, result: Result | None) -> str:

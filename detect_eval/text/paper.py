@@ -70,7 +70,7 @@ def result_html(result: Result) -> str:
         left_out = [f"The {_MOST_ROWS} classes with the lowest F1, of {len(result.classes):,}. per_class has them all."]
     threshold = "none" if result.threshold is None else result.threshold
     headline = (
-        f"<p><strong>Threshold {threshold}</strong> ({escaped(result._choice.reason)}): "
+        f"<p><strong>Threshold {threshold}</strong> ({escaped(result.details.threshold_reason)}): "
         f"mean F1 {decimal(mean.f1)}, mean precision {decimal(mean.precision)}, "
         f"mean recall {decimal(mean.recall)}; mAP {decimal(result.map)}</p>"
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect_eval.messages import Aside, counted
+from detect_eval.messages import counted, warnings_first
 from detect_eval.result import Result
 from detect_eval.text.deployment import detail_lines, opening, span
 from detect_eval.text.explanation import explanation_sections
@@ -21,16 +21,18 @@ _WIDTH = 100
 
 
 def summary(result: Result) -> str:
-    notes = (*result.notes, *(result.explanation.notes if result.options.wants_explanation else ()))
+    notes = warnings_first(
+        (*result.diagnostics, *(result.explanation.diagnostics if result.options.wants_explanation else ()))
+    )
     sections = [
         [printable(_headline(result)), *wrapped_lines(opening(result), "  ", "    ")],
-        note_lines(note for note in notes if not isinstance(note, Aside)),
+        note_lines(note.with_flags for note in notes if note.level == "warning"),
         ["At this threshold", *wrapped_lines(detail_lines(result), "  ", "    ")],
         _class_table(result),
         _confusions(result),
         _average_precision(result),
         *(explanation_sections(result) if result.options.wants_explanation else []),
-        note_lines(note for note in notes if isinstance(note, Aside)),
+        note_lines(note.with_flags for note in notes if note.level == "info"),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -46,9 +48,9 @@ def wrapped_lines(sentences: Iterable[str], first: str, later: str) -> list[str]
 
 def _headline(result: Result) -> str:
     point = f"Threshold {'none' if result.threshold is None else result.threshold}"
-    if (own := result._choice.per_class) is not None:
+    if (own := result.details.class_thresholds) is not None:
         point = f"Thresholds {own.min()} to {own.max()}" if own.min() < own.max() else f"Threshold {own.min()}"
-    return f"{point} ({result._choice.reason})"
+    return f"{point} ({result.details.threshold_reason})"
 
 
 def _class_table(result: Result) -> list[str]:

@@ -24,7 +24,7 @@ _EVEN_ROWS = 20_000
 
 def class_table(result: Result, labels: Sequence[int] | None = None) -> Table:
     """A row for every class, or for those at the given places. The mean and pooled rows always cover all."""
-    counts, thresholds, uncapped = result.per_class, result._choice.per_class, result.ap.without_cap
+    counts, thresholds, uncapped = result.per_class, result.details.class_thresholds, result.ap.without_cap
     shown = np.arange(len(result.classes)) if labels is None else np.asarray(labels, np.intp)
     tallies = {"Objects": counts.objects, "TP": counts.tp, "FP": counts.fp, "FN": counts.fn}
     ap = _ap_columns(result.ap, result) | ({} if uncapped is None else _ap_columns(uncapped, result, "†"))
@@ -72,7 +72,7 @@ def benchmark_table(result: Result) -> Table:
     rows = [numbers] if uncapped is None else [numbers, uncapped.numbers]
     marks = [[]] if uncapped is None else [[""], ["†"]]
     return Table(
-        caption=f"The numbers of the {rules.title} protocol, by {result._matching.measure.words}. "
+        caption=f"The numbers of the {rules.title} protocol, by {result.details.measure.words}. "
         f"AP is {ap_words(result)}, as a mean over the classes.{_footnote(result)}",
         label="benchmark",
         header=[*marks[0], *numbers],
@@ -140,7 +140,7 @@ def class_columns(result: Result) -> dict[str, Column]:
     uncapped = result.ap.without_cap or result.ap
     return {
         "class": result.classes,
-        "threshold": result._choice.by_class,
+        "threshold": result.details.choice.by_class,
         **_named(counts, "objects", "tp", "fp", "fn"),
         "tn": matrix.true_negatives,
         **_named(counts, *SCORES),
@@ -193,7 +193,7 @@ def _cell_columns(result: Result) -> dict[str, Column]:
         "share_of_truth": share(matrix.columns),
         "share_of_predicted": share(matrix.rows),
         # Under per-class thresholds a cell has that of its predicted class, and a miss that of its true class.
-        "threshold": result._choice.by_class.take(
+        "threshold": result.details.choice.by_class.take(
             np.where(matrix.rows < len(matrix.classes), matrix.rows, matrix.columns)
         ),
     }
@@ -219,7 +219,7 @@ def overall_curve_columns(result: Result, *, full: bool = False) -> dict[str, Co
 def _class_curve_columns(result: Result, *, full: bool) -> dict[str, Column]:
     curves = result.curves.per_class
     label = np.repeat(np.arange(len(curves)), np.diff(curves.edges))
-    kept = ~(curves.threshold < result._choice.by_class.take(label))
+    kept = ~(curves.threshold < result.details.choice.by_class.take(label))
     rows = slice(None) if full else _telling_rows(curves.counts.tp, kept, curves.edges)
     return {
         "class": Categorical(curves.classes, label[rows]),
@@ -245,8 +245,8 @@ def _named(source: object, *names: str) -> dict[str, Column]:
 
 
 def deployment_files(result: Result) -> dict[str, bytes]:
-    deployment, source = result.deployment, result._choice.source
-    by_image: dict[str, Column] = {"class": result.classes, "threshold": result._choice.by_class}
+    deployment, source = result.deployment, result.details.choice.source
+    by_image: dict[str, Column] = {"class": result.classes, "threshold": result.details.choice.by_class}
     return {
         "thresholds.json": source.content if source else deployment.thresholds.to_json(),
         "image_level.csv": stated_csv(by_image | deployment.image_level_columns(), result),

@@ -9,7 +9,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.data.dataset import Images
-from detect_eval.messages import Aside, InputError, examples
+from detect_eval.messages import Aside, InputError, Note, examples
 from detect_eval.metrics.counts import Ranking
 from detect_eval.options.declare import flag_name
 from detect_eval.options.run import Options
@@ -53,7 +53,7 @@ class Choice:
     per_class: Floats | None = None
     """One threshold per class, if the matrix and the table are to use those."""
     verdict: PerClassVerdict | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     tuned: bool = True
     """It was chosen on these images, and not given."""
     floors: Floors = field(default_factory=dict)

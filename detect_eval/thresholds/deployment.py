@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from detect_eval.arrays import Floats, defined_mean
-from detect_eval.messages import Aside
+from detect_eval.messages import Aside, Note, messages, warnings_first
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
 from detect_eval.metrics.curves import Calibration, calibration
@@ -162,6 +162,11 @@ class Deployment:
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """The text of each of `diagnostics`."""
+        return messages(self.diagnostics)
+
+    @property
+    def diagnostics(self) -> tuple[Note, ...]:
         """What the user should know about the threshold and its intervals."""
         sample, notes = self._sample, [*self._choice.notes, *self._reach_notes()]
         if self._options.resamples and len(self._ranking) and self._ranking.objects.any():
@@ -175,7 +180,7 @@ class Deployment:
             notes.append(
                 Aside(f"Nothing lists the images without a box, so rates per image are unknown. {LIST_THE_IMAGES}")
             )
-        return tuple(notes)
+        return warnings_first(notes)
 
     @cached_property
     def thresholds(self) -> Thresholds:

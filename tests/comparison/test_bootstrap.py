@@ -21,7 +21,7 @@ def independent(images):
 
 
 def scores_by_copying(result, times):
-    again = evaluate_dataset(copied(result._dataset, times), replace(result.options, threshold=result.threshold))
+    again = evaluate_dataset(copied(result.details.dataset, times), replace(result.options, threshold=result.threshold))
     return again.mean.f1, again.map
 
 
@@ -44,7 +44,7 @@ def test_weights_equal_copies_in_awkward_scenes(seed, protocol):
     rng = random.Random(seed)
     options = {"iou": rng.choice([0.3, 0.5]), "matching": rng.choice(["class-aware", "class-blind"])}
     result = evaluate(objects, without_ties_in_an_image(predictions), protocol=protocol, resamples=0, **options)
-    images = result._matching.image_count
+    images = result.details.image_count
     resampler = Resampler.of(np.arange(images), seed)
     weights = resampler.bootstrap(4)
     found = resampled_scores(result, resampler, weights)
@@ -99,7 +99,7 @@ def test_the_allowance_for_rare_classes_is_what_resampling_misses(images_of_clas
     weights = rng.poisson(size=(400, *values.shape))
     drawn = weights.sum(axis=2)
     resampled = ((weights * values).sum(axis=2) / np.maximum(drawn, 1)).sum(axis=1) / (drawn > 0).sum(axis=1)
-    matching = evaluate([box("cat", 0, 0, 9, 9, image=n) for n in range(images_of_class)] * 2, [])._matching
+    matching = evaluate([box("cat", 0, 0, 9, 9, image=n) for n in range(images_of_class)] * 2, []).details.matching
     assert SampleSize.of(matching).variance_seen_of_classes == pytest.approx(resampled.var() * values.size, rel=0.15)
 
 

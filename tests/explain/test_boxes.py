@@ -37,8 +37,8 @@ def test_every_count_agrees_with_the_matrix(options):
         assert {cell: len(explanation.cell(*cell)) for cell in matrix} == matrix
 
         boxes = explanation.boxes
-        assert sorted(boxes.prediction[boxes.prediction >= 0]) == result._assignment.kept.tolist()
-        assert set(boxes.object.tolist()) - {-1} == set(range(len(result._dataset.objects)))
+        assert sorted(boxes.prediction[boxes.prediction >= 0]) == result.details.assignment.kept.tolist()
+        assert set(boxes.object.tolist()) - {-1} == set(range(len(result.details.dataset.objects)))
 
         kinds = explanation.error_types.values()
         assert sum(kind.false_positives for kind in kinds) == pooled.fp

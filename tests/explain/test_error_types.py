@@ -65,7 +65,7 @@ def test_synthetic_data_agrees_with_tidecv(seed):
 @pytest.mark.parametrize("name", ["d2-medwaste", "d2-braintumor-segm", "cocoapi-fake100"])
 def test_real_data_agrees_with_tidecv(name):
     truth, predictions = json.loads((REAL / "expected.json").read_text())[name]["args"]
-    assert_agrees_with_tidecv(de.evaluate(REAL / truth, REAL / predictions)._dataset)
+    assert_agrees_with_tidecv(de.evaluate(REAL / truth, REAL / predictions).details.dataset)
 
 
 @pytest.mark.parametrize(

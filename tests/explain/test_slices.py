@@ -51,7 +51,7 @@ def test_bad_size_ranges_are_refused(ranges):
 
 
 def test_without_pixels_there_are_no_size_slices():
-    dataset = replace(evaluate(OBJECTS, PREDICTIONS)._dataset, in_pixels=False)
+    dataset = replace(evaluate(OBJECTS, PREDICTIONS).details.dataset, in_pixels=False)
     assert evaluate_dataset(dataset, Options()).explanation.slices == {}
     with refused("needs pixels"):
         evaluate_dataset(dataset, Options(size_ranges=(8.0,))).to_dict()

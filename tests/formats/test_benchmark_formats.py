@@ -158,9 +158,9 @@ def test_visdrones_regions_forgive_every_class_and_hide_the_objects_in_them(tmp_
     folder_of(tmp_path / "annotations", a="\n".join(labels), b="90,0,20,20,1,4,0,0")
     found = folder_of(tmp_path / "found", a="10,10,20,20,0.9,1,-1,-1\n91,40,20,20,0.8,4,-1,-1\n200,0,20,20,0.7,4,-1,-1")
     result = de.evaluate(tmp_path, found, threshold=0.5)
-    objects = result._dataset.objects
+    objects = result.details.dataset.objects
     assert (objects.label[0], objects.ignored.tolist()) == (ANY_CLASS, [True, True, False, True, False])
-    counts, car = result.confusion_matrix().counts, result._dataset.classes.index("car")
+    counts, car = result.confusion_matrix().counts, result.details.dataset.classes.index("car")
     assert (counts.sum(), counts[car, car], counts[car, -1], counts[-1, car]) == (3, 1, 1, 1)
 
 

@@ -51,7 +51,7 @@ def test_kpt_shape_says_how_both_sides_are_read(count, width, ending, tmp_path):
     poses(count, width, tmp_path / "found", *ending)
     settings = save(tmp_path / "data.yaml", f"val: images\nnames: [dog]\nkpt_shape: [{count}, {width}]")
     for truth in (settings, tmp_path / "labels"):
-        data = de.evaluate(truth, tmp_path / "found", image_sizes="100x100")._dataset
+        data = de.evaluate(truth, tmp_path / "found", image_sizes="100x100").details.dataset
         np.testing.assert_allclose(data.predictions.box, data.objects.box)
         assert data.predictions.score.tolist() == [0.9] * 8
         for rows in (data.objects, data.predictions):

@@ -46,7 +46,7 @@ def test_an_option_with_nothing_to_act_on_is_refused_or_noted(name, tmp_path):
     try:
         said = de.evaluate(
             de.read_ground_truth(pair[0]), de.read_predictions(pair[1]), resamples=0, **{name: IDLE[name]}
-        )._matching.notes
+        ).details.matching.notes
     except de.InputError as error:
         said = [error.with_flags]
     assert any(f"--{name.replace('_', '-')}" in words for words in said), said

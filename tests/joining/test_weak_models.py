@@ -40,7 +40,7 @@ def test_a_weak_model_gets_pycocotools_numbers_and_the_same_ground_truth(scene, 
                 assert "--predictions-layout" in error.with_flags
                 continue
             assert [result.coco[name] for name in ("AP", "AP50", "AR100")] == pytest.approx(expected[[0, 1, 8]]), form
-            data = result._dataset
+            data = result.details.dataset
             assert data.objects.box == pytest.approx(true.box)
             assert [data.classes[label] for label in data.objects.label] == [CLASSES[label] for label in true.label]
             if model == "good":

@@ -193,7 +193,7 @@ def test_the_precision_figure_shows_the_pooled_curve_too():
 def test_curves_start_at_the_lowest_score_and_say_so(classes):
     data = dataset(classes)
     cut = evaluate_dataset(replace(data, predictions=data.predictions.take(data.predictions.score >= 0.25)), Options())
-    lowest = cut._ranking.score[-1]
+    lowest = cut.details.ranking.score[-1]
     for draw in (plots.f1_curve, plots.precision_curve, plots.recall_curve):
         ax = draw(cut)
         starts = [line.get_xdata().min() for line in ax.lines if line.get_drawstyle() == "steps-post"]

@@ -60,7 +60,7 @@ def test_ap_for_each_size_range(sides):
         ap, _ = oracle(*pair, areaRng=np.column_stack([ends[:-1], ends[1:]]).tolist(), areaRngLbl=[])
         result = de.evaluate(*pair, size_ranges=sides or None)
         assert_close(
-            ap_by_size(result._ranking, len(ends) - 1), [defined_mean(a) for a in np.moveaxis(ap[..., -1], 2, 0)]
+            ap_by_size(result.details.ranking, len(ends) - 1), [defined_mean(a) for a in np.moveaxis(ap[..., -1], 2, 0)]
         )
         assert_close(list(result.coco.values()), list(de.evaluate(*pair).coco.values()))
 
@@ -74,7 +74,7 @@ def test_ap_for_each_part_of_the_images():
             else np.nan
             for n in range(4)
         ]
-        assert_close(ap_by_part(de.evaluate(*pair, max_detections=3)._ranking, part, 4), expected)
+        assert_close(ap_by_part(de.evaluate(*pair, max_detections=3).details.ranking, part, 4), expected)
 
 
 @pytest.mark.parametrize(

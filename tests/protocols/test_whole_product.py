@@ -57,7 +57,7 @@ def test_weighted_ap_equals_that_of_copied_images(options):
         images = [image | {"file_name": f"{image['id']}.jpg"} for image in copied(truth["images"], "id")]
         objects = [record | {"id": n} for n, record in enumerate(copied(truth["annotations"], "image_id"), 1)]
         again = de.evaluate(truth | {"images": images, "annotations": objects}, copied(results, "image_id"), **options)
-        ranking = de.evaluate(truth, results, **options)._ranking
+        ranking = de.evaluate(truth, results, **options).details.ranking
         assert_close(resampled_ap(ranking, resampler, weights[None])[0], again.ap.per_class)
         assert_close(resampled_ap(ranking, resampler, weights[None], 0.5)[0], again.ap.per_class_50)
 
@@ -65,7 +65,7 @@ def test_weighted_ap_equals_that_of_copied_images(options):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_interpolated_curves_enclose_the_ap(protocol):
     result = de.evaluate(*pair(0, images=60), protocol=protocol)
-    curves = interpolated_curves(result._ranking)
+    curves = interpolated_curves(result.details.ranking)
     assert_close(curves.ap, result.ap.per_class_50)
     area = np.trapezoid(curves.precision, curves.recall) if "ultra" in protocol else curves.precision.mean(axis=1)
     # CrowdHuman's curve has no envelope, and the all-point ones are drawn at 1,001 levels.
@@ -106,5 +106,5 @@ def test_an_empty_side(protocol, empty):
     truth["annotations"] *= empty == "predictions"
     result = de.evaluate(truth, results * (empty == "objects"), protocol=protocol, explain=True)
     assert result.to_dict()["map"] == (0 if empty == "predictions" else None)
-    assert interpolated_curves(result._ranking).precision.shape[0] == len(result.classes)
+    assert interpolated_curves(result.details.ranking).precision.shape[0] == len(result.classes)
     assert PROTOCOLS[protocol].title in str(result)

@@ -80,7 +80,7 @@ def test_the_pairs_at_each_position_are_the_matchers(options):
         slider = Slider.of(result)
         run = RunColumns.of(result, slider.thresholds)
         for position in {*range(0, len(slider.values), 7), slider.own, len(slider.values) - 1}:
-            fates = assign(result._matching, np.broadcast_to(slider.thresholds[position], len(result.classes)))
+            fates = assign(result.details.matching, np.broadcast_to(slider.thresholds[position], len(result.classes)))
             here = (run.first <= position) & (position <= run.last) & np.isin(run.pairs.prediction, fates.kept)
             expected = [
                 pair
@@ -162,7 +162,7 @@ def test_images_are_found_by_name_class_size_and_slice(show):
     assert page.inner_text("#worst-count").startswith("0 images fit")
     for name in ("class", "slice", "size"):
         page.select_option(f'[name="{name}"]', "")
-    flawless = min(set(result._dataset.images.names) - set(result.explanation.worst_images.columns()["image"]))
+    flawless = min(set(result.details.dataset.images.names) - set(result.explanation.worst_images.columns()["image"]))
     page.fill("#filters input", flawless.upper().replace("_", " "))
     assert listed_files(page, "worst") == [flawless]
 
@@ -193,7 +193,7 @@ def test_the_address_holds_the_view(show):
 
 def test_per_class_thresholds_under_a_floor_are_on_the_first_screen(show):
     result = sample(per_class=True, min_precision=0.95, resamples=200)
-    page, thresholds = show(result), result._choice.per_class.tolist()
+    page, thresholds = show(result), result.details.class_thresholds.tolist()
     chips = page.locator("#class-thresholds li")
     assert chips.all_inner_texts() == [f"{name} {own}" for name, own in zip(result.classes, thresholds, strict=True)]
     assert chips.last.bounding_box()["y"] < 300

@@ -89,7 +89,7 @@ def test_without_predictions_there_is_no_threshold_and_no_curve(objects):
 
 def test_the_boxes_are_not_needed():
     result = result_with("abc")
-    assert table_files(Result._of(result._matching, result.options, None)) == table_files(result)
+    assert table_files(Result._of(result.details.matching, result.options, None)) == table_files(result)
 
 
 def test_every_file_names_the_runs_conditions_alike(tmp_path):

@@ -170,7 +170,7 @@ def test_numbers_mean_what_they_meant_in_validation_only_in_the_same_format(tmp_
     shifted = save(tmp_path / "shifted.json", [r | {"category_id": r["category_id"] - 1} for r in records])
     chosen = de.evaluate(SAMPLE_PAIR[0], shifted, class_numbering="index", per_class=True, class_map="dime=penny")
     stored = save(tmp_path / "t.json", chosen.deployment.thresholds.to_json().decode())
-    assert len(json.loads(applied(stored, shifted).read_text())) == len(chosen._assignment.kept)
+    assert len(json.loads(applied(stored, shifted).read_text())) == len(chosen.details.assignment.kept)
     for source in (SAMPLE_PAIR[1], folder_of(tmp_path / "yolo", a="1 0.5 0.5 0.2 0.2 0.3")):
         assert "--classes" in run("apply", stored, source, "-o", tmp_path / "out").err
 

@@ -15,7 +15,7 @@ def table(counts):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_counts_at_any_thresholds_under_any_weights(seed):
-    ranking, rng = evaluate(*random_scene(seed))._ranking, np.random.default_rng(seed)
+    ranking, rng = evaluate(*random_scene(seed)).details.ranking, np.random.default_rng(seed)
     images = ranking.matching.image_count
     resampler = Resampler.of(np.arange(images) // 2, seed)
     weights, thresholds = resampler.bootstrap(3), rng.choice([-np.inf, np.inf, *ranking.score], (4, 3))

@@ -18,7 +18,7 @@ from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, tru
 @pytest.mark.parametrize("per_class", [False, True])
 def test_the_sums_over_groups_equal_a_count_group_by_group(per_class):
     for seed in range(40):
-        ranking = evaluate(*random_scene(seed))._ranking
+        ranking = evaluate(*random_scene(seed)).details.ranking
         images = np.arange(ranking.matching.image_count)
         group, weight = images // (1 + seed % 2), (images != seed % 4) * np.where(images == 1, 2.5, 1)
         ranking = replace(ranking if per_class else ranking.pooled(), fp_weight=weight)
@@ -74,7 +74,7 @@ def test_no_false_alarms_in_100_images_show_what_poisson_allows():
 def test_floors_hold_on_fresh_images_where_the_estimate_does_not(population):
     truth, broken = truth_of(population), {"bound": [], "estimate": []}
     for sample in range(100):
-        ranking = evaluated(population, 200, sample)._ranking
+        ranking = evaluated(population, 200, sample).details.ranking
         for by, outcomes in broken.items():
             floors = {"min_precision": 0.8}, {"min_recall": 0.7}, {"max_false_alarms_per_image": 0.75}
             choices = [choose(ranking, Options(**floor, floor_by=by)) for floor in floors]
@@ -91,7 +91,7 @@ def test_floors_hold_on_fresh_images_where_the_estimate_does_not(population):
 )
 def test_the_best_floor_on_offer_is_met_at_the_same_threshold_and_the_next_is_not(option, limit, step):
     result = evaluated(CLUSTERED, 300, **{option: limit})
-    [shortfall] = result._choice.shortfalls
+    [shortfall] = result.details.choice.shortfalls
     again = evaluated(CLUSTERED, 300, **{option: shortfall.best})
     assert (again.deployment.failures, again.threshold) == ((), result.threshold)
     assert evaluated(CLUSTERED, 300, **{option: shortfall.best + step}).deployment.failures
@@ -99,7 +99,7 @@ def test_the_best_floor_on_offer_is_met_at_the_same_threshold_and_the_next_is_no
 
 def floored(result, option, per_class):
     """What a floor speaks of, in deployment, signed so that more is better."""
-    counts = result._choice.sample.deployed.counts_at(result._choice.applied)
+    counts = result.details.choice.sample.deployed.counts_at(result.details.operating_point)
     counts = counts if per_class else counts.pooled
     return np.nan_to_num({"min_precision": counts.precision, "min_recall": counts.recall}.get(option, -counts.fp))
 
@@ -126,7 +126,7 @@ def test_a_looser_limit_that_only_a_poor_threshold_shows_is_named_and_not_stored
 @pytest.mark.parametrize(("recall", "goes_back"), [(0.05, True), (0.6, False)])
 def test_a_floor_that_is_met_is_not_given_up_for_one_that_is_missed(recall, goes_back):
     result = evaluated(ALIKE, 200, empty_share=0.99, min_precision=0.9, min_recall=recall)
-    assert [shortfall.option for shortfall in result._choice.shortfalls] == ["min_precision"]
+    assert [shortfall.option for shortfall in result.details.choice.shortfalls] == ["min_precision"]
     assert result.deployment.thresholds.floors["min_recall"] == {"": recall}
     assert (result.threshold == 0.773) == goes_back and result.micro.recall > recall
 
@@ -134,7 +134,7 @@ def test_a_floor_that_is_met_is_not_given_up_for_one_that_is_missed(recall, goes
 def test_floors_apply_to_each_class_with_per_class():
     pooled, own = (evaluated(DIFFERENT, 2000, min_precision=0.8, per_class=flag) for flag in (False, True))
     assert not own.deployment.failures
-    assert truth_of(DIFFERENT).at(own._choice.applied).precision.min() >= 0.8 > pooled.per_class.precision.min()
+    assert truth_of(DIFFERENT).at(own.details.operating_point).precision.min() >= 0.8 > pooled.per_class.precision.min()
     assert own.deployment.per_class_verdict.deploy == "per-class"
 
 
@@ -143,7 +143,7 @@ def test_a_class_with_too_little_evidence_is_named_and_one_without_objects_keeps
     objects.append(box("dog", 50, 50, 59, 59))
     predictions += [box("dog", 50, 50, 59, 59, 0.9), box("fox", 80, 80, 89, 89, 0.95)]
     result = evaluate(objects, predictions, min_precision=0.8, per_class=True)
-    assert [shortfall.class_name for shortfall in result._choice.shortfalls] == ["dog"]
+    assert [shortfall.class_name for shortfall in result.details.choice.shortfalls] == ["dog"]
     assert (result.per_class.tp.tolist(), result.per_class.fp.sum()) == ([100, 1, 0], 0)
     assert any("'fox'" in note for note in result.notes)
 

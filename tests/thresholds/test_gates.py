@@ -144,9 +144,12 @@ def test_single_false_alarms_get_about_the_poisson_interval(alarms):
 )
 def test_floors_can_differ_by_class(floors):
     result = evaluated(DIFFERENT, 1500, min_precision=floors)
-    own = result._choice.per_class
+    own = result.details.class_thresholds
     for label, floor in enumerate((0.85, 0.6)):
-        assert own[label] == evaluated(DIFFERENT, 1500, min_precision=floor, per_class=True)._choice.per_class[label]
+        assert (
+            own[label]
+            == evaluated(DIFFERENT, 1500, min_precision=floor, per_class=True).details.class_thresholds[label]
+        )
         assert floor <= truth_of(DIFFERENT).at(own).precision[label] < floor + 0.06
     assert (own[2:] == evaluated(DIFFERENT, 1500).threshold).all() and not result.deployment.failures
     assert result.deployment.thresholds.floors == {"min_precision": {"class 0": 0.85, "class 1": 0.6}}
@@ -178,10 +181,10 @@ def test_floors_by_class_come_from_flags_and_from_a_config_file(tmp_path):
 
 def test_costs_can_differ_by_class():
     result = evaluated(ALIKE, 150, miss_cost={"class 4": 30}, false_alarm_cost="class 0=2,0.5")
-    counts = result._ranking.counts_at(np.unique(result._ranking.score)[:, None])
+    counts = result.details.ranking.counts_at(np.unique(result.details.ranking.score)[:, None])
     costs = counts.fn @ [1, 1, 1, 1, 30] + counts.fp @ [2, 0.5, 0.5, 0.5, 0.5]
     assert result.deployment.cost == pytest.approx(costs.min())
-    own = evaluated(ALIKE, 1000, miss_cost={"class 4": 30}, per_class=True)._choice.per_class
+    own = evaluated(ALIKE, 1000, miss_cost={"class 4": 30}, per_class=True).details.class_thresholds
     assert own[4] < 0.5 * own[:4].min()
 
 

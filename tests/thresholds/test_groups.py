@@ -127,7 +127,7 @@ def test_intervals_and_floors_hold_on_video_where_single_frames_mislead(sigma, d
 
 
 def test_no_fold_and_no_resample_splits_a_group():
-    sample = of_video(clip_lengths(700, 1500, 1, 0), fields=["video_id"])._choice.sample
+    sample = of_video(clip_lengths(700, 1500, 1, 0), fields=["video_id"]).details.choice.sample
     pairs = np.unique(np.column_stack([sample.groups._of_image, sample.resampler.bundle]), axis=0)
     assert len(pairs) == 700 and (sample.resampler.folds().sum(axis=0) == 1).all()
 

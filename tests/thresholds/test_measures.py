@@ -11,9 +11,13 @@ from tests.thresholds.samples import DIFFERENT, evaluated
 
 
 def check_image_level(result):
-    found, objects, rows = result.deployment.image_level, result._dataset.objects, result._dataset.predictions
-    images = np.arange(result._matching.image_count)
-    applied = np.broadcast_to(-0.5 if result.threshold is None else result._choice.applied, len(result.classes))
+    found, objects, rows = (
+        result.deployment.image_level,
+        result.details.dataset.objects,
+        result.details.dataset.predictions,
+    )
+    images = np.arange(result.details.image_count)
+    applied = np.broadcast_to(-0.5 if result.threshold is None else result.details.operating_point, len(result.classes))
     for label in range(len(result.classes)):
         present = np.isin(images, objects.image[(objects.label == label) & ~objects.ignored])
         judged = present | ~np.isin(images, objects.image[objects.label == label])
@@ -48,7 +52,7 @@ def test_a_misplaced_box_still_says_yes():
 
 def test_calibration_equals_scikit_learn():
     result = evaluated(DIFFERENT, 300)
-    found, ranking = result.deployment.calibration, result._ranking
+    found, ranking = result.deployment.calibration, result.details.ranking
     precision, mean_score = calibration_curve(ranking.is_tp, ranking.score, n_bins=10)
     assert found.precision == pytest.approx(precision) and found.mean_score == pytest.approx(mean_score)
     count = np.histogram(ranking.score, found.edges)[0]

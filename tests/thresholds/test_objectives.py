@@ -49,7 +49,7 @@ def test_each_objective_finds_the_best_of_all_thresholds(matching, rule):
         every = [reference_counts(objects, predictions, threshold, **rule) for threshold in thresholds]
         for options, merit in MERITS:
             result = evaluate(objects, predictions, floor_by="estimate", **options, **matching)
-            images = result._matching.image_count
+            images = result.details.image_count
             allowed = [value for counts in every if (value := merit(counts, images)) is not None]
             assert bool(result.deployment.failures) == (not allowed), (seed, options)
             assert result.threshold not in thresholds
@@ -105,7 +105,7 @@ def test_every_mode_reports_on_tiny_and_empty_scenes(options):
         assert json.loads(deployment_files(result)["thresholds.json"])["threshold"] == result.threshold
         assert "nan" not in str(result).split()
         if result.threshold is not None:
-            assert np.isfinite(result._choice.applied).all()
+            assert np.isfinite(result.details.operating_point).all()
 
 
 @pytest.mark.parametrize("options", [{"min_precision": 0.6}, {"per_class": True}])
@@ -113,7 +113,7 @@ def test_results_need_no_boxes_and_no_particular_geometry(options):
     truth, results = coco_pair(*random_scene(9))
     result = de.evaluate(truth, results, **options)
     expected = result.deployment.to_dict()
-    assert type(result)._of(result._matching, result.options, None).deployment.to_dict() == expected
+    assert type(result)._of(result.details.matching, result.options, None).deployment.to_dict() == expected
     for geometry in ("rotated", "polygon"):
         assert de.evaluate(truth, results, geometry=geometry, iou=0.5001, **options).deployment.to_dict() == (
             de.evaluate(truth, results, iou=0.5001, **options).deployment.to_dict()

@@ -11,7 +11,9 @@ from tests.thresholds.samples import ALIKE, DIFFERENT, evaluated, truth_of
 
 
 def true_gain(population, result, measure=lambda counts: counts.mean.f1):
-    return measure(truth_of(population).at(result._choice.applied)) - measure(truth_of(population).at(result.threshold))
+    return measure(truth_of(population).at(result.details.operating_point)) - measure(
+        truth_of(population).at(result.threshold)
+    )
 
 
 def test_many_alike_classes_lose_nothing_where_their_own_peaks_overfit():
@@ -42,7 +44,7 @@ def test_the_verdict_foretells_fresh_images():
     result = evaluated(DIFFERENT, 3000, per_class=True)
     verdict, truth = result.deployment.per_class_verdict, truth_of(DIFFERENT)
     assert verdict.single_f1 == pytest.approx(truth.at(result.threshold).mean.f1, abs=0.012)
-    assert verdict.per_class_f1 == pytest.approx(truth.at(result._choice.applied).mean.f1, abs=0.012)
+    assert verdict.per_class_f1 == pytest.approx(truth.at(result.details.operating_point).mean.f1, abs=0.012)
     assert "Per-class thresholds gain too little" in str(evaluated(ALIKE, 3000, per_class=True))
 
 
@@ -51,14 +53,14 @@ def test_one_odd_class_moves_while_the_rest_stay():
     rows = data.predictions
     data = replace(data, predictions=replace(rows, score=np.where(rows.label == 3, rows.score / 10, rows.score)))
     result = evaluate_dataset(data, Options(per_class=True))
-    assert 0.03 < result._choice.per_class[3] < 0.06
-    assert np.abs(np.delete(result._choice.per_class, 3) - result.threshold).max() < 0.12
+    assert 0.03 < result.details.class_thresholds[3] < 0.06
+    assert np.abs(np.delete(result.details.class_thresholds, 3) - result.threshold).max() < 0.12
 
 
 def test_a_class_without_objects_takes_the_single_threshold():
     result = evaluated(Population(classes=200, class_spread=1.0), 100, per_class=True)
     absent = result.per_class.objects == 0
-    assert absent.any() and (result._choice.per_class[absent] == result.threshold).all()
+    assert absent.any() and (result.details.class_thresholds[absent] == result.threshold).all()
 
 
 @pytest.mark.parametrize("options", [{}, {"min_precision": 0.7}])
@@ -75,7 +77,7 @@ def test_the_table_is_at_the_printed_thresholds_under_either_comparison(options)
 
 def test_the_summary_says_which_thresholds_its_scores_belong_to():
     result = evaluated(DIFFERENT, 300, per_class=True, resamples=0)
-    own = result._choice.per_class
+    own = result.details.class_thresholds
     assert str(result).startswith(f"Thresholds {own.min()} to {own.max()} (")
     assert "do better on F1" in str(result)
     assert "do better on cost" in str(evaluated(DIFFERENT, 300, per_class=True, miss_cost=5, resamples=0))

@@ -138,7 +138,7 @@ def test_a_few_quiet_empty_images_cannot_show_precision_among_many():
     assert not scene(images, min_precision=0.9).deployment.failures
     result = scene(images, min_precision=0.9, empty_share=0.99)
     # No alarm in 30 images still allows one in nine, and so eleven for each object.
-    assert result.deployment.failures and result._choice.shortfalls[0].best < 0.1
+    assert result.deployment.failures and result.details.choice.shortfalls[0].best < 0.1
     assert scene(images, empty_share=0.99).deployment.scene.precision.low < 0.1
 
 
@@ -153,12 +153,12 @@ def counting_errors(data, applied):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_counting_objective_finds_the_least_counting_error(seed):
     result = evaluated(ALIKE, 40, seed, counting=True)
-    error, bias = counting_errors(result._dataset, result.threshold)
+    error, bias = counting_errors(result.details.dataset, result.threshold)
     assert result.deployment.counting.error == pytest.approx(
         error
     ) and result.deployment.counting.bias == pytest.approx(bias)
     assert error.sum() == pytest.approx(
-        min(counting_errors(result._dataset, t)[0].sum() for t in result._ranking.score)
+        min(counting_errors(result.details.dataset, t)[0].sum() for t in result.details.ranking.score)
     )
     assert f"counting error {error.sum():.3g} per image" in flat(result)
 
@@ -167,7 +167,8 @@ def test_counting_gains_from_a_threshold_for_each_class():
     single, own = (evaluated(DIFFERENT, 500, counting=True, per_class=flag) for flag in (False, True))
     fresh = DIFFERENT.dataset(5000, 1)
     assert (
-        counting_errors(fresh, own._choice.applied)[0].sum() < 0.95 * counting_errors(fresh, single.threshold)[0].sum()
+        counting_errors(fresh, own.details.operating_point)[0].sum()
+        < 0.95 * counting_errors(fresh, single.threshold)[0].sum()
     )
     assert own.deployment.uncertainty.cross_validated_f1 == pytest.approx(own.mean.f1, abs=0.01)
 

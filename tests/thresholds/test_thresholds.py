@@ -60,7 +60,7 @@ def test_per_class_thresholds_from_a_file_are_refused_with_class_blind_matching(
 
 def test_classes_go_by_name_and_others_take_the_single_threshold(tmp_path):
     result = evaluate([box("cat", 0, 0, 9, 9)], [], thresholds=edited(tmp_path, thresholds={"FOX": 0.1, "cat": 0.2}))
-    assert result._choice.per_class.tolist() == [0.2, 0.45, 0.1]
+    assert result.details.class_thresholds.tolist() == [0.2, 0.45, 0.1]
     assert any("do not list 'dog'" in note for note in result.notes)
     with refused("are for the classes 'penny'"):
         evaluate([box("cat", 0, 0, 9, 9)], [], thresholds=VERSION_1)
@@ -119,7 +119,7 @@ def test_the_keep_mask_never_guesses_a_class(classes, names, message):
 
 
 def test_numbers_need_no_names_where_the_thresholds_came_from_arrays():
-    data = de.evaluate(*SAMPLE_PAIR)._dataset
+    data = de.evaluate(*SAMPLE_PAIR).details.dataset
 
     def arrays(rows, *score):
         table = np.column_stack([rows.box[:, :2], rows.box[:, :2] + rows.box[:, 2:], *score, rows.label])
@@ -129,7 +129,7 @@ def test_numbers_need_no_names_where_the_thresholds_came_from_arrays():
     for classes in (None, COINS):
         result = de.evaluate(arrays(data.objects), arrays(rows, rows.score), classes=classes, per_class=True)
         kept = result.deployment.thresholds.keep(rows.score, rows.label)
-        assert np.array_equal(np.flatnonzero(kept), result._assignment.kept)
+        assert np.array_equal(np.flatnonzero(kept), result.details.assignment.kept)
 
 
 def test_a_single_threshold_needs_no_classes():

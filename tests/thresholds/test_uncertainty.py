@@ -20,7 +20,7 @@ def test_a_result_still_pickles_after_it_was_printed_and_saved(tmp_path):
 
 
 def search_of(result):
-    return Search.of(result._choice.sample, result._ranking.number_kept(result.threshold))
+    return Search.of(result.details.choice.sample, result.details.ranking.number_kept(result.threshold))
 
 
 @pytest.mark.parametrize(
@@ -34,32 +34,34 @@ def search_of(result):
 @pytest.mark.parametrize("images", [12, 700])
 def test_a_resample_chooses_as_a_weighted_count_would(options, merit, images):
     result = evaluated(Population(classes=12), images, **options)
-    resampler = result._choice.sample.resampler
-    search, weights, place = search_of(result), resampler.bootstrap(6), np.arange(len(result._ranking))
+    resampler = result.details.choice.sample.resampler
+    search, weights, place = search_of(result), resampler.bootstrap(6), np.arange(len(result.details.ranking))
     for weight, chosen in zip(weights, search.choices(weights), strict=True):
-        merits = [merit(weighted_counts(result._ranking, place < cut, weight[resampler.bundle])) for cut in search.cuts]
+        merits = [
+            merit(weighted_counts(result.details.ranking, place < cut, weight[resampler.bundle])) for cut in search.cuts
+        ]
         assert chosen == np.argmax(np.array(merits) > max(merits) - 1e-12)
 
 
 def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
     result, resampler = evaluated(ALIKE, 20), Resampler.of(np.arange(20), 0)
-    ranking, place, rounds = result._ranking, np.arange(len(result._ranking)), []
+    ranking, place, rounds = result.details.ranking, np.arange(len(result.details.ranking)), []
     for repeat in range(4):
         fold, kept = resampler.folds(repeat).argmax(axis=0)[resampler.bundle], np.zeros(len(place), bool)
         for left_out in range(FOLDS):
             scores = [weighted_counts(ranking, place < cut, fold != left_out).mean.f1 for cut in ranking.cuts]
             kept |= (place < ranking.cuts[np.argmax(scores)]) & (fold[ranking.image] == left_out)
         rounds.append(weighted_counts(ranking, kept, np.ones(20)).mean.f1)
-    assert cross_validated_f1(result._choice.sample, search_of(result)) == pytest.approx(np.mean(rounds))
+    assert cross_validated_f1(result.details.choice.sample, search_of(result)) == pytest.approx(np.mean(rounds))
     assert result.deployment.uncertainty.cross_validated_f1 < result.mean.f1
 
 
 @pytest.mark.parametrize(("images", "average"), [(200, "mean"), (3000, "micro")])
 def test_intervals_agree_with_a_plain_bootstrap_of_the_images(images, average):
     result = evaluated(CLUSTERED, images, threshold=0.5, average=average, resamples=1000)
-    rng, kept = np.random.default_rng(5), result._ranking.score >= 0.5
+    rng, kept = np.random.default_rng(5), result.details.ranking.score >= 0.5
     weights = rng.multinomial(images, np.full(images, 1 / images), 600)
-    draws = [getattr(weighted_counts(result._ranking, kept, weight), average) for weight in weights]
+    draws = [getattr(weighted_counts(result.details.ranking, kept, weight), average) for weight in weights]
     for name in ("f1", "precision", "recall"):
         low, high = np.quantile([getattr(draw, name) for draw in draws], [0.025, 0.975])
         found = getattr(result.deployment.uncertainty, name)
