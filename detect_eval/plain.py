@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
 from detect_eval.messages import Note
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def plain(value: Any) -> Any:
@@ -42,6 +45,15 @@ def records(**columns: Any) -> list[dict[str, Any]]:
 def note_records(notes: Sequence[Note]) -> dict[str, Any]:
     """Return the keys "notes" and "diagnostics" of metrics.json. Like every output file, it names options as flags."""
     return {"notes": plain(note.with_flags for note in notes), "diagnostics": plain(note.to_dict() for note in notes)}
+
+
+def data_frame(data: Any, index: Sequence[str], index_name: str = "class") -> "pd.DataFrame":
+    """Return a pandas data frame with a copy of `data`, a dict of columns or a 2-D array. pandas is optional."""
+    try:
+        import pandas as pd
+    except ImportError:
+        raise ImportError("to_pandas() needs pandas. Install it with `pip install pandas`.") from None
+    return pd.DataFrame(data, index=pd.Index(list(index), name=index_name), copy=True)
 
 
 def json_bytes(data: Any) -> bytes:

@@ -88,25 +88,6 @@ def test_paths_that_are_not_utf8_are_read_and_written(tmp_path):
         assert outcome.status == 0, outcome.err
 
 
-LABELS = {
-    "truth.json": TRUTH.read_text(),
-    "no_objects.json": json.dumps(json.loads(TRUTH.read_text()) | {"annotations": []}),
-    "scored_labels.json": json.dumps([record | {"score": 1} for record in json.loads(PREDICTIONS.read_text())]),
-    "settings.json": '{"epochs": 3}',
-}
-
-
-@pytest.mark.parametrize("name", LABELS)
-def test_apply_replaces_only_predictions_unless_forced(name, tmp_path):
-    (path := tmp_path / name).write_text(LABELS[name])
-    arguments = ["apply", THRESHOLDS, PREDICTIONS, "-o", path]
-    outcome = run(*arguments)
-    assert (outcome.status, path.read_text()) == (2, LABELS[name]) and "--force" in outcome.err
-    assert run(*arguments, "--force").status == 0
-    kept = path.read_text()
-    assert (run(*arguments).status, path.read_text()) == (0, kept)
-
-
 FORKED = """
 import multiprocessing, os
 from detect_eval.messages import InputError

@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from detect_eval.cli.commands import apply, compare, run, table
+from detect_eval.cli.apply import apply
+from detect_eval.cli.commands import compare, run, table
 from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
 from detect_eval.parallel import allow_forking

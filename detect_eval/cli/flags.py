@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from detect_eval.cli.terminal import warn
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, with_flags
 from detect_eval.options.declare import FLAG, OptionGroup, description, flag_name
 
 # Whether a path can be read is for the readers to say, in their own words.
@@ -46,9 +46,9 @@ def _flag(entry: Field[Any]) -> click.Option:
     """It gives text, or None if not typed: the option's own kind checks that, as it does the file's values."""
     kind, name = entry.metadata["kind"], flag_name(entry.name)
     if kind is FLAG:
-        return click.Option([f"{name}/--no-{name[2:]}"], default=None, help=description(entry))
+        return click.Option([f"{name}/--no-{name[2:]}"], default=None, help=with_flags(description(entry)))
     names = [name, *filter(None, [entry.metadata["short"]])]
-    return click.Option(names, multiple=kind.repeatable, metavar=kind.metavar, help=description(entry))
+    return click.Option(names, multiple=kind.repeatable, metavar=kind.metavar, help=with_flags(description(entry)))
 
 
 def _yielding_to(typed: dict[str, Any], config: Path, group: type[OptionGroup]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option, mention
 from detect_eval.options.declare import (
     FLAG,
     PATH,
@@ -20,7 +20,7 @@ from detect_eval.options.declare import (
     several,
 )
 from detect_eval.options.matching import MatchingKeywords
-from detect_eval.options.output import FigureOptions
+from detect_eval.options.output import FigureOptions, SummaryOptions
 from detect_eval.options.reading import ReadingKeywords
 from detect_eval.options.run import InputOptions, Options, OutputOptions
 from detect_eval.options.threshold import ResamplingKeywords, ResamplingOptions
@@ -32,6 +32,7 @@ def _names(value: Any, folder: Path) -> tuple[str, ...]:
 
 
 def _as_in_run(name: str, description: str | None = None) -> Any:
+    """Declare an option as `run` declares it, optionally with another description."""
     (entry,) = (entry for entry in fields(Options) if entry.name == name)
     return option(entry.default, entry.metadata["kind"], description or entry.metadata["description"])
 
@@ -43,7 +44,7 @@ class ModelOptions(OptionGroup):
     model_names: tuple[str, ...] = option(
         (),
         Kind("A,B", "a name for each model, with commas between", _names, repeatable=True),
-        "What to call the models, in order. Default: told from their paths.",
+        "What to call the models, in order. Default: taken from their paths.",
     )
 
 
@@ -63,15 +64,28 @@ class GateOptions(OptionGroup):
     require_by: str = _as_in_run("require_by")
     empty_share: float | None = _as_in_run("empty_share")
     image_metadata: Path | None = option(
-        None, PATH, "A CSV file with a row per image, for --groups COLUMN and for requirements on a slice."
+        None, PATH, ("A CSV file with a row per image, for ", mention("groups"), " and for requirements on a slice.")
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.max_loss or 0) >= 1:
-            raise InputError("Scores run from 0 to 1, so --max-loss must be under 1. Write 0.01 for one point.")
+            raise InputError(
+                "Metrics run from 0 to 1, so ",
+                mention("max_loss"),
+                " must be under 1. Write 0.01 for one point.",
+                code="invalid-option",
+            )
         if (self.require_by != "estimate" or self.empty_share is not None) and not (self.require or self.thresholds):
-            raise InputError("--require-by and --empty-share bear on requirements, and there are none. Add --require.")
+            raise InputError(
+                mention("require_by"),
+                " and ",
+                mention("empty_share"),
+                " affect only requirements, and there are none. Add ",
+                Option("require"),
+                ".",
+                code="option-without-effect",
+            )
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -103,12 +117,13 @@ class TableOptions(ColumnOptions):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class ComparisonOptions(TableOptions, GateOptions, ResamplingOptions, InputOptions, ModelOptions):
+class ComparisonOptions(TableOptions, GateOptions, ResamplingOptions, InputOptions, ModelOptions, SummaryOptions):
     """The keywords of `compare`."""
 
 
 class ComparisonKeywords(ColumnKeywords, ResamplingKeywords, MatchingKeywords, ReadingKeywords, total=False):
     model_names: str | Sequence[str]
+    verbose: bool
     thresholds: AnyPath | None
     max_loss: float | None
     require: str | Sequence[str]
@@ -132,4 +147,7 @@ class DataSetTableOptions(ColumnOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.output and self.output.suffix.lower() not in (".tex", ".md"):
-            raise InputError(f"{self.output}: a table is written as LaTeX or Markdown. End the name in .tex or .md.")
+            raise InputError(
+                f"{self.output}: a table is written as LaTeX or Markdown. End the name in .tex or .md.",
+                code="invalid-option",
+            )

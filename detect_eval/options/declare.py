@@ -12,7 +12,7 @@ from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from detect_eval.messages import InputError, did_you_mean, in_keywords
+from detect_eval.messages import InputError, Text, did_you_mean, with_keywords
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -32,19 +32,18 @@ class Kind:
     repeatable: bool = False
 
 
-def option(default: Any, kind: Kind, description: str, *, short: str | None = None) -> Any:
+def option(default: Any, kind: Kind, description: Text, *, short: str | None = None) -> Any:
     """A field of an option group."""
     return field(default=default, metadata={"kind": kind, "description": description, "short": short})
 
 
-def description(entry: Field[Any]) -> str:
-    """What an option does, and its default."""
-    text: str = entry.metadata["description"]
-    if entry.default in (None, ()) or entry.default is False:
+def description(entry: Field[Any]) -> Text:
+    """Return what an option does, and its default."""
+    text: Text = entry.metadata["description"]
+    default = entry.default
+    if default in (None, ()) or default is False:
         return text
-    return (
-        f"{text} Default: {','.join(map(str, entry.default)) if isinstance(entry.default, tuple) else entry.default}."
-    )
+    return text, f" Default: {','.join(map(str, default)) if isinstance(default, tuple) else default}."
 
 
 def flag_name(name: str) -> str:
@@ -96,7 +95,7 @@ def takes_options(group: type[OptionGroup]) -> Callable[[Function], Function]:
         own = [entry for entry in signature.parameters.values() if entry.kind is not entry.VAR_KEYWORD]
         added = [inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default) for f in fields(group)]
         vars(function).update(__signature__=signature.replace(parameters=own + added), option_group=group)
-        lines = [f"    {f.name}: {in_keywords(description(f))}" for f in fields(group)]
+        lines = [f"    {f.name}: {with_keywords(description(f))}" for f in fields(group)]
         function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), "", "Keyword Args:", *lines]).lstrip()
         return function
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option, mention
 from detect_eval.options.declare import (
     FLAG,
     PATH,
@@ -15,7 +15,6 @@ from detect_eval.options.declare import (
     Kind,
     OptionGroup,
     choice,
-    flag_name,
     number,
     option,
     several,
@@ -23,15 +22,22 @@ from detect_eval.options.declare import (
 )
 
 
-def _rising(sides: list[float]) -> list[float]:
+def _ascending(sides: list[float]) -> list[float]:
     if sides != sorted(set(sides)):
         raise ValueError(sides)
     return sides
 
 
 _SIDES = replace(
-    several(number(0, above_low=True), "rising sizes in pixels, such as 16,32,96", _rising), metavar="PX,PX,..."
+    several(number(0, above_low=True), "ascending sizes in pixels, such as 16,32,96", _ascending), metavar="PX,PX,..."
 )
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SummaryOptions(OptionGroup):
+    """Output"""
+
+    verbose: bool = option(False, FLAG, "Print the whole summary: every metric, every class and every note.")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -39,18 +45,18 @@ class ExplainOptions(OptionGroup):
     """Explaining errors"""
 
     explain: bool = option(
-        False, FLAG, "Also print error types, slices, failure rules and the worst images. -o always writes them."
+        False, FLAG, "Also print error types, slices, failure rules and the worst images, and write them as files."
     )
     image_metadata: Path | None = option(
         None, PATH, "A CSV file with a row per image (file_name, camera, weather, ...), to slice the results by."
     )
     size_ranges: tuple[float, ...] | None = option(
-        None, _SIDES, "Where the size slices divide, as the square root of the area. Default: COCO's 32,96."
+        None, _SIDES, "The boundaries between the size slices, as the square root of the area. Default: COCO's 32,96."
     )
 
     @property
     def wants_explanation(self) -> bool:
-        """The user asked for the explanation in the summary and in metrics.json."""
+        """Whether the error analysis was asked for, in the summary and the output files."""
         return self.explain or self.image_metadata is not None or self.size_ranges is not None
 
 
@@ -62,10 +68,10 @@ class ExplainKeywords(TypedDict, total=False):
 
 INCHES = {"column": 3.25, "page": 6.75, "slide": 10.0}
 FORMATS = ("pdf", "svg", "png")
+_DEFAULT_FORMATS = ("pdf", "png")
 SMALLEST_TEXT = 7.0
 POINTS_PER_INCH = 72
-_LEAST_WIDTH = 18
-"""In font sizes."""
+_MIN_WIDTH_IN_EM = 18
 
 
 def _width(value: Any, folder: Path) -> str | float:
@@ -95,16 +101,21 @@ class LookOptions(OptionGroup):
         None, number(SMALLEST_TEXT, 40), "Size of the figures' text, in points. Default: 8, and 16 on a slide."
     )
     conditions: bool = option(
-        True, FLAG, "A grey line above each figure, with its threshold and rules. Its caption file always has them."
+        True,
+        FLAG,
+        "A grey line above each figure, with its threshold and rules. Without it, the caption files state them.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.figure_width and self.font_size and self.font_size * _LEAST_WIDTH > self.width_in_points("column"):
-            most = self.width_in_points("column") / _LEAST_WIDTH
+        if self.figure_width and self.font_size and self.font_size * _MIN_WIDTH_IN_EM > self.width_in_points("column"):
+            most = self.width_in_points("column") / _MIN_WIDTH_IN_EM
             raise InputError(
-                f"--font-size {self.font_size:g} leaves no room for a plot at --figure-width {self.figure_width}. "
-                f"Give a size of at most {int(most)}, or a wider figure."
+                mention("font_size", self.font_size),
+                " leaves no room for a plot at ",
+                mention("figure_width", self.figure_width),
+                f". Give a size of at most {int(most)}, or a wider figure.",
+                code="conflicting-options",
             )
 
     @property
@@ -113,10 +124,10 @@ class LookOptions(OptionGroup):
         return {entry.name: getattr(self, entry.name) for entry in fields(LookOptions)}
 
     def width_in_points(self, default: str | float) -> float:
-        """With no width given, that of the `default` name, or more if the text is large."""
+        """Return the figure's width. If none was given it is `default`, or more where large text needs the room."""
         named = self.figure_width or default
         width = POINTS_PER_INCH * (INCHES[named] if isinstance(named, str) else named)
-        return width if self.figure_width else max(width, (self.font_size or 0) * _LEAST_WIDTH)
+        return width if self.figure_width else max(width, (self.font_size or 0) * _MIN_WIDTH_IN_EM)
 
 
 class LookKeywords(TypedDict, total=False):
@@ -142,6 +153,8 @@ FIGURES_OF_A_RUN = {
     "per_class": (),
     "reliability": (),
 }
+# Figures of a run that are drawn only by name, or with all outputs.
+_EXTRA_FIGURES = ("top_confusions", "per_class", "reliability")
 FIGURES_OF_A_COMPARISON = {
     "f1_curves": (),
     "precision_recall_curves": (),
@@ -157,7 +170,8 @@ FIGURES_ON_REQUEST = {
     "examples": _EXAMPLES,
 }
 FIGURES = FIGURES_OF_A_RUN | FIGURES_OF_A_COMPARISON | FIGURES_ON_REQUEST
-# Refused where no figure takes them. `normalise` stands in configuration files that also serve without figures.
+# These are refused if no drawn figure takes them. `normalise` is exempt: released configuration files set it even
+# where no figure is drawn.
 SHAPING_OPTIONS = {name for takes in FIGURES.values() for name in takes} - {"normalise"}
 
 
@@ -166,30 +180,37 @@ def _figures(value: Any, folder: Path) -> tuple[str, ...]:
         name.strip().lower().replace("-", "_") for text in TEXTS.convert(value, folder) for name in text.split(",")
     )
     listed = tuple(dict.fromkeys(filter(None, names))) or ("none",)
-    for name in sorted(set(listed) - {*FIGURES, "default", "all", "none"}):
-        raise InputError(f"--figures: there is no figure {name!r}. Choose from {', '.join(FIGURES)}, default and all.")
+    if unknown := sorted(set(listed) - {*FIGURES, "default", "all", "none"}):
+        raise InputError(
+            mention("figures"),
+            f": there is no figure {unknown[0]!r}. Choose from {', '.join(FIGURES)}, default and all.",
+            code="unknown-figure",
+        )
     return listed
 
 
 def _names(metavar: str) -> Kind:
-    """Commas are left in, as a name may hold one. The figure, which knows the names, divides the text."""
+    """Return the kind for a list of names. A name may contain a comma, so the figure that knows them splits the text."""
     return replace(TEXTS, metavar=metavar, expected="names with commas between, or a list of names")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class FigureOptions(LookOptions):
-    """Figures"""
+    """Figures and files"""
 
+    all_outputs: bool = option(
+        False, FLAG, "Also write the other figures, SVG, captions, LaTeX and Markdown tables, and the lists of errors."
+    )
     figures: tuple[str, ...] = option(
         (),
         Kind("LIST", "names of figures with commas between", _figures, repeatable=True),
         "The figures to draw, by the names of their files; or default, all or none. "
-        f"These are drawn only on request: {', '.join(FIGURES_ON_REQUEST)}.",
+        f"Besides the default ones there are {', '.join([*_EXTRA_FIGURES, *FIGURES_ON_REQUEST])}.",
     )
     figure_formats: tuple[str, ...] = option(
-        FORMATS,
+        None,
         Kind("LIST", "some of pdf, svg and png with commas between, or none", _formats),
-        "File types of the figures: some of pdf,svg,png, or none.",
+        "File types of the figures: some of pdf,svg,png, or none. Default: pdf,png; with all outputs, svg too.",
     )
     normalise: str = option(
         "column",
@@ -199,7 +220,7 @@ class FigureOptions(LookOptions):
     matrix_classes: tuple[str, ...] = option(
         (),
         _names("A,B|all"),
-        "The classes of the matrix, with the others pooled; or all, for up to 120. Default: as many as fit.",
+        "The classes of the matrix, with the others merged into one; or all, for up to 120. Default: as many as fit.",
     )
     matrix_order: str = option(
         "given",
@@ -229,41 +250,64 @@ class FigureOptions(LookOptions):
     full_curves: bool = option(
         False,
         FLAG,
-        "Write curves as CSV at every score, also past 20,000, where they are otherwise thinned between hits.",
+        "Write curves as CSV at every score, also past 20,000, where they are otherwise thinned between true positives.",
     )
     embed_pictures: float | None = option(
         None,
         number(0, 300),
-        "Megabytes of pictures to put into report.html, for readers who lack the images; 0 for none. "
-        "Default: up to 5, and up to 50 for formats that browsers cannot show.",
+        "Megabytes of pictures to put into report.html itself, so that it can be sent alone. "
+        "0 makes no copies of images anywhere. Default: copies go into pictures/, and none into the page.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.figure_formats is None:
+            object.__setattr__(self, "figure_formats", FORMATS if self.all_outputs else _DEFAULT_FORMATS)
         if self.examples and self.example_cell:
-            raise InputError("--examples and --example-cell each choose the images. Give one of them.")
+            raise InputError(
+                mention("examples"),
+                " and ",
+                mention("example_cell"),
+                " each choose the images. Give one of them.",
+                code="conflicting-options",
+            )
+
+    @property
+    def writes_captions(self) -> bool:
+        """Whether figures come with caption files: if they were asked for by name, or do not state their conditions."""
+        return self.all_outputs or bool(self.figures) or not self.conditions
 
     def figure_names(self, usual: Mapping[str, Sequence[str]]) -> list[str]:
-        """The figures to draw for a run or for a comparison, whose `usual` ones are given."""
-        own = [*usual, *FIGURES_ON_REQUEST]
-        changed = {entry.name for entry in fields(self) if getattr(self, entry.name) != entry.default} & SHAPING_OPTIONS
-        # Without a list, an option that only a figure on request takes is such a request.
-        asked = [name for name, takes in FIGURES_ON_REQUEST.items() if changed.intersection(takes) - {"highlight"}]
-        groups = {"default": [*usual], "all": own, "none": []}
-        names = [name for word in self.figures or ("default", *asked) for name in groups.get(word, [word])]
-        for name in sorted(set(names) - set(own)):
-            raise InputError(f"--figures: {name} is not drawn by this command. Choose from {', '.join(own)}.")
-        names = [name for name in own if name in names and self.figure_formats]
-        for unused in sorted(changed.difference(*(FIGURES[name] for name in names))):
-            takers = ", ".join(name for name, takes in FIGURES.items() if unused in takes)
+        """Return the figures to draw. `usual` is `FIGURES_OF_A_RUN` or `FIGURES_OF_A_COMPARISON`."""
+        available = [*usual, *FIGURES_ON_REQUEST]
+        given = {entry.name for entry in fields(self) if getattr(self, entry.name) != entry.default} & SHAPING_OPTIONS
+        # An option that only an optional figure takes is a request for that figure.
+        implied = [name for name, takes in FIGURES_ON_REQUEST.items() if given.intersection(takes) - {"highlight"}]
+        default = [name for name in usual if self.all_outputs or name not in _EXTRA_FIGURES]
+        groups = {"default": default, "all": available, "none": []}
+        names = [name for word in self.figures or ("default", *implied) for name in groups.get(word, [word])]
+        if unavailable := sorted(set(names) - set(available)):
             raise InputError(
-                f"{flag_name(unused)} shapes only {takers}, not drawn here. Leave it out, or see --figures."
+                mention("figures"),
+                f": {unavailable[0]} is not drawn by this command. Choose from {', '.join(available)}.",
+                code="unknown-figure",
+            )
+        names = [name for name in available if name in names and self.figure_formats]
+        if unused := sorted(given.difference(*(FIGURES[name] for name in names))):
+            affected = ", ".join(name for name, takes in FIGURES.items() if unused[0] in takes)
+            raise InputError(
+                mention(unused[0]),
+                f" affects only figures that are not drawn here: {affected}. Leave it out, or name one in ",
+                Option("figures"),
+                ".",
+                code="option-without-effect",
             )
         return names
 
 
 class FigureKeywords(LookKeywords, total=False):
-    figure_formats: str | Sequence[str]
+    all_outputs: bool
+    figure_formats: str | Sequence[str] | None
     figures: str | Sequence[str]
     normalise: Literal["column", "row"]
     matrix_classes: str | Sequence[str]

@@ -7,7 +7,7 @@ from pathlib import Path
 from detect_eval.messages import InputError
 from detect_eval.options.declare import FLAG, PATH, TEXT, OptionGroup, option
 from detect_eval.options.matching import MatchingKeywords, MatchingOptions
-from detect_eval.options.output import ExplainKeywords, ExplainOptions, FigureOptions
+from detect_eval.options.output import ExplainKeywords, ExplainOptions, FigureOptions, SummaryOptions
 from detect_eval.options.reading import ReadingKeywords, ReadingOptions
 from detect_eval.options.threshold import ThresholdKeywords, ThresholdOptions
 from detect_eval.protocols import Protocol
@@ -24,21 +24,22 @@ class ClusterOptions(OptionGroup):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class InputOptions(MatchingOptions, ReadingOptions):
-    """All that leads from two inputs to their matching."""
+    """The options for reading, aligning and matching the two inputs."""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Options(ClusterOptions, ExplainOptions, ThresholdOptions, InputOptions):
+class Options(ClusterOptions, ExplainOptions, ThresholdOptions, InputOptions, SummaryOptions):
     """The keywords of `evaluate`."""
 
     @property
     def rules(self) -> Protocol:
-        """With lanes for the size slices."""
+        """The protocol, extended by the size ranges that the slices need."""
         return super().rules.with_sides(self.size_ranges)
 
 
 class Keywords(ExplainKeywords, ThresholdKeywords, MatchingKeywords, ReadingKeywords, total=False):
     scheduler: str | None
+    verbose: bool
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -53,7 +54,9 @@ class OutputOptions(OptionGroup):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.output and os.path.isfile(self.output):  # noqa: PTH113 - Path's method raises for a name too long
-            raise InputError(f"{self.output} is a file, and -o takes a folder. Choose another name.")
+            raise InputError(
+                f"{self.output} is a file, and -o takes a folder. Choose another name.", code="cannot-write"
+            )
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
