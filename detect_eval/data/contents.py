@@ -23,7 +23,7 @@ from detect_eval.data.inputs import (
     factorise,
     renumbered,
 )
-from detect_eval.messages import InputError, Note, warnings_first
+from detect_eval.messages import InputError, Note, Option, Text, warnings_first
 from detect_eval.options.reading import LARGEST_SIDE, PIXEL_XYWH, Layout, ReadingOptions
 
 Item = TypeVar("Item")
@@ -89,13 +89,15 @@ def as_predictions(contents: Contents, format_name: str, options: ReadingOptions
     return Predictions(rows=rows, format=format_name, options=options, score_range=score_range, **shared)
 
 
-def count_flat_boxes(box: Floats, order: str | None, origin: Origin, layout_option: str | None) -> int:
+def count_flat_boxes(box: Floats, order: str | None, origin: Origin, layout_option: Option | None) -> int:
     """How many boxes have no area. A negative side is refused."""
     least = minimum_side(box, order)
     if least.min(initial=1) > 0:
         return 0
-    other_order = f", or if the boxes are not written as {order}, say how with {layout_option}" if layout_option else ""
-    origin.refuse(least < 0, f"the box has a negative width or height. Correct it{other_order}.")
+    fix: Text = ""
+    if layout_option:
+        fix = f", or if the boxes are not written as {order}, give their layout with ", layout_option
+    origin.refuse(least < 0, "the box has a negative width or height. Correct it", fix, ".", code="negative-size")
     return int(np.count_nonzero(least == 0))
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints, starts_run
 from detect_eval.data.dataset import Detections, Objects, Rows
-from detect_eval.messages import InputError, Note, Option, messages
+from detect_eval.messages import InputError, Note, Option, Text, messages
 from detect_eval.options.reading import Layout, ReadingOptions
 
 Key: TypeAlias = int | str
@@ -46,13 +46,12 @@ class Origin:
         name, first = (self.parts[part], self.starts[part]) if self.parts else (self.name, 0)
         return f"{name}, {self.unit} {row - first + 1 if self.numbers is None else self.numbers[row]}"
 
-    def refuse(self, faulty: Bools | np.bool_, problem: str) -> None:
-        """Raise at the first faulty row, if there is one."""
+    def refuse(self, faulty: Bools | np.bool_, *problem: Text, code: str = "invalid-record") -> None:
+        """Raise an `InputError` that names the first faulty row, if there is one. `problem` ends with the fix."""
         if faulty.any():
             others = int(faulty.sum()) - 1
-            raise InputError(
-                f"{self.locate(int(faulty.argmax()))}{f' (and {others:,} more)' * bool(others)}: {problem}"
-            )
+            more = f" (and {others:,} more)" if others else ""
+            raise InputError(f"{self.locate(int(faulty.argmax()))}{more}: ", problem, code=code)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
