@@ -10,30 +10,9 @@ from detect_eval.data.inputs import Predictions
 from detect_eval.formats.format import Copies, Format, Preview
 from detect_eval.formats.source import SPREADSHEETS, VALIDATION, Source, opening, read_head, refuse_binary, suffix_of
 from detect_eval.messages import InputError
+from detect_eval.options.formats import FORMATS
 from detect_eval.writing import MANIFEST
 
-# Each format's syntax, and its `Format`, whose module is imported only when it is needed.
-# The formats of a syntax are asked in this order whether a source is theirs.
-FORMATS = {
-    "coco": ("json", "coco.COCO"),
-    "crowdhuman": ("json", "crowdhuman.CROWDHUMAN"),
-    "labelme": ("json", "labelme.LABELME"),
-    "label-studio": ("json", "label_studio.LABEL_STUDIO"),
-    "createml": ("json", "createml.CREATEML"),
-    "json-rows": ("json", "json_rows.JSON_ROWS"),
-    "cvat": ("xml", "cvat.CVAT"),
-    "voc": ("xml", "voc.VOC"),
-    "parquet": ("parquet", "parquet.PARQUET"),
-    "open-images": ("text", "open_images.OPEN_IMAGES"),
-    "csv": ("text", "csv_table.CSV"),
-    "yolo": ("text", "yolo.YOLO"),
-    "dota": ("text", "text.DOTA"),
-    "visdrone": ("text", "mot.VISDRONE"),
-    "mot": ("text", "mot.MOT"),
-    "kitti": ("text", "text.KITTI"),
-    "voc-results": ("text", "text.VOC_RESULTS"),
-    "text": ("text", "text.TEXT"),
-}
 _LABEL_FOLDERS = ("labels", "Annotations", "labelTxt", "label_2", "annotations")
 _KINDS = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson", ".odgt"), ".json"),
@@ -45,7 +24,7 @@ _KINDS = {
 
 
 def format_named(name: str) -> Format:
-    module, constant = FORMATS[name][1].split(".")
+    module, constant = FORMATS[name].definition.split(".")
     found: Format = getattr(import_module(f"detect_eval.formats.{module}"), constant)
     return found
 
@@ -82,8 +61,8 @@ def recognise(source: Source) -> str:
         from detect_eval.formats.text_rows import with_rows
 
         preview = with_rows(preview)
-    for name, (own_syntax, _) in FORMATS.items():
-        if own_syntax == syntax and format_named(name).recognise(preview):
+    for name, entry in FORMATS.items():
+        if syntax in entry.syntaxes and format_named(name).recognise(preview):
             return name
     raise InputError(
         f"{source.path}: rows such as {' '.join(preview.rows[0])!r:.100} are in no known format. Check the path, or "

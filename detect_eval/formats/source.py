@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from detect_eval.data.inputs import GroundTruth, Predictions
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option
 from detect_eval.options.reading import Layout, ReadingOptions
 from detect_eval.parallel import process_map
 from detect_eval.writing import MANIFEST
@@ -228,11 +228,11 @@ class Source:
     """For predictions, how many keypoints each object of the ground truth has."""
 
     @property
-    def format_option(self) -> str:
-        return "--truth-format" if self.is_truth else "--predictions-format"
+    def format_option(self) -> Option:
+        return Option("truth_format" if self.is_truth else "predictions_format")
 
     @property
-    def layout_option(self) -> str:
+    def layout_option(self) -> Option:
         return (GroundTruth if self.is_truth else Predictions).layout_option
 
     @property

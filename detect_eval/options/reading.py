@@ -22,6 +22,7 @@ from detect_eval.options.declare import (
     option,
     whole_number,
 )
+from detect_eval.options.formats import FORMATS
 
 ORDERS = ("xyxy", "xywh", "cxcywh", "yxyx")
 _WORDS = {
@@ -66,11 +67,6 @@ class Layout:
 PIXEL_XYWH = Layout("xywh", "pixels")
 PIXEL_XYXY = Layout("xyxy", "pixels")
 
-
-FORMAT_NAMES = (
-    *("coco", "yolo", "voc", "voc-results", "text", "kitti", "dota", "mot", "visdrone", "crowdhuman"),
-    *("cvat", "labelme", "label-studio", "createml", "open-images", "csv", "json-rows", "parquet"),
-)
 NUMBERINGS = ("id", "index", "index+1", "coco91", "coco80", "id+1", "id-1", "name")
 FIELD_ROLES = (
     *("image", "class", "score", "box", "x1", "y1", "x2", "y2", "x", "y", "cx", "cy", "w", "h"),
@@ -202,7 +198,7 @@ def _layout(value: Any, _: Path) -> Layout:
     return value if isinstance(value, Layout) else Layout.parse(value if isinstance(value, str) else ",".join(value))
 
 
-_FORMAT = Kind("FORMAT", choice(*FORMAT_NAMES).expected, choice(*FORMAT_NAMES).convert)
+_FORMAT = Kind("FORMAT", choice(*FORMATS).expected, choice(*FORMATS).convert)
 _NUMBERING = Kind("NUMBERING", choice(*NUMBERINGS).expected, choice(*NUMBERINGS).convert)
 _CLASSES = Kind("FILE", "a data.yaml, a file of names, or the names in order", _class_names)
 _CLASS_MAP = Kind("OLD=NEW", "rules such as truck=car, or a file of them", _class_map, repeatable=True)
@@ -222,7 +218,7 @@ _LAYOUT = Kind(
 class FileOptions(OptionGroup):
     """Reading"""
 
-    truth_format: str | None = option(None, _FORMAT, f"{', '.join(FORMAT_NAMES)}. Default: told from the content.")
+    truth_format: str | None = option(None, _FORMAT, f"{', '.join(sorted(FORMATS))}. Default: told from the content.")
     predictions_format: str | None = option(None, _FORMAT, "The same, for the predictions.")
     fields: dict[str, str] | None = option(
         None, _FIELDS, "The columns or keys of a table that have unusual names, as in image=shot,score=p."

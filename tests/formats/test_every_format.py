@@ -10,8 +10,8 @@ from dataclasses import replace
 import pytest
 
 import detect_eval as de
-from detect_eval.formats.registry import FORMATS, format_named
-from detect_eval.options.reading import FORMAT_NAMES
+from detect_eval.formats.registry import format_named
+from detect_eval.options.formats import FORMATS
 from detect_eval.writing import write_folder
 from tests.command import refused
 from tests.formats import writers
@@ -25,8 +25,7 @@ def files_of(path):
     return sorted(path.iterdir()) if path.is_dir() else [path]
 
 
-def test_the_option_lists_every_format_of_the_table():
-    assert sorted(FORMATS) == sorted(FORMAT_NAMES)
+def test_each_name_in_the_table_has_its_own_format():
     assert len(set(map(format_named, FORMATS))) == len(FORMATS)
 
 
@@ -211,7 +210,7 @@ def test_a_coco_pair_loads_no_other_format(tmp_path):
     pair = writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(DATA, DATA.predictions, tmp_path)
     code = "import sys, detect_eval as de; de.evaluate(*sys.argv[1:]); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code, *pair], text=True).split())
-    modules = {f"detect_eval.formats.{record.partition('.')[0]}" for _, record in FORMATS.values()}
+    modules = {f"detect_eval.formats.{entry.definition.partition('.')[0]}" for entry in FORMATS.values()}
     assert loaded & modules == {"detect_eval.formats.coco"}
 
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from detect_eval.formats.registry import FORMATS
+from detect_eval.options.formats import FORMATS
 from tests.formats.scenes import coco_truth, joined, save
 from tests.real_data import ROOT
 
