@@ -1,36 +1,47 @@
-"""Exact precision, recall and F1 against confidence, with a point at every distinct score; and calibration."""
+"""Precision, recall and F1 against the confidence threshold; interpolated precision-recall curves; and calibration."""
 
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.arrays import Floats, Ints, defined_mean, ratio
 from detect_eval.frozen import Frozen
-from detect_eval.metrics.counts import Counts, Ranking, Sweep
+from detect_eval.metrics.average_precision import InterpolatedCurves, interpolated_curves
+from detect_eval.metrics.counts import Counts, OperatingPoints, Ranking, Sweep
+from detect_eval.metrics.interpolation import Integral, PrecisionAtTP
+
+CALIBRATION_BINS = 10
+# The mean precision is drawn until more than this share of the classes have run out of predictions.
+_MAX_SHARE_WITHOUT_PREDICTIONS = 1 / 20
+# For protocols that integrate the whole curve, and so have no recall levels of their own.
+_FINE_RECALL_LEVELS = tuple(np.linspace(0, 1, 1001))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Curve(Frozen):
-    """Point i holds the values when predictions with `score >= threshold[i]` are kept. Thresholds fall.
+    """Precision, recall and F1 at each distinct score, from the highest score to the lowest.
 
-    `recall` against `precision` is the precision-recall curve.
+    Point `i` holds the values when predictions with `score >= threshold[i]` are kept. All arrays have shape (points,).
+    Nothing is interpolated.
     """
 
     threshold: Floats
-    """Each distinct score."""
+    """Each distinct score, in descending order."""
     precision: Floats
-    """At each threshold."""
+    """The precision at each threshold."""
     recall: Floats
-    """At each threshold."""
+    """The recall at each threshold."""
     f1: Floats
-    """At each threshold."""
+    """The F1 score at each threshold."""
     counts: Counts | None = None
-    """TP, FP and FN at each point. A mean over classes has none."""
+    """TP, FP and FN at each threshold. None for a mean over classes."""
 
     @classmethod
     def of(cls, threshold: Floats, counts: Counts) -> "Curve":
+        """Return the curve of the given counts, one for each threshold."""
         return cls(threshold, counts.precision, counts.recall, counts.f1, counts)
 
     def __len__(self) -> int:
@@ -39,20 +50,24 @@ class Curve(Frozen):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClassCurves(Frozen, Mapping[str, Curve]):
-    """Each class's curve by name, with a point at each of that class's distinct scores."""
+    """A read-only mapping from class name to `Curve`. Each curve has a point at each of that class's scores."""
 
     classes: tuple[str, ...]
+    """The class names."""
     edges: Ints
-    """(K + 1): where each class's points start in `threshold` and `counts`, which hold all classes end to end."""
+    """Shape (classes + 1,): where each class's points start in `threshold` and `counts`."""
     threshold: Floats
+    """The thresholds of all classes, concatenated."""
     counts: Counts
+    """TP, FP and FN at each of those thresholds."""
 
     @cached_property
-    def _number(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.classes)}
+    def _index_of(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.classes)}
 
     def __getitem__(self, name: str) -> Curve:
-        points = slice(*self.edges[self._number[name] :][:2])
+        index = self._index_of[name]
+        points = slice(self.edges[index], self.edges[index + 1])
         return Curve.of(self.threshold[points], self.counts[points])
 
     def __iter__(self) -> Iterator[str]:
@@ -64,7 +79,7 @@ class ClassCurves(Frozen, Mapping[str, Curve]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Curves(Frozen):
-    """The per-class, mean and micro curves, each computed when first used."""
+    """The per-class, mean and micro-averaged curves of a result. Each is computed when it is first used."""
 
     _ranking: Ranking
 
@@ -73,24 +88,25 @@ class Curves(Frozen):
 
     @cached_property
     def per_class(self) -> ClassCurves:
+        """Each class's curve, by name."""
         sweep, counts = self._by_class
         return ClassCurves(self._ranking.classes, sweep.edges, self._thresholds.take(sweep.index), counts)
 
     @cached_property
     def mean(self) -> Curve:
-        """The plain average over the classes that have objects. The precision of one that keeps nothing counts as 0."""
+        """The macro average over the classes that have objects. A class that keeps no prediction has precision 0."""
         sweep, counts = self._by_class
-        present, classes = counts.objects > 0, np.count_nonzero(self._ranking.objects)
-        # A running sum may stray past the ends by a rounding error.
+        has_tp, class_count = counts.tp > 0, np.count_nonzero(self._ranking.objects)
+        # The running sum can leave the range 0 to 1 by a rounding error.
         precision, recall, f1 = (
-            ratio(sweep.sum_over_classes(np.where(present & (counts.tp > 0), value, 0.0)), classes).clip(0, 1)
-            for value in (counts.precision, counts.recall, counts.f1)
+            ratio(sweep.sum_over_classes(np.where(has_tp, values, 0.0)), class_count).clip(0, 1)
+            for values in (counts.precision, counts.recall, counts.f1)
         )
         return Curve(self._thresholds, precision, recall, f1)
 
     @cached_property
     def micro(self) -> Curve:
-        """From the counts of all classes pooled."""
+        """The micro average: from TP, FP and FN summed over all classes."""
         return Curve.of(self._thresholds, Sweep.over(self._ranking.pooled(), self._ranking.cuts).counts())
 
     @cached_property
@@ -103,39 +119,129 @@ class Curves(Frozen):
         return sweep, sweep.counts()
 
 
-BINS = 10
+def mean_precision_end(ranking: Ranking, operating_point: float | Floats | None) -> float:
+    """Return the highest threshold at which the mean precision is worth drawing, or -inf if there is none.
+
+    A class without predictions has precision 0 in the mean, so the mean falls as classes run out of predictions,
+    although the kept ones get no worse. It ends before more than a twentieth of the classes have run out, not counting
+    those that already have none at `operating_point` (one threshold, one for each class, or None for no threshold).
+    """
+    highest_score = np.full(len(ranking.classes), -np.inf)
+    counted = ranking.counted
+    np.maximum.at(highest_score, ranking.label[counted], ranking.score[counted])
+    is_empty = np.isinf(highest_score) if operating_point is None else highest_score < operating_point
+    in_mean = ranking.objects > 0
+    ascending = np.sort(highest_score[in_mean])
+    if len(ascending) == 0:
+        return -math.inf
+    allowed = np.count_nonzero(is_empty & in_mean) + int(_MAX_SHARE_WITHOUT_PREDICTIONS * len(ascending))
+    return float(ascending[min(allowed, len(ascending) - 1)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PrecisionRecall(Frozen):
+    """Interpolated precision-recall curves, as points to join with straight lines. The area under each is its AP."""
+
+    name: str
+    """What that AP is called, such as "AP50"."""
+    iou: float
+    recall: Floats
+    """Shape (points,), from 0 to 1."""
+    precision: Floats
+    """Shape (classes, points). NaN for a class without objects."""
+    ap: Floats
+    """Shape (classes,)."""
+
+    @property
+    def mean_precision(self) -> Floats:
+        """Shape (points,): the mean over the classes that have objects. The area under it is `mean_ap`."""
+        has_objects = ~np.isnan(self.ap)
+        return ratio(self.precision[has_objects].sum(axis=0), np.count_nonzero(has_objects))
+
+    @property
+    def mean_ap(self) -> float:
+        return defined_mean(self.ap)
+
+
+def precision_recall(ranking: Ranking) -> PrecisionRecall:
+    """Return the curves at the run's IoU and under its matching rule, like the matrix and the operating point.
+
+    Usually these are the curves of the protocol's AP50. If the protocol has no AP at that IoU, or matching is
+    class-blind, the run's own matches are interpolated in the protocol's way.
+    """
+    options = ranking.matching.options
+    if ranking.matching.protocol.lanes_at(options.iou) and not options.class_blind:
+        return protocol_precision_recall(ranking)
+    return _as_points(_interpolate_own_matches(ranking), ranking)
+
+
+def protocol_precision_recall(ranking: Ranking) -> PrecisionRecall:
+    """Return the curves of the protocol's AP: at the run's IoU if it has an AP there, else at its lowest IoU."""
+    return _as_points(interpolated_curves(ranking), ranking)
+
+
+def _as_points(curves: InterpolatedCurves, ranking: Ranking) -> PrecisionRecall:
+    recall, precision = curves.recall, curves.precision
+    if not ranking.matching.protocol.trapezoids:
+        # AP is the plain mean over the recall levels. For the area to equal it, each level gets an equal share of the
+        # axis, with its point in the middle.
+        recall = np.concatenate([[0], (np.arange(len(recall)) + 0.5) / len(recall), [1]])
+        precision = np.pad(precision, ((0, 0), (1, 1)), mode="edge")
+    return PrecisionRecall(curves.name, curves.iou, recall, precision, curves.ap)
+
+
+def _interpolate_own_matches(ranking: Ranking) -> InterpolatedCurves:
+    protocol, options, classes = ranking.matching.protocol, ranking.matching.options, len(ranking.classes)
+    is_tp, _ = ranking.class_outcomes
+    tp_label = ranking.per_prediction(np.arange(classes))[is_tp]
+    curves = PrecisionAtTP(
+        np.bincount(tp_label, minlength=classes)[None],
+        OperatingPoints(ranking, tp_label, np.flatnonzero(is_tp) + 1).counts().precision,
+        np.bincount(ranking.label[ranking.counted], minlength=classes)[None],
+    )
+    with_levels = replace(protocol, recall_levels=protocol.recall_levels or _FINE_RECALL_LEVELS)
+    return InterpolatedCurves(
+        name="class-blind AP" if options.class_blind else f"AP{100 * options.iou:g}",
+        iou=options.iou,
+        recall=np.array(with_levels.recall_levels),
+        precision=Integral.of(ranking.objects, with_levels).precision_at_levels(curves)[0],
+        ap=Integral.of(ranking.objects, protocol).average_precision(curves)[0],
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Frozen):
-    """Predictions in bins of score, rising. Those on ignored objects are left out.
+    """How often predictions are right, in ten bins of ascending score. Ignored predictions are left out.
 
-    If any score lies outside 0 to 1, scores are no probabilities: every bin is empty and the error is NaN.
+    If any score lies outside 0 to 1, the scores are not probabilities: every bin is then empty and `error` is NaN.
     """
 
     edges: Floats
-    """(bins + 1). A bin holds its lower edge, and the last holds 1 too."""
+    """Shape (bins + 1,). A bin includes its lower edge, and the last bin also includes 1."""
     count: Ints
+    """The number of predictions in each bin."""
     mean_score: Floats
-    """NaN for an empty bin."""
+    """The mean score in each bin. NaN for an empty bin."""
     precision: Floats
-    """The share of the bin that are true positives."""
+    """The share of true positives in each bin."""
     error: float
-    """The expected calibration error: the mean gap between score and precision, with bins weighted by count."""
+    """The expected calibration error: the mean gap between score and precision, with bins weighted by `count`."""
 
 
 def calibration(ranking: Ranking, applied: float | Floats | None = None) -> Calibration:
-    """Of the predictions that the thresholds keep; with none, of all."""
-    edges = np.arange(BINS + 1) / BINS
-    count, true_positives, total = np.zeros(BINS, np.int64), np.zeros(BINS, np.int64), np.zeros(BINS)
+    """Return the calibration of the predictions kept by `applied`: a threshold, one for each class, or None for all."""
+    edges = np.arange(CALIBRATION_BINS + 1) / CALIBRATION_BINS
+    count, true_positives = np.zeros((2, CALIBRATION_BINS), np.int64)
+    score_sum = np.zeros(CALIBRATION_BINS)
     if len(ranking) and ranking.score[-1] >= 0 and ranking.score[0] <= 1:
         is_tp, counted = ranking.is_tp, ranking.counted
         if applied is not None:
             kept = ranking.score >= (np.take(applied, ranking.label) if np.ndim(applied) else applied)
             is_tp, counted = is_tp & kept, counted & kept
-        cuts = [*ranking.number_kept(edges[:-1]), 0]
-        for number, indices in enumerate(map(slice, cuts[1:], cuts)):
-            count[number], true_positives[number] = np.count_nonzero(counted[indices]), np.count_nonzero(is_tp[indices])
-            total[number] = ranking.score[indices].sum(where=counted[indices])
-    error = float(ratio(np.abs(total - true_positives).sum(), count.sum()))
-    return Calibration(edges, count, ratio(total, count), ratio(true_positives, count), error)
+        # Scores descend, so each bin is a slice of the ranking, and the lowest bin comes last.
+        ends = [*ranking.number_kept(edges[:-1]), 0]
+        for index, rows in enumerate(map(slice, ends[1:], ends)):
+            count[index], true_positives[index] = np.count_nonzero(counted[rows]), np.count_nonzero(is_tp[rows])
+            score_sum[index] = ranking.score[rows].sum(where=counted[rows])
+    error = float(ratio(np.abs(score_sum - true_positives).sum(), count.sum()))
+    return Calibration(edges, count, ratio(score_sum, count), ratio(true_positives, count), error)
