@@ -88,19 +88,28 @@ def threshold_column(thresholds: Sequence[float | None]) -> list[str]:
     return [text.ljust(text.index(".") + 1 + max(digits, 1), "0") if text else DASH for text in texts]
 
 
-def table_files(result: Result, *, full_curves: bool = False) -> dict[str, bytes]:
-    tables = {"per_class": class_table(result), "benchmark": benchmark_table(result)}
+def table_files(result: Result, *, full_curves: bool = False, all_outputs: bool = True) -> dict[str, bytes]:
+    """Return the output folder's tables by file name: three CSV files, or with `all_outputs` every table.
+
+    With too many classes for a square matrix, confusion_cells.csv takes the place of confusion_matrix.csv.
+    """
     intervals: Mapping[str, Column] = result.deployment.class_intervals.columns()
-    return {
-        **_square_files(result),
-        "confusion_cells.csv": stated_csv(_cell_columns(result), result),
+    is_square = len(result.classes) <= MOST_CLASSES_IN_A_SQUARE
+    files = {
         "per_class.csv": stated_csv({**class_columns(result), **intervals}, result),
-        **{f"{name}.tex": latex(table).encode() for name, table in tables.items()},
-        **{f"{name}.md": markdown(table).encode() for name, table in tables.items()},
         "curves.csv": stated_csv(overall_curve_columns(result, full=full_curves), result),
-        "curves_per_class.csv": stated_csv(_class_curve_columns(result, full=full_curves), result),
-        **methods_files(result_methods(result)),
     }
+    if is_square:
+        files |= _square_files(result, all_outputs=all_outputs)
+    if all_outputs or not is_square:
+        files["confusion_cells.csv"] = stated_csv(_cell_columns(result), result)
+    if all_outputs or full_curves:
+        files["curves_per_class.csv"] = stated_csv(_class_curve_columns(result, full=full_curves), result)
+    if all_outputs:
+        for name, table in {"per_class": class_table(result), "benchmark": benchmark_table(result)}.items():
+            files |= {f"{name}.tex": latex(table).encode(), f"{name}.md": markdown(table).encode()}
+        files |= methods_files(result_methods(result))
+    return files
 
 
 def methods_files(text: str) -> dict[str, bytes]:
@@ -159,21 +168,19 @@ def class_columns(result: Result) -> dict[str, Column]:
     }
 
 
-def _square_files(result: Result) -> dict[str, bytes]:
-    if len(result.classes) > MOST_CLASSES_IN_A_SQUARE:
-        return {}
-    matrix, own, point = result.confusion_matrix(), result.benchmark_matrix, operating_point(result)
+def _square_files(result: Result, *, all_outputs: bool) -> dict[str, bytes]:
+    matrix, point = result.confusion_matrix(), operating_point(result)
     names = matrix_names(matrix)
 
     def square(cells: Any, content: str) -> bytes:
         corner = f"predicted (rows) by ground truth (columns): {content}"
         return csv_bytes({corner: names, **dict(zip(names, cells.T, strict=True))})
 
-    files = {
-        "confusion_matrix.csv": square(matrix.counts, f"counts at {point}"),
-        "confusion_matrix_normalised.csv": square(matrix.normalised(), f"share of each column at {point}"),
-    }
-    if own is not None:
+    files = {"confusion_matrix.csv": square(matrix.counts, f"counts at {point}")}
+    if not all_outputs:
+        return files
+    files["confusion_matrix_normalised.csv"] = square(matrix.normalised(), f"share of each column at {point}")
+    if (own := result.benchmark_matrix) is not None:
         rule = f"as {result.options.rules.title} makes them, at confidence threshold {own.threshold} and IoU {own.iou}"
         files["benchmark_matrix.csv"] = square(own.counts, f"counts {rule}")
     return files
@@ -244,10 +251,11 @@ def _named(source: object, *names: str) -> dict[str, Column]:
     return {name: getattr(source, name) for name in names}
 
 
-def deployment_files(result: Result) -> dict[str, bytes]:
+def deployment_files(result: Result, *, all_outputs: bool = True) -> dict[str, bytes]:
+    """Return thresholds.json, and with `all_outputs` image_level.csv."""
     deployment, source = result.deployment, result.details.choice.source
-    by_image: dict[str, Column] = {"class": result.classes, "threshold": result.details.choice.by_class}
-    return {
-        "thresholds.json": source.content if source else deployment.thresholds.to_json(),
-        "image_level.csv": stated_csv(by_image | deployment.image_level_columns(), result),
-    }
+    files = {"thresholds.json": source.content if source else deployment.thresholds.to_json()}
+    if all_outputs:
+        classes: dict[str, Column] = {"class": result.classes, "threshold": result.details.choice.by_class}
+        files["image_level.csv"] = stated_csv(classes | deployment.image_level_columns(), result)
+    return files
