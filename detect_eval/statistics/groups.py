@@ -42,6 +42,26 @@ class Groups(Frozen):
         return cls("none", count, np.arange(count))
 
     @property
+    def of_image(self) -> Ints:
+        """The group of each image, numbered from 0."""
+        return self._of_image
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the entry "groups" of metrics.json."""
+        return self._summary
+
+    def as_column(self) -> Column:
+        """Return the groups as a column of image metadata."""
+        return self._as_column()
+
+    def extended(self, indices: Ints, image_count: int) -> "Groups":
+        """Return the groups for a larger set of images, in which these have `indices`. Each other image is a group."""
+        of_image, others = np.full(image_count, -1), image_count - len(indices)
+        of_image[indices] = self._of_image
+        of_image[of_image < 0] = self.count + np.arange(others)
+        return replace(self, count=self.count + others, _of_image=of_image)
+
+    @property
     def _summary(self) -> dict[str, Any]:
         """As the JSON files have it."""
         return {"by": self.by, "count": self.count}

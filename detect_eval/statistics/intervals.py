@@ -37,6 +37,18 @@ class Interval:
     """The upper end."""
 
 
+@dataclass(frozen=True)
+class ScoreIntervals:
+    """The 95% confidence intervals of one precision, recall and F1."""
+
+    precision: Interval
+    """Of precision."""
+    recall: Interval
+    """Of recall."""
+    f1: Interval
+    """Of F1."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Intervals(Frozen):
     """95% intervals for each class or slice, as rows of low and high. NaN where undefined, or groups are too few."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from detect_eval.arrays import defined_mean
-from detect_eval.messages import counted
+from detect_eval.messages import Text, counted
 from detect_eval.metrics.counts import Scores
 from detect_eval.result import Result
 from detect_eval.statistics.intervals import Interval
@@ -15,6 +15,29 @@ from detect_eval.thresholds.requirements import Check
 
 _AVERAGES = {"mean": "mean", "micro": "pooled"}
 _CLASSES_NAMED = 5
+
+
+def gate_lines(result: Result) -> list[Text]:
+    """Return PASS or FAIL with the reason, then each floor. Empty if the run has no floor and no requirement."""
+    deployment = result.deployment
+    if deployment.failures:
+        return [f"FAIL: {deployment.failures[0]}", *_floors(result)]
+    if deployment.floors or deployment.checks:
+        return ["PASS: every floor and requirement is met.", *_floors(result)]
+    return []
+
+
+def requested_lines(result: Result) -> list[Text]:
+    """Return what an option asked for, such as requirements, costs and the advice on per-class thresholds."""
+    checks = [f"{'Met' if check.met else 'NOT MET'}: {check.outcome}" for check in result.deployment.checks]
+    scene = _expectation(result) if result.options.empty_share is not None else []
+    return [*checks, *scene, *_per_class_verdict(result), *_objective(result)]
+
+
+def verbose_lines(result: Result) -> list[Text]:
+    """Return the rest of what is known about the operating point."""
+    forecast = _expectation(result) if result.options.empty_share is None else []
+    return [*forecast, *_scores(result), *_threshold_range(result), *_per_image(result), *_data(result)]
 
 
 def opening(result: Result) -> list[str]:

@@ -16,7 +16,7 @@ from detect_eval.metrics.image_level import Counting, ImageLevel, counting, imag
 from detect_eval.options.threshold import ThresholdOptions
 from detect_eval.plain import plain, records
 from detect_eval.statistics.groups import Groups
-from detect_eval.statistics.intervals import GroupCounts, Interval, Intervals
+from detect_eval.statistics.intervals import GroupCounts, Interval, Intervals, ScoreIntervals
 from detect_eval.statistics.sample import LIST_THE_IMAGES, LOWER_THE_MINIMUM_SCORE, Measured, Sample
 from detect_eval.thresholds.choice import Choice, conditions
 from detect_eval.thresholds.floors import shortfall_sentences
@@ -69,6 +69,14 @@ class Deployment:
     def uncertainty(self) -> Uncertainty | None:
         """None with `resamples=0`, without predictions, and with objects in too few images or groups."""
         return self._resampled.uncertainty(self._near_best) if self._resampled else None
+
+    @cached_property
+    def intervals(self) -> ScoreIntervals:
+        """The 95% intervals of `result.mean`, or of `result.micro` with `average="micro"`. NaN if there are none."""
+        ends = np.full((3, 2), np.nan)
+        if self._resampled:
+            ends = self._resampled.intervals(self._options.average, deployed=False)
+        return ScoreIntervals(*(Interval(*pair) for pair in ends.tolist()))
 
     @cached_property
     def f1_band(self) -> Band | None:

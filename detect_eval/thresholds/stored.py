@@ -27,6 +27,18 @@ from detect_eval.version import __version__
 FORMAT = "detect-eval thresholds"
 # Stored files must open in every later release: add optional keys freely, but change no meaning without a new version.
 FORMAT_VERSION = 1
+CONDITIONS = (
+    "empty_share",
+    "only_classes",
+    "class_agnostic",
+    "ignore_regions",
+    "min_size",
+    "region",
+    "max_distance",
+    "keypoint_sigmas",
+    "pixel_ends",
+)
+"""The options that are stored under "conditions" if they were set."""
 _MOST_BYTES = 256 * 2**20
 
 Names: TypeAlias = Sequence[str] | Mapping[int, str]
@@ -106,6 +118,12 @@ class Thresholds(Frozen):
         if self.threshold is None:
             raise InputError("There is no threshold: its run had no predictions or no objects. Run on other data.")
         return self.threshold
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that the thresholds were chosen under, as keywords: `iou`, `protocol`, `conditions` and so on."""
+        rules = {"iou": self.iou, "matching": self.matching, "geometry": self.geometry, "protocol": self.protocol}
+        return rules | {name: value for name, value in self.conditions.items() if name in CONDITIONS}
 
     def for_classes(self, names: Names) -> Floats:
         """The thresholds of a model's classes, by rising class number."""
