@@ -1,4 +1,4 @@
-"""The image files behind the boxes: found without leaving their folder, and decoded the way up that the boxes are."""
+"""Find image files without leaving their folder, and decode them in the orientation that their labels assume."""
 
 import math
 import os
@@ -15,34 +15,36 @@ from detect_eval.formats.source import IMAGE_SUFFIXES, list_files
 from detect_eval.joining.images import match_names
 from detect_eval.messages import InputError
 
-MOST_PIXELS = 64_000_000
+MAX_PIXELS = 64_000_000
+# The EXIF orientations that swap width and height.
+_QUARTER_TURNS = (5, 6, 7, 8)
 _DAMAGED = "the file is damaged, or is not an image"
 
 
 class Unusable(Exception):
-    """An image gives no picture. The message is the cause."""
+    """An image cannot be shown. The message gives the cause."""
 
 
 def locate(images: Images, wanted: list[int]) -> list[Path | Unusable]:
-    """The file of each wanted image: the one with its name, or else the one that the readers would take for it."""
+    """Return the file for each image index in `wanted`: by exact name, or else by the rules that join images."""
     assert images.folder is not None
     folder = Path(os.path.realpath(images.folder))
-    paths = [_inside(folder, images.names[place]) for place in wanted]
+    paths = [_file_inside(folder, images.names[index]) for index in wanted]
     if all(isinstance(path, Path) for path in paths):
         return paths
     try:
         files = list_files(folder, IMAGE_SUFFIXES)
-        # All the names take part, so that a/1.jpg is not shown for an absent b/1.jpg.
+        # Match all names, not just the wanted ones, so that a/1.jpg is not shown in place of an absent b/1.jpg.
         found = match_names(images.names, files, folder.name).take(wanted).tolist() if files else [-1] * len(wanted)
     except InputError:
         return paths
     return [
-        path if isinstance(path, Path) or file < 0 else _inside(folder, files[file])
+        path if isinstance(path, Path) or file < 0 else _file_inside(folder, files[file])
         for path, file in zip(paths, found, strict=True)
     ]
 
 
-def _inside(folder: Path, name: str) -> Path | Unusable:
+def _file_inside(folder: Path, name: str) -> Path | Unusable:
     absent = Unusable("no such file is in the images folder")
     try:
         # Most names are of plain files in the folder itself, and resolving a path is slow.
@@ -57,35 +59,37 @@ def _inside(folder: Path, name: str) -> Path | Unusable:
 
 
 def read_image(path: Path, stated_size: Floats, side: int) -> Image.Image:
-    """In RGB, and the way up that its boxes are. If its size is stated, it may be shrunk to no less than `side`."""
+    """Decode an image as RGB, oriented as its labels are. If its size is stated, it may shrink, down to `side`."""
     try:
         with opened_image(path) as image:
             if not np.isnan(stated_size).any():
                 # A JPEG decodes several times quicker at a half, a quarter or an eighth of its size.
                 shrink = side / max(image.size)
                 image.draft("RGB", (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
-            if image.width * image.height <= MOST_PIXELS:
+            if image.width * image.height <= MAX_PIXELS:
                 image.load()
-                return _in_rgb(image if _unheeded_turn(image, stated_size) else ImageOps.exif_transpose(image))
+                return _in_rgb(image if _ignored_orientation(image, stated_size) else ImageOps.exif_transpose(image))
     except Exception:  # Pillow's decoders raise errors of many kinds on a damaged file.
         raise Unusable(_DAMAGED) from None
-    raise Unusable(f"the image has over {MOST_PIXELS // 10**6} million pixels")
+    raise Unusable(f"the image has over {MAX_PIXELS // 10**6} million pixels")
 
 
-def unheeded_turn(path: Path, stated_size: Floats) -> int | None:
-    """The EXIF orientation, if it is a quarter turn and the stated size shows that the labelling tool ignored it."""
+def ignored_orientation(path: Path, stated_size: Floats) -> int | None:
+    """Return the EXIF orientation if it is a quarter turn that the labelling tool ignored, as the stated size shows."""
     try:
         with opened_image(path) as image:
-            return _unheeded_turn(image, stated_size)
+            return _ignored_orientation(image, stated_size)
     except Exception:  # As in `read_image`.
         raise Unusable(_DAMAGED) from None
 
 
-def _unheeded_turn(image: Image.Image, stated_size: Floats) -> int | None:
-    if not (image.width - image.height) * (stated_size[0] - stated_size[1]) > 0:
+def _ignored_orientation(image: Image.Image, stated_size: Floats) -> int | None:
+    # True if the stored pixels and the stated size are both landscape, or both portrait.
+    is_as_stored = (image.width - image.height) * (stated_size[0] - stated_size[1]) > 0
+    if not is_as_stored:
         return None
     orientation = image.getexif().get(ExifTags.Base.Orientation)
-    return orientation if orientation in (5, 6, 7, 8) else None
+    return orientation if orientation in _QUARTER_TURNS else None
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:

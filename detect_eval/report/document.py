@@ -21,8 +21,9 @@ from detect_eval.explain.boxes import CORRECT, IGNORED, BoxTable, Changes
 from detect_eval.explain.error_types import ERROR_TYPES
 from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.messages import counted, warnings_first
+from detect_eval.plain import utf8
 from detect_eval.report.columns import RunColumns, packed
-from detect_eval.report.pictures import Wanted, picture_data
+from detect_eval.report.pictures import PriorityBoxes, collect_pictures
 from detect_eval.report.slider import Slider
 from detect_eval.result import Result
 from detect_eval.text import explanation as tables
@@ -46,7 +47,15 @@ _FOLDERS = re.compile(r"""(?<![^\s'"(=])(?!/m/)(?:[A-Za-z]:|\\)?[/\\](?:[^\s/\\'
 
 
 def report_html(result: Result, folder: Path | None = None, embed_pictures: float | None = None) -> str:
-    """The page that is to lie in `folder`. Without one, it has no links to the images."""
+    return report_files(result, folder or Path(), embed_pictures or 0)["report.html"].decode()
+
+
+def changes_html(comparison: Comparison, folder: Path, embed_pictures: float | None = None) -> str:
+    return comparison_report_files(comparison, folder, embed_pictures or 0)["report.html"].decode()
+
+
+def report_files(result: Result, folder: Path, embed_pictures: float | None) -> dict[str, bytes]:
+    """Return report.html and its pictures, by their paths in `folder`."""
     explanation, slider, per_class = result.explanation, Slider.of(result), result.details.class_thresholds
     images, columns = explanation._dataset.images, RunColumns.of(result, slider.thresholds)
     every_image, point = np.arange(len(images)), _point(result)
@@ -120,7 +129,7 @@ def _shared_data(result: Result, image_places: Ints, image_count: int) -> dict[s
     }
 
 
-def _wanted_errors(result: Result) -> Wanted:
+def _wanted_errors(result: Result) -> PriorityBoxes:
     """Cards at the top of their list come first, and a long list has more of them."""
     explanation = result.explanation
     boxes, dataset = explanation.boxes, explanation._dataset
@@ -133,7 +142,7 @@ def _wanted_errors(result: Result) -> Wanted:
     wait[doubted] = np.minimum(wait[doubted], np.arange(1, doubted.sum() + 1) / 10)
     wait[np.isin(errors.image, explanation.worst_images.image[:_WORST_IMAGES_AT_FIRST])] = 0
     errors = errors.take(np.argsort(wait, kind="stable"))
-    return Wanted(dataset.images, dataset.in_pixels, errors.image, _envelopes(errors))
+    return PriorityBoxes(dataset.images, dataset.in_pixels, errors.image, _envelopes(errors))
 
 
 def _envelopes(boxes: BoxTable) -> Floats:
@@ -141,7 +150,7 @@ def _envelopes(boxes: BoxTable) -> Floats:
     return np.where(np.isnan(predicted), take_or_fill(boxes._dataset.objects.box, boxes.object, np.nan), predicted)
 
 
-def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictures: float | None = None) -> str:
+def comparison_report_files(comparison: Comparison, folder: Path, embed_pictures: float | None) -> dict[str, bytes]:
     """What each model fixed and broke, against the first. Every result must have its boxes."""
     results, baseline = comparison.results, comparison.baseline
     datasets = [result.explanation._dataset for result in results.values()]
@@ -181,7 +190,7 @@ def changes_html(comparison: Comparison, folder: Path | None = None, embed_pictu
         "notes": comparison.diagnostics,
     }
     data = _shared_data(baseline, indices[0], len(images)) | {"runs": runs}
-    wanted_changes = Wanted(images, datasets[0].in_pixels, image[order], box[order])
+    wanted_changes = PriorityBoxes(images, datasets[0].in_pixels, image[order], box[order])
     return _rendered("comparison", words, data, wanted_changes, folder, embed_pictures)
 
 
@@ -194,14 +203,14 @@ def _all_images(parts: list[Images], indices: list[Ints]) -> Images:
 
 
 def _rendered(
-    page: str, words: dict[str, Any], data: dict[str, Any], wanted: Wanted, folder: Path | None, megabytes: float | None
-) -> str:
+    page: str, words: dict[str, Any], data: dict[str, Any], wanted: PriorityBoxes, folder: Path, megabytes: float | None
+) -> dict[str, bytes]:
     """`page` names a template and its script. `words` are for the one, and `data` for the other."""
     style, script = "".join(map(_asset, _STYLES)), _bundled(f"{page}.js", set())
     boxes = msgspec.json.encode(data)
-    images, notes = picture_data(wanted, folder, megabytes, len(boxes))
+    pictures = collect_pictures(wanted, folder, megabytes)
     # The id tells a reviewer's marks on this run from those on another.
-    more = msgspec.json.encode({"images": images, "id": hashlib.sha256(boxes).hexdigest()[:16]})
+    more = msgspec.json.encode({"images": pictures.data, "id": hashlib.sha256(boxes).hexdigest()[:16]})
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -212,8 +221,8 @@ def _rendered(
     environment.filters["said"] = _said
     environment.filters["rank"] = lambda cell: _RANKS.get(type(cell), "")
     environment.tests["aside"] = lambda note: note.level == "info"
-    return environment.get_template(f"{page}.html").render(
-        words | {"notes": warnings_first([*words["notes"], *notes])},
+    html = environment.get_template(f"{page}.html").render(
+        words | {"notes": warnings_first([*words["notes"], *pictures.notes])},
         # Only this script and these styles may run, and only pictures beside the page may load.
         policy=f"default-src 'none'; img-src data: file: 'self'; style-src {_hashed(style)}; "
         f"script-src {_hashed(script)}; base-uri 'none'; form-action 'none'",
@@ -223,6 +232,7 @@ def _rendered(
         data=(boxes[:-1] + b"," + more[1:]).replace(b"<", b"\\u003c").decode(),
         version=__version__,
     )
+    return {"report.html": utf8(html), **pictures.files}
 
 
 def _said(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The page's pictures: links to the image files, and small copies of some for readers who lack the files."""
+"""The report's pictures: links to the image files, and small copies of some for readers who lack those files."""
 
 import base64
 import io
@@ -17,193 +17,267 @@ from PIL import Image
 
 from detect_eval.arrays import Floats, Ints, stable_order
 from detect_eval.data.dataset import Images
-from detect_eval.explain.photos import Unusable, locate, read_image, unheeded_turn
-from detect_eval.messages import Aside, counted
+from detect_eval.explain.photos import Unusable, ignored_orientation, locate, read_image
+from detect_eval.messages import Note, Option, Text, counted, info, warning
 from detect_eval.parallel import thread_map
 from detect_eval.report.columns import packed
 from detect_eval.text.words import printable
 
-MEGABYTE = 1_000_000
-# With its script and its tables, the page then stays under ten.
-_PAGE_BYTES = 9.6 * MEGABYTE
-_USUAL_BYTES = (1 * MEGABYTE, 5 * MEGABYTE)
-_BYTES_WHERE_NEEDED = 50 * MEGABYTE
+COPIES_FOLDER = "pictures"
+
+_MEGABYTE = 1_000_000
+_DEFAULT_BUDGET = 3 * _MEGABYTE
+# An image that browsers cannot show is visible only as a copy, so such images get a larger budget.
+_DEFAULT_BUDGET_WITH_UNLINKED = 40 * _MEGABYTE
 # Large photos shrink a hundredfold, and decoding enough of them to fill the budget would take minutes.
-_MOST_READ_PER_BYTE = 30
-_AT_ONCE = 8
+_MAX_BYTES_READ_PER_BYTE_OF_BUDGET = 40
+_BATCH_SIZE = 8
 
-_SIDE, _CROP_SIDE = 640, 160
-# Copies that stand in for links are as large as the budget allows. A JPEG takes about this much of its side squared.
-_SIDES_WHERE_NEEDED, _BYTES_PER_SQUARE = (400, 1280), 0.15
-_MOST_CROPS = 6
-_CONTEXT, _LEAST_CONTEXT = 1.8, 48
-_QUALITY = 70
+# The longer side of a copy, in pixels. For unlinked images it is as large as the budget allows, within this range.
+_COPY_SIDE = 640
+_UNLINKED_SIDE_RANGE = (400, 1280)
+_JPEG_BYTES_PER_SIDE_SQUARED = 0.12
+_JPEG_QUALITY = 70
 
-# The first bytes of JPEG, PNG, GIF, BMP, WebP and AVIF. A PNG of 16 bits would look black, if it is a thermal image.
-_BROWSERS_SHOW = re.compile(rb"\xff\xd8\xff|\x89PNG.{20}[^\x10]|GIF8|BM|RIFF....WEBP|....ftypavif", re.DOTALL)
-_START_BYTES = 512
+# A small error also gets a crop, if that is at least this many times as sharp as the copy of the whole image.
+_MIN_CROP_GAIN = 1.5
+_CROP_SIDE = 160
+_MAX_CROPS_PER_IMAGE = 6
+# A crop covers this multiple of its box's longer side, and at least this many pixels: the same as a card in scene.js.
+_CROP_CONTEXT, _MIN_CROP_PIXELS = 1.8, 48
+
+# The first bytes of JPEG, PNG, GIF, BMP, WebP and AVIF. 16-bit PNG is left out: a thermal image would look black.
+_BROWSER_FORMATS = re.compile(rb"\xff\xd8\xff|\x89PNG.{20}[^\x10]|GIF8|BM|RIFF....WEBP|....ftypavif", re.DOTALL)
+_HEADER_BYTES = 512
+_MAX_STEM_LENGTH = 40
+
+_NO_ROOM = ("browsers cannot show its format, and there is no room for a copy (", Option("embed_pictures"), ")")
+
+_Problems = defaultdict[Text, list[int]]
+"""By cause, the indices of the images that have no picture."""
 
 
 @dataclass(frozen=True, eq=False)
-class Wanted:
-    """A page's images, and the errors in them that a reader is likely to look at, the likeliest first."""
+class PriorityBoxes:
+    """The errors that a reader is likely to look at, the likeliest first. Their images are copied first."""
 
     images: Images
+    """All images of the page."""
     in_pixels: bool
     image: Ints
+    """The index of each error's image."""
     box: Floats
+    """Shape (errors, 4): left, top, width and height."""
 
 
 @dataclass(frozen=True, eq=False)
-class _File:
+class Pictures:
+    data: dict[str, Any]
+    """What scene.js reads."""
+    files: dict[str, bytes]
+    """The copies that are not embedded, by their path in the output folder."""
+    notes: list[Note]
+
+
+@dataclass(frozen=True, eq=False)
+class _ImageFile:
     image: int
     path: Path
     link: str
-    """Its address within the images folder; empty if browsers cannot show it."""
-    turn: int | None
-    """An EXIF orientation that a browser applies, and that the labels did not."""
+    """Its URL relative to the images folder. Empty if browsers cannot show its format."""
+    ignored_orientation: int | None
+    """An EXIF orientation that browsers apply and the labelling tool did not."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Patch:
+    jpeg: bytes
+    region: list[float]
+    """Left, top, width and height, in per cent of the image."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Copy:
     size: Floats
-    """Of the image, as its boxes measure it."""
-    patches: list[dict[str, Any]]
-    """All of it, and then sharper crops around errors that this shows too small."""
+    """The image's width and height in the coordinates of its boxes."""
+    patches: list[_Patch]
+    """The whole image, and then sharper crops around small errors."""
 
 
-def picture_data(
-    wanted: Wanted, page_folder: Path | None, megabytes: float | None, other_bytes: int
-) -> tuple[dict[str, Any], list[str]]:
-    """What scene.js needs, and notes. `other_bytes` is the size of the page without it."""
-    images, faults = wanted.images, defaultdict[str, list[int]](list)
-    names, files = _without_common_folder(images.names), _usable_files(images, faults)
-    links = {file.image: file.link for file in files if file.link}
-    usual = float(np.clip(_PAGE_BYTES - other_bytes - sum(map(len, [*names, *links.values()])), *_USUAL_BYTES))
-    budgets = (_BYTES_WHERE_NEEDED, usual) if megabytes is None else (megabytes * MEGABYTE,) * 2
-    copies = _copies_within(budgets, files, wanted, faults)
+def collect_pictures(priority: PriorityBoxes, page_folder: Path, embed_megabytes: float | None) -> Pictures:
+    """Link to the images from `page_folder`, and copy the most useful ones.
 
-    lacking = {image for group in faults.values() for image in group}
-    links = {image: link for image, link in links.items() if image not in lacking}
-    if left := [file.image for file in files if not (file.link or file.image in copies or file.image in lacking)]:
-        faults["browsers cannot show its format, and --embed-pictures leaves no room for a copy"] = left
-    notes: list[str] = [
-        Aside(f"No picture for {counted(len(group), 'image')}, such as {names[min(group)]!r}: {cause}.")
-        for cause, group in faults.items()
-    ]
-    if images.folder is None:
-        notes.append("To see pictures here, give the images' folder with --images.")
-    sizes = np.nan_to_num(images.sizes)
+    The copies are files if `embed_megabytes` is None. Otherwise they go into the page, up to that size.
+    """
+    images, problems = priority.images, _Problems(list)
+    names, image_files = _without_common_folder(images.names), _readable_files(images, problems)
+    if embed_megabytes is None:
+        copies = _copy_images(image_files, priority, _DEFAULT_BUDGET, _DEFAULT_BUDGET_WITH_UNLINKED, problems)
+    else:
+        budget = embed_megabytes * _MEGABYTE * 3 / 4  # Base64 takes four characters for three bytes.
+        copies = _copy_images(image_files, priority, budget, budget, problems)
+
+    unusable = set(chain.from_iterable(problems.values()))
+    image_files = [file for file in image_files if file.image not in unusable]
+    links = {file.image: file.link for file in image_files if file.link}
+    if invisible := [file.image for file in image_files if not file.link and file.image not in copies]:
+        problems[_NO_ROOM] = invisible
+
+    sizes, files, patches = np.nan_to_num(images.sizes), {}, defaultdict(list)
     for image, copy in copies.items():
         sizes[image] = copy.size
+        for number, patch in enumerate(copy.patches):
+            if embed_megabytes is None:
+                source = _copy_path(image, names[image], number)
+                files[source] = patch.jpeg
+            else:
+                source = "data:image/jpeg;base64," + base64.b64encode(patch.jpeg).decode()
+            patches[image].append({"source": source, "region": patch.region})
     data = {
         "names": names,
         "widths": packed(sizes[:, 0], unit=1),
         "heights": packed(sizes[:, 1], unit=1),
-        "folders": _ways(page_folder, images.folder) if page_folder and images.folder and links else [],
-        "files": {image: link for image, name in enumerate(names) if links and (link := links.get(image, "")) != name},
+        "folders": _relative_urls(page_folder, images.folder) if images.folder and links else [],
+        # Only the links that differ from the image's name.
+        "links": {image: link for image, name in enumerate(names) if links and (link := links.get(image, "")) != name},
+        # The page loads the first, middle and last image to find out whether the folder is still there.
         "probes": list(links)[:: max(len(links) // 2, 1)][:3],
-        "turned": {file.image: file.turn for file in files if file.turn},
-        "embedded": {image: copy.patches for image, copy in copies.items()},
+        "ignoredOrientations": {
+            file.image: file.ignored_orientation for file in image_files if file.ignored_orientation
+        },
+        "copies": dict(patches),
     }
-    return data, notes
+    return Pictures(data, files, _notes(images, names, problems))
+
+
+def _notes(images: Images, names: list[str], problems: _Problems) -> list[Note]:
+    if images.folder is None:
+        return [warning("no-images-folder", "To see pictures here, give the images' folder: ", Option("images"), ".")]
+    return [
+        info("no-picture", f"No picture for {counted(len(group), 'image')}, such as {names[min(group)]!r}: ", why, ".")
+        for why, group in problems.items()
+    ]
+
+
+def _copy_path(image: int, name: str, patch: int) -> str:
+    """Return a path that is unique, recognisable, and safe in a URL and on every file system.
+
+    >>> _copy_path(7, "val/my cat.png", 0), _copy_path(7, "val/my cat.png", 2)
+    ('pictures/7-my_cat.jpg', 'pictures/7-my_cat-crop2.jpg')
+    """
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "_", PurePath(name).stem)[:_MAX_STEM_LENGTH]
+    suffix = f"-crop{patch}" if patch else ""
+    return f"{COPIES_FOLDER}/{image}-{stem}{suffix}.jpg"
 
 
 def _without_common_folder(names: Sequence[str]) -> list[str]:
-    """Absolute paths say more of the machine than a page should."""
+    """Shorten absolute paths, which would reveal the layout of the user's machine."""
     paths = {name: name.replace("\\", "/") for name in names if re.match(r"[/\\]|[A-Za-z]:[/\\]", name)}
     start = os.path.commonprefix(list(paths.values())).rfind("/") + 1  # noqa: RUF071 - they may be another system's
     return [printable(paths[name][start:] if name in paths else name) for name in names]
 
 
-def _usable_files(images: Images, faults: dict[str, list[int]]) -> list[_File]:
-    files, folder = [], os.path.realpath(images.folder or "")
-    for image, path in enumerate(locate(images, list(range(len(images)))) if images.folder else ()):
+def _readable_files(images: Images, problems: _Problems) -> list[_ImageFile]:
+    """Return the image files that can be opened, and add the others to `problems`."""
+    if images.folder is None:
+        return []
+    files, folder = [], os.path.realpath(images.folder)
+    for image, path in enumerate(locate(images, list(range(len(images))))):
         try:
             if isinstance(path, Unusable):
                 raise path
             with path.open("rb") as file:
-                start = file.read(_START_BYTES)
-            turn = unheeded_turn(path, images.sizes[image]) if b"Exif" in start else None
-            link = _address(str(path).removeprefix(folder).lstrip(os.sep)) if _BROWSERS_SHOW.match(start) else ""
-            files.append(_File(image, path, link, turn))
-        except (Unusable, OSError) as fault:
-            faults[str(fault) if isinstance(fault, Unusable) else "the file cannot be read"].append(image)
+                header = file.read(_HEADER_BYTES)
+            orientation = ignored_orientation(path, images.sizes[image]) if b"Exif" in header else None
+            link = _url(str(path).removeprefix(folder).lstrip(os.sep)) if _BROWSER_FORMATS.match(header) else ""
+            files.append(_ImageFile(image, path, link, orientation))
+        except Unusable as problem:
+            problems[str(problem)].append(image)
+        except OSError:
+            problems["the file cannot be read"].append(image)
     return files
 
 
-def _address(path: str) -> str:
+def _url(path: str) -> str:
     return quote(os.fsencode(path.replace(os.sep, "/")))
 
 
-def _ways(page_folder: Path, image_folder: Path) -> list[str]:
-    """From the page to the images. Behind a symbolic link, the way depends on the path that the page is opened by."""
-    ways = []
+def _relative_urls(page_folder: Path, image_folder: Path) -> list[str]:
+    """Return the URLs from the page to the images: two if the page can also be opened through a symbolic link."""
+    urls = []
     for resolve in (os.path.realpath, os.path.abspath):
         start, end = resolve(page_folder), resolve(image_folder)
         if PurePath(start).drive == PurePath(end).drive:
-            ways.append(f"./{_address(os.path.relpath(end, start))}/")
-    return list(dict.fromkeys(ways))
+            urls.append(f"./{_url(os.path.relpath(end, start))}/")
+    return list(dict.fromkeys(urls))
 
 
-def _copies_within(
-    budgets: tuple[float, ...], files: list[_File], wanted: Wanted, faults: dict[str, list[int]]
+def _copy_images(
+    files: list[_ImageFile], priority: PriorityBoxes, budget: float, unlinked_budget: float, problems: _Problems
 ) -> dict[int, _Copy]:
-    """By image. Files that have no link come first, within the first budget; then the others, within the second."""
-    by_image = stable_order(wanted.image)
-    edges = np.searchsorted(wanted.image.take(by_image), np.arange(len(wanted.images) + 1))
-    urgency = np.where(np.diff(edges) > 0, np.append(by_image, 0).take(edges[:-1]), len(by_image))
-    unlinked = sum(not file.link for file in files)
-    side_where_needed = int(np.clip(np.sqrt(budgets[0] / max(unlinked, 1) / _BYTES_PER_SQUARE), *_SIDES_WHERE_NEEDED))
+    """Return copies by image index, and add the files that cannot be decoded to `problems`.
 
-    def copy(file: _File) -> _Copy | Unusable:
-        boxes = wanted.box[by_image[edges[file.image] : edges[file.image + 1]]]
+    Files without a link are copied first, until the total reaches `unlinked_budget` bytes. The others follow, until it
+    reaches `budget`.
+    """
+    if unlinked_budget == 0:
+        return {}
+    by_image = stable_order(priority.image)
+    edges = np.searchsorted(priority.image.take(by_image), np.arange(len(priority.images) + 1))
+    # An image ranks as its first error does, and last if it has none.
+    rank = np.where(np.diff(edges) > 0, np.append(by_image, 0).take(edges[:-1]), len(by_image))
+    files = sorted(files, key=lambda file: (bool(file.link), rank[file.image]))
+    bytes_per_unlinked = unlinked_budget / max(sum(not file.link for file in files), 1)
+    unlinked_side = int(np.clip(np.sqrt(bytes_per_unlinked / _JPEG_BYTES_PER_SIDE_SQUARED), *_UNLINKED_SIDE_RANGE))
+
+    def try_copy(file: _ImageFile) -> _Copy | Unusable:
+        boxes = priority.box[by_image[edges[file.image] : edges[file.image + 1]]]
         try:
-            return _copy(file, _SIDE if file.link else side_where_needed, boxes, wanted)
-        except Unusable as fault:
-            return fault
+            return _copy_image(file, _COPY_SIDE if file.link else unlinked_side, boxes, priority)
+        except Unusable as problem:
+            return problem
 
-    files = sorted(files, key=lambda file: (bool(file.link), urgency[file.image])) if budgets[0] else []
-    batches = (thread_map(copy, files[start : start + _AT_ONCE]) for start in range(0, len(files), _AT_ONCE))
+    batches = (thread_map(try_copy, files[start : start + _BATCH_SIZE]) for start in range(0, len(files), _BATCH_SIZE))
     copies: dict[int, _Copy] = {}
-    written = read = 0
-    for file, made in zip(files, chain.from_iterable(batches), strict=True):
-        budget = budgets[bool(file.link)]
-        written += 0 if isinstance(made, Unusable) else sum(len(patch["source"]) for patch in made.patches)
-        if written > budget or read > _MOST_READ_PER_BYTE * budget:
+    bytes_written = bytes_read = 0
+    for file, copy in zip(files, chain.from_iterable(batches), strict=True):
+        limit = budget if file.link else unlinked_budget
+        if isinstance(copy, _Copy):
+            bytes_written += sum(len(patch.jpeg) for patch in copy.patches)
+        if bytes_written > limit or bytes_read > _MAX_BYTES_READ_PER_BYTE_OF_BUDGET * limit:
             break
-        read += file.path.stat().st_size
-        if isinstance(made, Unusable):
-            faults[str(made)].append(file.image)
+        bytes_read += file.path.stat().st_size
+        if isinstance(copy, _Copy):
+            copies[file.image] = copy
         else:
-            copies[file.image] = made
+            problems[str(copy)].append(file.image)
     return copies
 
 
-def _copy(file: _File, side: int, boxes: Floats, wanted: Wanted) -> _Copy:
-    stated_size = wanted.images.sizes[file.image]
+def _copy_image(file: _ImageFile, side: int, boxes: Floats, priority: PriorityBoxes) -> _Copy:
+    stated_size = priority.images.sizes[file.image]
     photo = read_image(file.path, stated_size, 2 * side)
     size = np.where(np.isnan(stated_size), photo.size, stated_size)
     patches = [_patch(photo, np.array([0, 0, *photo.size]), side)]
-    if (shrink := max(photo.size) / side) > 1.5:
-        boxes = boxes * np.tile(photo.size / size if wanted.in_pixels else photo.size, 2)
-        around = np.maximum(_CONTEXT * boxes[:, 2:].max(axis=1, keepdims=True), _LEAST_CONTEXT)
-        around = np.minimum(around, photo.size)
-        corner = (boxes[:, :2] + (boxes[:, 2:] - around) / 2).clip(0, photo.size - around)
-        windows = np.hstack([corner, corner + around])[around.max(axis=1) < _CROP_SIDE * shrink / 1.5]
-        patches += [_patch(photo, window.astype(np.int64), _CROP_SIDE) for window in windows[:_MOST_CROPS]]
+    reduction = max(photo.size) / side
+    if reduction > _MIN_CROP_GAIN:
+        boxes = boxes * np.tile(photo.size / size if priority.in_pixels else photo.size, 2)
+        extent = np.maximum(_CROP_CONTEXT * boxes[:, 2:].max(axis=1, keepdims=True), _MIN_CROP_PIXELS)
+        extent = np.minimum(extent, photo.size)
+        corner = (boxes[:, :2] + (boxes[:, 2:] - extent) / 2).clip(0, photo.size - extent)
+        is_sharper = extent.max(axis=1) < _CROP_SIDE * reduction / _MIN_CROP_GAIN
+        crops = np.hstack([corner, corner + extent])[is_sharper][:_MAX_CROPS_PER_IMAGE]
+        patches += [_patch(photo, crop.astype(np.int64), _CROP_SIDE) for crop in crops]
     return _Copy(size, patches)
 
 
-def _patch(photo: Image.Image, corners: Ints, side: int) -> dict[str, Any]:
-    """Only pixels are kept: no EXIF data, no comments. `part` is left, top, width and height in per cent."""
+def _patch(photo: Image.Image, corners: Ints, side: int) -> _Patch:
+    """Return a part of the photo, shrunk to fit `side`. Only its pixels are kept: no EXIF data and no comments."""
     extent = corners[2:] - corners[:2]
     width, height = np.rint(extent * min(side / extent.max(), 1)).clip(1).astype(int).tolist()
     small = photo.resize((width, height), Image.Resampling.BILINEAR, tuple(corners.tolist()), reducing_gap=1.0)
     small.info.clear()
     file = io.BytesIO()
-    small.save(file, "JPEG", quality=_QUALITY, optimize=True)
-    return {
-        "source": "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode(),
-        "part": (100 * np.append(corners[:2], extent) / np.tile(photo.size, 2)).round(4).tolist(),
-    }
+    small.save(file, "JPEG", quality=_JPEG_QUALITY, optimize=True)
+    region = 100 * np.append(corners[:2], extent) / np.tile(photo.size, 2)
+    return _Patch(file.getvalue(), region.round(4).tolist())

@@ -5,7 +5,7 @@ import { byId, html, svg } from "./dom.js";
 import { rowsOf } from "./outcomes.js";
 import { boxOf } from "./shapes.js";
 
-const { names, files, folders, turned, embedded, widths, heights } = data.images;
+const { names, links: files, folders, ignoredOrientations: turned, copies: embedded, widths, heights } = data.images;
 const LEAST_CONTEXT = 48;
 const CONTEXT = 1.8;
 
@@ -45,7 +45,7 @@ export class Scene {
 
     const attributes = { alt: "", draggable: false, loading: lazy ? "lazy" : "eager" };
     const useEmbedded = () => {
-      const patches = (embedded[image] ?? []).map(({ source, part: [left, top, width, height] }) =>
+      const patches = (embedded[image] ?? []).map(({ source, region: [left, top, width, height] }) =>
         html("img", { ...attributes, "--at": `${top}% auto auto ${left}%`, "--w": width, "--h": height, src: source }),
       );
       this.photos.replaceChildren(...patches);
