@@ -5,19 +5,18 @@ host program, so only the command allows it, and only on Linux. Elsewhere the sa
 """
 
 import concurrent.futures
-import ctypes
 import math
-import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from operator import call
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -28,12 +27,14 @@ THREADS = min(_CORES, 8)
 # On columns shorter than this, passing the GIL between threads costs more than they gain.
 _MIN_ROWS_FOR_THREADS = 150_000
 _MAX_PROCESSES = 16
+# Enough for the workers to finish at about the same time, even if the items' costs differ.
+_MAX_BATCHES = 64
 _PR_SET_PDEATHSIG = 1  # From <linux/prctl.h>.
 
 _open_pools: ContextVar[ExitStack | None] = ContextVar("open_pools", default=None)
 """Shuts down the process pools when the command ends. None where forking is not allowed."""
-_worker_tasks: ContextVar[list[Callable[[], Any]]] = ContextVar("worker_tasks")
-"""In a worker process, the tasks that it inherited."""
+_inherited_pool: ContextVar["_Pool[Any, Any]"] = ContextVar("inherited_pool")
+"""In a worker process, the pool that it belongs to."""
 
 
 def thread_map(function: Callable[[Item], Value], items: Iterable[Item], rows: int | None = None) -> list[Value]:
@@ -69,29 +70,21 @@ def may_fork() -> bool:
 def process_map(function: Callable[[Item], Value], items: Iterable[Item], *, uneven: bool = False) -> Iterator[Value]:
     """Return `map(function, items)`, computed in forked processes where that is allowed. They start at once.
 
-    Each process takes an equal share of the items. If their cost is `uneven`, it takes one at a time instead.
+    If the processes cannot be started, or one of them dies, the calling process does what is left.
     """
     work = list(items)
     pools = _open_pools.get()
     if pools is None or not work or not may_fork():
         return map(function, work)
-    workers = min(_CORES, _MAX_PROCESSES, len(work))
-    tasks: list[Callable[[], Any]] = [partial(function, item) for item in work]
-    pool = concurrent.futures.ProcessPoolExecutor(
-        workers, multiprocessing.get_context("fork"), initializer=_start_worker, initargs=(tasks,)
-    )
-    shut_down = partial(pool.shutdown, cancel_futures=True)
-    pools.callback(shut_down)
-    results = pool.map(_run_task, range(len(work)), chunksize=1 if uneven else math.ceil(len(work) / workers))
-
-    def collect() -> Iterator[Value]:
-        try:
-            finished = list(results)
-        finally:
-            shut_down()  # Ends the pool's threads, which would rule out the next fork.
-        yield from finished
-
-    return collect()
+    pool = _Pool(function, work)
+    pools.callback(pool.stop)
+    try:
+        pool.start()
+    except (OSError, RuntimeError, AttributeError):
+        # A limit on processes, threads or open files; or a Python that was built without semaphores or memfd_create.
+        pool.stop()
+        return map(function, work)
+    return pool.results()
 
 
 def in_background(function: Callable[[], Value]) -> Callable[[], Value]:
@@ -101,14 +94,90 @@ def in_background(function: Callable[[], Value]) -> Callable[[], Value]:
     return partial(next, process_map(call, [allow_forking()(function)]))
 
 
-def _start_worker(tasks: list[Callable[[], Any]]) -> None:
-    _worker_tasks.set(tasks)
+class _Pool(Generic[Item, Value]):
+    """The worker processes of one `process_map`.
+
+    Each batch's results come back in an in-memory file. Sent through the executor's pipe, they would stall the workers
+    while the caller is busy, and a worker that was killed in the middle of a message would hang the executor.
+    """
+
+    def __init__(self, function: Callable[[Item], Value], items: list[Item]) -> None:
+        size = math.ceil(len(items) / _MAX_BATCHES)
+        self._function = function
+        self._batches = [items[start : start + size] for start in range(0, len(items), size)]
+        self._files: list[BinaryIO] = []
+        self._futures: list[concurrent.futures.Future[bool]] = []
+        self._clean_up = ExitStack()
+
+    def start(self) -> None:
+        import multiprocessing  # Only large jobs need it.
+
+        for _ in self._batches:
+            self._files.append(self._clean_up.enter_context(os.fdopen(os.memfd_create("results"), "w+b")))
+        workers, others = min(_CORES, _MAX_PROCESSES, len(self._batches)), set(multiprocessing.active_children())
+        executor = concurrent.futures.ProcessPoolExecutor(
+            workers, multiprocessing.get_context("fork"), initializer=_start_worker, initargs=(self,)
+        )
+
+        @self._clean_up.callback
+        def end_workers() -> None:
+            processes = set(multiprocessing.active_children()) - others
+            for process in processes:
+                process.kill()
+            with suppress(RuntimeError):  # Raised if the executor's thread never started.
+                executor.shutdown()
+            for process in processes:
+                process.join()
+
+        self._futures = [executor.submit(_run_batch, index) for index in range(len(self._batches))]
+
+    def stop(self) -> None:
+        """End the workers at once, and the executor's threads, which would rule out the next fork."""
+        self._clean_up.close()
+
+    def results(self) -> Iterator[Value]:
+        try:
+            finished = [self._collect(index) for index in range(len(self._batches))]
+        finally:
+            self.stop()
+        for batch, results in zip(self._batches, finished, strict=True):
+            yield from map(self._function, batch) if results is None else results
+
+    def run_batch(self, index: int) -> bool:
+        """In a worker, compute a batch. Return whether its results could be written."""
+        results = list(map(self._function, self._batches[index]))
+        with suppress(OSError), self._files[index] as file:
+            pickle.dump(results, file, pickle.HIGHEST_PROTOCOL)
+            file.flush()
+            return True
+        return False
+
+    def _collect(self, index: int) -> list[Value] | None:
+        """Wait for a batch, and return its results. None if the workers did not deliver them."""
+        future = self._futures[index]
+        # The executor's thread dies, and leaves its futures pending, if it cannot start a second thread.
+        while not future.done() and threading.active_count() > 1:
+            concurrent.futures.wait([future], timeout=1)
+        if not future.done() or isinstance(future.exception(), concurrent.futures.BrokenExecutor):
+            return None
+        if not future.result():
+            return None
+        with self._files[index] as file:
+            file.seek(0)
+            results: list[Value] = pickle.load(file)
+        return results
+
+
+def _start_worker(pool: _Pool[Any, Any]) -> None:
+    import ctypes
+
+    _inherited_pool.set(pool)
     _open_pools.set(None)
-    # The parent handles Ctrl-C, and shuts the pool down. If it is killed instead, the kernel ends the worker.
+    # The parent handles Ctrl-C, and ends the workers. If it is killed instead, the kernel ends them.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _run_task(index: int) -> Any:
-    return _worker_tasks.get()[index]()
+def _run_batch(index: int) -> bool:
+    return _inherited_pool.get().run_batch(index)
