@@ -29,7 +29,8 @@ _WORDS = {
     **{order: ("order", order) for order in ORDERS},
     **{units: ("units", units) for units in ("pixels", "normalised")},
     "normalized": ("units", "normalised"),
-    **{place: ("score", place) for place in ("score-second", "score-last")},
+    **{position: ("score", position) for position in ("score-second", "score-last")},
+    **{unit: ("angle", unit) for unit in ("degrees", "radians")},
 }
 
 
@@ -43,6 +44,8 @@ class Layout:
     """pixels, or normalised: shares of the image's width and height."""
     score: str | None = None
     """In rows of text, score-second (after the class) or score-last."""
+    angle: str | None = None
+    """In rotated rows of text, the angle's unit: degrees or radians."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -54,14 +57,16 @@ class Layout:
 
     def over(self, other: "Layout") -> "Layout":
         """This layout, with what it leaves open taken from the other."""
-        return Layout(self.order or other.order, self.units or other.units, self.score or other.score)
+        return Layout(
+            self.order or other.order, self.units or other.units, self.score or other.score, self.angle or other.angle
+        )
 
     @property
     def normalised(self) -> bool:
         return self.units == "normalised"
 
     def __str__(self) -> str:
-        return ",".join(part for part in (self.order, self.units, self.score) if part)
+        return ",".join(part for part in (self.order, self.units, self.score, self.angle) if part)
 
 
 PIXEL_XYWH = Layout("xywh", "pixels")
@@ -209,7 +214,8 @@ _SOME_CLASSES = Kind("A,B", "names of classes, with commas between", _some_class
 _REGIONS = Kind("FILE", "a file with a polygon, its points, or those for each camera", _regions)
 _LAYOUT = Kind(
     "LAYOUT",
-    "up to three words, joined by commas: xyxy, xywh, cxcywh or yxyx; pixels or normalised; score-second or score-last",
+    "words joined by commas: xyxy, xywh, cxcywh or yxyx; pixels or normalised; score-second or score-last; "
+    "degrees or radians",
     _layout,
 )
 
