@@ -50,6 +50,8 @@ def read_yaml(path: Path) -> Any:
 
 def class_names(given: ClassNames) -> dict[int, str]:
     """The value of --classes, as names by number."""
+    if isinstance(given, tuple):
+        return dict(enumerate(given))
     if not isinstance(given, Path):
         return given
     suffix = given.suffix.lower()

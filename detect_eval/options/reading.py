@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypedDict
 
+from detect_eval.messages import mention
 from detect_eval.options.declare import (
     FLAG,
     PATH,
@@ -36,12 +37,12 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Layout:
-    """A part that is None is not stated."""
+    """How the numbers of a box are written. A part that is None has not been stated."""
 
     order: str | None = None
     """xyxy: two corners. xywh: left, top and size. cxcywh: centre and size. yxyx: two corners, y first."""
     units: str | None = None
-    """pixels, or normalised: shares of the image's width and height."""
+    """pixels, or normalised: fractions of the image's width and height."""
     score: str | None = None
     """In rows of text, score-second (after the class) or score-last."""
     angle: str | None = None
@@ -49,14 +50,14 @@ class Layout:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From words such as "xyxy,normalised"; ValueError for an unknown word or two that disagree."""
+        """Parse words such as "xyxy,normalised". Raise ValueError for an unknown word, or two that conflict."""
         words = set(re.split(r"[,\s]+", text.strip().lower()))
         if not words <= _WORDS.keys() or len(parts := dict(_WORDS[word] for word in words)) < len(words):
             raise ValueError(text)
         return cls(**parts)
 
     def over(self, other: "Layout") -> "Layout":
-        """This layout, with what it leaves open taken from the other."""
+        """Return this layout, with its unstated parts taken from `other`."""
         return Layout(
             self.order or other.order, self.units or other.units, self.score or other.score, self.angle or other.angle
         )
@@ -80,7 +81,8 @@ FIELD_ROLES = (
 LARGEST_SIDE = 1e9
 
 Size: TypeAlias = tuple[float, float]
-ClassNames: TypeAlias = Path | dict[int, str]
+ClassNames: TypeAlias = Path | tuple[str, ...] | dict[int, str]
+"""A file, the names in order, or a mapping that also states their numbers."""
 ClassMap: TypeAlias = Path | dict[str, str | None]
 ImageSizes: TypeAlias = Path | Size | dict[int | str, Size] | list[Size]
 ImageList: TypeAlias = Path | tuple[int | str, ...]
@@ -105,7 +107,7 @@ def _class_names(value: Any, folder: Path) -> ClassNames:
     names = {int(number): str(name) for number, name in pairs}
     if not names or not all(abs(number) < 2**62 and name for number, name in names.items()):
         raise ValueError(value)
-    return names
+    return names if isinstance(value, Mapping) else tuple(names.values())
 
 
 def _class_map(value: Any, folder: Path) -> ClassMap:
@@ -123,7 +125,7 @@ def _class_map(value: Any, folder: Path) -> ClassMap:
 
 
 def _new_name(value: Any) -> str | None:
-    """None drops the class. TOML has no null, so false does too."""
+    """Return a class's new name, or None to drop it. TOML has no null, so false drops it too."""
     if value is True or isinstance(value, list | tuple | set | Mapping):
         raise TypeError(value)
     return None if value is None or value is False else str(value).strip() or None
@@ -169,7 +171,7 @@ def _fields(value: Any, _: Path) -> dict[str, str]:
 
 
 def _some_classes(value: Any, _: Path) -> tuple[str, ...]:
-    """A comma parts names, except within a list of several."""
+    """Split a single string at its commas. In a list of several names, a comma is part of the name."""
     given = [str(value)] if isinstance(value, str | int) else list(map(str, value))
     names = [name.strip() for name in (given[0].split(",") if len(given) == 1 else given)]
     if not names or not all(names):
@@ -178,18 +180,21 @@ def _some_classes(value: Any, _: Path) -> tuple[str, ...]:
 
 
 def polygons_by_camera(value: Any) -> dict[str | None, Polygon]:
-    """From a list of points, which is for all cameras (None), or such a list for each. ValueError for anything else."""
+    """Convert a list of points, or a mapping from cameras to such lists. Raise ValueError for anything else.
+
+    A single list applies to all cameras, and has the key None.
+    """
     given = value if isinstance(value, Mapping) else {None: value}
     polygons = {
         None if camera is None else str(camera): tuple((float(x), float(y)) for x, y in points)
         for camera, points in given.items()
     }
-    if not polygons or not all(map(_encloses_something, polygons.values())):
+    if not polygons or not all(map(_has_area, polygons.values())):
         raise ValueError(value)
     return polygons
 
 
-def _encloses_something(points: Polygon) -> bool:
+def _has_area(points: Polygon) -> bool:
     x, y = points[0] if points else (0, 0)
     triangles = sum(abs((a - x) * (d - y) - (b - y) * (c - x)) for (a, b), (c, d) in pairwise(points))
     return 0 < triangles < math.inf
@@ -224,15 +229,19 @@ _LAYOUT = Kind(
 class FileOptions(OptionGroup):
     """Reading"""
 
-    truth_format: str | None = option(None, _FORMAT, f"{', '.join(sorted(FORMATS))}. Default: told from the content.")
+    truth_format: str | None = option(
+        None, _FORMAT, f"{', '.join(sorted(FORMATS))}. Default: recognised from the content."
+    )
     predictions_format: str | None = option(None, _FORMAT, "The same, for the predictions.")
     fields: dict[str, str] | None = option(
         None, _FIELDS, "The columns or keys of a table that have unusual names, as in image=shot,score=p."
     )
-    split: str | None = option(None, TEXT, "The split of a data.yaml to evaluate. Default: val.")
+    split: str | None = option(
+        None, TEXT, "The split to evaluate, of a data.yaml or NDJSON file (default: val), or of a data set's folder."
+    )
     classes: ClassNames | None = option(None, _CLASSES, "Names for class numbers: a data.yaml, or one name a line.")
     predictions_classes: ClassNames | None = option(
-        None, _CLASSES, "The model's own class names, where its order is not that of --classes."
+        None, _CLASSES, ("The model's own class names, if its order differs from that of ", mention("classes"), ".")
     )
     class_map: ClassMap | None = option(
         None,
@@ -251,7 +260,10 @@ class FileOptions(OptionGroup):
     )
     image_list: ImageList | None = option(None, _IMAGE_LIST, "Evaluate only these images: one name or id a line.")
     join_by: str | None = option(
-        None, choice("id", "name", "position"), "How predicted images find their labels. Default: the formats' rule."
+        None,
+        replace(choice("id", "name", "position", "list-order", "id-order", "name-order"), metavar="HOW"),
+        "How predictions find their image: by id, by name, or by position in the ground truth's list-order, "
+        "id-order or name-order (position chooses among the three). Default: the formats' rule.",
     )
     frame_shift: int | None = option(
         None, whole_number(-(10**9), 10**9), "Add this to the predictions' frame numbers to get the ground truth's."
@@ -260,7 +272,10 @@ class FileOptions(OptionGroup):
         None, _LAYOUT, "How boxes are written: xyxy, xywh, cxcywh or yxyx, and pixels or normalised."
     )
     predictions_layout: Layout | None = option(
-        None, _LAYOUT, "The same, and score-second or score-last, as in xywh,pixels,score-second."
+        None,
+        _LAYOUT,
+        "The same, and score-second or score-last, as in xywh,pixels,score-second. For rotated rows, "
+        "degrees or radians.",
     )
 
 
@@ -268,26 +283,26 @@ class FileOptions(OptionGroup):
 class ScopeOptions(OptionGroup):
     """What counts"""
 
-    only_classes: tuple[str, ...] | None = option(None, _SOME_CLASSES, "Evaluate these classes alone, by name or id.")
-    class_agnostic: bool | None = option(None, FLAG, "Take all classes as one, so that only the boxes count.")
+    only_classes: tuple[str, ...] | None = option(None, _SOME_CLASSES, "Evaluate only these classes, by name or id.")
+    class_agnostic: bool | None = option(None, FLAG, "Treat all classes as one, so that only the boxes count.")
     ignore_regions: bool | None = option(
-        None, FLAG, "An ignored object or a crowd forgives any prediction that lies mostly inside it, of any class."
+        None, FLAG, "Ignore predictions of any class that lie mostly inside an ignored object or a crowd."
     )
     min_size: float | None = option(
         None,
         replace(number(0, above_low=True), metavar="PX"),
-        "What is smaller than a square of this side counts nowhere.",
+        "Ignore objects and predictions that are smaller than a square with this side.",
     )
     region: Regions | None = option(
         None,
         _REGIONS,
-        "What has its centre outside this polygon counts nowhere: one for all images, or for each camera.",
+        "Ignore boxes whose centre is outside this polygon: one for all images, or one for each camera.",
     )
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class ReadingOptions(ScopeOptions, FileOptions):
-    """All that leads from two inputs to one data set. None stands for an option that was not given."""
+    """All options for turning two inputs into one data set. None stands for an option that was not given."""
 
     @property
     def needs_segments(self) -> bool | None:
@@ -309,7 +324,7 @@ class ReadingKeywords(TypedDict, total=False):
     images: AnyPath | None
     image_sizes: AnyPath | Size | Sequence[Size] | Mapping[Any, Size] | None
     image_list: AnyPath | Iterable[int | AnyPath] | None
-    join_by: Literal["id", "name", "position"] | None
+    join_by: Literal["id", "name", "position", "list-order", "id-order", "name-order"] | None
     frame_shift: int | None
     truth_layout: str | Sequence[str] | None
     predictions_layout: str | Sequence[str] | None

@@ -82,5 +82,10 @@ def result(**fields):
     return {"image_id": 1, "category_id": 1, "bbox": [0, 0, 10, 10], "score": 0.9, **fields}
 
 
+def note_codes(data):
+    """The codes of the notes of a joined data set."""
+    return [note.code for note in data.notes]
+
+
 def has_note(data, words):
-    return any(words in note for note in data.notes)
+    return any(words in getattr(note, "with_flags", note) for note in data.notes)
