@@ -1,4 +1,4 @@
-"""What users receive cannot be changed, and prints in a line."""
+"""Immutable containers for results, with short representations."""
 
 import reprlib
 from dataclasses import dataclass, fields
@@ -13,7 +13,7 @@ _NUMBERS_SHOWN = 6
 
 
 class FrozenDict(dict[Key, Value]):
-    """Unlike a mapping proxy, it pickles and goes into JSON."""
+    """A dict that cannot be changed. Unlike `MappingProxyType`, it can be pickled and written as JSON."""
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise TypeError("A result cannot be changed. Make a copy with dict(...).")
@@ -25,7 +25,7 @@ class FrozenDict(dict[Key, Value]):
 
 
 def read_only(value: Value) -> Value:
-    """A view of an array, or a copy of a dict, that cannot be changed. Anything else is returned as it is."""
+    """Return an immutable view of an array, or copy of a dict. Anything else is returned as it is."""
     guarded: Any = value
     if isinstance(value, np.ndarray):
         guarded = value.view()
@@ -37,7 +37,7 @@ def read_only(value: Value) -> Value:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Frozen:
-    """A record with arrays or dicts."""
+    """The base of frozen dataclasses whose arrays and dicts must be immutable too."""
 
     def __post_init__(self) -> None:
         for entry in fields(self):

@@ -1,4 +1,4 @@
-"""Numbers as JSON holds them."""
+"""Convert results to plain Python values, JSON and data frames."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def plain(value: Any) -> Any:
-    """The same data in Python's own types, with None for NaN. Dataclasses become dicts, arrays and tuples lists."""
+    """Convert to built-in types: NaN becomes None, a dataclass a dict, and an array or a tuple a list."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, str):
@@ -33,12 +33,12 @@ def plain(value: Any) -> Any:
 
 
 def utf8(text: str) -> bytes:
-    """The stray bytes of a file name that is not UTF-8 are spelled out."""
+    """Encode as UTF-8. Undecodable bytes from a file name become backslash escapes."""
     return text.encode(errors="backslashreplace")
 
 
 def records(**columns: Any) -> list[dict[str, Any]]:
-    """Parallel columns as one plain dict per row."""
+    """Return parallel columns as one plain dict per row."""
     return [dict(zip(columns, row, strict=True)) for row in zip(*map(plain, columns.values()), strict=True)]
 
 
@@ -57,5 +57,5 @@ def data_frame(data: Any, index: Sequence[str], index_name: str = "class") -> "p
 
 
 def json_bytes(data: Any) -> bytes:
-    """Plain data as an indented JSON file, in UTF-8."""
+    """Return plain data as an indented JSON file, in UTF-8."""
     return msgspec.json.format(msgspec.json.encode(data)) + b"\n"

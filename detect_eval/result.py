@@ -1,9 +1,9 @@
 """The result of an evaluation."""
 
-import math
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -16,7 +16,7 @@ from detect_eval.details import Details
 from detect_eval.frozen import read_only
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import assign
-from detect_eval.messages import InputError, Note, counted, messages, warnings_first
+from detect_eval.messages import InputError, Note, counted, info, messages, warning, warnings_first
 from detect_eval.metrics.average_precision import AveragePrecision, average_precision
 from detect_eval.metrics.benchmarks import MissRate, OptimalLRP, benchmark_matrix, benchmark_numbers, optimal_lrp
 from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
@@ -26,7 +26,7 @@ from detect_eval.options.declare import expanded, number, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
 from detect_eval.options.run import Options
 from detect_eval.parallel import together
-from detect_eval.plain import note_records, plain, records
+from detect_eval.plain import data_frame, note_records, plain, records
 from detect_eval.statistics.sample import Measured
 from detect_eval.thresholds.choice import choose
 from detect_eval.thresholds.deployment import Deployment
@@ -34,15 +34,31 @@ from detect_eval.thresholds.objectives import ClassOptima, class_optima
 from detect_eval.version import __version__
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from detect_eval.explain.explanation import Explanation
 
 FORMAT_VERSION = 1
-_MANY_PREDICTIONS = 10
+# Fewer predictions than this may share one score by chance.
+_MIN_PREDICTIONS_FOR_TIE_WARNING = 10
+# A smaller difference between AP with and without max detections is not worth showing.
+_MIN_UNCAPPED_DIFFERENCE = 0.002
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """Everything about one detector on one data set, from one matching. Per-class arrays follow `classes`."""
+    """The evaluation of one detector on one data set, as `evaluate` returns it.
+
+    Every number comes from one matching of predictions to objects. Per-class arrays have shape (n_classes,) and follow
+    `classes`. Undefined values are NaN. The *operating point* is the chosen threshold, or one for each class.
+
+    Examples
+    --------
+    >>> import detect_eval as de
+    >>> result = de.evaluate("sample_data/ground_truth.json", "sample_data/predictions.json")
+    >>> result.threshold, round(result.mean.f1, 3), result.per_class.tp.tolist()
+    (0.45, 0.862, [176, 125, 129, 124])
+    """
 
     options: Options
     """The options that it was evaluated with."""
@@ -56,7 +72,7 @@ class Result:
     def _of(
         cls, matching: Matching, options: Options, dataset: Dataset | None, images: Images | None = None
     ) -> "Result":
-        """`images` stands in for the data set's, where the boxes were not kept."""
+        """Choose the threshold and compute AP. `images` is needed only where there is no `dataset`."""
         ranking, options = Ranking.of(matching), replace(options, protocol=matching.protocol.name)
         images = images if dataset is None else dataset.images
         choice, ap = together(
@@ -81,7 +97,7 @@ class Result:
 
     @property
     def iou(self) -> float:
-        """The least IoU of a match, in the matrix and the curves."""
+        """The minimum IoU of a match, in the matrix and the curves."""
         return self.options.iou
 
     @property
@@ -96,12 +112,12 @@ class Result:
 
     @cached_property
     def benchmark(self) -> dict[str, float]:
-        """The protocol's own numbers under its own tool's names, such as "APr", "MR" or "mAP50-95"."""
+        """The metrics that the protocol's official tool reports, under its names, such as "APr", "MR" or "mAP50-95"."""
         return read_only(benchmark_numbers(self.details.ranking, self.ap, self.miss_rate))
 
     @cached_property
     def benchmark_matrix(self) -> ConfusionMatrix | None:
-        """Under the Ultralytics protocols, the matrix that it draws, from a matching of its own. None on a cluster."""
+        """Under an Ultralytics protocol, the matrix as Ultralytics counts it. Otherwise, and on a cluster, None."""
         return (
             None
             if self.details.dataset is None
@@ -115,11 +131,23 @@ class Result:
 
     @cached_property
     def lrp(self) -> OptimalLRP:
-        """Optimal LRP by class, with its parts."""
+        """The optimal localisation-recall-precision (LRP) error of each class, with its components."""
         return optimal_lrp(self.details.ranking)
 
     def confusion_matrix(self, threshold: float | Mapping[str, float] | None = None) -> ConfusionMatrix:
-        """The matrix at the run's operating point, at another threshold, or at a threshold for each class name."""
+        """Return the confusion matrix, with a background class for misses and false alarms.
+
+        Parameters
+        ----------
+        threshold : float, dict of str to float, or None
+            A confidence threshold, or one for each class name. By default, the run's operating point.
+
+        Returns
+        -------
+        ConfusionMatrix
+            Its `counts` have shape (n_classes + 1, n_classes + 1). Rows are predictions, columns are the ground truth,
+            and the background is last.
+        """
         if threshold is None:
             return self._matrix
         try:
@@ -128,10 +156,12 @@ class Result:
             else:
                 point = _finite(threshold)
         except KeyError as error:
-            raise InputError(f"There is no threshold for class {error}. Give one for each of `classes`.") from None
+            raise InputError(
+                f"There is no threshold for class {error}. Give one for each of `classes`.", code="unknown-class"
+            ) from None
         except (TypeError, ValueError):
             raise InputError(
-                f"A threshold is a finite number, or a dict of them by class, not {threshold!r}."
+                f"A threshold is a finite number, or a dict of them by class, not {threshold!r}.", code="invalid-option"
             ) from None
         return detection_matrix(self.details.matching, assign(self.details.matching, point), point)
 
@@ -151,12 +181,12 @@ class Result:
 
     @property
     def micro(self) -> Scores:
-        """The same from the counts of all classes pooled."""
+        """The micro averages: the same metrics from the counts of all classes added up."""
         return self.per_class.micro
 
     @cached_property
     def curves(self) -> Curves:
-        """`curves.mean`, `curves.micro` and `curves.per_class[name]`."""
+        """Precision, recall and F1 at every threshold: `curves.mean`, `curves.micro` and `curves.per_class[name]`."""
         return Curves(self.details.ranking)
 
     @cached_property
@@ -166,7 +196,7 @@ class Result:
 
     @cached_property
     def deployment(self) -> Deployment:
-        """How far to trust the threshold, and whether the user's requirements are met."""
+        """Confidence intervals, the thresholds to store, and whether floors and requirements are met."""
         return Deployment(
             self.details.ranking,
             self.details.choice,
@@ -174,7 +204,7 @@ class Result:
             self.ap,
             self.options,
             self._by_slice,
-            self._numbers,
+            partial(named_metrics, self),
         )
 
     @cached_property
@@ -183,7 +213,9 @@ class Result:
         from detect_eval.explain.explanation import Explanation
 
         if self.details.dataset is None:
-            raise InputError("Explaining errors needs the boxes, and this result was merged from compact parts.")
+            raise InputError(
+                "Explaining errors needs the boxes, which a result from a cluster does not keep.", code="boxes-not-kept"
+            )
         return Explanation(
             self.details.dataset,
             self.details.ranking,
@@ -191,12 +223,6 @@ class Result:
             self.options,
             self.details.choice.sample,
         )
-
-    def _numbers(self) -> dict[str, float]:
-        return self.benchmark | {
-            "log_average_miss_rate": self.miss_rate.log_average,
-            "optimal_lrp": self.lrp.mean["error"],
-        }
 
     def _by_slice(self, by: str, metric: str) -> Measured:
         return self.explanation._measured(by, metric)
@@ -220,34 +246,44 @@ class Result:
     def _with_notes(self, notes: Iterable[Any]) -> "Result":
         return replace(self, _added_notes=(*self._added_notes, *notes))
 
-    def _counting_notes(self) -> list[Any]:
-        notes: list[Any] = []
-        if not self.details.object_counts.any():
-            notes.append("There are no objects to find, so recall, AP and the best threshold are undefined.")
-        elif len(self.details.ranking) == 0:
-            notes.append("There are no predictions: every object is missed and AP is 0 (pycocotools fails on this).")
-        elif not self.details.ranking.is_tp.any():
-            notes.append("No prediction matches an object of its class, so no threshold is better than another.")
-        elif (
-            len(self.details.ranking) >= _MANY_PREDICTIONS
-            and self.details.ranking.score[0] == self.details.ranking.score[-1]
-        ):
-            notes.append(
-                f"Every prediction has the score {self.details.ranking.score[0]:g}, so there is no threshold to choose, and "
-                "AP depends on the order in the file. Save the predictions with the detector's own scores."
+    def _counting_notes(self) -> Iterator[Note]:
+        ranking = self.details.ranking
+        if not ranking.objects.any():
+            yield warning("no-objects", "There are no objects, so recall, AP and the best threshold are undefined.")
+        elif len(ranking) == 0:
+            yield warning("no-predictions", "There are no predictions: every object is missed and AP is 0.")
+        elif not ranking.is_tp.any():
+            message = "No prediction matches an object of its class, so no threshold is better than another."
+            yield warning("no-true-positives", message)
+        elif len(ranking) >= _MIN_PREDICTIONS_FOR_TIE_WARNING and ranking.score[0] == ranking.lowest_score:
+            yield warning(
+                "equal-scores",
+                f"Every prediction has the score {ranking.score[0]:g}, so there is no threshold to choose, and "
+                "AP depends on the order in the file. Save the predictions with the detector's own scores.",
             )
-        if self.ap.uncapped is not None and not math.isnan(self.ap.uncapped):
-            notes.append(
-                f"AP leaves out {counted(self.ap.over_cap, 'prediction')} past the cap of "
-                f"{self.options.rules.max_detections_text}; with them, AP is {self.ap.uncapped:.4f}. "
-                "The matrix and the curves count every prediction."
+        if uncapped := differing_uncapped_ap(self):
+            yield info(
+                "max-detections-lower-ap",
+                f"AP leaves out {counted(self.ap.over_cap, 'prediction')} beyond the protocol's limit of "
+                f"{self.options.rules.max_detections_text}; with them, AP is {uncapped.mean:.4f}. "
+                "The matrix and the curves count every prediction.",
             )
-        return notes + self.miss_rate._notes
+        yield from self.miss_rate._notes
 
     def scalars(self, prefix: str = "", *, per_class: bool = False) -> dict[str, float]:
-        """The main numbers as a flat dict for any logger, such as `{"val/map": 0.6, ...}`. Undefined ones are left out.
+        """Return the main metrics as a flat dict, for a logger.
 
-        With `per_class`, also "f1/cat", "precision/cat", "recall/cat" and "ap/cat".
+        Parameters
+        ----------
+        prefix : str
+            Put in front of every key, such as "val/".
+        per_class : bool
+            Add keys such as "f1/cat", "precision/cat", "recall/cat" and "ap/cat".
+
+        Returns
+        -------
+        dict of str to float
+            Such as `{"map": 0.6, "f1": 0.86, ...}`. Undefined metrics are left out.
         """
         numbers = {"map": self.map, **self.benchmark, "threshold": self.threshold, **vars(self.mean)}
         numbers |= {f"micro_{name}": value for name, value in vars(self.micro).items()}
@@ -257,15 +293,40 @@ class Result:
                 numbers |= {f"{name}/{label}": value for label, value in zip(self.classes, column, strict=True)}
         return {prefix + name: value for name, value in plain(numbers).items() if value is not None}
 
+    def to_pandas(self) -> "pd.DataFrame":
+        """Return the results by class as a data frame. This needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by class name, with the columns that "per_class" has in metrics.json: "threshold", "objects", "tp",
+            "fp", "fn", "precision", "recall", "f1", "ap", "ap50" and others. Undefined values are NaN.
+        """
+        return data_frame(self._class_columns(), self.classes)
+
+    def _class_columns(self) -> dict[str, Any]:
+        counts = self.per_class
+        return {
+            "threshold": self.details.choice.by_class,
+            **{name: getattr(counts, name) for name in ("objects", "tp", "fp", "fn", "precision", "recall", "f1")},
+            "ap": self.ap.per_class,
+            "ap50": self.ap.per_class_50,
+            "best_threshold": self.class_optima.threshold,
+            "best_f1": self.class_optima.f1,
+            "log_average_miss_rate": self.miss_rate.per_class,
+            "optimal_lrp": self.lrp.error,
+            **self.deployment.class_intervals.columns(),
+        }
+
     def to_dict(self) -> dict[str, Any]:
-        """The content of metrics.json: plain Python values, with None for what is undefined."""
-        counts, matrix = self.per_class, self._matrix
+        """Return the content of metrics.json, as plain Python values with None for what is undefined."""
+        # The second thread fills the caches of the properties that are read below.
         deployment, _ = together(
             self.deployment.to_dict,
-            lambda: (self.class_optima, self._numbers(), self.miss_rate.per_class, self.ap.without_cap),
+            lambda: (self.class_optima, named_metrics(self), self.miss_rate.per_class, self.ap.without_cap),
             len(self.details.ranking),
         )
-        head = {
+        overall = {
             "format_version": FORMAT_VERSION,
             "detect_eval_version": __version__,
             "threshold": self.threshold,
@@ -286,44 +347,46 @@ class Result:
             "log_average_miss_rate": self.miss_rate.log_average,
             "optimal_lrp": self.lrp.mean,
         }
-        per_class = records(
-            name=self.classes,
-            threshold=self.details.choice.by_class,
-            **{name: getattr(counts, name) for name in ("objects", "tp", "fp", "fn", "precision", "recall", "f1")},
-            ap=self.ap.per_class,
-            ap50=self.ap.per_class_50,
-            best_threshold=self.class_optima.threshold,
-            best_f1=self.class_optima.f1,
-            log_average_miss_rate=self.miss_rate.per_class,
-            optimal_lrp=self.lrp.error,
-            **self.deployment.class_intervals.columns(),
-        )
-        for record, own in zip(per_class, records(**self.ap.class_numbers), strict=True):
-            record["benchmark"] = own
-        own_matrix = {} if self.benchmark_matrix is None else {"benchmark_matrix": _cells(self.benchmark_matrix)}
-        return {
-            **plain(head),
-            "per_class": per_class,
-            "matrix": _cells(matrix),
-            **own_matrix,
-            **deployment,
-            **({"errors": plain(self.explanation.to_dict())} if self.options.wants_explanation else {}),
-            **note_records(self.diagnostics),
-        }
+        per_class = records(name=self.classes, **self._class_columns())
+        for record, benchmark in zip(per_class, records(**self.ap.class_numbers), strict=True):
+            record["benchmark"] = benchmark
+        content = {**plain(overall), "per_class": per_class, "matrix": cell_records(self._matrix)}
+        if self.benchmark_matrix is not None:
+            content["benchmark_matrix"] = cell_records(self.benchmark_matrix)
+        content |= deployment
+        if self.options.wants_explanation:
+            content["errors"] = plain(self.explanation.to_dict())
+        return content | note_records(self.diagnostics)
 
-    # Presentation sits above this module and loads only when asked for.
+    # The text, figure and report layers import this module, so they load only when they are called.
 
     @takes_options(FigureOptions)
     def save(self, folder: str | PathLike[str], **options: Unpack[FigureKeywords]) -> list[Path]:
-        """Write all that `detect-eval run -o` writes, and return the paths."""
-        from detect_eval.report.folder import save_result
+        """Write the files that `detect-eval run -o` writes.
 
-        return save_result(self, expanded(folder), FigureOptions.of(options))[1]
+        Parameters
+        ----------
+        folder : str or path
+            It is created if need be. The files of an earlier run there are replaced, and no others.
+
+        Returns
+        -------
+        list of Path
+            The files that were written.
+        """
+        from detect_eval.report.folder import replaced_floor_notes, save_result
+
+        replaced = replaced_floor_notes(self, expanded(folder))
+        _, paths = save_result(self, expanded(folder), FigureOptions.of(options))
+        for note in replaced:
+            warnings.warn(note.message, stacklevel=2)
+        return paths
 
     def __str__(self) -> str:
+        from detect_eval.text.console import Console
         from detect_eval.text.summary import summary
 
-        return summary(self)
+        return summary(self, Console())
 
     def __repr__(self) -> str:
         return f"<Result: threshold {self.threshold}, mean F1 {self.mean.f1:.3f}, mAP {self.map:.3f}>"
@@ -334,7 +397,20 @@ class Result:
         return result_html(self)
 
 
-def _cells(matrix: ConfusionMatrix) -> list[dict[str, Any]]:
+def named_metrics(result: Result) -> dict[str, float]:
+    """Return the metrics other than precision, recall and F1 that a requirement or a table's column can name."""
+    others = {"log_average_miss_rate": result.miss_rate.log_average, "optimal_lrp": result.lrp.mean["error"]}
+    return result.benchmark | others
+
+
+def differing_uncapped_ap(result: Result) -> AveragePrecision | None:
+    """Return AP without the protocol's max detections, if that differs enough from `result.ap` to be shown."""
+    uncapped = result.ap.without_cap
+    return uncapped if uncapped and abs(uncapped.mean - result.map) >= _MIN_UNCAPPED_DIFFERENCE else None
+
+
+def cell_records(matrix: ConfusionMatrix) -> list[dict[str, Any]]:
+    """Return the non-zero cells of a matrix as metrics.json lists them."""
     return [{"predicted": cell.predicted, "truth": cell.truth, "count": cell.boxes} for cell in matrix.cells()]
 
 

@@ -30,7 +30,7 @@ def test_the_typed_keywords_are_the_declared_options_and_help_describes_each(fun
     typed, declared = get_type_hints(keywords), dataclasses.fields(function.option_group)
     assert set(typed) == {entry.name for entry in declared}
     for entry in declared:
-        assert f"    {entry.name}: {with_keywords(entry.metadata['description'])}" in function.__doc__
+        assert f"{entry.name}\n    {with_keywords(entry.metadata['description'])}" in function.__doc__
         assert inspect.signature(function).parameters[entry.name].default == entry.default
         for literal in (typed[entry.name], *get_args(typed[entry.name])):
             if get_origin(literal) is Literal and "|" in entry.metadata["kind"].metavar:

@@ -1,13 +1,13 @@
 """The `detect-eval` command."""
 
-import atexit
 import gc
 import io
 import os
 import signal
 import sys
+import traceback
 import warnings
-from typing import Any
+from types import FrameType
 
 import click
 
@@ -16,9 +16,16 @@ from detect_eval.cli.commands import compare, run, table
 from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
 from detect_eval.parallel import allow_forking
+from detect_eval.text.words import printable
 from detect_eval.version import __version__
 
-_REFUSED, _CRASHED, _INTERRUPTED = 2, 3, 130
+_BAD_INPUT, _CRASHED = 2, 3
+# Shells report a process that a signal ended as this plus the signal's number.
+_SIGNAL_BASE = 128
+
+
+class _Terminated(KeyboardInterrupt):
+    """Raised on SIGTERM, so that the command cleans up as it does after Ctrl-C."""
 
 
 @click.group(
@@ -31,41 +38,47 @@ def app() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 1 only when a requirement is not met."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # A launcher may pass on that this signal is ignored, and then no child process can be waited for.
-    if hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    warnings.filterwarnings("ignore", module="PIL")  # Of odd EXIF data, which changes no number.
-    # The work has threads of its own. Those of OpenBLAS would spin, idle or waiting, on the cores that it needs.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and readers make many objects and few cycles, so at its usual pace the collector only costs time.
-    gc.set_threshold(2_000_000)
+    """Run the command and exit. Status 1 always means that a gate failed, and never an error."""
+    _configure_process()
     with allow_forking():
-        status = _status(arguments)
+        status = _exit_status(arguments)
     sys.exit(status)
 
 
-def _status(arguments: list[str] | None) -> int:
+def _configure_process() -> None:
+    """Change the settings that the command may change, since the process is its own. The library changes none."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, _terminate)
+    # If the launcher ignores SIGCHLD we inherit that, and then could not wait for worker processes.
+    if hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    warnings.filterwarnings("ignore", module="PIL")  # Pillow warns of odd EXIF data, which changes no result.
+    # The evaluation has its own threads, and OpenBLAS's idle ones would spin on the same cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Readers create millions of objects without cycles, which the default threshold would scan again and again.
+    gc.set_threshold(2_000_000)
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise _Terminated
+
+
+def _exit_status(arguments: list[str] | None) -> int:
     try:
         return int(app(arguments, prog_name="detect-eval", standalone_mode=False) or 0)
     except SystemExit:
-        return 0  # click's way out of shell completion, and of a --help that nobody reads.
-    except click.Abort:
-        return _INTERRUPTED
+        return 0  # click exits by itself after shell completion, and after --help into a closed pipe.
+    except click.Abort as abort:
+        return _SIGNAL_BASE + (signal.SIGTERM if isinstance(abort.__cause__, _Terminated) else signal.SIGINT)
     except click.ClickException as error:
         error.show(usage := io.StringIO())
         warn(usage.getvalue().rstrip())
     except InputError as error:
-        from detect_eval.text.words import printable
-
         warn(f"Error: {printable(error.with_flags)}")
     except MemoryError:
-        warn("Error: The memory ran out. Free some, or evaluate fewer predictions: cut them at a higher score.")
+        warn("Error: The memory ran out. Free some, or save the predictions with a higher minimum score.")
     except Exception:
-        import traceback
-
         warn(f"{traceback.format_exc()}\ndetect-eval crashed, and there is no result. Please report the lines above.")
         return _CRASHED
-    return _REFUSED
+    return _BAD_INPUT

@@ -1,43 +1,60 @@
-"""`detect-eval run`, `compare`, `table` and `apply`."""
+"""`detect-eval run`, `compare` and `table`. Each imports its code when it runs, so that `--help` needs no NumPy."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
 from detect_eval.cli.flags import ANY_PATH, OptionsCommand
-from detect_eval.cli.terminal import progress, show, verdict, warn
+from detect_eval.cli.terminal import console, progress, show, verdict, warn
 from detect_eval.options.compare import CompareOptions, DataSetTableOptions
 from detect_eval.options.declare import flag_name
 from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
 from detect_eval.options.run import RunOptions
+from detect_eval.text.words import printable
+from detect_eval.writing import PICTURES, write_file
+
+_COMMON_RUN_OPTIONS = (
+    *("output", "iou", "threshold", "min_precision", "min_recall"),
+    *("classes", "images", "geometry", "protocol", "verbose"),
+)
 
 
-@click.command(cls=OptionsCommand, group=RunOptions, short_help="Evaluate one detector.")
+@click.command(cls=OptionsCommand, group=RunOptions, common=_COMMON_RUN_OPTIONS, short_help="Evaluate one detector.")
 @click.argument("truth", type=ANY_PATH)
 @click.argument("predictions", type=ANY_PATH)
 def run(truth: Path, predictions: Path, options: RunOptions) -> int:
     """Evaluate one detector: the threshold to deploy, the confusion matrix, curves and mAP.
 
-    TRUTH and PREDICTIONS are each a file or a folder, in any supported format.
+    TRUTH and PREDICTIONS are each a file or a folder, in any supported format. For example:
+
+    \b
+        detect-eval run instances_val.json results.json -o results
+        detect-eval run data.yaml runs/detect/val/predictions.json --min-precision 0.9
     """
     written: list[Path] = []
     _check_output_options(options, FIGURES_OF_A_RUN)
     with progress() as step:
         from detect_eval.formats import read_ahead
 
-        ready = read_ahead(predictions, options)  # Before the rest of the code is loaded.
+        ready = read_ahead(predictions, options)  # Workers parse while the rest of the code loads.
         from detect_eval.evaluation import evaluate_sources
+        from detect_eval.text.summary import summary
 
         result = evaluate_sources(truth, predictions, options, step, ready)
+        replaced = []
         if options.output:
-            from detect_eval.report.folder import save_result
+            from detect_eval.report.folder import replaced_floor_notes, save_result
 
             step("Drawing figures and writing the report")
+            replaced = replaced_floor_notes(result, options.output)
             result, written = save_result(result, options.output, options)
         step("Estimating uncertainty")
-        shown = result.to_dict() if options.json else f"{result}\n\n{_next_step(written)}"
+        shown = result.to_dict() if options.json else _with_next_step(summary(result, console()), written)
 
+    for line in console().warnings(replaced):
+        warn(line)
     show(shown)
     return verdict(result.deployment.failures)
 
@@ -52,6 +69,7 @@ def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions)
     for its seeds a pattern in quotes: 'ours=runs/ours/seed*/predictions.json'.
     """
     from detect_eval.comparison import compare_sources
+    from detect_eval.text.comparison import comparison_summary
 
     written: list[Path] = []
     _check_output_options(options, FIGURES_OF_A_COMPARISON)
@@ -62,9 +80,8 @@ def compare(truth: Path, predictions: tuple[Path, ...], options: CompareOptions)
 
             step("Drawing figures and writing the report")
             comparison, written = save_comparison(comparison, options.output, options)
-        shown = comparison.to_dict() if options.json else f"{comparison}\n\n{_next_step(written)}"
 
-    show(shown)
+    show(comparison.to_dict() if options.json else _with_next_step(comparison_summary(comparison, console()), written))
     return verdict(comparison.failures)
 
 
@@ -77,7 +94,6 @@ def table(folders: tuple[str, ...], options: DataSetTableOptions) -> None:
     """
     from detect_eval.comparison.names import named_folders
     from detect_eval.text.comparison_tables import data_set_file, data_set_table
-    from detect_eval.writing import write_file
 
     made = data_set_table(named_folders(folders), options)
     if path := options.output:
@@ -86,16 +102,27 @@ def table(folders: tuple[str, ...], options: DataSetTableOptions) -> None:
 
 
 def _check_output_options(options: RunOptions | CompareOptions, usual_figures: Mapping[str, Sequence[str]]) -> None:
-    """Before the work. Without -o they are not refused, since one configuration file may serve both uses."""
+    """Check the output options before the work starts.
+
+    Those without effect only get a warning, since one configuration file may serve runs with and without -o.
+    """
     options.figure_names(usual_figures)
+    if options.json and options.verbose:
+        warn("Warning: --json always prints everything, so --verbose has no effect.")
     defaults = vars(FigureOptions())
-    idle = [flag_name(name) for name, default in defaults.items() if getattr(options, name) != default]
-    if idle and not options.output:
-        warn(f"Without -o nothing is written, so these have no effect: {', '.join(idle)}.")
+    changed = [name for name, default in defaults.items() if getattr(options, name) != default]
+    if changed and not options.output:
+        flags = ", ".join(flag_name(name) for name in changed if name != "figure_formats" or not options.all_outputs)
+        warn(f"Warning: Without -o nothing is written, so these have no effect: {flags}.")
 
 
-def _next_step(written: list[Path]) -> str:
+def _with_next_step(summary: str, written: Sequence[Path]) -> str:
+    """Return the summary with a last line that says what was written, or how to get files."""
     if not written:
-        return "For the figures, and a report that shows every error, add -o FOLDER."
-    pages = [f". Open {path}" for path in written if path.name == "report.html"]
-    return f"Wrote {len(written)} files to {written[0].parent}{''.join(pages)}"
+        return f"{summary}\nFor the figures, and a report that shows every error, add -o FOLDER."
+    folder = written[0].parent
+    line = f"Wrote {folder}{os.sep}"
+    if any(path.parent == folder / PICTURES for path in written):
+        line += f", with copies of your images in {folder / PICTURES}{os.sep}"
+    line += f". Open {folder / 'report.html'}" if folder / "report.html" in written else "."
+    return f"{summary}\n{printable(line)}"

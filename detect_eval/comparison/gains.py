@@ -1,4 +1,4 @@
-"""Whether a gain is more than noise: from other images, from other seeds, and from where the files were cut."""
+"""Whether a gain is more than noise: given other images, other seeds and the files' minimum scores."""
 
 import math
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from detect_eval.statistics.intervals import students_t
 from detect_eval.statistics.resampling import Gain, Resampler, SampleSize, gain_within, in_blocks
 from detect_eval.statistics.weighted_ap import resampled_ap
 
-# A common cut that takes less than this share of a gain does not explain it.
-_LEAST_EXPLAINED = 0.1
+# If a common minimum score changes a gain by less than this share of it, it does not explain the gain.
+_MIN_EXPLAINED_SHARE = 0.1
 
 
 def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Floats:
-    """(resamples, 2): mean F1 at the result's own threshold, and mAP. NaN where no object was drawn."""
+    """Return mean F1 at the result's threshold, and mAP, with shape (resamples, 2). NaN if a resample has no objects."""
     if len(weights) == 0:
         return np.zeros((0, 2))
     ranking = result.details.ranking
@@ -34,53 +34,59 @@ def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Flo
 
 
 def gain_of(scores: tuple[Floats, Floats], resampled: tuple[Floats, Floats], size: SampleSize) -> Gain:
-    """The first model's mean over its runs minus the second's, from each run's score and its (runs, resamples) ones."""
-    value, again = float(scores[0].mean() - scores[1].mean()), resampled[0].mean(axis=0) - resampled[1].mean(axis=0)
-    gain = size.gain(value, again)
-    seeded = [(own, rest) for own, rest in zip(scores, resampled, strict=True) if len(own) > 1]
+    """Return the first model's mean over its runs minus the second's, with a Student's t interval.
+
+    For each model, `scores` has shape (runs,) and `resampled` has shape (runs, resamples). With several runs the
+    variance between seeds is added, and the degrees of freedom follow the Welch-Satterthwaite equation.
+    """
+    value = float(scores[0].mean() - scores[1].mean())
+    resampled_gain = resampled[0].mean(axis=0) - resampled[1].mean(axis=0)
+    gain = size.gain(value, resampled_gain)
+    seeded = [model for model in zip(scores, resampled, strict=True) if len(model[0]) > 1]
     if not seeded or gain.verdict in ("no difference", "not tested"):
         return gain
 
-    variance = shared = size.variance(again)
-    doubt = 0.0
-    for own, rest in seeded:
-        runs, spread = len(own), float(own.var(ddof=1))
-        # Runs also differ by their luck on these images, which resampling has counted already.
-        luck = sum(size.variance(run) for run in rest - rest.mean(axis=0)) / (runs - 1)
-        # A model with one run is taken to vary by seed as much as the other.
-        weight = 1 / runs + (len(seeded) == 1)
-        variance += max(spread - luck, 0) * weight
-        shared -= luck / runs
-        doubt += (spread * weight) ** 2 / (runs - 1)
-    # Welch and Satterthwaite's degrees of freedom: a few seeds say little of their own spread.
-    doubt += max(shared, 0) ** 2 / size.freedom
-    freedom = min(variance**2 / doubt if doubt else math.inf, size.freedom + sum(len(own) - 1 for own, _ in seeded))
-    margin = float(students_t(max(min(freedom, len(again) - 1), 1))) * math.sqrt(variance)
-    return gain_within(value, margin)
-
-
-def common_cut(results: Sequence[Result]) -> float:
-    """The highest of the files' lowest scores. Under it, nothing is known of some model."""
-    return max(
-        (float(result.details.ranking.score[-1]) for result in results if len(result.details.ranking)),
-        default=-math.inf,
+    variance = image_variance = size.variance(resampled_gain)
+    denominator = 0.0  # Of the Welch-Satterthwaite equation: each squared variance over its degrees of freedom.
+    for by_run, resampled_by_run in seeded:
+        runs, run_variance = len(by_run), float(by_run.var(ddof=1))
+        # Part of the variance between runs is specific to these images. The bootstrap has counted that already.
+        interaction = sum(map(size.variance, resampled_by_run - resampled_by_run.mean(axis=0))) / (runs - 1)
+        # A model with one run is assumed to vary by seed as much as the other.
+        weight = 1 / runs + (1 if len(seeded) == 1 else 0)
+        variance += max(run_variance - interaction, 0) * weight
+        image_variance -= interaction / runs
+        denominator += (run_variance * weight) ** 2 / (runs - 1)
+    denominator += max(image_variance, 0) ** 2 / size.freedom
+    freedom = min(
+        variance**2 / denominator if denominator else math.inf,
+        size.freedom + sum(len(by_run) - 1 for by_run, _ in seeded),
+        len(resampled_gain) - 1,
     )
+    return gain_within(value, float(students_t(max(freedom, 1))) * math.sqrt(variance))
 
 
-def scores_at_cut(result: Result, cut: float) -> tuple[float, float]:
-    """Mean F1 and mAP, had the predictions been cut at this score."""
-    ranking, applied = result.details.ranking, result.details.operating_point
-    if ranking.number_kept(cut) == len(ranking):
+def common_minimum_score(results: Sequence[Result]) -> float:
+    """Return the highest of the results' lowest scores. Below it, nothing is known of at least one model."""
+    lowest_scores = (result.details.lowest_score for result in results)
+    return max((score for score in lowest_scores if score is not None), default=-math.inf)
+
+
+def scores_above(result: Result, minimum_score: float) -> tuple[float, float]:
+    """Return mean F1 and mAP as if the predictions had been saved with this minimum score."""
+    ranking, threshold = result.details.ranking, result.details.operating_point
+    number_kept = ranking.number_kept(minimum_score)
+    if number_kept == len(ranking):
         return result.mean.f1, result.map
-    kept = LaneRanking.of(ranking).only(within_max_detections(ranking) & (ranking.by_class < ranking.number_kept(cut)))
-    counts = ranking.counts_at(cut if applied is None else np.maximum(applied, cut))
+    kept = LaneRanking.of(ranking).only(within_max_detections(ranking) & (ranking.by_class < number_kept))
+    counts = ranking.counts_at(minimum_score if threshold is None else np.maximum(threshold, minimum_score))
     return counts.mean.f1, defined_mean(kept.per_class(Number("AP")))
 
 
-def unless_cut(gain: Gain, at_cut: float) -> Gain:
-    """No verdict, if the gain at the common cut is noise or goes the other way."""
-    shift = at_cut - gain.value
+def withhold_if_confounded(gain: Gain, gain_at_minimum: float) -> Gain:
+    """Replace "better" or "worse" with "score cut" if the gain does not hold at the common minimum score."""
+    shift = gain_at_minimum - gain.value
     holds = gain.low + shift > 0 if gain.verdict == "better" else gain.high + shift < 0
-    if gain.verdict not in ("better", "worse") or holds or abs(shift) < _LEAST_EXPLAINED * abs(gain.value):
+    if gain.verdict not in ("better", "worse") or holds or abs(shift) < _MIN_EXPLAINED_SHARE * abs(gain.value):
         return gain
     return replace(gain, verdict="score cut")

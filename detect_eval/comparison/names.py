@@ -10,13 +10,13 @@ from typing import Any
 
 from detect_eval.arrays import natural_order
 from detect_eval.data.inputs import Predictions
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, mention
 from detect_eval.options.declare import expanded
 from detect_eval.plain import plain
 from detect_eval.result import Result
 
-# What detectors call their output whatever the model, so that the folder above says more, unless models share it.
-_STOCK_NAMES = {
+# Names that detectors give their output for every model. A model is then named after a parent folder.
+_GENERIC_NAMES = {
     *("predictions", "best_predictions", "last_predictions", "detections", "results", "results.bbox"),
     *("coco_instances_results", "bbox", "segm", "labels", "inference"),
 }
@@ -24,7 +24,7 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 def named_runs(predictions: Any, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """By the model's name, and then by the run's: its predictions or its result."""
+    """Return each run's predictions or result, keyed by model name and then by run name."""
     if isinstance(predictions, Mapping):
         given, sources = list(map(str, predictions)), list(predictions.values())
     else:
@@ -32,27 +32,34 @@ def named_runs(predictions: Any, names: Sequence[str]) -> dict[str, dict[str, An
     if len(sources) < 2 or any(isinstance(source, Mapping) and "bbox" in source for source in sources):
         raise InputError(
             "A comparison needs the predictions of two or more models: a file or folder for each, or in Python a list "
-            "or a dict by name. For one model, use `detect-eval run` or `evaluate`."
+            "or a dict by name. For one model, use `detect-eval run` or `evaluate`.",
+            code="too-few-models",
         )
     names = names or given
     if len(names) != len(sources):
         raise InputError(
-            f"There are {len(sources)} models, and --model-names gives {len(names)}. Give one name for each, in order."
+            f"There are {len(sources)} models, and ",
+            mention("model_names"),
+            f" gives {len(names)}. Give one name for each, in order.",
+            code="invalid-model-names",
         )
     if len(set(names)) < len(names) or not all(name.strip() for name in names):
         raise InputError(
             f"The models' names must differ and not be empty, and these are {list(names)}. Rename them. For the seeds "
-            "of one model, give one pattern in quotes, such as 'ours=runs/seed*/predictions.json'."
+            "of one model, give one pattern in quotes, such as 'ours=runs/seed*/predictions.json'.",
+            code="invalid-model-names",
         )
     runs = list(map(_runs, sources))
     return {name: dict(zip(model_names(own, "run"), own, strict=True)) for name, own in zip(names, runs, strict=True)}
 
 
 def named_folders(entries: Sequence[str]) -> dict[str, Any]:
-    """By their titles, from FOLDER or TITLE=FOLDER."""
+    """Return the folders keyed by title. Each entry is FOLDER or TITLE=FOLDER."""
     titles, folders = _named(entries)
     if len(set(titles)) < len(titles):
-        raise InputError(f"The data sets' titles must differ, and these are {titles}. Rename them.")
+        raise InputError(
+            f"The data sets' titles must differ, and these are {titles}. Rename them.", code="duplicate-titles"
+        )
     return dict(zip(titles, folders, strict=True))
 
 
@@ -67,7 +74,7 @@ def _is_absent_path(source: Any) -> bool:
 
 
 def _split(entry: Any) -> tuple[str | None, Any]:
-    """NAME=PATH, unless the whole is a path or a pattern, as in runs/lr=0.1/predictions.json."""
+    """Split NAME=PATH, unless the whole entry is a path or a pattern, such as runs/lr=0.1/predictions.json."""
     if not _is_absent_path(entry) or "=" not in os.fspath(entry) or _matches(entry):
         return None, entry
     name, path = os.fspath(entry).split("=", 1)
@@ -76,13 +83,16 @@ def _split(entry: Any) -> tuple[str | None, Any]:
 
 def _matches(pattern: Any) -> list[str]:
     found = glob.glob(str(expanded(pattern)), recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
-    return [found[place] for place in natural_order(found)]
+    return [found[index] for index in natural_order(found)]
 
 
 def _runs(source: Any) -> list[Any]:
+    """Return a model's runs: the matches of a pattern, the items of a list of runs, or the source alone."""
     if _is_absent_path(source) and _WILDCARD.search(os.fspath(source)):
         if not (found := _matches(source)):
-            raise InputError(f"{source}: no file or folder fits this pattern. Check it with `ls`.")
+            raise InputError(
+                f"{source}: no file or folder matches this pattern. Check it with `ls`.", code="file-not-found"
+            )
         return found
     kinds = (str, os.PathLike, Predictions, Result)
     is_several = isinstance(source, list | tuple) and source and all(isinstance(run, kinds) for run in source)
@@ -90,7 +100,8 @@ def _runs(source: Any) -> list[Any]:
 
 
 def model_names(sources: Sequence[Any], noun: str = "model") -> list[str]:
-    """
+    """Return a short, distinct name for each source, taken from its path where it has one.
+
     >>> model_names(["runs/val3/predictions.json", "runs/val4/predictions.json", "yolo.json", []])
     ['val3', 'val4', 'yolo', 'model 4']
     >>> model_names(["runs/base/seed0/out.json", "runs/base/seed1/out.json", "runs/ours/seed0/out.json"])
@@ -116,28 +127,28 @@ def _path(source: Any) -> Path | None:
 
 
 def _short_names(paths: list[Path]) -> list[str]:
-    """Of paths with the same depth and file name, the parts that differ; of any other, its last telling part."""
+    """Name paths of equal depth and file name by the parts that differ, and others by their last specific part."""
     parts = [(*path.parent.parts, path.name if os.path.isdir(path) else path.stem) for path in paths]  # noqa: PTH112
     folders = Counter(path.parent for path in paths)
     names = [
-        own[-1] if folders[path.parent] > 1 else next(p for p in reversed(own) if p.lower() not in _STOCK_NAMES)
+        own[-1] if folders[path.parent] > 1 else next(p for p in reversed(own) if p.lower() not in _GENERIC_NAMES)
         for path, own in zip(paths, parts, strict=True)
     ]
 
-    def rename(indices: list[int], spelt: Sequence[tuple[str, ...]]) -> None:
-        for place, words in zip(indices, _differing([spelt[place] for place in indices]), strict=True):
-            names[place] = words or names[place]
+    def rename(indices: list[int], all_parts: Sequence[tuple[str, ...]]) -> None:
+        for index, words in zip(indices, _differing([all_parts[index] for index in indices]), strict=True):
+            names[index] = words or names[index]
 
     forms = [(len(path.parts), path.name) for path in paths]
     for form in dict.fromkeys(forms):
-        rename([place for place, other in enumerate(forms) if other == form], parts)
-    for spelt in (parts, [path.parts for path in paths]):
-        rename([place for place, name in enumerate(names) if names.count(name) > 1], spelt)
+        rename([index for index, other in enumerate(forms) if other == form], parts)
+    for all_parts in (parts, [path.parts for path in paths]):
+        rename([index for index, name in enumerate(names) if names.count(name) > 1], all_parts)
     return names
 
 
 def _differing(paths: list[tuple[str, ...]]) -> list[str]:
-    """Each path without the parts that all have in the same place, counted from the start or from the end."""
+    """Return each path without the parts that all share at the same index, counted from the start or the end."""
     start = len(os.path.commonprefix(paths))  # noqa: RUF071 - by parts, not by letters
     ends = [path[start:][::-1] for path in paths]
     shared = [len(set(column)) == 1 for column in zip(*ends, strict=False)]

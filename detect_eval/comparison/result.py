@@ -7,25 +7,28 @@ from functools import cached_property
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.comparison.gains import common_cut, gain_of, scores_at_cut, unless_cut
+from detect_eval.comparison.gains import common_minimum_score, gain_of, scores_above, withhold_if_confounded
 from detect_eval.frozen import Frozen, read_only
-from detect_eval.messages import InputError, Note, messages, warning, warnings_first
+from detect_eval.messages import InputError, Note, mention, messages, warning, warnings_first
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import expanded, takes_options
 from detect_eval.options.output import FigureKeywords, FigureOptions
-from detect_eval.plain import note_records, plain, records
-from detect_eval.result import FORMAT_VERSION, Result, _cells
+from detect_eval.plain import data_frame, note_records, plain, records
+from detect_eval.result import FORMAT_VERSION, Result, cell_records, named_metrics
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.resampling import Gain, SampleSize
 from detect_eval.statistics.sample import why_too_few
 from detect_eval.version import __version__
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A loss of exactly --max-loss passes, however it rounds.
 _ROUNDING = 1e-12
@@ -33,43 +36,57 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Difference(Frozen):
-    """`model` minus `baseline`; with seeds, their means. Per-class arrays follow the comparison's `classes`."""
+    """The gain of one model over another, as `Comparison.difference` returns it.
+
+    With seeds, it is the difference of the means over runs. Per-class arrays follow the comparison's `classes`.
+    """
 
     model: str
     """The model's name."""
     baseline: str
-    """The name of the one that it is measured against."""
+    """The name of the model that it is compared with."""
     f1: Gain
-    """In mean F1."""
+    """The gain in mean F1."""
     map: Gain
-    """In mAP."""
+    """The gain in mAP."""
     common_cut: float
-    """The highest of their files' lowest scores. Under it, nothing is known of one of them."""
+    """The common minimum score: the highest of the files' lowest scores."""
     map_at_common_cut: float
-    """The gain in mAP, had all been cut there."""
+    """The gain in mAP if every file is limited to scores from `common_cut` up."""
     class_f1: Floats
-    """In each class's F1; NaN for a class without objects."""
+    """The gain in each class's F1; NaN for a class without objects."""
     class_ap: Floats
-    """In each class's AP."""
+    """The gain in each class's AP."""
     matrix: ConfusionMatrix
-    """The difference of the two matrices, so its `counts` may be negative. With seeds, of the typical runs."""
+    """The difference of the two matrices, so its `counts` may be negative. With seeds, of the median runs."""
 
     def __repr__(self) -> str:
         return f"Difference({self.model!r} - {self.baseline!r}, f1={self.f1}, map={self.map})"
 
     def to_dict(self) -> dict[str, Any]:
-        """Its entry among the "differences" of metrics.json."""
+        """Return its entry among the "differences" of metrics.json."""
         names = ("model", "baseline", "f1", "map", "common_cut", "map_at_common_cut")
         return {
             **plain({name: getattr(self, name) for name in names}),
             "per_class": records(name=self.matrix.classes, f1=self.class_f1, ap=self.class_ap),
-            "matrix": _cells(self.matrix),
+            "matrix": cell_records(self.matrix),
         }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Frozen):
-    """Several models on one data set, each with one run or with several seeds. The first is the baseline."""
+    """Several models on one data set, as `compare` returns them. The first is the baseline.
+
+    Each model has one run, or one for each training seed.
+
+    Examples
+    --------
+    >>> import detect_eval as de
+    >>> models = {"old": "sample_data/predictions_baseline.json", "new": "sample_data/predictions.json"}
+    >>> gain = de.compare("sample_data/ground_truth.json", models).difference("new", "old").f1
+    >>> round(gain.value, 3), gain.verdict
+    (0.086, 'better')
+    """
 
     options: ComparisonOptions
     """The options that it was made with."""
@@ -94,7 +111,7 @@ class Comparison(Frozen):
 
     @cached_property
     def results(self) -> Mapping[str, Result]:
-        """By model name, its result. With seeds, that of its typical run: the one with the median F1."""
+        """By model name, its result. With seeds, that of the run with the median F1."""
         ordered = {name: sorted(runs, key=lambda run: run.mean.f1) for name, runs in self.runs.items()}
         return read_only({name: runs[(len(runs) - 1) // 2] for name, runs in ordered.items()})
 
@@ -114,18 +131,37 @@ class Comparison(Frozen):
         return self.baseline.classes
 
     def scores(self, model: str) -> dict[str, Floats]:
-        """A model's scores, such as "f1", "map" and "AP50", each with a value for every run.
+        """Return a model's metrics.
 
-        Where the protocol's cap leaves out predictions of any model, there are "map_uncapped" and the like too.
+        Parameters
+        ----------
+        model : str
+            One of `names`.
+
+        Returns
+        -------
+        dict of str to ndarray of shape (n_runs,)
+            Keyed by "f1", "map", "AP50" and so on. If the protocol's max detections leave out predictions of any
+            model, there are also "map_uncapped" and the like.
         """
         self._runs_of(model)
         return self._scores[model]
 
     def difference(self, model: str | None = None, baseline: str | None = None) -> Difference:
-        """`model` minus `baseline`. By default, the last model minus the first."""
+        """Return the gain of one model over another, with confidence intervals.
+
+        Parameters
+        ----------
+        model, baseline : str or None
+            Two of `names`. By default, the last model and the first.
+
+        Returns
+        -------
+        Difference
+        """
         model, baseline = self.names[-1] if model is None else model, self.names[0] if baseline is None else baseline
         new, old = self._runs_of(model), self._runs_of(baseline)
-        cut = common_cut([*new, *old])
+        minimum_score = common_minimum_score([*new, *old])
 
         def mean_gain(measure: Any) -> Any:
             return np.mean(list(map(measure, new)), axis=0) - np.mean(list(map(measure, old)), axis=0)
@@ -133,16 +169,16 @@ class Comparison(Frozen):
         def gain(column: int, score: str) -> Gain:
             resampled = self._resampled[model][:, :, column], self._resampled[baseline][:, :, column]
             found = gain_of((self.scores(model)[score], self.scores(baseline)[score]), resampled, self._sample_size)
-            return unless_cut(found, at_cut[column])
+            return withhold_if_confounded(found, gain_at_minimum[column])
 
-        at_cut = mean_gain(lambda run: scores_at_cut(run, cut)).tolist()
+        gain_at_minimum = mean_gain(lambda run: scores_above(run, minimum_score)).tolist()
         return Difference(
             model=model,
             baseline=baseline,
             f1=gain(0, "f1"),
             map=gain(1, "map"),
             common_cut=max(np.nan_to_num(run.details.choice.sample.lowest_score) for run in (*new, *old)),
-            map_at_common_cut=at_cut[1],
+            map_at_common_cut=gain_at_minimum[1],
             class_f1=np.where(old[0].details.object_counts > 0, mean_gain(lambda run: run.per_class.f1), np.nan),
             class_ap=mean_gain(lambda run: run.ap.per_class),
             matrix=_minus(self.results[model].confusion_matrix(), self.results[baseline].confusion_matrix()),
@@ -180,7 +216,7 @@ class Comparison(Frozen):
 
     @property
     def diagnostics(self) -> tuple[Note, ...]:
-        """The runs' notes, each kind given once, and the comparison's own. `runs` has every run's in full."""
+        """The notes of all runs, each kind once, and those of the comparison itself. Warnings come first."""
         # A run may have several notes with one code, such as one for each input file. The nth ones are of one kind.
         kinds: dict[tuple[str, int], dict[str, Note]] = {}
         for title, result in self._titled_runs:
@@ -200,8 +236,24 @@ class Comparison(Frozen):
         """The text of each of `diagnostics`."""
         return messages(self.diagnostics)
 
+    def to_pandas(self) -> "pd.DataFrame":
+        """Return the models' metrics and their gains over the baseline as a data frame. This needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by model name, with a column for each key of `scores`; with seeds, the mean over the runs. Then come
+            "f1_gain" and "map_gain", each with "_low", "_high" and "_verdict", which are missing for the baseline.
+        """
+        rows = [{name: values.mean() for name, values in self.scores(model).items()} for model in self.names]
+        for row, difference in zip(rows[1:], self.against_baseline, strict=True):
+            for name, gain in {"f1_gain": difference.f1, "map_gain": difference.map}.items():
+                row[name] = gain.value
+                row |= {f"{name}_{part}": getattr(gain, part) for part in ("low", "high", "verdict")}
+        return data_frame(rows, self.names, "model")
+
     def to_dict(self) -> dict[str, Any]:
-        """The content of the comparison's metrics.json: plain Python values, with None for what is undefined."""
+        """Return the content of metrics.json, as plain Python values with None for what is undefined."""
         return {
             "format_version": FORMAT_VERSION,
             "detect_eval_version": __version__,
@@ -240,15 +292,22 @@ class Comparison(Frozen):
         return read_only({name: {key: np.array([r[key] for r in own]) for key in own[0]} for name, own in rows.items()})
 
     def _gated_gains(self, pair: Difference) -> dict[str, float]:
-        """What a cut takes from mAP is no loss, as long as it leaves all that the baseline keeps at its threshold."""
-        applied, at_cut = self.baseline.details.operating_point, pair.map_at_common_cut
-        if applied is None or pair.common_cut > np.min(applied) or abs(at_cut - pair.map.value) <= _ROUNDING:
+        """Return the gains that `max_loss` limits.
+
+        A file that was saved with a higher minimum score loses mAP without being worse. So mAP is compared from the
+        common minimum score up, unless that would drop predictions that the baseline keeps at its threshold.
+        """
+        threshold, at_minimum = self.baseline.details.operating_point, pair.map_at_common_cut
+        if threshold is None or pair.common_cut > np.min(threshold) or abs(at_minimum - pair.map.value) <= _ROUNDING:
             return {"mean F1": pair.f1.value, "mAP": pair.map.value}
-        return {"mean F1": pair.f1.value, f"mAP (both cut at {pair.common_cut:g})": at_cut}
+        return {"mean F1": pair.f1.value, f"mAP (both from score {pair.common_cut:g} up)": at_minimum}
 
     def _runs_of(self, model: str) -> tuple[Result, ...]:
         if model not in self.runs:
-            raise InputError(f"There is no model {model!r}. The models are: {', '.join(map(repr, self.names))}.")
+            raise InputError(
+                f"There is no model {model!r}. The models are: {', '.join(map(repr, self.names))}.",
+                code="unknown-model",
+            )
         return self.runs[model]
 
     @cached_property
@@ -259,19 +318,31 @@ class Comparison(Frozen):
             for run, result in zip(self.run_names[name], runs, strict=True)
         ]
 
-    # Presentation sits above this module and loads only when asked for.
+    # The text, figure and report layers import this module, so they load only when they are called.
 
     @takes_options(FigureOptions)
     def save(self, folder: str | PathLike[str], **options: Unpack[FigureKeywords]) -> list[Path]:
-        """Write all that `detect-eval compare -o` writes, and return the paths."""
+        """Write the files that `detect-eval compare -o` writes.
+
+        Parameters
+        ----------
+        folder : str or path
+            It is created if need be. The files of an earlier comparison there are replaced, and no others.
+
+        Returns
+        -------
+        list of Path
+            The files that were written.
+        """
         from detect_eval.report.folder import save_comparison
 
         return save_comparison(self, expanded(folder), FigureOptions.of(options))[1]
 
     def __str__(self) -> str:
         from detect_eval.text.comparison import comparison_summary
+        from detect_eval.text.console import Console
 
-        return comparison_summary(self)
+        return comparison_summary(self, Console())
 
     def __repr__(self) -> str:
         return f"Comparison(models={list(self.names)}, classes={len(self.classes)})"
@@ -283,26 +354,26 @@ class Comparison(Frozen):
 
 
 def _minus(new: ConfusionMatrix, old: ConfusionMatrix) -> ConfusionMatrix:
-    cell, place = np.unique(np.concatenate([m.rows * m.size + m.columns for m in (new, old)]), return_inverse=True)
-    values = np.bincount(place, np.concatenate([new.values, -old.values])).astype(np.int64)
+    cell, index = np.unique(np.concatenate([m.rows * m.size + m.columns for m in (new, old)]), return_inverse=True)
+    values = np.bincount(index, np.concatenate([new.values, -old.values])).astype(np.int64)
     rows, columns = np.divmod(cell[values != 0], new.size)
     return replace(new, rows=rows, columns=columns, values=values[values != 0], threshold=None)
 
 
 def run_title(models: Mapping[str, Sized], name: str, run: str) -> str:
-    """ "ours (seed0)", or the name alone for a model with one run."""
+    """Return "ours (seed0)", or the name alone for a model with one run."""
     return f"{name} ({run})" if len(models[name]) > 1 else name
 
 
 def scores_of(result: Result) -> dict[str, float]:
-    """All that a table of models can show. The threshold is NaN if there is none, or one for each class."""
+    """Return every metric that a table of models can show. The threshold is NaN if there is none, or one for each class."""
     is_single = result.threshold is not None and result.details.class_thresholds is None
     return {
         "threshold": float(result.threshold or 0) if is_single else np.nan,
         **vars(result.mean),
         **{f"micro_{name}": value for name, value in vars(result.micro).items()},
         **_ap_scores(result.ap),
-        **result._numbers(),
+        **named_metrics(result),
     }
 
 
@@ -311,10 +382,14 @@ def _ap_scores(ap: AveragePrecision) -> dict[str, float]:
 
 
 def score_named(column: str, scores: Collection[str]) -> str:
-    """The score that a column asks for, in any letter case."""
+    """Return the metric that a column asks for, in any letter case."""
     known = {"ap": "map", "map50": "AP50"} | {name.casefold(): name for name in scores}
     if (name := known.get(column.strip().casefold())) not in scores:
-        raise InputError(f"--columns: there is no score {column!r} here. Choose from {', '.join(scores)}.")
+        raise InputError(
+            mention("columns"),
+            f": there is no metric {column!r} here. Choose from {', '.join(scores)}.",
+            code="unknown-metric",
+        )
     return str(name)
 
 

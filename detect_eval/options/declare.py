@@ -1,39 +1,55 @@
 """How an option is declared: once, for the command line, the TOML file and Python's keywords.
 
-Beside each group stands a TypedDict with the types that its keywords take, for editors and type checkers.
+Each group has a TypedDict with the types of its keywords, for editors and type checkers.
 """
 
 import inspect
 import math
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from detect_eval.messages import InputError, Text, did_you_mean, with_keywords
+from detect_eval.messages import InputError, Text, did_you_mean, mention, with_keywords
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyPath: TypeAlias = str | os.PathLike[str]
 
+# What Ultralytics, torchmetrics, supervision and pycocotools call our options. Spelling alone would mislead.
+_OTHER_TOOLS_NAMES = {
+    name: options
+    for options, names in {
+        ("iou",): "iou_threshold iou_thresh iou_thres iou_thr min_iou",
+        ("ap_ious",): "iou_thresholds iou_thrs iouthrs",
+        ("threshold",): "conf confidence conf_thres conf_thresh conf_threshold confidence_threshold score_threshold",
+        ("predictions_layout", "truth_layout"): "box_format bbox_format box_fmt box_mode bbox_mode",
+        ("geometry",): "iou_type ioutype task",
+        ("max_detections",): "max_det max_dets maxdets max_detection_thresholds",
+        ("classes",): "names class_names",
+        ("predictions_classes",): "id2label",
+    }.items()
+    for name in names.split()
+}
+
 
 @dataclass(frozen=True)
 class Kind:
-    """What an option takes."""
+    """The kind of value that an option takes, and how to convert it."""
 
     metavar: str
     """Shown in --help; empty for an on/off flag."""
     expected: str
-    """Ends the sentence "--name takes ..."."""
+    """What is accepted, for the error message: "a number of at least 0"."""
     convert: Callable[[Any, Path], Any]
-    """From typed text, a TOML value, a Python value or its own result, given the folder that paths are relative to.
-    Raises ValueError or TypeError for anything else."""
+    """Converts a flag's text, a TOML value, a Python value or an already converted value. The second argument is the
+    folder that paths are relative to. Raises ValueError or TypeError for an invalid value."""
     repeatable: bool = False
 
 
 def option(default: Any, kind: Kind, description: Text, *, short: str | None = None) -> Any:
-    """A field of an option group."""
+    """Declare an option as a field of an option group."""
     return field(default=default, metadata={"kind": kind, "description": description, "short": short})
 
 
@@ -52,7 +68,7 @@ def flag_name(name: str) -> str:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class OptionGroup:
-    """Checked, immutable options. Build one with `of`. A group refuses those that contradict each other."""
+    """Checked, immutable options. Build one with `of`. Options that conflict raise `InputError`."""
 
     def __post_init__(self) -> None:
         """Check the options against each other. A group that overrides this calls `super()`."""
@@ -63,17 +79,23 @@ class OptionGroup:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """From keywords; None stands for the default."""
+        """Return the options for these keywords. None stands for the default."""
         return cls(**cls.converted(values, Path()))
 
     @classmethod
     def converted(cls, values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-        """Each value checked and in its own type, with paths taken as relative to `folder`."""
+        """Check and convert each value. Paths are relative to `folder`."""
         declared = {entry.name: entry for entry in fields(cls)}
-        for name in values.keys() - declared.keys():
-            hint = did_you_mean(name, declared) or "The reference in the manual lists them."
-            raise InputError(f"There is no option {name!r}. {hint}")
+        if unknown := [name for name in values if name not in declared]:
+            raise InputError(f"There is no option {unknown[0]!r}. ", _hint(unknown[0], declared), code="unknown-option")
         return {name: _convert(declared[name], value, folder) for name, value in values.items() if value is not None}
+
+
+def _hint(name: str, declared: Collection[str]) -> str:
+    """Return advice on which option an unknown name was meant to be."""
+    if meant := [option for option in _OTHER_TOOLS_NAMES.get(name.lower(), ()) if option in declared]:
+        return f"Did you mean {' or '.join(map(repr, meant))}?"
+    return did_you_mean(name, declared) or "The reference in the manual lists them."
 
 
 def _convert(entry: Field[Any], value: Any, folder: Path) -> Any:
@@ -84,26 +106,30 @@ def _convert(entry: Field[Any], value: Any, folder: Path) -> Any:
         raise
     except (TypeError, ValueError, OverflowError):
         typed = value[0] if kind.repeatable and isinstance(value, tuple) and len(value) == 1 else value
-        raise InputError(f"{flag_name(entry.name)} takes {kind.expected}, not {typed!r:.80}.") from None
+        raise InputError(
+            mention(entry.name), f" takes {kind.expected}, not {typed!r:.80}.", code="invalid-option"
+        ) from None
 
 
 def takes_options(group: type[OptionGroup]) -> Callable[[Function], Function]:
-    """Show the group's options in place of `**options`, and describe each, for `help()` and notebooks."""
+    """Decorate a function so that `help()` and notebooks list the group's options instead of `**options`."""
 
     def describe(function: Function) -> Function:
         signature = inspect.signature(function)
         own = [entry for entry in signature.parameters.values() if entry.kind is not entry.VAR_KEYWORD]
         added = [inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default) for f in fields(group)]
         vars(function).update(__signature__=signature.replace(parameters=own + added), option_group=group)
-        lines = [f"    {f.name}: {with_keywords(description(f))}" for f in fields(group)]
-        function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), "", "Keyword Args:", *lines]).lstrip()
+        lines = [f"{f.name}\n    {with_keywords(description(f))}" for f in fields(group)]
+        function.__doc__ = "\n".join(
+            [inspect.cleandoc(function.__doc__ or ""), "", "Other Parameters\n----------------", *lines]
+        ).lstrip()
         return function
 
     return describe
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above_low: bool = False) -> Kind:
-    """A finite number from `low` (or just above it) to `high`."""
+    """Return the kind for a finite number from `low` to `high`. With `above_low`, `low` itself is excluded."""
 
     def convert(value: Any, _: Path) -> float:
         result = float(value)
@@ -128,7 +154,7 @@ def whole_number(low: int, high: int) -> Kind:
 
 
 def choice(*words: str) -> Kind:
-    """One of the words, in any letter case."""
+    """Return the kind for one of the words, in any letter case."""
 
     def convert(value: Any, _: Path) -> str:
         return words[words.index(str(value).strip().lower().replace("_", "-"))]
@@ -137,7 +163,7 @@ def choice(*words: str) -> Kind:
 
 
 def several(each: Kind, expected: str, arrange: Callable[[list[Any]], Iterable[Any]] = tuple) -> Kind:
-    """One or more of a kind: a list, or text with commas between. `arrange` may sort them, or refuse them."""
+    """Return the kind for a list or comma-separated text. `arrange` may sort the values, or raise ValueError."""
 
     def convert(value: Any, folder: Path) -> tuple[Any, ...]:
         given = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
@@ -165,7 +191,7 @@ def _texts(value: Any, folder: Path) -> tuple[str, ...]:
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """With `~` as the home folder."""
+    """Return the path with `~` expanded to the home folder."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's method raises for a name such as "~results"
 
 

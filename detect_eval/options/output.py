@@ -190,7 +190,7 @@ def _figures(value: Any, folder: Path) -> tuple[str, ...]:
 
 
 def _names(metavar: str) -> Kind:
-    """Return the kind for a list of names. A name may contain a comma, so the figure that knows them splits the text."""
+    """Return the kind for a list of names. A name may contain a comma, so the figure splits the text itself."""
     return replace(TEXTS, metavar=metavar, expected="names with commas between, or a list of names")
 
 
@@ -274,7 +274,7 @@ class FigureOptions(LookOptions):
 
     @property
     def writes_captions(self) -> bool:
-        """Whether figures come with caption files: if they were asked for by name, or do not state their conditions."""
+        """Whether figures get caption files: if they were asked for by name, or do not state their conditions."""
         return self.all_outputs or bool(self.figures) or not self.conditions
 
     def figure_names(self, usual: Mapping[str, Sequence[str]]) -> list[str]:

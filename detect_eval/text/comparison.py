@@ -3,7 +3,7 @@
 import numpy as np
 
 from detect_eval.comparison import Comparison, Difference
-from detect_eval.messages import counted
+from detect_eval.messages import Option, Text, counted
 from detect_eval.text.comparison_tables import (
     difference_table,
     interval_words,
@@ -14,36 +14,61 @@ from detect_eval.text.comparison_tables import (
     signed,
     unit_words,
 )
+from detect_eval.text.console import Console, paragraphs
 from detect_eval.text.methods import ap_words, matching_words, rules
-from detect_eval.text.summary import note_lines, wrapped_lines
 from detect_eval.text.words import printable
 
-_MOST_CHANGES = 3
+_CHANGES_SHOWN = 3
 
 
-def comparison_summary(comparison: Comparison) -> str:
-    options, objects = comparison.options, counted(int(comparison.baseline.details.object_counts.sum()), "object")
+def comparison_summary(comparison: Comparison, console: Console) -> str:
+    """Return the text that `detect-eval compare` prints."""
+    options, notes = comparison.options, comparison.diagnostics
+    objects = counted(int(comparison.baseline.details.object_counts.sum()), "object")
+    title = f"{len(comparison.names)} models, each at {point_words(comparison)} (means over classes; * marks the best)"
     heading = [
-        f"{len(comparison.names)} models, each at {point_words(comparison)} (means over classes; * marks the best)",
-        f"  {counted(comparison.image_count, 'image')}, {objects}; {rules(comparison.baseline)}",
-        *[f"  {seed_words(map(len, comparison.runs.values()))}"] * comparison.has_seeds,
+        console.bold(title),
+        f"  {counted(comparison.image_count, 'image')}, {objects}, {rules(comparison.baseline)}",
     ]
-    tested = f", from {interval_words(comparison)} (* more than noise)" * comparison.is_tested
+    if comparison.has_seeds:
+        heading.append(f"  {_seed_counts(comparison)}")
+    gain_title = f"Gain over {comparison.names[0]}"
+    if comparison.is_tested:
+        gain_title += f", from {interval_words(comparison)} (* more than noise)"
     sections = [
+        console.verdict(comparison_gate_lines(comparison), passed=not comparison.failures),
         heading,
+        console.warnings(notes),
         model_table(comparison).lines(),
         model_class_table(comparison).lines() if options.class_score else [],
-        [printable(f"Gain over {comparison.names[0]}{tested}"), *difference_table(comparison).lines()],
-        wrapped_lines(verdicts(comparison), "", ""),
+        [printable(gain_title), *difference_table(comparison).lines()],
+        console.wrapped(verdicts(comparison)),
         [printable(line) for pair in comparison.against_baseline for line in _class_changes(pair, options.percent)],
-        wrapped_lines(_gate_lines(comparison), "", "  "),
-        note_lines(note.with_flags for note in comparison.diagnostics),
+        console.infos(notes) if options.verbose else console.verbose_hint(notes),
     ]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+    return paragraphs(sections)
+
+
+def comparison_gate_lines(comparison: Comparison) -> list[Text]:
+    """Return PASS or FAIL with the reason, then any further details. Empty if nothing was required."""
+    options = comparison.options
+    if comparison.failures:
+        return [f"FAIL: {failure}" for failure in comparison.failures]
+    conditions = list(map(str, options.require))
+    if options.max_loss is not None:
+        conditions.insert(0, f"a loss of at most {options.max_loss:g}")
+    if comparison.baseline.deployment.floors:
+        conditions.append("the stored floors")
+    if not conditions:
+        return []
+    lines: list[Text] = [f"PASS: {'; '.join(conditions)} (checked for {', '.join(comparison.names[1:])})."]
+    if not options.thresholds:
+        lines.append(("Each model is at its own threshold. To test the deployed one, pass ", Option("thresholds"), "."))
+    return lines
 
 
 def verdicts(comparison: Comparison) -> list[str]:
-    """Whether each gain over the baseline is more than noise; and of several models, that of the best over the next."""
+    """Say whether each gain over the baseline is more than noise, and likewise the best model's over the second."""
     pairs = [("", difference) for difference in comparison.against_baseline]
     best, second, *_ = sorted(comparison.names, key=lambda name: -comparison.scores(name)["f1"].mean())
     if comparison.names[0] not in (best, second):
@@ -52,70 +77,74 @@ def verdicts(comparison: Comparison) -> list[str]:
 
 
 def comparison_methods(comparison: Comparison) -> str:
-    thresholds = ", ".join(
-        f"{printable(name)} {'none' if result.threshold is None else result.threshold}"
-        for name, result in comparison.results.items()
-    )
-    is_listed = not comparison.has_seeds and all(
-        r.details.class_thresholds is None for r in comparison.results.values()
-    )
+    """Return the sentences for a paper's methods section."""
+    operating_point = point_words(comparison, "confidence threshold")
+    results = comparison.results
+    if not comparison.has_seeds and all(result.details.class_thresholds is None for result in results.values()):
+        thresholds = {
+            name: "none" if result.threshold is None else result.threshold for name, result in results.items()
+        }
+        operating_point += f" ({', '.join(f'{printable(name)} {value}' for name, value in thresholds.items())})"
     sentences = [
         f"{matching_words(comparison.baseline, comparison.image_count)}; precision, recall and F1 are reported for "
-        f"each {'run' if comparison.has_seeds else 'model'} at {point_words(comparison, 'confidence threshold')}"
-        f"{f' ({thresholds})' * is_listed}, and AP is {ap_words(comparison.baseline)}.",
-        *[f"{seed_words(map(len, comparison.runs.values()))}.".replace("±", "and")] * comparison.has_seeds,
+        f"each {'run' if comparison.has_seeds else 'model'} at {operating_point}, "
+        f"and AP is {ap_words(comparison.baseline)}."
     ]
+    if comparison.has_seeds:
+        sentences.append(f"{_seed_counts(comparison)}.".replace("±", "and"))
     if comparison.is_tested:
-        seeds = "; the variance between seeds is added, with Welch and Satterthwaite's degrees of freedom"
         # A per cent sign would start a comment where this is pasted into LaTeX.
-        sentences.append(
+        method = (
             "The 95 per cent intervals of differences are Student's t intervals with the standard error from a paired "
             f"bootstrap over {unit_words(comparison)} ({comparison.options.resamples:,} resamples, thresholds held "
             "fixed), widened for classes that occur in few images and not adjusted for multiple comparisons"
-            f"{seeds * comparison.has_seeds}."
         )
+        if comparison.has_seeds:
+            method += "; the variance between seeds is added, with Welch and Satterthwaite's degrees of freedom"
+        sentences.append(f"{method}.")
     return " ".join(sentences)
+
+
+def _seed_counts(comparison: Comparison) -> str:
+    return seed_words(map(len, comparison.runs.values()))
 
 
 def _verdict(difference: Difference) -> str:
     model, baseline = difference.model, difference.baseline
-    found = {"F1": difference.f1.verdict, "mAP": difference.map.verdict}
-    if set(found.values()) == {"no difference"}:
+    by_metric = {"F1": difference.f1.verdict, "mAP": difference.map.verdict}
+    if set(by_metric.values()) == {"no difference"}:
         return f"{model} and {baseline} show no difference in F1 or mAP."
-    clear = {name: verdict for name, verdict in found.items() if verdict in ("better", "worse")}
-    cut = " and ".join(name for name, verdict in found.items() if verdict == "score cut")
-    noisy = [name for name, verdict in found.items() if name not in clear and verdict != "score cut"]
-    if len(clear) == 2:
-        scores = "F1 and mAP" if found["F1"] == found["mAP"] else f"F1 and {found['mAP']} in mAP"
-        sentence = f"{model} is {found['F1']} than {baseline} in {scores}, by more than noise."
-    elif clear:
-        ((name, verdict),) = clear.items()
-        others = "".join(f"; in {other} they are within noise" for other in noisy)
-        sentence = f"{model} is {verdict} than {baseline} in {name}, by more than noise{others}."
+    significant = {name: verdict for name, verdict in by_metric.items() if verdict in ("better", "worse")}
+    confounded = [name for name, verdict in by_metric.items() if verdict == "score cut"]
+    if len(significant) == 2:
+        metrics = "F1 and mAP" if by_metric["F1"] == by_metric["mAP"] else f"F1 and {by_metric['mAP']} in mAP"
+        sentence = f"{model} is {by_metric['F1']} than {baseline} in {metrics}, by more than noise."
+    elif significant:
+        ((name, verdict),) = significant.items()
+        other = "mAP" if name == "F1" else "F1"
+        remark = "" if confounded else f"; in {other} they are within noise"
+        sentence = f"{model} is {verdict} than {baseline} in {name}, by more than noise{remark}."
+    elif confounded:
+        sentence = f"{model} and {baseline} cannot be told apart."
     else:
-        within = ": the differences in F1 and mAP are within noise" * (not cut)
-        sentence = f"{model} and {baseline} cannot be told apart{within}."
-    return sentence + bool(cut) * (
-        f" The gap in {cut} is no verdict: one has no scores under {difference.common_cut:g}, and with both cut there "
-        "the gap does not stand. Save both with the same low cut, such as 0.001."
-    )
+        sentence = f"{model} and {baseline} cannot be told apart: the differences in F1 and mAP are within noise."
+    if confounded:
+        sentence += (
+            f" The gap in {' and '.join(confounded)} comes from the files' minimum scores: one has no scores under "
+            f"{difference.common_cut:g}, and the gap disappears when both start there. Save both with the same low "
+            "minimum score, such as 0.001."
+        )
+    return sentence
 
 
 def _class_changes(difference: Difference, percent: bool) -> list[str]:
+    """List the classes whose F1 rose and fell the most."""
     change, names, lines = np.nan_to_num(difference.class_f1), difference.matrix.classes, []
-    for word, gain in (("up", change), ("down", -change)):
-        count = int(np.count_nonzero(gain > 0))
-        largest = np.argsort(-gain, kind="stable")[: min(count, _MOST_CHANGES)]
-        listed = ", ".join(f"{names[label]} {signed(change[label], percent)}" for label in largest)
-        lines += [f"  {word} in {counted(count, 'class')}: {listed}{', ...' * (count > len(largest))}"] * bool(count)
+    for direction, size in (("up", change), ("down", -change)):
+        if count := int(np.count_nonzero(size > 0)):
+            largest = np.argsort(-size, kind="stable")[: min(count, _CHANGES_SHOWN)]
+            listed = [f"{names[label]} {signed(change[label], percent)}" for label in largest]
+            if count > len(listed):
+                listed.append("...")
+            lines.append(f"  {direction} in {counted(count, 'class')}: {', '.join(listed)}")
     return [f"F1 by class, {difference.model} against {difference.baseline}", *lines] if lines else []
-
-
-def _gate_lines(comparison: Comparison) -> list[str]:
-    options = comparison.options
-    tests = [f"a loss of at most {options.max_loss:g}"] if options.max_loss is not None else []
-    tests += map(str, options.require)
-    if comparison.failures or not tests:
-        return [f"Not met: {failure}" for failure in comparison.failures]
-    retuned = " That is with each at its own threshold. To test at the deployed one, pass --thresholds."
-    return [f"Met by {', '.join(comparison.names[1:])}: {'; '.join(tests)}.{retuned * (not options.thresholds)}"]

@@ -1,109 +1,205 @@
-"""The terminal summary: the conclusion and the notes that bear on it, then the numbers, and trivia last."""
+"""The summary of a run: one screen by default, and everything with `verbose`."""
 
-import textwrap
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from rich.cells import cell_len
 
-from detect_eval.messages import counted, warnings_first
-from detect_eval.result import Result
-from detect_eval.text.deployment import detail_lines, opening, span
+from detect_eval.arrays import Floats, Ints, defined_mean
+from detect_eval.messages import Text, counted, warnings_first
+from detect_eval.metrics.average_precision import AveragePrecision
+from detect_eval.result import Result, differing_uncapped_ap
+from detect_eval.text.console import WIDTH, Console, paragraphs
+from detect_eval.text.deployment import gate_lines, requested_lines, verbose_lines
 from detect_eval.text.explanation import explanation_sections
-from detect_eval.text.methods import ap_words
-from detect_eval.text.tables import class_table
-from detect_eval.text.words import decimal, printable
+from detect_eval.text.methods import ap_words, rules
+from detect_eval.text.tables import matrix_names, threshold_column
+from detect_eval.text.words import decimal, padded, printable
 
-_MOST_CLASSES = 30
-_BEST_CLASSES, _WORST_CLASSES = 5, 15
-_MOST_CONFUSIONS = 5
-_WIDTH = 100
+# A table with more classes than this shows only the largest and the worst ones.
+_MAX_TABLE_ROWS = 20
+_LARGEST_SHOWN, _WORST_SHOWN = 10, 5
+# With fewer objects than this, a low F1 says little about a class.
+_MIN_OBJECTS_OF_WORST = 5
+_MAX_MATRIX_CLASSES = 8
+_CONFUSIONS_SHOWN = 5
 
 
-def summary(result: Result) -> str:
-    notes = warnings_first(
-        (*result.diagnostics, *(result.explanation.diagnostics if result.options.wants_explanation else ()))
-    )
+def summary(result: Result, console: Console) -> str:
+    """Return the text that `detect-eval run` prints."""
+    verbose, explains = result.options.verbose, result.options.wants_explanation
+    notes = warnings_first([*result.diagnostics, *(result.explanation.diagnostics if explains else ())])
     sections = [
-        [printable(_headline(result)), *wrapped_lines(opening(result), "  ", "    ")],
-        note_lines(note.with_flags for note in notes if note.level == "warning"),
-        ["At this threshold", *wrapped_lines(detail_lines(result), "  ", "    ")],
-        _class_table(result),
-        _confusions(result),
-        _average_precision(result),
-        *(explanation_sections(result) if result.options.wants_explanation else []),
-        note_lines(note.with_flags for note in notes if note.level == "info"),
+        console.verdict(gate_lines(result), passed=not result.deployment.failures),
+        [console.bold(printable(_threshold_line(result))), *console.wrapped(_headline(result), "  ")],
+        console.warnings(notes),
+        _class_table(result, console),
+        _matrix(result, console) or _largest_confusions(result, console),
     ]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+    if explains:
+        sections += explanation_sections(result)
+    if verbose:
+        sections += [console.wrapped(verbose_lines(result)), _ap_details(result), console.infos(notes)]
+    else:
+        sections.append(console.verbose_hint(notes, "more metrics"))
+    return paragraphs(sections)
 
 
-def note_lines(notes: Iterable[str]) -> list[str]:
-    return wrapped_lines(notes, "Note: ", "      ")
+def _threshold_line(result: Result) -> str:
+    thresholds, reason = result.details.class_thresholds, result.details.threshold_reason
+    if thresholds is None:
+        return f"Threshold {'none' if result.threshold is None else result.threshold} ({reason})"
+    if thresholds.min() == thresholds.max():
+        return f"Threshold {thresholds.min()} ({reason})"
+    return f"Thresholds {thresholds.min()} to {thresholds.max()} ({reason})"
 
 
-def wrapped_lines(sentences: Iterable[str], first: str, later: str) -> list[str]:
-    wrapper = textwrap.TextWrapper(_WIDTH, first, later, break_on_hyphens=False, break_long_words=False)
-    return [wrapper.fill(printable(sentence)) for sentence in sentences]
+def _headline(result: Result) -> list[Text]:
+    lines: list[Text] = [_f1_line(result), _map_line(result.ap, result)]
+    if uncapped := differing_uncapped_ap(result):
+        lines.append(f"{_map_line(uncapped, result)}   without max detections")
+    if result.options.protocol != "coco" and len(result.benchmark) > 1:
+        lines.append(f"{result.options.rules.title}: {_named_numbers(result.benchmark)}")
+    return [*lines, _data_line(result), *requested_lines(result)]
 
 
-def _headline(result: Result) -> str:
-    point = f"Threshold {'none' if result.threshold is None else result.threshold}"
-    if (own := result.details.class_thresholds) is not None:
-        point = f"Thresholds {own.min()} to {own.max()}" if own.min() < own.max() else f"Threshold {own.min()}"
-    return f"{point} ({result.details.threshold_reason})"
+def _f1_line(result: Result) -> str:
+    is_micro, uncertainty = result.options.average == "micro", result.deployment.uncertainty
+    scores = result.micro if is_micro else result.mean
+    f1 = f"{'micro F1' if is_micro else 'F1'} {decimal(scores.f1)}"
+    if uncertainty is not None and not math.isnan(uncertainty.f1.low):
+        f1 += f" (95% CI {_interval(uncertainty.f1.low, uncertainty.f1.high)})"
+    return f"{f1}   precision {decimal(scores.precision)}   recall {decimal(scores.recall)}"
 
 
-def _class_table(result: Result) -> list[str]:
+def _map_line(ap: AveragePrecision, result: Result) -> str:
+    """Return "mAP50-95 0.606   mAP50 0.851   mAP75 0.783", or as much of it as the protocol measures."""
+    if result.details.measure.radius:  # Points are matched by distance, not by IoU.
+        return f"mAP {decimal(ap.mean)}"
+    ious = result.options.rules.ious
+    if len(ious) == 1:
+        return f"mAP{100 * ious[0]:g} {decimal(ap.mean)}"
+    at_one_iou = {f"mAP{100 * iou:g}": ap.by_iou[iou] for iou in (0.5, 0.75) if iou in ap.by_iou}
+    return _named_numbers({f"mAP{100 * min(ious):g}-{100 * max(ious):g}": ap.mean, **at_one_iou})
+
+
+def _named_numbers(numbers: Mapping[str, float]) -> str:
+    return "   ".join(f"{name} {decimal(value)}" for name, value in numbers.items())
+
+
+def _data_line(result: Result) -> str:
+    details, groups = result.details, result.deployment.groups
+    facts = [counted(details.image_count, "image"), counted(int(details.object_counts.sum()), "object")]
+    if groups.by not in ("none", "blocks"):
+        facts[0] += f" in {groups}"
+    if details.lowest_score is not None:
+        facts.append(f"lowest score {details.lowest_score:.3g}")
+    return ", ".join([*facts, rules(result)])
+
+
+def _interval(low: float, high: float) -> str:
+    return decimal(None) if math.isnan(low) else f"{decimal(low)}-{decimal(high)}"
+
+
+def _aligned(rows: Sequence[Sequence[str]], console: Console) -> list[str]:
+    """Return a table with a header, names in the first column and numbers in the others."""
+    header, *body = ("  ".join(row).rstrip() for row in padded([list(map(printable, row)) for row in rows], 1))
+    return [console.bold(header), *body]
+
+
+def _classes_in_use(result: Result) -> Ints:
+    """Return the classes that have objects or kept predictions."""
+    return np.flatnonzero(result.per_class.objects + result.per_class.fp > 0)
+
+
+def _class_table(result: Result, console: Console) -> list[str]:
+    shown, footnotes = _classes_in_use(result), []
+    if len(shown) == 0:
+        return []
+    if len(shown) > _MAX_TABLE_ROWS and not result.options.verbose:
+        largest, worst = _largest_and_worst(result, shown)
+        which = f"Of {len(shown):,} classes, the {len(largest)} largest"
+        if len(worst):
+            which += f", then the {len(worst)} with the lowest F1 among those with {_MIN_OBJECTS_OF_WORST}+ objects"
+        shown, footnotes = np.concatenate([largest, worst]), [f"{which}. The mean is over all."]
+    return _aligned(list(zip(*_class_columns(result, shown), strict=True)), console) + footnotes
+
+
+def _largest_and_worst(result: Result, classes: Ints) -> tuple[Ints, Ints]:
+    """Return the classes with the most objects, and among the others those with the lowest F1."""
     counts = result.per_class
-    shown = np.flatnonzero(counts.objects + counts.fp > 0)
-    empty, footer = len(result.classes) - len(shown), []
-    if len(shown) > _MOST_CLASSES:
-        # Among equals, the classes with the most boxes say the most.
-        boxes, f1 = counts.objects + counts.fp, np.nan_to_num(counts.f1)
-        worst = np.lexsort((-boxes, f1, counts.objects == 0))[:_WORST_CLASSES]
-        best = np.lexsort((-boxes, -f1))
-        best = best[np.isin(best, shown) & ~np.isin(best, worst)][:_BEST_CLASSES]
-        shown = np.concatenate([best, worst[::-1]])
-        footer = [
-            f"The {len(best)} classes with the highest F1 and the {len(worst)} with the lowest, of "
-            f"{len(result.classes):,}. -o and --json list all."
-        ]
-    elif empty:
-        footer = [f"Not shown: {counted(empty, 'class')} with no objects and no kept predictions."]
-    table, ends = class_table(result, shown.tolist()), result.deployment.class_intervals.f1[shown]
-    if not np.isnan(ends).all():
-        body = [[*row, span(*pair)] for row, pair in zip(table.body, ends.tolist(), strict=True)]
-        table = replace(
-            table, header=[*table.header, "F1, 95%"], body=body, footer=[[*row, ""] for row in table.footer]
-        )
-    return table.lines() + footer
+    by_size = classes[np.lexsort((-counts.fp[classes], -counts.objects[classes]))]
+    largest, others = by_size[:_LARGEST_SHOWN], by_size[_LARGEST_SHOWN:]
+    others = others[counts.objects[others] >= _MIN_OBJECTS_OF_WORST]
+    return largest, others[np.argsort(counts.f1[others], kind="stable")[:_WORST_SHOWN]]
 
 
-def _confusions(result: Result) -> list[str]:
+def _class_columns(result: Result, shown: Ints) -> list[list[str]]:
+    """Return each column of the class table: its header, a cell for each shown class, the mean and the micro average."""
+    counts, thresholds = result.per_class, result.details.class_thresholds
+    has_micro_row = result.options.verbose or result.options.average == "micro"
+
+    def column(header: str, cells: Sequence[str], mean: str = "", micro: str = "") -> list[str]:
+        return [header, *cells, mean, micro] if has_micro_row else [header, *cells, mean]
+
+    def decimals(values: Floats) -> list[str]:
+        return list(map(decimal, values[shown].tolist()))
+
+    columns = [column("Class", [result.classes[label] for label in shown], "mean", "micro")]
+    if thresholds is not None:
+        columns.append(column("Threshold", threshold_column(thresholds[shown].tolist())))
+    for header, values in {"Objects": counts.objects, "TP": counts.tp, "FP": counts.fp, "FN": counts.fn}.items():
+        columns.append(column(header, [f"{value:,}" for value in values[shown]], micro=f"{values.sum():,}"))
+    for name in ("precision", "recall", "f1"):
+        mean, micro = getattr(result.mean, name), getattr(result.micro, name)
+        columns.append(column(name.capitalize(), decimals(getattr(counts, name)), decimal(mean), decimal(micro)))
+    if result.options.verbose and not np.isnan(intervals := result.deployment.class_intervals.f1[shown]).all():
+        columns.append(column("F1 95% CI", [_interval(low, high) for low, high in intervals.tolist()]))
+    protocol, ap_columns = result.options.rules, {"AP": result.ap.per_class}
+    if protocol.averages_ious and protocol.lanes_at(0.5):
+        ap_columns = {"AP50": result.ap.per_class_50, **ap_columns}
+    return columns + [column(name, decimals(ap), decimal(defined_mean(ap))) for name, ap in ap_columns.items()]
+
+
+def _matrix(result: Result, console: Console) -> list[str]:
+    """Return the confusion matrix of the classes in use, or nothing if it is too large for the screen."""
+    classes, matrix = _classes_in_use(result), result.confusion_matrix()
+    if not 0 < len(classes) <= _MAX_MATRIX_CLASSES:
+        return []
+    shown, names = [*classes.tolist(), len(result.classes)], matrix_names(matrix)
+    counts = dict(zip(zip(matrix.rows.tolist(), matrix.columns.tolist(), strict=True), matrix.values, strict=True))
+    rows = [["predicted \\ true", *(names[column] for column in shown)]]
+    for row in shown:
+        rows.append([names[row], *(f"{counts[row, column]:,}" if (row, column) in counts else "." for column in shown)])
+    rows[-1][-1] = ""  # Background that was predicted as background cannot be counted.
+    return _aligned(rows, console) if cell_len(_aligned(rows, Console())[0]) <= WIDTH else []
+
+
+def _largest_confusions(result: Result, console: Console) -> list[str]:
     objects = dict(zip(result.classes, result.per_class.objects.tolist(), strict=True))
-    lines = []
-    for predicted, truth, boxes in result.confusion_matrix().largest_confusions(_MOST_CONFUSIONS):
-        share = f"{boxes / objects[str(truth)]:.1%} of its objects"
-        often = "once" if boxes == 1 else counted(boxes, "time")
-        lines.append(printable(f"  {truth} was called {predicted} {often} ({share})"))
-    return ["Largest confusions", *lines] if lines else []
+    lines = [
+        printable(f"  {truth} predicted as {predicted}: {count:,} of {counted(objects[str(truth)], 'object')}")
+        for predicted, truth, count in result.confusion_matrix().largest_confusions(_CONFUSIONS_SHOWN)
+    ]
+    return [console.bold("Largest confusions"), *lines] if lines else []
 
 
-def _average_precision(result: Result) -> list[str]:
-    lines, uncapped = [f"mAP {decimal(result.map)}: {ap_words(result)}"], result.ap.without_cap
-    if len(result.benchmark) > 1:
-        lines += _grid(result.benchmark)
-    if uncapped is not None:
-        lines += [f"mAP {decimal(uncapped.mean)} without its cap of {result.options.rules.max_detections_text}"]
-        lines += _grid(uncapped.numbers) * (len(uncapped.numbers) > 1)
-    others = {"log-average miss rate": result.miss_rate.log_average, "optimal LRP": result.lrp.mean["error"]}
-    lines.append("; ".join(f"{name} {decimal(value)}" for name, value in others.items() if not np.isnan(value)))
+def _ap_details(result: Result) -> list[str]:
+    lines = [f"mAP {decimal(result.map)}: {ap_words(result)}", *_grid(result.benchmark)]
+    if uncapped := differing_uncapped_ap(result):
+        limit = result.options.rules.max_detections_text
+        lines += [f"mAP {decimal(uncapped.mean)} without the limit of {limit}", *_grid(uncapped.numbers)]
     if result.benchmark_matrix is not None:
-        lines.append("-o and --json also give the matrix as Ultralytics counts it.")
-    return list(filter(None, lines))
+        lines.append("metrics.json also has the confusion matrix as Ultralytics counts it.")
+    return lines
 
 
 def _grid(numbers: Mapping[str, float]) -> list[str]:
+    """Return the protocol's numbers in aligned rows. A single number is the mAP, which is shown already."""
+    if len(numbers) < 2:
+        return []
     width = max(map(len, numbers))
-    cells, across = [f"{name:<{width}} {decimal(value):>5}" for name, value in numbers.items()], 6 if width < 8 else 5
-    return ["  " + "   ".join(cells[first : first + across]) for first in range(0, len(cells), across)]
+    cells = [f"{name:<{width}} {decimal(value):>5}" for name, value in numbers.items()]
+    per_row = 6 if width < 8 else 5
+    return ["  " + "   ".join(cells[first : first + per_row]) for first in range(0, len(cells), per_row)]
