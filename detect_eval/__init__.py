@@ -36,7 +36,7 @@ _NAMES = {
     "metrics.matrix": "ConfusionMatrix",
     "result": "Result",
     "statistics.groups": "Groups",
-    "statistics.intervals": "Interval Intervals",
+    "statistics.intervals": "Interval Intervals ScoreIntervals",
     "statistics.resampling": "Gain",
     "text.paper": "latex_table markdown_table methods_sentence",
     "thresholds.deployment": "Deployment Scene",
@@ -88,6 +88,7 @@ if TYPE_CHECKING:
     from detect_eval.statistics.groups import Groups as Groups
     from detect_eval.statistics.intervals import Interval as Interval
     from detect_eval.statistics.intervals import Intervals as Intervals
+    from detect_eval.statistics.intervals import ScoreIntervals as ScoreIntervals
     from detect_eval.statistics.resampling import Gain as Gain
     from detect_eval.text.paper import latex_table as latex_table
     from detect_eval.text.paper import markdown_table as markdown_table

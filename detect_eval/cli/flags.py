@@ -33,8 +33,12 @@ class OptionsCommand(click.Command):
         def call(config: Path | None, **values: Any) -> int | None:
             flags = {entry.name: values.pop(entry.name) for entry in fields(group)}
             typed = group.converted({name: value for name, value in flags.items() if value != ()}, Path())
-            from_file = _config_values(config, typed, group) if config else {}
-            return callback(**values, options=group(**from_file | typed))
+            given = _config_values(config, typed, group) | typed if config else typed
+            if given.get("thresholds"):
+                from detect_eval.thresholds.conditions import with_stored_options  # Loads NumPy.
+
+                given = group.converted(with_stored_options(given), Path())
+            return callback(**values, options=group(**given))
 
         super().__init__(callback=call, **settings)
         help_text = "Read options from this file. Flags override it."

@@ -19,7 +19,7 @@ _MIN_EXPLAINED_SHARE = 0.1
 
 
 def resampled_scores(result: Result, resampler: Resampler, weights: Ints) -> Floats:
-    """Return mean F1 at the result's threshold, and mAP, with shape (resamples, 2). NaN if a resample has no objects."""
+    """Return mean F1 at the result's threshold, and mAP, with shape (resamples, 2). NaN without objects."""
     if len(weights) == 0:
         return np.zeros((0, 2))
     ranking = result.details.ranking

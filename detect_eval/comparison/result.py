@@ -261,7 +261,7 @@ class Comparison(Frozen):
             "protocol": self.baseline.options.protocol,
             "geometry": self.baseline.geometry,
             "images": self.image_count,
-            "groups": self.groups._summary,
+            "groups": self.groups.to_dict(),
             "baseline": self.names[0],
             **self._standings(),
             "models": [
@@ -366,7 +366,7 @@ def run_title(models: Mapping[str, Sized], name: str, run: str) -> str:
 
 
 def scores_of(result: Result) -> dict[str, float]:
-    """Return every metric that a table of models can show. The threshold is NaN if there is none, or one for each class."""
+    """Return every metric that a table of models can show. The threshold is NaN unless there is just one."""
     is_single = result.threshold is not None and result.details.class_thresholds is None
     return {
         "threshold": float(result.threshold or 0) if is_single else np.nan,

@@ -33,14 +33,14 @@ _SIDES = replace(
 )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SummaryOptions(OptionGroup):
     """Output"""
 
     verbose: bool = option(False, FLAG, "Print the whole summary: every metric, every class and every note.")
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ExplainOptions(OptionGroup):
     """Explaining errors"""
 
@@ -85,7 +85,7 @@ def _formats(value: Any, folder: Path) -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in named)
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LookOptions(OptionGroup):
     """Figures"""
 
@@ -194,12 +194,12 @@ def _names(metavar: str) -> Kind:
     return replace(TEXTS, metavar=metavar, expected="names with commas between, or a list of names")
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FigureOptions(LookOptions):
     """Figures and files"""
 
     all_outputs: bool = option(
-        False, FLAG, "Also write the other figures, SVG, captions, LaTeX and Markdown tables, and the lists of errors."
+        False, FLAG, "Also write the other figures, SVG, captions, LaTeX and Markdown tables, and error lists."
     )
     figures: tuple[str, ...] = option(
         (),
@@ -274,7 +274,7 @@ class FigureOptions(LookOptions):
 
     @property
     def writes_captions(self) -> bool:
-        """Whether figures get caption files: if they were asked for by name, or do not state their conditions."""
+        """Whether figures get caption files: if they were named, or do not state their conditions."""
         return self.all_outputs or bool(self.figures) or not self.conditions
 
     def figure_names(self, usual: Mapping[str, Sequence[str]]) -> list[str]:

@@ -12,7 +12,6 @@ from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.result import Result, differing_uncapped_ap
 from detect_eval.text.console import WIDTH, Console, paragraphs
 from detect_eval.text.deployment import gate_lines, requested_lines, verbose_lines
-from detect_eval.text.explanation import explanation_sections
 from detect_eval.text.methods import ap_words, rules
 from detect_eval.text.tables import matrix_names, threshold_column
 from detect_eval.text.words import decimal, padded, printable
@@ -38,6 +37,8 @@ def summary(result: Result, console: Console) -> str:
         _matrix(result, console) or _largest_confusions(result, console),
     ]
     if explains:
+        from detect_eval.text.explanation import explanation_sections  # Loads the whole explain layer.
+
         sections += explanation_sections(result)
     if verbose:
         sections += [console.wrapped(verbose_lines(result)), _ap_details(result), console.infos(notes)]
@@ -65,11 +66,11 @@ def _headline(result: Result) -> list[Text]:
 
 
 def _f1_line(result: Result) -> str:
-    is_micro, uncertainty = result.options.average == "micro", result.deployment.uncertainty
+    is_micro, interval = result.options.average == "micro", result.deployment.intervals.f1
     scores = result.micro if is_micro else result.mean
     f1 = f"{'micro F1' if is_micro else 'F1'} {decimal(scores.f1)}"
-    if uncertainty is not None and not math.isnan(uncertainty.f1.low):
-        f1 += f" (95% CI {_interval(uncertainty.f1.low, uncertainty.f1.high)})"
+    if not math.isnan(interval.low):
+        f1 += f" (95% CI {_interval(interval.low, interval.high)})"
     return f"{f1}   precision {decimal(scores.precision)}   recall {decimal(scores.recall)}"
 
 
@@ -136,7 +137,7 @@ def _largest_and_worst(result: Result, classes: Ints) -> tuple[Ints, Ints]:
 
 
 def _class_columns(result: Result, shown: Ints) -> list[list[str]]:
-    """Return each column of the class table: its header, a cell for each shown class, the mean and the micro average."""
+    """Return the columns, each with its header, a cell for each shown class, the mean and the micro average."""
     counts, thresholds = result.per_class, result.details.class_thresholds
     has_micro_row = result.options.verbose or result.options.average == "micro"
 
