@@ -1,115 +1,25 @@
-"""Plain rules for where errors gather: proposed by a tree on half of the images, confirmed on the other half."""
+"""Rules for where errors are frequent: proposed by a decision tree on half of the images, and tested on the rest."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, ratio
-from detect_eval.data.dataset import Dataset, Rows
-from detect_eval.explain.tree import UNKNOWN, Branch, Feature, Limits, grow, information_gain, number_text
-from detect_eval.geometry.shapes import overlapping_boxes
-from detect_eval.joining.metadata import Column
+from detect_eval.explain.features import DescribedFeature
+from detect_eval.explain.tree import UNKNOWN, Branch, Feature, Limits, grow, information_gain
 
-_LEAST_OVERLAP = 0.2
-_IDIOMS = {
-    "in images with under 1 objects": "in images with no objects",
-    "in images with at least 1 objects": "in images with objects",
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Trait:
-    """A feature of each box, and how a rule says it."""
-
-    feature: Feature
-    phrase: str
-    """With {} for the value or the range."""
-    number: Callable[[float], str] = number_text
-    of_image: bool = False
-    """All the boxes of an image share it."""
-
-    def says(self, value: str) -> str:
-        sentence = self.phrase.format(value)
-        return _IDIOMS.get(sentence, sentence)
-
-
-def _per_cent(share: float) -> str:
-    return number_text(round(100 * share, 10)) + "%"
-
-
-def box_traits(dataset: Dataset, boxes: Rows, area: Floats) -> list[Trait]:
-    """Class, size, aspect, position, and how many objects the image has."""
-    left, top, width, height = boxes.box.T
-    traits = [Trait(Feature("class", boxes.label, dataset.classes), "of class {}")]
-
-    def add(name: str, column: Floats, phrase: str, number: Callable[[float], str] = number_text) -> None:
-        traits.append(Trait(Feature.of_numbers(name, column), phrase, number))
-
-    if dataset.in_pixels:
-        add("size", np.sqrt(area), "{} px")
-    else:
-        add("size", np.sqrt(area), "{} of the image in size", _per_cent)
-    add("aspect", ratio(width, height), "{} times as wide as tall")
-    if dataset.in_pixels and np.isnan(dataset.images.sizes).all():
-        add("x", left + width / 2, "centred {} px from the left")
-        add("y", top + height / 2, "centred {} px from the top")
-    else:
-        across, down = dataset.images.sizes.take(boxes.image, axis=0).T if dataset.in_pixels else (1.0, 1.0)
-        add("x", (left + width / 2) / across, "centred {} of the way across", _per_cent)
-        add("y", (top + height / 2) / down, "centred {} of the way down", _per_cent)
-        gap = np.minimum(np.minimum(left, across - left - width) / across, np.minimum(top, down - top - height) / down)
-        add("edge", gap.clip(0), "{} of the image from its edge", _per_cent)
-
-    objects = np.bincount(dataset.objects.image, ~dataset.objects.ignored, len(dataset.images)).astype(np.float64)
-    return [*traits, _of_image(Feature.of_numbers("crowding", objects), "in images with {} objects", boxes.image)]
-
-
-def overlap_trait(objects: Rows) -> Trait:
-    """Each object's highest box IoU with another."""
-    pairs = overlapping_boxes(objects, objects, _LEAST_OVERLAP)
-    overlap = np.zeros(len(objects))
-    np.maximum.at(overlap, pairs.object, pairs.iou * (pairs.prediction != pairs.object))
-    # Slighter overlaps were not looked for, so no cut may lie among them.
-    feature = Feature.of_numbers("overlap", np.maximum(overlap, _LEAST_OVERLAP))
-    return Trait(feature, "with IoU {} to another object")
-
-
-def metadata_traits(columns: Sequence[Column], image: Ints) -> list[Trait]:
-    traits = []
-    for column in columns:
-        if column.numbers is None or len(column.values) <= 2:
-            feature = Feature(column.name, column.code, column.values)
-        elif _is_serial_number(column.numbers, len(column.values)):
-            continue
-        else:
-            feature = Feature.of_numbers(column.name, column.numbers)
-        name = column.name.replace("{", "{{").replace("}", "}}")
-        traits.append(_of_image(feature, f"where {name} is {{}}", image))
-    return traits
-
-
-def _is_serial_number(numbers: Floats, distinct: int) -> bool:
-    """A whole number that no two images share names the image, and says nothing about the next one."""
-    known = numbers[~np.isnan(numbers)]
-    return distinct == len(known) and bool((known == np.rint(known)).all())
-
-
-def _of_image(per_image: Feature, phrase: str, image: Ints) -> Trait:
-    return Trait(replace(per_image, code=per_image.code.take(image)), phrase, of_image=True)
-
-
-MOST_RULES = 4
-_MOST_CANDIDATES = 16
-_LIMITS = Limits(depth=4, min_rows=10, beat_chance=True)
+_MAX_RULES = 4
+_MAX_CANDIDATES = 16
+_LIMITS = Limits(depth=4, min_rows=10, penalise_chance=True)
 _MIN_GROUPS = 5
-# The chance of confirming any rule where errors are random, shared among the candidates.
-_FALSE_RULE_RISK = 0.005
-# In standard errors: how clearly each condition must matter, given the others.
-_NEEDED_WHEN_GROWN, _NEEDED_WHEN_HELD_OUT = 2.5, 1.64
-# On much data even a slight excess is certain. A rule worth reading raises the odds and the rate by these factors.
+# The chance of confirming any rule if errors are random. It is divided among the candidates (Bonferroni).
+_SIGNIFICANCE_LEVEL = 0.005
+# The z-score that each condition of a rule must reach, given the rule's other conditions.
+_MIN_TRAINING_Z, _MIN_HELD_OUT_Z = 2.5, 1.64
+# With much data even a tiny effect is significant, so a rule must also raise the odds and the rate by these factors.
 _MIN_ODDS_RATIO, _MIN_RATE_RATIO = 2.0, 1.25
 
 Conjunction = tuple[Branch, ...]
@@ -117,46 +27,46 @@ Conjunction = tuple[Branch, ...]
 
 @dataclass(frozen=True)
 class Condition:
-    """A feature's `value`, or one bound on it."""
+    """One condition of a `Rule`: a feature equals a value, or is above or below a bound."""
 
     feature: str
-    """Such as "size", or a column of the image metadata."""
+    """The feature's name, such as "size" or a column of the image metadata."""
     text: str
     """The condition in words."""
     value: str | None = None
-    """For a category."""
+    """The category, if the feature is categorical."""
     at_least: float | None = None
-    """For a lower bound on a number."""
+    """The inclusive lower bound, if the condition is one."""
     under: float | None = None
-    """For an upper bound."""
+    """The exclusive upper bound, if the condition is one."""
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Where one kind of failure is frequent. `str(rule)` is the sentence."""
+    """Conditions under which misses or false alarms are frequent. `str(rule)` states it as a sentence."""
 
     failure: str
     """Either "missed" or "false alarms"."""
     subject: str
     """Either "objects" or "predictions"."""
     conditions: tuple[Condition, ...]
-    """All of them hold."""
+    """The rule applies to the boxes that meet all of these."""
     boxes: int
-    """How many meet the conditions, in all images."""
+    """The number of such boxes, in all images."""
     failures: int
-    """How many of those fail."""
+    """The number of them that are missed, or are false alarms."""
     rate: float
-    """Their share."""
+    """`failures` divided by `boxes`."""
     rate_elsewhere: float
-    """The share that fails of the other boxes."""
+    """The failure rate of all other boxes."""
     held_out_boxes: int
-    """How many meet the conditions in the images that the tree never saw."""
+    """The number of such boxes in the held-out images, which were not used to find the rule."""
     held_out_rate: float
-    """The share of those that fails."""
+    """Their failure rate."""
 
     @property
     def scope(self) -> str:
-        """The boxes that it speaks of, in words."""
+        """The boxes that the rule applies to, in words, such as "objects under 20 px"."""
         return f"{self.subject} {', '.join(condition.text for condition in self.conditions)}"
 
     def __str__(self) -> str:
@@ -166,57 +76,62 @@ class Rule:
 
 @dataclass(frozen=True, eq=False)
 class _Cases:
-    """Per box: whether it failed, and its group of images."""
+    """For each box: whether it failed, and the index of its group of images."""
 
     failed: Bools
     group: Ints
     has_sequences: bool
     """Some groups have several images, in which one object may fail again and again."""
 
-    def excess(self, inside: Bools, among: Bools) -> float:
-        """In standard errors, how much more often boxes fail inside than outside; 0 if the excess is slight.
+    def z_score(self, inside: Bools, among: Bools) -> float:
+        """Test whether boxes `inside` fail more often than the others `among`. Return 0 if the effect is small.
 
-        The boxes of a group tend to fail together, and the variance allows for that.
+        This is a two-proportion z-test, with the variance inflated by the intraclass correlation of the groups.
         """
         rows = np.flatnonzero(among)
         within, failed, group = inside.take(rows), self.failed.take(rows), self.group.take(rows)
-        (good_out, bad_out), (good_in, bad_in) = np.bincount(2 * within + failed, minlength=4).reshape(2, 2).tolist()
-        boxes_in, boxes_out = good_in + bad_in, good_out + bad_out
-        if bad_in * good_out <= _MIN_ODDS_RATIO * good_in * bad_out:
+        (passed_out, failed_out), (passed_in, failed_in) = (
+            np.bincount(2 * within + failed, minlength=4).reshape(2, 2).tolist()
+        )
+        boxes_in, boxes_out = passed_in + failed_in, passed_out + failed_out
+        if failed_in * passed_out <= _MIN_ODDS_RATIO * passed_in * failed_out:
             return 0.0
-        rate_in, rate_out = bad_in / boxes_in, bad_out / boxes_out
+        rate_in, rate_out = failed_in / boxes_in, failed_out / boxes_out
         boxes, boxes_within = np.bincount(group), np.bincount(group, within)
-        sides = boxes_within, boxes - boxes_within
-        if rate_in < _MIN_RATE_RATIO * rate_out or min(map(np.count_nonzero, sides)) < _MIN_GROUPS:
+        group_sizes = boxes_within, boxes - boxes_within
+        if rate_in < _MIN_RATE_RATIO * rate_out or min(map(np.count_nonzero, group_sizes)) < _MIN_GROUPS:
             return 0.0
-        share, rate = boxes_in / len(rows), (bad_in + bad_out) / len(rows)
+        share, rate = boxes_in / len(rows), (failed_in + failed_out) / len(rows)
         residual: Floats = failed - np.where(within, rate_in, rate_out)
-        excess = bad_in - boxes_in * rate
-        by_box, by_group = boxes_in * (1 - share), float(np.square(boxes_within - share * boxes).sum())
-        variance = rate * (1 - rate) * max(by_box, by_box + _correlation_within(group, residual) * (by_group - by_box))
+        excess = failed_in - boxes_in * rate
+        # The variance of `excess` lies between that for independent boxes and that for groups that fail as one.
+        independent, clustered = boxes_in * (1 - share), float(np.square(boxes_within - share * boxes).sum())
+        inflation = max(0, _intraclass_correlation(group, residual) * (clustered - independent))
+        variance = rate * (1 - rate) * (independent + inflation)
         z = excess / math.sqrt(variance)
         if self.has_sequences:
-            # No model of the dependence will do, so the groups' own spread decides, by Student's t.
-            freedom = max(min(side.sum() ** 2 / np.square(side).sum() for side in sides) - 1, 0.1)
-            spread = np.square(np.bincount(group, (within - share) * residual)).sum() * (freedom + 1) / freedom
-            z = min(z, math.sqrt(freedom * math.log1p(excess**2 / max(spread, 1e-12) / freedom)))
+            # In video, one correlation does not describe the dependence. Use the cluster-robust variance too, and
+            # convert its t statistic to a z-score (Wallace, 1959).
+            dof = max(min(sizes.sum() ** 2 / np.square(sizes).sum() for sizes in group_sizes) - 1, 0.1)
+            robust_variance = np.square(np.bincount(group, (within - share) * residual)).sum() * (dof + 1) / dof
+            z = min(z, math.sqrt(dof * math.log1p(excess**2 / max(robust_variance, 1e-12) / dof)))
         return float(z)
 
-    def needs(self, rule: Conjunction, among: Bools) -> list[float]:
-        """Per condition, its `excess` among the boxes that meet the others."""
+    def condition_z_scores(self, rule: Conjunction, among: Bools) -> list[float]:
+        """Return each condition's z-score among the boxes that meet the rule's other conditions."""
         holds = [branch.holds() for branch in rule]
         return [
-            self.excess(own, np.logical_and.reduce([among, *holds[:place], *holds[place + 1 :]]))
-            for place, own in enumerate(holds)
+            self.z_score(inside, np.logical_and.reduce([among, *holds[:index], *holds[index + 1 :]]))
+            for index, inside in enumerate(holds)
         ]
 
     def gain(self, inside: Bools, among: Bools) -> float:
-        tally = np.bincount((2 * inside + self.failed)[among], minlength=4).reshape(2, 2)
-        return float(information_gain(tally[:, 1], tally.sum(axis=1)))
+        table = np.bincount((2 * inside + self.failed)[among], minlength=4).reshape(2, 2)
+        return float(information_gain(table[:, 1], table.sum(axis=1)))
 
 
-def _correlation_within(group: Ints, residual: Floats) -> float:
-    """How alike two boxes of one group are, from 0 to 1; 1 where that cannot be told."""
+def _intraclass_correlation(group: Ints, residual: Floats) -> float:
+    """Return the correlation between two boxes of one group, from 0 to 1. It is 1 if it cannot be estimated."""
     sizes, squares = np.bincount(group), np.square(residual).sum()
     products = np.square(np.bincount(group, residual)).sum() - squares
     correlation = ratio(products * len(group), squares * (sizes * (sizes - 1)).sum())
@@ -224,12 +139,12 @@ def _correlation_within(group: Ints, residual: Floats) -> float:
 
 
 def find_rules(
-    traits: Sequence[Trait], failed: Bools, image: Ints, group: Ints, *, failure: str, subject: str
+    features: Sequence[DescribedFeature], failed: Bools, image: Ints, group: Ints, *, failure: str, subject: str
 ) -> list[Rule]:
-    """The few confirmed rules, the most informative first. `group` is per image, and the other arrays are per box."""
+    """Return the confirmed rules, the most informative first. `group` is per image; other arrays are per box."""
     cases = _Cases(failed, group.take(image), has_sequences=group.max(initial=0) + 1 < len(group))
     held_out = _held_out(cases.group)
-    by_feature = {_for_growing(trait, cases, ~held_out): trait for trait in traits}
+    by_feature = {_for_training(described, cases, ~held_out): described for described in features}
     candidates = _candidates(list(by_feature), cases, ~held_out)
     rules = []
     for conjunction in _confirmed(candidates, cases, held_out):
@@ -252,70 +167,72 @@ def find_rules(
 
 
 def _held_out(group: Ints) -> Bools:
-    """Per box: it is in a fixed, random half of the groups."""
+    """Return for each box whether it is in a random half of the groups, which is the same in every run."""
     of_group: Bools = np.random.default_rng(0).permutation(int(group.max(initial=0)) + 1) % 2 == 1
     return of_group.take(group)
 
 
-def _for_growing(trait: Trait, cases: _Cases, growing: Bools) -> Feature:
-    """The feature without the categories that few groups have: an id-like column has no others."""
-    feature, group = trait.feature, cases.group[growing]
-    if feature.cuts is None:
+def _for_training(described: DescribedFeature, cases: _Cases, training: Bools) -> Feature:
+    """Drop the categories that few groups have, so that an id column cannot win, and set the design effect."""
+    feature, group = described.feature, cases.group[training]
+    if feature.split_points is None:
         span = feature.code_count + 1
-        seen = np.unique(group.astype(np.int64) * span + feature.code[growing] + 1)
+        seen = np.unique(group.astype(np.int64) * span + feature.code[training] + 1)
         common = np.bincount(seen % span, minlength=span) >= _MIN_GROUPS
         feature = replace(feature, code=np.where(common.take(feature.code + 1), feature.code, UNKNOWN))
-    if trait.of_image and len(group):
-        residual = cases.failed[growing] - cases.failed[growing].mean()
-        dispersion = ratio(np.square(np.bincount(group, residual)).sum(), np.square(residual).sum())
-        feature = replace(feature, dispersion=float(np.fmax(dispersion, 1)))
+    if described.is_per_image and len(group):
+        residual = cases.failed[training] - cases.failed[training].mean()
+        design_effect = ratio(np.square(np.bincount(group, residual)).sum(), np.square(residual).sum())
+        feature = replace(feature, design_effect=float(np.fmax(design_effect, 1)))
     return feature
 
 
-def _candidates(features: list[Feature], cases: _Cases, growing: Bools) -> list[Conjunction]:
-    """The tree's nodes that fail most tellingly, each without the conditions that it does not need."""
-    root = grow(features, cases.failed, np.flatnonzero(growing), _LIMITS)
+def _candidates(features: list[Feature], cases: _Cases, training: Bools) -> list[Conjunction]:
+    """Return the paths to the most informative nodes with a raised failure rate, each without needless conditions."""
+    root = grow(features, cases.failed, np.flatnonzero(training), _LIMITS)
     worse = [(path, node) for path, node in root.paths() if node.positives * root.rows > root.positives * node.rows]
     positives, rows = np.array([(node.positives, node.rows) for _, node in worse], np.int64).reshape(-1, 2).T
     gains = information_gain(np.stack([positives, root.positives - positives]), np.stack([rows, root.rows - rows]))
-    best = np.argsort(-gains, kind="stable")[:_MOST_CANDIDATES].tolist()
-    rules = dict.fromkeys(_pruned(_merged(worse[place][0], features), cases, growing) for place in best)
-    return sorted(filter(None, rules), key=lambda rule: -cases.gain(_meets(rule), growing))
+    best = np.argsort(-gains, kind="stable")[:_MAX_CANDIDATES].tolist()
+    rules = dict.fromkeys(_pruned(_merged(worse[index][0], features), cases, training) for index in best)
+    return sorted(filter(None, rules), key=lambda rule: -cases.gain(_meets(rule), training))
 
 
 def _merged(path: Conjunction, features: list[Feature]) -> Conjunction:
-    """In the order of the features, with only the tightest bound on each side of a number."""
+    """Sort a path's conditions by feature, and keep only the tightest lower and upper bound of each."""
     bounds = {(features.index(branch.feature), branch.first == 0): branch for branch in path}
     return tuple(bounds[key] for key in sorted(bounds))
 
 
-def _pruned(rule: Conjunction, cases: _Cases, growing: Bools) -> Conjunction:
-    while rule and min(needs := cases.needs(rule, growing)) < _NEEDED_WHEN_GROWN:
-        weakest = rule[needs.index(min(needs))]
+def _pruned(rule: Conjunction, cases: _Cases, training: Bools) -> Conjunction:
+    while rule and min(z_scores := cases.condition_z_scores(rule, training)) < _MIN_TRAINING_Z:
+        weakest = rule[z_scores.index(min(z_scores))]
         rule = tuple(branch for branch in rule if branch is not weakest)
     return rule
 
 
 def _confirmed(candidates: list[Conjunction], cases: _Cases, held_out: Bools) -> list[Conjunction]:
-    """Those that hold on unseen images, and say something that the earlier ones do not."""
-    needed = NormalDist().inv_cdf(1 - _FALSE_RULE_RISK / max(len(candidates), 1))
+    """Return the candidates that hold on the held-out images and add something to the earlier ones."""
+    critical_z = NormalDist().inv_cdf(1 - _SIGNIFICANCE_LEVEL / max(len(candidates), 1))
     chosen: list[Conjunction] = []
     unexplained = held_out.copy()
     for rule in candidates:
-        inside, earlier = _meets(rule), list(map(_gist, chosen))
-        if len(chosen) == MOST_RULES or _gist(rule) in earlier or cases.excess(inside, held_out) < needed:
+        inside, earlier = _meets(rule), list(map(_signature, chosen))
+        if len(chosen) == _MAX_RULES or _signature(rule) in earlier or cases.z_score(inside, held_out) < critical_z:
             continue
-        weakest = min(cases.needs(rule, held_out))
-        narrows = weakest >= needed and any(gist < _gist(rule) for gist in earlier)
-        if weakest >= _NEEDED_WHEN_HELD_OUT and (narrows or cases.excess(inside, unexplained) >= needed):
+        weakest = min(cases.condition_z_scores(rule, held_out))
+        narrows = weakest >= critical_z and any(signature < _signature(rule) for signature in earlier)
+        if weakest >= _MIN_HELD_OUT_Z and (narrows or cases.z_score(inside, unexplained) >= critical_z):
             chosen.append(rule)
             unexplained &= ~inside
     return chosen
 
 
-def _gist(rule: Conjunction) -> set[tuple[Feature, int]]:
-    """What a rule says apart from where its cuts lie: each category, and each number's direction."""
-    return {(branch.feature, branch.first if branch.feature.cuts is None else branch.first > 0) for branch in rule}
+def _signature(rule: Conjunction) -> set[tuple[Feature, int]]:
+    """Return a rule without its split points: each category, and the direction of each numeric bound."""
+    return {
+        (branch.feature, branch.first if branch.feature.split_points is None else branch.first > 0) for branch in rule
+    }
 
 
 def _meets(rule: Conjunction) -> Bools:
@@ -323,13 +240,13 @@ def _meets(rule: Conjunction) -> Bools:
     return inside
 
 
-def _condition(branch: Branch, trait: Trait) -> Condition:
+def _condition(branch: Branch, described: DescribedFeature) -> Condition:
     feature = branch.feature
-    if feature.cuts is None:
+    if feature.split_points is None:
         value = feature.values[branch.first]
-        return Condition(feature.name, trait.says(value), value=value)
+        return Condition(feature.name, described.describe(value), value=value)
     if branch.first == 0:
-        cut = float(feature.cuts[branch.last])
-        return Condition(feature.name, trait.says(f"under {trait.number(cut)}"), under=cut)
-    cut = float(feature.cuts[branch.first - 1])
-    return Condition(feature.name, trait.says(f"at least {trait.number(cut)}"), at_least=cut)
+        bound = float(feature.split_points[branch.last])
+        return Condition(feature.name, described.describe(f"under {described.format_number(bound)}"), under=bound)
+    bound = float(feature.split_points[branch.first - 1])
+    return Condition(feature.name, described.describe(f"at least {described.format_number(bound)}"), at_least=bound)

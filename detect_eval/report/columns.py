@@ -92,9 +92,9 @@ class RunColumns:
     def data(self, image_places: Ints) -> dict[str, Any]:
         """`image_places` gives the page's number for each of the data set's images."""
         explanation, ranking = self.result.explanation, self.result.details.ranking
-        dataset, diagnosis, rows = explanation._dataset, explanation._diagnosis, self.rows
+        dataset, diagnosis, rows = explanation._dataset, explanation.prediction_errors, self.rows
         predictions, by_size = dataset.predictions.take(rows), explanation.slices.get(OBJECT_SIZE)
-        sizes = by_size and by_size._of_boxes
+        sizes = by_size and (by_size.details.of_prediction, by_size.details.of_object)
         ignored = np.empty(len(ranking), np.bool_)
         ignored[ranking.row] = ~ranking.counted
         cuts = np.searchsorted(-predictions.score, -self.thresholds, side="right")

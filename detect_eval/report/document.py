@@ -113,7 +113,7 @@ def _shared_data(result: Result, image_places: Ints, image_count: int) -> dict[s
     sizes, slices = divisions.pop(OBJECT_SIZE, None), []
     for by, division in divisions.items():
         of_image = np.full(image_count, -1)
-        of_image[image_places] = division._of_image
+        of_image[image_places] = division.details.of_image
         values = [tables.NOT_GIVEN if value is None else _said(value) for value in division.values]
         slices.append({"by": printable(by), "values": values, "ofImage": packed(of_image)})
     return {

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-import detect_eval as de
+from tests.command import refused
 from tests.scenes import box, cells, evaluate, random_scene
 
 RUNS = [
@@ -75,7 +75,7 @@ def test_a_row_holds_both_partners():
     assert (alarm["error"], alarm["nearest_truth"], alarm["nearest_iou"]) == ("poor localisation", "fox", 0.3)
     assert (miss["error"], miss["score"], miss["found_at"]) == ("poor localisation", None, None)
     assert len(explanation.cell("cat", "dog")) == len(explanation.cell(None, None)) == 0
-    with pytest.raises(de.InputError, match="no class 'background'"):
+    with refused("'background'", code="unknown-class"):
         explanation.cell("background", "cat")
 
 

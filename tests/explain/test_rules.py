@@ -57,11 +57,11 @@ def test_the_worked_example():
     assert children(high)["rainy"].feature.name == "windy"
 
 
-def test_a_number_splits_at_a_round_cut_and_unknown_values_go_down_no_branch():
+def test_a_number_splits_at_a_round_number_and_unknown_values_go_down_no_branch():
     feature = Feature.of_numbers("size", np.array([3.1, 8.2, 18.4, 22.7, 40.5, np.nan]))
     root = grow([feature], np.array([1, 1, 1, 0, 0, 1], bool), np.arange(6), Limits())
     (under, small), (_, large) = root.children
-    assert feature.cuts[under.last] == 20
+    assert feature.split_points[under.last] == 20
     assert [(node.rows, node.positives) for node in (small, large)] == [(3, 3), (2, 0)]
 
 
@@ -89,6 +89,7 @@ def test_separate_causes_give_separate_rules_for_misses_and_false_alarms(tmp_pat
     assert {("missed", "c"), ("missed", 100), ("false alarms", "cam3")} <= found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole_images_fail", [False, True])
 def test_random_errors_yield_no_rule(whole_images_fail, tmp_path):
     for seed in range(25):
@@ -106,6 +107,7 @@ def test_the_samples_planted_rule():
     assert (size.feature, size.at_least, lighting.value) == ("size", None, "dim")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [True, False])
 def test_weather_that_clips_get_at_random_yields_no_rule(declared):
     def runs_with_a_rule(kind):

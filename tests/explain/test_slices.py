@@ -29,7 +29,7 @@ def explain(tmp_path):
     return with_metadata
 
 
-def test_a_hit_counts_by_its_objects_size_and_a_false_positive_by_its_own():
+def test_a_tp_counts_by_its_objects_size_and_a_false_positive_by_its_own():
     assert tallies(evaluate(OBJECTS, PREDICTIONS).explanation.slices["object size"]) == [
         ("small, under 32 px", 1, 0, 0, 1),
         ("medium, 32 to 96 px", 2, 1, 1, 0),
@@ -46,14 +46,14 @@ def test_own_size_ranges(ranges):
 
 @pytest.mark.parametrize("ranges", ["96,32", "0,32", "small", "", []])
 def test_bad_size_ranges_are_refused(ranges):
-    with refused("--size-ranges takes rising"):
+    with refused("--size-ranges"):
         evaluate(OBJECTS, PREDICTIONS, size_ranges=ranges)
 
 
 def test_without_pixels_there_are_no_size_slices():
     dataset = replace(evaluate(OBJECTS, PREDICTIONS).details.dataset, in_pixels=False)
     assert evaluate_dataset(dataset, Options()).explanation.slices == {}
-    with refused("needs pixels"):
+    with refused(code="needs-image-sizes"):
         evaluate_dataset(dataset, Options(size_ranges=(8.0,))).to_dict()
 
 
@@ -90,7 +90,7 @@ def test_absent_values_form_a_slice_and_are_noted(explain):
         ("file_name,weather\n", "is empty"),
         ("file_name,weather\n1.jpg,\n", "only names images"),
         ("file_name,site,site\n1.jpg,a,b\n", "2 columns are called 'site'"),
-        ("file_name,object size\n1.jpg,a\n", "is taken"),
+        ("file_name,object size\n1.jpg,a\n", "'object size'"),
         ("file_name,weather\n1.jpg,rain\n1.jpg,sun\n", "line 2.*another weather"),
         ("file_name,weather\n1.jpg,rain\n1,sun\n", "line 2.*another weather"),
     ],
@@ -119,5 +119,5 @@ def test_one_bad_cell_among_numbers_is_named(tmp_path, stray):
 
 
 def test_bad_metadata_can_be_found_before_anything_is_explained(explain):
-    with refused("is taken"):
+    with refused("facts.csv", code="reserved-column-name"):
         explain("file_name,object size\n1.jpg,a\n").check_inputs()
