@@ -56,7 +56,7 @@ class BoxTable(Frozen):
         prediction = np.concatenate([*(p.prediction for p in pairs), alarms, np.full(len(alone), NO_ROW)])
         objects = np.concatenate([*(p.object for p in pairs), np.full(len(alarms), NO_ROW), alone])
         iou = np.concatenate([*(p.iou for p in pairs), np.full(len(alarms) + len(alone), np.nan)])
-        error = take_or_fill(errors.error, prediction, NO_ROW)
+        error = take_or_fill(errors.types_at(assignment), prediction, NO_ROW)
         error[prediction < 0] = errors.object_errors(assignment).take(alone)
         table = cls(dataset, errors, prediction, objects, iou, error)
         return table.by_score(within=table.image)

@@ -82,11 +82,21 @@ class PredictionErrors:
         np.minimum.at(first, self.nearest.take(by_score), np.arange(len(by_score)))
         return np.append(by_score, -1).take(first)
 
+    def types_at(self, assignment: Assignment) -> Ints:
+        """Return each prediction's error type at an operating point, where a confusion always has the wrong class.
+
+        TIDE would blame localisation if it also grazes an object of its own class, which contradicts the matrix.
+        """
+        error = self.error.copy()
+        error[assignment.confusions.prediction] = WRONG_CLASS
+        return error
+
     def object_errors(self, assignment: Assignment) -> Ints:
         """Return each object's error type at an operating point: `NO_ERROR` if it was found or is ignored."""
         kept = np.zeros(len(self.error), np.bool_)
         kept[assignment.kept] = True
         error: Ints = np.append(self.error, np.int64(MISSED)).take(self.near_misses(kept))
+        error[assignment.confusions.object] = WRONG_CLASS
         error[assignment.true_positives.object] = NO_ERROR
         error[~self.ranking.matching.object_counts] = NO_ERROR
         return error
@@ -108,7 +118,7 @@ def error_types(errors: PredictionErrors, assignment: Assignment) -> tuple[float
 
     ap, *fixed = _ap_with_fixes(errors)
     gains = np.maximum(np.subtract(fixed, ap), 0).tolist()
-    counts = count_types(errors.error.take(assignment.kept)), count_types(errors.object_errors(assignment))
+    counts = count_types(errors.types_at(assignment).take(assignment.kept)), count_types(errors.object_errors(assignment))
     return ap, tuple(map(ErrorType, ERROR_TYPES, *counts, gains))
 
 

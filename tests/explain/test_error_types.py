@@ -44,9 +44,19 @@ def assert_agrees_with_tidecv(dataset):
     dataset = replace(dataset, objects=dataset.objects.take(~dataset.objects.ignored))
     result = evaluate_dataset(dataset, Options(resamples=0))
     ours = result.explanation.error_types
-    for kind, count in tidecv_run(dataset, result.threshold).count_errors().items():
-        mine = ours[TIDE_NAMES[kind.short_name]]
-        assert (mine.false_negatives if mine.name == "missed" else mine.false_positives) == count, mine.name
+    at_threshold = tidecv_run(dataset, result.threshold)
+    expected = {TIDE_NAMES[kind.short_name]: count for kind, count in at_threshold.count_errors().items()}
+    # The documented difference: a confusion in the matrix has the wrong class, for its prediction and its object.
+    confusions = result.details.assignment.confusions
+    kept = np.flatnonzero(dataset.predictions.score >= result.threshold)
+    for error in at_threshold.errors:
+        if error.short_name == "Loc" and kept[error.pred["_id"]] in confusions.prediction:
+            expected["poor localisation"] -= 1
+            expected["wrong class"] += 1
+        elif error.short_name == "Miss" and error.gt["_id"] in confusions.object:
+            expected["missed"] -= 1
+    for name, count in expected.items():
+        assert (ours[name].false_negatives if name == "missed" else ours[name].false_positives) == count, name
 
     run = tidecv_run(dataset)
     before = mean_over_classes_with_objects(run.ap_data)
@@ -56,11 +66,13 @@ def assert_agrees_with_tidecv(dataset):
         assert ours[TIDE_NAMES[kind.short_name]].ap_gain == pytest.approx(after - before, abs=RECALL_ROUNDING)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_synthetic_data_agrees_with_tidecv(seed):
     assert_agrees_with_tidecv(generate(Workload(60, 5, 6, 30), seed))
 
 
+@pytest.mark.slow
 @needs_real_data
 @pytest.mark.parametrize("name", ["d2-medwaste", "d2-braintumor-segm", "cocoapi-fake100"])
 def test_real_data_agrees_with_tidecv(name):
@@ -83,6 +95,20 @@ def test_each_type(prediction, error):
     objects = [box("cat", 0, 0, 10, 10), box("dog", 90, 90, 200, 200, crowd=True)]
     kinds = evaluate(objects, [box("cat", 0, 0, 10, 10, 0.9), prediction], threshold=0).explanation.error_types
     assert {name: kind.false_positives for name, kind in kinds.items() if kind.false_positives} == {error: 1}
+
+
+def test_a_confusion_has_the_wrong_class_even_if_it_grazes_its_own_class():
+    objects = [box("cat", 0, 0, 10, 10), box("dog", 5, 0, 15, 10)]
+    predictions = [box("dog", 5, 0, 15, 10, 0.9), box("dog", 0, 0, 10, 9, 0.8), box("cat", 0, 0, 10, 10, 0.3)]
+    confused = evaluate(objects, predictions, threshold=0.5).explanation
+    assert [(row["iou"], row["error"]) for row in confused.cell("dog", "cat").records()] == [(0.9, "wrong class")]
+    assert (confused.error_types["wrong class"].false_positives, confused.error_types["missed"].false_negatives) == (
+        1,
+        0,
+    )
+    # Once the cat is found, the same prediction is a false alarm, and has TIDE's type.
+    (alarm,) = evaluate(objects, predictions, threshold=0.1).explanation.cell("dog", None).records()
+    assert alarm["error"] == "poor localisation"
 
 
 def test_an_object_is_gained_once_and_a_missed_one_leaves_the_count():
