@@ -1,0 +1,218 @@
+"""The summary of the validation scores that thresholds.json keeps, for later predictions to be compared with.
+
+It is a histogram for all classes together, and one for each frequent class. It holds no file names.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.messages import InputError, Option
+
+BANDS = ("dropped", "kept", "confident")
+"""The score ranges that are compared: under the threshold, at or above it, and the upper half of the latter."""
+MIN_KEPT_PER_CLASS = 30
+MAX_CLASSES = 20
+"""Keeps the file small. The other classes count only in the histogram of all classes."""
+
+_DROPPED_BINS, _KEPT_BINS = 8, 16
+_EDGE_FORMAT = ".7g"
+_RUNS = 20
+"""Consecutive images are split into this many runs, which reveal video that nothing declares."""
+_PROBED_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+# Rounding a score distorts the histogram until the score is about this many rounding steps in size.
+_ROUNDING_STEPS = 10
+# Box fusion and soft NMS give scores a little above 1. Percentages and logits go far higher.
+_HIGHEST_ON_UNIT_SCALE = 2.0
+
+
+@dataclass(frozen=True)
+class ScoreHistogram:
+    """The validation scores of one class, or of all. Its lists are text, so that each takes one line of the file."""
+
+    threshold: float
+    """The threshold that divides the bins. It is one of the edges."""
+    kept: int
+    """How many predictions the stored thresholds keep."""
+    edges: str
+    """The lower edge of each bin, rising. The last bin has no upper edge."""
+    predictions: str
+    """The number of predictions in each bin."""
+    true_positives: str
+    """How many of those are true positives."""
+    design_effects: str
+    """For each of `BANDS`, the factor by which dependent predictions inflate the sampling variance."""
+
+    def __post_init__(self) -> None:
+        try:
+            edges, total, true = self.bins
+            effects = self.band_design_effects.values()
+            is_valid = np.isfinite(self.bins).all() and (np.diff(edges) > 0).all() and self.threshold in edges
+            is_valid = is_valid and (true >= 0).all() and (total >= true).all() and min(effects) >= 1
+        except ValueError:
+            is_valid = False
+        if not is_valid:
+            raise ValueError("the score histogram is damaged")
+
+    @cached_property
+    def bins(self) -> Floats:
+        """(3, bins): the lower edges, the predictions and the true positives."""
+        return np.array([text.split() for text in (self.edges, self.predictions, self.true_positives)], np.float64)
+
+    @cached_property
+    def band_design_effects(self) -> dict[str, float]:
+        """`design_effects` by band."""
+        return dict(zip(BANDS, map(float, self.design_effects.split()), strict=True))
+
+
+@dataclass(frozen=True)
+class ScoreReference:
+    """The validation scores, as `check_drift` needs them."""
+
+    images: int
+    lowest: float
+    highest: float
+    overall: ScoreHistogram
+    classes: dict[str, ScoreHistogram]
+    """The most frequent classes, if they have enough kept predictions. Empty if only one class was predicted."""
+
+    def __post_init__(self) -> None:
+        if self.images < 1:
+            raise ValueError("the number of images is not positive")
+
+
+def summarise_scores(
+    score: Floats,
+    label: Ints,
+    image: Ints,
+    is_tp: Bools,
+    *,
+    group_of_image: Ints,
+    classes: Sequence[str],
+    threshold: float | None,
+    class_thresholds: Floats | None,
+) -> ScoreReference | None:
+    """Summarise an evaluation's predictions. Return None if it has none, or no threshold.
+
+    The first four arrays are per prediction, by descending score. `group_of_image` numbers each image's video or other
+    group, and `class_thresholds` is None where all classes share `threshold`.
+    """
+    if threshold is None or not len(score):
+        return None
+    own_threshold = np.full(len(classes), threshold) if class_thresholds is None else class_thresholds
+    kept = np.bincount(label[score >= own_threshold.take(label)], minlength=len(classes))
+    frequent = [index for index in np.argsort(-kept, kind="stable")[:MAX_CLASSES] if kept[index] >= MIN_KEPT_PER_CLASS]
+    by_class = {}
+    for index in sorted(frequent) if label.min() < label.max() else ():
+        rows = np.flatnonzero(label == index)
+        by_class[classes[index]] = _histogram(
+            score[rows], image[rows], is_tp[rows], group_of_image, float(own_threshold[index]), int(kept[index])
+        )
+    overall = _histogram(score, image, is_tp, group_of_image, float(threshold), int(kept.sum()))
+    return ScoreReference(len(group_of_image), float(score[-1]), float(score[0]), overall, by_class)
+
+
+def _histogram(
+    score: Floats, image: Ints, is_tp: Bools, group_of_image: Ints, threshold: float, kept: int
+) -> ScoreHistogram:
+    """Bin descending scores at their quantiles, on either side of the threshold."""
+    usable = score[score >= lowest_comparable(score, threshold)]
+    quantiles = [
+        *_quantile_edges(usable[usable < threshold], _DROPPED_BINS),
+        *_quantile_edges(usable[usable >= threshold], _KEPT_BINS)[1:],
+    ]
+    edges = np.unique([*(float(format(edge, _EDGE_FORMAT)) for edge in quantiles), threshold])
+    counts = bin_counts(score, edges)
+    index = np.searchsorted(edges, score, "right") - 1
+    effects = []
+    for band in band_bins(edges, counts, threshold).values():
+        inside = (index >= band.start) & (index < band.stop)
+        effects.append(design_effect(score[inside], image[inside], group_of_image))
+    return ScoreHistogram(
+        threshold=threshold,
+        kept=kept,
+        edges=" ".join(map(repr, edges.tolist())),
+        predictions=" ".join(map(str, counts)),
+        true_positives=" ".join(map(str, bin_counts(score[is_tp], edges))),
+        design_effects=" ".join(f"{effect:.2f}" for effect in effects),
+    )
+
+
+def _quantile_edges(descending: Floats, bins: int) -> Floats:
+    """Return the lower edges of bins that hold about equally many of the scores."""
+    if not len(descending):
+        return descending
+    return descending[::-1][np.arange(bins) * len(descending) // bins]
+
+
+def bin_counts(score: Floats, edges: Floats) -> Ints:
+    """Count the scores in each bin. Those under the first edge are in none."""
+    return np.bincount(np.searchsorted(edges, score, "right"), minlength=len(edges) + 1)[1:]
+
+
+def band_bins(edges: Floats, counts: Floats | Ints, threshold: float) -> dict[str, range]:
+    """Return the bins of each of `BANDS`, given the validation counts."""
+    first_kept = int(np.searchsorted(edges, threshold))
+    kept_below = np.cumsum(counts[first_kept:]) - counts[first_kept:]
+    first_confident = first_kept + int(np.abs(kept_below - counts[first_kept:].sum() / 2).argmin())
+    ranges = range(first_kept), range(first_kept, len(edges)), range(first_confident, len(edges))
+    return dict(zip(BANDS, ranges, strict=True))
+
+
+def lowest_comparable(score: Floats, threshold: float) -> float:
+    """Return the score under which a file says nothing: its minimum, or higher if its scores are coarsely rounded."""
+    distinct = np.unique(score)
+    if distinct[0] < 0 or len(distinct) < 2:
+        return float(distinct[0])
+    return float(max(distinct[0], min(_ROUNDING_STEPS * np.diff(distinct).min(), threshold)))
+
+
+def design_effect(score: Floats, image: Ints, group_of_image: Ints) -> float:
+    """Return by how much dependence inflates the variance of the scores' empirical distribution function.
+
+    This is Kish's design effect, pooled over five quantiles. The clusters are single images, runs of consecutive images
+    or the given groups, whichever gives the most.
+    """
+    if len(score) < 2:
+        return 1.0
+    cuts = np.quantile(score, _PROBED_QUANTILES)
+    images, cells = len(group_of_image), len(cuts) + 1
+    cell = image.astype(np.int64) * cells + np.searchsorted(cuts, score)
+    at_most = np.bincount(cell, minlength=images * cells).reshape(images, cells).cumsum(axis=1)
+    in_image, share = at_most[:, -1], at_most[:, :-1].sum(axis=0) / len(score)
+    residuals = at_most[:, :-1] - in_image[:, None] * share  # (images, quantiles)
+    independent = len(score) * np.sum(share * (1 - share))
+    effect = 1.0
+    for cluster in (np.arange(images), np.arange(images) * _RUNS // images, group_of_image):
+        count = np.count_nonzero(np.bincount(cluster, in_image))
+        if count > 1 and independent > 0:
+            clustered = sum(np.square(np.bincount(cluster, column)).sum() for column in residuals.T)
+            effect = max(effect, clustered * count / (count - 1) / independent)
+    return float(effect)
+
+
+def scale_change(highest: float, threshold: float, reference: ScoreReference | None) -> str | None:
+    """Say in words that scores up to `highest` are on another scale than the validation scores, or return None.
+
+    Files without a reference show their scale only by the threshold.
+    """
+    was_unit_scale = reference.highest <= 1 if reference else 0 <= threshold <= 1
+    if was_unit_scale and highest > _HIGHEST_ON_UNIT_SCALE:
+        return f"the scores reach {highest:.4g}, but the threshold {threshold:g} was chosen on a scale of 0 to 1"
+    if threshold > _HIGHEST_ON_UNIT_SCALE and highest <= 1:
+        return f"no score is above 1, but the threshold {threshold:g} was chosen on a larger scale"
+    return None
+
+
+def refuse_other_scale(highest: float, threshold: float, reference: ScoreReference | None, source: str) -> None:
+    """Raise InputError if the scores of `source` are on another scale than the validation scores."""
+    if change := scale_change(highest, threshold, reference):
+        raise InputError(
+            f"{source}: {change}. Rescale the scores, or choose the threshold again. If the scale is right, pass ",
+            Option("check_scale", False),
+            ".",
+            code="other-score-scale",
+        )
