@@ -8,6 +8,7 @@ from detect_eval.data.dataset import Dataset
 from detect_eval.geometry.shapes import Measure
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import Assignment, assign
+from detect_eval.messages import Note
 from detect_eval.metrics.counts import Ranking
 from detect_eval.thresholds.choice import Choice
 
@@ -25,6 +26,8 @@ class Details:
     """How the threshold was chosen."""
     dataset: Dataset | None
     """The aligned boxes. None if they were not kept, as on a cluster."""
+    added_notes: tuple[Note, ...] = ()
+    """Notes from later steps, such as writing the files."""
 
     @property
     def matching(self) -> Matching:

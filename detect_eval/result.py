@@ -72,13 +72,7 @@ class Result:
     def _of(
         cls, matching: Matching, options: Options, dataset: Dataset | None, images: Images | None = None
     ) -> "Result":
-        """Choose the threshold and compute AP. `images` is needed only where there is no `dataset`."""
-        ranking, options = Ranking.of(matching), replace(options, protocol=matching.protocol.name)
-        images = images if dataset is None else dataset.images
-        choice, ap = together(
-            lambda: choose(ranking, options, images), lambda: average_precision(ranking), len(ranking)
-        )
-        return cls(options=options, ap=ap, details=Details(ranking, choice, dataset))
+        return build_result(matching, options, dataset, images)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -235,6 +229,7 @@ class Result:
             *self._counting_notes(),
             *self.deployment.diagnostics,
             *self._added_notes,
+            *self.details.added_notes,
         )
         return warnings_first(notes)
 
@@ -244,7 +239,7 @@ class Result:
         return messages(self.diagnostics)
 
     def _with_notes(self, notes: Iterable[Any]) -> "Result":
-        return replace(self, _added_notes=(*self._added_notes, *notes))
+        return with_notes(self, notes)
 
     def _counting_notes(self) -> Iterator[Note]:
         ranking = self.details.ranking
@@ -395,6 +390,19 @@ class Result:
         from detect_eval.text.paper import result_html
 
         return result_html(self)
+
+
+def build_result(matching: Matching, options: Options, dataset: Dataset | None, images: Images | None = None) -> Result:
+    """Choose the threshold and compute AP. `images` is needed only where there is no `dataset`."""
+    ranking, options = Ranking.of(matching), replace(options, protocol=matching.protocol.name)
+    images = images if dataset is None else dataset.images
+    choice, ap = together(lambda: choose(ranking, options, images), lambda: average_precision(ranking), len(ranking))
+    return Result(options=options, ap=ap, details=Details(ranking, choice, dataset))
+
+
+def with_notes(result: Result, notes: Iterable[Note]) -> Result:
+    """Return the result with further notes. To replace the added ones, replace `details.added_notes`."""
+    return replace(result, details=replace(result.details, added_notes=(*result.details.added_notes, *notes)))
 
 
 def named_metrics(result: Result) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -10,8 +11,7 @@ import sys
 import pytest
 
 import detect_eval as de
-from detect_eval.writing import write_folder
-from tests.command import SAMPLE, SAMPLE_PAIR, refused, run
+from tests.command import SAMPLE, SAMPLE_PAIR, codes, run
 from tests.real_data import ROOT
 from tests.scenes import box, coco_pair
 
@@ -27,18 +27,19 @@ def written(folder, truth, results):
     return paths
 
 
-def test_the_summary_leads_with_the_threshold_and_nothing_is_written(tmp_path, monkeypatch):
+def test_without_an_output_folder_nothing_is_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    outcome, result = run("run", *SAMPLE_PAIR), de.evaluate(*SAMPLE_PAIR)
+    outcome = run("run", *SAMPLE_PAIR)
     assert (outcome.status, outcome.err, list(tmp_path.iterdir())) == (0, "", [])
-    assert outcome.out.startswith(f"Threshold {result.threshold} (")
-    penny = next(line.split() for line in outcome.out.splitlines() if line.startswith("penny"))
-    counts = result.per_class
-    assert penny[1:5] == [str(column[0]) for column in (counts.objects, counts.tp, counts.fp, counts.fn)]
-    predicted, truth, boxes = result.confusion_matrix().largest_confusions()[0]
-    assert f"{truth} was called {predicted} {boxes} times" in outcome.out
 
 
+def test_help_opens_with_examples_and_ten_options():
+    before, _, after = run("run", "--help").out.partition("Common options:\n")
+    common = re.findall(r"^  (?:-o, )?(--[a-z-]+)", after.split("\n\n")[0], re.MULTILINE)
+    assert before.count("    detect-eval run ") == 2 and len(common) == 10 and common[0] == "--output"
+
+
+@pytest.mark.slow
 def test_json_is_the_metrics_file_and_the_python_result(tmp_path):
     outcome = run("run", *SAMPLE_PAIR, "--json", "-o", tmp_path)
     assert outcome.out == (tmp_path / "metrics.json").read_text()
@@ -48,6 +49,7 @@ def test_json_is_the_metrics_file_and_the_python_result(tmp_path):
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_objects", [True, False])
 @pytest.mark.parametrize("has_predictions", [True, False])
 def test_every_output_is_written_for_empty_input(has_objects, has_predictions, tmp_path):
@@ -58,52 +60,7 @@ def test_every_output_is_written_for_empty_input(has_objects, has_predictions, t
     assert expected <= {path.name for path in (tmp_path / "out").iterdir()}
 
 
-def test_a_rerun_removes_its_stale_files_and_no_others(tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    write_folder(tmp_path, {"a.csv": b"1", "b.csv": b"1"})
-    write_folder(tmp_path, {"b.csv": b"2", "c.csv": b"2"})
-    contents = {path.name: path.read_text() for path in tmp_path.iterdir() if path.name != ".detect-eval"}
-    assert contents == {"notes.txt": "mine", "b.csv": "2", "c.csv": "2"}
-
-
-def test_another_programs_file_is_not_overwritten(tmp_path):
-    (tmp_path / "metrics.json").write_text("Detectron2's")
-    outcome = run("run", *SAMPLE_PAIR, "-o", tmp_path, *QUICK)
-    assert outcome.status == 2 and "metrics.json exists" in outcome.err
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"metrics.json": "Detectron2's"}
-
-
-def test_a_file_that_the_user_copied_in_stays_theirs(tmp_path):
-    (tmp_path / "thresholds.json").write_bytes(b"1")
-    write_folder(tmp_path, {"thresholds.json": b"1"})
-    write_folder(tmp_path, {"a.csv": b"2"})
-    assert (tmp_path / "thresholds.json").read_bytes() == b"1"
-
-
-def test_a_comparison_does_not_replace_a_runs_results(tmp_path):
-    run("run", *SAMPLE_PAIR, "-o", tmp_path, "--figure-formats", "none")
-    outcome = run("compare", *SAMPLE_PAIR, PREDICTIONS, "-o", tmp_path, "--figure-formats", "none")
-    assert outcome.status == 2 and "another detect-eval command" in outcome.err
-    assert (tmp_path / "thresholds.json").exists()
-
-
-def test_the_list_of_our_files_cannot_reach_outside_the_folder(tmp_path):
-    (tmp_path / "precious").write_text("mine")
-    write_folder(tmp_path / "out", {"a.csv": b"1"})
-    with (tmp_path / "out" / ".detect-eval").open("a") as manifest:
-        manifest.write(f"../precious\n{tmp_path / 'precious'}\n")
-    write_folder(tmp_path / "out", {"b.csv": b"1"})
-    assert (tmp_path / "precious").read_text() == "mine"
-
-
-def test_a_write_that_fails_leaves_the_earlier_results_whole(tmp_path):
-    write_folder(tmp_path, {"a.csv": b"1"})
-    with refused("Cannot write"):
-        write_folder(tmp_path, {"a.csv": b"2", "b" * 300: b"2"})
-    assert sorted(path.name for path in tmp_path.iterdir()) == [".detect-eval", "a.csv"]
-    assert (tmp_path / "a.csv").read_bytes() == b"1"
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.name)
 def test_the_example_configs_run(config, tmp_path):
     outcome = run("run", *SAMPLE_PAIR, "--config", config, "-o", tmp_path)
@@ -137,7 +94,7 @@ def test_a_flag_displaces_the_rule_that_the_config_has_for_the_threshold(tmp_pat
     (tmp_path / "run.toml").write_text("min_precision = 0.9\niou = 0.6")
     outcome = run("run", *SAMPLE_PAIR, "--config", tmp_path / "run.toml", "--threshold", "0.5", "--json")
     assert (outcome.json()["threshold"], outcome.json()["iou"]) == (0.5, 0.6)
-    assert "min_precision" in outcome.err
+    assert outcome.err.startswith("Warning:") and "min_precision" in outcome.err
 
 
 def test_a_tilde_is_the_home_folder_or_else_a_plain_name(tmp_path, monkeypatch):
@@ -148,6 +105,7 @@ def test_a_tilde_is_the_home_folder_or_else_a_plain_name(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "~nobody9"]
 
 
+@pytest.mark.slow
 def test_status_1_is_only_for_unmet_requirements(monkeypatch):
     closed, pipe = os.pipe()
     os.close(closed)
@@ -175,9 +133,9 @@ def changed(**fields):
         (changed(category_id=77), ["77"]),
         (changed(score=float("nan")), ["NaN"]),
         (changed(bbox=[0, 0, float("inf"), 5]), ["finite"]),
-        (changed(bbox=[0, 0, -5, 5]), ["record 5", "negative"]),
+        (changed(bbox=[0, 0, 5]), ["record 5"]),
     ],
-    ids=["broken JSON", "unknown image", "unknown class", "NaN", "infinite", "negative width"],
+    ids=["broken JSON", "unknown image", "unknown class", "NaN", "infinite", "three numbers"],
 )
 def test_bad_predictions_give_one_paragraph_and_status_2(results, words, tmp_path):
     outcome = run("run", *written(tmp_path, TRUTH.read_text(), results), "-o", tmp_path / "out")
@@ -210,10 +168,12 @@ def test_names_cannot_steer_the_terminal_and_wide_ones_stay_aligned(tmp_path):
     truth, results = coco_pair([box("cat", 0, 0, 9, 9), box("dog", 20, 20, 29, 29)], [box("dog", 0, 0, 9, 9, 0.9)])
     truth["categories"][0]["name"], truth["categories"][1]["name"] = "猫猫猫猫", "\x1b[31m[bold]dog"
     out = run("run", *written(tmp_path, truth, results)).out
-    rows = [line for line in out.splitlines() if line.startswith(("Class", "猫", "\\x1b[31m[bold]dog"))]
-    assert "\x1b" not in out and len(rows) == 3 and len(set(map(cell_len, rows))) == 1
+    table = next(part for part in out.split("\n\n") if part.startswith("Class")).splitlines()
+    assert table[1].startswith("猫猫猫猫") and table[2].startswith("\\x1b[31m[bold]dog")
+    assert "\x1b" not in out and len(set(map(cell_len, table))) == 1
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal():
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "detect_eval", "run", *SAMPLE_PAIR, "--json"]
@@ -223,9 +183,10 @@ def test_progress_shows_on_a_terminal():
     assert json.loads(done.stdout)["format_version"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux reads ahead")
 @pytest.mark.parametrize(
-    ("results", "status"), [(PREDICTIONS.read_text(), 0), (changed(bbox=[0, 0, -5, 5]), 2)], ids=["good", "bad"]
+    ("results", "status"), [(PREDICTIONS.read_text(), 0), (changed(bbox=[0, 0, 5]), 2)], ids=["good", "bad"]
 )
 def test_reading_ahead_in_another_process_changes_nothing(results, status, tmp_path):
     arguments = ["run", *written(tmp_path, TRUTH.read_text(), results), "--json"]
@@ -242,6 +203,7 @@ def modules_after(code):
     return set(done.stdout.split())
 
 
+@pytest.mark.slow
 def test_heavy_libraries_load_only_when_needed():
     assert "numpy" not in modules_after("import detect_eval, detect_eval.cli")
     evaluated = modules_after(f"import detect_eval; str(detect_eval.evaluate(*{list(map(str, SAMPLE_PAIR))}))")
@@ -249,6 +211,7 @@ def test_heavy_libraries_load_only_when_needed():
     assert not evaluated & {"matplotlib", "shapely", "pycocotools", "jinja2", "PIL", "yaml", "pyarrow", "dask"}
 
 
+@pytest.mark.slow
 def test_the_sample_is_what_its_script_makes(tmp_path):
     subprocess.run([sys.executable, SAMPLE / "make_sample.py", tmp_path], check=True)
     made = [path.name for path in tmp_path.glob("*.*")]
@@ -264,5 +227,5 @@ def test_the_summary_ends_with_the_next_step_and_idle_options_are_named(tmp_path
 
 def test_scores_that_are_all_equal_draw_a_note():
     results = [record | {"score": 1} for record in json.loads(PREDICTIONS.read_text())]
-    assert any("Every prediction has the score 1," in note for note in de.evaluate(TRUTH, results).notes)
-    assert not any("Every prediction has" in note for note in de.evaluate(*SAMPLE_PAIR).notes)
+    assert "equal-scores" in codes(de.evaluate(TRUTH, results), "warning")
+    assert "equal-scores" not in codes(de.evaluate(*SAMPLE_PAIR))

@@ -16,7 +16,10 @@ from tests.real_data import ROOT
 TRUTH, PREDICTIONS = SAMPLE_PAIR
 THRESHOLDS = ROOT / "tests" / "thresholds" / "thresholds_v1.json"
 QUICK = ["--resamples", "0", "--figure-formats", "none"]
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, devices and file names")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, devices and file names"),
+]
 
 
 def process(*arguments, **settings):
@@ -88,6 +91,8 @@ def test_paths_that_are_not_utf8_are_read_and_written(tmp_path):
         assert outcome.status == 0, outcome.err
 
 
+needs_fork = pytest.mark.skipif(THREADS < 2 or not hasattr(os, "fork"), reason="needs fork and two cores")
+
 FORKED = """
 import multiprocessing, os
 from detect_eval.messages import InputError
@@ -113,7 +118,30 @@ with allow_forking():
 """
 
 
-@pytest.mark.skipif(THREADS < 2, reason="needs two cores")
+@needs_fork
 def test_only_the_command_forks_and_errors_come_back_as_they_were():
     printed = subprocess.run([sys.executable, "-c", FORKED], capture_output=True, text=True, check=True).stdout
     assert printed == "True\n2 True\n--iou 9 is wrong\n"
+
+
+BUSY_WORKERS = """
+import os, sys, time
+from detect_eval import cli, evaluation, parallel
+
+def wait(_):
+    os.write(1, b"%d\\n" % os.getpid())
+    time.sleep(0.5)
+
+evaluation.evaluate_sources = lambda *_: list(parallel.process_map(wait, range(1000), uneven=True))
+cli.main()
+"""
+
+
+@needs_fork
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_no_worker_outlives_the_command(number, status):
+    command = subprocess.Popen([sys.executable, "-c", BUSY_WORKERS, "run", *SAMPLE_PAIR], stdout=subprocess.PIPE)
+    assert command.pid not in {int(command.stdout.readline()) for _ in range(2)}
+    command.send_signal(number)
+    command.communicate(timeout=60)  # The pipe closes only when every worker has ended.
+    assert command.returncode == status

@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import json
 import pickle
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
@@ -14,8 +15,8 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from detect_eval.messages import in_keywords, with_keywords
-from tests.command import SAMPLE, SAMPLE_PAIR
+from detect_eval.messages import with_keywords
+from tests.command import SAMPLE, SAMPLE_PAIR, refused
 
 FUNCTIONS = [
     *(de.evaluate, de.compare, de.read_ground_truth, de.read_predictions),
@@ -121,18 +122,41 @@ def test_errors_in_python_name_keywords():
 
 
 @pytest.mark.parametrize(
-    ("written", "shown"),
-    [
-        ("Pass --split test.", 'Pass `split="test"`.'),
-        ("(--predictions-layout xywh,pixels)", '(`predictions_layout="xywh,pixels"`)'),
-        (
-            "Use --class-numbering index+1 or --class-map 'a=b'.",
-            "Use `class_numbering=\"index+1\"` or `class_map='a=b'`.",
-        ),
-        ("--resamples 5 is too few", "`resamples=5` is too few"),
-        ("Give --image-sizes 640x480", 'Give `image_sizes="640x480"`'),
-        ("runs/a--iou/--b.json has the class ' --iou'", "runs/a--iou/--b.json has the class ' --iou'"),
-    ],
+    ("keyword", "meant"),
+    [("iou_threshold", "iou"), ("conf", "threshold"), ("box_format", "predictions_layout"), ("treshold", "threshold")],
 )
-def test_flags_become_keywords_and_the_users_text_stays(written, shown):
-    assert in_keywords(written) == shown
+def test_an_unknown_keyword_gets_the_right_hint(keyword, meant):
+    with refused(f"Did you mean '{meant}'", code="unknown-option"):
+        de.evaluate(*SAMPLE_PAIR, **{keyword: 0.5})
+
+
+def test_a_result_type_can_be_subclassed_as_a_frozen_dataclass():
+    @dataclasses.dataclass(frozen=True)
+    class NamedInterval(de.Interval):
+        name: str
+
+    assert dataclasses.astuple(NamedInterval(0.25, 0.5, "f1")) == (0.25, 0.5, "f1")
+
+
+def test_results_and_comparisons_become_data_frames(received):
+    pytest.importorskip("pandas")
+    result, comparison = received["result"], received["comparison"]
+    frame = result.to_pandas()
+    assert (frame.index.name, tuple(frame.index)) == ("class", result.classes)
+    for record in result.to_dict()["per_class"]:
+        assert frame.loc[record["name"]].to_dict() == {
+            k: v for k, v in record.items() if k not in ("name", "benchmark")
+        }
+    frame.loc["penny", "tp"] = 0
+    assert result.per_class.tp[0] > 0
+
+    frame, gain = comparison.to_pandas(), comparison.difference().f1
+    assert (frame.index.name, tuple(frame.index)) == ("model", comparison.names)
+    assert frame["map"].tolist() == [run.map for run in comparison.results.values()]
+    assert frame.iloc[1][["f1_gain", "f1_gain_low", "f1_gain_verdict"]].tolist() == [gain.value, gain.low, gain.verdict]
+
+
+def test_without_pandas_the_error_says_what_to_install(received, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ImportError, match="pip install pandas"):
+        received["result"].to_pandas()

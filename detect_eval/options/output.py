@@ -250,7 +250,7 @@ class FigureOptions(LookOptions):
     full_curves: bool = option(
         False,
         FLAG,
-        "Write curves as CSV at every score, also past 20,000, where they are otherwise thinned between true positives.",
+        "Write the curves, also of each class, with a row for every score. Default: thinned past 20,000 rows.",
     )
     embed_pictures: float | None = option(
         None,

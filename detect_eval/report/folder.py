@@ -11,7 +11,7 @@ from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN
 from detect_eval.parallel import in_background
 from detect_eval.plain import json_bytes
 from detect_eval.report.document import comparison_report_files, report_files
-from detect_eval.result import Result
+from detect_eval.result import Result, with_notes
 from detect_eval.text.comparison import comparison_methods
 from detect_eval.text.comparison_tables import comparison_table_files
 from detect_eval.text.error_files import box_csv, explanation_files
@@ -23,7 +23,7 @@ from detect_eval.writing import write_folder
 def save_result(result: Result, folder: Path, options: FigureOptions) -> tuple[Result, list[Path]]:
     """Write a run's folder. Return the result with any notes on the files, such as a missing font, and the paths."""
     if notes := (*_font_notes(result.classes, options), *table_notes(result)):
-        result = result._with_notes(notes)
+        result = with_notes(result, notes)
     # Computed before the figures' process starts, since both need the intervals and the curves.
     metrics, _ = result.to_dict(), result.curves.mean
     figures = _start_figures(result, options)

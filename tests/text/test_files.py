@@ -4,7 +4,7 @@ import pytest
 from benchmarks.synthetic import Workload, generate
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
-from detect_eval.result import Result
+from detect_eval.result import build_result
 from detect_eval.text import tables
 from detect_eval.text.tables import table_files, table_notes
 from tests.scenes import box, evaluate, random_scene
@@ -89,7 +89,7 @@ def test_without_predictions_there_is_no_threshold_and_no_curve(objects):
 
 def test_the_boxes_are_not_needed():
     result = result_with("abc")
-    assert table_files(Result._of(result.details.matching, result.options, None)) == table_files(result)
+    assert table_files(build_result(result.details.matching, result.options, None)) == table_files(result)
 
 
 def test_every_file_names_the_runs_conditions_alike(tmp_path):
