@@ -15,6 +15,7 @@ from detect_eval.options.compare import ComparisonOptions
 from detect_eval.options.declare import takes_options
 from detect_eval.options.run import Keywords, Options
 from detect_eval.result import Result
+from detect_eval.thresholds.conditions import with_stored_options
 
 
 @takes_options(Options)
@@ -25,7 +26,7 @@ def evaluate(truth: Any, predictions: Any, **options: Unpack[Keywords]) -> Resul
     The options are those of `detect-eval run`, with underscores: `iou=0.75`, `min_precision=0.9`.
     Raises `InputError` for input that cannot be used.
     """
-    return evaluate_sources(truth, predictions, Options.of(options))
+    return evaluate_sources(truth, predictions, Options.of(with_stored_options(options)))
 
 
 def evaluate_sources(

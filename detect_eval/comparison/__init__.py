@@ -22,6 +22,7 @@ from detect_eval.options.declare import flag_name, takes_options
 from detect_eval.options.reading import ReadingOptions
 from detect_eval.result import Result
 from detect_eval.statistics.resampling import Gain, Resampler, SampleSize
+from detect_eval.thresholds.conditions import with_stored_options
 
 __all__ = ["Comparison", "Difference", "Gain", "compare"]
 
@@ -43,7 +44,9 @@ def compare(
     """
     if predictions is None:
         truth, predictions = None, truth
-    return compare_sources(truth, predictions, ComparisonOptions.of(options))
+    # Results keep the rules that they were evaluated by.
+    given = options if truth is None else with_stored_options(options)
+    return compare_sources(truth, predictions, ComparisonOptions.of(given))
 
 
 def compare_sources(
@@ -108,8 +111,8 @@ def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
     in_order = zip(results, indices, strict=True)
     placed = {name: [next(in_order) for _ in runs] for name, runs in models.items()}
     groups = common_groups(list(placed.values()), options, image_count)
-    size = SampleSize.of(results[0].details.matching, groups._of_image.take(indices[0]))
-    resampler = Resampler.of(groups._of_image, options.seed)
+    size = SampleSize.of(results[0].details.matching, groups.of_image.take(indices[0]))
+    resampler = Resampler.of(groups.of_image, options.seed)
     weights = resampler.bootstrap(options.resamples) if image_count else np.zeros((0, 0), np.int64)
     comparison = Comparison(
         options=options,

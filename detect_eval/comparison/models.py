@@ -139,10 +139,7 @@ def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: Comp
         return np.vstack([means.mean(axis=0), *(means[1:, 1:] - means[0, 1:])]).take(indices, axis=1)
 
     groups = find_groups(options.groups, sample.images, sample.metadata.columns, errors)
-    of_image, others = np.full(images, -1), images - len(indices)
-    of_image[indices] = groups._of_image
-    of_image[of_image < 0] = groups.count + np.arange(others)
-    return replace(groups, count=groups.count + others, _of_image=of_image)
+    return groups.extended(indices, images)
 
 
 def check_comparable(titles: list[str], results: list[Result], indices: Sequence[Ints], *, one_truth: bool) -> None:

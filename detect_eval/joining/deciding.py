@@ -16,7 +16,7 @@ from detect_eval.formats.source import IMAGE_SUFFIXES, list_files
 from detect_eval.joining.chance import FEW_BOXES, Judge, Question, Reading
 from detect_eval.joining.classes import JoinedClasses, join_classes
 from detect_eval.joining.coordinates import image_sizes, stated_layout
-from detect_eval.joining.images import Frames, neighbours
+from detect_eval.joining.frames import Frames, neighbouring_frames
 from detect_eval.joining.layout import check_units, other_layouts, settle_layouts
 from detect_eval.joining.pairing import LEFT_OUT, Pairing, UnknownImagesError, by_name, completed, pairings
 from detect_eval.joining.trial import SampledBoxes, Trial
@@ -93,7 +93,7 @@ def _ids_as_stems(trial: Trial) -> Iterator[Reading]:
         return
     some = slice(None, None, len(images) // 8 + 1)
     stems = Frames.of(images.labels[some])
-    if stems and stems.style and stems.numbers != list(images.ids[some]):
+    if stems and stems.style != "other" and stems.numbers != list(images.ids[some]):
         with suppress(InputError):
             for pairing in by_name(trial.truth, trial.predictions):
                 yield Reading(pairing.claim, _paired(trial, pairing).fit, pairing.flags, "--join-by id")
@@ -105,7 +105,7 @@ def _shifted(trial: Trial) -> Iterator[Reading]:
     if trial.options.frame_shift is not None or pairing.by == "position":
         return
     for shift in (-1, 1):
-        moved = neighbours(trial.predictions.images, trial.confident.image, shift)
+        moved = neighbouring_frames(trial.predictions.images, trial.confident.image, shift)
         sample = trial.sample_on(np.append(pairing.of_predictions, LEFT_OUT)[moved])
         if 2 * len(sample.box) < trial.fit.count or trial.fit.found > max(0.6, 4 * sample.found):
             return  # There are no neighbours, or they are unlike each other: this is no video.

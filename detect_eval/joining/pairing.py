@@ -13,14 +13,8 @@ from detect_eval.arrays import Bools, Ints, natural_order
 from detect_eval.data.contents import sorted_images, take_images
 from detect_eval.data.inputs import GroundTruth, ImageTable, Input, Key, Predictions, number_or_text
 from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, list_files
-from detect_eval.joining.images import (
-    FIRST_FRAMES,
-    Frames,
-    find_images,
-    match_ids,
-    match_names,
-    spelt_loosely,
-)
+from detect_eval.joining.frames import FIRST_FRAMES, Frames
+from detect_eval.joining.images import find_images, match_ids, match_names, spelt_loosely
 from detect_eval.messages import InputError, Note, counted, examples
 from detect_eval.options.reading import ImageList, ReadingOptions
 
@@ -147,14 +141,19 @@ def _by_frame(truth: GroundTruth, predictions: Predictions, shift: int | None, *
     if ours is None or theirs is None:
         return []
     shifts = [] if shift is None else [shift]
-    if shift is None and (ours.may_rename(theirs) or (ours.style == theirs.style == "bare" and _is_video(truth))):
-        own, other = ours.bases(truth.format, complete=truth.images.complete), theirs.bases(predictions.format)
+    if shift is None and (
+        ours.may_be_renamed_as(theirs) or (ours.style == theirs.style == "bare" and _is_video(truth))
+    ):
+        own, other = (
+            ours.possible_first_numbers(truth.format, complete=truth.images.complete),
+            theirs.possible_first_numbers(predictions.format),
+        )
         shifts = list(dict.fromkeys(first - second for first in own for second in other))
         if ("bare", 2) in ((ours.style, len(own)), (theirs.style, len(other))):
             shifts.sort(key=abs)
     found = []
     for by in shifts:
-        place = theirs.places_among(ours, by)
+        place = theirs.indices_among(ours, by)
         if np.count_nonzero(place >= 0) >= (1 if shift is not None else min(len(place), len(truth.images)) / 2):
             row = int(np.argmax(place >= 0))
             claim = f"the predictions' frame {predictions.images.labels[row]!r} is {truth.images.labels[place[row]]!r}"

@@ -93,7 +93,7 @@ class Scope:
 
     @classmethod
     def of(cls, images: Images, options: ScopeOptions, metadata: Path | None, *, in_pixels: bool) -> Self:
-        polygons = {} if options.region is None else _polygons(options.region)
+        polygons = {} if options.region is None else region_polygons(options.region)
         of_image = _polygon_of_image(list(polygons), images, metadata) if polygons else np.zeros(0, np.int64)
         normalised = np.array([np.abs(polygon).max() <= 1 for polygon in polygons.values()] + [False])[of_image]
         scale = np.where(normalised[:, None] & in_pixels, images.sizes[: len(of_image)], 1.0)
@@ -172,7 +172,7 @@ def _forgivable_notes(objects: Objects, predictions: Detections) -> Iterator[str
         )
 
 
-def _polygons(given: Regions) -> dict[str | None, Floats]:
+def region_polygons(given: Regions) -> dict[str | None, Floats]:
     """By camera; None stands for all."""
     points = _read_points(given) if isinstance(given, Path) else given
     try:
