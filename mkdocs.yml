@@ -19,33 +19,33 @@ markdown_extensions:
       permalink: true
 nav:
   - index.md
-  - tutorial.md
+  - Tutorial: tutorial.md
   - Guides:
+      - deployment.md
       - thresholds.md
-      - new-images.md
       - errors.md
       - report.md
       - compare.md
       - paper.md
-      - figures.md
-      - tables.md
-      - geometry.md
-      - protocols.md
       - python.md
       - training.md
+      - geometry.md
       - scale.md
-  - Inputs:
+  - Reference:
+      - command.md
+      - options.md
       - formats.md
       - table-formats.md
       - python-inputs.md
       - joining.md
-  - Reference:
-      - command.md
-      - options.md
+      - figures.md
+      - tables.md
+      - protocols.md
       - api.md
-      - counting.md
       - glossary.md
-  - About:
+  - Background:
+      - counting.md
+      - new-images.md
       - validation.md
       - performance.md
       - development.md

@@ -219,7 +219,7 @@ class Result:
         )
 
     def _by_slice(self, by: str, metric: str) -> Measured:
-        return self.explanation._measured(by, metric)
+        return self.explanation.measure_slices(by, metric)
 
     @property
     def diagnostics(self) -> tuple[Note, ...]:

@@ -15,6 +15,7 @@ import detect_eval as de
 from detect_eval.cli import app
 
 GENERATED = "<!-- Written by docs/make_reference.py. Change the source, and run that. -->\n"
+DEFINITION_SECTIONS = ("Parameters", "Attributes", "Returns", "Yields", "Raises")
 
 
 def options_page() -> Iterator[str]:
@@ -42,7 +43,8 @@ def options_page() -> Iterator[str]:
 def api_page() -> Iterator[str]:
     yield "# Python reference\n"
     yield "Everything here is in `detect_eval`, which the manual imports as `de`."
-    yield "`**options` stands for the [options](options.md) as keywords; `help()` lists those that a function takes.\n"
+    yield "`**options` stands for the [options](options.md) as keywords; `help()` lists those that a function takes,"
+    yield "and the parameters of each method.\n"
     named = {name: getattr(de, name) for name in sorted(de.__all__)}
     for heading, chosen in {
         "Functions": {name: item for name, item in named.items() if inspect.isfunction(item)},
@@ -77,8 +79,25 @@ def parameters(function) -> str:
 
 
 def prose(docstring: str | None) -> str:
-    text = inspect.cleandoc(docstring or "").partition("\n\nKeyword Args:")[0]
+    """Return a numpydoc docstring as Markdown, without the options that `takes_options` appends."""
+    text = inspect.cleandoc(docstring or "").partition("\n\nOther Parameters\n---")[0]
+    introduction, *sections = re.split(r"\n\n(\w[\w ]*)\n-{3,}\n", text)
+    parts = [introduction]
+    for heading, body in zip(sections[::2], sections[1::2], strict=True):
+        parts += [f"**{heading}**", definitions(body) if heading in DEFINITION_SECTIONS else body]
+    text = "\n\n".join(parts)
     return re.sub(r"^>>> .*?(?=\n\n|\Z)", lambda found: f"```pycon\n{found[0]}\n```", text, flags=re.M | re.S)
+
+
+def definitions(body: str) -> str:
+    """Return entries of the form "name : type", each above its indented description, as a list."""
+    items = []
+    for entry in re.split(r"\n+(?=\S)", body):
+        term, _, description = entry.partition("\n")
+        name, _, kind = term.partition(" : ")
+        label = f"`{name}` ({kind})" if kind else f"`{name}`"
+        items.append(f"- {label}: {' '.join(description.split())}".removesuffix(": "))
+    return "\n".join(items)
 
 
 def members(kind: type) -> dict[str, str]:
@@ -93,7 +112,8 @@ def members(kind: type) -> dict[str, str]:
                 found[name] = member.__doc__
             elif inspect.isfunction(function := getattr(member, "__func__", member)) and name[0] != "_":
                 found[name + parameters(function)] = function.__doc__
-    return {f"`{name}`": prose(text).partition("\n\n")[0] for name, text in found.items() if name[0] != "_"}
+    summaries = {name: prose(text).partition("\n\n")[0] for name, text in found.items() if name[0] != "_"}
+    return {f"`{name}`": text for name, text in summaries.items() if text and not text.startswith("Internal")}
 
 
 def pages() -> dict[str, str]:

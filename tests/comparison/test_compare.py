@@ -9,7 +9,7 @@ import detect_eval as de
 from benchmarks.paired_bootstrap import compared
 from detect_eval.comparison import compare
 from detect_eval.comparison.names import model_names
-from tests.command import refused
+from tests.command import codes, refused
 from tests.real_data import REAL, ROOT, needs_real_data
 from tests.scenes import box, cells, coco_pair, random_scene
 from tests.text.markup import dataset_with
@@ -92,7 +92,7 @@ def test_a_model_without_predictions_loses():
     comparison = compare(TRUTH, {"some": NEW, "none": []})
     assert comparison.results["none"].threshold is None
     assert comparison.difference().f1.verdict == "worse"
-    assert any(note.startswith("none: There are no predictions:") for note in comparison.notes)
+    assert [note.message[:5] for note in comparison.diagnostics if note.code == "no-predictions"] == ["none:"]
 
 
 def test_without_objects_nothing_is_defined():
@@ -104,7 +104,7 @@ def test_without_objects_nothing_is_defined():
         "high": None,
         "verdict": "not tested",
     }
-    assert sum("There are no objects" in note for note in comparison.notes) == 1
+    assert codes(comparison).count("no-objects") == 1
 
 
 def test_a_handful_of_images_gives_no_verdict():
@@ -113,7 +113,7 @@ def test_a_handful_of_images_gives_no_verdict():
     comparison = compare(truth, [[], perfect])
     gain = comparison.difference().f1
     assert (gain.value, gain.verdict) == (1, "not tested") and math.isnan(gain.low)
-    assert "takes 10 images" in comparison.notes[-1]
+    assert "too-few-images-to-compare" in codes(comparison, "warning")
     assert "by more than noise" not in str(comparison)
 
 
@@ -187,7 +187,7 @@ def test_upright_and_rotated_models_need_one_geometry():
 
 
 def test_an_unknown_model_is_named():
-    with refused("no model 'c'"):
+    with refused("'c'", code="unknown-model"):
         compare(TRUTH, {"a": OLD, "b": NEW}, resamples=0).difference("c")
 
 

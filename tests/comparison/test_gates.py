@@ -88,7 +88,7 @@ def test_the_deployed_threshold_shows_what_retuning_hides(export, capsys):
     assert code == 0 and "pass --thresholds" in " ".join(out.split())
     code, out, error = command(capsys, TRUTH, NEW, lower, "--max-loss", "0.01", "--thresholds", thresholds)
     loss = de.evaluate(TRUTH, NEW).mean.f1 - de.evaluate(TRUTH, lower, thresholds=thresholds).mean.f1
-    assert code == 1 and error.count("Not met") == 1 and f"export: mean F1 is {loss:.4g} under" in error
+    assert code == 1 and error.count("FAIL") == 1 and f"export: mean F1 is {loss:.4g} under" in error
     assert "each at the deployed threshold" in out and "export is worse than" in out
     results = [de.evaluate(TRUTH, path, min_recall=0.5) for path in (NEW, lower)]
     assert de.compare(results, thresholds=thresholds).difference().f1.value == pytest.approx(-loss)
@@ -105,10 +105,10 @@ def test_a_loss_in_map_fails_unless_it_comes_from_the_cut():
 
 def test_requirements_hold_for_the_models_after_the_baseline(capsys):
     code, out, _ = command(capsys, TRUTH, OLD, NEW, "--require", "f1>=0.85")
-    assert code == 0 and "Met by predictions: f1>=0.85" in out
+    assert code == 0 and out.startswith("PASS: f1>=0.85")
     assert command(capsys, TRUTH, OLD, NEW, "--require", "f1>=0.85", "--require-by", "bound")[0] == 1
     code, out, error = command(capsys, TRUTH, NEW, f"old={OLD}", "--require", "f1>=0.85", "--json")
-    assert code == 1 and error.startswith("Not met: old: f1>=0.85") and len(json.loads(out)["failures"]) == 1
+    assert code == 1 and error.startswith("FAIL: old: f1>=0.85") and len(json.loads(out)["failures"]) == 1
     assert len(de.compare([de.evaluate(TRUTH, path) for path in (NEW, OLD)], require="f1>=0.85").failures) == 1
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from detect_eval.comparison import compare
 from detect_eval.text.paper import latex_table, markdown_table, methods_sentence
 from tests.command import SAMPLE_PAIR
 from tests.comparison.test_compare import NEW, OLD, TRUTH
+from tests.real_data import ROOT
 from tests.scenes import box, coco_pair
 from tests.text.markup import AWKWARD, Page, compiled, csv_records, dataset_with, needs_latex
 
@@ -125,7 +127,8 @@ import atexit, sys, detect_eval.cli
 atexit.register(lambda: print("matplotlib" in sys.modules))
 detect_eval.cli.main()
 """
-    out = subprocess.check_output([sys.executable, "-c", script, "compare", TRUTH, OLD, NEW], cwd=tmp_path, text=True)
+    command, environment = [sys.executable, "-c", script, "compare", TRUTH, OLD, NEW], {"PYTHONPATH": str(ROOT)}
+    out = subprocess.check_output(command, cwd=tmp_path, env=os.environ | environment, text=True)
     assert "by more than noise" in out and out.endswith("False\n")
     assert list(tmp_path.iterdir()) == []
 

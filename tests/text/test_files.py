@@ -94,7 +94,7 @@ def test_the_boxes_are_not_needed():
 
 def test_every_file_names_the_runs_conditions_alike(tmp_path):
     result = evaluate([box("cat", 0, 0, 9, 9)], [box("cat", 0, 0, 9, 9, 0.5)], iou=0.6, protocol="voc07")
-    files = {path.name: path.read_text() for path in result.save(tmp_path, figure_formats="none")}
+    files = {path.name: path.read_text() for path in result.save(tmp_path, figure_formats="none", all_outputs=True)}
     sheets = [name for name in files if name.endswith(".csv") and not name.startswith("confusion_matrix")]
     assert {"boxes.csv", "image_level.csv", "per_class.csv"} <= set(sheets)
     for name in sheets:

@@ -1,0 +1,5 @@
+"""On PYTHONPATH, this makes Python and its subprocesses run without fork."""
+
+import os
+
+del os.fork
