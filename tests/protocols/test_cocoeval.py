@@ -1,15 +1,18 @@
-"""Our COCOeval against pycocotools', under random params."""
+"""Our COCO and COCOeval against pycocotools', under random params and as the frameworks use them."""
 
 import copy
 import json
 import pickle
+import warnings
+from itertools import product
 
 import numpy as np
 import pytest
-from pycocotools import cocoeval
+from pycocotools import coco, cocoeval
 
 import detect_eval as de
-from detect_eval.coco import COCOeval
+from detect_eval.coco import COCO, COCOeval
+from tests.command import refused
 from tests.protocols.scenes import assert_close, coco_objects, defined, random_pair, summarised
 from tests.real_data import REAL, needs_real_data
 
@@ -32,11 +35,31 @@ def random_params(seed, kind):
     if "areaRng" in params:
         params["areaRngLbl"] = ["all", "medium", "large", "small", *"abcde"][: len(params["areaRng"])]
     if kind == "keypoints":
-        params.pop("useCats", None)  # pycocotools then finds no overlaps at all.
+        params.pop("useCats", None)  # That has a test of its own.
         params["kpt_oks_sigmas"] = rng.uniform(0.02, 0.2, 17)
     return params
 
 
+def was_fast(evaluator):
+    return "evalImgs" not in vars(evaluator)
+
+
+def finished(evaluator):
+    evaluator.evaluate()
+    evaluator.accumulate()
+    evaluator.summarize()
+    return evaluator
+
+
+def assert_same(ours, theirs):
+    assert ours.eval.keys() == theirs.eval.keys()
+    for name in ("precision", "recall", "scores", "counts"):
+        assert_close(ours.eval[name], theirs.eval[name])
+    np.testing.assert_equal(vars(ours.params), vars(theirs.params))
+    np.testing.assert_equal(vars(ours._paramsEval), vars(theirs._paramsEval))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "seeds"), [("bbox", 40), ("segm", 10), ("keypoints", 15)])
 def test_every_array_and_the_summary_equal_pycocotools(kind, seeds):
     for seed in range(seeds):
@@ -45,10 +68,10 @@ def test_every_array_and_the_summary_equal_pycocotools(kind, seeds):
         (ours, our_text), (theirs, text) = (
             summarised(each, *pair, kind, **params) for each in (COCOeval, cocoeval.COCOeval)
         )
-        for name in ("precision", "recall", "scores", "counts"):
-            assert_close(ours.eval[name], theirs.eval[name])
+        assert_same(ours, theirs)
         assert_close(ours.stats, theirs.stats)
         assert our_text == text
+        assert was_fast(ours)
         assert list(ours.ious) == list(theirs.ious)
         for key, overlaps in theirs.ious.items():
             assert_close(ours.ious[key], overlaps)
@@ -82,51 +105,17 @@ def test_it_leaves_the_annotations_alone_and_survives_copying():
     assert_close(twin.eval["precision"], evaluator.eval["precision"])
 
 
-def test_params_that_change_after_evaluate_take_effect():
-    pair = random_pair(0)
-    evaluator, _ = summarised(COCOeval, *pair)
-    evaluator.params.catIds = [2]
-    evaluator.accumulate()
-    assert_close(evaluator.eval["recall"], summarised(cocoeval.COCOeval, *pair, catIds=[2])[0].eval["recall"])
-
-
 @pytest.mark.parametrize("kind", ["bbox", "segm", "keypoints"])
 @pytest.mark.parametrize("empty", [0, 1])
 def test_an_empty_side(kind, empty):
     sides = coco_objects(*random_pair(0, kind=kind))
     sides[empty].dataset["annotations"] = []
+    sides[empty].createIndex()
     evaluator = COCOeval(*sides, kind)
     evaluator.evaluate()
     evaluator.accumulate()
     evaluator.summarize()
     assert evaluator.stats[0] == [-1, 0][empty]
-
-
-@pytest.mark.parametrize("name", ["evalImgs", "_prepare", "computeIoU", "_gts"])
-def test_what_it_lacks_names_the_way_out(name):
-    with pytest.raises(AttributeError, match=f"no '{name}'.*Accumulator"):
-        getattr(COCOeval(iouType="bbox"), name)
-
-
-@pytest.mark.parametrize(
-    ("change", "params", "message"),
-    [
-        ({"score": float("nan")}, {}, "cocoDt: the 'score' of annotation 3 of image . is NaN"),
-        ({"bbox": [1, 1, -5, 5]}, {}, "negative width"),
-        ({"bbox": [1, 1, 5, 5, 30]}, {}, "not 4 numbers"),
-        ({"score": "high"}, {}, "'score' cannot be read"),
-        ({}, {"iouType": "segm", "iouThrs": [0, 0.5]}, "above 0"),
-        ({}, {"iouType": "keypoints", "kpt_oks_sigmas": [0.1]}, "'keypoints' of annotation 1 .* is missing"),
-        ({}, {"recThrs": [0.5, 0.1]}, "rising"),
-        ({}, {"maxDets": [0, 1, 10]}, "from 1"),
-    ],
-)
-def test_bad_input_is_refused(change, params, message):
-    evaluator = COCOeval(*coco_objects(*random_pair(0)), "bbox")
-    evaluator.cocoDt.dataset["annotations"][2] |= change
-    vars(evaluator.params).update(params)
-    with pytest.raises(de.InputError, match=message):
-        evaluator.evaluate()
 
 
 @needs_real_data
@@ -141,14 +130,321 @@ def test_the_ten_keypoint_numbers_of_real_data():
         assert [f"{value:.9f}" for value in numbers] == expected.split()
 
 
-def test_an_annotation_with_id_0_counts_and_draws_a_warning():
-    truth, results = random_pair(0)
-    from_zero = truth | {"annotations": [each | {"id": each["id"] - 1} for each in truth["annotations"]]}
-    with pytest.warns(UserWarning, match="id 0"):
-        assert_close(summarised(COCOeval, from_zero, results)[0].stats, summarised(COCOeval, truth, results)[0].stats)
-
-
 @pytest.mark.parametrize("params", [{"catIds": []}, {"imgIds": []}, {"imgIds": [1, 99], "catIds": [2, 77]}], ids=str)
 def test_ids_that_choose_nothing(params):
     ours, theirs = (summarised(each, *random_pair(0), **params)[0] for each in (COCOeval, cocoeval.COCOeval))
     assert_close(ours.stats, theirs.stats)
+
+
+BOTH = (COCOeval, cocoeval.COCOeval)
+
+
+def changed_step(base, name):
+    """A subclass in which one step gives other results."""
+
+    def _prepare(self):
+        base._prepare(self)
+        for objects in self._gts.values():
+            objects[0]["ignore"] = 1
+
+    def looser(self, image, category):
+        return np.sqrt(getattr(base, name)(self, image, category))
+
+    def evaluateImg(self, image, category, areas, limit):
+        return base.evaluateImg(self, image, category, areas, 1)
+
+    return type("Changed", (base,), {name: {"_prepare": _prepare, "evaluateImg": evaluateImg}.get(name, looser)})
+
+
+@pytest.mark.parametrize("name", ["_prepare", "computeIoU", "computeOks", "evaluateImg"])
+def test_a_subclasses_step_is_used(name):
+    kind = "keypoints" if name == "computeOks" else "bbox"
+    pair = random_pair(3, kind=kind)
+    ours, theirs = (summarised(changed_step(base, name), *pair, kind)[0] for base in BOTH)
+    assert_same(ours, theirs)
+    assert ours.stats[0] != summarised(COCOeval, *pair, kind)[0].stats[0]
+    with refused(code="no-result"):
+        _ = ours.result
+
+
+@pytest.mark.parametrize("target", ["instance", "class", "mask module"])
+def test_a_patched_step_is_used(target, monkeypatch):
+    evaluator, step = COCOeval(*coco_objects(*random_pair(3)), "bbox"), cocoeval.COCOeval.computeIoU
+    if target == "instance":
+        evaluator.computeIoU = lambda *key: np.sqrt(step(evaluator, *key))
+    elif target == "class":
+        monkeypatch.setattr(cocoeval.COCOeval, "computeIoU", lambda *arguments: np.sqrt(step(*arguments)))
+    else:
+        iou = cocoeval.maskUtils.iou
+        monkeypatch.setattr(cocoeval.maskUtils, "iou", lambda *arguments: np.sqrt(iou(*arguments)))
+    finished(evaluator)
+    monkeypatch.undo()
+    assert_same(evaluator, summarised(changed_step(cocoeval.COCOeval, "computeIoU"), *random_pair(3))[0])
+
+
+@pytest.mark.parametrize("kind", ["bbox", "segm", "keypoints"])
+def test_the_per_image_records_are_those_of_pycocotools(kind):
+    ours, theirs = (summarised(each, *random_pair(3, kind=kind), kind)[0] for each in BOTH)
+    ours.cocoDt, ours.params.imgIds = None, []
+    np.testing.assert_equal(ours.evalImgs, theirs.evalImgs)
+    assert ours._gts == theirs._gts and ours._dts == theirs._dts
+
+
+def test_edited_records_are_what_is_accumulated():
+    ours, theirs = (summarised(each, *random_pair(3))[0] for each in BOTH)
+    before = ours.eval["recall"]
+    for evaluator in (ours, theirs):
+        evaluator.evalImgs[:4] = [None] * 4
+        evaluator.accumulate()
+    assert_same(ours, theirs)
+    assert not np.array_equal(ours.eval["recall"], before)
+    assert was_fast(finished(ours))
+
+
+@pytest.mark.parametrize("change", [{"catIds": [2]}, {"maxDets": [1, 10]}, {"recThrs": np.array([0.5])}], ids=str)
+def test_params_that_change_after_evaluate(change):
+    ours, theirs = (summarised(each, *random_pair(3))[0] for each in BOTH)
+    for evaluator in (ours, theirs):
+        vars(evaluator.params).update(change)
+        evaluator.accumulate()
+    assert_same(ours, theirs)
+
+
+def records_by_evaluate(evaluator):
+    evaluator.evaluate()
+    return evaluator.evalImgs
+
+
+def records_by_steps(evaluator):
+    """As DETR and Detectron2 do, which call the steps themselves."""
+    params = evaluator.params
+    evaluator._prepare()
+    keys = [(image, category) for image in params.imgIds for category in params.catIds]
+    evaluator.ious = {key: evaluator.computeIoU(*key) for key in keys}
+    cells = product(params.catIds, params.areaRng, params.imgIds)
+    return [evaluator.evaluateImg(image, category, areas, 100) for category, areas, image in cells]
+
+
+@pytest.mark.parametrize("records_of", [records_by_evaluate, records_by_steps])
+@pytest.mark.parametrize("kind", ["bbox", "segm"])
+def test_batch_by_batch_as_in_torchvisions_references(kind, records_of, tmp_path, capsys):
+    truth, results = random_pair(3, kind=kind)
+    results = [result for result in results if result["image_id"] > 2]
+    objects = copy.deepcopy(COCO(saved(tmp_path / "truth.json", truth)))
+    evaluator, batches = COCOeval(objects, iouType=kind), []
+    for images in ([1, 2], [3, 4, 5], [6, 7, 8]):
+        own = [dict(result) for result in results if result["image_id"] in images]
+        evaluator.cocoDt, evaluator.params.imgIds = COCO.loadRes(objects, own) if own else COCO(), images
+        batches.append(np.asarray(records_of(evaluator)).reshape(-1, 4, len(images)))
+    assert capsys.readouterr().out == ""
+    evaluator.evalImgs = list(pickle.loads(pickle.dumps(np.concatenate(batches, 2))).flatten())
+    evaluator.params.imgIds = list(range(1, 9))
+    evaluator._paramsEval = copy.deepcopy(evaluator.params)
+    evaluator.accumulate()
+    assert_same(evaluator, summarised(cocoeval.COCOeval, truth, results, kind)[0])
+    with refused(code="no-result"):
+        _ = evaluator.result
+
+
+@pytest.mark.parametrize(
+    ("side", "change", "warning"),
+    [
+        (0, {"id": 0}, "cocoGt has an annotation id below 1"),
+        (0, {"id": 1}, "two annotations with one id"),
+        (1, {"score": float("nan")}, "cocoDt: the 'score' of an annotation of image . is missing, NaN"),
+        (1, {"bbox": [1, 1, -5, 5]}, "cocoDt: the 'bbox' .* negative width"),
+    ],
+)
+def test_malformed_annotations_get_pycocotools_numbers_and_a_warning(side, change, warning, tmp_path):
+    truth, results = random_pair(3)
+    (truth["annotations"], results)[side][2] |= change
+    theirs = summarised(cocoeval.COCOeval, truth, results)[0]
+    for sides in (coco_objects(truth, results), from_files(truth, results, tmp_path)):
+        with pytest.warns(UserWarning, match=warning):
+            assert_same(finished(COCOeval(*sides, "bbox")), theirs)
+
+
+def test_the_full_result_counts_an_annotation_with_id_0():
+    truth, results = random_pair(3)
+    from_zero = truth | {"annotations": [each | {"id": each["id"] - 1} for each in truth["annotations"]]}
+    with pytest.warns(UserWarning):
+        evaluator = summarised(COCOeval, from_zero, results)[0]
+    assert evaluator.result.map == pytest.approx(summarised(COCOeval, truth, results)[0].stats[0])
+
+
+def test_keypoints_without_categories():
+    pair = random_pair(3, kind="keypoints")
+    with pytest.warns(UserWarning, match="useCats=0"):
+        assert_same(*(summarised(each, *pair, "keypoints", useCats=0)[0] for each in BOTH))
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"iouThrs": np.array([0, 0.5])},
+        {"recThrs": [0.5, 0.1]},
+        {"maxDets": [0, 1, 100]},
+        {"useCats": 0, "catIds": [1, 2, 1]},
+    ],
+    ids=str,
+)
+def test_unusual_params(params):
+    assert_same(*(summarised(each, *random_pair(3), **params)[0] for each in BOTH))
+
+
+@pytest.mark.parametrize(
+    "segmentation",
+    [
+        [[9, 9, 90, 9, 90, 90], [5, 5, 60, 60]],
+        [[9, 9, 90, 9, 90, 90, 3]],
+        [[-50, -50, 900, 9, 90, 900]],
+        {"size": [10, 10], "counts": [5, 95]},
+        {"size": [320, 320], "counts": [5000, 20000, 77400]},
+    ],
+    ids=str,
+)
+def test_unusual_masks(segmentation, tmp_path):
+    truth, results = random_pair(3, kind="segm")
+    truth["annotations"][2]["segmentation"] = segmentation
+    theirs = summarised(cocoeval.COCOeval, truth, results, "segm")[0]
+    ours = finished(COCOeval(*from_files(truth, results, tmp_path), "segm"))
+    assert_same(ours, theirs)
+    for key, ious in theirs.ious.items():
+        assert_close(ours.ious[key], ious)
+
+
+@pytest.mark.parametrize(("change", "error"), [({"segmentation": []}, IndexError), ({"area": None}, TypeError)])
+def test_what_pycocotools_fails_on_gives_no_number(change, error, tmp_path):
+    truth, results = random_pair(3, kind="segm", crowds=0)
+    truth["annotations"][2] |= change
+    for evaluator_type, sides in zip(
+        BOTH, (from_files(truth, results, tmp_path), coco_objects(truth, results)), strict=False
+    ):
+        with pytest.raises(error), warnings.catch_warnings(action="ignore"):
+            finished(evaluator_type(*sides, "segm"))
+
+
+def saved(path, content, **style):
+    path.write_text(json.dumps(content, **style))
+    return str(path)
+
+
+def from_files(truth, results, folder, dataset_type=COCO, **style):
+    objects = dataset_type(saved(folder / "truth.json", truth, **style))
+    return objects, objects.loadRes(saved(folder / "results.json", results, **style))
+
+
+def assert_same_dicts(ours, theirs):
+    for name in ("dataset", "anns", "imgs", "cats", "imgToAnns", "catToImgs"):
+        np.testing.assert_equal(getattr(ours, name), getattr(theirs, name))
+    assert ours.dataset["images"][0] is ours.imgs[1] and ours.dataset["annotations"][0] is ours.anns[1]
+
+
+@pytest.mark.parametrize("source", ["file", "list"])
+@pytest.mark.parametrize("with_boxes", [True, False])
+@pytest.mark.parametrize("kind", ["bbox", "segm", "keypoints"])
+def test_loading_gives_pycocotools_numbers_and_dicts(kind, with_boxes, source, tmp_path, monkeypatch):
+    monkeypatch.setattr("detect_eval.coco.columns._BYTES_PER_BATCH", 500)
+    truth, results = random_pair(3, kind="segm" if kind == "bbox" else kind)
+    results = [{key: value for key, value in each.items() if key != "bbox" or with_boxes} for each in results]
+    ours, theirs = (from_files(truth, results, tmp_path, each, indent=1) for each in (COCO, coco.COCO))
+    if source == "list":
+        ours = ours[0], ours[0].loadRes(copy.deepcopy(results))
+    for path in tmp_path.iterdir():
+        path.unlink()
+    evaluator = finished(COCOeval(*pickle.loads(pickle.dumps(ours)), kind))
+    assert was_fast(evaluator) and "anns" not in vars(evaluator.cocoGt)
+    assert ("anns" not in vars(evaluator.cocoDt)) == (with_boxes or kind == "segm")
+    for our_side, their_side in zip(ours, theirs, strict=True):
+        assert_same_dicts(our_side, their_side)
+    assert_same(evaluator, finished(cocoeval.COCOeval(*theirs, kind)))
+
+
+def test_results_as_an_array_and_for_pycocotools_own_truth():
+    truth, results = random_pair(3)
+    rows = np.array([[each["image_id"], *each["bbox"], each["score"], each["category_id"]] for each in results])
+    objects = coco_objects(truth, results)[0]
+    ours, theirs = COCO.loadRes(objects, rows), objects.loadRes(rows)
+    evaluator = finished(COCOeval(objects, ours, "bbox"))
+    assert_same_dicts(ours, theirs)
+    assert_same(evaluator, finished(cocoeval.COCOeval(objects, theirs, "bbox")))
+
+
+def test_records_with_inner_lists_of_objects(tmp_path, monkeypatch):
+    monkeypatch.setattr("detect_eval.coco.columns._BYTES_PER_BATCH", 300)
+    truth, results = random_pair(3)
+    results = [each | {"parts": [{"a": "}, {"}, {"b": 2}]} for each in results]
+    ours = finished(COCOeval(*from_files(truth, results, tmp_path), "bbox"))
+    assert_same(ours, summarised(cocoeval.COCOeval, truth, results)[0])
+
+
+def filter_an_index(truth, results):
+    truth.imgToAnns[truth.anns[1]["image_id"]].clear()
+
+
+def assign_an_index(truth, results):
+    results.imgToAnns = {}
+
+
+def edit_scores(truth, results):
+    for result in results.loadAnns(results.getAnnIds()):
+        result["score"] = 1 - result["score"]
+
+
+def drop_annotations_and_index_again(truth, results):
+    del truth.dataset["annotations"][::2]
+    truth.createIndex()
+
+
+def drop_an_image_and_a_category(truth, results):
+    del truth.imgs[3], truth.dataset["categories"][0]
+
+
+def replace_a_method(truth, results):
+    truth.getAnnIds = lambda **filters: coco.COCO.getAnnIds(truth, **filters, iscrowd=False)[::2]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        filter_an_index,
+        assign_an_index,
+        edit_scores,
+        drop_annotations_and_index_again,
+        drop_an_image_and_a_category,
+        replace_a_method,
+    ],
+)
+def test_changes_to_the_dicts_are_evaluated(edit, tmp_path):
+    pair, evaluators = random_pair(3), []
+    for dataset_type, evaluator_type in zip((COCO, coco.COCO), BOTH, strict=True):
+        edit(*(sides := from_files(*pair, tmp_path, dataset_type)))
+        evaluators.append(finished(evaluator_type(*sides, "bbox")))
+    assert_same(*evaluators)
+    assert evaluators[0].stats[0] != summarised(COCOeval, *pair)[0].stats[0]
+
+
+def test_images_and_categories_need_no_annotation_dicts(tmp_path):
+    truth = COCO(saved(tmp_path / "truth.json", random_pair(3)[0]))
+    assert truth.loadCats(truth.getCatIds(catNms=["class 2"])) == [{"id": 2, "name": "class 2"}]
+    assert truth.loadImgs(truth.getImgIds())[0]["file_name"] == "1.jpg"
+    assert "dataset" not in vars(truth)
+
+
+@pytest.mark.parametrize(("results", "error"), [([], IndexError), ([{"image_id": 99, "bbox": [1]}], AssertionError)])
+def test_results_that_pycocotools_refuses(results, error, tmp_path):
+    truth = COCO(saved(tmp_path / "truth.json", random_pair(3)[0]))
+    for source in (results, saved(tmp_path / "results.json", results)):
+        with pytest.raises(error):
+            truth.loadRes(source)
+
+
+def test_both_classes_in_place_of_pycocotools_own(tmp_path, monkeypatch):
+    pair = random_pair(3)
+    expected = summarised(cocoeval.COCOeval, *pair)[0]
+    monkeypatch.setattr(coco, "COCO", COCO)
+    monkeypatch.setattr(cocoeval, "COCOeval", COCOeval)
+    evaluator = finished(cocoeval.COCOeval(*from_files(*pair, tmp_path, coco.COCO), "bbox"))
+    assert_same(evaluator, expected)
+    np.testing.assert_equal(evaluator.evalImgs, expected.evalImgs)
+    assert de.evaluate(evaluator.cocoGt, evaluator.cocoDt).map == pytest.approx(expected.stats[0])
