@@ -1,4 +1,4 @@
-"""Options for choosing the threshold, and for what is required of the result."""
+"""Options for choosing the threshold, and the requirements that a result must meet."""
 
 import math
 import operator
@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypedDict
 
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option, Text, mention
 from detect_eval.options.declare import (
     FLAG,
     PATH,
@@ -17,7 +17,6 @@ from detect_eval.options.declare import (
     Kind,
     OptionGroup,
     choice,
-    flag_name,
     number,
     option,
     whole_number,
@@ -28,8 +27,8 @@ SCORES = ("precision", "recall", "f1")
 RATE = "false_alarms_per_image"
 TALLIES = ("tp", "fp", "fn", RATE)
 CLASS_METRICS = (*SCORES, "ap", "ap50", *TALLIES, "counting_error")
-_OF_THE_WHOLE = ("calibration_error", "kept_calibration_error", "log_average_miss_rate", "optimal_lrp")
-METRICS = (*CLASS_METRICS, *(f"micro_{name}" for name in SCORES), *_OF_THE_WHOLE)
+_OVERALL_METRICS = ("calibration_error", "kept_calibration_error", "log_average_miss_rate", "optimal_lrp")
+METRICS = (*CLASS_METRICS, *(f"micro_{name}" for name in SCORES), *_OVERALL_METRICS)
 # Which of these there are depends on the protocol: ap75, apr, ar300, mr, p.
 _BENCHMARK_NUMBER = re.compile(r"a[pr](\d[\d_]*|[a-z])?|mr|p|r")
 WITH_INTERVALS = (*SCORES, *(f"micro_{name}" for name in SCORES), RATE, "ap", "ap50", "ap75")
@@ -47,13 +46,15 @@ _ROUNDING = 1e-12
 
 
 def metric_name(written: str) -> str:
-    """As requirements spell it: "mAP50-95" is "ap"."""
+    """Return the standard spelling of a metric in a requirement: "mAP50-95" is "ap"."""
     name = re.sub("^map", "ap", re.sub("[.-]", "_", written.lower()))
     return _ALIASES.get(name, name)
 
 
 @dataclass(frozen=True)
 class Requirement:
+    """A test that a result must pass, such as "recall[person]>=0.9"."""
+
     metric: str
     class_name: str | None
     """What stands in brackets: a class, or a slice as in "lighting=dim"."""
@@ -62,31 +63,31 @@ class Requirement:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises ValueError or TypeError for text of another form."""
+        """Read a requirement from text. Raises InputError, or ValueError if its limit is not a number."""
+
+        def invalid(problem: str) -> InputError:
+            return InputError(mention("require", text[:80]), f": {problem}", code="invalid-requirement")
+
         found = _FORM.fullmatch(text.replace("≥", ">=").replace("≤", "<="))
         if not found:
-            raise InputError(
-                f"--require takes a test such as {EXAMPLES}, not {text!r:.80}. In a shell, put it in quotes, or the "
-                "shell takes the > for a redirection."
-            )
+            raise invalid(f"write a test such as {EXAMPLES}. In a shell, put it in quotes, since > redirects output.")
         written, class_name, comparison, number, percent = found.groups()
         metric = metric_name(written)
         known = METRICS if class_name is None else CLASS_METRICS
         if metric not in known and not _BENCHMARK_NUMBER.fullmatch(metric):
             scope = "" if class_name is None else " for one class or slice"
-            raise InputError(
-                f"--require {text!r}: there is no metric {written!r}{scope}. Use {', '.join(known)}, or a number of "
-                "the protocol such as ap75."
+            raise invalid(
+                f"there is no metric {written!r}{scope}. Use {', '.join(known)}, or one of the protocol's, such as ap75."
             )
         limit = float(f"{number}e-2" if percent else number)
         is_share = metric not in (*TALLIES, "counting_error")
         if not 0 <= limit < math.inf or (limit > 1 and is_share):
             span = "from 0 to 1" if is_share else "0 or more"
-            raise InputError(f"--require {text!r}: {metric} is {span}, so {number} is no limit for it. Correct that.")
+            raise invalid(f"{metric} is {span}, so {number} cannot be a limit for it. Correct the number.")
         return cls(metric, class_name, comparison, limit)
 
     def holds(self, value: float) -> bool:
-        """An undefined value fails."""
+        """Return whether a value passes. An undefined value fails."""
         return bool(
             _COMPARISONS[self.comparison](self.limit if abs(value - self.limit) < _ROUNDING else value, self.limit)
         )
@@ -96,10 +97,41 @@ class Requirement:
         return f"{self.metric}{scope}{self.comparison}{self.limit:.15g}"
 
 
-FLOORS = ("min_precision", "max_false_alarms_per_image", "min_recall")
-NOT_CLASS_BLIND = (
-    "That does not go with --matching class-blind, where dropping one class's prediction changes another class's "
-    "matches. Use the default matching, or one threshold."
+class Floor(NamedTuple):
+    """A kind of limit that the threshold must meet. The ceiling on false alarms is called a floor too."""
+
+    metric: str
+    sign: Literal[">=", "<="]
+
+    @property
+    def name(self) -> str:
+        """The metric in words."""
+        return self.metric.replace("_", " ")
+
+    @property
+    def worse_end(self) -> int:
+        """The end of an interval that must clear the limit: 0 for the lower end, 1 for the upper."""
+        return int(self.sign == "<=")
+
+    def clears(self, value: Any, limit: Any) -> Any:
+        """Compare numbers or arrays. NaN clears nothing."""
+        return _COMPARISONS[self.sign](value, limit)
+
+    def words(self, limit: "PerClass") -> str:
+        """Return the floor as text, such as "precision >= 0.9"."""
+        return f"{self.name} {self.sign} {f'({limit})' if isinstance(limit, ByClass) else f'{limit:.15g}'}"
+
+
+FLOORS = {
+    "min_precision": Floor("precision", ">="),
+    "max_false_alarms_per_image": Floor(RATE, "<="),
+    "min_recall": Floor("recall", ">="),
+}
+"""By option name, in the order in which they are applied."""
+NOT_CLASS_BLIND: Text = (
+    "That cannot be combined with ",
+    mention("matching", "class-blind"),
+    ", where dropping one class's prediction changes another class's matches. Use the default matching, or one threshold.",
 )
 _PRICES = ("miss_cost", "false_alarm_cost")
 _NAMED_NUMBER = re.compile(r"\s*(?:([^\s,].*?)\s*=)??\s*([-+.\deE]+)\s*(?:,|$)", re.DOTALL)
@@ -120,12 +152,13 @@ PerClassKeyword: TypeAlias = float | str | Mapping[str, float] | None
 
 
 def for_classes(value: PerClass, classes: Sequence[str], otherwise: float) -> list[float]:
+    """Return each class's number, or `otherwise` for a class that has none."""
     named = dict(value.named) if isinstance(value, ByClass) else {EVERY_CLASS: value}
     return [named.get(name, named.get(EVERY_CLASS, otherwise)) for name in classes]
 
 
 def _per_class(kind: Kind) -> Kind:
-    """One number, or numbers by class as in "person=0.9,car=0.8"; a bare one among those is for the rest."""
+    """Accept one number, or numbers by class as in "person=0.9,car=0.8". A bare number is for the other classes."""
 
     def pairs(value: Any) -> list[tuple[str, Any]]:
         if isinstance(value, ByClass | Mapping):
@@ -161,17 +194,22 @@ class ResamplingOptions(OptionGroup):
     groups: str = option(
         "auto",
         replace(TEXT, metavar="auto|none|folder|blocks|COLUMN"),
-        "Which images depend on each other, as a video's frames do: none; those of a folder; those with one value in "
-        "a column of --image-metadata or a field of COCO's images; or blocks of neighbours, as measured. auto takes "
-        "what the files declare, and otherwise measures.",
+        (
+            "Which images depend on each other, as a video's frames do: none; those in one folder; those with one value "
+            "in a column of ",
+            mention("image_metadata"),
+            " or a field of COCO's images; or blocks of consecutive images, if their errors are correlated. auto uses "
+            "what the files declare, and otherwise blocks.",
+        ),
     )
-    resamples: int = option(200, whole_number(0, 10_000), "Resamples of the images for 95% intervals; 0 for none.")
-    seed: int = option(0, whole_number(0, 2**32 - 1), "Seed of the resampling and of cross-validation.")
+    resamples: int = option(200, whole_number(0, 10_000), "Bootstrap resamples for 95% intervals; 0 for no intervals.")
+    seed: int = option(0, whole_number(0, 2**32 - 1), "Seed of the bootstrap and of cross-validation.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if 0 < self.resamples < 20:
-            raise InputError(f"--resamples {self.resamples} is too few for a 95% interval. Give 20 or more, or 0.")
+            text = " is too few for a 95% interval. Give 20 or more, or 0."
+            raise InputError(mention("resamples", self.resamples), text, code="invalid-option")
 
 
 class ResamplingKeywords(TypedDict, total=False):
@@ -185,9 +223,13 @@ class ThresholdOptions(ResamplingOptions):
     """Threshold"""
 
     threshold: float | None = option(None, number(), "Report at this confidence threshold, not at the best one.")
-    thresholds: Path | None = option(None, PATH, "Report at the thresholds in another run's thresholds.json.")
+    thresholds: Path | None = option(
+        None, PATH, "Report at the thresholds in another run's thresholds.json, under its options, and test its floors."
+    )
     beta: float = option(1.0, number(0.001, 1000), "Maximise F-beta: above 1 favours recall, below 1 precision.")
-    average: str = option("mean", choice("mean", "micro"), "Average F1 over the classes, or pool their counts.")
+    average: str = option(
+        "mean", choice("mean", "micro"), "mean averages F1 over the classes; micro adds up their counts first."
+    )
     min_precision: PerClass | None = option(
         None,
         _SHARE,
@@ -200,7 +242,8 @@ class ThresholdOptions(ResamplingOptions):
     floor_by: str = option(
         "bound",
         choice("bound", "estimate"),
-        "Clear those limits by a confidence bound, so that they hold on new images, or by the plain estimate.",
+        "What must clear those limits: the worse end of the 95% interval, so that they hold on new images, or the "
+        "measured value.",
     )
     miss_cost: PerClass | None = option(None, _PRICE, "Choose the least cost, at this price for a miss.")
     false_alarm_cost: PerClass | None = option(None, _PRICE, "The price of a false alarm. A price left out is 1.")
@@ -227,7 +270,7 @@ class ThresholdOptions(ResamplingOptions):
 
     @property
     def prices(self) -> tuple[PerClass, PerClass] | None:
-        """Of a miss and of a false alarm, if least cost is the objective."""
+        """The price of a miss and of a false alarm, if the objective is the least cost."""
         return (self.miss_cost or 1.0, self.false_alarm_cost or 1.0) if self._set(*_PRICES) else None
 
     @property
@@ -242,25 +285,35 @@ class ThresholdOptions(ResamplingOptions):
         super().__post_init__()
         given = [self._set("threshold"), self._set("thresholds")]
         objectives = [self._set("beta"), self._set(*FLOORS), self._set(*_PRICES), self._set("counting")]
-        for rivals in ([*given, *objectives], [*given, self._set("per_class")]):
-            if len(flags := [flag_name(names[0]) for names in rivals if names]) > 1:
-                hint = " To check a limit at a given threshold, use --require." * (any(given) and bool(self.floors))
-                raise InputError(f"{flags[0]} and {flags[1]} each decide the threshold. Leave one out.{hint}")
-        # Where this group stands alone there is no matching to clash with.
+        for alternatives in ([*given, *objectives], [*given, self._set("per_class")]):
+            if len(clashing := [mention(names[0]) for names in alternatives if names]) > 1:
+                hint: Text = ""
+                if any(given) and self.floors:
+                    hint = " To check a limit at a given threshold, use ", Option("require"), "."
+                text = clashing[0], " and ", clashing[1], " each decide the threshold. Leave one out."
+                raise InputError(text, hint, code="conflicting-options")
+        # Used alone, this group has no matching options.
         if self.chooses_per_class and getattr(self, "class_blind", False):
-            subject = "--per-class chooses" if self.per_class else "Floors that differ by class need"
-            raise InputError(f"{subject} a threshold for each class. {NOT_CLASS_BLIND}")
-        if self.require_by == "bound" and not self.require:
-            raise InputError("--require-by says how to judge --require, and there is none. Add one, or leave it out.")
-        for requirement in self.require if self.require_by == "bound" else ():
+            subject = (mention("per_class"), " chooses") if self.per_class else "Floors that differ by class need"
+            raise InputError(subject, " a threshold for each class. ", NOT_CLASS_BLIND, code="conflicting-options")
+        if self.require_by == "bound":
+            self._check_requirements_have_intervals()
+
+    def _check_requirements_have_intervals(self) -> None:
+        option = mention("require_by", "bound")
+        if not self.require:
+            text = " affects only requirements, and there are none. Add ", Option("require"), ", or leave it out."
+            raise InputError(option, text, code="option-without-effect")
+        for requirement in self.require:
             if requirement.metric not in WITH_INTERVALS or not self.resamples:
                 raise InputError(
-                    f"--require-by bound needs an interval, and {str(requirement)!r} has none. Use one of "
-                    f"{', '.join(WITH_INTERVALS)}, with --resamples above 0."
+                    (option, f" needs an interval, and {str(requirement)!r} has none. "),
+                    (f"Use one of {', '.join(WITH_INTERVALS)}, with ", mention("resamples"), " above 0."),
+                    code="conflicting-options",
                 )
 
     def _set(self, *names: str) -> list[str]:
-        """Those of the options that are not at their default."""
+        """Return those of the options that are not at their default."""
         return [f.name for f in fields(self) if f.name in names and getattr(self, f.name) != f.default]
 
 

@@ -1,1 +1,1 @@
-"""What a sample of images says about new ones."""
+"""Confidence intervals and resampling: what a sample of images says about new ones."""

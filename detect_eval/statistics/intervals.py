@@ -1,35 +1,31 @@
-"""95% intervals that allow for boxes failing together in a group of images."""
+"""Confidence intervals for precision, recall, F1 and false alarms per image, where boxes fail together in groups.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from statistics import NormalDist
-from typing import Any
+There is one method: Clopper-Pearson at an effective sample size, which is the number of boxes divided by the design
+effect (Korn and Graubard, "Confidence intervals for proportions with small expected number of positive counts estimated
+from survey data", 1998). The design effect is the variance between groups of images over that of independent boxes.
+Rates use the Poisson interval in the same way.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from msgspec import Struct
+from msgspec.structs import replace
 
 from detect_eval.arrays import Floats, Ints, ratio, sort_with_rows, starts_run
 from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import Counts, Ranking
+from detect_eval.options.threshold import RATE
+from detect_eval.statistics.binomial import Z, clopper_pearson, poisson_interval
+from detect_eval.statistics.binomial import students_t as students_t
 
-TAIL = 0.025
-Z = -NormalDist().inv_cdf(TAIL)
-_FREEDOMS = np.array([np.inf, 20, 10, 7, 5, 4, 3, 2.5, 2, 1.5, 1.25, 1])
-_T = np.array([Z, 2.0860, 2.2281, 2.3646, 2.5706, 2.7764, 3.1824, 3.5747, 4.3027, 6.0167, 8.0114, 12.7062])
-
-
-def students_t(freedom: ArrayLike) -> Any:
-    """The 97.5% point, for any degrees of freedom from 1 up.
-
-    >>> students_t([1, 9, 119]).round(2).tolist()
-    [12.71, 2.26, 1.98]
-    """
-    return np.exp(np.interp(1 / np.maximum(freedom, 1), 1 / _FREEDOMS, np.log(_T)))
+# Regularises the design effect when errors are few. Without any error, each group then counts as one trial.
+_PSEUDO_COUNT = 0.5
 
 
 @dataclass(frozen=True)
 class Interval:
-    """Both ends are NaN if the value is undefined."""
+    """A 95% confidence interval. Both ends are NaN if it is undefined."""
 
     low: float
     """The lower end."""
@@ -51,7 +47,11 @@ class ScoreIntervals:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Intervals(Frozen):
-    """95% intervals for each class or slice, as rows of low and high. NaN where undefined, or groups are too few."""
+    """The 95% confidence intervals of each class or slice.
+
+    Each array has shape (n, 2), with the lower and upper ends. They are NaN where the value is undefined, or where the
+    data have too few groups of images.
+    """
 
     precision: Floats
     """Of precision."""
@@ -62,115 +62,161 @@ class Intervals(Frozen):
 
     @classmethod
     def undefined(cls, count: int) -> "Intervals":
-        """For so many classes or slices, none of which has an interval."""
+        """Return NaN intervals for `count` classes or slices."""
         return cls(*np.full((3, count, 2), np.nan))
 
     def columns(self) -> dict[str, Floats]:
-        """As "precision_low", "precision_high" and so on."""
+        """Return the ends as table columns: "precision_low", "precision_high" and so on."""
         return {
             f"{name}_{end}": ends[:, n] for name, ends in vars(self).items() for n, end in enumerate(("low", "high"))
         }
 
 
-def binomial_z(share: Floats, trials: Floats, limit: Floats) -> Floats:
-    """By how many standard errors a share of independent trials is above the limit.
+class RatioSums(Struct, frozen=True):
+    """What the variance of a ratio y / x needs: sums over the groups of y, x and their products.
 
-    This is the signed root of the deviance, with half a count taken off, which follows the exact test closely.
+    For precision, y is a group's TP and x its TP + FP. The arrays have an entry for each class, slice or threshold.
     """
-    seen, limit = np.maximum(share - 0.5 / trials, 1e-12), np.minimum(limit, 1 - 1e-12)
-    deviance = 2 * trials * (seen * np.log(seen / limit) + (1 - seen) * np.log((1 - seen) / (1 - limit)))
-    z: Floats = np.sign(seen - limit) * np.sqrt(np.maximum(deviance, 0))
-    return z
+
+    y: Floats
+    x: Floats
+    yy: Floats
+    xy: Floats
+    xx: Floats
+
+    @property
+    def value(self) -> Floats:
+        return ratio(self.y, self.x)
+
+    @property
+    def group_size(self) -> Floats:
+        """The mean x of a group, weighted by x."""
+        return ratio(self.xx, self.x)
+
+    @property
+    def group_count(self) -> Floats:
+        """Kish's effective number of groups, which is lower the more a few groups outweigh the rest."""
+        return ratio(self.x**2, self.xx)
+
+    @property
+    def variance(self) -> Floats:
+        """The variance of y at a fixed x, estimated from how the groups differ."""
+        value, groups = self.value, self.group_count
+        residuals = np.maximum(self.yy - 2 * value * self.xy + value**2 * self.xx, 0)
+        variance: Floats = residuals * groups / np.maximum(groups - 1, 1)
+        return variance
+
+    def times(self, factor: Floats) -> "RatioSums":
+        """Return the sums for `factor` times as many groups of the same kind."""
+        return RatioSums(*(factor * sums for sums in (self.y, self.x, self.yy, self.xy, self.xx)))
 
 
-def poisson_z(seen: Floats, expected: Floats) -> Floats:
-    """Likewise, by how many standard errors a count of independent events is under what was expected."""
-    seen, expected = seen + 0.5, np.maximum(expected, 1e-12)
-    z: Floats = np.sign(expected - seen) * np.sqrt(
-        np.maximum(2 * (seen * np.log(seen / expected) - seen + expected), 0)
-    )
-    return z
+class Estimate(Struct, frozen=True):
+    """One metric for each of some classes, slices or thresholds, with what its confidence interval needs."""
 
+    metric: str
+    """One of "precision", "recall", "f1" and `RATE`. For F1 the sums are those of TP / (TP + FP + FN)."""
+    by_group: RatioSums
+    by_run: RatioSums | None = None
+    """The same over runs of consecutive images, where no groups are declared. The larger variance is used."""
+    extra_fp: float = 0.0
+    """With `empty_share`, by how much the heaviest FP outweighs 1. The unfavourable end allows for one such FP that the
+    sample lacks by chance, as Fay and Feuer (1997) do for weighted rates."""
 
-def _last_true(holds: Callable[[Floats], NDArray[np.bool_]], most: Floats) -> Floats:
-    """Where, between 0 and `most`, a test stops holding."""
-    found, step = np.zeros_like(most), most
-    for _ in range(24):
-        step = step / 2
-        found += step * holds(found + step)
-    return found
+    @property
+    def value(self) -> Floats:
+        return self._on_own_scale(self.by_group.value)
+
+    def interval(self, z: float = Z) -> Floats:
+        """Return rows of low and high, `z` standard errors wide on each side. NaN where the value is undefined."""
+        # Korn and Graubard's allowance for a variance that was estimated from few groups.
+        variance = self.by_group.variance * (students_t(self.by_group.group_count - 1) / Z) ** 2
+        if self.by_run is not None:
+            variance = np.fmax(variance, self.by_run.variance)
+        if self.metric == RATE:
+            return self._rate_interval(variance, z)
+        return self._on_own_scale(self._proportion_interval(variance, z))
+
+    def times(self, factor: Floats) -> "Estimate":
+        """Return the estimate that `factor` times as much data would give, if the new data were just like these."""
+        return replace(self, by_group=self.by_group.times(factor), by_run=self.by_run and self.by_run.times(factor))
+
+    def _proportion_interval(self, variance: Floats, z: float) -> Floats:
+        proportion, trials, size = self.by_group.value, self.by_group.x, self.by_group.group_size
+        independent_variance = trials * proportion * (1 - proportion)
+        design_effect = (variance + _PSEUDO_COUNT * size) / (independent_variance + _PSEUDO_COUNT)
+        # At best every box is a trial, and at worst every group or run.
+        effective_trials = trials / np.clip(design_effect, 1, (self.by_run or self.by_group).group_size)
+        ends = clopper_pearson(proportion, effective_trials, z)
+        if self.extra_fp and self.metric != "recall":
+            lower = proportion * trials / (trials + self.extra_fp)
+            lower_variance = (variance + (lower * self.extra_fp) ** 2) / (trials + self.extra_fp) ** 2
+            fewer_trials = np.fmin(ratio(lower * (1 - lower), lower_variance), effective_trials)
+            ends[:, 0] = np.minimum(ends[:, 0], clopper_pearson(lower, fewer_trials, z)[:, 0])
+        return ends
+
+    def _rate_interval(self, variance: Floats, z: float) -> Floats:
+        fp, images, size = self.by_group.y, self.by_group.x, self.by_group.group_size
+        extra = self.extra_fp
+        design_effect = np.maximum(
+            (variance + _PSEUDO_COUNT * size**2 + extra**2) / (fp + _PSEUDO_COUNT * size + extra), 1
+        )
+        low, high = (
+            poisson_interval(fp / design_effect, z)[:, 0],
+            poisson_interval((fp + extra) / design_effect, z)[:, 1],
+        )
+        return np.column_stack([low, high]) * ratio(design_effect, images)[:, None]
+
+    def _on_own_scale(self, value: Floats) -> Floats:
+        return 2 * value / (1 + value) if self.metric == "f1" else value
 
 
 TP, FP, OBJECT = range(3)
-# How many independent errors' worth of doubt is cast on a sample that shows no clustering.
-_DOUBT = 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class GroupCounts:
-    """The counts of some *parts*, such as classes or slices, in each group of images. A *cell* is a part in a group."""
+class GroupCounts(Struct, frozen=True):
+    """The counts of some parts, such as classes or slices, in each group of images.
+
+    The arrays are per cell, which is one part in one group. Cells without any box are left out.
+    """
 
     parts: int
     part: Ints
     group: Ints
     counts: Floats
-    """(3, cells): true positives, false positives and objects."""
-    unseen: float = 0.0
-    """The weight of a false alarm that the sample may lack by chance, if it is more than that of the others."""
+    """Shape (3, cells), indexed by `TP`, `FP` and `OBJECT`."""
+    extra_fp: float = 0.0
+    """See `Estimate`."""
 
     @classmethod
     def of(cls, parts: int, part: Ints, group: Ints, kind: Ints, weight: Floats | None = None) -> "GroupCounts":
-        """From a row for each true positive, false positive and object: its `kind` is TP, FP or OBJECT."""
+        """Count rows, one for each TP, FP and object. `kind` is `TP`, `FP` or `OBJECT`."""
         groups = int(group.max(initial=0)) + 1
         key, order = sort_with_rows(part.astype(np.int64) * groups + group)
-        first = starts_run(key)
-        cells = int(np.count_nonzero(first))
-        index = kind.take(order) * cells + np.cumsum(first) - 1
+        starts_cell = starts_run(key)
+        cells = int(np.count_nonzero(starts_cell))
+        index = kind.take(order) * cells + np.cumsum(starts_cell) - 1
         counts = np.bincount(index, None if weight is None else weight.take(order), 3 * cells).reshape(3, cells)
-        return cls(parts, *np.divmod(key[first], groups), counts.astype(np.float64))
+        return cls(parts, *np.divmod(key[starts_cell], groups), counts.astype(np.float64))
 
     @classmethod
-    def of_classes(cls, ranking: Ranking, applied: float | Floats, group: Ints) -> "GroupCounts":
-        top = ranking.top(ranking.number_kept(np.min(applied, initial=np.inf)))
-        kept = top.counted & (top.score >= np.broadcast_to(applied, top.objects.shape).take(top.label))
+    def of_classes(cls, ranking: Ranking, threshold: float | Floats, group: Ints) -> "GroupCounts":
+        """Count each class at one threshold, or at its own. `group` is per image."""
+        top = ranking.top(ranking.number_kept(np.min(threshold, initial=np.inf)))
+        kept = top.counted & (top.score >= np.broadcast_to(threshold, top.objects.shape).take(top.label))
         image, label = np.append(top.image[kept], top.object_image), np.append(top.label[kept], top.object_label)
         kind = np.append(np.where(top.is_tp[kept], TP, FP), np.full(len(top.object_label), OBJECT))
-        if top.fp_weight is None:
-            return cls.of(len(top.objects), label, group.take(image), kind)
-        counts = cls.of(len(top.objects), label, group.take(image), kind, top.fp_weight.take(image))
-        return replace(counts, unseen=max(float(top.fp_weight.max()) - 1, 0))
+        weight = None if top.fp_weight is None else top.fp_weight.take(image)
+        counts = cls.of(len(top.objects), label, group.take(image), kind, weight)
+        return replace(counts, extra_fp=extra_fp_weight(top))
 
-    def pooled(self) -> "GroupCounts":
-        group = np.unique(self.group)
-        counts = np.array([np.bincount(self.group, row).take(group) for row in self.counts], np.float64)
-        return GroupCounts(1, np.zeros_like(group), group, counts, self.unseen)
+    def micro(self) -> "GroupCounts":
+        """Return the counts of all parts added up, as one part."""
+        return self._merged(1, np.zeros_like(self.part), self.group)
 
-    def intervals(self, z: float = Z) -> Intervals:
-        tp, fp, objects = self.counts
-        # F1 follows from the share of hits among hits, misses and false alarms.
-        overlap = self._share(tp, objects + fp, z, self.unseen)
-        return Intervals(
-            self._share(tp, tp + fp, z, self.unseen), self._share(tp, objects, z, 0), 2 * overlap / (1 + overlap)
-        )
-
-    def false_alarm_rates(self, group: Ints, weight: Floats, part: Ints | None, z: float = Z) -> tuple[Floats, Floats]:
-        """False alarms per image, and their intervals. Arrays are per image; without `part`, each is in all parts."""
-        own = GroupCounts.of(
-            self.parts, np.zeros_like(group) if part is None else part, group, np.zeros_like(group), weight
-        )
-        which, groups = np.arange(self.parts) * (part is not None), len(group)
-        images, squares = (own._sum(own.counts[0] ** power).take(which) for power in (1, 2))
-        beside = own.counts[0].take(
-            np.searchsorted(own.part * groups + own.group, which.take(self.part) * groups + self.group)
-        )
-        fp, seen, size = self.counts[FP], self._sum(self.counts[FP]), ratio(squares, images)
-        rate = ratio(seen, images)
-        between = (self._sum(fp**2) - 2 * rate * self._sum(fp * beside) + rate**2 * squares) * _allowance(images / size)
-        burst = np.maximum((between + _DOUBT * size**2 + self.unseen**2) / (seen + _DOUBT * size + self.unseen), 1)
-        most = (seen + self.unseen) / burst
-        high = _last_true(lambda mean: poisson_z(most, mean) < z, 2 * most + 4 * z**2)
-        low = _last_true(lambda mean: poisson_z(np.maximum(seen / burst - 1, -0.499), mean) < -z, seen / burst)
-        return rate, np.column_stack([low, high]) * (burst / images)[:, None]
+    def regrouped(self, new_group: Ints) -> "GroupCounts":
+        """Return the counts in larger groups, given the new group of each old one."""
+        return self._merged(self.parts, self.part, new_group.take(self.group))
 
     def totals(self) -> Counts:
         tp, fp, objects = map(self._sum, self.counts)
@@ -179,38 +225,34 @@ class GroupCounts:
     def groups_with_objects(self) -> Floats:
         return self._sum(np.sign(self.counts[OBJECT]))
 
-    def _sum(self, per_cell: Floats) -> NDArray[Any]:
+    def score_sums(self, metric: str) -> RatioSums:
+        """Return the sums for "precision", "recall" or "f1"."""
+        tp, fp, objects = self.counts
+        trials = {"precision": tp + fp, "recall": objects, "f1": objects + fp}[metric]
+        return RatioSums(*map(self._sum, (tp, trials, tp**2, tp * trials, trials**2)))
+
+    def rate_sums(self, group: Ints, weight: Floats, part: Ints | None) -> RatioSums:
+        """Return the sums for false alarms per image. Arguments are per image; without `part`, each is in all parts."""
+        if part is None:
+            part, image_part = np.zeros_like(group), np.zeros(self.parts, np.int64)
+        else:
+            image_part = np.arange(self.parts)
+        # Images are counted as boxes are, since groups without any box count too.
+        cells = GroupCounts.of(self.parts, part, group, np.zeros_like(group), weight)
+        images, fp, stride = cells.counts[0], self.counts[FP], len(group)
+        same_cell = np.searchsorted(cells.part * stride + cells.group, image_part.take(self.part) * stride + self.group)
+        x, xx = (cells._sum(values).take(image_part) for values in (images, images**2))
+        return RatioSums(self._sum(fp), x, self._sum(fp**2), self._sum(fp * images.take(same_cell)), xx)
+
+    def _merged(self, parts: int, part: Ints, group: Ints) -> "GroupCounts":
+        kind = np.arange(3).repeat(len(part))
+        merged = GroupCounts.of(parts, np.tile(part, 3), np.tile(group, 3), kind, self.counts.ravel())
+        return replace(merged, extra_fp=self.extra_fp)
+
+    def _sum(self, per_cell: Floats) -> Floats:
         return np.bincount(self.part, per_cell, self.parts).astype(np.float64)
 
-    def _share(self, good: Floats, trials: Floats, z: float, unseen: float) -> Floats:
-        """(parts, 2): a binomial interval, for as many independent trials as would vary as much as these groups do."""
-        total = self._sum(trials)
-        share, size = ratio(self._sum(good), total), ratio(self._sum(trials**2), total)
-        between = self._sum((good - share.take(self.part) * trials) ** 2) * _allowance(total / size)
-        # A sample with few errors cannot show whether they cluster. Without any, each group is one trial.
-        effective = total / np.clip((between + _DOUBT * size) / (total * share * (1 - share) + _DOUBT), 1, size)
-        ends = share_interval(share, effective, z)
-        if unseen:
-            lower = share * total / (total + unseen)
-            variance = (between + (lower * unseen) ** 2) / (total + unseen) ** 2
-            fewer = np.fmin(ratio(lower * (1 - lower), variance), effective)
-            ends[:, 0] = np.minimum(ends[:, 0], share_interval(lower, fewer, z)[:, 0])
-        return ends
 
-
-def _allowance(groups: Floats) -> Floats:
-    """What a variance between so many groups of equal size must be multiplied by, to be used as if it were known."""
-    allowance: Floats = groups / np.maximum(groups - 1, 1) * (students_t(groups - 1) / Z) ** 2
-    return allowance
-
-
-def share_interval(share: Floats, trials: Floats, z: float = Z) -> Floats:
-    """(shares, 2): the binomial interval for so many independent trials. It is exact at 0 and 1.
-
-    >>> share_interval(np.array([1.0, 0.9]), np.array([2.0, 50.0])).round(2).tolist()
-    [[0.16, 1.0], [0.78, 0.97]]
-    """
-    both, trials = np.array([share, 1 - share]), np.maximum(trials, 1)
-    low = _last_true(lambda limit: binomial_z(both, trials, np.maximum(limit, 1e-12)) > z, both)
-    low = np.where(both == 1, NormalDist().cdf(-z) ** (1 / trials), low)
-    return np.column_stack([low[0], 1 - low[1]])
+def extra_fp_weight(ranking: Ranking) -> float:
+    """Return `Estimate.extra_fp` for a ranking."""
+    return 0.0 if ranking.fp_weight is None else float(ranking.fp_weight.max(initial=1)) - 1

@@ -1,29 +1,33 @@
-"""The evaluated images as a sample of those to come."""
+"""The evaluated images as a sample of the images to come: their groups, their weights and the intervals on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import ROUND_FLOOR, Context
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.data.dataset import Images
 from detect_eval.joining.metadata import Metadata, read_metadata
-from detect_eval.messages import InputError, counted
-from detect_eval.metrics.counts import Ranking
+from detect_eval.messages import InputError, Option, Text, counted, mention
+from detect_eval.metrics.counts import OperatingPoints, Ranking
 from detect_eval.options.run import Options
-from detect_eval.options.threshold import RATE
-from detect_eval.statistics.groups import Groups, find_groups, image_errors
-from detect_eval.statistics.intervals import GroupCounts, Intervals, Z
+from detect_eval.options.threshold import RATE, SCORES
+from detect_eval.statistics.binomial import Z
+from detect_eval.statistics.by_threshold import sums_at
+from detect_eval.statistics.dependence import image_errors
+from detect_eval.statistics.groups import Groups, find_groups
+from detect_eval.statistics.intervals import Estimate, GroupCounts, Intervals, RatioSums, extra_fp_weight
 from detect_eval.statistics.resampling import FEWEST_GROUPS, FEWEST_IMAGES, Resampler, SampleSize
 
-LIST_THE_IMAGES = "Give all the images with --images or --image-list."
-LOWER_THE_MINIMUM_SCORE = "Run the detector again with a lower confidence cut, such as 0.001."
-# Validators cut their predictions at 0.001 or 0.01, where a lower cut would gain nothing.
-_UNCUT = 0.01
+LIST_THE_IMAGES: Text = ("List all the images with ", Option("images"), " or ", Option("image_list"), ".")
+LOWER_THE_MINIMUM_SCORE = "Run the detector again with a lower minimum score, such as 0.001."
+# Validators save predictions down to 0.001 or 0.01. Going lower than that would gain nothing.
+_NEGLIGIBLE_SCORE = 0.01
 
 
 class Measured(NamedTuple):
@@ -32,21 +36,20 @@ class Measured(NamedTuple):
     names: Sequence[str]
     values: Floats
     ends: Floats
-    """(names, 2): the 95% intervals; NaN where there are none."""
+    """The 95% intervals, with shape (names, 2). NaN where there are none."""
     objects: NDArray[Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Each part is computed when first used."""
+class Sample(Struct, frozen=True, eq=False, dict=True):
+    """The images of a run. Each attribute is computed when it is first used."""
 
     ranking: Ranking
     options: Options
     images: Images | None = None
-    """Without them, images are taken to be independent."""
+    """Their names and fields. Without these, the images are treated as independent."""
 
     def check_options(self) -> None:
-        """Raise InputError now if the options that speak of the images do not fit them."""
+        """Raise InputError now, and not on first use, if `groups` or `empty_share` does not fit the images."""
         if self.options.groups != "auto" or self.options.empty_share is not None:
             _ = self.groups, self.weight
 
@@ -60,7 +63,7 @@ class Sample:
         return self.groups_within(())
 
     def groups_within(self, strata: Sequence[Ints]) -> Groups:
-        """The groups, where what the images of a stratum have in common is not taken for dependence."""
+        """Return the groups, without seeing what the images of one stratum share as dependence."""
         if self.images is None:
             return Groups.single_images(self.ranking.matching.image_count)
         columns = self.metadata.columns
@@ -68,88 +71,117 @@ class Sample:
 
     @cached_property
     def resampler(self) -> Resampler:
-        return Resampler.of(self.groups._of_image, self.options.seed)
+        return Resampler.of(self.groups.of_image, self.options.seed)
 
     @cached_property
     def size(self) -> SampleSize:
-        return SampleSize.of(self.ranking.matching, self.groups._of_image)
-
-    @property
-    def why_too_few(self) -> str:
-        return why_too_few(self.size, self.groups)
+        return SampleSize.of(self.ranking.matching, self.groups.of_image)
 
     @property
     def lowest_score(self) -> float:
-        """Rounded down to two digits, as a cut would be written. NaN without predictions."""
-        if len(self.ranking) == 0:
-            return np.nan
-        # A float32 such as 0.7 lies just under its decimal.
-        return float(Context(2, ROUND_FLOOR).create_decimal(f"{self.ranking.score[-1]:.6g}"))
+        return minimum_score(self.ranking)
 
     @property
     def has_minimum_score(self) -> bool:
-        """The predictions stop at a score under which there may well be hits."""
-        return self.lowest_score > _UNCUT
+        """Whether the predictions were saved only above a score that is high enough to have dropped TPs."""
+        return minimum_score(self.ranking) > _NEGLIGIBLE_SCORE
 
     @cached_property
     def empty(self) -> Bools | None:
-        """Per image, it has no object. None if some such images are known only from their predictions."""
+        """Whether each image has no object. None if some empty images are known only from their predictions."""
         matching = self.ranking.matching
         empty: Bools = np.bincount(matching.object_image, minlength=matching.image_count) == 0
         return empty if matching.images_complete else None
 
     @cached_property
     def weight(self) -> Floats:
-        """Per image, how many of those in deployment it stands for. It is 1 for an image with objects."""
+        """How many images in deployment each image stands for, given `empty_share`. An image with objects has 1."""
         share, empty = self.options.empty_share, self.empty
         if share is None:
             return np.ones(self.ranking.matching.image_count)
+        option = mention("empty_share", share)
         if empty is None:
-            raise InputError(f"--empty-share needs the images in which the model saw nothing. {LIST_THE_IMAGES}")
+            raise InputError(
+                option, " needs the images that have no box at all. ", LIST_THE_IMAGES, code="images-not-listed"
+            )
         if empty.all() or (share > 0 and not empty.any()):
-            lacking = "with" if empty.all() else "without"
-            raise InputError(f"--empty-share needs images {lacking} objects to reweight, and there are none. Add some.")
+            raise InputError(
+                option,
+                f" needs images {'with' if empty.all() else 'without'} objects to reweight, and there are none. Add some.",
+                code="cannot-reweight",
+            )
         return np.where(empty, share / (1 - share) * int((~empty).sum()) / max(int(empty.sum()), 1), 1.0)
 
     @property
     def known_images(self) -> float:
-        """What a rate per image divides by; NaN unless all images are known."""
+        """The denominator of a rate per image. NaN unless all images are known."""
         return np.nan if self.empty is None else float(self.weight.sum()) or np.nan
 
     @cached_property
     def deployed(self) -> Ranking:
-        """The ranking, weighted for the share of empty images in deployment."""
+        """The ranking with its FPs weighted for `empty_share`."""
         return self.ranking if self.options.empty_share is None else replace(self.ranking, fp_weight=self.weight)
 
-    def class_counts(self, applied: float | Floats) -> GroupCounts:
-        """At some thresholds, weighted for deployment."""
-        return GroupCounts.of_classes(self.deployed, applied, self.groups._of_image)
+    def class_counts(self, threshold: float | Floats) -> GroupCounts:
+        """Return each class's counts in each group, weighted for `empty_share`."""
+        return GroupCounts.of_classes(self.deployed, threshold, self.groups.of_image)
 
-    def intervals(self, counts: GroupCounts, z: float = Z) -> Intervals:
-        return counts.intervals(z) if self.size.is_enough else Intervals.undefined(counts.parts)
+    def estimate(self, metric: str, counts: GroupCounts, part_of_image: Ints | None = None) -> Estimate:
+        """Return precision, recall, F1 or false alarms per image for each part of the counts.
+
+        A rate is over all images, unless `part_of_image` gives each image to one part.
+        """
+
+        def sums(counts: GroupCounts, group: Ints) -> RatioSums:
+            return counts.rate_sums(group, self.weight, part_of_image) if metric == RATE else counts.score_sums(metric)
+
+        group, runs = self.groups.of_image, self.groups.run_of_group
+        by_run = None if runs is None else sums(counts.regrouped(runs), runs.take(group))
+        return Estimate(metric, sums(counts, group), by_run, counts.extra_fp)
+
+    def estimate_at(self, metric: str, points: OperatingPoints, used: Bools | None = None) -> Estimate:
+        """Return what `estimate` would at each of many operating points. `used` marks the images in their ranking."""
+        weight = self.weight if used is None else self.weight * used
+        group, runs = self.groups.of_image, self.groups.run_of_group
+        by_run = None if runs is None else sums_at(points, metric, runs.take(group), weight)
+        return Estimate(metric, sums_at(points, metric, group, weight), by_run, extra_fp_weight(points.ranking))
+
+    def intervals(self, counts: GroupCounts) -> Intervals:
+        """Return the intervals of each part's precision, recall and F1."""
+        if not self.size.is_enough:
+            return Intervals.undefined(counts.parts)
+        return Intervals(*(self.estimate(metric, counts).interval() for metric in SCORES))
 
     def measured(
         self, metric: str, names: Sequence[str], counts: GroupCounts, z: float = Z, part_of_image: Ints | None = None
     ) -> Measured:
-        """Of a metric that follows from the counts. A rate is over all images, unless each belongs to one part."""
+        """Return any metric that follows from the counts, with its interval where it has one."""
         totals, ends = counts.totals(), np.full((counts.parts, 2), np.nan)
-        if metric == RATE:
-            values, rates = counts.false_alarm_rates(self.groups._of_image, self.weight, part_of_image, z)
-            return Measured(names, values, rates if self.size.is_enough else ends, totals.objects)
-        ends = getattr(self.intervals(counts, z), metric, ends)
-        return Measured(names, np.asarray(getattr(totals, metric), np.float64), ends, totals.objects)
+        if metric not in (*SCORES, RATE):
+            return Measured(names, np.asarray(getattr(totals, metric), np.float64), ends, totals.objects)
+        estimate = self.estimate(metric, counts, part_of_image)
+        values = estimate.value if metric == RATE else getattr(totals, metric)
+        return Measured(names, values, estimate.interval(z) if self.size.is_enough else ends, totals.objects)
 
 
-def why_too_few(size: SampleSize, groups: Groups) -> str:
-    """Why nothing can be said of new images, and what to do, if the size is not enough."""
+def minimum_score(ranking: Ranking) -> float:
+    """Return the lowest score rounded down to two digits, as the detector's setting was probably written, or NaN."""
+    if ranking.lowest_score is None:
+        return np.nan
+    # A float32 such as 0.7 lies just under its decimal.
+    return float(Context(2, ROUND_FLOOR).create_decimal(f"{ranking.lowest_score:.6g}"))
+
+
+def why_too_few(size: SampleSize, groups: Groups) -> Text:
+    """Return the end of a sentence: why the sample is too small for intervals, and what to do about it."""
     if size.images < FEWEST_IMAGES:
-        return f"that takes {FEWEST_IMAGES} images with objects, and this data has {size.images}."
+        return f"that needs {FEWEST_IMAGES} images with objects, and there are {size.images}."
     if groups.by == "blocks":
         return (
-            f"the results fall into only {counted(size.groups, 'long run')} of neighbouring images, as "
-            "in a few videos. If the images are independent, pass --groups none."
+            f"the objects lie in only {counted(size.groups, 'block')} of consecutive images with correlated errors. ",
+            ("If the images are independent, pass ", Option("groups", "none"), "."),
         )
     return (
-        f"that takes {FEWEST_GROUPS} groups with objects, and this data has {size.groups}, by "
-        f"{groups.by}. For more images of these same groups, pass --groups blocks."
+        f"that needs {FEWEST_GROUPS} groups with objects, and there are {size.groups} (by {groups.by}). ",
+        ("If new images will come from these same groups, pass ", Option("groups", "blocks"), "."),
     )

@@ -1,8 +1,7 @@
-"""Per-class AP when each image counts some whole number of times, from the one matching."""
-
-from dataclasses import dataclass
+"""AP on bootstrap resamples, where each image counts a whole number of times, without matching again."""
 
 import numpy as np
+from msgspec import Struct
 
 from detect_eval.arrays import Floats, Ints, concatenated_ranges, offsets, running_count, starts_run
 from detect_eval.matching.lanes import in_each
@@ -13,11 +12,11 @@ from detect_eval.protocols import ALL
 from detect_eval.statistics.resampling import Resampler, in_blocks
 
 # From this many predictions on, the work takes far longer than starting processes.
-_MANY = 50_000
+_MIN_PREDICTIONS_TO_FORK = 50_000
 
 
 def resampled_ap(ranking: Ranking, resampler: Resampler, weights: Ints, iou: float | None = None) -> Floats:
-    """(rows of weights, classes): AP at one of the protocol's IoUs, or the mean over all. NaN where undefined."""
+    """Return AP at one of the protocol's IoUs, or averaged over all. Shape (resamples, classes); NaN if undefined."""
     protocol = ranking.matching.protocol
     lanes = protocol.lanes_at(iou)
     if not lanes or len(weights) == 0:
@@ -28,18 +27,19 @@ def resampled_ap(ranking: Ranking, resampler: Resampler, weights: Ints, iou: flo
         integrals = (Integral.of(objects, protocol) for objects in count(rows).objects)
         return np.array(list(map(weighted.per_class, rows.take(resampler.bundle, axis=1), integrals)))
 
-    return in_blocks(of_rows, weights, len(ranking) // 20 + len(resampler.bundle), forks=len(ranking) > _MANY)
+    return in_blocks(
+        of_rows, weights, len(ranking) // 20 + len(resampler.bundle), forks=len(ranking) > _MIN_PREDICTIONS_TO_FORK
+    )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class WeightedAP:
-    """All that does not depend on the weights.
+class WeightedAP(Struct, frozen=True, eq=False, kw_only=True):
+    """The part of computing AP that does not depend on the weights.
 
     A *curve* is one class in one lane. A *run* is a stretch of its true positives with no false positive between them.
     Precision only rises along a run, whatever the weights, so after interpolation the whole run has that of its end.
 
-    Image 0 has an object, found at score 0.5. Image 1 has none, and a false alarm at 0.9. Counted three times, that
-    false alarm brings precision down from 1/2 to 1/4:
+    Image 0 has an object, found at score 0.5. Image 1 has none, and an FP at 0.9. Counted three times, that
+    FP brings precision down from 1/2 to 1/4:
 
     >>> from detect_eval import evaluate
     >>> box = {"boxes": [[0, 0, 9, 9]], "labels": [0]}
@@ -53,11 +53,11 @@ class WeightedAP:
     counted_image: Ints
     """The image of each prediction that AP may count, in class order."""
     absorbed_image: Ints
-    """Curve by curve, the image of each of those that count nowhere in its lane."""
-    hit_image: Ints
+    """Curve by curve, the image of each of those that are ignored in its lane."""
+    tp_image: Ints
     """Curve by curve, the image of each true positive."""
     run_edges: Ints
-    """(runs + 1): where each run starts in `hit_image`."""
+    """(runs + 1): where each run starts in `tp_image`."""
     curve_edges: Ints
     """(curves + 1): where each curve starts among the runs."""
     counted_ends: Ints
@@ -72,48 +72,43 @@ class WeightedAP:
 
     @classmethod
     def of(cls, ranking: Ranking, numbers: range | None = None) -> "WeightedAP":
-        """In the lanes of these numbers; by default those of every IoU."""
+        """Prepare the lanes with these numbers; by default, those of every IoU."""
         ranked = LaneRanking.within_max_detections(ranking)
         numbers, counted = numbers or ranked.lanes.numbers(ALL), ranked.lanes.in_range(ranked.flags, ALL)
-        is_hit = in_each(ranked.is_tp, numbers)
-        is_absorbed = ~is_hit & (in_each(ranked.matched, numbers) | ~counted.take(ranked.position))
+        is_tp = in_each(ranked.is_tp, numbers)
+        is_absorbed = ~is_tp & (in_each(ranked.matched, numbers) | ~counted.take(ranked.position))
         counted[ranked.position] = True
         counted_image, before = ranking.image.take(ranking.by_class[counted]).astype(np.intp), running_count(counted)
 
         # A cell is a counted prediction in a lane, numbered lane by lane.
-        side = len(counted_image) + 1
-        first_cell = np.arange(len(numbers))[:, None] * side
+        stride = len(counted_image) + 1
+        first_cell = np.arange(len(numbers))[:, None] * stride
         cell = first_cell + before.take(ranked.position)
-        is_tp, absorbed = cell[is_hit], cell[is_absorbed]
+        tp, absorbed = cell[is_tp], cell[is_absorbed]
         curve_start = (first_cell + before.take(ranked.edges[:-1])).ravel()
 
         # This stays the same from one true positive to the next unless a false positive or a new curve comes between.
-        gaps = (
-            is_tp
-            - np.arange(len(is_tp))
-            - np.searchsorted(absorbed, is_tp)
-            + np.searchsorted(curve_start, is_tp, "right")
-        )
-        run_edges = np.append(np.flatnonzero(starts_run(gaps)), len(is_tp))
-        last = is_tp.take(run_edges[1:] - 1)
+        gaps = tp - np.arange(len(tp)) - np.searchsorted(absorbed, tp) + np.searchsorted(curve_start, tp, "right")
+        run_edges = np.append(np.flatnonzero(starts_run(gaps)), len(tp))
+        last = tp.take(run_edges[1:] - 1)
         return cls(
             lanes=len(numbers),
             counted_image=counted_image,
-            absorbed_image=counted_image.take(absorbed % side),
-            hit_image=counted_image.take(is_tp % side),
+            absorbed_image=counted_image.take(absorbed % stride),
+            tp_image=counted_image.take(tp % stride),
             run_edges=run_edges,
             curve_edges=np.append(np.searchsorted(last, curve_start), len(last)),
-            counted_ends=last % side + 1,
-            counted_starts=curve_start % side,
+            counted_ends=last % stride + 1,
+            counted_starts=curve_start % stride,
             counted_stops=np.tile(before.take(ranked.edges[1:]), len(numbers)),
             absorbed_ends=np.searchsorted(absorbed, last),
             absorbed_edges=np.append(np.searchsorted(absorbed, curve_start), len(absorbed)),
         )
 
     def per_class(self, weights: Ints, integral: Integral) -> Floats:
-        """`weights` is per image, and `integral` is for the objects under those weights."""
+        """Return each class's AP. `weights` is per image, and `integral` is for the objects under those weights."""
         counted, absorbed, true_positives = (
-            offsets(weights.take(image)) for image in (self.counted_image, self.absorbed_image, self.hit_image)
+            offsets(weights.take(image)) for image in (self.counted_image, self.absorbed_image, self.tp_image)
         )
         runs, true_positives = np.diff(self.curve_edges), true_positives.take(self.run_edges)
         before = counted.take(self.counted_starts) - absorbed.take(self.absorbed_edges[:-1])

@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from detect_eval.joining.scope import region_polygons
+from detect_eval.matching.lanes import Matching
+from detect_eval.messages import Text, mention
 from detect_eval.options.run import Options
-from detect_eval.thresholds.stored import read_thresholds
+from detect_eval.plain import plain
+from detect_eval.thresholds.stored import CONDITIONS, Thresholds, read_thresholds
 
 # Each of these is valid only with one geometry.
 _GEOMETRY_OPTIONS = ("max_distance", "keypoint_sigmas")
@@ -28,3 +32,34 @@ def with_stored_options(given: Mapping[str, Any]) -> dict[str, Any]:
         dropped = (*_GEOMETRY_OPTIONS, "iou") if given["geometry"] == "centre" else _GEOMETRY_OPTIONS
         stored = {name: value for name, value in stored.items() if name not in dropped}
     return stored | given
+
+
+def conditions(options: Options) -> dict[str, Any]:
+    """Return the entry "conditions" of thresholds.json: those of `CONDITIONS` that are set."""
+    values = {name: getattr(options, name) for name in CONDITIONS}
+    if options.region is not None:
+        polygons = region_polygons(options.region)
+        values["region"] = polygons.get(None, polygons)
+    if options.inclusive_ends == options.rules.inclusive_ends:
+        values["pixel_ends"] = None  # The protocol's own rule.
+    return {name: plain(value) for name, value in values.items() if value is not None and value is not False}
+
+
+def overridden_options(stored: Thresholds, options: Options, matching: Matching) -> dict[str, Text]:
+    """Return each option in which a run differs from stored thresholds, with a phrase for its stored value."""
+    theirs, ours = stored.options, conditions(options)
+    ours |= {"iou": options.iou, "matching": options.matching}
+    ours |= {"geometry": matching.geometry, "protocol": matching.protocol.name}
+    if theirs.get("region") is True and "region" in ours:
+        ours["region"] = True
+    if set(ours.get("only_classes", ())) == set(theirs.get("only_classes", ())):
+        ours["only_classes"] = theirs.get("only_classes")
+    return {name: _setting(name, theirs.get(name)) for name in theirs | ours if theirs.get(name) != ours.get(name)}
+
+
+def _setting(name: str, value: Any) -> Text:
+    if value is None:
+        return "without ", mention(name)
+    if name == "region":
+        return "with another ", mention(name)
+    return "with ", mention(name, ",".join(map(str, value)) if isinstance(value, list) else value)

@@ -1,243 +1,225 @@
-"""Choose the best cut among those that clear the user's floors, and say which floors the data cannot show."""
+"""Choose the best threshold among those that meet the user's floors, and say what a floor that is not met would need.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+A floor is met at a threshold if the worse end of the 95% confidence interval clears it there.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from detect_eval.arrays import Bools, Floats, Ints
-from detect_eval.messages import counted
-from detect_eval.metrics.counts import Counts, OperatingPoints
-from detect_eval.options.declare import flag_name
-from detect_eval.options.threshold import ByClass, PerClass, ThresholdOptions, for_classes
-from detect_eval.statistics.bounds import Moments, false_alarms_hold, precision_holds, recall_holds
-from detect_eval.statistics.sample import LOWER_THE_MINIMUM_SCORE, Sample
+from detect_eval.metrics.counts import OperatingPoints, Ranking
+from detect_eval.options.threshold import FLOORS, Floor, ThresholdOptions, for_classes
+from detect_eval.statistics.intervals import Estimate
+from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.objectives import thresholds_at
 
-_CLASSES_NAMED = 5
-
 Floors: TypeAlias = dict[str, dict[str, float]]
-"""By option name, the limit for each class name, or under `POOLED` that for the pooled counts."""
-POOLED = ""
+"""By option name, the limit for each class name, or under `MICRO` the limit for all classes together."""
+MICRO = ""
 
-
-@dataclass(frozen=True, eq=False)
-class Floor:
-    """A kind of limit. A ceiling on false alarms is called a floor too."""
-
-    metric: str
-    sign: str
-    estimate: Callable[[Counts, float], Floats]
-    """From the counts, and the number of images."""
-    holds: Callable[[Moments, Floats], Bools]
-    ladder: Floats
-    """The limits to offer when the user's cannot be shown, from the easiest to the hardest."""
-
-    def test(self, moments: Moments, by_bound: bool, limit_per_class: Floats) -> Bools:
-        """Per cut. Where the limit is NaN there is no floor, and every cut passes."""
-        limit = limit_per_class.take(moments.cuts.label)
-        if by_bound:
-            return self.holds(moments, np.nan_to_num(limit, nan=0.5)) | np.isnan(limit)
-        return self.clears(self.estimate(moments.counts, moments.images), limit) | np.isnan(limit)
-
-    def clears(self, value: Floats, limit: Floats) -> Bools:
-        return value >= limit if self.sign == ">=" else value <= limit
-
-    def words(self, limit: PerClass) -> str:
-        return f"{self.metric} {self.sign} {f'({limit})' if isinstance(limit, ByClass) else f'{limit:.15g}'}"
-
-
-_SHARES = np.arange(1, 1000) / 1000
-_RATES = np.array([float(f"{digits}e{power}") for power in range(3, -10, -1) for digits in range(99, 9, -1)])
-FLOORS = {
-    "min_precision": Floor("precision", ">=", lambda counts, _: counts.precision, precision_holds, _SHARES),
-    "min_recall": Floor("recall", ">=", lambda counts, _: counts.recall, recall_holds, _SHARES),
-    "max_false_alarms_per_image": Floor(
-        "false alarms per image", "<=", lambda counts, images: counts.fp / images, false_alarms_hold, _RATES
-    ),
-}
-
-
-@dataclass(frozen=True, eq=False)
-class FloorChoice:
-    """Arrays are per class, or have one entry for the pooled counts."""
-
-    threshold: Floats
-    asked: dict[str, Floats]
-    """By option name: the user's limit, or NaN for a class that has none."""
-    shown: dict[str, Floats]
-    """Likewise: the user's limit where it is cleared, else the best that is, else NaN."""
-    held: dict[str, Floats]
-    """Likewise: the limit that is shown, if `threshold` clears it."""
-
-
-def clear_floors(sample: Sample, best_f1: float, used: Bools | None = None) -> tuple[float, FloorChoice]:
-    """The single threshold, and the choice to deploy: that one, or one for each class. On all images, or those `used`.
-
-    `best_f1` is the threshold that a run without floors would choose.
-    """
-    options, ranking, weight = sample.options, sample.deployed, sample.weight
-    if used is not None:
-        ranking, weight = ranking.of_images(used), weight * used
-    group, single = sample.groups._of_image, best_f1
-    if not options.floors_differ:
-        pooled = _choose(Moments.of(ranking.pooled(), group, weight), [POOLED], sample, best_f1, otherwise=best_f1)
-        single = float(pooled.threshold[0])
-        if not options.per_class:
-            return single, pooled
-    return single, _choose(Moments.of(ranking, group, weight), ranking.classes, sample, best_f1, otherwise=single)
-
-
-def _choose(moments: Moments, names: Sequence[str], sample: Sample, best_f1: float, otherwise: float) -> FloorChoice:
-    """Floors are settled in turn, each among the cuts that those before it leave.
-
-    A class that shows no floor, or has no predictions, gets the threshold `otherwise`.
-    """
-    cuts, by_bound = moments.cuts, sample.options.floor_by == "bound"
-    asked = {name: np.array(for_classes(limit, names, np.nan)) for name, limit in sample.options.floors.items()}
-    allowed, shown = np.full(len(cuts.label), sample.size.is_enough or not by_bound), {}
-    for name, limit in asked.items():
-        test = partial(FLOORS[name].test, moments, by_bound)
-        passed = allowed & test(limit)
-        if not (met := moments.any_in_class(passed)).all():
-            limit = np.where(met, limit, _hardest_shown(moments, test, allowed, FLOORS[name], limit))
-            passed = allowed & test(limit)
-        allowed, shown[name] = passed, limit
-
-    threshold = thresholds_at(cuts, _best_cut(moments, allowed, asked))
-    threshold[np.isnan(list(shown.values())).all(axis=0) | np.isnan(threshold)] = otherwise
-    return _no_worse_than(best_f1, FloorChoice(threshold, asked, shown, shown), moments, by_bound)
-
-
-def _no_worse_than(best_f1: float, choice: FloorChoice, moments: Moments, by_bound: bool) -> FloorChoice:
-    """Go back to `best_f1` where it comes nearer to a floor that was missed, and clears those that were met.
-
-    On thin evidence a bound is best where the most is kept, so the best limit that is shown may lie at a poor cut.
-    """
-    cuts, asked, shown = moments.cuts, choice.asked, choice.shown
-    missed = {name: ~np.isnan(limit) & (shown[name] != limit) for name, limit in asked.items()}
-    if not np.any(list(missed.values())):
-        return choice
-    back = _last_within(cuts, best_f1)
-    theirs, ours = cuts.ranking.counts_at(best_f1), cuts.ranking.counts_at(choice.threshold)
-    is_worse, is_safe, holds = np.zeros(len(back), np.bool_), np.ones(len(back), np.bool_), {}
-    for name, limit in shown.items():
-        floor = FLOORS[name]
-        own, other = (np.nan_to_num(floor.estimate(counts, moments.images)) for counts in (ours, theirs))
-        holds[name] = floor.test(moments, by_bound, limit).take(back)
-        is_worse |= missed[name] & ~floor.clears(own, other)
-        is_safe &= missed[name] | holds[name]
-    goes_back = is_worse & is_safe
-    return replace(
-        choice,
-        threshold=np.where(goes_back, np.fmax(thresholds_at(cuts, back), best_f1), choice.threshold),
-        held={name: np.where(goes_back & ~holds[name], np.nan, limit) for name, limit in shown.items()},
-    )
-
-
-def _last_within(cuts: OperatingPoints, threshold: float) -> Ints:
-    """Per class, the candidate with all the hits that the threshold keeps, and none of the false alarms under them."""
-    ranking, first = cuts.ranking, cuts.edges[:-1]
-    end = OperatingPoints.of(ranking, np.arange(len(first)), ranking.number_kept(threshold)).end
-    last: Ints = first + np.bincount(cuts.label[cuts.end <= end.take(cuts.label)]) - 1
-    return last
-
-
-def _hardest_shown(
-    moments: Moments, test: Callable[[Floats], Bools], allowed: Bools, floor: Floor, asked: Floats
-) -> Floats:
-    """Per class, a rung of the ladder that is cleared while the next is not; NaN if none is."""
-    ladder, direction = np.append(floor.ladder, np.nan), 1 if floor.sign == ">=" else -1
-    failed = np.searchsorted(direction * floor.ladder, direction * asked) * ~np.isnan(asked)
-    cleared = np.full(len(asked), -1)
-    while (open_ := failed - cleared > 1).any():
-        rung = (cleared + failed) // 2
-        met = moments.any_in_class(allowed & test(ladder.take(rung)))
-        cleared, failed = np.where(open_ & met, rung, cleared), np.where(open_ & ~met, rung, failed)
-    return ladder.take(cleared)
-
-
-def _best_cut(moments: Moments, allowed: Bools, asked: dict[str, Floats]) -> Ints:
-    """Per class, the allowed cut that does best on what its floors leave open, and then on recall."""
-    counts, cuts = moments.counts, moments.cuts
-    on_recall, on_alarms = (has.take(cuts.label) for has in has_floors(asked))
-    divisor = np.where(on_recall, np.maximum(counts.tp + counts.fp, 1) + counts.objects * on_alarms, 1)
-    merit = np.where(allowed, counts.tp / divisor, -1)
-    at_top = np.flatnonzero(merit == np.maximum.reduceat(merit, cuts.edges[:-1]).take(cuts.label))
-    return at_top.take(np.searchsorted(at_top, cuts.edges[1:]) - 1)
-
-
-def has_floors(asked: dict[str, Floats]) -> tuple[Bools, Bools]:
-    """Per class: whether it has a floor on recall, and whether it has one that limits false alarms."""
-    has, is_recall = ~np.isnan(list(asked.values())), np.array([name == "min_recall" for name in asked])
-    return has[is_recall].any(axis=0), has[~is_recall].any(axis=0)
-
-
-def floor_reason(options: ThresholdOptions, *, met: bool) -> str:
-    """Captions and the methods sentence quote this, so it must not claim a floor that was missed."""
-    limits = " and ".join(FLOORS[name].words(limit) for name, limit in options.floors.items())
-    with_recall_floor = "best F1" if len(options.floors) > 1 else "highest precision"
-    goal = "highest recall" if options.min_recall is None else with_recall_floor
-    scope = "in each class" if options.chooses_per_class else "pooled over all classes"
-    test = "a confidence bound" if options.floor_by == "bound" else "the estimate"
-    return f"{goal} with {limits} {scope}, by {test}" if met else f"{limits} {scope} was sought by {test}, and not met"
+MAX_GROWTH = 10
+"""No forecast is made beyond this many times the data at hand."""
+_MIN_GROWTH = 0.02
+_BISECTION_STEPS = 8
+# The threshold with the best precision owes part of it to luck, so a forecast expects this many standard errors less.
+_LUCK_Z = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shortfall:
-    """A floor that the data cannot show."""
+    """A floor that is not met, and whether more labelled data would change that."""
 
     option: str
-    """Such as "min_precision"."""
+    """The option that set it, such as "min_precision"."""
     limit: float
-    """What was asked."""
+    """The limit that was asked for."""
     class_name: str | None
-    """None for the pooled counts."""
-    best: float
-    """The best limit that it can show; NaN if none."""
+    """The class, or None for all classes together."""
+    best: float = math.nan
+    """The strictest limit that these data do meet at some threshold. NaN if there is none."""
+    estimate: float = math.nan
+    """The measured value at that threshold: about the best that the model reaches."""
+    reachable: bool = False
+    """Whether the model probably reaches the floor, so that only data are lacking to show it."""
+    more_images: int | None = None
+    """About how many more images would show it. None if it is not reachable, or needs over ten times the data."""
+    more_groups: int | None = None
+    """The same as a number of groups, such as videos, where the images come in known groups."""
 
 
-def shortfall_sentences(shortfalls: tuple[Shortfall, ...], held: Floors, sample: Sample) -> list[str]:
-    """One for each floor, with its cause."""
-    sentences, options = [], sample.options
-    for option in dict.fromkeys(shortfall.option for shortfall in shortfalls):
-        floor, found = FLOORS[option], [shortfall for shortfall in shortfalls if shortfall.option == option]
-        start = f"{flag_name(option)}: {floor.words(options.floors[option])}"
-        if options.floor_by == "bound" and len(sample.ranking) and not sample.size.is_enough:
-            sentences.append(f"{start} cannot be shown: {sample.why_too_few} --floor-by estimate needs no bound.")
-            continue
-        scope = "" if found[0].class_name is None else f" for {counted(len(found), 'class')}"
-        data = counted(sample.groups.count, "image") if sample.groups.by == "none" else str(sample.groups)
-        verdict, advice = f"cannot be shown on {data}{scope}", ""
-        if option == "min_recall" and len(sample.ranking):
-            lowest, recall = sample.lowest_score, np.nan_to_num(_recall_with_all_kept(found, sample))
-            if (recall < [shortfall.limit for shortfall in found]).all():
-                most = f"{'at most ' * (len(found) > 1)}{recall.max():.3f}"
-                verdict = f"is out of reach{scope}: with every prediction kept, recall is {most}"
-            advice = f" The predictions are cut at {lowest:g}. {LOWER_THE_MINIMUM_SCORE}" * sample.has_minimum_score
-        sentences.append(f"{start} {verdict}.{advice} {_best_words(found, floor, held.get(option, {}))}")
-    return sentences
+class FloorSearch(Struct, frozen=True):
+    """One floor at every candidate threshold of every class. If classes are taken together, there is one class."""
+
+    option: str
+    limit: Floats
+    """Per class. NaN for a class without this floor."""
+    points: OperatingPoints
+    estimate: Estimate
+    bound: Floats
+    """Per candidate, the value that must clear the limit."""
+    allowed: Bools
+    """Per candidate, whether it meets the earlier floors that can be met."""
+    met: Bools
+    """Per class, whether an allowed candidate meets this floor."""
+
+    @property
+    def floor(self) -> Floor:
+        return FLOORS[self.option]
 
 
-def _recall_with_all_kept(found: list[Shortfall], sample: Sample) -> Floats:
-    counts, place = sample.ranking.counts_at(-np.inf), {name: n for n, name in enumerate(sample.ranking.classes)}
-    return np.array(
-        [counts.pooled.recall if s.class_name is None else counts.recall[place[s.class_name]] for s in found]
+def choose_by_floors(
+    sample: Sample, best_f1: float, used: Bools | None = None
+) -> tuple[float, Floats, list[FloorSearch]]:
+    """Return the single threshold, the thresholds to deploy (that one, or one for each class), and how they were found.
+
+    `best_f1` is the threshold of a run without floors. It stays wherever no floor is met. `used` selects some images.
+    """
+    options = sample.options
+    ranking = sample.deployed if used is None else sample.deployed.of_images(used)
+    single = best_f1
+    if not options.floors_differ:
+        thresholds, searches = _choose(sample, ranking.pooled(), [MICRO], used, best_f1)
+        single = float(thresholds[0])
+        if not options.per_class:
+            return single, thresholds, searches
+    return single, *_choose(sample, ranking, ranking.classes, used, best_f1)
+
+
+def _choose(
+    sample: Sample, ranking: Ranking, names: Sequence[str], used: Bools | None, best_f1: float
+) -> tuple[Floats, list[FloorSearch]]:
+    """Apply the floors in turn, each to the candidates that the earlier ones leave. Skip one that cannot be met."""
+    # No candidate lies beyond the last TP, and most of a large file does.
+    last_tp = np.flatnonzero(ranking.is_tp)[-1:]
+    points = OperatingPoints.candidates(ranking.top(int(ranking.end_of_tie(last_tp).sum())))
+    # Keeping nothing would meet any limit on false alarms, and is no detector.
+    allowed, searches = points.counts().tp > 0, []
+    for option, limits in sample.options.floors.items():
+        floor, limit = FLOORS[option], np.array(for_classes(limits, names, np.nan))
+        estimate = sample.estimate_at(floor.metric, points, used)
+        bound = _bound(sample, floor, estimate)
+        passed = allowed & floor.clears(bound, limit.take(points.label))
+        met = np.logical_or.reduceat(passed, points.edges[:-1])
+        searches.append(FloorSearch(option, limit, points, estimate, bound, allowed, met))
+        allowed = np.where(met.take(points.label), passed, allowed)
+
+    chosen = _best_in_class(points, np.where(allowed, _merit(points, searches), -1))
+    # The same points in the whole ranking, which also has the scores that they drop.
+    number_kept = (points.end - points.start).take(chosen)
+    in_ranking = OperatingPoints(ranking, points.label.take(chosen), ranking.class_edges[:-1] + number_kept)
+    thresholds = thresholds_at(in_ranking, np.arange(len(chosen)))
+    meets_any = np.any([search.met for search in searches], axis=0)
+    return np.where(meets_any, thresholds, best_f1), searches
+
+
+def _bound(sample: Sample, floor: Floor, estimate: Estimate) -> Floats:
+    if sample.options.floor_by == "estimate":
+        return estimate.value
+    if not sample.size.is_enough:
+        return np.full(len(estimate.value), np.nan)
+    return estimate.interval()[:, floor.worse_end]
+
+
+def _merit(points: OperatingPoints, searches: list[FloorSearch]) -> Floats:
+    """Return what each candidate is ranked by: whichever of precision and recall has no floor, and otherwise F1."""
+    has_floor = {search.option: ~np.isnan(search.limit) for search in searches}
+    neither = np.zeros(len(points.edges) - 1, np.bool_)
+    limits_fn = has_floor.pop("min_recall", neither)
+    limits_fp = np.any([neither, *has_floor.values()], axis=0)
+    unmet = np.any([~np.isnan(search.limit) & ~search.met for search in searches], axis=0)
+    by_f1 = ((limits_fn & limits_fp) | unmet).take(points.label)
+    counts = points.counts()
+    return np.nan_to_num(
+        np.where(by_f1, counts.f1, np.where(limits_fn.take(points.label), counts.precision, counts.tp))
     )
 
 
-def _best_words(found: list[Shortfall], floor: Floor, held: dict[str, float]) -> str:
-    if all(np.isnan(shortfall.best) for shortfall in found):
-        return "No looser limit can be shown either."
-    is_set = all(np.isnan(shortfall.best) or (shortfall.class_name or POOLED) in held for shortfall in found)
-    if found[0].class_name is None:
-        use = (
-            "and the threshold is set for that" if is_set else "but the best-F1 threshold measures better, and is used"
+def _best_in_class(points: OperatingPoints, merit: Floats) -> Ints:
+    """Return the index of each class's candidate with the highest merit; among equals, the one that keeps the most."""
+    best = np.flatnonzero(merit == np.maximum.reduceat(merit, points.edges[:-1]).take(points.label))
+    return best.take(np.searchsorted(best, points.edges[1:]) - 1)
+
+
+def find_shortfalls(sample: Sample, search: FloorSearch, names: dict[int, str | None]) -> Iterator[Shortfall]:
+    """Yield a shortfall for each class, given as names by index, that has this floor and does not meet it."""
+    unmet = [label for label in names if not (search.met[label] or np.isnan(search.limit[label]))]
+    if not unmet:
+        return
+    floor, value = search.floor, search.estimate.value
+    # Without any interval, the estimate still says what the model reaches.
+    has_intervals = sample.options.floor_by == "bound" and sample.size.is_enough
+    merit = (search.bound if has_intervals else value) * (1 if floor.sign == ">=" else -1)
+    merit = np.where(search.allowed & ~np.isnan(merit), merit, -np.inf)
+    best = _best_in_class(search.points, merit)
+    growth = _growth_needed(search) if has_intervals else np.full(len(best), np.inf)
+    for label in unmet:
+        limit, point = float(search.limit[label]), best[label]
+        has_best, has_forecast = bool(merit[point] > -np.inf), bool(growth[label] <= MAX_GROWTH)
+        counts_groups = has_forecast and sample.groups.by not in ("none", "blocks")
+        yield Shortfall(
+            option=search.option,
+            limit=limit,
+            class_name=names[label],
+            best=float(search.bound[point]) if has_best else math.nan,
+            estimate=float(value[point]) if has_best else math.nan,
+            reachable=has_forecast or (has_best and bool(floor.clears(value[point], limit))),
+            more_images=_rounded_up(growth[label] * len(sample.weight)) if has_forecast else None,
+            more_groups=_rounded_up(growth[label] * sample.groups.count) if counts_groups else None,
         )
-        return f"The best that can be shown is {found[0].best:g}, {use}."
-    best = [f"{'none' if np.isnan(s.best) else f'{s.best:g}'} for {s.class_name!r}" for s in found[:_CLASSES_NAMED]]
-    more = f" ({len(found) - _CLASSES_NAMED:,} more in metrics.json)" * (len(found) > _CLASSES_NAMED)
-    use = "the thresholds are set for that" + ", except where the best-F1 threshold measures better" * (not is_set)
-    return f"The {floor.metric} that can be shown is {', '.join(best)}{more}, and {use}."
+
+
+def _growth_needed(search: FloorSearch) -> Floats:
+    """Return, per class, the least new data with which some threshold should meet the floor, as a multiple of the old.
+
+    It is infinite if `MAX_GROWTH` is not enough.
+    """
+    floor, estimate, points = search.floor, search.estimate, search.points
+    limit, luck = search.limit.take(points.label), np.zeros(len(points.label))
+    if floor.metric == "precision":
+        # The precision at the lowest threshold was not picked for being high, so no less than that is expected.
+        at_lowest = estimate.value.take(points.edges[1:] - 1).take(points.label)
+        luck = np.maximum(estimate.value - np.maximum(estimate.interval(_LUCK_Z)[:, 0], at_lowest), 0)
+
+    def is_enough(growth: Floats) -> Bools:
+        factor = 1 + growth.take(points.label)
+        bound = estimate.times(factor).interval()[:, floor.worse_end] - luck * (1 - 1 / factor)
+        passed: Bools = np.logical_or.reduceat(search.allowed & floor.clears(bound, limit), points.edges[:-1])
+        return passed
+
+    too_little, enough = np.full(len(search.limit), _MIN_GROWTH), np.full(len(search.limit), float(MAX_GROWTH))
+    possible = is_enough(enough)
+    for _ in range(_BISECTION_STEPS):
+        middle = np.sqrt(too_little * enough)
+        passed = is_enough(middle)
+        too_little, enough = np.where(passed, too_little, middle), np.where(passed, middle, enough)
+    return np.where(possible, enough, np.inf)
+
+
+def _rounded_up(count: float) -> int:
+    """Round up to a whole number with two significant digits.
+
+    >>> _rounded_up(0.4), _rounded_up(41.2), _rounded_up(1234)
+    (1, 42, 1300)
+    """
+    unit: int = 10 ** max(math.floor(math.log10(count)) - 1, 0)
+    return math.ceil(count / unit) * unit
+
+
+def floor_reason(options: ThresholdOptions, *, met: bool) -> str:
+    """Return why the threshold was chosen. Captions quote this, so it must not claim a floor that is not met."""
+    if not met and options.chooses_per_class:
+        return "floors by class, and best F1 where one is not met"
+    if not met:
+        return "best F1, since a floor is not met"
+    limits = " and ".join(FLOORS[name].words(limit) for name, limit in options.floors.items())
+    scope = "in each class" if options.chooses_per_class else "over all classes"
+    if options.min_recall is None:
+        goal = "highest recall"
+    else:
+        goal = "best F1" if len(options.floors) > 1 else "highest precision"
+    return f"{goal} with {limits} {scope}, {'at 95% confidence' if options.floor_by == 'bound' else 'as measured'}"

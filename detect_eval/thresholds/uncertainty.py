@@ -1,4 +1,4 @@
-"""How far the threshold and its scores would move on other images: by resampling, and by cross-validation."""
+"""How far the threshold and its scores would move on other images, by the bootstrap and by cross-validation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import ClassCounts, Counts, OperatingPoints, Ranking, Sweep
-from detect_eval.options.threshold import ThresholdOptions
-from detect_eval.statistics.intervals import TAIL, GroupCounts, Interval
+from detect_eval.statistics.binomial import TAIL
+from detect_eval.statistics.intervals import GroupCounts, Interval, Intervals, ScoreIntervals
 from detect_eval.statistics.resampling import FOLDS, in_blocks
 from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.choice import Choice
@@ -26,91 +27,98 @@ from detect_eval.thresholds.objectives import (
     tuned_on,
 )
 
+# How many thresholds a resample chooses among.
 _CANDIDATES = 96
-_MANY_CLASSES, _TRIAL_RESAMPLES = 20, 12
-# In standard deviations of its distance from the best.
-_NEVER_WINS = 4
-_REPEATS = 4
+# With many classes, a few pilot resamples drop the candidates that lie so many standard deviations below the best.
+_MANY_CLASSES, _PILOT_RESAMPLES, _HOPELESS_Z = 20, 12, 4
+_CROSS_VALIDATION_ROUNDS = 4
 _NEAR_BEST = 0.99
-# With fewer errors than this, or fewer hits, resamples look too much like the sample.
+# With fewer errors than this, or fewer TPs, resamples look too much like the sample.
 _FEW_BOXES = 5
 _BAND_THRESHOLDS, _BAND_RESAMPLES = 80, 40
 
 
 @dataclass(frozen=True, kw_only=True)
 class Uncertainty:
-    """95% intervals from resampling groups of images, and what to expect on new ones."""
+    """95% confidence intervals at the operating point, and the F1 to expect on new images."""
 
     average: str
     """Whether F1, precision and recall are "mean" or "micro"."""
     threshold: Interval
-    """Where the objective puts one threshold for all classes. If the user gave the threshold: where the best F1 is."""
+    """Where resamples put the single threshold. If the user gave the threshold: where they put the best F1."""
     f1: Interval
-    """At the operating point: at per-class thresholds if the run uses those."""
+    """The interval of F1, at per-class thresholds if the run uses those."""
     precision: Interval
-    """Likewise."""
+    """The same for precision."""
     recall: Interval
-    """Likewise."""
+    """The same for recall."""
     near_best: Interval
     """The unbroken range of thresholds whose F1 (F-beta, with `beta`) is within 1% of the best. It is undefined under
     a floor, which a threshold in that range could break."""
     cross_validated_f1: float
     """F1 on images that took no part in choosing the operating point, reweighted for any `empty_share`."""
     resamples: int
-    """How many were drawn."""
+    """The number of bootstrap resamples."""
 
 
-@dataclass(frozen=True, eq=False)
-class Resampled:
+class Resampled(Struct, frozen=True, eq=False, dict=True):
     """The operating point under resampling. It needs predictions, objects, enough groups and a threshold."""
 
     choice: Choice
-    best: int
-    """The cut that all images choose; if the threshold was given, that of the best F1."""
+    number_kept: int
+    """At the single threshold; if that was given, at the threshold with the best F1."""
 
-    def uncertainty(self, near: Interval) -> Uncertainty:
+    def uncertainty(self, intervals: ScoreIntervals, near: Interval) -> Uncertainty:
         options, score = self.choice.sample.options, self.choice.sample.ranking.score
-        threshold = _threshold_range(score, self._search.cuts, self._search.choices(self._weights))
-        chosen = self.choice.threshold if self.choice.tuned else threshold_at(score, self.best)
+        threshold = _threshold_range(score, self._search.candidates, self._search.choices(self._weights))
+        chosen = self.choice.threshold if self.choice.tuned else threshold_at(score, self.number_kept)
         assert chosen is not None
-        precision, recall, f1 = (Interval(*ends) for ends in self.intervals(options.average, deployed=False).tolist())
         return Uncertainty(
             average=options.average,
             threshold=Interval(min(threshold.low, chosen), max(threshold.high, chosen)),
-            f1=f1,
-            precision=precision,
-            recall=recall,
+            f1=intervals.f1,
+            precision=intervals.precision,
+            recall=intervals.recall,
             near_best=near,
             cross_validated_f1=self._expected_f1,
             resamples=options.resamples,
         )
 
-    def intervals(self, average: str, *, deployed: bool = True) -> Floats:
-        """(3, 2): the ends for precision, recall and F1, as measured or reweighted for deployment."""
-        sample, applied = self.choice.sample, self.choice.effective_threshold
-        ranking = (sample.deployed if deployed else sample.ranking).top(self._kept)
-        count, weights = sample.resampler.counter(ranking, applied), self._weights
-        resampled = in_blocks(lambda block: count(block).scores(average), weights, 4 * len(ranking.objects))
-        counts = ranking.counts_at(applied)
-        estimate, pooled = counts.scores(average), counts.pooled
-        ends = np.array([_ends(*pair, sample.size.widening) for pair in zip(estimate, resampled.T, strict=True)])
-        # Tuning flatters the images that it saw, by about as much as cross-validation takes off F1.
-        flattered = (estimate < 1) & [not sample.options.floors, not sample.options.floors, True]
-        ends[flattered, 0] -= max(self._apparent_f1 - self._expected_f1, 0)
+    def intervals(self, average: str, *, deployed: bool) -> Floats:
+        """Return the intervals of precision, recall and F1 with shape (3, 2), reweighted for `empty_share` or not."""
+        sample, threshold = self.choice.sample, self.choice.effective_threshold
+        ranking = (sample.deployed if deployed else sample.ranking).top(self._most_kept)
+        if average == "mean" and np.count_nonzero(ranking.objects) > 1:
+            return self._mean_intervals(ranking)
+        # Micro scores and those of a single class are proportions, which have their interval without a bootstrap.
+        counts = GroupCounts.of_classes(ranking, threshold, sample.groups.of_image)
+        if average == "micro":
+            return _rows(sample.intervals(counts.micro()), 0)
+        return _rows(sample.intervals(counts), int(ranking.objects.argmax()))
 
-        errors = np.array([pooled.fp, pooled.fn, pooled.fp + pooled.fn])
-        if (few := (np.minimum(errors, pooled.tp) < _FEW_BOXES) | (ranking.fp_weight is not None)).any():
-            binomial = GroupCounts.of_classes(ranking, applied, sample.groups._of_image).pooled().intervals()
-            moved = np.vstack(list(vars(binomial).values())) + (estimate - counts.scores("micro"))[:, None]
-            ends[few] = np.column_stack([np.fmin(ends, moved)[:, 0], np.fmax(ends, moved)[:, 1]])[few]
+    def _mean_intervals(self, ranking: Ranking) -> Floats:
+        sample, threshold = self.choice.sample, self.choice.effective_threshold
+        count = sample.resampler.counter(ranking, threshold)
+        resampled = in_blocks(lambda block: count(block).scores("mean"), self._weights, 4 * len(ranking.objects))
+        counts = ranking.counts_at(threshold)
+        estimate, micro = counts.scores("mean"), counts.pooled
+        pairs = zip(estimate, resampled.T, strict=True)
+        ends = np.array([_percentile_interval(value, values, sample.size.widening) for value, values in pairs])
+        # A tuned threshold overfits by about as much as cross-validation takes off F1. Floors do not tune for the others.
+        is_tuned = np.array([not sample.options.floors, not sample.options.floors, True])
+        ends[is_tuned & (estimate < 1), 0] -= max(self._measured_f1 - self._expected_f1, 0)
+
+        # A bootstrap cannot draw errors that the sample lacks. Where that matters, the micro interval's width is the least.
+        errors = np.array([micro.fp, micro.fn, micro.fp + micro.fn])
+        if (few := (np.minimum(errors, micro.tp) < _FEW_BOXES) | (ranking.fp_weight is not None)).any():
+            by_group = GroupCounts.of_classes(ranking, threshold, sample.groups.of_image)
+            shifted = _rows(sample.intervals(by_group.micro()), 0) + (estimate - counts.scores("micro"))[:, None]
+            ends[few] = np.column_stack([np.fmin(ends, shifted)[:, 0], np.fmax(ends, shifted)[:, 1]])[few]
         return ends.clip(0, 1)
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The search holds closures, which do not pickle. It is made again if it is needed.
-        return {name: value for name, value in vars(self).items() if name != "_search"}
-
     @property
-    def _kept(self) -> int:
+    def _most_kept(self) -> int:
+        """How many predictions the lowest of the thresholds keeps."""
         return int(self.choice.sample.ranking.number_kept(np.min(self.choice.effective_threshold)))
 
     @cached_property
@@ -119,81 +127,89 @@ class Resampled:
 
     @cached_property
     def _search(self) -> "Search":
-        return Search.of(self.choice.sample, self.best)
+        options, unmet = self.choice.sample.options, self.choice.unmet_floors
+        met = [] if options.floors_differ else [option for option in options.floors if option not in unmet]
+        return Search.of(self.choice.sample, self.number_kept, next(iter(met), None))
 
     @cached_property
-    def _apparent_f1(self) -> float:
-        sample, applied = self.choice.sample, self.choice.effective_threshold
-        return FBeta(1, sample.options.average).of(sample.deployed.top(self._kept).counts_at(applied))
+    def _measured_f1(self) -> float:
+        sample, threshold = self.choice.sample, self.choice.effective_threshold
+        return FBeta(1, sample.options.average).of(sample.deployed.top(self._most_kept).counts_at(threshold))
 
     @cached_property
     def _expected_f1(self) -> float:
         choice, verdict = self.choice, self.choice.verdict
         if verdict is not None:
             return verdict.single_f1 if verdict.deploy == "single" else verdict.per_class_f1
-        return cross_validated_f1(choice.sample, self._search) if choice.tuned else self._apparent_f1
+        return cross_validated_f1(choice.sample, self._search) if choice.tuned else self._measured_f1
 
 
-def _ends(estimate: float, resampled: Floats, widening: float) -> tuple[float, float]:
+def _rows(intervals: Intervals, part: int) -> Floats:
+    return np.array([intervals.precision[part], intervals.recall[part], intervals.f1[part]])
+
+
+def _percentile_interval(estimate: float, resampled: Floats, widening: float) -> tuple[float, float]:
     defined = resampled[~np.isnan(resampled)]
     if np.isnan(estimate) or len(defined) == 0:
         return np.nan, np.nan
     # These plotting positions keep the tails at 2.5% each, however few the resamples.
     low, high = (np.quantile(defined, (TAIL, 1 - TAIL), method="weibull") - defined.mean()) * widening
-    # Resampling drops objects of rare classes, which moves a mean over classes. Counting on a sample moves it likewise.
+    # A resample lacks some rare classes, which biases a mean over classes. The sample is biased in the same way.
     bias = defined.mean() - estimate
     return estimate + min(low, 0) - max(bias, 0), estimate + max(high, 0) - min(bias, 0)
 
 
-@dataclass(frozen=True, eq=False)
-class Search:
-    """The choice of one threshold, made again under other weights."""
+class Search(Struct, frozen=True, eq=False):
+    """The choice of the single threshold, made again with the images weighted differently."""
 
-    cuts: Ints
-    """The candidates, rising."""
+    candidates: Ints
+    """The numbers of kept predictions to choose among, ascending."""
     curves: Callable[[Ints], Floats]
-    """For each row of weights, the objective at each candidate."""
+    """From rows of weights to the objective at each candidate."""
 
     @classmethod
-    def of(cls, sample: Sample, cut: int) -> "Search":
-        """Around `cut`, the choice that all images make."""
+    def of(cls, sample: Sample, number_kept: int, floor: str | None = None) -> "Search":
+        """Search around `number_kept`, which all images chose: by the objective, or by the option `floor`."""
         ranking = tuned_on(sample)
-        search = cls._among(_candidates(ranking, cut), cut, ranking, sample)
-        if len(ranking.classes) < _MANY_CLASSES or sample.options.floors:
+        search = cls._among(_candidates(ranking, number_kept), number_kept, floor, ranking, sample)
+        if len(ranking.classes) < _MANY_CLASSES or floor:
             return search
-        # A few resamples show which candidates can never win. Without those, the others cost a fraction.
-        curves = search.curves(sample.resampler.bootstrap(_TRIAL_RESAMPLES))
+        curves = search.curves(sample.resampler.bootstrap(_PILOT_RESAMPLES))
         deficit = curves[:, [first_best(curves.mean(axis=0))]] - curves
-        near = np.flatnonzero(deficit.mean(axis=0) <= _NEVER_WINS * deficit.std(axis=0))
-        return cls._among(search.cuts[max(near[0] - 1, 0) : near[-1] + 2], cut, ranking, sample)
+        near = np.flatnonzero(deficit.mean(axis=0) <= _HOPELESS_Z * deficit.std(axis=0))
+        return cls._among(search.candidates[max(near[0] - 1, 0) : near[-1] + 2], number_kept, floor, ranking, sample)
 
     @classmethod
-    def _among(cls, cuts: Ints, cut: int, ranking: Ranking, sample: Sample) -> "Search":
-        options, objective = sample.options, objective_of(sample.options, ranking.classes)
-        holds, ranking = bool(options.floors) and not options.floors_differ, ranking.top(max(cuts[-1], cut))
-        sweep = Sweep.over(ranking.pooled() if objective.pooled or holds else ranking, cuts)
+    def _among(
+        cls, candidates: Ints, number_kept: int, floor: str | None, ranking: Ranking, sample: Sample
+    ) -> "Search":
+        objective, ranking = (
+            objective_of(sample.options, ranking.classes),
+            ranking.top(max(candidates[-1], number_kept)),
+        )
+        sweep = Sweep.over(ranking.pooled() if objective.merges_classes or floor else ranking, candidates)
         count = sweep.weighted(sample.resampler.bundle)
-        chosen = OperatingPoints(sweep.ranking, np.zeros(1, np.int64), np.array([cut])).counts() if holds else None
 
         def curves(weights: Ints) -> Floats:
-            counts = count(weights)
-            if chosen is None:
-                return sweep.sum_over_classes(objective.value(counts, sweep.label))
-            return sweep.sum_over_classes(_holding(counts, chosen, weights, options))
+            if floor is None:
+                return sweep.sum_over_classes(objective.value(count(weights), sweep.label))
+            chosen = OperatingPoints(sweep.ranking, np.zeros(1, np.int64), np.array([number_kept])).counts()
+            return sweep.sum_over_classes(_merit_under_floor(floor, count(weights), chosen, weights))
 
-        return cls(cuts, lambda weights: in_blocks(curves, weights, len(sweep.end)))
+        return cls(candidates, lambda weights: in_blocks(curves, weights, len(sweep.end)))
 
     def choices(self, weights: Ints) -> Any:
-        """For each row of weights, the place of the best candidate."""
+        """Return the index of the best candidate for each row of weights."""
         return first_best(self.curves(weights))
 
 
-def _holding(counts: Counts, chosen: Counts, weights: Ints, options: ThresholdOptions) -> Floats:
-    """Stands for a floor under resampling: keep the estimate at the level that was enough to clear the floor.
+def _merit_under_floor(floor: str, counts: Counts, chosen: Counts, weights: Ints) -> Floats:
+    """Return a value that is highest at the threshold which a resample would choose under a floor.
 
-    Highest at the best cut that holds the level or, if none does, at the nearest.
+    To save computing intervals on each resample, the floor counts as met where the measured value is as good as it was
+    at the `chosen` threshold. If it is nowhere, the nearest wins.
     """
-    floor, precision, recall = next(iter(options.floors)), np.nan_to_num(counts.precision), np.nan_to_num(counts.recall)
+    precision, recall = np.nan_to_num(counts.precision), np.nan_to_num(counts.recall)
     if floor == "min_precision":
         return np.where(precision >= chosen.precision, 1 + recall, precision)
     if floor == "min_recall":
@@ -201,93 +217,103 @@ def _holding(counts: Counts, chosen: Counts, weights: Ints, options: ThresholdOp
     return np.where(counts.fp <= chosen.fp * weights.mean(axis=1, keepdims=True), recall, -1)
 
 
-def _furthest(ranking: Ranking, cut: int) -> int:
-    """No resample keeps more predictions than this, and most of a large file lies beyond."""
-    return 2 * max(cut, len(ranking.object_label)) + 1000
+def _search_depth(ranking: Ranking, number_kept: int) -> int:
+    """Return a number of predictions that no resample would exceed. Most of a large file lies beyond it."""
+    return 2 * max(number_kept, len(ranking.object_label)) + 1000
 
 
-def _candidates(ranking: Ranking, cut: int) -> Ints:
-    """Cuts just after a true positive: every one near `cut`, and ever fewer away from it."""
-    is_tp = np.flatnonzero(ranking.is_tp[: _furthest(ranking, cut)])
-    if len(is_tp) > _CANDIDATES:
-        centre, side = np.searchsorted(is_tp, cut) - 1, np.linspace(-1, 1, _CANDIDATES)
-        reach = np.where(side < 0, -centre, len(is_tp) - 1 - centre)
-        is_tp = is_tp.take(np.rint(centre + reach * side**2).astype(np.int64).clip(0))
-    return np.unique(np.append(0, ranking.end_of_tie(is_tp)))
+def _candidates(ranking: Ranking, number_kept: int) -> Ints:
+    """Return numbers of kept predictions that end at a TP: every one near `number_kept`, and ever fewer further away."""
+    tp = np.flatnonzero(ranking.is_tp[: _search_depth(ranking, number_kept)])
+    if len(tp) > _CANDIDATES:
+        centre, step = np.searchsorted(tp, number_kept) - 1, np.linspace(-1, 1, _CANDIDATES)
+        distance_to_end = np.where(step < 0, -centre, len(tp) - 1 - centre)
+        tp = tp.take(np.rint(centre + distance_to_end * step**2).astype(np.int64).clip(0))
+    return np.unique(np.append(0, ranking.end_of_tie(tp)))
 
 
 def cross_validated_f1(sample: Sample, search: Search) -> float:
-    """For one threshold. The held-out counts of all folds are added up first, since a fold has few of a rare class."""
+    """Return F1 with each fold counted at the single threshold that the other folds choose.
+
+    The counts of all folds are added up before F1 is computed, since one fold has few objects of a rare class.
+    """
     resampler, classes = sample.resampler, len(sample.ranking.classes)
-    folds = np.vstack([resampler.folds(repeat) for repeat in range(_REPEATS)])
-    cuts, chosen = np.unique(search.cuts.take(search.choices(1 - folds)), return_inverse=True)
-    grid = OperatingPoints.of(
-        sample.deployed.top(cuts[-1]), np.arange(classes).repeat(len(cuts)), np.tile(cuts, classes)
-    )
-    own_cut = np.arange(len(folds))[:, None], chosen[:, None] + np.arange(classes) * len(cuts)
-    held_out = grid.weighted(resampler.bundle)(folds)[own_cut]
+    folds = np.vstack([resampler.folds(repeat) for repeat in range(_CROSS_VALIDATION_ROUNDS)])
+    kept, choice_of_fold = np.unique(search.candidates.take(search.choices(1 - folds)), return_inverse=True)
+    ranking = sample.deployed.top(kept[-1])
+    grid = OperatingPoints.of(ranking, np.arange(classes).repeat(len(kept)), np.tile(kept, classes))
+    own_points = np.arange(len(folds))[:, None], choice_of_fold[:, None] + np.arange(classes) * len(kept)
+    held_out = grid.weighted(resampler.bundle)(folds)[own_points]
     rounds = ClassCounts.total([held_out[fold::FOLDS] for fold in range(FOLDS)])
     return float(rounds.scores(sample.options.average)[:, 2].mean())
 
 
-def _threshold_range(score: Floats, cuts: Ints, chosen: Ints) -> Interval:
-    """Each end is moved out towards the next candidate, since the cuts between the two were not tried."""
+def _threshold_range(score: Floats, candidates: Ints, chosen: Ints) -> Interval:
+    """Return the range of the middle 95% of the chosen candidates, widened by the untried thresholds beside them."""
     tail = int(TAIL * (len(chosen) - 1))
     first, last = np.sort(chosen)[[tail, -1 - tail]].tolist()
 
-    def between(index: int) -> float:
-        """A number under the lowest score of this candidate, and over that of the next."""
-        if index < 1 or index == len(cuts) - 1:
-            return threshold_at(score, int(cuts[max(index, 0)]))
-        return decimal_between(float(score[cuts[index + 1] - 1]), float(score[cuts[index] - 1]))
+    def below(index: int) -> float:
+        """Return a threshold between this candidate's lowest kept score and the next one's."""
+        if index < 1 or index == len(candidates) - 1:
+            return threshold_at(score, int(candidates[max(index, 0)]))
+        return decimal_between(float(score[candidates[index + 1] - 1]), float(score[candidates[index] - 1]))
 
-    return Interval(between(last), between(first - 1))
+    return Interval(below(last), below(first - 1))
 
 
-def near_best(ranking: Ranking, objective: FBeta, cut: int) -> Interval:
-    """The unbroken range of thresholds within 1% of the best, from the exact curve. `cut` is about the best."""
-    score, top = ranking.score, ranking.top(ranking.number_kept(ranking.score[: _furthest(ranking, cut)][-1]))
-    for part in (top, ranking):
-        cuts = part.cuts
-        curve = objective_curve(part, objective, cuts)
+def near_best(ranking: Ranking, objective: FBeta, number_kept: int) -> Interval:
+    """Return the unbroken range of thresholds within 1% of the best, which keeps about `number_kept` predictions."""
+    score = ranking.score
+    top = ranking.top(ranking.number_kept(score[: _search_depth(ranking, number_kept)][-1]))
+    for part in (top, ranking):  # The top nearly always holds the whole range.
+        kept = part.cuts
+        curve = objective_curve(part, objective, kept)
         best = first_best(curve)
         worse = np.flatnonzero(curve < _NEAR_BEST * curve[best] - 1e-12)
         if len(worse) and worse[-1] > best:
             break
-    side = np.searchsorted(worse, best)
-    first = cuts[worse[side - 1] + 1] if side else cuts[0]
-    last = cuts[worse[side] - 1] if side < len(worse) else cuts[-1]
+    after_best = np.searchsorted(worse, best)
+    fewest = kept[worse[after_best - 1] + 1] if after_best else kept[0]
+    most = kept[worse[after_best] - 1] if after_best < len(worse) else kept[-1]
 
-    # Both ends go to the far side of their gap between scores, where the counts are still the same.
-    low, high = threshold_at(score, last), threshold_at(score, first)
-    if last < len(score):
-        low = min(low, just_over(float(score[last]), below=float(score[last - 1])))
-    return Interval(low, max(high, decimal_between(None, float(score[first - 1]))))
+    # Each end moves outwards across its gap between two scores, where the counts stay the same.
+    low, high = threshold_at(score, most), threshold_at(score, fewest)
+    if most < len(score):
+        low = min(low, just_over(float(score[most]), below=float(score[most - 1])))
+    return Interval(low, max(high, decimal_between(None, float(score[fewest - 1]))))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Band(Frozen):
-    """A 95% interval of F1 at each of some falling thresholds."""
+    """The 95% confidence interval of F1 at each of some thresholds. The arrays have the same length."""
 
     threshold: Floats
-    """Spread over the range of the scores."""
+    """Descending, and spread over the range of the scores."""
     low: Floats
-    """The lower end at each."""
+    """The lower end at each threshold."""
     high: Floats
     """The upper end."""
 
 
 def f1_band(sample: Sample) -> Band:
-    ranking, f1 = sample.ranking, FBeta(1, sample.options.average)
-    cuts = np.unique(ranking.number_kept(np.linspace(ranking.score[-1], ranking.score[0], _BAND_THRESHOLDS)))
-    sweep = Sweep.over(ranking.pooled() if f1.pooled else ranking, cuts)
-    count, classes = sweep.weighted(sample.resampler.bundle), sample.resampler.counter(sweep.ranking, np.inf)
+    """Return the band around the mean or micro F1 curve."""
+    ranking, is_micro = sample.ranking, sample.options.average == "micro"
+    kept = np.unique(ranking.number_kept(np.linspace(ranking.score[-1], ranking.score[0], _BAND_THRESHOLDS)))
+    if is_micro or np.count_nonzero(ranking.objects) == 1:
+        one_class = ranking.pooled() if is_micro else ranking
+        points = OperatingPoints.of(one_class, np.full(len(kept), one_class.objects.argmax()), kept)
+        low, high = sample.estimate_at("f1", points).interval().T
+        return Band(ranking.score.take(kept - 1), low, high)
+
+    sweep = Sweep.over(ranking, kept)
+    count, count_objects = sweep.weighted(sample.resampler.bundle), sample.resampler.counter(ranking, np.inf)
 
     def curves(weights: Ints) -> Floats:
-        present = np.count_nonzero(classes(weights).objects, axis=1, keepdims=True)
-        return ratio(sweep.sum_over_classes(f1.value(count(weights))), present)
+        classes = np.count_nonzero(count_objects(weights).objects, axis=1, keepdims=True)
+        return ratio(sweep.sum_over_classes(FBeta().value(count(weights))), classes)
 
     weights = sample.resampler.bootstrap(_BAND_RESAMPLES)
     centre, *resampled = in_blocks(curves, np.vstack([np.ones_like(weights[0]), weights]), len(ranking) // 4)
     margin = np.array(list(map(sample.size.margin, np.transpose(resampled))))
-    return Band(ranking.score.take(cuts - 1), (centre - margin).clip(0), (centre + margin).clip(max=1))
+    return Band(ranking.score.take(kept - 1), (centre - margin).clip(0), (centre + margin).clip(max=1))

@@ -1,0 +1,86 @@
+"""Whether the errors of neighbouring images go together, and how long a block of them must be to count as independent.
+
+A *series* has a row for each kind of error and a column for each image, in the order of the images' names.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detect_eval.arrays import Floats, Ints, ratio
+from detect_eval.metrics.counts import Ranking
+
+MIN_BLOCKS = 10
+"""Dependent images are split into at least this many blocks."""
+# Independent images reach this z-score in about 3% of runs, since several window lengths are tried.
+_CRITICAL_Z = 2.7
+# A block is this many times as long as the autocorrelation reaches.
+_BLOCK_LENGTH_PER_RANGE = 4
+
+
+def image_errors(ranking: Ranking) -> Floats:
+    """Return each image's number of objects, and its TP and FP less those expected for its objects. Shape (3, images).
+
+    The threshold is the one that keeps as many predictions as there are objects, so that it depends on no objective.
+    """
+    images, classes, objects = ranking.matching.image_count, len(ranking.classes), len(ranking.object_image)
+    top = ranking.top(ranking.number_kept(ranking.score[:objects][-1]) if objects and len(ranking) else 0)
+    rows = [np.bincount(ranking.object_image, minlength=images)]
+    for outcome in (top.is_tp, top.counted & ~top.is_tp):
+        # Files are often sorted by class, and that some classes are harder does not make their images dependent.
+        per_object = np.bincount(top.label, outcome, classes) / np.maximum(ranking.objects, 1)
+        expected = np.bincount(ranking.object_image, per_object.take(ranking.object_label), images)
+        rows.append(np.bincount(top.image, outcome, images) - expected)
+    return np.array(rows, np.float64)
+
+
+def error_series(errors: Floats, strata: Sequence[Ints]) -> Floats:
+    """Return rows as from `image_errors` as a series with variance 1, or 0 where nothing varies.
+
+    The first row, the number of objects, is no evidence of dependence and is regressed out of the others. So is
+    whatever the images of one stratum share. Each of `strata` is a number per image.
+    """
+    centred = errors.copy()
+    # Images without objects are often listed together, whatever they show.
+    for stratum in ((errors[0] > 0).astype(np.int64), *strata):
+        centred -= np.array([ratio(np.bincount(stratum, row), np.bincount(stratum)).take(stratum) for row in centred])
+    objects, rows = centred[0], centred[1:]
+    residuals = rows - np.nan_to_num(ratio(rows @ objects, objects @ objects))[:, None] * objects
+    return np.nan_to_num(ratio(residuals, residuals.std(axis=1, keepdims=True).round(9)))
+
+
+def is_autocorrelated(series: Floats) -> bool:
+    """Test whether sums over 2, 4, 8, ... neighbours vary more than those of independent images would.
+
+    This is the variance ratio test (Lo and MacKinlay, 1988).
+    """
+    count = series.shape[1]
+    for width in (2**power for power in range(1, (count // MIN_BLOCKS).bit_length())):
+        variance_ratio = np.square(_window_sums(series, width)).mean(axis=1).max() / width
+        variance_ratio *= (count - 1) / (count - width)
+        # For independent images its cube root is close to normal, with this variance (Wilson and Hilferty).
+        variance = 2 * (2 * width - 1) * (width - 1) / (27 * width * count)
+        if np.cbrt(variance_ratio) - 1 + variance > _CRITICAL_Z * np.sqrt(variance):
+            return True
+    return False
+
+
+def block_count(series: Floats) -> int:
+    """Return into how many equal blocks to split an autocorrelated series, as in the method of batch means.
+
+    The window is doubled until the correlation between neighbouring windows is within one standard error of 0.
+    """
+    count, width = series.shape[1], 1
+    while (blocks := count // (_BLOCK_LENGTH_PER_RANGE * width)) > MIN_BLOCKS:
+        sums = _window_sums(series, width)
+        correlation = ratio((sums * np.roll(sums, width, axis=1)).sum(axis=1), np.square(sums).sum(axis=1))
+        if not (correlation > np.sqrt(width / count)).any():
+            return blocks
+        width *= 2
+    return MIN_BLOCKS
+
+
+def _window_sums(series: Floats, width: int) -> Floats:
+    """Return the sum of `width` entries from each one on, wrapping round at the end."""
+    before = np.cumsum(np.hstack([np.zeros((len(series), 1)), series, series[:, : width - 1]]), axis=1)
+    return before[:, width:] - before[:, :-width]

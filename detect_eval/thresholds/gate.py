@@ -1,0 +1,174 @@
+"""Judge a run against a thresholds.json: its floors, the scores that it expects, and the options that it assumes."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from msgspec import Struct
+
+from detect_eval.arrays import Floats
+from detect_eval.messages import Note, examples, separated, warning
+from detect_eval.options.threshold import FLOORS
+from detect_eval.statistics.binomial import TAIL
+from detect_eval.statistics.intervals import GroupCounts
+from detect_eval.statistics.resampling import FEWEST_IMAGES
+from detect_eval.statistics.sample import Sample
+from detect_eval.thresholds.conditions import overridden_options
+from detect_eval.thresholds.floors import MICRO, Floors
+from detect_eval.thresholds.requirements import Check, margin_over, metric_words, with_interval
+from detect_eval.thresholds.stored import Thresholds
+
+# A fall in precision or recall is large if it exceeds the first, or the second as a share of the stored value.
+_LARGE_FALL, _LARGE_RELATIVE_FALL = 0.1, 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredScore:
+    """Micro precision or recall in this run, beside its value in the run that wrote thresholds.json."""
+
+    metric: str
+    """Either "precision" or "recall"."""
+    stored: float
+    """The value in the file."""
+    value: float
+    """The value in this run. NaN if it is undefined."""
+    low: float
+    """The lower end of its 95% interval. NaN if it has none."""
+    high: float
+    """The upper end."""
+    fell: bool
+    """Whether it is lower by more than 0.1 or by more than half, and by more than the noise of both runs."""
+
+
+class Gate(Struct, frozen=True):
+    """The outcome of a run with `thresholds`."""
+
+    floors: tuple[Check, ...]
+    scores: tuple[StoredScore, ...]
+    failures: tuple[str, ...]
+    """A sentence for each reason to fail. A file without floors never fails."""
+    notes: tuple[Note, ...]
+
+    @classmethod
+    def of(cls, sample: Sample, threshold: float | Floats, stored: Thresholds, file_name: str) -> "Gate":
+        counts, classes = sample.class_counts(threshold), sample.ranking.classes
+        floors, unmet = (_renamed(each or {}, stored, classes) for each in (stored.floors, stored.unmet_floors))
+        checks = check_floors(sample, counts, floors, must_show=unmet)
+        scores = _stored_scores(sample, counts.micro(), stored)
+        overridden = overridden_options(stored, sample.options, sample.ranking.matching)
+        notes, failures = [], []
+        if overridden:
+            text = f"{file_name} was chosen ", separated(overridden.values(), " and ")
+            notes.append(
+                warning("stored-options-overridden", text, ". Its scores and floors need not hold in this run.")
+            )
+        if overridden and stored.floors:
+            failures.append(f"the stored floors do not apply, since this run differs in {', '.join(overridden)}.")
+
+        untested = set()
+        for option, name, check in checks:
+            if check.met and np.isnan(check.value):
+                untested.add(name)
+            elif not check.met and name in unmet.get(option, {}):
+                failures.append(f"the stored floor was never met, and is not shown here either. {check.outcome}")
+            elif not check.met:
+                failures.append(f"the stored floor is broken. {check.outcome}")
+        known = {MICRO, *map(stored.listed_as, classes)}
+        for option, limits in (stored.unmet_floors or {}).items():
+            failures += [
+                f"the stored floor {FLOORS[option].words(limit)} was never met for {name!r}, and this run lacks the class."
+                for name, limit in limits.items()
+                if name not in known
+            ]
+        untested |= {name for limits in (stored.floors or {}).values() for name in limits} - known
+        if untested:
+            text = f"The stored floors of {examples(sorted(untested))} are not tested: this run has too few such boxes."
+            notes.append(warning("floor-not-tested", text))
+        if stored.floors:
+            failures += [_fall_sentence(score) for score in scores if score.fell]
+        return cls(tuple(check for *_, check in checks), scores, tuple(failures), tuple(notes))
+
+
+def check_floors(
+    sample: Sample, counts: GroupCounts, floors: Floors, must_show: Floors
+) -> list[tuple[str, str, Check]]:
+    """Return each floor's option, class name (or `MICRO`) and outcome, given each class's counts.
+
+    A floor in `must_show` is met only if its whole interval clears it. The others were shown on earlier data, and fail
+    only if their whole interval misses them or, where the groups are too few for an interval, if the estimate does.
+    """
+    # Among many sound floors some would miss a 95% interval by chance, so they share that risk (Bonferroni).
+    z = -NormalDist().inv_cdf(TAIL / max(sum(map(len, floors.values())), 1))
+    checks = []
+    for option, limits in floors.items():
+        floor, is_micro = FLOORS[option], MICRO in limits
+        names, own_counts = ([MICRO], counts.micro()) if is_micro else (sample.ranking.classes, counts)
+        found, wide = (
+            sample.measured(floor.metric, names, own_counts),
+            sample.measured(floor.metric, names, own_counts, z),
+        )
+        worst_case = found.values if sample.options.floor_by == "estimate" else found.ends[:, floor.worse_end]
+        best_case = np.where(np.isnan(wide.ends[:, 0]), found.values, wide.ends[:, 1 - floor.worse_end])
+        # Keeping nothing is no way to hold a precision, but a class of a few objects may do so by chance.
+        too_rare = np.isnan(found.values) & (found.objects < FEWEST_IMAGES) & (not is_micro)
+        words = metric_words(floor.metric, sample)
+        for index, name in enumerate(names):
+            if name not in limits:
+                continue
+            if name in must_show.get(option, {}):
+                met = floor.clears(worst_case[index], limits[name])
+            else:
+                met = floor.clears(best_case[index], limits[name]) or too_rare[index]
+            check = Check(
+                requirement=floor.words(limits[name]),
+                class_name=None if is_micro else name,
+                subject=metric_words(f"micro_{floor.metric}", sample) if is_micro else f"{words} of {name!r}",
+                value=float(found.values[index]),
+                low=float(found.ends[index, 0]),
+                high=float(found.ends[index, 1]),
+                margin=margin_over(float(found.values[index]), floor.sign, limits[name]),
+                met=bool(met),
+            )
+            checks.append((option, name, check))
+    return checks
+
+
+def _renamed(floors: Floors, stored: Thresholds, classes: tuple[str, ...]) -> Floors:
+    """Return stored floors under this run's class names, without those of classes that it lacks."""
+    listed = {MICRO: MICRO} | {name: stored.listed_as(name) for name in classes}
+    return {
+        option: {name: limits[known] for name, known in listed.items() if known is not None and known in limits}
+        for option, limits in floors.items()
+    }
+
+
+def _stored_scores(sample: Sample, micro: GroupCounts, stored: Thresholds) -> tuple[StoredScore, ...]:
+    scores = []
+    for metric in ("precision", "recall"):
+        if math.isnan(expected := _expected_number(stored, "micro", metric)):
+            continue
+        estimate = sample.estimate(metric, micro)
+        value, (low, high) = float(estimate.value[0]), estimate.interval()[0].tolist()
+        stored_low, stored_high = (_expected_number(stored, "uncertainty", metric, end) for end in ("low", "high"))
+        # The margin of a difference between two independent estimates (Newcombe, 1998).
+        noise = math.hypot(high - value, np.nan_to_num((stored_high - stored_low) / 2))
+        fall = expected - value
+        fell = fall > noise and fall > min(_LARGE_FALL, _LARGE_RELATIVE_FALL * expected)
+        # With too few groups the interval is too rough to print, but it is wide, and still tells a collapse from noise.
+        if not sample.size.is_enough:
+            low = high = math.nan
+        scores.append(StoredScore(metric=metric, stored=expected, value=value, low=low, high=high, fell=fell))
+    return tuple(scores)
+
+
+def _expected_number(stored: Thresholds, *keys: str) -> float:
+    """Return a number nested in "expected", or NaN if the file has none there."""
+    found: object = stored.expected
+    for key in keys:
+        found = found.get(key) if isinstance(found, dict) else None
+    return float(found) if isinstance(found, int | float) else math.nan
+
+
+def _fall_sentence(score: StoredScore) -> str:
+    return f"micro {score.metric} fell from {score.stored:.3f} to {with_interval(score.value, score.low, score.high)}."
