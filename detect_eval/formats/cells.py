@@ -18,11 +18,11 @@ from detect_eval.messages import InputError
 MAX_COLUMNS = 200
 
 Columns = dict[str, Any]
-"""A list, an array or a series by each column's name."""
+"""Each column's cells, as a list, an array or a series, by the column's name."""
 
 
 class Cells:
-    """A `Table` of such columns."""
+    """A `Table` whose columns are Python lists, arrays or series."""
 
     def __init__(self, columns: Columns, origin: Origin) -> None:
         self._columns = list(columns.values())
@@ -37,7 +37,10 @@ class Cells:
         else:
             array = np.atleast_1d(values.to_numpy() if hasattr(values, "to_numpy") else to_array(values))
         if self._length not in (None, len(array)):
-            raise InputError(f"{self.origin.name}: the columns differ in length. Give each a value for every box.")
+            raise InputError(
+                f"{self.origin.name}: the columns differ in length. Give each a value for every box.",
+                code="lengths-differ",
+            )
         self._length = len(array)
         return array
 
@@ -62,11 +65,13 @@ class Cells:
             return factorise(values if values.ndim == 1 and values.dtype != object else values.tolist())
         except TypeError:
             problem = f"a cell of {self.header[column]} holds more than a name or a number"
-            raise InputError(f"{self.origin.name}: {problem}. Give each box a row of its own.") from None
+            raise InputError(
+                f"{self.origin.name}: {problem}. Give each box a row of its own.", code="invalid-record"
+            ) from None
 
 
 def to_array(value: Any, dtype: Any = None) -> NDArray[Any]:
-    """A copy in NumPy of a list, an array, or a tensor on any device."""
+    """Return a NumPy copy of a list, an array, or a tensor on any device."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         # NumPy has no bfloat16.
@@ -85,13 +90,13 @@ def _holds_tensors(value: Any) -> bool:
 
 
 def columns_of(rows: Sequence[Mapping[Any, Any]]) -> Columns:
-    """None where a row lacks the key."""
+    """Turn rows into columns. A cell is None where its row lacks the key."""
     keys = islice(dict.fromkeys(chain.from_iterable(rows)), MAX_COLUMNS)
     return {str(key): [row.get(key) for row in rows] for key in keys}
 
 
 def flattened(columns: Columns) -> Columns:
-    """With a column such as `box.x1` for each key of cells that are dicts."""
+    """Replace each column of dicts by a column for each of their keys, such as `box.x1`."""
     flat, waiting = {}, list(columns.items())
     for name, column in waiting:
         if len(waiting) < MAX_COLUMNS and (dicts := _dicts_in(column)):
@@ -102,7 +107,7 @@ def flattened(columns: Columns) -> Columns:
 
 
 def _dicts_in(column: Any) -> list[Mapping[Any, Any]] | None:
-    """The cells, if they are dicts, or flat dicts as Python prints them into a CSV file."""
+    """Return the cells as dicts, or None if they are not. Text counts if it is a dict as pandas writes one to CSV."""
     first = first_filled(column)
     if isinstance(first, Mapping):
         return [cell if isinstance(cell, dict | Mapping) else {} for cell in column]
@@ -115,7 +120,7 @@ def _dicts_in(column: Any) -> list[Mapping[Any, Any]] | None:
 
 
 def first_filled(column: Any) -> Any:
-    """The first cell that is not None, empty text or an empty list; None if there is none, or these are no cells."""
+    """Return a column's first cell that is not None, empty text or an empty list. Return None if there is none."""
     if not isinstance(column, list | tuple) and not hasattr(column, "to_numpy"):
         return None
     filled = (cell for cell in column if cell is not None and not (isinstance(cell, str | list) and not cell))
@@ -123,7 +128,7 @@ def first_filled(column: Any) -> Any:
 
 
 def shapes_of(columns: Columns, origin: Origin) -> dict[str, NDArray[Any]]:
-    """Outlines and keypoints in flattened columns, as MMDetection, Roboflow and Ultralytics write them."""
+    """Return the masks, polygons and keypoints in flattened columns from MMDetection, Roboflow or Ultralytics."""
     shapes: dict[str, Any] = {}
     try:
         if "masks.counts" in columns:
@@ -140,5 +145,7 @@ def shapes_of(columns: Columns, origin: Origin) -> dict[str, NDArray[Any]]:
             flags = np.array(columns.get("keypoints.visible", np.ones_like(x)), np.float64)
             shapes["keypoints"] = np.stack([x, y, flags], axis=2)
     except (KeyError, TypeError, ValueError, OverflowError):
-        raise InputError(f"{origin.name}: some outlines or keypoints are incomplete. Write them again.") from None
+        raise InputError(
+            f"{origin.name}: some polygons or keypoints are incomplete. Write them again.", code="bad-segmentation"
+        ) from None
     return shapes

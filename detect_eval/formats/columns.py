@@ -1,12 +1,14 @@
-"""What the columns of a table mean, told from their names."""
+"""Find the role of each column of a table (image, class, box, score and so on) from its name."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
+import msgspec
+
 from detect_eval.data.inputs import Certainty
+from detect_eval.messages import Option
 
 IMAGE_IDS = ("imageid", "imgid", "frameid", "imageids", "imgids", "imageindex", "imageidx")
 IMAGE_NAMES = (
@@ -15,7 +17,7 @@ IMAGE_NAMES = (
     *("imgfilename", "imgfile", "fname", "framename"),
 )
 FRAME_NUMBERS = ("frameindex", "framenumber", "frameidx", "framenum", "frameno")
-# By their roles in --fields. Of several in one table, the earliest here counts.
+# The names for each role of the `fields` option. If a table has several of them, the first in this list is used.
 _NAMES = {
     "image": (*IMAGE_IDS, *IMAGE_NAMES, *FRAME_NUMBERS),
     "class": (
@@ -39,7 +41,7 @@ _CORNER_PAIRS = (
 _CENTRES = ("cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre", "centrex centrey")
 _TOP_LEFTS = ("left top", "xmin ymin", "x1 y1")
 _SIZES = ("w h", "width height")
-# Each way to give a box: its columns, their order, and whether their names leave any doubt.
+# Each way to write a box: its columns, their layout, and whether the names settle that layout.
 _BOXES: list[tuple[str, str, Certainty]] = [
     ("x1 y1 x2 y2 x3 y3 x4 y4", "xywh", "certain"),
     *((names, "xyxy", "certain") for names in _CORNER_PAIRS),
@@ -53,18 +55,17 @@ _BOXES: list[tuple[str, str, Certainty]] = [
 ]
 _BOX_ROLES = frozenset(("box", "x1", "y1", "x2", "y2", "x", "y", "cx", "cy", "w", "h"))
 EXPECTED = "the image, the class and the box, such as `filename,class,xmin,ymin,xmax,ymax`, and `score` for predictions"
-OR_FIELDS = "or say which is which, as in --fields 'image=shot,class=kind,score=p'"
+OR_FIELDS = ("or say which is which with ", Option("fields"), ", as in image=shot,class=kind,score=p")
 
 Fields = Mapping[str, str] | None
-"""The value of --fields: a column's name for each of some roles."""
+"""The value of the `fields` option: the user's column name for some of the roles."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Roles:
-    """Places of columns in a header; None or an empty list where there is none."""
+class Roles(msgspec.Struct, frozen=True, kw_only=True):
+    """The index of the column or columns that have each role. None or an empty list if the table has none."""
 
     images: list[int]
-    """The id, the name, or both."""
+    """The image's id, its name, or both."""
     size: list[int]
     """The image's width and height."""
     video: int | None
@@ -78,7 +79,7 @@ class Roles:
     ignored: int | None
     area: int | None
     stated: tuple[str, ...]
-    """The roles that --fields gave."""
+    """The roles that the `fields` option assigned."""
 
     @property
     def has_boxes(self) -> bool:
@@ -102,18 +103,21 @@ def _present(*columns: int | None) -> list[int]:
 
 
 def plain_name(name: str) -> str:
-    """A column's name without case, spaces or punctuation."""
+    """Return a column's name in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
 def find_columns(header: Sequence[str], wanted: Iterable[Sequence[str]]) -> list[int]:
-    """For each list of plain names, the column that has the earliest; nothing where no column has any."""
+    """Return a column index for each list of alternative plain names. A list that matches no column is skipped."""
     names = list(map(plain_name, header))
     return _present(*(next((names.index(name) for name in own if name in names), None) for own in wanted))
 
 
 def find_roles(header: Iterable[object], fields: Fields = None, *, named_elsewhere: bool = False) -> Roles:
-    """A bare `name` is the image's if no other column is, unless the images are `named_elsewhere`.
+    """Return the role of each column in a header.
+
+    A column called just `name` is the image if no other column is, and otherwise the class. It is always the class if
+    the images are `named_elsewhere`, such as by their files.
 
     >>> roles = find_roles(["Shot", "name", "box.x1", "box.y1", "box.x2", "box.y2"], {"image": "shot"})
     >>> roles.images, roles.classes, roles.box, roles.order
@@ -124,7 +128,7 @@ def find_roles(header: Iterable[object], fields: Fields = None, *, named_elsewhe
 
 @lru_cache(maxsize=64)  # Each file of a folder has the same header.
 def _roles(header: tuple[str, ...], fields: tuple[tuple[str, str], ...], named_elsewhere: bool) -> Roles:
-    indices, stated = _places(header, dict(fields))
+    indices, stated = _indices_by_name(header, dict(fields))
 
     def first(names: Sequence[str]) -> int | None:
         return next((indices[name] for name in names if name in indices), None)
@@ -138,7 +142,7 @@ def _roles(header: tuple[str, ...], fields: tuple[tuple[str, str], ...], named_e
     box, (_, order, certainty) = next((entry for entry in boxes if entry[0] and needed <= {*entry[0]}), ([], _BOXES[0]))
     images = _present(first(IMAGE_IDS), first(IMAGE_NAMES))
     frames = _present(first(FRAME_NUMBERS))
-    # Ultralytics and YOLOv5 call the name of a `class` its `name`.
+    # In the tables of Ultralytics and YOLOv5, `class` is the class number and `name` is the class name.
     names_classes = "box.x1" in header or header[-2:] == ("class", "name") or bool(frames and box)
     if not images and "name" in indices and not named_elsewhere and not names_classes:
         images = [indices.pop("name")]
@@ -160,8 +164,11 @@ def _roles(header: tuple[str, ...], fields: tuple[tuple[str, str], ...], named_e
     )
 
 
-def _places(header: Sequence[str], fields: Mapping[str, str]) -> tuple[dict[str, int], tuple[str, ...]]:
-    """Each plain name's column after --fields, and the roles that it gave. `box2d.x1` also answers to `x1`."""
+def _indices_by_name(header: Sequence[str], fields: Mapping[str, str]) -> tuple[dict[str, int], tuple[str, ...]]:
+    """Return the column index for each plain name, and the roles that `fields` assigned.
+
+    A column that `fields` assigns goes under its role's usual name. A nested one such as `box2d.x1` is also `x1`.
+    """
     indices: dict[str, int] = {}
     for column, name in enumerate(header):
         indices.setdefault(plain_name(name), column)
@@ -170,6 +177,8 @@ def _places(header: Sequence[str], fields: Mapping[str, str]) -> tuple[dict[str,
         if parent not in ("", "image", "img") and last not in (*_NAMES["image"], "name"):
             indices.setdefault(last, column)
     stated = {role: indices[plain_name(name)] for role, name in fields.items() if plain_name(name) in indices}
-    rivals = {name for role in stated for name in _NAMES.get(role, ()) if name != "name"}
-    indices = {name: column for name, column in indices.items() if name not in rivals and column not in stated.values()}
+    overruled = {name for role in stated for name in _NAMES.get(role, ()) if name != "name"}
+    indices = {
+        name: column for name, column in indices.items() if name not in overruled and column not in stated.values()
+    }
     return indices | {_NAMES.get(role, [plain_name(role)])[0]: column for role, column in stated.items()}, tuple(stated)

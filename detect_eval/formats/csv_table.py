@@ -1,4 +1,8 @@
-"""CSV and TSV: one table for all images, such as TensorFlow's, or a folder with one for each."""
+"""CSV and TSV: one table for all images, such as TensorFlow's, or a folder with a table for each image.
+
+A file as programs write it goes to NumPy's parser, in pieces that several cores share. Any other file goes to the
+tolerant parser in `delimited`, which also names the faults.
+"""
 
 import csv
 from codecs import BOM_UTF8
@@ -45,11 +49,12 @@ from detect_eval.formats.text_rows import is_number
 from detect_eval.messages import InputError
 
 _SUFFIXES = (".csv", ".tsv")
-# keras-retinanet's form, the one that goes without a header.
+# The columns of keras-retinanet, the only form that is read without a header.
 _UNSTATED_HEADER = ["filename", "x1", "y1", "x2", "y2", "class"]
 
 
 def start_csv(source: Source) -> Callable[[], Contents]:
+    """Start parsing, on other cores if the file is large. Return a function that finishes the reading."""
     files, fields = label_files(source, *_SUFFIXES), source.options.fields
     paths, by_file = [source.folder / name for name in files], has_file_per_image(source, files)
     quickly = _start_quickly(paths[0], fields, by_file) if len(files) == 1 else None
@@ -67,6 +72,8 @@ def start_csv(source: Source) -> Callable[[], Contents]:
 
 
 def heading_of(text: str, fields: Fields) -> Heading | None:
+    """Return the header of a table of boxes, or None if the text has none."""
+
     def is_header(cells: list[str]) -> bool:
         return len(cells) > 2 and find_roles(cells, fields, named_elsewhere=True).has_boxes
 
@@ -77,7 +84,7 @@ def heading_of(text: str, fields: Fields) -> Heading | None:
 
 
 def _is_unheaded_row(cells: list[str]) -> bool:
-    """With a number for its class, a row could as well start with the class."""
+    """Return whether a row is `file,x1,y1,x2,y2,class`. The class must be a name, or it could be any of the numbers."""
     if len(cells) != len(_UNSTATED_HEADER) or suffix_of(cells[0]) not in IMAGE_SUFFIXES:
         return False
     return not any(cells[1:]) or (all(map(is_number, cells[1:5])) and not is_number(cells[5]))
@@ -86,17 +93,23 @@ def _is_unheaded_row(cells: list[str]) -> bool:
 def _needed_heading(path: Path, text: str, fields: Fields) -> Heading:
     first = text[: 2**16].lstrip().partition("\n")[0].strip()
     if "annotation_id" in first and "lead_time" in first:
-        raise InputError(f"{path}: this is Label Studio's CSV export, which is not read. Export the project as JSON.")
+        raise InputError(
+            f"{path}: this is Label Studio's CSV export, which is not read. Export the project as JSON.",
+            code="unsupported-format",
+        )
     if heading := heading_of(text, fields):
         return heading
     raise InputError(
-        f"{path}: no header was recognised (it starts {first!r:.200}). Add one that names {EXPECTED}; {OR_FIELDS}."
+        f"{path}: no header was recognised (it starts {first!r:.200}). Add one that names {EXPECTED}; ",
+        OR_FIELDS,
+        ".",
+        code="no-header",
     )
 
 
 @dataclass(frozen=True, eq=False)
 class _Parsed:
-    """A `Table` of the columns that have a role, with their text let go."""
+    """A `Table` that holds only the columns with a role, already parsed, so that their text can be freed."""
 
     header: Sequence[str]
     origin: Origin
@@ -113,12 +126,16 @@ class _Parsed:
         return keys
 
     def file_of_rows(self, paths: list[Path]) -> Ints:
+        """Return each row's index into `paths`."""
         counts = np.diff(np.array(self.origin.starts), append=np.asarray(self.origin.numbers).size)
         return np.repeat(find_keys(self.origin.parts, list(map(str, paths))), counts)
 
 
 def _start_quickly(path: Path, fields: Fields, by_file: bool) -> Callable[[], tuple[_Parsed, Roles] | None] | None:
-    """For a table as a program writes it: a row on each line, and no number missing. Either step gives None if not."""
+    """Start NumPy's parser, which needs one full row on each line. Return a function that finishes the parsing.
+
+    Both this and that function return None if the file turns out to need the tolerant parser.
+    """
     head = read_span(path, (0, 2**16))
     heading = heading_of(head.decode("utf-8-sig", errors="replace"), fields)
     if heading is None or heading.separator in "; ":
@@ -147,18 +164,18 @@ def _start_quickly(path: Path, fields: Fields, by_file: bool) -> Callable[[], tu
 
 
 def _is_plain(data: bytes) -> bool:
-    """UTF-8 text in which only a line feed ends a line."""
+    """Return whether this is UTF-8 text in which every line ends with a line feed."""
     is_utf8 = data.decode(errors="ignore").encode() == data
     return is_utf8 and b"\0" not in data and data.count(b"\r") == data.count(b"\r\n")
 
 
 def _piece(data: bytes, heading: Heading, roles: Roles) -> dict[int, Any]:
-    """The columns of some whole lines. Raises ValueError unless each is a full row."""
+    """Parse whole lines into columns, by column index. Raise ValueError unless each line is a full row."""
     text = data.decode()
     lines = text.removesuffix("\n").split("\n")
     types = dict.fromkeys(roles.numeric, "f8") | dict.fromkeys(roles.textual, "i4")
     row = np.dtype([(str(column), types.get(column, "U1")) for column in range(len(heading.cells))])
-    # Each text is numbered as it is met.
+    # The converters replace each text by its index among the column's distinct texts.
     indices: dict[int, dict[str, int]] = {column: defaultdict(count().__next__) for column in roles.textual}
     numbering: dict[Any, Any] = {column: own.__getitem__ for column, own in indices.items()}
     if not text or text.isspace() or "\0" in text or ('"' in text and (text.count('"') % 2 or ' "' in text)):
@@ -171,7 +188,7 @@ def _piece(data: bytes, heading: Heading, roles: Roles) -> dict[int, Any]:
 
 
 def _blocks(paths: list[Path], fields: Fields, by_file: bool) -> Iterator[Table]:
-    """Those that have rows. A file for an image without boxes need not have a header."""
+    """Yield the non-empty blocks of all files, or else one empty block. An image's empty file needs no header."""
     start, heading, has_rows = "", Heading(_UNSTATED_HEADER[1:], ",", 0), False
     for path in paths:
         text = read_text(path)
@@ -189,7 +206,7 @@ def _blocks(paths: list[Path], fields: Fields, by_file: bool) -> Iterator[Table]
 
 
 def _with_dicts_spread(block: TextTable) -> Table:
-    """Ultralytics' column `box` holds dicts."""
+    """Split Ultralytics' column `box`, which holds dicts, into a column for each coordinate."""
     boxes = [column for column, name in enumerate(block.header) if name.lower() == "box"]
     if not boxes or not block.columns[boxes[0]][0].startswith("{"):
         return block
@@ -199,7 +216,7 @@ def _with_dicts_spread(block: TextTable) -> Table:
 
 
 def _parsed(tables: Iterator[Table], name: str, fields: Fields, by_file: bool) -> tuple[_Parsed, Roles]:
-    """Blocks of one or more files, end to end."""
+    """Parse the blocks of one or more files, and concatenate them."""
     first = next(tables)
     roles = find_roles(first.header, fields, named_elsewhere=by_file)
     pieces, origins = [], []
@@ -207,7 +224,9 @@ def _parsed(tables: Iterator[Table], name: str, fields: Fields, by_file: bool) -
         own = find_roles(table.header, fields, named_elsewhere=by_file)
         if [table.header[column] for column in own.used] != [first.header[column] for column in roles.used]:
             problem = f"the columns differ from those of {first.origin.name}"
-            raise InputError(f"{table.origin.name}: {problem}. Make them agree, or name the one file to read.")
+            raise InputError(
+                f"{table.origin.name}: {problem}. Make them agree, or name the one file to read.", code="columns-differ"
+            )
         values = [(table.lists if [column] == own.box else table.numbers)(column) for column in own.numeric]
         pieces.append(dict(zip(roles.used, [*values, *map(table.keys, own.textual)], strict=True)))
         origins.append(table.origin)
@@ -232,7 +251,7 @@ def filter_csv(predictions: Predictions, keep: Bools) -> Copies:
 
 
 def _lines_of_rows(last_lines: Ints, data: bytes, heading: Heading) -> Ints:
-    """All the lines of the rows that end on these, since a quoted cell may hold line breaks."""
+    """Return every line of the rows that end on `last_lines`: a quoted cell may hold line breaks."""
     body = heading.line + 1
     lines = map(bytes.decode, data.splitlines(keepends=True)[body:])
     reader = csv.reader(lines, delimiter=heading.separator, skipinitialspace=True)

@@ -4,11 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
@@ -22,8 +22,7 @@ _BLOCK_ROWS = 5000
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "-", "<na>"))
 
 
-@dataclass(frozen=True, eq=False)
-class TextTable:
+class TextTable(msgspec.Struct, frozen=True, eq=False):
     """Rows of a table, by column. Cells have no space around them."""
 
     path: Path
@@ -53,9 +52,8 @@ class TextTable:
         return factorise(self.columns[column])
 
 
-@dataclass(frozen=True, eq=False)
-class Heading:
-    """Where a table starts in its text."""
+class Heading(msgspec.Struct, frozen=True):
+    """A table's header line: its cells, the separator between them, and its position in the file."""
 
     cells: list[str]
     separator: str
@@ -64,7 +62,7 @@ class Heading:
 
 
 def find_heading(text: str, is_header: Callable[[list[str]], bool]) -> Heading | None:
-    """The first line that some separator splits into a header."""
+    """Return the first line that `is_header` accepts when it is split at one of the usual separators, if any."""
     for number, line in enumerate(islice(io.StringIO(text[: 2**20], newline=""), MAX_TITLE_LINES + 1)):
         for separator in SEPARATORS:
             try:
@@ -77,16 +75,18 @@ def find_heading(text: str, is_header: Callable[[list[str]], bool]) -> Heading |
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> TextTable:
-    """The whole table under the first line that `is_header` accepts. `expected` describes that line for a message."""
+    """Read the table under the first line that `is_header` accepts. `expected` describes that line in the error."""
     text = read_text(path)
     heading = find_heading(text, is_header)
     if heading is None:
-        raise InputError(f"{path}: no header was found. Start the table with a line that names {expected}.")
+        raise InputError(
+            f"{path}: no header was found. Start the table with a line that names {expected}.", code="no-header"
+        )
     return next(table_blocks(path, text, heading, rows=None))
 
 
 def table_blocks(path: Path, text: str, heading: Heading, rows: int | None = _BLOCK_ROWS) -> Iterator[TextTable]:
-    """The rows below the heading, a block at a time; at least one block."""
+    """Yield the rows below the header in blocks, to bound the memory. There is always at least one block."""
     stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
     lines = islice(stream, heading.line + 1, None)
     reader = csv.reader(lines, delimiter=heading.separator, skipinitialspace=True, strict=True)
@@ -95,14 +95,16 @@ def table_blocks(path: Path, text: str, heading: Heading, rows: int | None = _BL
             block: list[tuple[Any, ...]] = [(*row, reader.line_num) for row in islice(reader, rows)]
         except csv.Error as error:
             line = heading.line + 1 + reader.line_num
-            raise InputError(f"{path}, line {line}: the row cannot be read ({error}). Check its quotes.") from None
+            raise InputError(
+                f"{path}, line {line}: the row cannot be read ({error}). Check its quotes.", code="unbalanced-quote"
+            ) from None
         yield _as_table(path, heading, block)
         if rows is None or len(block) < rows:
             return
 
 
 def _as_table(path: Path, heading: Heading, block: list[tuple[Any, ...]]) -> TextTable:
-    """From rows that each end with their line number below the heading."""
+    """Turn rows into columns. The last item of each row is its line number, counted from the header."""
     width = len(heading.cells)
     if set(map(len, block)) - {width + 1}:
         block = [row if len(row) == width + 1 else _fitted(row, path, heading) for row in block]
@@ -118,18 +120,20 @@ def _as_table(path: Path, heading: Heading, block: list[tuple[Any, ...]]) -> Tex
 
 
 def _fitted(row: tuple[Any, ...], path: Path, heading: Heading) -> tuple[Any, ...]:
+    """Pad a short row with empty cells, or drop the empty cells that end a long one."""
     *cells, line = row
     width = len(heading.cells)
     if any(cell.strip() for cell in cells[width:]):
         raise InputError(
             f"{path}, line {heading.line + 1 + line}: the row has {len(cells)} cells and the header has {width}. "
-            f"Put quotes around any cell that holds {heading.separator!r}."
+            f"Put quotes around any cell that holds {heading.separator!r}.",
+            code="wrong-column-count",
         )
     return (*cells[:width], *[""] * (width - len(cells)), line)
 
 
 def may_mark_thousands(numbers: Sequence[str]) -> bool:
-    """Whether all these numbers are like 1,234 or 1.234."""
+    """Return whether all these numbers are like 1,234 or 1.234, where the mark is ambiguous."""
     return bool(numbers) and all(re.fullmatch(r"-?[1-9]\d{0,2}[,.]\d{3}", number) for number in numbers)
 
 
@@ -137,12 +141,13 @@ def _refuse_thousands(cells: Sequence[str], rows: list[int], origin: Origin, nam
     if may_mark_thousands([cells[row] for row in rows]):
         raise InputError(
             f"{origin.locate(rows[0])}: in {name} {cells[rows[0]]!r} the mark may stand for thousands or for decimals. "
-            "Save the table with commas between cells, decimal points, and no thousands separator."
+            "Save the table with commas between cells, decimal points, and no thousands separator.",
+            code="ambiguous-number",
         )
 
 
 def parse_numbers(cells: Sequence[str], origin: Origin, name: str) -> Floats:
-    """NaN for an empty cell. A comma is a decimal comma, unless it may as well mark thousands."""
+    """Parse a column. Empty cells become NaN. A comma is a decimal comma, and is refused if it could mark thousands."""
     try:
         return np.fromiter(map(float, cells), np.float64, len(cells))
     except ValueError:
@@ -154,13 +159,13 @@ def parse_numbers(cells: Sequence[str], origin: Origin, name: str) -> Floats:
             values[row] = np.nan if cell.casefold() in _MISSING else float(cell.replace(",", "."))
         except ValueError:
             problem = f"{name} is {cell!r:.60}, which is not a plain number"
-            raise InputError(f"{origin.locate(row)}: {problem}. Write it like 1234.5.") from None
+            raise InputError(f"{origin.locate(row)}: {problem}. Write it like 1234.5.", code="not-a-number") from None
     return values
 
 
 def parse_lists(cells: Sequence[str], origin: Origin, name: str) -> Floats:
-    """(rows, 4), from cells such as `[10, 20, 30, 40]`."""
+    """Parse cells such as `[10, 20, 30, 40]` into an array of shape (rows, 4)."""
     rows = [re.findall(r"[^\s,;\[\]()]+", cell) or [""] * 4 for cell in cells]
     faulty = np.array([len(row) != 4 for row in rows], np.bool_)
     origin.refuse(faulty, f"{name} does not hold four numbers. Correct it.")
-    return np.column_stack([parse_numbers([row[place] for row in rows], origin, name) for place in range(4)])
+    return np.column_stack([parse_numbers([row[index] for row in rows], origin, name) for index in range(4)])

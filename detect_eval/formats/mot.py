@@ -1,4 +1,4 @@
-"""MOTChallenge, and VisDrone, which took over its rows.
+"""MOTChallenge, and VisDrone, whose rows are modelled on it.
 
 A sequence is a text file of `frame, id, left, top, width, height, score, class`, and some further columns. VisDrone's
 still images have a file each, without the frame and the id.
@@ -21,7 +21,7 @@ from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.source import MAX_FRAMES, Source, read_text
 from detect_eval.formats.tables import take_rows
 from detect_eval.formats.text_rows import TextFiles, TextRows, filter_text, is_number, label_files
-from detect_eval.messages import Aside, InputError
+from detect_eval.messages import InputError, info
 
 _MOT_ROW = "frame,id,left,top,width,height,score"
 _PEDESTRIAN = ClassTable(ids=[1], names=["pedestrian"])
@@ -49,14 +49,14 @@ def read_mot(source: Source) -> Contents:
     files = _own_files(source)
     rows = TextFiles.of(source, files).read()
     table = rows.table(7, _MOT_ROW)
-    # MOT15 has a position in the world, or -1, where later years have the class.
+    # The eighth column is the class since MOT16. In MOT15 it is a world coordinate, or -1.
     number = np.where(rows.count > 7, rows.numbers.take(offsets(rows.count)[:-1] + 7, mode="clip"), -1)
     has_classes = len(number) and np.all((number >= 0) & (number < 2**31) & (number == np.rint(number)))
     number = number.astype(np.int64) if has_classes else np.ones(len(number), np.int64)
     sequences = [_sequence_of(source, name) for name in files]
     image, images = _frames_of(rows, table[:, 0], sequences, source)
     label, ids = factorise_integers(number)
-    # MOT counts from 1, so a 0 is a detector's own first class.
+    # MOT numbers its classes from 1, so a 0 means that these are the detector's own class indices.
     numbered = ClassTable(ids=ids.tolist(), numbering="index" if 0 in ids else "id")
     classes = numbered if has_classes else ClassTable(names=_PEDESTRIAN.names)
     contents = Contents(origin=rows.origin, images=images, classes=classes, image=image, label=label, box=table[:, 2:6])
@@ -66,13 +66,16 @@ def read_mot(source: Source) -> Contents:
 
 
 def _own_files(source: Source) -> list[str]:
-    """In a sequence's folder, gt/gt.txt and det/det.txt lie side by side."""
+    """Return the files to read. A sequence's folder holds both gt/gt.txt and det/det.txt."""
     files = label_files(source)
     labels, found = ([file for file in files if Path(file).name.lower() == name] for name in ("gt.txt", "det.txt"))
     if source.is_truth:
         return labels or files
     if labels and len(labels) == len(files):
-        raise InputError(f"{source.path_of(labels[0])}: this is MOT's ground truth, which has no scores. {SWAPPED}")
+        raise InputError(
+            f"{source.path_of(labels[0])}: this is MOT's ground truth, which has no scores. {SWAPPED}",
+            code="swapped-inputs",
+        )
     return found or sorted(set(files) - set(labels))
 
 
@@ -82,17 +85,18 @@ def _mot_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows) -
     # CVAT's export lists its own classes, which count from 1.
     if (listed := Path(rows.origin.parts[0]).with_name("labels.txt")).is_file():
         classes = named_classes(dict(enumerate(class_names(listed).values(), 1)))
-        place = find_keys(number.tolist(), classes.keys)
-        rows.origin.refuse(place < 0, f"the class is not one of the {len(classes):,} in {listed}. Correct it.")
-        return replace(contents, classes=classes, label=place)
+        label = find_keys(number.tolist(), classes.keys)
+        rows.origin.refuse(label < 0, f"the class is not one of the {len(classes):,} in {listed}. Correct it.")
+        return replace(contents, classes=classes, label=label)
     # The challenge counts only pedestrians. A file that counts other classes is not the challenge's.
     if (number[~ignored] != 1).any():
         return replace(contents, classes=ClassTable(ids=np.unique(number).tolist()))
     is_mot20 = np.array(["MOT20-" in video for video in contents.images.fields["video_id"]], np.bool_)[contents.image]
     kept = np.isin(number, (1, *_DISTRACTORS)) | (is_mot20 & (number == _DISTRACTOR_IN_MOT20))
-    note = Aside(
+    note = info(
+        "mot-rules",
         f"As in MOTChallenge, distractors and flagged pedestrians ({np.count_nonzero(ignored & kept):,}) are ignored, "
-        f"and vehicles and occluders ({np.count_nonzero(~kept):,}) are left out."
+        f"and vehicles and occluders ({np.count_nonzero(~kept):,}) are left out.",
     )
     return replace(
         take_rows(contents, np.flatnonzero(kept)),
@@ -137,7 +141,10 @@ def read_visdrone(source: Source) -> Contents:
     if source.is_truth:
         return _visdrone_truth(contents, score, number.astype(np.int32), rows)
     if len(score) and np.isin(score, (0, 1)).all() and (table[:, 6:] >= 0).all():
-        raise InputError(f"{files.name}: the rows have flags in place of scores, as ground truth has. {SWAPPED}")
+        raise InputError(
+            f"{files.name}: the rows have flags in place of scores, as ground truth has. {SWAPPED}",
+            code="swapped-inputs",
+        )
     return replace(contents, score=score)
 
 
@@ -146,8 +153,9 @@ def _visdrone_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRo
     crowd = _flagged_zero(flag, rows) | is_region | (number == _OTHERS)
     covered = _mostly_inside(contents.box, contents.image, is_region) & ~crowd
     names = (*_VISDRONE_CLASSES, "others") if (number == _OTHERS).any() else _VISDRONE_CLASSES
-    note = Aside(
-        f"As in VisDrone's toolkit, objects that lie half inside an ignored region ({covered.sum():,}) are ignored."
+    note = info(
+        "visdrone-rules",
+        f"As in VisDrone's toolkit, objects that lie half inside an ignored region ({covered.sum():,}) are ignored.",
     )
     return replace(
         contents,
@@ -160,7 +168,7 @@ def _visdrone_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRo
 
 
 def _mostly_inside(box: Floats, image: Ints, is_region: Bools) -> Bools:
-    """Whether at least half of each box lies in one of its image's regions."""
+    """Return whether at least half of each box lies in one of its image's ignore regions."""
     regions = np.flatnonzero(is_region)[np.argsort(image[is_region], kind="stable")]
     count = np.bincount(image[regions], minlength=image.max(initial=0) + 1)
     first, count = offsets(count)[image], count[image]
@@ -177,7 +185,7 @@ def _mostly_inside(box: Floats, image: Ints, is_region: Bools) -> Bools:
 
 
 def _flagged_zero(flag: Floats, rows: TextRows) -> Bools:
-    """In ground truth, the score's column says whether an object counts."""
+    """Return which objects have the flag 0, meaning "ignore". In ground truth, the flag replaces the score."""
     faulty = ~np.isin(flag, (-1, 0, 1))
     advice = f"These look like scores. {SWAPPED}" if (flag[faulty] % 1 > 0).any() else "Correct it."
     rows.origin.refuse(faulty, f"the flag after the box is neither 1 (counted) nor 0 (ignored). {advice}")
@@ -189,18 +197,19 @@ def _flagged_zero(flag: Floats, rows: TextRows) -> Bools:
 class _Video:
     name: str
     prefix: str
-    """What the names of its frames start with. Nothing, if the source is just this video."""
+    """What the names of its frames start with. Empty if the source has only this video."""
     length: int | None = None
     size: tuple[float, float] = (np.nan, np.nan)
 
 
 def _video_of(source: Source, file: str) -> _Video:
-    """For a file that is called after its video."""
+    """Return the video that a file is named after."""
     stem = file.rpartition(".")[0] or file
     return _Video(stem, f"{stem}/" if source.is_folder else "")
 
 
 def _sequence_of(source: Source, file: str) -> _Video:
+    """Return the MOT sequence of a file. A gt.txt or det.txt is named after its folder, which may hold seqinfo.ini."""
     found = re.fullmatch(r"(.*?/)??((gt|det)/)?(gt|det)\.txt", file, re.IGNORECASE)
     if not found:
         return _video_of(source, file)
@@ -217,14 +226,15 @@ def _sequence_of(source: Source, file: str) -> _Video:
         return replace(video, length=int(stated["seqLength"]), size=size)
     except (configparser.Error, KeyError, ValueError):
         raise InputError(
-            f"{path}: no seqLength can be read under [Sequence]. Correct the file, or remove it."
+            f"{path}: no seqLength can be read under [Sequence]. Correct the file, or remove it.",
+            code="invalid-settings",
         ) from None
 
 
 def _frames_of(
     rows: TextRows, frame: Floats, videos: Sequence[_Video], source: Source, digits: int = 6
 ) -> tuple[Ints, ImageTable]:
-    """Each row's image, and the frames of each file's video. Ground truth lists those without objects too."""
+    """Return each row's image index, and the frames as images. Ground truth also lists frames without objects."""
     possible = (frame >= 0) & (frame <= MAX_FRAMES) & (frame == np.rint(frame))
     rows.origin.refuse(~possible, f"the frame is not a whole number from 0 to {MAX_FRAMES:,}. Correct it.")
     key = rows.file.astype(np.int64) * (MAX_FRAMES + 1) + frame.astype(np.int64)
@@ -233,7 +243,7 @@ def _frames_of(
         listed = _all_frames(keys, videos, source)
         image, keys = renumbered(image, np.searchsorted(listed, keys)), listed
     file, number = np.divmod(keys, MAX_FRAMES + 1)
-    of_image = [videos[place] for place in file.tolist()]
+    of_image = [videos[index] for index in file.tolist()]
     ids = [f"{video.prefix}{frame:0{digits}d}" for video, frame in zip(of_image, number.tolist(), strict=True)]
     return image, ImageTable(
         ids=ids,
@@ -246,7 +256,7 @@ def _frames_of(
 
 
 def _all_frames(labelled: Ints, videos: Sequence[_Video], source: Source) -> Ints:
-    """The keys of frames from 1 to the stated length, or else from the first labelled frame to the last."""
+    """Return the keys of all frames: from 1 to the stated length, or else from the first labelled one to the last."""
     bases = np.arange(len(videos)) * (MAX_FRAMES + 1)
     by_video, spans = np.split(labelled, labelled.searchsorted(bases[1:])), []
     for video, base, own in zip(videos, bases.tolist(), by_video, strict=True):
@@ -254,24 +264,28 @@ def _all_frames(labelled: Ints, videos: Sequence[_Video], source: Source) -> Int
         if video.length and frames and frames[-1] > video.length:
             raise InputError(
                 f"{source.path}: {video.name} has labels in frame {frames[-1]:,}, but its seqinfo.ini says that it has "
-                f"{video.length:,} frames. Correct one of the two."
+                f"{video.length:,} frames. Correct one of the two.",
+                code="invalid-settings",
             )
         if ends := [*frames[:1], *frames[-1:], *((1, video.length) if video.length else ())]:
             spans.append(range(base + min(ends), base + max(ends) + 1))
     if sum(map(len, spans)) > MAX_FRAMES:
-        raise InputError(f"{source.path}: there are more than {MAX_FRAMES:,} frames. Evaluate fewer sequences at once.")
+        raise InputError(
+            f"{source.path}: there are more than {MAX_FRAMES:,} frames. Evaluate fewer sequences at once.",
+            code="too-large",
+        )
     return np.concatenate([labelled[:0], *(np.arange(span.start, span.stop) for span in spans)])
 
 
 def _frames_folder(source: Source, names: Sequence[str]) -> Path | None:
-    """MOT keeps a sequence's frames in img1, and VisDrone in sequences/NAME."""
+    """Return the folder of the frames, if it exists. MOT keeps them in img1, and VisDrone in sequences/NAME."""
     if not source.is_truth or not names:
         return None
     here, video = source.folder.absolute(), names[0].rpartition("/")[0]
     if video:
         return here if (here / video / "img1").is_dir() else source.images_beside(names)
-    indices = (here / "img1", here.parent / "img1", here.parent / "sequences" / source.path.stem)
-    return next(filter(Path.is_dir, indices), None)
+    candidates = (here / "img1", here.parent / "img1", here.parent / "sequences" / source.path.stem)
+    return next(filter(Path.is_dir, candidates), None)
 
 
 MOT = Format(recognise=is_mot, read=read_mot, filter=filter_text)

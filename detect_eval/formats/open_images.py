@@ -32,6 +32,7 @@ def read_open_images(source: Source) -> Contents:
 
 
 def with_labels_and_hierarchy(truth: Contents, options: ReadingOptions) -> Contents:
+    """Apply the options `image_labels` and `class_hierarchy` to ground truth of any format."""
     if options.image_labels is not None:
         truth = _with_image_labels(truth, options.image_labels)
     if options.class_hierarchy is not None:
@@ -41,7 +42,10 @@ def with_labels_and_hierarchy(truth: Contents, options: ReadingOptions) -> Conte
 
 
 def _with_image_labels(truth: Contents, path: Path) -> Contents:
-    """Images that have labels but no boxes are added, unless the ground truth lists all its images."""
+    """Store the classes that were verified as present or absent in each image.
+
+    Images that have labels but no boxes are added, unless the ground truth already lists all its images.
+    """
 
     def is_header(cells: list[str]) -> bool:
         roles = find_roles(cells)
@@ -53,21 +57,22 @@ def _with_image_labels(truth: Contents, path: Path) -> Contents:
     problem = "the confidence is neither 1 nor 0. Give the labels that people verified, not a machine's."
     table.origin.refuse((present != 0) & (present != 1), problem)
     image, labelled = images_of(table, roles)
-    place = find_keys(list(map(str, labelled.ids)), [Path(name).stem for name in truth.images.labels])
-    if len(truth.images) and (place < 0).all():
+    index = find_keys(list(map(str, labelled.ids)), [Path(name).stem for name in truth.images.labels])
+    if len(truth.images) and (index < 0).all():
         raise InputError(
             f"{path}: none of its images ({examples(labelled.ids)}) is in {truth.origin.name}, which has "
-            f"{examples(truth.images.labels)}. Give the labels of the same split."
+            f"{examples(truth.images.labels)}. Give the labels of the same split.",
+            code="no-common-images",
         )
     images = truth.images
-    if not images.complete and len(new := np.flatnonzero(place < 0)):
+    if not images.complete and len(new := np.flatnonzero(index < 0)):
         images, (own, added) = merge_images([images, ImageTable(ids=[labelled.ids[row] for row in new.tolist()])])
-        place = np.append(own, -1)[place]
-        place[new] = added
+        index = np.append(own, -1)[index]
+        index[new] = added
         truth = replace(truth, image=own[truth.image])
     # Absent and present classes by image; the last list takes those of images that are not evaluated.
     lists: list[list[list[str]]] = [[[] for _ in range(len(images) + 1)] for _ in range(2)]
-    for flag, row, name in zip(present.tolist(), place[image].tolist(), table.columns[roles.classes[0]], strict=True):
+    for flag, row, name in zip(present.tolist(), index[image].tolist(), table.columns[roles.classes[0]], strict=True):
         lists[int(flag)][row].append(name)
     fields = {**images.fields, "neg_category_ids": lists[0][:-1], "pos_category_ids": lists[1][:-1]}
     return replace(truth, images=replace(images, fields=fields))
@@ -79,7 +84,7 @@ class _Class(msgspec.Struct, rename={"name": "LabelName", "children": "Subcatego
 
 
 def _ancestors(path: Path, truth: Contents) -> dict[str, list[str]]:
-    """Each class's, but for the root. A class may stand in several places; its parts are not its kinds."""
+    """Return each class's ancestors, without the root. A class may have several parents. "Part" links are ignored."""
     root = read_json(path, _Class, "Open Images' class hierarchy")
     found: dict[str, set[str]] = {}
     waiting: list[tuple[_Class, tuple[str, ...]]] = [(child, ()) for child in root.children]
@@ -89,13 +94,14 @@ def _ancestors(path: Path, truth: Contents) -> dict[str, list[str]]:
     if found.keys().isdisjoint(truth.classes.labels):
         raise InputError(
             f"{path}: none of its classes ({examples(list(found))}) is in {truth.origin.name}, which has "
-            f"{examples(truth.classes.labels)}. Call the classes the same in both."
+            f"{examples(truth.classes.labels)}. Call the classes the same in both.",
+            code="no-common-classes",
         )
     return {name: sorted(above - {name}) for name, above in found.items()}
 
 
 def _with_labels_copied(images: ImageTable, ancestors: dict[str, list[str]]) -> ImageTable:
-    """Where there is a cat there is an animal, and where there is no animal there is no cat."""
+    """Copy positive labels to their ancestors (a cat is an animal), and negative ones to their descendants."""
     descendants: dict[str, list[str]] = {}
     for name, above in ancestors.items():
         for ancestor in above:
@@ -110,7 +116,7 @@ def _with_labels_copied(images: ImageTable, ancestors: dict[str, list[str]]) -> 
 
 
 def _with_boxes_copied(truth: Contents, ancestors: dict[str, list[str]]) -> Contents:
-    """Each box is followed by a copy for each ancestor of its class. Those that the ground truth lacks are added."""
+    """Follow each box with a copy for each ancestor of its class, and add the ancestors to the classes."""
     classes = truth.classes
     added = sorted({above for name in classes.labels for above in ancestors.get(name, ())} - set(classes.labels))
     names = [*classes.labels, *added]

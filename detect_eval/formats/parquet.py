@@ -16,21 +16,21 @@ from detect_eval.formats.columns import Fields, find_roles
 from detect_eval.formats.format import Copies, Format, all_but, dropped_by_file
 from detect_eval.formats.source import Source
 from detect_eval.formats.tables import label_files, read_columns, with_units
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option
 
 SUFFIXES = (".parquet", ".parq", ".pq")
-# A small file can hold very many equal rows.
+# Parquet compresses equal rows so well that a file's size does not bound the memory that it needs.
 MAX_ROWS = 200_000_000
 
 
 class _ArrowColumns:
-    """Columns are fetched one at a time, and viewed without `to_numpy`, which imports pandas."""
+    """A `Table` of Arrow columns, fetched one at a time. It avoids Arrow's `to_numpy`, which imports pandas."""
 
     def __init__(self, names: Sequence[str], fetch: Callable[[str], Any], origin: Origin) -> None:
         self.header, self._fetch, self.origin = names, fetch, origin
 
     def _slowly(self, values: Any, column: int) -> Cells:
-        """For empty cells and unusual types."""
+        """Return a column as Python values, which handles empty cells and unusual types."""
         return Cells({self.header[column]: values.to_pylist()}, self.origin)
 
     def numbers(self, column: int) -> Floats:
@@ -55,12 +55,12 @@ class _ArrowColumns:
         encoded = values.dictionary_encode().unify_dictionaries()
         used, rows = factorise_integers(np.concatenate([np.from_dlpack(chunk.indices) for chunk in encoded.chunks]))
         known = encoded.chunk(0).dictionary.to_pylist()
-        place, keys = factorise([known[row] for row in rows.tolist()])
-        return renumbered(used, place), keys
+        index, keys = factorise([known[row] for row in rows.tolist()])
+        return renumbered(used, index), keys
 
 
 def _plain_numbers(chunks: Sequence[Any]) -> NDArray[Any] | None:
-    """None unless the chunks hold integers or floats, with no empty cell."""
+    """Return the chunks as one array, or None unless they hold integers or floats with no empty cell."""
     from pyarrow import types
 
     if not chunks or any(
@@ -77,7 +77,7 @@ def _holds_fours(chunk: Any) -> bool:
 
 
 def arrow_contents(table: Any, name: str, fields: Fields = None) -> Contents:
-    """From a pyarrow Table or RecordBatch."""
+    """Read the boxes of a pyarrow Table or RecordBatch."""
     import pyarrow
 
     whole = pyarrow.Table.from_batches([table]) if isinstance(table, pyarrow.RecordBatch) else table
@@ -89,27 +89,39 @@ def arrow_contents(table: Any, name: str, fields: Fields = None) -> Contents:
 
 @contextmanager
 def reading_parquet(name: str) -> Iterator[None]:
+    """Turn pyarrow's errors, and its absence, into an InputError about the file `name`."""
     try:
         import pyarrow
     except ImportError:
-        raise InputError(f"{name}: reading Parquet needs pyarrow. Run `pip install pyarrow`.") from None
+        raise InputError(
+            f"{name}: reading Parquet needs pyarrow. Run `pip install pyarrow`.", code="missing-package"
+        ) from None
     try:
         yield
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = " ".join(str(error).split())
-        raise InputError(f"{name}: this cannot be read as Parquet ({cause:.200}). Write the file again.") from None
+        raise InputError(
+            f"{name}: this cannot be read as Parquet ({cause:.200}). Write the file again.", code="invalid-parquet"
+        ) from None
 
 
 def read_parquet(source: Source) -> Contents:
-    """The files of a folder are one table, since an image or a video may be in several."""
+    """Read a file, or all files of a folder as one table: an image or a video may span several."""
     paths, name = list(map(source.path_of, label_files(source, *SUFFIXES))), str(source.path)
     headers, counts = zip(*map(_header_and_length, paths), strict=True)
     if sum(counts) > MAX_ROWS:
-        raise InputError(f"{name}: more than {MAX_ROWS:,} rows do not fit one process. Use --scheduler.")
+        raise InputError(
+            f"{name}: more than {MAX_ROWS:,} rows do not fit one process. Use ",
+            Option("scheduler"),
+            ".",
+            code="too-large",
+        )
     roles = [find_roles(header, source.options.fields) for header in headers]
     used = [[header[column] for column in own.used] for header, own in zip(headers, roles, strict=True)]
     if others := [path for path, own in zip(paths, used, strict=True) if own != used[0]]:
-        raise InputError(f"{others[0]}: the columns differ from those of {paths[0]}. Make them agree.")
+        raise InputError(
+            f"{others[0]}: the columns differ from those of {paths[0]}. Make them agree.", code="columns-differ"
+        )
     origin = Origin(name, "row", paths, [0, *accumulate(counts[:-1])])
     with reading_parquet(name):
         import pyarrow
@@ -119,7 +131,7 @@ def read_parquet(source: Source) -> Contents:
             return pyarrow.concat_tables(parts, promote_options="permissive").column(0)
 
         contents = read_columns(_ArrowColumns(headers[0], fetch, origin), roles[0])
-        # pyarrow would keep its buffers for later use, while the evaluation needs the room.
+        # pyarrow would keep its buffers for later use, but the evaluation needs that memory.
         pyarrow.default_memory_pool().release_unused()
     return with_units(contents)
 

@@ -1,4 +1,4 @@
-"""From a table with a row for each box to `Contents`, whether the table is text, JSON, Parquet or a data frame."""
+"""Turn a table with a row for each box into `Contents`, whether it is text, JSON, Parquet or a data frame."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,19 +25,21 @@ from detect_eval.data.inputs import (
 )
 from detect_eval.formats.columns import EXPECTED, FRAME_NUMBERS, IMAGE_NAMES, OR_FIELDS, Roles, plain_name
 from detect_eval.formats.source import Source
-from detect_eval.messages import InputError, examples
+from detect_eval.messages import InputError, Option, examples
 from detect_eval.options.reading import Layout
 
 _NO = frozenset(("", "0", "-1", "false", "no", "n", "f"))
 _YES = frozenset(("1", "2", "true", "yes", "y", "t", "x"))
-# These may as well hold the ids of the other side.
+# Columns with these names may hold either file names or image ids.
 _NAMES_OR_IDS = ("image", "images", "frame")
 
 RowImages = tuple[Ints, ImageTable]
-"""Each row's image, and the images."""
+"""Each row's index into the table of images, and that table."""
 
 
 class Table(Protocol):
+    """Named columns, each of which can be parsed in one of three ways."""
+
     @property
     def header(self) -> Sequence[str]: ...
 
@@ -45,21 +47,22 @@ class Table(Protocol):
     def origin(self) -> Origin: ...
 
     def numbers(self, column: int) -> Floats:
-        """NaN where a cell is empty."""
+        """Return a column of numbers, with NaN for empty cells."""
 
     def lists(self, column: int) -> Floats:
-        """(rows, 4), from cells that each hold four numbers."""
+        """Return a column whose cells each hold four numbers, in the shape (rows, 4)."""
 
     def keys(self, column: int) -> Keys:
-        """Empty text where a cell is empty."""
+        """Return a column of names or ids, with empty text for empty cells."""
 
 
 def read_columns(
     table: Table, roles: Roles, images: RowImages | None = None, shapes: Mapping[str, NDArray[Any]] | None = None
 ) -> Contents:
-    """`images` stands in for a column of them, and `shapes` are further columns of `Contents`.
+    """Read the boxes of a table.
 
-    Boxes are taken as pixels: `with_units` looks at a whole source, which may be many tables.
+    Pass `images` if the table has no image column, and in `shapes` any further columns of `Contents`. The layout says
+    pixels: call `with_units` once all tables of a source have been read.
     """
     check_roles(table.header, roles, table.origin.name, needs_images=images is None)
     image, image_table = images or images_of(table, roles)
@@ -98,28 +101,32 @@ def read_columns(
 
 
 def with_units(contents: Contents) -> Contents:
-    """A header does not say whether numbers are normalised, but the numbers do."""
+    """Mark the boxes as normalised if their numbers are, since no header says so."""
     if not looks_normalised(contents.box):
         return contents
     return replace(contents, layout=replace(contents.layout, units="normalised"))
 
 
 def check_roles(header: Sequence[str], roles: Roles, name: str, *, needs_images: bool = True) -> None:
+    """Raise InputError if a necessary column is missing, or if a column that is used appears twice."""
     present = {"the image": roles.images or not needs_images, "the class": roles.classes, "the box": roles.box}
     if lacking := [role for role, columns in present.items() if not columns]:
         found = ", ".join(map(repr, header[:20]))
         raise InputError(
             f"{name}: among the columns ({found:.300}), none is recognised as {' or '.join(lacking)}. "
-            f"Name {EXPECTED}; {OR_FIELDS}."
+            f"Name {EXPECTED}; ",
+            OR_FIELDS,
+            ".",
+            code="missing-column",
         )
     names = list(map(plain_name, header))
     for column in roles.used:
         if names.count(names[column]) > 1:
-            raise InputError(f"{name}: two columns are called {header[column]!r}. Remove one.")
+            raise InputError(f"{name}: two columns are called {header[column]!r}. Remove one.", code="repeated-column")
 
 
 def rows_of(origin: Origin, columns: Mapping[str, Any], kept: Ints) -> tuple[Origin, dict[str, Any]]:
-    """Only the kept rows, which messages still call by their old numbers."""
+    """Select rows of some columns. The returned origin still gives each row's line or record number in its file."""
     starts = np.array(origin.starts or [0])
     first_in_part = starts[np.searchsorted(starts, kept, "right") - 1]
     numbers = kept - first_in_part + 1 if origin.numbers is None else origin.numbers[kept]
@@ -128,20 +135,23 @@ def rows_of(origin: Origin, columns: Mapping[str, Any], kept: Ints) -> tuple[Ori
 
 
 def take_rows(contents: Contents, rows: Ints) -> Contents:
-    """`rows_of`, for all the columns."""
+    """Select rows of every column, as `rows_of` does."""
     columns = {name: column for name, column in vars(contents).items() if isinstance(column, np.ndarray)}
     origin, taken = rows_of(contents.origin, columns, rows)
     return replace(contents, origin=origin, **taken)
 
 
 def keys_of(column: Keys, kept: Ints) -> Keys:
-    """Only the kept rows, and the values that those have."""
-    place, used = factorise_integers(column[0][kept])
-    return place, [column[1][row] for row in used.tolist()]
+    """Select rows of a column of keys, and drop the keys that are then unused."""
+    index, used = factorise_integers(column[0][kept])
+    return index, [column[1][row] for row in used.tolist()]
 
 
 def _stand_for_empty_images(columns: Mapping[str, Any], labels: Keys, origin: Origin) -> Bools:
-    """Rows with no box, or one of zeros, that have no class, or else no score and no other box in their image."""
+    """Return which rows only list an image without boxes.
+
+    Their box is empty or all zeros. They also have no class, or else have no score and no other box in their image.
+    """
     box, image, score = columns["box"], columns["image"], columns["score"]
     unlabelled: Bools = labels[0] == (labels[1].index("") if "" in labels[1] else -1)
     boxless: Bools = ~(np.abs(box[:, -1]) > 0)
@@ -154,31 +164,31 @@ def _stand_for_empty_images(columns: Mapping[str, Any], labels: Keys, origin: Or
 
 
 def _stacked(table: Table, columns: list[int]) -> Floats:
-    """A column at a time, so that only one is held twice."""
+    """Return columns of numbers side by side. They are copied one at a time, to bound the memory."""
     first = table.numbers(columns[0])
     stacked = np.empty((len(first), len(columns)))
-    for place, column in enumerate(columns):
-        stacked[:, place] = table.numbers(column) if place else first
+    for index, column in enumerate(columns):
+        stacked[:, index] = table.numbers(column) if index else first
     return stacked
 
 
 def _flags(table: Table, column: int) -> Bools:
-    place, keys = table.keys(column)
+    index, keys = table.keys(column)
     words = [str(number_or_text(key)).casefold() for key in keys]
     unknown = np.array([word not in _YES and word not in _NO for word in words], np.bool_)
-    table.origin.refuse(unknown[place], f"{table.header[column]} is neither true nor false. Write 1 or 0.")
-    return np.array([word in _YES for word in words], np.bool_)[place]
+    table.origin.refuse(unknown[index], f"{table.header[column]} is neither true nor false. Write 1 or 0.")
+    return np.array([word in _YES for word in words], np.bool_)[index]
 
 
 def _one_for_each(group: Ints, count: int, values: Ints) -> Ints | None:
-    """Each group's value; None if a group has several."""
+    """Return the value that each of `count` groups has, or None if some group has several."""
     chosen = np.zeros(count, values.dtype)
     chosen[group] = values
     return chosen if np.array_equal(chosen[group], values) else None
 
 
 def _classes(columns: list[Keys]) -> tuple[Ints, ClassTable]:
-    """From the first column of names and the first of numbers, where the two tell the same classes apart."""
+    """Return each row's label, and the classes. They get both numbers and names if two columns agree on them."""
     found = [classes_from(*column) for column in columns]
     named = next((entry for entry in found if entry[1].names is not None and "" not in entry[1].names), None)
     numbered = next((entry for entry in found if entry[1].ids is not None), None)
@@ -193,14 +203,14 @@ def _classes(columns: list[Keys]) -> tuple[Ints, ClassTable]:
 
 
 def images_of(table: Table, roles: Roles) -> RowImages:
-    """From a table with a row for each box, or for each image."""
+    """Read the images of a table that has a row for each box, or for each image."""
     heading = table.header[roles.images[0]]
     image, keys = table.keys(roles.images[0])
     if "" in keys:
         table.origin.refuse(image == keys.index(""), f"{heading} is empty. Name the image on each row.")
-    place, ids = factorise([_number_unless_padded(key) if isinstance(key, str) else key for key in keys])
+    index, ids = factorise([_number_unless_padded(key) if isinstance(key, str) else key for key in keys])
     by_name = plain_name(heading) in (*IMAGE_NAMES, "name") and plain_name(heading) not in _NAMES_OR_IDS
-    image, images = renumbered(image, place), ImageTable(ids=ids, known_by="name" if by_name else "id")
+    image, images = renumbered(image, index), ImageTable(ids=ids, known_by="name" if by_name else "id")
     if roles.video is not None:
         image, images = _with_videos(image, images, table.keys(roles.video), plain_name(heading) in FRAME_NUMBERS)
     names = _file_names(table, roles, image, len(images)) if len(roles.images) == 2 else None
@@ -212,7 +222,7 @@ def _number_unless_padded(key: str) -> Key:
 
 
 def _with_videos(image: Ints, images: ImageTable, videos: Keys, are_frames: bool) -> RowImages:
-    """Where each video counts its own frames, an image is called `video/frame`."""
+    """Add each image's video. If each video numbers its own frames, the images are renamed to `video/frame`."""
     video, names = videos
     chosen = _one_for_each(image, len(images), video)
     if chosen is None or (are_frames and len(names) > 1):
@@ -231,13 +241,19 @@ def _file_names(table: Table, roles: Roles, image: Ints, count: int) -> list[str
         first, second = (table.header[column] for column in roles.images)
         raise InputError(
             f"{table.origin.name}: one {first} goes with several values of {second}. "
-            f"Correct that, or say which names the image, as in --fields 'image={second}'."
+            "Correct that, or say which column names the image, as in ",
+            Option("fields", f"image={second}"),
+            ".",
+            code="ambiguous-image",
         )
     return None if "" in names else [str(names[row]) for row in chosen.tolist()]
 
 
 def image_sizes(table: Table, roles: Roles, image: Ints, count: int) -> Floats | None:
-    """None where `width` and `height` are those of the boxes: they vary within an image, or equal `xmax - xmin`."""
+    """Return each image's width and height, or None if the table has none.
+
+    Columns called `width` and `height` belong to the boxes if they vary within an image, or equal `xmax - xmin`.
+    """
     if not roles.size:
         return None
     sizes = np.full((count, 2), np.nan)
@@ -252,28 +268,34 @@ def image_sizes(table: Table, roles: Roles, image: Ints, count: int) -> Floats |
 
 def label_files(source: Source, *suffixes: str) -> list[str]:
     if not (files := source.files(*suffixes)):
-        raise InputError(f"{source.path}: the folder has no {suffixes[0]} files. Check the path.")
+        raise InputError(
+            f"{source.path}: the folder has no {suffixes[0]} files. Check the path.", code="no-label-files"
+        )
     return files
 
 
 def has_file_per_image(source: Source, files: Sequence[str]) -> bool:
-    """Whether a file's name may stand for its image. One table of labels more likely has an unknown column for it."""
+    """Return whether each file's name may stand for its image.
+
+    Not so for a single file of ground truth, which more likely has an image column under an unknown name.
+    """
     return source.is_folder and (len(files) > 1 or not source.is_truth)
 
 
 def finished(contents: Contents, source: Source) -> Contents:
+    """Add what depends on the whole source: the folder of its images, and the units of its boxes."""
     images = replace(contents.images, folder=source.images_beside(contents.images.labels))
     return with_units(replace(contents, images=images))
 
 
 def files_as_images(files: Sequence[str], file: Ints) -> RowImages:
-    """For a folder with a file for each image, given each row's file."""
-    place, stems = factorise([name.rpartition(".")[0] for name in files])
-    return place[file], ImageTable(ids=stems, known_by="name")
+    """Name the images after their files. `file` is each row's index into `files`."""
+    index, stems = factorise([name.rpartition(".")[0] for name in files])
+    return index[file], ImageTable(ids=stems, known_by="name")
 
 
 def check_one_image_a_file(images: RowImages, file: Ints, files: Sequence[str], folder: str) -> None:
-    """Tables that each hold many images are other splits or runs, and must not be mixed. A file may hold one video."""
+    """Refuse a folder unless each file holds one image or video. Other tables are probably separate splits or runs."""
     image, table = images
     if len(files) < 2:
         return
@@ -281,5 +303,6 @@ def check_one_image_a_file(images: RowImages, file: Ints, files: Sequence[str], 
     if _one_for_each(file, len(files), unit) is None or _one_for_each(image, len(table), file) is None:
         raise InputError(
             f"{folder}: this folder has {len(files):,} tables ({examples(files, 2)}), which are not one for each "
-            "image or video. Name the one to read."
+            "image or video. Name the one to read.",
+            code="several-files",
         )

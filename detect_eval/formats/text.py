@@ -1,6 +1,6 @@
 """The formats whose rows are a name and numbers: plain text, KITTI, DOTA, and the results of VOC and DOTA.
 
-Results have a file for each class, and the others a file for each image.
+The results of VOC and DOTA have a file for each class. The other formats have a file for each image.
 """
 
 import re
@@ -26,15 +26,19 @@ from detect_eval.formats.text_rows import (
     scores_in_truth,
     trailing_numbers,
 )
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, counted, info
 from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
 
 _LABEL = Form("name x1 y1 x2 y2", after=4, mark="difficult")
 _PREDICTION = Form("name score x1 y1 x2 y2", after=5)
 _KITTI_ROW = "type truncated occluded alpha left top right bottom h w l x y z rotation_y"
 _DOTA_LABEL = Form("x1 y1 x2 y2 x3 y3 x4 y4 class difficult", before=8)
+_UPRIGHT_RESULT = Form("image score x1 y1 x2 y2", after=5)
+_ROTATED_RESULT = Form("image score x1 y1 x2 y2 x3 y3 x4 y4", after=9)
 # VOC's comp4_det_test_, with the salt that py-faster-rcnn adds, and DOTA's Task1_.
 _CLASS_PREFIX = re.compile(r"(comp\d(_[0-9a-f-]{36})?_)?det_[a-z0-9]+_|task[12]_", re.IGNORECASE)
+# A larger share of inverted boxes means a wrong layout, and is refused.
+_MAX_INVERTED_SHARE = 0.01
 
 
 def is_text(preview: Preview) -> bool:
@@ -56,7 +60,10 @@ def read_text_boxes(source: Source) -> Contents:
     if layout.order != "xyxy" and not source.stated_layout.order and _ends_with_class(rows, numbers):
         raise InputError(
             f"{files.name}: the rows seem to have their class last. Write them as `{form.expected}`; or if it is "
-            f"first, state how the boxes are written with {source.layout_option}."
+            "first, state how the boxes are written with ",
+            source.layout_option,
+            ".",
+            code="class-column-last",
         )
     label, classes = classes_from(rows.name, rows.names)
     box, score = split_score(numbers, layout.score)
@@ -75,7 +82,7 @@ def read_text_boxes(source: Source) -> Contents:
 
 
 def _check_length(files: TextFiles, is_truth: bool) -> None:
-    """Refuse rows that are all those of the other side."""
+    """Refuse predictions that have no score, and ground truth that has one."""
     sample = files.sample()
     found = set(map(trailing_numbers, sample))
     if found == {4} and not is_truth:
@@ -98,11 +105,12 @@ def is_kitti(preview: Preview) -> bool:
 
 
 def read_kitti(source: Source) -> Contents:
-    """The 2D box is read, and DontCare is a region for every class."""
+    """Read the 2D boxes. A DontCare box is an ignore region for every class."""
     files = TextFiles.of(source)
     scored = any(trailing_numbers(words) == 15 for words in files.sample()[:1])
-    rows = files.read(Form(_KITTI_ROW + " score" * scored, after=14 + scored))
-    label, keys, numbers = rows.name, rows.names, rows.numbers.reshape(-1, 14 + scored)
+    form = Form(f"{_KITTI_ROW} score", after=15) if scored else Form(_KITTI_ROW, after=14)
+    rows = files.read(form)
+    label, keys, numbers = rows.name, rows.names, rows.numbers.reshape(-1, form.after)
     is_region = np.array([str(key).casefold() == "dontcare" and source.is_truth for key in keys], np.bool_)
     kept = [key for key, region in zip(keys, is_region, strict=True) if not region]
     lookup = np.full(len(keys), ANY_CLASS)
@@ -110,10 +118,11 @@ def read_kitti(source: Source) -> Contents:
     box, notes = numbers[:, 3:7], []
     inverted = (box[:, 2:] < box[:, :2]).any(axis=1)
     # Detectors that clip only the far edge to the image write a few of these, and KITTI's own evaluation takes them.
-    if scored and 0 < inverted.sum() <= 0.01 * len(box):
+    if scored and 0 < inverted.sum() <= _MAX_INVERTED_SHARE * len(box):
         box[:, 2:] = np.maximum(box[:, 2:], box[:, :2])
         first = rows.origin.locate(int(inverted.argmax()))
-        notes.append(f"Predicted boxes that end before they start ({inverted.sum():,}; first {first}) have no area.")
+        count = counted(int(inverted.sum()), "predicted box")
+        notes.append(info("negative-size", f"Set the negative width or height of {count} to 0 (first: {first})."))
     return Contents(
         origin=rows.origin,
         images=files.images(source),
@@ -130,7 +139,7 @@ def read_kitti(source: Source) -> Contents:
 
 
 def is_dota(preview: Preview) -> bool:
-    # Ten numbers are MOT's and VisDrone's row too, but their second is a whole number and not a score.
+    # MOT and VisDrone also have rows of ten numbers, but their second number is an id and not a score.
     is_task = "task1_" in preview.path.lower()
 
     def is_result(words: list[str]) -> bool:
@@ -168,7 +177,7 @@ def read_dota(source: Source) -> Contents:
 
 
 def are_class_results(preview: Preview) -> bool:
-    """Files named for classes hold rows that start with an image, whose name has digits where a class's has none."""
+    """Recognise a file for each class: by its prefix, or because its rows start with digits and its name has none."""
     if not preview.most_rows(lambda words: len(words) == 6 and trailing_numbers(words) >= 4):
         return False
     stems = [stem.rpartition("/")[2] for stem in TextFiles.of(preview.source).stems]
@@ -178,15 +187,15 @@ def are_class_results(preview: Preview) -> bool:
 
 def read_class_results(source: Source) -> Contents:
     files = TextFiles.of(source)
-    turned = any(trailing_numbers(words) == 9 for words in files.sample()[:1])
-    form = Form("image score x1 y1 x2 y2" + " x3 y3 x4 y4" * turned, after=9 if turned else 5)
+    rotated = any(trailing_numbers(words) == 9 for words in files.sample()[:1])
+    form = _ROTATED_RESULT if rotated else _UPRIGHT_RESULT
     rows = files.read(form)
     numbers = rows.numbers.reshape(-1, form.after)
     stems = [stem.rpartition("/")[2] for stem in files.stems]
     label, classes = classes_from(
         rows.file, [stem[found.end() :] if (found := _CLASS_PREFIX.match(stem)) else stem for stem in stems]
     )
-    corners = np.ascontiguousarray(numbers[:, 1:]).reshape(-1, 4, 2) if turned else None
+    corners = np.ascontiguousarray(numbers[:, 1:]).reshape(-1, 4, 2) if rotated else None
     return Contents(
         origin=rows.origin,
         images=ImageTable(ids=rows.names, known_by="name"),
