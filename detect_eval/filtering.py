@@ -1,71 +1,89 @@
-"""`apply`: copy predictions without those that their thresholds drop, and never over an input."""
+"""Hold a predictions file against stored thresholds, without ground truth: for `apply` and `drift`."""
 
-import re
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from detect_eval.arrays import Bools
 from detect_eval.data.boxes import move_score, share_that_fits, thinned
 from detect_eval.data.inputs import ClassTable, Predictions, named_classes
-from detect_eval.formats import load_predictions
 from detect_eval.formats.class_names import class_names
-from detect_eval.formats.format import Copies
-from detect_eval.formats.source import list_files, opening, read_bytes
 from detect_eval.joining.numbering import MEANINGS, Numbering
-from detect_eval.messages import InputError, Note, examples
+from detect_eval.messages import InputError, Note, Option, examples, mention, separated, warning
 from detect_eval.options.reading import ORDERS, Layout
+from detect_eval.thresholds.drift_reference import refuse_other_scale
 from detect_eval.thresholds.stored import Thresholds
-from detect_eval.writing import staging, write_file
 
-_ROWS_TO_JUDGE = 10
+# The score could be in the other column if, among this many rows or more, this share then has a plausible box.
+_MIN_ROWS, _PLAUSIBLE_SHARE = 10, 0.9
+_COCO_CLASS_COUNT = 80
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
+    """The predictions that reach their thresholds."""
+
     keep: Bools
     """Per prediction, in file order."""
     notes: tuple[Note, ...]
 
 
-def select(predictions: Predictions, thresholds: Thresholds) -> Selection:
+def select(predictions: Predictions, thresholds: Thresholds, *, check_scale: bool = True) -> Selection:
+    """Decide which predictions to keep. With `check_scale`, scores on another scale are refused."""
     _check_score_column(predictions)
-    rows, notes = predictions.rows, [f"The run that chose the thresholds fell short. {s}" for s in thresholds.unmet]
-    if not thresholds.per_class or len(rows) == 0:
-        return Selection(rows.score >= thresholds.single, tuple(notes))
-    names = _class_names(predictions, thresholds)
-    used = [names[label] for label in np.flatnonzero(np.bincount(rows.label))]
-    notes += thresholds.unlisted_notes([name for name in used if name is not None], predictions.origin.name)
-    return Selection(rows.score >= thresholds.by_name(names).take(rows.label), tuple(notes))
+    rows, source, highest = predictions.rows, predictions.origin.name, predictions.score_range[1]
+    notes = [
+        warning("floor-not-met", f"The run that chose the thresholds failed: {unmet}") for unmet in thresholds.unmet
+    ]
+    if len(rows) == 0:
+        return Selection(np.zeros(0, np.bool_), (*notes, warning("nothing-kept", f"{source} has no predictions.")))
+    if check_scale:
+        refuse_other_scale(highest, thresholds.single, None, source)
+    if thresholds.per_class:
+        names = _class_names(predictions, thresholds)
+        used = [names[label] for label in np.flatnonzero(np.bincount(rows.label))]
+        notes += thresholds.unlisted_notes([name for name in used if name is not None], source)
+        keep = rows.score >= thresholds.by_name(names).take(rows.label)
+    else:
+        keep = rows.score >= thresholds.single
+    if not keep.any():
+        problem = f"No prediction reaches its threshold: the highest score is {highest:.3g}"
+        notes.append(warning("nothing-kept", f"{problem}. Check with `detect-eval drift` whether the scores moved."))
+    return Selection(keep, tuple(notes))
 
 
 def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str | None]:
-    """For each of the file's classes; None for one that the single threshold serves."""
+    """Return the name of each class in the file. None stands for a class that has no threshold of its own."""
     theirs, options = predictions.classes, predictions.options
     if theirs.ids is not None and options.classes is not None:
         model = class_names(options.classes)
-        listed = [model[number] for number in _places_in_list(predictions, named_classes(model))]
+        listed = [model[number] for number in _numbers_in_list(predictions, named_classes(model))]
         _check_not_renamed(listed, set(model.values()), thresholds)
         return list(listed)
     if theirs.names is not None or theirs.ids is None:
         return list(theirs.labels)
     if options.class_numbering:
-        raise InputError("--class-numbering says how the numbers go with a list of names. Give that with --classes.")
+        raise InputError(
+            mention("class_numbering"),
+            " says how class numbers refer to a list of names. Give that list with ",
+            Option("classes"),
+            ".",
+            code="option-without-effect",
+        )
     names = thresholds.names_of_numbers(theirs.ids, predictions.format, theirs.numbering)
     if names is None:
         raise InputError(
-            f"{predictions.origin.name}: the classes are bare numbers ({examples(theirs.ids)}), and the thresholds, "
-            "which go by name, were not chosen on a file numbered like this one. Name the numbers with --classes: a "
-            "data.yaml, a COCO file or one name a line."
+            f"{predictions.origin.name}: the classes are only numbers ({examples(theirs.ids)}), and the thresholds "
+            "were chosen on a file that was numbered differently. Name the numbers with ",
+            Option("classes"),
+            ": a data.yaml, a COCO file or one name a line.",
+            code="needs-class-names",
         )
     return names
 
 
-def _places_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
-    """The list's own numbers for the classes, under the one numbering that fits, of those that the format allows."""
+def _numbers_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
+    """Return the number that each class in the file has in the user's list. Exactly one numbering must fit."""
     theirs, stated = predictions.classes, predictions.options.class_numbering
     has_own_ids = list(model.keys) != list(range(len(model)))
     if stated:
@@ -74,8 +92,10 @@ def _places_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
         allowed = ["index", "id"]
     elif has_own_ids and theirs.numbering == "id":
         allowed = ["id"]
+    elif len(model) == _COCO_CLASS_COUNT:
+        allowed = ["index", "index+1", "id", "coco91"]
     else:
-        allowed = ["index", "index+1", "id", *["coco91"] * (len(model) == 80)]
+        allowed = ["index", "index+1", "id"]
     numberings = [Numbering.of(name, np.array(theirs.ids, np.int64), model, model) for name in allowed]
     outcomes = {
         tuple(numbering.ids.tolist()): numbering.name for numbering in reversed(numberings) if numbering.valid.all()
@@ -83,104 +103,52 @@ def _places_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
     if len(outcomes) == 1:
         return list(*outcomes)
     if outcomes:
-        choices = " or ".join(f"{name} ({MEANINGS[name]})" for name in reversed(outcomes.values()))
+        choices = [(Option("class_numbering", name), f" ({MEANINGS[name]})") for name in reversed(outcomes.values())]
         raise InputError(
-            f"{predictions.origin.name}: the class numbers fit the names of --classes in more than one way. "
-            f"Pass --class-numbering {choices}."
+            f"{predictions.origin.name}: the class numbers fit the list of names in more than one way. Pass ",
+            separated(choices, " or "),
+            ".",
+            code="ambiguous-numbering",
         )
     unknown = [number for number, valid in zip(theirs.keys, numberings[0].valid, strict=True) if not valid]
     raise InputError(
-        f"{predictions.origin.name}: --classes has no name for class {examples(unknown)}, read as "
-        f"{MEANINGS[allowed[0]]}. Give the model's full list, or say how it counts with --class-numbering."
+        f"{predictions.origin.name}: the list of names has none for class {examples(unknown)}, if the numbers are "
+        f"{MEANINGS[allowed[0]]}. Give the model's full list with ",
+        Option("classes"),
+        ", or say how it is numbered with ",
+        Option("class_numbering"),
+        ".",
+        code="unknown-class",
     )
 
 
 def _check_not_renamed(used: list[str], model: set[str], thresholds: Thresholds) -> None:
-    """A name without a threshold may be a class that the validation run knew by another, through its class map."""
+    """Refuse a name that has no threshold, if the validation run may have evaluated that class under another name."""
     unlisted = [name for name in used if thresholds.listed_as(name) is None]
     labels = thresholds.model_labels
     evaluated = [name for name in labels.classes.values() if name is not None] if labels else []
     if unlisted and (len(set(evaluated)) < len(evaluated) or set(evaluated) - set(map(thresholds.listed_as, model))):
         raise InputError(
             f"The thresholds do not list {examples(unlisted)}, and the run that chose them renamed or merged classes. "
-            f"In --classes, name each number as it was evaluated: {examples(list(thresholds.thresholds))}."
+            "In ",
+            Option("classes"),
+            f", give each number the name that it was evaluated under: {examples(list(thresholds.thresholds))}.",
+            code="renamed-classes",
         )
 
 
 def _check_score_column(predictions: Predictions) -> None:
-    """An evaluation settles the score's place in a row of text by the overlaps. Here only the numbers can."""
+    """Refuse rows of text whose score could be in either of two columns. Only labels could settle which."""
     layout, stated = predictions.layout, predictions.options.predictions_layout or Layout()
-    if not layout.score or stated.score or predictions.layout_is != "guessed" or len(predictions) < _ROWS_TO_JUDGE:
+    if not layout.score or stated.score or predictions.layout_is != "guessed" or len(predictions) < _MIN_ROWS:
         return
     other = "score-last" if layout.score == "score-second" else "score-second"
     box, score = move_score(thinned(predictions.rows.box), thinned(predictions.rows.score), layout.score, other)
     fits = max(share_that_fits(box, Layout(order, layout.units)) for order in ORDERS)
-    if fits >= 0.9 and score.min() >= 0 and score.max() <= 1:
+    if fits >= _PLAUSIBLE_SHARE and score.min() >= 0 and score.max() <= 1:
         raise InputError(
-            f"{predictions.origin.name}: the score could be the second column or the last. Say which, with "
-            "--predictions-layout score-second or --predictions-layout score-last."
+            f"{predictions.origin.name}: the score could be the second column or the last. Say which, with ",
+            separated([Option("predictions_layout", word) for word in ("score-second", "score-last")], " or "),
+            ".",
+            code="ambiguous-layout",
         )
-
-
-_CLASS_LISTS = re.compile(r"(.*/)?(classes\.txt|[^/]*\.(names|labels|ya?ml))", re.IGNORECASE)
-_FORMS = {".json": "JSON", ".jsonl": "JSON Lines", ".ndjson": "JSON Lines", ".csv": "CSV", ".parquet": "Parquet"}
-
-
-def check_destination(source: Path, destination: Path, other_inputs: Iterable[Path]) -> None:
-    with opening(source):
-        source.stat()
-    with opening(destination):
-        target = destination.resolve()
-        for path in (source, *other_inputs):
-            if target.is_relative_to(path.resolve()) or (target.exists() and path.exists() and target.samefile(path)):
-                raise InputError(f"-o {destination} would write over or into the input {path}. Choose another place.")
-        if source.is_dir():
-            if target.exists() and (not target.is_dir() or any(target.iterdir())):
-                raise InputError(f"{destination} exists and is not an empty folder. Give -o a new or empty one.")
-        elif target.exists() and not target.is_file():
-            raise InputError(f"{destination} is not a file, and the predictions are one. Give -o a file's name.")
-        elif len(forms := {_FORMS.get(path.suffix.lower()) for path in (source, destination)} - {None}) > 1:
-            raise InputError(
-                f"-o {destination}: the predictions keep their form, and are not converted between "
-                f"{' and '.join(sorted(map(str, forms)))}. End the name with {source.suffix}."
-            )
-
-
-def check_replaceable(destination: Path, predictions: Predictions) -> None:
-    """A file may be replaced only if it holds predictions of the same format, as an earlier output does."""
-    if not destination.is_file() or destination.stat().st_size == 0:
-        return
-    with suppress(InputError):
-        there = load_predictions(destination, predictions.options)
-        # Some tools give their labels a score of 1; and labels without objects still list their images.
-        looks_labelled = there.score_range == (1, 1) if len(there) else len(there.images) > 0
-        if there.format == predictions.format and not looks_labelled:
-            return
-    raise InputError(
-        f"{destination} exists and does not hold predictions like these, so nothing was written. Give -o another "
-        "name, or pass --force to replace it."
-    )
-
-
-def write_filtered(source: Path, copies: Copies, destination: Path) -> None:
-    """A folder keeps its layout and its lists of class names. Images are not copied."""
-    target = destination.resolve()
-    if not source.is_dir():
-        [(_, content)] = copies
-        write_file(target, content)
-        return
-    with staging(target.parent) as scratch:
-        folder = scratch / "filtered"
-        folder.mkdir()
-
-        def write(name: str, content: bytes) -> None:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-
-        for name in filter(_CLASS_LISTS.fullmatch, list_files(source)):
-            write(name, read_bytes(source / name))
-        for path, content in copies:
-            write(path.relative_to(source).as_posix(), content)
-        if target.exists():
-            target.rmdir()
-        folder.rename(target)
