@@ -9,6 +9,7 @@ from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Keys, Origin, Predictions, find_keys, joined_keys
 from detect_eval.formats.cells import Cells, flattened
 from detect_eval.formats.columns import EXPECTED, OR_FIELDS, Fields, Roles, find_roles
-from detect_eval.formats.delimited import Heading, TextTable, find_heading, table_blocks
+from detect_eval.formats.delimited import BYTE_ORDER_MARK, Heading, TextTable, find_heading, table_blocks
 from detect_eval.formats.format import Copies, Format, Preview, dropped_by_file, files_of, without_lines
 from detect_eval.formats.source import (
     IMAGE_SUFFIXES,
@@ -51,6 +52,12 @@ from detect_eval.messages import InputError
 _SUFFIXES = (".csv", ".tsv")
 # The columns of keras-retinanet, the only form that is read without a header.
 _UNSTATED_HEADER = ["filename", "x1", "y1", "x2", "y2", "class"]
+# From the surest sign of a header to the weakest, so that a title such as "One box per row" is not taken for it.
+_HEADER_TESTS: tuple[Callable[[Roles], object], ...] = (
+    lambda roles: roles.has_boxes and len(roles.used) > 2,
+    lambda roles: len(roles.box) > 1,
+    lambda roles: roles.box,
+)
 
 
 def start_csv(source: Source) -> Callable[[], Contents]:
@@ -74,11 +81,13 @@ def start_csv(source: Source) -> Callable[[], Contents]:
 def heading_of(text: str, fields: Fields) -> Heading | None:
     """Return the header of a table of boxes, or None if the text has none."""
 
-    def is_header(cells: list[str]) -> bool:
-        return len(cells) > 2 and find_roles(cells, fields, named_elsewhere=True).has_boxes
+    def is_header(is_enough: Callable[[Roles], object], cells: list[str]) -> bool:
+        is_words = len(cells) > 1 and 2 * sum(map(is_number, cells)) < len(cells)
+        return is_words and bool(is_enough(find_roles(cells, fields, named_elsewhere=True)))
 
-    if heading := find_heading(text, is_header):
-        return heading
+    for is_enough in _HEADER_TESTS:
+        if heading := find_heading(text, partial(is_header, is_enough)):
+            return heading
     first = find_heading(text, _is_unheaded_row)
     return first and Heading(_UNSTATED_HEADER, first.separator, first.line - 1)
 
@@ -100,7 +109,7 @@ def _needed_heading(path: Path, text: str, fields: Fields) -> Heading:
     if heading := heading_of(text, fields):
         return heading
     raise InputError(
-        f"{path}: no header was recognised (it starts {first!r:.200}). Add one that names {EXPECTED}; ",
+        f"{path}: no header with the columns of a box was found (it starts {first!r:.200}). Name {EXPECTED}; ",
         OR_FIELDS,
         ".",
         code="no-header",
@@ -178,7 +187,8 @@ def _piece(data: bytes, heading: Heading, roles: Roles) -> dict[int, Any]:
     # The converters replace each text by its index among the column's distinct texts.
     indices: dict[int, dict[str, int]] = {column: defaultdict(count().__next__) for column in roles.textual}
     numbering: dict[Any, Any] = {column: own.__getitem__ for column, own in indices.items()}
-    if not text or text.isspace() or "\0" in text or ('"' in text and (text.count('"') % 2 or ' "' in text)):
+    has_odd_quotes = '"' in text and (text.count('"') % 2 or ' "' in text)
+    if not text or text.isspace() or "\0" in text or BYTE_ORDER_MARK in text or has_odd_quotes:
         raise ValueError
     rows = np.loadtxt(lines, row, None, heading.separator, numbering, quotechar='"', ndmin=1)
     if len(rows) != len(lines):
@@ -265,7 +275,14 @@ def heading_in(preview: Preview) -> Heading | None:
 
 
 def _is_csv(preview: Preview) -> bool:
-    return preview.suffix != ".txt" or (not preview.source.is_folder and heading_in(preview) is not None)
+    if preview.suffix != ".txt":
+        return True
+    heading = None if preview.source.is_folder else heading_in(preview)
+    if heading is None:
+        return False
+    # Text formats such as MOT may start with a comment that lists their columns.
+    is_comment = heading.cells[0].startswith("#")
+    return not is_comment or find_roles(heading.cells, preview.source.options.fields, named_elsewhere=True).has_boxes
 
 
 CSV = Format(recognise=_is_csv, read=lambda source: start_csv(source)(), start=start_csv, filter=filter_csv)

@@ -17,6 +17,7 @@ from detect_eval.formats.source import read_text
 from detect_eval.messages import InputError
 
 SEPARATORS = ",;\t| "
+BYTE_ORDER_MARK = "\ufeff"
 MAX_TITLE_LINES = 50
 _BLOCK_ROWS = 5000
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "-", "<na>"))
@@ -87,16 +88,21 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
 
 def table_blocks(path: Path, text: str, heading: Heading, rows: int | None = _BLOCK_ROWS) -> Iterator[TextTable]:
     """Yield the rows below the header in blocks, to bound the memory. There is always at least one block."""
-    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    # Files that were joined end to end each bring their own byte order mark.
+    stream = io.TextIOWrapper(io.BytesIO(text.replace(BYTE_ORDER_MARK, "").encode()), "utf-8", newline="")
     lines = islice(stream, heading.line + 1, None)
     reader = csv.reader(lines, delimiter=heading.separator, skipinitialspace=True, strict=True)
     while True:
+        block: list[tuple[Any, ...]] = []
+        lines_before = reader.line_num
         try:
-            block: list[tuple[Any, ...]] = [(*row, reader.line_num) for row in islice(reader, rows)]
+            block.extend((*row, reader.line_num) for row in islice(reader, rows))
         except csv.Error as error:
-            line = heading.line + 1 + reader.line_num
+            # The reader notices an open quote many lines later, so name the line on which the row starts.
+            line = heading.line + 2 + (block[-1][-1] if block else lines_before)
             raise InputError(
-                f"{path}, line {line}: the row cannot be read ({error}). Check its quotes.", code="unbalanced-quote"
+                f"{path}, line {line}: the row cannot be read ({error}). Check that its quotes are closed.",
+                code="unbalanced-quote",
             ) from None
         yield _as_table(path, heading, block)
         if rows is None or len(block) < rows:

@@ -24,6 +24,9 @@ from detect_eval.formats.text_rows import TextFiles, TextRows, filter_text, is_n
 from detect_eval.messages import InputError, info
 
 _MOT_ROW = "frame,id,left,top,width,height,score"
+_CLASS_COLUMN, _VISIBILITY_COLUMN = 7, 8
+# MOTChallenge's detection benchmark ignores pedestrians under this visibility. We only count them for a note.
+_MIN_VISIBILITY, _MIN_VISIBILITY_IN_MOT20 = 0.5, 0.25
 _PEDESTRIAN = ClassTable(ids=[1], names=["pedestrian"])
 # A person on a vehicle, a static person, a distractor and a reflection. MOT20 adds vehicles without a motor.
 _DISTRACTORS, _DISTRACTOR_IN_MOT20 = (2, 7, 8, 12), 6
@@ -50,7 +53,7 @@ def read_mot(source: Source) -> Contents:
     rows = TextFiles.of(source, files).read()
     table = rows.table(7, _MOT_ROW)
     # The eighth column is the class since MOT16. In MOT15 it is a world coordinate, or -1.
-    number = np.where(rows.count > 7, rows.numbers.take(offsets(rows.count)[:-1] + 7, mode="clip"), -1)
+    number = _optional_column(rows, _CLASS_COLUMN, -1)
     has_classes = len(number) and np.all((number >= 0) & (number < 2**31) & (number == np.rint(number)))
     number = number.astype(np.int64) if has_classes else np.ones(len(number), np.int64)
     sequences = [_sequence_of(source, name) for name in files]
@@ -63,6 +66,10 @@ def read_mot(source: Source) -> Contents:
     if source.is_truth:
         return _mot_truth(contents, table[:, 6], number, rows)
     return replace(contents, score=table[:, 6])
+
+
+def _optional_column(rows: TextRows, column: int, default: float) -> Floats:
+    return np.where(rows.count > column, rows.numbers.take(offsets(rows.count)[:-1] + column, mode="clip"), default)
 
 
 def _own_files(source: Source) -> list[str]:
@@ -93,16 +100,29 @@ def _mot_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows) -
         return replace(contents, classes=ClassTable(ids=np.unique(number).tolist()))
     is_mot20 = np.array(["MOT20-" in video for video in contents.images.fields["video_id"]], np.bool_)[contents.image]
     kept = np.isin(number, (1, *_DISTRACTORS)) | (is_mot20 & (number == _DISTRACTOR_IN_MOT20))
-    note = info(
-        "mot-rules",
-        f"As in MOTChallenge, distractors and flagged pedestrians ({np.count_nonzero(ignored & kept):,}) are ignored, "
-        f"and vehicles and occluders ({np.count_nonzero(~kept):,}) are left out.",
-    )
+    visibility = _optional_column(rows, _VISIBILITY_COLUMN, -1)
+    hidden = ~ignored & (visibility >= 0) & (visibility < np.where(is_mot20, _MIN_VISIBILITY_IN_MOT20, _MIN_VISIBILITY))
+    notes = []
+    if ignored.any():
+        flagged = np.count_nonzero(ignored & (number == 1))
+        text = (
+            f"Distractors ({np.count_nonzero(kept & (number != 1)):,}) and pedestrians with the flag 0 ({flagged:,}) "
+            f"are ignored, and vehicles and occluders ({np.count_nonzero(~kept):,}) are left out. Unlike here, "
+            "TrackEval counts a prediction on a pedestrian with the flag 0 as a false positive."
+        )
+        notes.append(info("mot-ignored-objects", text))
+    if hidden.any():
+        text = (
+            f"Pedestrians with a visibility under {_MIN_VISIBILITY} (in MOT20, {_MIN_VISIBILITY_IN_MOT20}) count here: "
+            f"{np.count_nonzero(hidden):,} of {np.count_nonzero(~ignored):,}. MOTChallenge's detection benchmark "
+            "ignores them and uses 11-point AP, so its numbers differ."
+        )
+        notes.append(info("mot-low-visibility", text))
     return replace(
         take_rows(contents, np.flatnonzero(kept)),
         classes=_PEDESTRIAN,
         label=np.zeros(np.count_nonzero(kept), np.int32),
-        notes=(note,) if ignored.any() else (),
+        notes=tuple(notes),
     )
 
 
@@ -154,8 +174,10 @@ def _visdrone_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRo
     covered = _mostly_inside(contents.box, contents.image, is_region) & ~crowd
     names = (*_VISDRONE_CLASSES, "others") if (number == _OTHERS).any() else _VISDRONE_CLASSES
     note = info(
-        "visdrone-rules",
-        f"As in VisDrone's toolkit, objects that lie half inside an ignored region ({covered.sum():,}) are ignored.",
+        "visdrone-ap-differs",
+        f"Objects that lie half inside an ignored region ({covered.sum():,}) are ignored, as in VisDrone's toolkit. "
+        "Its AP still differs: it drops every prediction half inside those regions, allows 500 predictions an image, "
+        "uses all-point AP, and weights each class by the number of images that hold it.",
     )
     return replace(
         contents,
@@ -163,7 +185,7 @@ def _visdrone_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRo
         label=np.where(is_region, ANY_CLASS, number - 1),
         crowd=crowd,
         ignored=covered,
-        notes=(note,) if covered.any() else (),
+        notes=(note,),
     )
 
 

@@ -1,6 +1,6 @@
 """Turn a table with a row for each box into `Contents`, whether it is text, JSON, Parquet or a data frame."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -28,6 +28,8 @@ from detect_eval.formats.source import Source
 from detect_eval.messages import InputError, Option, examples
 from detect_eval.options.reading import Layout
 
+ONLY_CLASS = "object"
+"""The class of every box in a source that names none. Joining replaces it by the other input's class."""
 _NO = frozenset(("", "0", "-1", "false", "no", "n", "f"))
 _YES = frozenset(("1", "2", "true", "yes", "y", "t", "x"))
 # Columns with these names may hold either file names or image ids.
@@ -66,7 +68,7 @@ def read_columns(
     """
     check_roles(table.header, roles, table.origin.name, needs_images=images is None)
     image, image_table = images or images_of(table, roles)
-    labels = [table.keys(column) for column in roles.classes]
+    labels = [table.keys(column) for column in roles.classes] or [(np.zeros(len(image), np.int32), [ONLY_CLASS])]
     columns: dict[str, Any] = {
         "image": image,
         "box": table.lists(roles.box[0]) if len(roles.box) == 1 else _stacked(table, roles.box),
@@ -83,6 +85,9 @@ def read_columns(
         labels = [keys_of(column, kept) for column in labels]
     label, classes = _classes(labels)
     facts: dict[str, Any] = {"fields": roles.stated} if roles.stated else {}
+    if not roles.classes:
+        used = roles.used
+        facts |= without_classes(name for column, name in enumerate(table.header) if name and column not in used)
     if len(roles.box) == 8:
         corners = columns["box"].reshape(-1, 4, 2)
         columns |= {"corners": corners, "box": envelope(corners)}
@@ -100,6 +105,11 @@ def read_columns(
     )
 
 
+def without_classes(spare_columns: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the facts of a source that names no class. One of its unused columns might hold the class."""
+    return {"no_class_column": tuple(spare_columns)}
+
+
 def with_units(contents: Contents) -> Contents:
     """Mark the boxes as normalised if their numbers are, since no header says so."""
     if not looks_normalised(contents.box):
@@ -109,7 +119,7 @@ def with_units(contents: Contents) -> Contents:
 
 def check_roles(header: Sequence[str], roles: Roles, name: str, *, needs_images: bool = True) -> None:
     """Raise InputError if a necessary column is missing, or if a column that is used appears twice."""
-    present = {"the image": roles.images or not needs_images, "the class": roles.classes, "the box": roles.box}
+    present = {"the image": roles.images or not needs_images, "the box": roles.box}
     if lacking := [role for role, columns in present.items() if not columns]:
         found = ", ".join(map(repr, header[:20]))
         raise InputError(

@@ -1,4 +1,4 @@
-"""The formats whose rows are a name and numbers: plain text, KITTI, DOTA, and the results of VOC and DOTA.
+"""Formats whose rows are a name and numbers: plain text, rotated rows, KITTI, DOTA, and the results of VOC and DOTA.
 
 The results of VOC and DOTA have a file for each class. The other formats have a file for each image.
 """
@@ -10,8 +10,17 @@ from dataclasses import replace
 import numpy as np
 
 from detect_eval.arrays import Floats
-from detect_eval.data.boxes import class_is_at_other_end, envelope, guess_layout, split_score, thinned
-from detect_eval.data.contents import Contents
+from detect_eval.data.boxes import (
+    class_is_at_other_end,
+    envelope,
+    guess_layout,
+    rotated_corners,
+    share_normalised,
+    split_score,
+    thinned,
+    to_xywh,
+)
+from detect_eval.data.contents import Contents, count_flat_boxes
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import ImageTable, classes_from, renumbered
 from detect_eval.formats.format import Format, Preview
@@ -26,8 +35,8 @@ from detect_eval.formats.text_rows import (
     scores_in_truth,
     trailing_numbers,
 )
-from detect_eval.messages import InputError, counted, info
-from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY
+from detect_eval.messages import InputError, Option, counted, info
+from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY, Layout
 
 _LABEL = Form("name x1 y1 x2 y2", after=4, mark="difficult")
 _PREDICTION = Form("name score x1 y1 x2 y2", after=5)
@@ -35,6 +44,10 @@ _KITTI_ROW = "type truncated occluded alpha left top right bottom h w l x y z ro
 _DOTA_LABEL = Form("x1 y1 x2 y2 x3 y3 x4 y4 class difficult", before=8)
 _UPRIGHT_RESULT = Form("image score x1 y1 x2 y2", after=5)
 _ROTATED_RESULT = Form("image score x1 y1 x2 y2 x3 y3 x4 y4", after=9)
+_XYWHR_LABEL = Form("class cx cy w h angle", after=5)
+_XYWHR_PREDICTION = Form("class cx cy w h angle score", after=6)
+# In radians, with some room for rounding.
+_FULL_TURN, _HALF_TURN = 2 * np.pi + 0.01, np.pi + 0.01
 # VOC's comp4_det_test_, with the salt that py-faster-rcnn adds, and DOTA's Task1_.
 _CLASS_PREFIX = re.compile(r"(comp\d(_[0-9a-f-]{36})?_)?det_[a-z0-9]+_|task[12]_", re.IGNORECASE)
 # A larger share of inverted boxes means a wrong layout, and is refused.
@@ -210,7 +223,103 @@ def read_class_results(source: Source) -> Contents:
     )
 
 
+def is_xywhr(preview: Preview) -> bool:
+    """Recognise rows with a score. Without one they look like upright predictions, so the user must name the unit."""
+    if preview.source.stated_layout.angle:
+        return True
+    if not preview.most_rows(lambda words: trailing_numbers(words) == _XYWHR_PREDICTION.after):
+        return False
+    rows = [words for words in preview.rows if trailing_numbers(words) == _XYWHR_PREDICTION.after]
+    x, _, width, height, angle, score = np.array([words[-6:] for words in rows], np.float64).T
+    # YOLO's tracker ends its rows with a whole number. A class such as "limit 30" also adds a number to plain text.
+    has_scores = ((score >= 0) & (score <= 1)).all() and (score % 1).any()
+    if not has_scores or 2 * len(rows) <= len(preview.rows) or min(np.median(width), np.median(height)) <= 0:
+        return False
+    # MOT's rows have a frame and an id where these have the class and cx, and a height where these have the angle.
+    is_like_mot = all(is_number(words[0]) for words in rows) and np.mean(x % 1 == 0) > 0.5
+    return bool(not is_like_mot or np.median(angle) <= _FULL_TURN or (b"," not in preview.head and angle.min() <= 0))
+
+
+def read_xywhr(source: Source) -> Contents:
+    """Read rotated rows. The angle turns a box clockwise about its centre, as in Ultralytics, MMRotate and OpenCV."""
+    files, stated = TextFiles.of(source), source.stated_layout
+    form, other = (_XYWHR_LABEL, _XYWHR_PREDICTION) if source.is_truth else (_XYWHR_PREDICTION, _XYWHR_LABEL)
+    if set(map(trailing_numbers, files.sample())) == {other.after}:
+        raise scores_in_truth(files.name) if source.is_truth else no_scores(files.name)
+    rows = files.read(form)
+    numbers, score = rows.numbers.reshape(-1, form.after), None
+    if not source.is_truth:
+        is_second = stated.score == "score-second"
+        score, numbers = (numbers[:, 0], numbers[:, 1:]) if is_second else (numbers[:, -1], numbers[:, :-1])
+    box, angle = to_xywh(numbers[:, :4], stated.order or "cxcywh"), numbers[:, 4]
+    count_flat_boxes(box, "xywh", rows.origin, source.layout_option)
+    unit = stated.angle or _angle_unit(angle, source)
+    corners = _turned(box, np.radians(angle) if unit == "degrees" else angle)
+    units = stated.units or ("normalised" if share_normalised(thinned(numbers[:, :4])) > 0.5 else "pixels")
+    label, classes = classes_from(rows.name, rows.names)
+    assumed = f"Read the rows of {files.name} as `{form.expected}`, with the angle clockwise in {unit}."
+    return Contents(
+        origin=rows.origin,
+        images=files.images(source),
+        classes=replace(classes, numbering="index"),
+        image=rows.file,
+        label=label,
+        box=envelope(corners),
+        corners=corners,
+        score=score,
+        layout=Layout("xywh", units, angle=unit),
+        notes=() if stated.angle else (info("assumed-layout", assumed),),
+    )
+
+
+def _angle_unit(angle: Floats, source: Source) -> str:
+    """Return the unit that the angles show. Small ones could be slight tilts in degrees, so the user must say."""
+    largest = np.abs(angle[np.isfinite(angle)]).max(initial=0)
+    if largest > _FULL_TURN:
+        return "degrees"
+    # Every usual convention in radians passes 1, and stays within half a turn.
+    if largest == 0 or 1 < largest <= _HALF_TURN:
+        return "radians"
+    raise InputError(
+        f"{source.path}: the rows seem to be `{_XYWHR_PREDICTION.expected}`, but no angle is over {largest:.3g}, "
+        "so its unit is ambiguous. Pass ",
+        replace(source.layout_option, value="radians"),
+        " or ",
+        replace(source.layout_option, value="degrees"),
+        ". If that column is no angle, remove it.",
+        code="ambiguous-layout",
+    )
+
+
+def _turned(box: Floats, radians: Floats) -> Floats:
+    return rotated_corners(box, radians, box[:, :2] + box[:, 2:] / 2)
+
+
+def scaled_corners(corners: Floats, sizes: Floats | None) -> Floats:
+    """Convert the corners of normalised rotated rows, of shape (N, 4, 2), to pixels with each row's image size.
+
+    The file gives the width as a fraction of the image's width, the height as one of its height, and an angle in the
+    image itself. So the box must be scaled before it is turned, which the reader cannot do without the sizes.
+    """
+    across, down = corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]
+    if sizes is None:
+        if across[:, 1].any():
+            raise InputError(
+                "Normalised rotated boxes can only be turned in images of a known size. Pass ",
+                Option("image_sizes"),
+                " or ",
+                Option("images"),
+                ".",
+                code="needs-image-sizes",
+            )
+        return corners
+    sides = np.column_stack([np.hypot(*across.T), np.hypot(*down.T)]) * sizes
+    box = np.hstack([corners.mean(axis=1) * sizes - sides / 2, sides])
+    return _turned(box, np.arctan2(across[:, 1], across[:, 0]))
+
+
 TEXT = Format(recognise=is_text, read=read_text_boxes, filter=filter_text)
 KITTI = Format(recognise=is_kitti, read=read_kitti, filter=filter_text)
 DOTA = Format(recognise=is_dota, read=read_dota, filter=filter_text)
 VOC_RESULTS = Format(recognise=are_class_results, read=read_class_results, filter=filter_text)
+XYWHR = Format(recognise=is_xywhr, read=read_xywhr, filter=filter_text)

@@ -1,7 +1,7 @@
 """Text files whose rows are words and numbers, as YOLO, KITTI, DOTA, MOT and VOC's results have them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Bools, Floats, Ints, concatenated_ranges, offsets, packed
 from detect_eval.data.contents import SWAPPED
 from detect_eval.data.inputs import ImageTable, Key, Origin, Predictions, factorise, joined_keys
-from detect_eval.formats.delimited import may_mark_thousands
+from detect_eval.formats.delimited import BYTE_ORDER_MARK, may_mark_thousands
 from detect_eval.formats.format import Copies, Preview, dropped_by_file, without_lines
 from detect_eval.formats.source import Source, as_text, map_files, read_bytes, read_head, refuse_binary
 from detect_eval.messages import InputError
@@ -99,9 +99,9 @@ class TextFiles:
         """Return an image for each file, named after it."""
         return ImageTable(ids=self.stems, known_by="name", folder=source.images_beside(self.stems))
 
-    def read(self, form: Form | None = None) -> TextRows:
+    def read(self, form: Form | None = None, load: Callable[[str], bytes] = read_bytes) -> TextRows:
         """Parse all the files. Without a `form`, a row holds only numbers, and any count of them."""
-        pieces = [_NO_ROWS, *chain.from_iterable(map_files(partial(_read_share, form), self.paths))]
+        pieces = [_NO_ROWS, *chain.from_iterable(map_files(partial(_read_share, form, load), self.paths))]
         texts, indices, *others = zip(*pieces, strict=True)
         numbers, file, line, count, marked = map(np.concatenate, others)
         name, names = joined_keys(list(zip(indices, texts, strict=True)))
@@ -131,11 +131,11 @@ _Lines = tuple[bytes, str, int, int]
 """Whole lines of one file with their line breaks, the file's path, its index, and the number of the first line."""
 
 
-def _read_share(form: Form | None, paths: Sequence[str], first: int) -> list[_Piece]:
+def _read_share(form: Form | None, load: Callable[[str], bytes], paths: Sequence[str], first: int) -> list[_Piece]:
     """Parse the files from index `first` on: small ones several at a time, and large ones in pieces."""
     pieces, waiting, size = [], [], 0
     for file, path in enumerate(paths, first):
-        text = _plain(read_bytes(path), path)
+        text = _plain(load(path), path)
         for lines in _split_lines(text, path, file) if len(text) > _PIECE_BYTES else [(text, path, file, 1)]:
             waiting.append(lines)
             if (size := size + len(lines[0])) >= _PIECE_BYTES:
@@ -158,7 +158,7 @@ def _plain(data: bytes, path: str) -> bytes:
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not data.isascii() or any(map(data.__contains__, b"\0,;#:")):
-        text = as_text(data, path).replace("\xa0", " ")
+        text = as_text(data, path).replace("\xa0", " ").replace(BYTE_ORDER_MARK, "")
         data = _with_spaces(_HEADERS.sub("", text) if any(map(text.__contains__, "#:=")) else text).encode()
     return data if data.endswith(b"\n") else data + b"\n"
 
