@@ -54,7 +54,7 @@ class Cells:
     def lists(self, column: int) -> Floats:
         values = self._values(column)
         try:
-            return np.array(values.tolist(), np.float64).reshape(len(values), 4)
+            return np.array(values.tolist() if values.dtype == object else values, np.float64).reshape(len(values), 4)
         except (ValueError, TypeError, OverflowError):
             cells = [str(plain_key(cell.tolist() if hasattr(cell, "tolist") else cell)) for cell in values]
             return parse_lists(cells, self.origin, self.header[column])
@@ -110,7 +110,7 @@ def _dicts_in(column: Any) -> list[Mapping[Any, Any]] | None:
     """Return the cells as dicts, or None if they are not. Text counts if it is a dict as pandas writes one to CSV."""
     first = first_filled(column)
     if isinstance(first, Mapping):
-        return [cell if isinstance(cell, dict | Mapping) else {} for cell in column]
+        return [cell if type(cell) is dict or isinstance(cell, Mapping) else {} for cell in column]
     if isinstance(first, str) and first.startswith("{"):
         with suppress(msgspec.MsgspecError, TypeError, RecursionError, UnicodeError):
             text = ",".join([cell or "{}" for cell in column]).replace("'", '"')
