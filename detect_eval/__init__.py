@@ -41,6 +41,7 @@ _NAMES = {
     "text.paper": "latex_table markdown_table methods_sentence",
     "thresholds.deployment": "Deployment Scene",
     "thresholds.floors": "Shortfall",
+    "thresholds.gate": "StoredScore",
     "thresholds.objectives": "ClassOptima",
     "thresholds.per_class": "PerClassVerdict",
     "thresholds.requirements": "Check",
@@ -96,6 +97,7 @@ if TYPE_CHECKING:
     from detect_eval.thresholds.deployment import Deployment as Deployment
     from detect_eval.thresholds.deployment import Scene as Scene
     from detect_eval.thresholds.floors import Shortfall as Shortfall
+    from detect_eval.thresholds.gate import StoredScore as StoredScore
     from detect_eval.thresholds.objectives import ClassOptima as ClassOptima
     from detect_eval.thresholds.per_class import PerClassVerdict as PerClassVerdict
     from detect_eval.thresholds.requirements import Check as Check

@@ -10,7 +10,7 @@ from detect_eval.arrays import Floats, Ints, defined_mean
 from detect_eval.metrics.average_precision import LaneRanking, within_max_detections
 from detect_eval.protocols import Number
 from detect_eval.result import Result
-from detect_eval.statistics.intervals import students_t
+from detect_eval.statistics.binomial import students_t
 from detect_eval.statistics.resampling import Gain, Resampler, SampleSize, gain_within, in_blocks
 from detect_eval.statistics.weighted_ap import resampled_ap
 

@@ -24,7 +24,7 @@ from detect_eval.plain import data_frame, note_records, plain, records
 from detect_eval.result import FORMAT_VERSION, Result, cell_records, named_metrics
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.resampling import Gain, SampleSize
-from detect_eval.statistics.sample import why_too_few
+from detect_eval.statistics.sample import minimum_score, why_too_few
 from detect_eval.version import __version__
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ class Comparison(Frozen):
         """
         model, baseline = self.names[-1] if model is None else model, self.names[0] if baseline is None else baseline
         new, old = self._runs_of(model), self._runs_of(baseline)
-        minimum_score = common_minimum_score([*new, *old])
+        common_minimum = common_minimum_score([*new, *old])
 
         def mean_gain(measure: Any) -> Any:
             return np.mean(list(map(measure, new)), axis=0) - np.mean(list(map(measure, old)), axis=0)
@@ -171,13 +171,13 @@ class Comparison(Frozen):
             found = gain_of((self.scores(model)[score], self.scores(baseline)[score]), resampled, self._sample_size)
             return withhold_if_confounded(found, gain_at_minimum[column])
 
-        gain_at_minimum = mean_gain(lambda run: scores_above(run, minimum_score)).tolist()
+        gain_at_minimum = mean_gain(lambda run: scores_above(run, common_minimum)).tolist()
         return Difference(
             model=model,
             baseline=baseline,
             f1=gain(0, "f1"),
             map=gain(1, "map"),
-            common_cut=max(np.nan_to_num(run.details.choice.sample.lowest_score) for run in (*new, *old)),
+            common_cut=max(np.nan_to_num(minimum_score(run.details.ranking)) for run in (*new, *old)),
             map_at_common_cut=gain_at_minimum[1],
             class_f1=np.where(old[0].details.object_counts > 0, mean_gain(lambda run: run.per_class.f1), np.nan),
             class_ap=mean_gain(lambda run: run.ap.per_class),

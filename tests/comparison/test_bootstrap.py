@@ -100,7 +100,7 @@ def test_the_allowance_for_rare_classes_is_what_resampling_misses(images_of_clas
     drawn = weights.sum(axis=2)
     resampled = ((weights * values).sum(axis=2) / np.maximum(drawn, 1)).sum(axis=1) / (drawn > 0).sum(axis=1)
     matching = evaluate([box("cat", 0, 0, 9, 9, image=n) for n in range(images_of_class)] * 2, []).details.matching
-    assert SampleSize.of(matching).variance_seen_of_classes == pytest.approx(resampled.var() * values.size, rel=0.15)
+    assert SampleSize.of(matching).class_variance_share == pytest.approx(resampled.var() * values.size, rel=0.15)
 
 
 def test_the_seed_fixes_the_intervals():
