@@ -6,11 +6,12 @@ import numpy as np
 
 from detect_eval.arrays import Bools
 from detect_eval.data.boxes import move_score, share_that_fits, thinned
-from detect_eval.data.inputs import ClassTable, Predictions, named_classes
+from detect_eval.data.inputs import ClassTable, Predictions, factorise, named_classes
 from detect_eval.formats.class_names import class_names
 from detect_eval.joining.numbering import MEANINGS, Numbering
-from detect_eval.messages import InputError, Note, Option, examples, mention, separated, warning
+from detect_eval.messages import InputError, Note, Option, examples, info, mention, separated, warning
 from detect_eval.options.reading import ORDERS, Layout
+from detect_eval.thresholds.drift import NewScores, with_empty_images
 from detect_eval.thresholds.drift_reference import refuse_other_scale
 from detect_eval.thresholds.stored import Thresholds
 
@@ -38,7 +39,7 @@ def select(predictions: Predictions, thresholds: Thresholds, *, check_scale: boo
     if len(rows) == 0:
         return Selection(np.zeros(0, np.bool_), (*notes, warning("nothing-kept", f"{source} has no predictions.")))
     if check_scale:
-        refuse_other_scale(highest, thresholds.single, None, source)
+        refuse_other_scale(highest, thresholds.single, thresholds.scores, source)
     if thresholds.per_class:
         names = _class_names(predictions, thresholds)
         used = [names[label] for label in np.flatnonzero(np.bincount(rows.label))]
@@ -50,6 +51,38 @@ def select(predictions: Predictions, thresholds: Thresholds, *, check_scale: boo
         problem = f"No prediction reaches its threshold: the highest score is {highest:.3g}"
         notes.append(warning("nothing-kept", f"{problem}. Check with `detect-eval drift` whether the scores moved."))
     return Selection(keep, tuple(notes))
+
+
+def scores_to_check(
+    predictions: Predictions, thresholds: Thresholds, image_count: int | None = None
+) -> tuple[NewScores, list[Note]]:
+    """Return a file's scores as the drift check needs them, and notes on what the file does not tell."""
+    _check_score_column(predictions)
+    rows, images, notes = predictions.rows, predictions.images, []
+    classes = _listed_classes(predictions, thresholds)
+    if classes is None and len(thresholds.thresholds) > 1 and len(rows):
+        text = "The file's classes do not match the thresholds', so only all classes together were compared. Name them"
+        notes.append(warning("classes-not-compared", f"{text} with ", Option("classes"), "."))
+    if image_count is None and not images.complete and np.all(images.has_boxes):
+        text = f"Rates are per image that the file names ({len(images):,}). If others have no prediction, pass "
+        notes.append(info("image-count-unknown", text, Option("image_count"), "."))
+    videos = images.fields.get("video_id")
+    groups = with_empty_images(np.arange(len(images)) if videos is None else factorise(videos)[0], image_count)
+    new = NewScores(score=rows.score, image=rows.image, label=rows.label, classes=classes, group_of_image=groups)
+    return new, notes
+
+
+def _listed_classes(predictions: Predictions, thresholds: Thresholds) -> list[str | None] | None:
+    """Return the thresholds' name for each class in the file. A single threshold does without them: then None."""
+    options = predictions.options
+    are_needed = thresholds.per_class or options.classes is not None or options.class_numbering is not None
+    try:
+        listed = [thresholds.listed_as(name) for name in _class_names(predictions, thresholds)]
+    except InputError:
+        if are_needed:
+            raise
+        return None
+    return listed if are_needed or any(listed) else None
 
 
 def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str | None]:

@@ -1,0 +1,108 @@
+"""Measure the drift check's false alarms and its power, on random halves of a labelled data set.
+
+    python -m benchmarks.drift TRUTH PREDICTIONS [--splits 200] [options of `run` as NAME=VALUE]
+
+One half is the validation set, whose own best mean F1 sets the threshold. The other half is the new data, as it is or
+changed. With --by-folder videos stay whole, and the check is not told the new half's groups.
+"""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+import detect_eval as de
+from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.thresholds.drift import check_drift
+from detect_eval.thresholds.drift_reference import summarise_scores
+
+SMALL_SAMPLE = 100
+
+
+def best_threshold(score: Floats, label: Ints, is_tp: Bools, is_fp: Bools, objects: Ints) -> float:
+    """Return the score with the best mean F1, among 200 quantiles of the true positives' scores."""
+    candidates = np.quantile(score[is_tp], np.linspace(0, 1, 200), method="lower")
+    f1 = np.zeros(len(candidates))
+    for index in np.flatnonzero(objects):
+        tp, fp = ((score[rows & (label == index), None] >= candidates).sum(axis=0) for rows in (is_tp, is_fp))
+        f1 += 2 * tp / (objects[index] + tp + fp)
+    return float(candidates[f1.argmax()])
+
+
+def one_split(result: de.Result, group: Ints, rng: np.random.Generator) -> Iterator[tuple[str, bool]]:
+    """Yield each change to the new half, and whether drift was reported. `group` is per image."""
+    ranking, classes = result.details.ranking, result.details.ranking.classes
+    score, label, image, is_tp = ranking.score, ranking.label, ranking.image, ranking.is_tp
+    is_validation = rng.permutation(group.max() + 1)[group] <= (group.max() - 1) // 2
+    rows = is_validation[image]
+    objects = np.bincount(ranking.object_label[is_validation[ranking.object_image]], minlength=len(classes))
+    threshold = best_threshold(score[rows], label[rows], is_tp[rows], (ranking.counted & ~is_tp)[rows], objects)
+    reference = summarise_scores(
+        score[rows],
+        label[rows],
+        (np.cumsum(is_validation) - 1)[image[rows]],
+        is_tp[rows],
+        group_of_image=group[is_validation],
+        classes=classes,
+        threshold=threshold,
+        class_thresholds=None,
+    )
+    stored = replace(
+        result.deployment.thresholds,
+        threshold=threshold,
+        thresholds=dict.fromkeys(classes, threshold),
+        scores=reference,
+    )
+
+    half = np.flatnonzero(~is_validation)
+    few, everything = rng.permutation(half)[:SMALL_SAMPLE], np.ones(len(score), np.bool_)
+    changes = {
+        "unchanged": (half, everything, score),
+        "unchanged, 100": (few, everything, score),
+        "1/4 of objects": (half, ~is_tp | (rng.random(len(score)) < 0.25), score),
+        "higher minimum": (half, score >= threshold, score),
+        "3 decimals": (half, everything, score.round(3)),
+        "x 0.75": (few, everything, score * 0.75),
+        "squared": (few, everything, score**2),
+        "x 100": (few, everything, score * 100),
+        "squared, all": (half, everything, score**2),
+    }
+    for name, (images, stays, changed) in changes.items():
+        used = stays & np.isin(image, images)
+        found = check_drift(stored, changed[used], image[used], label[used], names=classes, image_count=len(images))
+        yield name, found.drifted
+
+
+def alarm_rates(result: de.Result, splits: int, *, by_folder: bool = False, seed: int = 0) -> dict[str, float]:
+    """Return the share of splits in which each change was reported as drift."""
+    assert result.details.dataset is not None
+    names = result.details.dataset.images.names
+    folders = np.unique([name.rpartition("/")[0] for name in names], return_inverse=True)[1]
+    group, rng = folders if by_folder else np.arange(len(names)), np.random.default_rng(seed)
+    alarms: Counter[str] = Counter()
+    for _ in range(splits):
+        alarms.update(dict(one_split(result, group, rng)))
+    return {name: count / splits for name, count in alarms.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("truth")
+    parser.add_argument("predictions")
+    parser.add_argument("options", nargs="*", metavar="NAME=VALUE")
+    parser.add_argument("--splits", type=int, default=200)
+    parser.add_argument("--by-folder", action="store_true", help="Each folder of images is a video.")
+    parser.add_argument("--ignore-regions", action="store_true")
+    arguments = parser.parse_args()
+    options = dict(option.split("=", 1) for option in arguments.options)
+    result = de.evaluate(
+        arguments.truth, arguments.predictions, ignore_regions=arguments.ignore_regions or None, resamples=0, **options
+    )
+    for name, rate in alarm_rates(result, arguments.splits, by_folder=arguments.by_folder).items():
+        print(f"{name:16}{rate:6.0%}")
+
+
+if __name__ == "__main__":
+    main()
