@@ -40,6 +40,7 @@ _NAMES = {
     "statistics.resampling": "Gain",
     "text.paper": "latex_table markdown_table methods_sentence",
     "thresholds.deployment": "Deployment Scene",
+    "thresholds.drift": "ClassDrift Drift ScoreShift check_drift",
     "thresholds.floors": "Shortfall",
     "thresholds.gate": "StoredScore",
     "thresholds.objectives": "ClassOptima",
@@ -96,6 +97,10 @@ if TYPE_CHECKING:
     from detect_eval.text.paper import methods_sentence as methods_sentence
     from detect_eval.thresholds.deployment import Deployment as Deployment
     from detect_eval.thresholds.deployment import Scene as Scene
+    from detect_eval.thresholds.drift import ClassDrift as ClassDrift
+    from detect_eval.thresholds.drift import Drift as Drift
+    from detect_eval.thresholds.drift import ScoreShift as ScoreShift
+    from detect_eval.thresholds.drift import check_drift as check_drift
     from detect_eval.thresholds.floors import Shortfall as Shortfall
     from detect_eval.thresholds.gate import StoredScore as StoredScore
     from detect_eval.thresholds.objectives import ClassOptima as ClassOptima
