@@ -39,23 +39,22 @@ def one_split(result: de.Result, group: Ints, rng: np.random.Generator) -> Itera
     rows = is_validation[image]
     objects = np.bincount(ranking.object_label[is_validation[ranking.object_image]], minlength=len(classes))
     threshold = best_threshold(score[rows], label[rows], is_tp[rows], (ranking.counted & ~is_tp)[rows], objects)
-    reference = summarise_scores(
-        score[rows],
-        label[rows],
-        (np.cumsum(is_validation) - 1)[image[rows]],
-        is_tp[rows],
-        group_of_image=group[is_validation],
-        classes=classes,
-        threshold=threshold,
-        class_thresholds=None,
-    )
-    stored = replace(
-        result.deployment.thresholds,
-        threshold=threshold,
-        thresholds=dict.fromkeys(classes, threshold),
-        scores=reference,
-    )
 
+    def stored(rows: Bools) -> de.Thresholds:
+        reference = summarise_scores(
+            score[rows],
+            label[rows],
+            (np.cumsum(is_validation) - 1)[image[rows]],
+            is_tp[rows],
+            group_of_image=group[is_validation],
+            classes=classes,
+            threshold=threshold,
+            class_thresholds=None,
+        )
+        by_class = dict.fromkeys(classes, threshold)
+        return replace(result.deployment.thresholds, threshold=threshold, thresholds=by_class, scores=reference)
+
+    usual, saved_at_threshold = stored(rows), stored(rows & (score >= threshold))
     half = np.flatnonzero(~is_validation)
     few, everything = rng.permutation(half)[:SMALL_SAMPLE], np.ones(len(score), np.bool_)
     changes = {
@@ -63,6 +62,7 @@ def one_split(result: de.Result, group: Ints, rng: np.random.Generator) -> Itera
         "unchanged, 100": (few, everything, score),
         "1/4 of objects": (half, ~is_tp | (rng.random(len(score)) < 0.25), score),
         "higher minimum": (half, score >= threshold, score),
+        "lower minimum": (half, everything, score),
         "3 decimals": (half, everything, score.round(3)),
         "x 0.75": (few, everything, score * 0.75),
         "squared": (few, everything, score**2),
@@ -71,7 +71,8 @@ def one_split(result: de.Result, group: Ints, rng: np.random.Generator) -> Itera
     }
     for name, (images, stays, changed) in changes.items():
         used = stays & np.isin(image, images)
-        found = check_drift(stored, changed[used], image[used], label[used], names=classes, image_count=len(images))
+        thresholds = saved_at_threshold if name == "lower minimum" else usual
+        found = check_drift(thresholds, changed[used], image[used], label[used], names=classes, image_count=len(images))
         yield name, found.drifted
 
 

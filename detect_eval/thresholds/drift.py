@@ -28,6 +28,7 @@ from detect_eval.thresholds.drift_reference import (
     bin_counts,
     design_effect,
     lowest_comparable,
+    rounding_step,
     scale_change,
 )
 from detect_eval.thresholds.stored import Names, Thresholds, read_thresholds
@@ -39,6 +40,7 @@ _OVERALL_LEVEL, _CLASS_LEVEL = 0.05, 0.01
 _MIN_SCORES = 10
 _WEIGHTS_TRIED = 9
 _MIN_OBJECT_WEIGHT = 0.01
+_MANY_UNDER_MINIMUM = 1 / 3
 # A change in kept predictions per image is pointed out from this factor on.
 _NOTABLE_RATE_FACTOR = 1.5
 _BAND_WORDS = {
@@ -236,11 +238,12 @@ def compare_scores(thresholds: Thresholds, new: NewScores, notes: Sequence[Note]
     reference = reference_of(thresholds)
     new = of_evaluated_classes(new, thresholds)
     images = len(new.group_of_image)
-    lowest = lowest_comparable(new.score, thresholds.single) if len(new.score) else math.inf
+    step = max(rounding_step(new.score), reference.rounding_step)
 
     def compare(stored: ScoreHistogram, own: NewScores, level: float) -> ClassDrift:
         threshold = thresholds.single if own.classes is None else thresholds.by_name(own.classes).take(own.label)
-        shifts = _shifts(stored, own, lowest, images / reference.images, level / len(BANDS))
+        lowest = lowest_comparable(new.score.min(initial=math.inf), step, stored.threshold)
+        shifts = _shifts(stored, own, lowest, step, images / reference.images, level / len(BANDS))
         return ClassDrift(
             threshold=stored.threshold,
             kept_per_image=int(np.count_nonzero(own.score >= threshold)) / max(images, 1),
@@ -251,7 +254,7 @@ def compare_scores(thresholds: Thresholds, new: NewScores, notes: Sequence[Note]
     overall = compare(reference.overall, new, _OVERALL_LEVEL)
     tested = {} if new.classes is None else reference.classes
     classes = {name: compare(tested[name], new.of_classes([name]), _CLASS_LEVEL / len(tested)) for name in tested}
-    reasons = tuple(_reasons(new.score, reference, overall, classes))
+    reasons = tuple(_reasons(new.score, images, reference, overall, classes))
     if not reasons:
         notes = [*notes, *_harmless_changes(new.score, reference, overall, classes)]
     return Drift(
@@ -277,9 +280,12 @@ def of_evaluated_classes(new: NewScores, thresholds: Thresholds) -> NewScores:
 
 
 def _shifts(
-    stored: ScoreHistogram, new: NewScores, lowest: float, image_ratio: float, level: float
+    stored: ScoreHistogram, new: NewScores, lowest: float, step: float, image_ratio: float, level: float
 ) -> Iterator[ScoreShift]:
-    """Yield the test of each band that has enough scores on both sides. Bins under `lowest` are left out."""
+    """Yield the test of each band that has enough scores on both sides.
+
+    Bins under `lowest` are left out. `step` is the scores' rounding, and `image_ratio` is new over validation images.
+    """
     edges, total, true = stored.bins
     counts, new_bin = bin_counts(new.score, edges), np.searchsorted(edges, new.score, "right") - 1
     first = int(np.searchsorted(edges, lowest))
@@ -295,7 +301,7 @@ def _shifts(
         if min(old_count, new_count) < _MIN_SCORES or len(edges[bins]) < 2:
             continue
         old_shares, new_shares = _shares_below(expected[:, bins]), _shares_below(counts[bins])
-        gaps = np.abs(old_shares - new_shares)
+        gaps = np.maximum(np.abs(old_shares - new_shares) - _rounding_error(edges[bins], total[bins], step), 0)
         closest = gaps.max(axis=1).argmin()
         edge = gaps[closest].argmax()
         inside = (new_bin >= bins.start) & (new_bin < bins.stop)
@@ -323,6 +329,12 @@ def _object_weights(kept: float, expected_kept: float, expected_true: float) -> 
     return np.geomspace(1, max(1 + (kept - expected_kept) / expected_true, _MIN_OBJECT_WEIGHT), _WEIGHTS_TRIED)
 
 
+def _rounding_error(edges: Floats, counts: Floats, step: float) -> Floats:
+    """Return the share of a band's scores that rounding alone may move across each of its inner edges."""
+    error: Floats = counts[:-1] / counts.sum() / np.diff(edges) * step
+    return error
+
+
 def _shares_below(counts: Floats | Ints) -> Floats:
     """Return the distribution function at the inner edges of the bins on the last axis."""
     shares: Floats = np.cumsum(counts, axis=-1)[..., :-1] / counts.sum(axis=-1, keepdims=True)
@@ -330,7 +342,7 @@ def _shares_below(counts: Floats | Ints) -> Floats:
 
 
 def _reasons(
-    score: Floats, reference: ScoreReference, overall: ClassDrift, classes: dict[str, ClassDrift]
+    score: Floats, images: int, reference: ScoreReference, overall: ClassDrift, classes: dict[str, ClassDrift]
 ) -> Iterator[str]:
     if not len(score):
         return
@@ -342,6 +354,11 @@ def _reasons(
             f"the scores run from {score.min():.3g} to {score.max():.3g}, and in validation they ran from "
             f"{reference.lowest:.3g} to {reference.highest:.3g}"
         )
+    elif len(score) >= _MIN_SCORES and _fell_under_minimum(score, images, reference):
+        yield (
+            f"{np.mean(score < reference.lowest):.0%} of the scores lie under the validation minimum of "
+            f"{reference.lowest:.3g}, but there are too few predictions for a lower minimum score to explain that"
+        )
     if overall.shift and overall.shift.drifted:
         yield str(overall.shift)
     for name, own in classes.items():
@@ -350,8 +367,21 @@ def _reasons(
 
 
 def _lies_outside(score: Floats, reference: ScoreReference) -> bool:
-    """Return whether most scores lie outside the range of the validation scores."""
-    return not reference.lowest <= np.median(score) <= reference.highest
+    """Return whether the scores lie above all the validation scores, or under nearly all of them."""
+    edges, total, _ = reference.overall.bins
+    under_highest = total[edges <= score.max()][:-1].sum()
+    return bool(under_highest <= LARGE_DISTANCE * total.sum() or np.median(score) > reference.highest)
+
+
+def _fell_under_minimum(score: Floats, images: int, reference: ScoreReference) -> bool:
+    """Return whether many scores lie under the validation minimum because they fell, and not because it was lowered.
+
+    A lower minimum adds predictions, so that those above the old one stay as frequent as they were. If scores fall, it
+    is all predictions together that stay as frequent. The nearer of the two, by ratio, is taken.
+    """
+    expected = reference.predictions * images / reference.images
+    above = np.count_nonzero(score >= reference.lowest)
+    return bool(above <= (1 - _MANY_UNDER_MINIMUM) * len(score) and above * len(score) < expected**2)
 
 
 def _harmless_changes(
@@ -380,10 +410,10 @@ def _harmless_changes(
             "higher minimum were compared, which hides some shifts.",
         )
     if np.mean(score < reference.lowest) >= LARGE_DISTANCE:
-        yield warning(
+        yield info(
             "lower-minimum-score",
             f"{np.mean(score < reference.lowest):.0%} of the scores lie under the validation minimum of "
-            f"{reference.lowest:.3g}, and were not compared. Unless you lowered the minimum score, they have fallen.",
+            f"{reference.lowest:.3g}, and were not compared. The file seems to have a lower minimum score.",
         )
 
 

@@ -25,6 +25,8 @@ _RUNS = 20
 _PROBED_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 # Rounding a score distorts the histogram until the score is about this many rounding steps in size.
 _ROUNDING_STEPS = 10
+# Scores with fewer than two decimals are not merely rounded: they have collapsed to a few values.
+_LARGEST_ROUNDING_STEP = 0.01
 # Box fusion and soft NMS give scores a little above 1. Percentages and logits go far higher.
 _HIGHEST_ON_UNIT_SCALE = 2.0
 
@@ -73,8 +75,11 @@ class ScoreReference:
     """The validation scores, as `check_drift` needs them."""
 
     images: int
+    predictions: int
     lowest: float
     highest: float
+    rounding_step: float
+    """Such as 0.001 for scores with three decimals."""
     overall: ScoreHistogram
     classes: dict[str, ScoreHistogram]
     """The most frequent classes, if they have enough kept predictions. Empty if only one class was predicted."""
@@ -105,21 +110,25 @@ def summarise_scores(
     own_threshold = np.full(len(classes), threshold) if class_thresholds is None else class_thresholds
     kept = np.bincount(label[score >= own_threshold.take(label)], minlength=len(classes))
     frequent = [index for index in np.argsort(-kept, kind="stable")[:MAX_CLASSES] if kept[index] >= MIN_KEPT_PER_CLASS]
-    by_class = {}
-    for index in sorted(frequent) if label.min() < label.max() else ():
-        rows = np.flatnonzero(label == index)
-        by_class[classes[index]] = _histogram(
-            score[rows], image[rows], is_tp[rows], group_of_image, float(own_threshold[index]), int(kept[index])
-        )
-    overall = _histogram(score, image, is_tp, group_of_image, float(threshold), int(kept.sum()))
-    return ScoreReference(len(group_of_image), float(score[-1]), float(score[0]), overall, by_class)
+    step = rounding_step(score)
+
+    def histogram(rows: Ints | slice, threshold: float, kept: int) -> ScoreHistogram:
+        lowest = lowest_comparable(score[-1], step, threshold)
+        return _histogram(score[rows], image[rows], is_tp[rows], group_of_image, lowest, float(threshold), int(kept))
+
+    by_class = {
+        classes[index]: histogram(np.flatnonzero(label == index), own_threshold[index], kept[index])
+        for index in (sorted(frequent) if label.min() < label.max() else ())
+    }
+    overall = histogram(slice(None), threshold, kept.sum())
+    return ScoreReference(len(group_of_image), len(score), float(score[-1]), float(score[0]), step, overall, by_class)
 
 
 def _histogram(
-    score: Floats, image: Ints, is_tp: Bools, group_of_image: Ints, threshold: float, kept: int
+    score: Floats, image: Ints, is_tp: Bools, group_of_image: Ints, lowest: float, threshold: float, kept: int
 ) -> ScoreHistogram:
-    """Bin descending scores at their quantiles, on either side of the threshold."""
-    usable = score[score >= lowest_comparable(score, threshold)]
+    """Bin descending scores from `lowest` on at their quantiles, on either side of the threshold."""
+    usable = score[score >= lowest]
     quantiles = [
         *_quantile_edges(usable[usable < threshold], _DROPPED_BINS),
         *_quantile_edges(usable[usable >= threshold], _KEPT_BINS)[1:],
@@ -162,12 +171,14 @@ def band_bins(edges: Floats, counts: Floats | Ints, threshold: float) -> dict[st
     return dict(zip(BANDS, ranges, strict=True))
 
 
-def lowest_comparable(score: Floats, threshold: float) -> float:
-    """Return the score under which a file says nothing: its minimum, or higher if its scores are coarsely rounded."""
-    distinct = np.unique(score)
-    if distinct[0] < 0 or len(distinct) < 2:
-        return float(distinct[0])
-    return float(max(distinct[0], min(_ROUNDING_STEPS * np.diff(distinct).min(), threshold)))
+def rounding_step(score: Floats) -> float:
+    """Estimate how coarsely scores are rounded, by the smallest gap between two of them."""
+    return float(np.diff(np.unique(score)).min(initial=_LARGEST_ROUNDING_STEP))
+
+
+def lowest_comparable(lowest: float, step: float, threshold: float) -> float:
+    """Return the score under which a file says nothing: its lowest, or a higher one if it rounds scores by `step`."""
+    return lowest if lowest < 0 else max(lowest, min(_ROUNDING_STEPS * step, threshold))
 
 
 def design_effect(score: Floats, image: Ints, group_of_image: Ints) -> float:
