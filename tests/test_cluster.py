@@ -15,7 +15,9 @@ import detect_eval as de
 import detect_eval.cluster
 from benchmarks.files import arrow_table, write_coco
 from benchmarks.synthetic import Workload, generate
-from tests.command import SAMPLE_PAIR, refused, run
+from tests.command import SAMPLE_PAIR, codes, refused, run
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,9 @@ def small_pieces(monkeypatch):
 
 def assert_same(on_cluster, alone):
     assert on_cluster.details.dataset is None
-    assert on_cluster.to_dict() == alone.to_dict() | {"notes": [*alone.notes, detect_eval.cluster._NO_BOXES]}
+    assert sorted(codes(on_cluster)) == sorted([*codes(alone), "no-boxes-on-cluster"])
+    without_notes = {"notes": None, "diagnostics": None}
+    assert on_cluster.to_dict() | without_notes == alone.to_dict() | without_notes
     assert on_cluster.confusion_matrix(0.02).cells() == alone.confusion_matrix(0.02).cells()
 
 
@@ -65,7 +69,7 @@ def test_equal_frame_numbers_of_two_videos_are_never_merged(client, tmp_path):
     box = {"frame": [0], "x1": [0.0], "y1": [0.0], "x2": [9.0], "y2": [9.0], "label": ["cat"]}
     for video in "ab":
         pq.write_table(pa.table(box | {"video": [video], "score": [0.9]}), tmp_path / f"{video}.parquet")
-    with pytest.raises(de.InputError, match="both have an image 0"):
+    with refused("'a' and 'b'", code="not-on-cluster"):
         de.evaluate(pa.table(box), tmp_path, scheduler=client.scheduler.address)
 
 
@@ -88,10 +92,10 @@ def test_a_worker_lost_midway_changes_nothing(client, files, tmp_path):
     marker = tmp_path / "died"
 
     class DieOnce(WorkerPlugin):
-        """Ends the first worker process to finish matching a run, with all that it holds."""
+        """Ends the first worker process to finish matching a partition, with all that it holds."""
 
         def transition(self, key, start, finish, **_):
-            if finish == "memory" and str(key).startswith("match_run") and not marker.exists():
+            if finish == "memory" and str(key).startswith("match_partition") and not marker.exists():
                 marker.touch()
                 os._exit(1)
 
@@ -111,7 +115,7 @@ def test_a_bad_row_on_a_worker_is_a_message(client, files, tmp_path):
     rows = generate(Workload(120, 6, 5, 10)).predictions
     rows.score[700] = np.nan
     pq.write_table(arrow_table(rows, score=rows.score), tmp_path / "bad.parquet", row_group_size=300)
-    with refused(r"bad.parquet \(after its first 600 rows\), row 101: the score"):
+    with refused(r"bad.parquet \(after its first 600 rows\), row 101", code="not-finite"):
         de.evaluate(files[0], tmp_path / "bad.parquet", scheduler=client.scheduler.address)
 
 
@@ -125,7 +129,7 @@ def test_a_piece_whose_class_names_all_look_like_numbers(client, tmp_path):
 
 
 def test_other_formats_are_refused():
-    with refused("takes a Parquet file"):
+    with refused("predictions.json", code="not-on-cluster"):
         de.evaluate(*SAMPLE_PAIR, scheduler="local")
 
 
@@ -133,5 +137,5 @@ def test_a_scheduler_that_does_not_answer_is_a_message(files, monkeypatch):
     monkeypatch.setattr(detect_eval.cluster, "_SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
-        with refused("No Dask scheduler answers"):
+        with refused("127.0.0.1", code="cluster-failed"):
             de.evaluate(*files, scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")

@@ -11,10 +11,10 @@ from typing import Any
 
 from detect_eval.data.dataset import Images
 from detect_eval.matching.lanes import Matching
-from detect_eval.messages import Aside, InputError
+from detect_eval.messages import InputError, Option, info, mention
 from detect_eval.options.declare import expanded
 from detect_eval.options.run import Options
-from detect_eval.result import Result
+from detect_eval.result import Result, build_result, with_notes
 
 # Dask serves HTTP even without a dashboard, so that address is set too.
 ON_LOOPBACK: dict[str, Any] = {
@@ -34,19 +34,23 @@ _NO_BOXES = (
 def evaluate_on_cluster(
     truth: Any, predictions: Any, options: Options, announce: Callable[[str], None]
 ) -> Result | None:
-    """None if the files hold no prediction, and so no work for a cluster."""
+    """Evaluate Parquet predictions on the cluster. Return None if they are empty, and so need no cluster."""
     try:
         import distributed
 
         from detect_eval.cluster.tasks import pieces_of
     except ImportError:
-        raise InputError('--scheduler needs Dask and pyarrow. Run `pip install "dask[distributed]" pyarrow`.') from None
+        fix = ' needs Dask and pyarrow. Run `pip install "dask[distributed]" pyarrow`.'
+        raise InputError(mention("scheduler"), fix, code="missing-package") from None
     if not isinstance(predictions, str | os.PathLike):
-        raise InputError("With a scheduler, the predictions must be the path of a Parquet file or of a folder of them.")
+        problem = "With a scheduler, the predictions must be the path of a Parquet file or of a folder of them."
+        raise InputError(problem, code="not-on-cluster")
     if options.wants_explanation:
-        raise InputError(f"{_NO_BOXES} Leave out --explain and the slicing options, or run without --scheduler.")
+        fix = " Leave out ", mention("explain"), " and the slicing options, or ", mention("scheduler"), "."
+        raise InputError(_NO_BOXES, fix, code="not-on-cluster")
     if options.geometry in ("polygon", "mask"):
-        raise InputError(f"Parquet tables hold only upright or rotated boxes. Leave out --geometry {options.geometry}.")
+        problem = "Parquet tables hold only upright or rotated boxes. Leave out "
+        raise InputError(problem, mention("geometry", options.geometry), ".", code="not-on-cluster")
     pieces = pieces_of(_absolute(predictions), options, _ROWS_AT_ONCE)
     if not pieces:
         return None
@@ -58,10 +62,12 @@ def evaluate_on_cluster(
         except distributed.KilledWorker as error:
             raise InputError(
                 f"Workers kept dying on the task {error.task}, most likely out of memory. Give them more, or write "
-                f"the Parquet files in row groups of at most {_ROWS_AT_ONCE:,} rows."
+                f"the Parquet files in row groups of at most {_ROWS_AT_ONCE:,} rows.",
+                code="cluster-failed",
             ) from None
     announce("Merging")
-    return replace(Result._of(Matching.concatenate(matched), options, None, images), _added_notes=(Aside(_NO_BOXES),))
+    result = build_result(Matching.concatenate(matched), options, None, images)
+    return with_notes(result, [info("no-boxes-on-cluster", _NO_BOXES)])
 
 
 def _match_all(
@@ -81,16 +87,17 @@ def _match_all(
     planned = submit(tasks.plan, truth, surveys, name, options, _ROWS_AT_ONCE)
     join_plan, dataset = submit(getitem, planned, 0), submit(getitem, planned, 1)
     partitioning = submit(getitem, planned, 2).result()
-    edges, runs_of_piece = partitioning.edges, partitioning.runs_of_piece
+    edges, partitions_of_piece = partitioning.edges, partitioning.partitions_of_piece
 
     announce("Matching on the workers")
     parts: list[list[Any]] = [[] for _ in edges[1:]]
-    for piece, runs in zip(pieces, runs_of_piece, strict=True):
-        rows = submit(tasks.split, piece, join_plan, edges, runs, options)
-        for place, run in enumerate(runs):
-            parts[run].append(submit(getitem, rows, place))
+    for piece, partitions in zip(pieces, partitions_of_piece, strict=True):
+        rows = submit(tasks.split, piece, join_plan, edges, partitions, options)
+        for index, partition in enumerate(partitions):
+            parts[partition].append(submit(getitem, rows, index))
     matched = [
-        submit(tasks.match_run, dataset, own, range(*edges[run : run + 2]), options) for run, own in enumerate(parts)
+        submit(tasks.match_partition, dataset, own, range(*edges[index : index + 2]), options)
+        for index, own in enumerate(parts)
     ]
     del parts, rows, planned, surveys  # Workers keep whatever the client still refers to.
     return [future.result() for future in matched], submit(getattr, dataset, "images").result()
@@ -107,12 +114,15 @@ def _connected(distributed: Any, scheduler: str) -> Iterator[Any]:
         client = distributed.Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"No Dask scheduler answers at {scheduler} ({error}). Check the address, or use `local`."
+            f"No Dask scheduler answers at {scheduler} ({error}). Check the address, or pass ",
+            Option("scheduler", "local"),
+            ".",
+            code="cluster-failed",
         ) from None
     with client:
         yield client
 
 
 def _absolute(source: Any) -> Any:
-    """Workers have another working directory."""
+    """Make a path absolute, since workers have another working directory."""
     return expanded(source).absolute() if isinstance(source, str | os.PathLike) else source

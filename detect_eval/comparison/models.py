@@ -1,4 +1,4 @@
-"""Put several runs on one footing: the same rules, classes and objects, and one numbering of images."""
+"""Make several runs comparable: give them the same rules, classes and objects, and one numbering of images."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -10,80 +10,92 @@ from detect_eval.arrays import Floats, Ints
 from detect_eval.data.dataset import ANY_CLASS, Dataset
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.joining.images import spelt_loosely
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option, mention
 from detect_eval.options.compare import ComparisonOptions
-from detect_eval.options.declare import flag_name
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.options.run import Options
 from detect_eval.options.threshold import ResamplingOptions, ThresholdOptions
-from detect_eval.result import Result
+from detect_eval.result import Result, build_result
 from detect_eval.statistics.groups import Groups, find_groups, image_errors
 from detect_eval.statistics.sample import Sample
 
 _WHAT_COUNTS = {"only_classes", "class_agnostic", "ignore_regions", "min_size", "region"}
 _RULES = {entry.name for entry in fields(MatchingOptions)} | _WHAT_COUNTS
 _GROUPING = {"groups", "image_metadata"}
+# For these, None is a default that follows from the data, or a file that only some runs needed.
+_NONE_AGREES_WITH_ANY = {"geometry", "protocol", "image_metadata"}
 
 
 def with_rules_of(results: Sequence[Result], options: ComparisonOptions) -> ComparisonOptions:
-    """The options, with the rules and the groups that existing results were evaluated by. Those must agree."""
+    """Return the options with the counting rules and the groups of existing results, which must all agree."""
+    if not results:
+        return options
     rules: dict[str, Any] = {}
     for entry in fields(options):
         given = getattr(options, entry.name)
-        # Groups bear on no result's scores, so the comparison may name others.
-        if results and (entry.name in _RULES or (entry.name in _GROUPING and given == entry.default)):
-            used = [getattr(result.options, entry.name) for result in results] + [given] * (given != entry.default)
-            # Of these, None is a default that the data settle, or a file that only some needed.
-            used = [v for v in used if v is not None or entry.name not in ("geometry", "protocol", "image_metadata")]
-            for other in (value for value in used if value != used[0]):
-                raise InputError(
-                    f"The results cannot be compared with {flag_name(entry.name)} {used[0]} for one and {other} for "
-                    "another. Evaluate all with the same, or compare their predictions."
-                )
-            rules[entry.name] = next(iter(used), None)
+        is_given = given != entry.default
+        # Groups change no result's scores, so the comparison may name others.
+        if entry.name not in _RULES and (entry.name not in _GROUPING or is_given):
+            continue
+        used = [getattr(result.options, entry.name) for result in results]
+        if is_given:
+            used.append(given)
+        if entry.name in _NONE_AGREES_WITH_ANY:
+            used = [value for value in used if value is not None]
+        if differing := [value for value in used if value != used[0]]:
+            raise InputError(
+                "The results cannot be compared with ",
+                mention(entry.name),
+                f" {used[0]} for one and {differing[0]} for another. Evaluate all with the same, or compare their "
+                "predictions.",
+                code="not-comparable",
+            )
+        rules[entry.name] = used[0] if used else None
     return replace(options, **rules)
 
 
 def evaluated(runs: Sequence[Dataset | Result], options: ComparisonOptions) -> list[Result]:
-    """A result for each run, with the classes of all: one may predict classes that the others and the truth lack."""
+    """Return a result for each run, with the classes of all runs, since one may predict classes that others lack."""
     classes = tuple(dict.fromkeys(name for run in runs for name in run.classes))
-    names = {entry.name for entry in fields(options)} & {entry.name for entry in fields(Options)}
-    each = Options(**{name: getattr(options, name) for name in names})
-    # The comparison resamples all runs together, so none needs intervals of its own unless it is put to a test.
-    each = each if options.thresholds or options.require else replace(each, resamples=0)
-
-    def result_of(run: Dataset | Result) -> Result:
-        if isinstance(run, Dataset):
-            return evaluate_dataset(_with_classes(run, classes), each)
-        own = _put_to_the_test(run.options, each)
-        if run.classes == classes:
-            return (
-                run
-                if own is run.options
-                else Result._of(run.details.matching, own, run.details.dataset, run.details.choice.sample.images)
-            )
-        if run.details.dataset is None:
-            raise InputError("These results have different classes. Evaluate them all with the same --classes.")
-        return evaluate_dataset(_with_classes(run.details.dataset, classes), own)
-
-    return list(map(result_of, runs))
+    shared = {entry.name for entry in fields(options)} & {entry.name for entry in fields(Options)}
+    run_options = Options(**{name: getattr(options, name) for name in shared})
+    if not (options.thresholds or options.require):
+        # The comparison resamples all runs together, so a run needs its own intervals only to check requirements.
+        run_options = replace(run_options, resamples=0)
+    return [_result_of(run, classes, run_options) for run in runs]
 
 
-def _put_to_the_test(own: Options, wanted: Options) -> Options:
-    """An existing result keeps its own threshold, unless the comparison names one."""
-    if not (wanted.thresholds or wanted.require):
+def _result_of(run: Dataset | Result, classes: tuple[str, ...], options: Options) -> Result:
+    if isinstance(run, Dataset):
+        return evaluate_dataset(_with_classes(run, classes), options)
+    details, options = run.details, _with_requirements(run.options, options)
+    if run.classes == classes:
+        if options is run.options:
+            return run
+        return build_result(details.matching, options, details.dataset, details.choice.sample.images)
+    if details.dataset is None:
+        problem = "These results have different classes. Evaluate them all with the same "
+        raise InputError(problem, Option("classes"), ".", code="not-comparable")
+    return evaluate_dataset(_with_classes(details.dataset, classes), options)
+
+
+def _with_requirements(own: Options, comparison: Options) -> Options:
+    """Return a result's options with the comparison's requirements, and with its stored thresholds if it has any."""
+    if not (comparison.thresholds or comparison.require):
         return own
-    names = [entry.name for entry in fields(ThresholdOptions if wanted.thresholds else ResamplingOptions)]
-    names += ["require", "require_by", "image_metadata", *["empty_share"] * (wanted.empty_share is not None)]
-    return replace(own, **{name: getattr(wanted, name) for name in names})
+    names = [entry.name for entry in fields(ThresholdOptions if comparison.thresholds else ResamplingOptions)]
+    names += ["require", "require_by", "image_metadata"]
+    if comparison.empty_share is not None:
+        names.append("empty_share")
+    return replace(own, **{name: getattr(comparison, name) for name in names})
 
 
 def _with_classes(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     if dataset.classes == classes:
         return dataset
-    place = {name: number for number, name in enumerate(classes)}
-    # The extra entry is the one that the label ANY_CLASS indexes.
-    label = np.array([*(place[name] for name in dataset.classes), ANY_CLASS], np.int32)
+    index_of = {name: index for index, name in enumerate(classes)}
+    # The extra entry is the one that the label ANY_CLASS selects.
+    label = np.array([*(index_of[name] for name in dataset.classes), ANY_CLASS], np.int32)
     objects, predictions = dataset.objects, dataset.predictions
     if (model := dataset.model_classes) is not None:
         model = replace(
@@ -98,8 +110,8 @@ def _with_classes(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     )
 
 
-def image_places(results: Sequence[Result]) -> list[Ints]:
-    """As `common_image_indices`. Results that kept no boxes must have the same images."""
+def image_indices_of(results: Sequence[Result]) -> list[Ints]:
+    """Return `common_image_indices` for results. Those that kept no boxes are taken to have the same images."""
     datasets = [result.details.dataset for result in results if result.details.dataset is not None]
     if len(datasets) < len(results):
         return [np.arange(result.details.image_count) for result in results]
@@ -107,20 +119,23 @@ def image_places(results: Sequence[Result]) -> list[Ints]:
 
 
 def common_image_indices(datasets: Sequence[Dataset]) -> list[Ints]:
-    """Per run, the place of each of its images among those of all.
+    """Return, for each run, the index of each of its images among the images of all runs.
 
-    They differ where the ground truth does not list its empty images, and only some models predict on them.
+    Runs have different images if the ground truth does not list its empty ones, and only some models predict on them.
     """
     ids = [list(dataset.images.ids) for dataset in datasets]
     if all(own == ids[0] for own in ids):
-        return [np.arange(len(ids[0]))] * len(ids)
-    spelt = [list(map(spelt_loosely, own)) for own in ids]
-    place = {name: number for number, name in enumerate(sorted(set().union(*spelt)))}
-    return [np.array([place[name] for name in own], np.int64) for own in spelt]
+        return [np.arange(len(own)) for own in ids]
+    names = [list(map(spelt_loosely, own)) for own in ids]
+    index_of = {name: index for index, name in enumerate(sorted(set().union(*names)))}
+    return [np.array([index_of[name] for name in own], np.int64) for own in names]
 
 
 def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: ComparisonOptions, images: int) -> Groups:
-    """Of all images, given each model's runs with their images' places. One that the baseline lacks stands alone."""
+    """Return the groups of all images, given each model's runs with their `common_image_indices`.
+
+    An image that the baseline lacks is a group of its own.
+    """
     first, indices = models[0][0]
     sample = Sample(
         first.details.ranking,
@@ -130,12 +145,12 @@ def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: Comp
     if sample.images is None:
         return Groups.single_images(images)
 
-    def placed(run: Result, own: Ints) -> Floats:
+    def errors_of(run: Result, own: Ints) -> Floats:
         return np.array([np.bincount(own, row, images) for row in image_errors(run.details.ranking)], np.float64)
 
     def errors() -> Floats:
-        """Neighbours may be alike in how all models fare, or only in which of them fares better."""
-        means = np.array([np.mean([placed(run, own) for run, own in runs], axis=0) for runs in models])
+        """Neighbouring images may be correlated in the models' mean errors, or only in their differences."""
+        means = np.array([np.mean([errors_of(run, own) for run, own in runs], axis=0) for runs in models])
         return np.vstack([means.mean(axis=0), *(means[1:, 1:] - means[0, 1:])]).take(indices, axis=1)
 
     groups = find_groups(options.groups, sample.images, sample.metadata.columns, errors)
@@ -143,33 +158,42 @@ def common_groups(models: Sequence[Sequence[tuple[Result, Ints]]], options: Comp
 
 
 def check_comparable(titles: list[str], results: list[Result], indices: Sequence[Ints], *, one_truth: bool) -> None:
-    """Refuse runs that were not held to the same ground truth in the same way. With `one_truth` it was read once."""
-    first_name, first = titles[0], results[0]
-    for name, result, place in zip(titles, results, indices, strict=True):
+    """Refuse runs that differ in their objects or geometry. `one_truth` means that the ground truth was read once."""
+    first_title, first = titles[0], results[0]
+    for title, result, image_indices in zip(titles, results, indices, strict=True):
         if result.details.measure != first.details.measure:
             raise InputError(
-                f"{first_name!r} would be compared by {first.details.measure.words} and {name!r} by "
-                f"{result.details.measure.words}. Choose one for both with --geometry."
+                f"{first_title!r} would be compared by {first.details.measure.words} and {title!r} by "
+                f"{result.details.measure.words}. Choose one for both with ",
+                Option("geometry"),
+                ".",
+                code="not-comparable",
             )
-        if not one_truth and not _same_objects((first, indices[0]), (result, place)):
+        if not one_truth and not _same_objects((first, indices[0]), (result, image_indices)):
             raise InputError(
-                f"{first_name!r} and {name!r} were evaluated on different ground truths: their objects differ. "
-                "Evaluate both on the same, or compare their predictions."
+                f"{first_title!r} and {title!r} were evaluated on different ground truths: their objects differ. "
+                "Evaluate both on the same, or compare their predictions.",
+                code="not-comparable",
             )
-        for label in np.flatnonzero(result.details.object_counts != first.details.object_counts):
+        first_counts, counts = first.details.object_counts, result.details.object_counts
+        if not np.array_equal(first_counts, counts):
+            label = int(np.argmax(first_counts != counts))
             raise InputError(
-                f"The class {first.classes[label]!r} has {first.details.object_counts[label]:,} objects when the ground "
-                f"truth is joined with {first_name!r}, and {result.details.object_counts[label]:,} with {name!r}. Name the "
-                "classes with --classes, and give any --class-map or --image-list to the comparison, not to one model."
+                f"The class {first.classes[label]!r} has {first_counts[label]:,} objects when the ground truth is "
+                f"joined with {first_title!r}, and {counts[label]:,} with {title!r}. Name the classes with ",
+                Option("classes"),
+                (", and give any ", mention("class_map"), " or ", mention("image_list")),
+                " to the comparison, not to one model.",
+                code="not-comparable",
             )
 
 
 def _same_objects(*pair: tuple[Result, Ints]) -> bool:
-    """In the same images, with the same classes and flags and, where both results kept them, the same shapes."""
+    """Return whether two runs' objects have the same images, classes, flags and, if both kept them, shapes."""
     datasets, tables = [result.details.dataset for result, _ in pair], []
-    for (result, place), dataset in zip(pair, datasets, strict=True):
+    for (result, image_indices), dataset in zip(pair, datasets, strict=True):
         matching = result.details.matching
-        columns: list[Any] = [place.take(matching.object_image), matching.object_label, matching.object_counts]
+        columns: list[Any] = [image_indices.take(matching.object_image), matching.object_label, matching.object_counts]
         if dataset is not None and None not in datasets:
             objects = dataset.objects
             points = {"corners": objects.corners, "keypoints": objects.keypoints}.get(matching.measure.draws)

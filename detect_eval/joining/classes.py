@@ -1,305 +1,292 @@
-"""Decide the evaluated classes, and which of them each side's classes are."""
+"""Join the classes of two inputs: by name, or by number under a given numbering."""
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import compress
-from unicodedata import normalize
 
 import numpy as np
+from msgspec import Struct
 
 from detect_eval.arrays import Ints
-from detect_eval.data.inputs import ClassTable, GroundTruth, Predictions, find_keys, named_classes
+from detect_eval.data.inputs import ClassTable, GroundTruth, Input, find_keys, named_classes
 from detect_eval.formats.class_names import class_map, class_names
-from detect_eval.joining.chance import FEW_BOXES, Judge
-from detect_eval.joining.numbering import Agreement, Numbering, Numbers
-from detect_eval.joining.trial import Trial
-from detect_eval.messages import Aside, InputError, examples
-from detect_eval.options.reading import ReadingOptions
-
-DROPPED = -2
-ABSENT = -3
+from detect_eval.joining.alignment import Alignment
+from detect_eval.joining.class_names import DROPPED, TrueClasses, check_rules, loosely
+from detect_eval.joining.numbering import Numbering, PossibleNumberings
+from detect_eval.messages import InputError, Note, Option, Text, examples, info, mention, warning
 
 
-@dataclass(frozen=True, eq=False)
-class JoinedClasses:
+class JoinedClasses(Struct, frozen=True):
+    """The evaluated classes: the ground truth's, and then those that are only predicted."""
+
     names: tuple[str, ...]
     of_truth: Ints
-    """For each of the ground truth's classes, its place in `names`, or `DROPPED`."""
+    """For each of the ground truth's classes, its index in `names`, or `DROPPED`."""
     of_predictions: Ints
+    """The same for each of the predictions' classes."""
 
 
-def join_classes(trial: Trial, judge: Judge) -> JoinedClasses:
-    truth, predictions, options = trial.truth, trial.predictions, trial.options
-    given = None if options.classes is None else named_classes(class_names(options.classes))
-    table, of_table = _with_given_names(truth, given)
-    model = given if table is truth.classes else None
-    if options.predictions_classes is not None:
-        model = named_classes(class_names(options.predictions_classes))
-    rules = {} if options.class_map is None else class_map(options.class_map)
-    if options.class_agnostic and not rules and not options.only_classes:
-        rules = {"*": "object"}
-    true_classes = TrueClasses(table, rules, truth.rows.label)
-    judge.notes += true_classes.notes
-    of_truth = true_classes.lookup[of_table]
-    agreement = Agreement(trial, of_truth)
-
-    stated = options.class_numbering or options.predictions_classes
-    theirs = predictions.classes if stated else _with_record_names(predictions, true_classes, judge)
-    if table.names is None and theirs.names and truth.labels_may_be_names and all(map(str.isdecimal, theirs.names)):
-        table = replace(table, names=table.labels)
-    # The class map may speak of the numbers themselves, where they have no names yet.
-    mapped = np.array([str(key) in rules and str(key) not in table.labels for key in theirs.keys], np.bool_)
-    numbers = Numbers(agreement, true_classes.table, model, true_classes.codes, mapped, "*" in rules)
-    chosen, names = None, list(theirs.labels)
-    if rules.keys() != {"*"} or not rules["*"]:
-        if theirs.ids is None or (theirs.names is not None and table.names is not None and not stated):
-            _require_true_names(truth, table, predictions)
-        else:
-            chosen, names = _named(numbers, true_classes, judge)
-    joined = _assembled(true_classes, of_truth, names, theirs, judge)
-
-    judge.notes += _check_rules(rules, {*table.labels, *names, *(model.labels if model else ())})
-    if len(predictions):
-        _check_effect(options, model, chosen, true_classes, judge)
-    if chosen and not (options.class_numbering or options.class_agnostic):
-        # Only a list that named the numbers can be in the wrong order. Any other swap may be the model's own.
-        otherwise = "" if chosen.name == "id" == theirs.numbering else chosen.flags
-        agreement.check(joined.of_predictions, joined.names, numbers.rivals(chosen.flags), otherwise, judge)
-    elif not (chosen or rules):
-        _refuse_other_names(joined, agreement, judge)
-        agreement.check(joined.of_predictions, joined.names, [], "", judge)
-    return _with_model_names(joined, theirs) if table.names is None and theirs.names and theirs.ids else joined
+def classes_in_use(source: Input) -> Ints:
+    """Return the indices of an input's own classes that have boxes."""
+    if source.classes.has_boxes is not None:
+        return np.flatnonzero(source.classes.has_boxes)
+    if not isinstance(source, GroundTruth):
+        return np.arange(len(source.classes))  # Predictions without names list only the numbers that they use.
+    return np.flatnonzero(np.bincount(source.rows.label + 1, minlength=1)[1:])  # ANY_CLASS is -1.
 
 
-def loosely(name: str) -> str:
-    """Without case, spaces, hyphens, underscores or a full stop. Short names such as "a", "A" and "A-" stay apart."""
-    if len(name) <= 2:
-        return name
-    return re.sub(
-        r"(?<=[^\W\d])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])|\.$", "", normalize("NFKC", name).strip()
-    ).casefold()
+def lacks_class_column(source: Input) -> bool:
+    return "no_class_column" in source.facts
 
 
-class TrueClasses:
-    def __init__(self, table: ClassTable, rules: Mapping[str, str | None], labels: Ints) -> None:
-        """`labels` is the class of each object."""
-        self.table, self.rules = table, rules
-        self.slips = {} if table.declared or table.ids is not None else _slips(table.labels, labels, rules)
-        self.indices: dict[str, int] = {}
-        renamed = [self._renamed(self.slips.get(name, name)) for name in table.labels]
-        self.lookup = np.array(
-            [DROPPED if name is None else self.indices.setdefault(name, len(self.indices)) for name in renamed],
-            np.int64,
+class ClassJoiner:
+    """All that follows from two inputs' classes and the options, short of choosing a numbering.
+
+    If `numberings` is not None, the predictions' classes are numbers, and `joined` needs one of those numberings.
+    """
+
+    def __init__(self, alignment: Alignment) -> None:
+        self.truth, self.predictions, self.options = alignment.truth, alignment.predictions, alignment.options
+        options = self.options
+        self._notes: list[Note] = []
+        self.rules = {} if options.class_map is None else class_map(options.class_map)
+        if options.class_agnostic and not self.rules and not options.only_classes:
+            self.rules = {"*": "object"}
+
+        listed = None if options.classes is None else named_classes(class_names(options.classes))
+        table, index_in_table = _named_by_list(self.truth, listed)
+        self.model = listed if table is self.truth.classes else None
+        """The user's names for the model's classes."""
+        if options.predictions_classes is not None:
+            self.model = named_classes(class_names(options.predictions_classes))
+        if lacks_class_column(self.truth) and (name := self._name_for_the_only_class()):
+            table = ClassTable(names=[name])
+        self.true_classes = TrueClasses(table, self.rules, self.truth.rows.label)
+        self.of_truth = self.true_classes.of_table[index_in_table]
+        self.labelled = sorted(set(self.of_truth[classes_in_use(self.truth)].tolist()) - {DROPPED})
+        """The evaluated classes that have objects."""
+
+        self._is_stated = bool(options.class_numbering or options.predictions_classes)
+        self._predicted = self.predictions.classes if self._is_stated else self._with_category_names()
+        self._written = list(map(str, self._predicted.keys))
+        # Names that are all digits, such as "50" for a coin, were read as numbers in the ground truth.
+        names_are_digits = self.truth.labels_may_be_names and all(map(str.isdecimal, self._predicted.names or ["-"]))
+        self._truth_has_names = table.names is not None or names_are_digits
+        self._mapped = np.array([key in self.rules and key not in table.labels for key in self._written], np.bool_)
+
+        self._names = self._names_without_numbering()
+        self.numberings = None
+        if self._names is None:
+            self.numberings = PossibleNumberings(
+                alignment=alignment,
+                truth=table,
+                model=self.model,
+                true_classes=self.true_classes.behind,
+                mapped=self._mapped,
+                has_wildcard="*" in self.rules,
+            )
+
+    def _name_for_the_only_class(self) -> str | None:
+        """For ground truth without a class column, return the name of the predictions' only class, if it has one."""
+        classes, used = self.predictions.classes, classes_in_use(self.predictions)
+        if self.rules or lacks_class_column(self.predictions) or not len(used):
+            return self.model.labels[0] if self.model and len(self.model) == 1 and not self.rules else None
+        if len(used) > 1:
+            raise _no_class_column_error(self.truth, [classes.labels[index] for index in used.tolist()])
+        if self.model is None or classes.ids is None:
+            return None if classes.names is None else classes.names[used[0]]
+        by_number = dict(zip(self.model.keys, self.model.labels, strict=True))
+        return by_number.get(classes.ids[used[0]], self.model.labels[-1])
+
+    def _with_category_names(self) -> ClassTable:
+        """Return the predictions' classes, named by their records' `category_name` if the ground truth knows those."""
+        classes, true_classes = self.predictions.classes, self.true_classes
+        recorded = self.predictions.facts.get("category_names", {})
+        names = {number: str(name) for number, name in recorded.items() if not str(name).isdecimal()}
+        by_name = {number: index for number in names if (index := true_classes.index_of_predicted(names[number])) >= 0}
+        if classes.ids is None or true_classes.table.names is None or not by_name:
+            return classes
+        by_id = dict(zip(true_classes.table.keys, true_classes.of_table.tolist(), strict=True))
+        if differing := [names[number] for number, index in by_name.items() if index != by_id.get(number)]:
+            text = (
+                "The predictions' classes were taken from their category_name, since the ground truth has other ids "
+                f"for {examples(differing)}. To use category_id, pass "
+            )
+            self._notes.append(info("category-names", text, mention("class_numbering", "id"), "."))
+        return replace(classes, names=[str(recorded.get(number, number)) for number in classes.ids])
+
+    def _names_without_numbering(self) -> list[str] | None:
+        """Return a name for each of the predictions' classes, or None if that depends on the numbering."""
+        table, predicted, written = self.true_classes.table, self._predicted, self._written
+        if self.rules.keys() == {"*"} and self.rules["*"]:
+            return list(predicted.labels)  # All classes are merged into one.
+        if lacks_class_column(self.predictions):
+            return self._take_the_labelled_class()
+        if predicted.ids is None or (predicted.names is not None and self._truth_has_names and not self._is_stated):
+            if not self._truth_has_names and len(table) and len(self.predictions):
+                raise InputError(
+                    f"{self.truth.origin.name}: the classes are bare numbers, and those of the predictions are names "
+                    f"({examples(predicted.labels)}). Name the numbers with ",
+                    Option("classes"),
+                    ", such as a data.yaml.",
+                    code="no-class-names",
+                )
+            return list(predicted.labels)
+        if self._mapped.all() or (self._mapped.any() and "*" in self.rules):
+            return written
+        if self.model is not None:
+            return None
+        if len(table) == 1 and table.names and not table.declared:
+            if "0" in written and predicted.numbering == "index":
+                return [table.labels[0] if number == "0" else number for number in written]
+            if table.ids is None and (
+                written in (["0"], ["1"]) or (len(written) == 1 and lacks_class_column(self.truth))
+            ):
+                return list(table.labels)
+        if table.ids is not None:
+            return None
+        if not len(table) or set(self.predictions.classes.labels) <= {*table.labels, *table.aliases}:
+            return list(self.predictions.classes.labels)
+        raise InputError(
+            f"{self.predictions.origin.name}: the classes are bare numbers, and those of the ground truth are names "
+            f"({examples(table.labels)}). Give the model's names in order with ",
+            Option("classes"),
+            ", such as a data.yaml.",
+            code="no-class-names",
         )
 
-    def _renamed(self, name: str) -> str | None:
-        """`*=new` merges every class that no other rule names. `*=` drops none of the ground truth's."""
-        if name in self.rules:
-            return self.rules[name]
-        return name if name in self.rules.values() else self.rules.get("*") or name
+    def _take_the_labelled_class(self) -> list[str]:
+        """Return the name for the single class of predictions that have no class column."""
+        names = list(self.true_classes.index_of)
+        labelled = [names[index] for index in self.labelled] or names[:1]
+        if not labelled or self._predicted.labels[0] in self.rules:
+            return list(self._predicted.labels)
+        if len(labelled) > 1:
+            raise _no_class_column_error(self.predictions, labelled)
+        return labelled
 
-    @property
-    def notes(self) -> list[str]:
-        if not self.slips:
-            return []
-        merged = ", ".join(f"{slip!r} as {usual!r}" for slip, usual in list(self.slips.items())[:3])
+    def _names_under(self, numbering: Numbering) -> list[str]:
+        names, labelled = numbering.names(), self.true_classes.behind(numbering)
+        # A rule for a number applies only to the predictions, so the objects of that class would all be missed.
+        targets = set(map(self.true_classes.index_of_predicted, compress(self._written, self._mapped)))
+        for index in np.flatnonzero(self._mapped & (labelled >= 0)).tolist():
+            if labelled[index] not in targets:
+                number = self._written[index]
+                raise InputError(
+                    f"The class map names the number {number}, which the ground truth calls {names[index]!r}, so the "
+                    "rule would apply only to the predictions. Use the name, as in ",
+                    Option("class_map", f"{names[index]}={self.rules[number] or ''}"),
+                    ", or give the model's own names with ",
+                    Option("predictions_classes"),
+                    ".",
+                    code="class-map-number",
+                )
         return [
-            Aside(
-                f"The ground truth spells some classes in several ways, and each counts once ({merged}). "
-                "A --class-map rule for a spelling keeps it apart."
-            )
+            number if mapped else name for number, mapped, name in zip(self._written, self._mapped, names, strict=True)
         ]
 
-    @cached_property
-    def _by_loose_name(self) -> dict[str, str | None]:
-        """The class that each name of the ground truth has become, where no other name is like it."""
-        outcomes: dict[str, set[str | None]] = {}
-        for name in (*self.table.labels, *self.indices):
-            usual = self.slips.get(name, name)
-            outcomes.setdefault(loosely(name), set()).add(self._renamed(usual))
-        return {name: found.pop() for name, found in outcomes.items() if len(found) == 1}
+    def predicted_names(self, numbering: Numbering | None) -> list[str]:
+        """Return the name of each of the predictions' classes, before the class map."""
+        return self._names_under(numbering) if numbering else list(self._names or ())
 
-    def respelt(self, name: str) -> str | None:
-        """A predicted name after the class map, in the ground truth's spelling; None if it is dropped."""
-        new = self.rules.get(name, self.table.aliases.get(name, name))
-        if new is None or new in self.indices:
-            return new
-        return self._by_loose_name.get(loosely(new), new if name in self.rules else self.rules.get("*", new))
+    def joined(self, numbering: Numbering | None) -> JoinedClasses:
+        """Return the evaluated classes."""
+        index_of, used = dict(self.true_classes.index_of), self._predicted.has_boxes
+        spelling_of: dict[str, str] = {}
+        of_predictions = np.full(len(self._predicted), DROPPED)
+        for own, name in enumerate(map(self.true_classes.evaluated_name, self.predicted_names(numbering))):
+            if name in index_of:
+                of_predictions[own] = index_of[name]
+            elif name is not None and (used is None or used[own]):
+                of_predictions[own] = index_of.setdefault(spelling_of.setdefault(loosely(name), name), len(index_of))
+        names = tuple(index_of)
+        if not self._truth_has_names and self._predicted.names and self._predicted.ids:
+            # Only the predictions name the numbers, so both inputs take those names.
+            name_of = dict(zip(of_predictions.tolist(), self._predicted.labels, strict=True))
+            renamed = tuple(name_of.get(index, name) if name.isdecimal() else name for index, name in enumerate(names))
+            names = renamed if len(set(renamed)) == len(names) else names
+        return JoinedClasses(names, self.of_truth, of_predictions)
 
-    def codes(self, numbering: Numbering) -> Ints:
-        """The place of the class behind each number; negative if the ground truth lacks it."""
-        lookup = self.lookup
-        if numbering.table is not self.table:
-            lookup = np.array([self.indices.get(self.respelt(name) or "", ABSENT) for name in numbering.table.labels])
-        return np.append(lookup, ABSENT)[numbering.place]
+    def notes(self, numbering: Numbering | None) -> Iterator[Note]:
+        """Yield the notes on how the classes were joined, and refuse options that would mislead."""
+        yield from self.true_classes.notes()
+        yield from self._notes
+        known = {*self.true_classes.table.labels, *self.predicted_names(numbering)}
+        yield from check_rules(self.rules, known.union(self.model.labels if self.model else ()))
+        lacking = [source for source in (self.truth, self.predictions) if lacks_class_column(source)]
+        spare = [column for source in lacking for column in source.facts["no_class_column"]]
+        if len(lacking) == 2 and spare and not self.options.class_agnostic:
+            text = f"Neither input has a class column, so all boxes are of one class. If {spare[0]!r} is one, pass "
+            yield warning("no-class-column", text, Option("fields", f"class={spare[0]}"), ".")
+        elif lacking:
+            yield info("no-class-column", f"There is no class column in the {lacking[0].role}: all are one class.")
+        if len(self.predictions) and not lacking:
+            yield from self._check_unused_options(numbering)
+
+    def _check_unused_options(self, numbering: Numbering | None) -> Iterator[Note]:
+        """A list of names that names nothing is a mistake, unless it merely repeats the ground truth's."""
+        if self.options.class_numbering and numbering is None:
+            reason = " has no effect, since the classes join by name."
+            yield warning("option-has-no-effect", mention("class_numbering"), reason)
+        if self.model is None or (numbering and numbering.table is self.model):
+            return
+        option = mention("classes" if self.options.predictions_classes is None else "predictions_classes")
+        table, listed = self.true_classes.table, set(map(self.true_classes.evaluated_name, self.model.labels))
+        if table.names is not None and not listed >= self.true_classes.index_of.keys():
+            raise InputError(
+                option,
+                f" gives names to class numbers, and these classes have names already ({examples(table.labels)}). To "
+                "evaluate some of them, pass ",
+                Option("only_classes"),
+                "; to rename them, ",
+                Option("class_map"),
+                "; and if the predictions' numbers are indices into the list, ",
+                Option("class_numbering", "index"),
+                ".",
+                code="option-has-no-effect",
+            )
+        yield info("option-has-no-effect", option, " has no effect, since the classes have their names already.")
 
 
-def _slips(names: Sequence[str], labels: Ints, rules: Mapping[str, str | None]) -> dict[str, str]:
-    """Where names are typed for each box, the rarer spellings of a class and its usual one."""
-    loose = list(map(loosely, names))
-    if len(set(loose)) == len(names):
-        return {}
-    usual: dict[str, str] = {}
-    for row in np.argsort(-np.bincount(labels[labels >= 0], minlength=len(names)), kind="stable").tolist():
-        usual.setdefault(loose[row], names[row])
-    return {
-        name: usual[key] for name, key in zip(names, loose, strict=True) if name != usual[key] and name not in rules
-    }
+def _no_class_column_error(source: Input, other_classes: list[str]) -> InputError:
+    spare = source.facts["no_class_column"]
+    column: Text = (
+        (" If the class is in a column, name it: ", Option("fields", f"class={spare[0]}"), ".") if spare else ""
+    )
+    rule = f"{other_classes[0]}=object,*=" if isinstance(source, GroundTruth) else f"object={other_classes[0]}"
+    return InputError(
+        f"{source.origin.name}: there is no class column, and the other input has several classes "
+        f"({examples(other_classes)}). Pass ",
+        Option("class_agnostic", True),
+        " to take all as one, or say which class these boxes have, as in ",
+        Option("class_map", rule),
+        ".",
+        column,
+        code="no-class-column",
+    )
 
 
-def _with_given_names(truth: GroundTruth, given: ClassTable | None) -> tuple[ClassTable, Ints]:
-    """The ground truth's classes, named by --classes if they are bare numbers; and the place of each among those."""
+def _named_by_list(truth: GroundTruth, listed: ClassTable | None) -> tuple[ClassTable, Ints]:
+    """Return the ground truth's classes, named by the user's list if they are bare numbers; and the index of each."""
     own = truth.classes
-    if given is None or own.ids is None or (own.names is not None and not own.guessed_names):
+    if listed is None or own.ids is None or (own.names is not None and not own.guessed_names):
         return own, np.arange(len(own))
-    if truth.labels_may_be_names and own.numbering == "id" and set(own.labels) <= set(given.labels):
-        return given, find_keys(own.labels, given.labels)
-    place = find_keys(own.ids, given.keys)
+    if truth.labels_may_be_names and own.numbering == "id" and set(own.labels) <= set(listed.labels):
+        return listed, find_keys(own.labels, listed.labels)
+    indices = find_keys(own.ids, listed.keys)
     if own.guessed_names:
-        # The list that was found nearby may be longer than the one given.
-        unused = np.bincount(truth.rows.label[truth.rows.label >= 0], minlength=len(own)) == 0
-        place[unused & (place < 0)] = 0
-    if (place < 0).any():
-        faulty = np.append(place < 0, False)[truth.rows.label]
-        number = own.ids[truth.rows.label[faulty.argmax()] if faulty.any() else int(np.argmin(place))]
+        # The list that the reader found nearby may be longer than the user's.
+        unused = ~np.isin(np.arange(len(own)), classes_in_use(truth))
+        indices[unused & (indices < 0)] = 0
+    if (indices < 0).any():
+        faulty = np.flatnonzero(np.append(indices < 0, False)[truth.rows.label])
+        number = own.ids[truth.rows.label[faulty[0]] if len(faulty) else int(np.argmin(indices))]
+        where = truth.origin.locate(int(faulty[0])) if len(faulty) else truth.origin.name
         raise InputError(
-            f"{truth.origin.locate(int(faulty.argmax())) if faulty.any() else truth.origin.name}: class {number} has "
-            f"no name: --classes numbers its {len(given):,} names from {given.keys[0]} to {given.keys[-1]}. Give the "
-            "full list, or one that states each number, such as `names: {1: cat, 2: dog}`."
+            f"{where}: class {number} has no name: ",
+            Option("classes"),
+            f" numbers its {len(listed):,} names from {listed.keys[0]} to {listed.keys[-1]}. Give the full list, or "
+            "one that states each number, such as `names: {1: cat, 2: dog}`.",
+            code="no-class-names",
         )
-    return replace(given, numbering=own.numbering), place
-
-
-def _require_true_names(truth: GroundTruth, table: ClassTable, predictions: Predictions) -> None:
-    if table.names is None and len(table) and len(predictions):
-        raise InputError(
-            f"{truth.origin.name}: the classes are bare numbers, and those of the predictions are names "
-            f"({examples(predictions.classes.labels)}). Name the numbers with --classes, such as a data.yaml."
-        )
-
-
-def _with_record_names(predictions: Predictions, true_classes: TrueClasses, judge: Judge) -> ClassTable:
-    """The predictions' classes, with the `category_name` of their records if the ground truth knows such names."""
-    theirs, table, recorded = predictions.classes, true_classes.table, predictions.facts.get("category_names", {})
-    names = {number: str(name) for number, name in recorded.items() if not str(name).isdecimal()}
-    indices = {number: true_classes.indices.get(true_classes.respelt(name) or "") for number, name in names.items()}
-    if theirs.ids is None or table.names is None or set(indices.values()) <= {None}:
-        return theirs
-    by_id = dict(zip(table.keys, true_classes.lookup.tolist(), strict=True))
-    if other := [names[number] for number, place in indices.items() if place not in (None, by_id.get(number))]:
-        judge.notes.append(
-            f"The predictions' classes were taken from their category_name, since the ground truth has other ids for "
-            f"{examples(other)}. --class-numbering id goes by category_id instead."
-        )
-    return replace(theirs, names=[str(recorded.get(number, number)) for number in theirs.ids])
-
-
-def _named(numbers: Numbers, true_classes: TrueClasses, judge: Judge) -> tuple[Numbering | None, list[str]]:
-    """A name for each number, and the numbering that gave them if one did."""
-    predictions, table, mapped = numbers.predictions, numbers.truth, numbers.mapped
-    written = list(map(str, predictions.classes.keys))
-    if mapped.all() or (mapped.any() and numbers.has_wildcard):
-        return None, written
-    is_lone = len(table) == 1 and table.names and not (table.declared or numbers.model)
-    if is_lone and "0" in written and predictions.classes.numbering == "index":
-        return None, [table.labels[0] if number == "0" else number for number in written]
-    if table.ids is None and numbers.model is None:
-        if len(table) == len(written) == 1 and written[0] in ("0", "1"):
-            return None, list(table.labels)
-        if not len(table) or set(predictions.classes.labels) <= {*table.labels, *table.aliases}:
-            return None, list(predictions.classes.labels)
-        raise InputError(
-            f"{predictions.origin.name}: the classes are bare numbers, and those of the ground truth are names "
-            f"({examples(table.labels)}). Give the model's names in order with --classes, such as a data.yaml."
-        )
-    chosen = numbers.settle(judge)
-    codes, names = true_classes.codes(chosen), chosen.names()
-    # A rule for a number reaches only the predictions, and would leave the objects of its class unfound.
-    targets = {true_classes.indices.get(true_classes.respelt(number) or "") for number in compress(written, mapped)}
-    for row in np.flatnonzero(mapped & (codes >= 0)).tolist():
-        if codes[row] not in targets:
-            rule = f"{names[row]}={true_classes.rules.get(written[row]) or ''}"
-            raise InputError(
-                f"--class-map names the number {written[row]}, which the ground truth calls {names[row]!r}, so "
-                f"the rule would reach only the predictions. Use the name, as in --class-map {rule!r}; or give "
-                "the model's own names with --predictions-classes."
-            )
-    return chosen, [number if by_rule else name for number, by_rule, name in zip(written, mapped, names, strict=True)]
-
-
-def _assembled(
-    true_classes: TrueClasses, of_truth: Ints, names: list[str], theirs: ClassTable, judge: Judge
-) -> JoinedClasses:
-    """The ground truth's classes, and after them those that are only predicted."""
-    indices = dict(true_classes.indices)
-    respelt = list(map(true_classes.respelt, names))
-    lookup = np.array([DROPPED if name is None else indices.get(name, ABSENT) for name in respelt], np.int64)
-    if (lookup == ABSENT).any():
-        used = theirs.has_boxes
-        for row in np.flatnonzero(lookup == ABSENT).tolist():
-            lookup[row] = indices.setdefault(str(respelt[row]), len(indices)) if used is None or used[row] else DROPPED
-    extra = list(indices)[len(true_classes.indices) :]
-    if extra and true_classes.indices and true_classes.table.names is not None:
-        judge.notes.append(
-            f"The ground truth has no class {examples(extra, 5)}, so those predictions are false alarms. "
-            "--class-map renames or drops classes."
-        )
-    return JoinedClasses(tuple(indices), of_truth, lookup)
-
-
-def _with_model_names(joined: JoinedClasses, model: ClassTable) -> JoinedClasses:
-    """Where only the predictions name the numbers, both sides take those names."""
-    named = dict(zip(joined.of_predictions.tolist(), model.labels, strict=True))
-    names = tuple(named.get(place, name) if name.isdecimal() else name for place, name in enumerate(joined.names))
-    return replace(joined, names=names) if len(set(names)) == len(names) else joined
-
-
-def _check_rules(rules: Mapping[str, str | None], known: set[str]) -> list[str]:
-    """A rule for an absent class is harmless, since one map serves many runs, unless it is a slip of the pen."""
-    unused = [name for name in rules if name != "*" and name not in known]
-    if not unused:
-        return []
-    from difflib import get_close_matches
-
-    unmapped = {name.casefold(): name for name in known - rules.keys() - set(rules.values())}
-    for name in [name for name in unused if not re.search(r"\d", name)][:20]:
-        if close := [unmapped[match] for match in get_close_matches(name.casefold(), unmapped, n=1, cutoff=0.8)]:
-            raise InputError(
-                f"--class-map names the class {name!r}, which neither side has. Did you mean {close[0]!r}?"
-            )
-    return [f"--class-map names {examples(unused)}, which neither side has."]
-
-
-def _check_effect(
-    options: ReadingOptions, model: ClassTable | None, chosen: Numbering | None, true_classes: TrueClasses, judge: Judge
-) -> None:
-    """A list of names that names nothing is a slip, unless it merely repeats the ground truth's."""
-    if options.class_numbering and chosen is None:
-        judge.notes.append("--class-numbering changes nothing here, since the predictions' classes join by name.")
-    if model is None or (chosen and chosen.table is model):
-        return
-    option = "--classes" if options.predictions_classes is None else "--predictions-classes"
-    known = {true_classes.respelt(name) for name in model.labels}
-    if true_classes.table.names is not None and not known >= true_classes.indices.keys():
-        raise InputError(
-            f"{option} gives names to class numbers, and these classes have names already "
-            f"({examples(true_classes.table.labels)}), so it would change nothing. To evaluate some of them, pass "
-            "--only-classes; to rename them, --class-map; and if the predictions' numbers are places in the list, "
-            "--class-numbering index."
-        )
-    judge.notes.append(Aside(f"{option} changes nothing here, since the classes have their names already."))
-
-
-def _refuse_other_names(joined: JoinedClasses, agreement: Agreement, judge: Judge) -> None:
-    """Two sides with no name in common, as "pedestrian" and "person", are no weak model."""
-    if (
-        set(joined.of_truth.tolist()).isdisjoint(joined.of_predictions.tolist())
-        and len(agreement.pairs[0]) >= FEW_BOXES
-    ):
-        for own, other in list(agreement.habits(joined.of_predictions).items())[:1]:
-            rule = f"{joined.names[joined.of_predictions[own]]}={joined.names[other]}"
-            judge.stop(
-                f"no predicted class is in the ground truth. Say which are the same, as in --class-map {rule!r}."
-            )
+    return replace(listed, numbering=own.numbering), indices

@@ -10,7 +10,7 @@ import numpy as np
 from detect_eval.arrays import Ints
 from detect_eval.data.inputs import ImageTable, Key, find_integers, find_keys, number_or_text
 from detect_eval.formats.source import IMAGE_SUFFIXES
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Text
 
 _ABSENT, _AMBIGUOUS = -1, -2
 _LABEL_STUDIO_HASH = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
@@ -92,7 +92,7 @@ def _match_endings(wanted: Sequence[str], among: Sequence[str], *, folders_must_
     ]
 
 
-def match_names(wanted: Sequence[Key], among: Sequence[Key], source: str) -> Ints:
+def match_names(wanted: Sequence[Key], among: Sequence[Key], source: Text) -> Ints:
     """Return the index of each wanted image among file names; -1 where it is absent.
 
     Names match whatever their folder, suffix, letter case and leading zeros, and also as labelling tools rewrite them.
@@ -120,7 +120,8 @@ def match_names(wanted: Sequence[Key], among: Sequence[Key], source: str) -> Int
             stem = _endings(spell_wanted(name))[-1]
             fits = [repr(among[i]) for i, other in zip(targets, others, strict=True) if _endings(other)[-1] == stem]
             raise InputError(
-                f"{source}: the image {name!r} is ambiguous: it could be {' or '.join(fits[:3]) or 'several images'}. "
+                source,
+                f": the image {name!r} is ambiguous: it could be {' or '.join(fits[:3]) or 'several images'}. "
                 "Write its folder and suffix too, or give the images different names.",
                 code="ambiguous-image",
             )
@@ -166,7 +167,7 @@ def match_ids(wanted: ImageTable, among: ImageTable) -> Ints:
     return found
 
 
-def find_images(wanted: Sequence[Key], ids: Sequence[Key], names: Sequence[str], source: str) -> Ints:
+def find_images(wanted: Sequence[Key], ids: Sequence[Key], names: Sequence[str], source: Text) -> Ints:
     """Return the index of each entry of a user's list of images; -1 where it is absent.
 
     The whole list is read as ids or as names, whichever finds more, so a stem is never taken for another image's id.

@@ -1,117 +1,182 @@
-"""What a user should know of two inputs that do join: what is missing from them, odd in them, or had no effect."""
+"""Notes on two inputs that do join: what is missing from them, what is odd in them, and options without effect."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from detect_eval.data.boxes import to_xywh
 from detect_eval.data.inputs import Input
 from detect_eval.formats.source import IMAGE_SUFFIXES, list_files
-from detect_eval.joining.chance import FEW_BOXES
-from detect_eval.joining.classes import JoinedClasses
-from detect_eval.joining.coordinates import given_layout
+from detect_eval.joining.alignment import Alignment
+from detect_eval.joining.classes import JoinedClasses, classes_in_use
+from detect_eval.joining.coordinates import has_map_units, stated_layout
+from detect_eval.joining.diagnosis.fit import MIN_BOXES
 from detect_eval.joining.pairing import LEFT_OUT
-from detect_eval.joining.trial import Trial
-from detect_eval.messages import Aside, InputError, counted, examples
-from detect_eval.options.declare import flag_name
+from detect_eval.messages import InputError, Note, Option, counted, examples, info, mention, warning
+
+# Something that affects a smaller share of the images or boxes is only information.
+_NOTABLE_SHARE = 0.05
+# With a minimum score, a model may find nothing in many images. One that gives many boxes per image hardly ever does.
+_MANY_EMPTY_SHARE, _MANY_PREDICTIONS_PER_IMAGE = 0.25, 10
+# Any model may fail to predict rare classes, so they deserve a warning only if they hold this share of the objects.
+_NEVER_PREDICTED_SHARE = 0.1
+# An object's area may be far below its box's, but not below this share, and hardly above it.
+_MIN_AREA_SHARE, _MAX_AREA_SHARE = 0.005, 1.5
+_AREAS_TO_CHECK, _MIN_AREAS_TO_CHECK, _MIN_BOX_AREA_TO_CHECK = 200, 3, 4
+# These say why classes are missing from one input, and what to do.
+_CLASS_DIAGNOSES = ("class-names-differ", "class-numbering", "class-order", "unknown-class-number")
 
 
-def image_notes(trial: Trial) -> Iterator[str]:
-    pairing, predictions = trial.pairing, trial.predictions
-    seen = pairing.with_boxes_of(predictions)
+def image_notes(alignment: Alignment) -> Iterator[Note]:
+    """Yield notes on images without predictions, and on unknown image sizes."""
+    pairing, predictions = alignment.pairing, alignment.predictions
+    is_predicted = pairing.has_boxes_of(predictions)
     if predictions.images.complete:
-        seen[pairing.of_predictions[pairing.of_predictions != LEFT_OUT]] = True
-    if (len(predictions) or predictions.images.complete) and len(without := np.flatnonzero(~seen)):
-        names = [pairing.images.labels[image] for image in without[:3].tolist()]
-        note = (
-            f"There are no predictions for {len(without):,} of {counted(len(seen), 'image')} "
-            f"({examples(names)}{' and others' * (len(without) > 3)}), so any objects there count as missed. If the "
-            "detector did not see them, choose the images with --image-list."
+        is_predicted[pairing.of_predictions[pairing.of_predictions != LEFT_OUT]] = True
+    if (len(predictions) or predictions.images.complete) and not is_predicted.all():
+        is_labelled = pairing.has_boxes_of(alignment.truth)
+        share = np.count_nonzero(is_labelled & ~is_predicted) / max(np.count_nonzero(is_labelled), 1)
+        is_dense = len(predictions) >= _MANY_PREDICTIONS_PER_IMAGE * np.count_nonzero(is_predicted)
+        level = warning if share > (_NOTABLE_SHARE if is_dense else _MANY_EMPTY_SHARE) else info
+        example = pairing.images.labels[int(np.argmin(is_predicted))]
+        yield level(
+            "images-without-predictions",
+            f"There are no predictions for {np.count_nonzero(~is_predicted):,} of {counted(len(is_predicted), 'image')}"
+            f", such as {example!r}, so their objects count as missed. If the model did not see them, pass ",
+            Option("image_list"),
+            ".",
         )
-        labelled = pairing.with_boxes_of(trial.truth)
-        yield note if 20 * np.count_nonzero(labelled & ~seen) > np.count_nonzero(labelled) else Aside(note)
-    if trial.sizes is None:
-        yield Aside(
+    if not alignment.sizes.in_pixels and not has_map_units(alignment.truth, predictions):
+        yield info(
+            "no-image-sizes",
             "The boxes are normalised and the images' sizes are unknown, so there are no results for small, medium "
-            "and large objects. --images or --image-sizes gives the sizes."
+            "and large objects. To get them, pass ",
+            Option("images"),
+            " or ",
+            Option("image_sizes"),
+            ".",
         )
 
 
-def class_notes(trial: Trial, classes: JoinedClasses) -> Iterator[str]:
-    """On labelled classes that the model never predicts."""
-    used, of_truth = trial.predictions.classes.has_boxes, classes.of_truth
-    predicted = set((classes.of_predictions if used is None else classes.of_predictions[used]).tolist())
-    if len(trial.predictions) < FEW_BOXES or predicted.issuperset(range(len(classes.names))):
+def class_notes(alignment: Alignment, classes: JoinedClasses, diagnosed: Sequence[Note]) -> Iterator[Note]:
+    """Yield notes on classes that only one input has, unless a `diagnosed` warning explains them."""
+    if any(note.level == "warning" and note.code in _CLASS_DIAGNOSES for note in diagnosed):
         return
-    rows = trial.truth.rows
-    counts = ~rows.ignored & (trial.pairing.of_truth != LEFT_OUT).take(rows.image)
-    objects = np.bincount(rows.label[counts], minlength=len(of_truth))
-    labelled = sorted(set(of_truth[(objects > 0) & (of_truth >= 0)].tolist()))
-    never = [place for place in labelled if place not in predicted]
-    if not never or len(labelled) == 1:
+    truth, predictions = alignment.truth, alignment.predictions
+    predicted = {index for index in classes.of_predictions[classes_in_use(predictions)].tolist() if index >= 0}
+    unknown = [classes.names[index] for index in sorted(predicted.difference(classes.of_truth.tolist()))]
+    if unknown and len(truth.classes) and (truth.classes.names is not None or alignment.options.classes):
+        yield warning(
+            "unlabelled-classes",
+            f"The ground truth has no class {examples(unknown)}, so those predictions are false positives. Drop them "
+            "with ",
+            Option("class_map", "*="),
+            ", or rename them as OLD=NEW.",
+        )
+    if len(predictions) >= MIN_BOXES and not predicted.issuperset(range(len(classes.names))):
+        yield from _never_predicted_notes(alignment, classes, predicted)
+
+
+def _never_predicted_notes(alignment: Alignment, classes: JoinedClasses, predicted: set[int]) -> Iterator[Note]:
+    rows = alignment.truth.rows
+    is_counted = ~rows.ignored & (alignment.pairing.of_truth != LEFT_OUT).take(rows.image)
+    label = classes.of_truth[rows.label[is_counted]]
+    objects = np.bincount(label[label >= 0], minlength=len(classes.names))
+    labelled = np.flatnonzero(objects).tolist()
+    never = [index for index in labelled if index not in predicted]
+    if not never:
         return
-    if len(predicted) == 1 and min(predicted) >= 0 and len(labelled) > 1:
-        yield (
-            f"The model predicts only one class, {classes.names[min(predicted)]!r}, of the {len(labelled):,} labelled, "
-            "so it tells them apart no better than chance. --only-classes evaluates that class alone, and "
-            "--class-agnostic takes all as one."
+    if len(predicted) == 1 < len(labelled):
+        yield warning(
+            "one-class-predicted",
+            f"The model predicts only {classes.names[min(predicted)]!r}, and {len(labelled):,} classes are labelled. "
+            "To evaluate that class alone, pass ",
+            Option("only_classes"),
+            "; to take all as one, ",
+            Option("class_agnostic", True),
+            ".",
         )
         return
-    note = (
-        f"The model never predicts {len(never):,} of the {len(labelled):,} labelled classes "
-        f"({examples([classes.names[place] for place in never])}), so their objects are all missed. "
-        "--only-classes evaluates the others alone."
+    level = warning if objects[never].sum() > _NEVER_PREDICTED_SHARE * objects.sum() else info
+    yield level(
+        "classes-never-predicted",
+        f"The model never predicts {len(never):,} of {counted(len(labelled), 'labelled class')} "
+        f"({examples([classes.names[index] for index in never])}). If it has other names for them, pass ",
+        Option("class_map"),
+        "; if it lacks them, ",
+        Option("only_classes"),
+        ".",
     )
-    yield note if 20 * len(never) > len(labelled) else Aside(note)
 
 
-def number_notes(trial: Trial) -> Iterator[str]:
-    truth, predictions = trial.truth, trial.predictions
-    for side, layout in ((truth, trial.truth_layout), (predictions, trial.predictions_layout)):
-        if side.flat_boxes and not trial.point_side and layout == side.layout:
-            note = f"Boxes of zero area overlap nothing; there are {side.flat_boxes:,} in the {side.role}."
-            yield note if 20 * side.flat_boxes > len(side) else Aside(note)
+def number_notes(alignment: Alignment) -> Iterator[Note]:
+    """Yield notes on boxes without area, scores outside 0..1, and areas that do not belong to their boxes."""
+    truth, predictions = alignment.truth, alignment.predictions
+    for source in (truth, predictions):
+        if source.flat_boxes and not alignment.max_distance and alignment.layout_of(source) == source.layout:
+            level = warning if source.flat_boxes > _NOTABLE_SHARE * len(source) else info
+            text = f"Boxes of zero area overlap nothing; there are {source.flat_boxes:,} in the {source.role}."
+            yield level("zero-area-boxes", text)
     low, high = predictions.score_range
-    if trial.predictions_layout.score == predictions.layout.score and (low < 0 or high > 1):
-        yield Aside(f"Scores run from {low:g} to {high:g}, not within 0..1. Thresholds are on that same scale.")
-    if truth.rows.area is not None and len(truth) >= 3 and not trial.truth_layout.normalised:
-        some = slice(None, None, len(truth) // 200 + 1)
-        area, box = truth.rows.area[some], to_xywh(truth.rows.box[some], trial.truth_layout.order)
-        own = box[:, 2] * box[:, 3]
-        # A mask's area may be far under its box's, but not this far, and never over it.
-        odd = (own > 4) & ((area <= np.maximum(1, own / 200)) | (area > 1.5 * own))
-        if 2 * np.count_nonzero(odd) > len(odd):
-            row = int(odd.argmax())
-            yield (
-                f"Most objects state an area that is not their box's, such as {area[row]:g} for a box of {own[row]:g}. "
-                "As in COCO, the stated area decides which are small, medium and large. Correct it, or leave it out."
-            )
+    if alignment.predictions_layout.score == predictions.layout.score and (low < 0 or high > 1):
+        text = f"Scores run from {low:g} to {high:g}, not within 0..1. Thresholds are on the same scale."
+        yield info("score-range", text)
+
+    if truth.rows.area is None or len(truth) < _MIN_AREAS_TO_CHECK or alignment.truth_layout.normalised:
+        return
+    some = slice(None, None, len(truth) // _AREAS_TO_CHECK + 1)
+    area, box = truth.rows.area[some], to_xywh(truth.rows.box[some], alignment.truth_layout.order)
+    box_area = box[:, 2] * box[:, 3]
+    is_implausible = (area <= np.maximum(1, _MIN_AREA_SHARE * box_area)) | (area > _MAX_AREA_SHARE * box_area)
+    is_odd = is_implausible & (box_area > _MIN_BOX_AREA_TO_CHECK)
+    if 2 * np.count_nonzero(is_odd) > len(is_odd):
+        row = int(is_odd.argmax())
+        yield warning(
+            "implausible-areas",
+            f"Most objects state an area that is not their box's, such as {area[row]:g} for {box_area[row]:g}. It "
+            "decides which are small, medium and large, so correct it or leave it out.",
+        )
 
 
-def option_notes(trial: Trial) -> Iterator[str]:
-    """No option passes without effect. One that would mislead is refused."""
-    options = trial.options
-    sides: tuple[Input, Input] = trial.truth, trial.predictions
-    if options.split and trial.truth.format == "memory":
-        raise InputError("--split chooses within a data.yaml or a folder, and this ground truth is in memory.")
-    for keyword in ("split", "image_labels", "class_hierarchy"):
-        if getattr(options, keyword) != getattr(trial.truth.options, keyword):
-            raise InputError(f"{flag_name(keyword)} acts as the ground truth is read. Give it to read_ground_truth.")
-    for role, column in (options.fields or {}).items():
-        if not any(role in side.facts.get("fields", ()) for side in sides):
-            raise InputError(f"--fields names the column {column!r}, which neither side has. Check its spelling.")
-    layouts = trial.truth_layout, trial.predictions_layout
-    for side, layout, keyword in zip(sides, layouts, ("truth_format", "predictions_format"), strict=True):
-        if getattr(options, keyword) not in (None, side.format):
-            yield f"{flag_name(keyword)} changes nothing here, since no file is read for the {side.role}."
-        given = given_layout(side, options)
-        if len(side) and given.over(layout) != layout:
-            yield f"{side.layout_option} {given} is not followed, since the format itself says which number is which."
-    if options.class_agnostic and len({key for side in sides for key in side.classes.keys}) == 1:
-        yield Aside("--class-agnostic changes no number here, since there is only one class.")
-    declared, in_pixels = trial.pairing.images.sizes, not any(layout.normalised for layout in layouts)
-    is_settled = declared is not None and in_pixels and trial.predictions.images.sizes is None
-    if options.image_sizes is not None and is_settled and np.array_equal(trial.known_sizes, np.asarray(declared)):
-        yield Aside("--image-sizes changes nothing here, since the ground truth states the same sizes.")
+def option_notes(alignment: Alignment) -> Iterator[Note]:
+    """Yield a note for each option that has no effect, and refuse one that would mislead."""
+    _refuse_misplaced_options(alignment)
+    options, code = alignment.options, "option-has-no-effect"
+    sources: tuple[Input, Input] = alignment.truth, alignment.predictions
+    for source, keyword in zip(sources, ("truth_format", "predictions_format"), strict=True):
+        if getattr(options, keyword) not in (None, source.format):
+            yield warning(code, mention(keyword), f" has no effect, since no file is read for the {source.role}.")
+        stated, used = stated_layout(source, options), alignment.layout_of(source)
+        parts = zip((stated.order, stated.units, stated.score), (used.order, used.units, used.score), strict=True)
+        is_overridden = any(wanted not in (None, part) for wanted, part in parts)
+        if len(source) and (is_overridden or (stated.angle and source.rows.corners is None)):
+            option = mention(source.layout_option.name, str(stated))
+            yield warning(code, option, " has no effect, since the format itself says which number is which.")
+    if options.class_agnostic and len({key for source in sources for key in source.classes.keys}) == 1:
+        yield info(code, mention("class_agnostic"), " has no effect, since there is only one class.")
+    if options.image_sizes is not None and _sizes_are_declared(alignment):
+        yield info(code, mention("image_sizes"), " has no effect, since the ground truth states the same sizes.")
     if options.images and not list_files(options.images, IMAGE_SUFFIXES):
-        yield f"--images changes nothing here, since {options.images} holds no image files."
+        yield warning(code, mention("images"), f" has no effect, since {options.images} holds no image files.")
+
+
+def _sizes_are_declared(alignment: Alignment) -> bool:
+    declared = alignment.pairing.images.sizes
+    if alignment.truth_layout.normalised or alignment.predictions_layout.normalised or declared is None:
+        return False
+    return alignment.predictions.images.sizes is None and np.array_equal(alignment.sizes.known, declared)
+
+
+def _refuse_misplaced_options(alignment: Alignment) -> None:
+    options, truth, code = alignment.options, alignment.truth, "option-has-no-effect"
+    if options.split and truth.format == "memory":
+        reason = " chooses within a data.yaml or a folder, and this ground truth is in memory."
+        raise InputError(mention("split"), reason, code=code)
+    for keyword in ("split", "image_labels", "class_hierarchy"):
+        if getattr(options, keyword) != getattr(truth.options, keyword):
+            reason = " acts while the ground truth is read. Give it to read_ground_truth."
+            raise InputError(mention(keyword), reason, code=code)
+    for role, column in (options.fields or {}).items():
+        if not any(role in source.facts.get("fields", ()) for source in (truth, alignment.predictions)):
+            reason = f" names the column {column!r}, which neither input has. Check its spelling."
+            raise InputError(mention("fields"), reason, code=code)

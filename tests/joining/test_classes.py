@@ -3,11 +3,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import detect_eval as de
 from detect_eval.joining.numbering import COCO_IDS
 from tests.command import refused
 from tests.formats import writers
-from tests.formats.scenes import CLASSES, assert_same, coco_truth, folder_of, has_note, joined, result, save, scene
+from tests.formats.scenes import (
+    CLASSES,
+    assert_same,
+    coco_truth,
+    folder_of,
+    joined,
+    note_codes,
+    result,
+    save,
+    scene,
+)
+from tests.joining.advice import advice, note, refusal, warnings
 
 # Nothing has the first or the last class, so a shift by one stays within the list.
 INNER = scene()
@@ -34,11 +44,11 @@ def against_yolo(data, numbers, folder, **options):
     )
 
 
-@pytest.mark.parametrize(("shift", "words"), [(0, "counted from 0"), (1, "counted from 1")])
-def test_an_open_numbering_is_settled_by_overlapping_boxes(shift, words, tmp_path):
+@pytest.mark.parametrize("shift", [0, 1])
+def test_an_open_numbering_is_settled_by_overlapping_boxes(shift, tmp_path):
     found = against_yolo(DATA, DATA.predictions.label + shift, tmp_path)
     assert_same(found, DATA)
-    assert has_note(found, words)
+    assert note(found, "class-numbering").level == "info"
     unnamed = against_yolo(DATA, DATA.predictions.label + shift, tmp_path, classes=None)
     assert unnamed.classes == ("1", "2", "3", "4")
 
@@ -48,11 +58,10 @@ def test_cocos_classes_in_each_of_ultralytics_numberings(numbers, tmp_path):
     assert_same(against_yolo(COCO_SIZED, numbers[COCO_SIZED.predictions.label], tmp_path), COCO_SIZED)
 
 
-def test_an_open_numbering_without_evidence_needs_the_option(tmp_path):
+def test_an_open_numbering_without_evidence_gets_a_warning_that_names_the_other(tmp_path):
     far = replace(DATA, predictions=replace(DATA.predictions, box=DATA.predictions.box + np.array([900, 0, 0, 0])))
-    with refused(r"too little to settle it. Pass --class-numbering index or --class-numbering index\+1"):
-        against_yolo(far, far.predictions.label + 1, tmp_path)
-    assert_same(against_yolo(far, far.predictions.label + 1, tmp_path, class_numbering="index+1"), far)
+    fix = advice(note(against_yolo(far, far.predictions.label + 1, tmp_path), "class-numbering"))
+    assert_same(against_yolo(far, far.predictions.label + 1, tmp_path, **fix), far)
 
 
 @pytest.mark.parametrize("data", [DATA, INNER], ids=["in range", "out of range"])
@@ -62,10 +71,8 @@ def test_a_shifted_coco_pair_is_refused_with_the_fix(data, shift, tmp_path):
         writers.coco(data, data.objects, tmp_path),
         results(data, data.predictions.label + 1 + shift, tmp_path, by_stem=False),
     )
-    with refused("--class-numbering") as error:
-        joined(*pair)
-    fix = error.value.with_flags.partition("--class-numbering ")[2].split()[0].rstrip(".")
-    assert_same(joined(*pair, class_numbering=fix), data)
+    error = refusal("unknown-class-number" if data is INNER else "class-numbering", joined, *pair)
+    assert_same(joined(*pair, **advice(error)), data)
 
 
 @pytest.mark.parametrize(("numbers", "fix"), [(np.arange(80), "index"), (np.arange(80) + 1, "index+1")])
@@ -76,23 +83,19 @@ def test_80_numbers_against_91_ids_are_refused_with_the_fix(numbers, fix, tmp_pa
     rows = zip(data.objects.image + 1, COCO_IDS[data.objects.label], data.objects.box, strict=True)
     truth["annotations"] = [{"image_id": image, "category_id": label, "bbox": box} for image, label, box in rows]
     predictions = results(data, numbers[data.predictions.label], tmp_path, by_stem=False)
-    with pytest.raises(de.InputError) as error:
-        joined(truth, predictions)
-    assert f"--class-numbering {fix}." in error.value.with_flags
+    assert advice(refusal("unknown-class-number", joined, truth, predictions)) == {"class_numbering": fix}
     assert_same(joined(truth, predictions, class_numbering=fix), data)
 
 
 def test_shifted_yolo_text_is_refused(tmp_path):
     shifted = replace(DATA.predictions, label=DATA.predictions.label + 1)
-    with refused(r"counted from 1.*--class-numbering index\+1"):
-        joined(writers.yolo(DATA, DATA.objects, tmp_path / "a"), writers.yolo(DATA, shifted, tmp_path / "b"))
+    pair = writers.yolo(DATA, DATA.objects, tmp_path / "a"), writers.yolo(DATA, shifted, tmp_path / "b")
+    assert advice(refusal("class-numbering", joined, *pair)) == {"class_numbering": "index+1"}
 
 
 def test_small_scenes_stand_as_written(tmp_path):
     assert joined(coco_truth({}), [result(category_id=2)]).predictions.label.tolist() == [1]
     assert joined([[[0, 0, 9, 9, 0]]], [[[0, 0, 9, 9, 0.5, 1]]]).classes == ("0", "1")
-    cats = [{"bbox": [20 * n, 0, 10, 10]} for n in range(30)]
-    assert joined(coco_truth(*cats), [result(category_id=2, **cat) for cat in cats]).predictions.label.min() == 1
     truth = folder_of(tmp_path, a="0 0.5 0.5 1 1")
     for box in ([0, 0, 10, 10], [50, 50, 10, 10]):
         data = joined(truth, [result(image_id="a", bbox=box)], classes="cat,dog", image_sizes="10x10")
@@ -100,7 +103,7 @@ def test_small_scenes_stand_as_written(tmp_path):
 
 
 def test_an_unknown_class_number_is_named_with_its_record():
-    with refused("record 2: there is no class with the number 7"):
+    with refused("record 2: .* 7", code="unknown-class-number"):
         joined(coco_truth({}), [result(), result(category_id=7)])
 
 
@@ -109,11 +112,11 @@ def test_numbers_against_names_need_a_list(tmp_path):
         writers.voc(DATA, DATA.objects, tmp_path / "a"),
         writers.yolo(DATA, DATA.predictions, tmp_path / "b"),
     )
-    with refused("--classes"):
+    with refused(code="no-class-names"):
         joined(names, numbers)
-    with refused("--classes"):
+    with refused(code="no-class-names"):
         joined(writers.yolo(DATA, DATA.objects, tmp_path / "c"), writers.voc(DATA, DATA.predictions, tmp_path / "d"))
-    with refused(r"line \d: class \d has no name"):
+    with refused(r"line \d: class \d", code="no-class-names"):
         joined(tmp_path / "c", numbers, classes=["a", "b"])
 
 
@@ -132,7 +135,7 @@ def test_classes_whose_names_are_numbers(names, truth, predictions, tmp_path):
 
 def test_a_list_in_the_wrong_order_is_refused(tmp_path):
     pair = writers.voc(INNER, INNER.objects, tmp_path / "a"), writers.yolo(INNER, INNER.predictions, tmp_path / "b")
-    with refused("another order"):
+    with refused(code="class-order"):
         joined(*pair, classes=CLASSES[::-1])
 
 
@@ -150,7 +153,7 @@ def test_names_join_despite_case_and_spacing_and_an_extra_one_is_a_class():
     data = joined(named("UAV - Drone", "A+", "A-"), named("uav_drone", "A", "A-", scored=True))
     assert data.classes == ("A+", "A-", "UAV - Drone", "A")
     assert data.predictions.label.tolist() == [2, 3, 1]
-    assert has_note(data, "no class 'A'")
+    assert "'A'" in note(data, "unlabelled-classes").message
 
 
 def test_spellings_of_one_class_count_once_but_letters_and_numbers_stay_apart():
@@ -158,15 +161,33 @@ def test_spellings_of_one_class_count_once_but_letters_and_numbers_stay_apart():
     data = joined(truth, named("cat", "CAT.", scored=True))
     assert data.classes == ("A", "cat", "a", "size 1-2", "size 12")
     assert data.predictions.label.tolist() == [1, 1]
-    assert has_note(data, "'Cat' as 'cat'")
+    assert "class-spellings" in note_codes(data)
     assert "Cat" in joined(truth, [], class_map="Cat=Cat").classes
 
 
 def test_no_name_in_common_is_refused_with_a_rule():
     pair = named(*["person"] * 12), named(*["pedestrian"] * 12, scored=True)
-    with refused("--class-map 'pedestrian=person'"):
-        joined(*pair)
-    assert joined(*pair, class_map="pedestrian=person").classes == ("person",)
+    fix = advice(refusal("class-names-differ", joined, *pair))
+    assert fix == {"class_map": "pedestrian=person"}
+    assert joined(*pair, **fix).classes == ("person",)
+
+
+def test_classes_with_two_names_get_the_class_map_to_paste():
+    truth = named(*["person", "sofa", "tvmonitor"] * 4)
+    found = named(*["person", "couch", "tv"] * 4, "kite", scored=True)
+    data = joined(truth, found)
+    assert warnings(data) == ["class-names-differ"]
+    fixed = joined(truth, found, **advice(note(data, "class-names-differ")))
+    assert fixed.classes == ("person", "sofa", "tvmonitor", "kite")
+    assert warnings(fixed) == ["unlabelled-classes"]
+    # A class that the model does predict is no other name for anything.
+    assert warnings(joined(truth, named(*["person", "couch", "tvmonitor"] * 4, "sofa", scored=True))) != warnings(data)
+
+
+def test_two_encodings_of_a_name_are_one_class():
+    for composed, decomposed in (("caf\u00e9", "cafe\u0301"), ("\u00e9t", "e\u0301t")):
+        assert len(joined(named("cat"), named(composed, decomposed, scored=True)).classes) == 2
+        assert joined(named(decomposed), named(composed, scored=True)).classes == (decomposed,)
 
 
 def test_a_class_map_renames_merges_and_drops_in_any_form(tmp_path):
@@ -183,7 +204,7 @@ def test_a_class_map_renames_merges_and_drops_in_any_form(tmp_path):
         data = joined(*pair, class_map=form)
         assert data.classes == ("car", "person")
         assert data.objects.label.tolist() == data.predictions.label.tolist() == [0, 0, 1]
-    with refused("Did you mean 'truck'"):
+    with refused("'truck'", code="unknown-class"):
         joined(*pair, class_map={"trucks": "car"})
 
 
@@ -203,7 +224,7 @@ def test_a_small_scene_in_which_no_class_agrees_says_so(tmp_path):
     names = [*CLASSES[1:], CLASSES[0]]
     truth = writers.voc(small, small.objects, tmp_path / "truth")
     predictions = writers.PREDICTION_WRITERS["yolo"](small, small.predictions, tmp_path / "found")
-    assert has_note(joined(truth, predictions, classes=names), "0% of 6 sampled boxes")
+    assert warnings(joined(truth, predictions, classes=names)) == ["classes-at-chance"]
     assert not joined(truth, predictions, classes=CLASSES).notes
 
 
@@ -211,7 +232,7 @@ def test_a_small_scene_in_which_no_class_agrees_says_so(tmp_path):
 def test_a_rule_for_the_number_of_a_named_class_is_refused(new):
     truth = coco_truth({}, {"category_id": 2, "bbox": [20, 0, 10, 10]})
     predictions = [result(), result(category_id=2, bbox=[20, 0, 10, 10])]
-    with refused("--class-map 'dog="):
+    with refused("dog=", code="class-map-number"):
         joined(truth, predictions, class_map={2: new})
     assert joined(truth, predictions, class_map={2: "dog"}).classes == ("cat", "dog")
 
@@ -227,7 +248,7 @@ def test_a_records_category_name_is_evidence_of_its_class():
     found = [result(category_id=2, category_name="Cat"), result(category_id=1, category_name="dog")]
     data = joined(truth, found)
     assert data.predictions.label.tolist() == [0, 1]
-    assert has_note(data, "category_name")
+    assert "category-names" in note_codes(data)
     assert joined(truth, found, class_numbering="id").predictions.label.tolist() == [1, 0]
     assert joined(truth, [result(category_id=2, category_name="Hund")]).predictions.label.tolist() == [1]
 
@@ -235,8 +256,8 @@ def test_a_records_category_name_is_evidence_of_its_class():
 def test_classes_that_are_never_predicted_are_named(tmp_path):
     truth = writers.coco(INNER, INNER.objects, tmp_path)
     some = results(INNER, INNER.predictions.label.clip(max=2) + 1, tmp_path, by_stem=False)
-    assert has_note(joined(truth, some), "never predicts 1 of the 4 labelled classes ('dog')")
-    assert not has_note(joined(truth, some, only_classes="ant,bee"), "never predicts")
+    assert "'dog'" in note(joined(truth, some), "classes-never-predicted").message
+    assert not joined(truth, some, only_classes="ant,bee").notes
     one = results(INNER, INNER.predictions.label * 0 + 1, tmp_path, by_stem=False)
-    assert "only one class, 'ant'" in joined(truth, one).notes[0]
+    assert warnings(joined(truth, one)) == ["one-class-predicted"]
     assert not joined(truth, one, class_agnostic=True).notes

@@ -9,7 +9,17 @@ from detect_eval.formats.image_files import size_of_image
 from detect_eval.joining.images import find_images, match_names
 from tests.command import refused
 from tests.formats import writers
-from tests.formats.scenes import CLASSES, assert_same, coco_truth, folder_of, has_note, joined, result, save, scene
+from tests.formats.scenes import (
+    CLASSES,
+    assert_same,
+    coco_truth,
+    folder_of,
+    joined,
+    result,
+    save,
+    scene,
+)
+from tests.joining.advice import advice, note, refusal, warnings
 
 DATA = scene()
 BOX = "0 0.5 0.5 0.2 0.4"
@@ -38,9 +48,9 @@ def test_names_match_by_their_closest_spelling(wanted, among, expected):
 def test_two_folders_hold_two_images_and_a_bare_stem_is_ambiguous(tmp_path):
     truth = folder_of(tmp_path / "truth", **{"a/1": BOX, "b/1": BOX})
     assert joined(truth, folder_of(tmp_path / "found", **{"b/1": f"{BOX} 0.9"})).predictions.image.tolist() == [1]
-    with refused("'1' is ambiguous: it could be 'a/1' or 'b/1'"):
+    with refused("'1' .* 'a/1' or 'b/1'", code="ambiguous-image"):
         joined(truth, folder_of(tmp_path / "bare", **{"1": f"{BOX} 0.9"}))
-    with refused("ambiguous"):
+    with refused(code="ambiguous-image"):
         joined(folder_of(tmp_path / "one", **{"1": BOX}), folder_of(tmp_path / "found", **{"a/1": f"{BOX} 0.9"}))
 
 
@@ -52,7 +62,7 @@ def test_a_stem_is_never_taken_for_another_images_id(tmp_path):
         [result(image_id=2, file_name="2.jpg", category_id=1)],
     ):
         assert joined(truth, predictions).predictions.image.tolist() == [0]
-    with refused("lacks 1 image"):
+    with refused(code="unknown-images"):
         joined(truth, folder_of(tmp_path, **{"3": "cat 0.9 0 0 10 10"}))
     assert find_images(["1", "7"], [1, 7], ["a/1.jpg", "b/1.jpg"], "list").tolist() == [0, 1]
     assert find_images(["2", "x"], [1, 2, 3], ["2.jpg", "1.jpg", "x.jpg"], "list").tolist() == [0, 2]
@@ -64,20 +74,19 @@ def test_numbers_that_are_both_ids_and_stems_are_ids_until_stated(tmp_path):
     truth = writers.coco(data, data.objects, tmp_path)
     assert_same(joined(truth, writers.coco_results(data, data.predictions, tmp_path)), data)
     by_stem = writers.coco_results(replace(data, images=replace(data.images, ids=stems)), data.predictions, tmp_path)
-    with refused("stems of the file names.*pass --join-by name"):
-        joined(truth, by_stem)
+    assert advice(refusal("image-order", joined, truth, by_stem)) == {"join_by": "name"}
     assert_same(joined(truth, by_stem, join_by="name"), data)
-    assert "by chance" in joined(truth, by_stem, join_by="id").notes[0]
+    assert warnings(joined(truth, by_stem, join_by="id")) == ["poor-fit"]
 
 
 def test_an_unknown_image_is_named_with_its_record():
-    with refused(r"record 2: the ground truth lacks 1 image of the 2 in the predictions \(9\).*--image-list"):
+    with refused(r"record 2: .*\(9\)", code="unknown-images"):
         joined(coco_truth({}), [result(), result(image_id=9)])
 
 
 def test_an_image_without_a_label_file_is_a_negative_unless_nothing_is_shared(tmp_path):
     truth = folder_of(tmp_path / "truth", b=BOX)
-    with refused("same split"):
+    with refused(code="unknown-images"):
         joined(truth, folder_of(tmp_path / "found", a=f"{BOX} 0.9"))
     data = joined(truth, folder_of(tmp_path / "found", b=f"{BOX} 0.8"))
     assert (list(data.images.ids), data.objects.image.tolist(), data.predictions.image.tolist()) == (
@@ -90,18 +99,18 @@ def test_an_image_without_a_label_file_is_a_negative_unless_nothing_is_shared(tm
 def test_images_without_predictions_are_counted_and_can_be_left_out(tmp_path):
     truth = writers.coco(DATA, DATA.objects, tmp_path)
     predictions = writers.coco_results(DATA, DATA.predictions.take(DATA.predictions.image < 3), tmp_path)
-    assert has_note(joined(truth, predictions), "no predictions for 9 of 12 images")
+    assert warnings(joined(truth, predictions)) == ["images-without-predictions"]
     for listed in ([2, 1], ["img_001", "img_002.jpg"], save(tmp_path / "list.txt", "image_id\n1\n\n2\n")):
         data = joined(truth, predictions, image_list=listed)
         assert (list(data.images.ids), len(data.objects), len(data.predictions)) == ([1, 2], 6, 8)
-    with refused("lacks 99"):
+    with refused("99", code="unknown-listed-images"):
         joined(truth, predictions, image_list=[1, 99])
 
 
 def test_predictions_of_another_split_get_a_note(tmp_path):
     other = scene(seed=1)
     data = joined(writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(other, other.predictions, tmp_path))
-    assert has_note(data, "little more than by chance")
+    assert warnings(data) == ["poor-fit"]
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
@@ -118,7 +127,7 @@ def test_sizes_from_every_source(tmp_path):
         writers.yolo(DATA, DATA.objects, tmp_path / "truth"),
         writers.text(DATA, DATA.predictions, tmp_path / "found"),
     )
-    with refused(r"no size is known for 12 images.*--image-sizes"):
+    with refused(code="no-image-sizes"):
         joined(*pair, classes=CLASSES)
     (tmp_path / "photos").mkdir()
     for name in DATA.images.names:
@@ -149,7 +158,7 @@ def test_a_videos_frame_numbers_that_pass_for_the_ids_of_their_neighbours_get_a_
     boxes = {frame: [10 * frame, 0, 100, 100] for frame in range(1, 29)}
     truth = coco_truth(*({"image_id": frame + 1, "bbox": box} for frame, box in boxes.items()), images=images)
     found = [result(image_id=frame + (written == "id"), bbox=box) for frame, box in boxes.items()]
-    assert has_note(joined(truth, found), "--join-by name") == (written == "stem")
+    assert ("image-order" in warnings(joined(truth, found))) == (written == "stem")
     data = joined(truth, found, join_by="name" if written == "stem" else None)
     assert data.predictions.image.tolist() == data.objects.image.tolist()
 
@@ -165,8 +174,7 @@ def two_splits(root):
 
 def test_a_split_without_predictions_is_not_counted_as_missed(tmp_path):
     root, predictions = two_splits(tmp_path / "data"), folder_of(tmp_path / "found", b=f"{BOX} 0.9")
-    with refused(r"no predictions for 'train'.*--split val"):
-        joined(root, predictions)
+    assert advice(refusal("wrong-split", joined, root, predictions)) == {"split": "val"}
     assert len(joined(root, predictions, split="val").objects) == 1
     assert len(joined(root, folder_of(predictions, a=f"{BOX} 0.9")).objects) == 2
 
@@ -188,7 +196,7 @@ def test_a_list_without_ids_may_count_its_images_as_numbers_or_as_text(sort, tmp
     found = [[[50 * place[name], 0, 50 * place[name] + 40, 40, 0.9, 0]] for name in sort(place)]
     data = joined(truth, found)
     assert data.predictions.box.tolist() == data.objects.box.tolist()
-    assert has_note(data, "in order of the numbers in their file names" if sort is list else "in order of image id")
+    assert note(data, "image-order").level == "info"
 
 
 @pytest.mark.parametrize(
@@ -210,7 +218,7 @@ def test_names_match_as_tools_rewrite_them(plain, rewritten):
 def test_rewritten_names_join_no_wrong_image():
     assert match_names(["20240101-a", "1_11"], ["20240102-a.jpg", "11_1.jpg"], "a").tolist() == [-1, -1]
     assert match_names(["a_jpg.rf.11", "b_jpg.rf.33"], ["a_jpg.rf.11.jpg", "b_jpg.rf.22.jpg"], "a").tolist() == [0, -1]
-    with refused("'a' is ambiguous: it could be 'a_jpg.rf.11' or 'a_jpg.rf.22'"):
+    with refused("'a_jpg.rf.11' or 'a_jpg.rf.22'", code="ambiguous-image"):
         match_names(["a"], ["a_jpg.rf.11", "a_jpg.rf.22"], "a")
 
 
@@ -232,18 +240,16 @@ def test_frames_join_each_from_its_own_base(ours, theirs):
     truth, found = video(ours, range(20))
     data = joined(truth, found(theirs))
     assert data.predictions.box.tolist() == data.objects.box.tolist()
-    assert has_note(data, "the predictions' frame")
+    assert note(data, "image-order").level == "info"
 
 
 def test_a_base_that_the_numbers_do_not_show_is_never_guessed_against_the_boxes():
     truth, found = video("frame_{0:06}", range(2, 18))
     assert joined(truth, found("{0}")).predictions.image.tolist() == list(range(2, 18))
-    with refused("Pass --frame-shift 0 or --frame-shift -1"):
-        joined(truth, found("{1}"))
+    assert advice(refusal("image-order", joined, truth, found("{1}"))) == {"frame_shift": -1}
     assert joined(truth, found("{1}"), frame_shift=-1).predictions.image.tolist() == list(range(2, 18))
     assert joined(truth, found("clip_{1}")).predictions.image.tolist() == list(range(2, 18))
-    with refused("Pass --frame-shift -1 or --frame-shift 0"):
-        joined(truth, found("clip_{0}"))
+    assert advice(refusal("image-order", joined, truth, found("clip_{0}"))) == {"frame_shift": 0}
 
 
 @pytest.mark.parametrize("speed", [12, 70])
@@ -251,16 +257,15 @@ def test_a_shift_of_one_frame_is_named_and_can_be_undone(speed):
     truth, found = video("shot{0}.jpg", range(19), speed)
     data = joined(truth, found("shot{1}.jpg"))
     assert data.predictions.image.tolist() == list(range(1, 20))
-    assert "one frame late" in data.notes[0]
-    assert "--frame-shift -1" in data.notes[0]
+    assert advice(note(data, "frame-shift")) == {"frame_shift": -1}
     assert joined(truth, found("shot{1}.jpg"), frame_shift=-1).predictions.image.tolist() == list(range(19))
 
 
 def test_frames_that_nobody_labelled_are_left_out_and_other_sequences_are_no_frames():
     truth, found = video("frame_{0:06}", range(30))
-    assert has_note(joined(truth, found("clip_{1}")), "left out for 10 frames")
+    assert "10 frames" in note(joined(truth, found("clip_{1}")), "unlabelled-frames").message
     truth, found = video("val_{1}.jpg", range(20))
-    with refused("same split"):
+    with refused(code="unknown-images"):
         joined(truth, found("test_{1}"))
 
 
@@ -275,8 +280,7 @@ def test_positions_count_from_0_or_1_as_the_numbers_show(first, tmp_path):
     truth = writers.coco(replace(DATA, images=replace(DATA.images, ids=list(range(101, 113)))), DATA.objects, tmp_path)
     numbered = replace(DATA, images=replace(DATA.images, ids=list(range(first, first + 12))))
     found = writers.coco_results(numbered, DATA.predictions, tmp_path)
-    with refused("--join-by position"):
-        joined(truth, found)
+    assert_same(joined(truth, found, **advice(refusal("image-order", joined, truth, found))), DATA)
     assert_same(joined(truth, found, join_by="position"), DATA)
 
 
@@ -286,7 +290,7 @@ def test_a_list_of_some_images_says_which_it_lacks_but_not_which_are_empty():
     )
     found = [{"image_id": n, "boxes": np.zeros((0, 4)), "scores": [], "labels": []} for n in range(4)]
     assert not joined(truth, found).notes
-    assert has_note(joined(truth, found[:1]), "no predictions for 3 of 4 images")
+    assert warnings(joined(truth, found[:1])) == ["images-without-predictions"]
 
 
 def test_listed_images_that_neither_side_has_are_empty(tmp_path):
@@ -305,13 +309,13 @@ def test_normalised_predictions_take_the_files_size_unless_the_labels_cannot_fit
         Image.new("L", in_files).save(tmp_path / name)
     data = joined(truth, writers.yolo(DATA, DATA.predictions, tmp_path / "found"))
     assert_same(data, DATA)
-    assert has_note(data, f"those of the {used}")
+    assert warnings(data) == ["sizes-differ"]
 
 
 def test_two_sides_that_declare_different_sizes_are_refused():
     truth = coco_truth({}, images=[{"id": 1, "width": 640, "height": 480}])
     found = coco_truth({"score": 0.9}, images=[{"id": 1, "width": 640, "height": 640}])
-    with refused("different sizes for 1 image, such as 640x480 and 640x640"):
+    with refused("640x480, 640x640", code="sizes-differ"):
         joined(truth, found)
     assert len(joined(truth, found, image_sizes="640x480").predictions) == 1
 

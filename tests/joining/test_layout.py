@@ -8,7 +8,8 @@ from detect_eval.joining import join
 from detect_eval.options.reading import Layout, ReadingOptions
 from tests.command import refused
 from tests.formats import writers
-from tests.formats.scenes import CLASSES, assert_same, coco_truth, has_note, joined, result, save, scene
+from tests.formats.scenes import CLASSES, assert_same, coco_truth, joined, result, save, scene
+from tests.joining.advice import advice, note, refusal, warnings
 
 DATA = scene()
 
@@ -57,8 +58,7 @@ def test_text_ground_truth_is_read_by_its_own_numbers_or_as_stated(order, units,
         writers.csv(DATA, DATA.predictions, tmp_path),
     )
     if (order, units) == ("cxcywh", "pixels"):
-        with refused("pass --truth-layout cxcywh"):
-            joined(*pair)
+        assert advice(refusal("box-layout", joined, *pair)) == {"truth_layout": "cxcywh,pixels"}
     else:
         assert_same(joined(*pair), DATA)
     assert_same(joined(*pair, truth_layout=order), DATA)
@@ -67,8 +67,7 @@ def test_text_ground_truth_is_read_by_its_own_numbers_or_as_stated(order, units,
 def test_two_text_sides_that_may_both_be_centres_need_the_option(tmp_path):
     truth = text_files(DATA.objects, Layout("cxcywh"), tmp_path / "truth")
     predictions = text_files(DATA.predictions, Layout("cxcywh", score="score-second"), tmp_path / "found")
-    with refused("--truth-layout xywh for the corner, or cxcywh"):
-        joined(truth, predictions)
+    assert [option.value for option in refusal("box-layout", joined, truth, predictions).options] == ["xywh", "cxcywh"]
     assert_same(joined(truth, predictions, truth_layout="cxcywh"), DATA)
 
 
@@ -82,9 +81,8 @@ def test_coco_in_another_layout_is_refused_with_the_fix(words, side, tmp_path):
         found = replace(found, box=written(found, layout))
     truth = de.read_ground_truth(writers.coco(DATA, objects, tmp_path))
     predictions = de.read_predictions(writers.coco_results(DATA, found, tmp_path))
-    with refused(f"pass --{side}-layout {'normalised' if layout.normalised else words}"):
-        joined(truth, predictions)
-    assert_same(joined(truth, predictions, **{f"{side}_layout": words}), DATA)
+    error = refusal("box-units" if layout.normalised else "box-layout", joined, truth, predictions)
+    assert_same(joined(truth, predictions, **advice(error)), DATA)
 
 
 def test_a_stated_layout_is_not_doubted(tmp_path):
@@ -104,7 +102,7 @@ def test_a_small_scene_is_not_doubted():
 
 def test_two_sides_that_both_look_normalised_get_a_note():
     boxes = [{"bbox": [n / 10, 0.1, 0.1, 0.1]} for n in range(5)]
-    assert has_note(joined(coco_truth(*boxes), [result(**box) for box in boxes]), "taken as pixels")
+    assert warnings(joined(coco_truth(*boxes), [result(**box) for box in boxes])) == ["box-units"]
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -136,5 +134,5 @@ def test_a_scene_too_small_to_refuse_names_the_layout_that_would_overlap():
     corners = [[100, 100, 120, 120], [200, 50, 220, 70]]
     data = joined(truth, [result(bbox=box) for box in corners])
     assert data.predictions.box.tolist() == corners
-    assert has_note(data, "--predictions-layout xyxy")
+    assert advice(note(data, "box-layout")) == {"predictions_layout": "xyxy,pixels"}
     assert not joined(truth, [result(bbox=[300, 300, 20, 20])]).notes

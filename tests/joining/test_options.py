@@ -8,7 +8,8 @@ import pytest
 import detect_eval as de
 from detect_eval.options.reading import ReadingOptions
 from tests.formats import writers
-from tests.formats.scenes import CLASSES, coco_truth, has_note, joined, result, scene
+from tests.formats.scenes import CLASSES, coco_truth, joined, note_codes, result, scene
+from tests.joining.advice import advice, refusal, warnings
 
 DATA = scene()
 # On files, already read, whose corners, classes and images are all named.
@@ -46,10 +47,10 @@ def test_an_option_with_nothing_to_act_on_is_refused_or_noted(name, tmp_path):
     try:
         said = de.evaluate(
             de.read_ground_truth(pair[0]), de.read_predictions(pair[1]), resamples=0, **{name: IDLE[name]}
-        ).details.matching.notes
+        ).diagnostics
     except de.InputError as error:
-        said = [error.with_flags]
-    assert any(f"--{name.replace('_', '-')}" in words for words in said), said
+        said = [error]
+    assert any(getattr(part, "name", None) == name for message in said for part in message.parts), said
 
 
 @pytest.mark.parametrize(
@@ -64,17 +65,16 @@ def test_an_option_with_nothing_to_act_on_is_refused_or_noted(name, tmp_path):
 def test_an_option_that_only_repeats_the_files_is_noted(classes, options, idle, tmp_path):
     data = scene(classes=classes)
     pair = writers.coco(data, data.objects, tmp_path), writers.coco_results(data, data.predictions, tmp_path)
-    assert bool(has_note(joined(*pair, **options), f"--{next(iter(options)).replace('_', '-')} changes no")) == idle
+    assert ("option-has-no-effect" in note_codes(joined(*pair, **options))) == idle
 
 
 def test_names_for_classes_that_have_names(tmp_path):
     pair = writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(DATA, DATA.predictions, tmp_path)
-    with pytest.raises(de.InputError, match="only_classes"):
-        joined(*pair, classes=["ant", "bee"])
-    assert has_note(joined(*pair, classes=CLASSES), "--classes changes nothing")
+    assert "only_classes" in advice(refusal("option-has-no-effect", joined, *pair, classes=["ant", "bee"]))
+    assert note_codes(joined(*pair, classes=CLASSES)) == ["option-has-no-effect"]
 
 
 @pytest.mark.parametrize(("area", "is_noted"), [(0, True), (1, True), (5000, True), (700, False), (1600, False)])
 def test_an_area_that_is_not_its_boxs_gets_a_note(area, is_noted):
     truth = coco_truth(*[{"bbox": [0, 0, 40, 40], "area": area}] * 3)
-    assert has_note(joined(truth, [result(bbox=[0, 0, 40, 40])]), "state an area") == is_noted
+    assert ("implausible-areas" in warnings(joined(truth, [result(bbox=[0, 0, 40, 40])]))) == is_noted

@@ -5,12 +5,13 @@ import json
 import pytest
 
 import detect_eval as de
-from tests.command import refused
+from tests.command import codes, refused
 from tests.real_data import REAL, needs_real_data
 
 pytestmark = needs_real_data
 VOC100 = REAL / "padilla-voc100"
 MASK = REAL / "yolov3-mask"
+JOIN_WARNINGS = {"poor-fit", "box-layout", "image-order", "class-numbering", "class-order", "classes-at-chance"}
 
 
 def cells(matrix):
@@ -35,7 +36,7 @@ def test_pairs_give_the_listed_numbers(name):
     assert expected["highest_dropped"] < metrics["threshold"] < expected["lowest_kept"]
     assert {key: metrics["coco"][key] for key in expected["coco"]} == pytest.approx(expected["coco"], abs=1e-9)
     assert cells(metrics["matrix"]) == cells(expected["matrix"])
-    assert not any("by chance" in note and "It was taken" not in note for note in metrics["notes"])
+    assert not JOIN_WARNINGS.intersection(codes(metrics, "warning"))
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +89,7 @@ def test_each_encoding_of_the_predictions_gives_the_same(encoding, tolerance, vo
 
 def test_two_orders_of_classes_are_refused_until_both_are_named(voc100):
     pair = VOC100 / "gts/yolo_format/obj_train_data", VOC100 / "dets/rel_xywh"
-    with refused("--predictions-classes"):
+    with refused(code="class-order"):
         de.evaluate(*pair)
     assert summary(*pair, predictions_classes=VOC100 / "voc.names")[1] == voc100[1]
 
@@ -129,4 +130,4 @@ def test_samples_load(path, read, format_name, boxes):
 def test_predictions_of_another_split_are_noticed():
     folder = REAL / "d2-braintumor-segm"
     result = de.evaluate(folder / "valid/_annotations.coco.json", folder / "output/coco_instances_results.json")
-    assert any("little more than by chance" in note for note in result.to_dict()["notes"])
+    assert codes(result)[0] == "poor-fit"

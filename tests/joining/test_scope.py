@@ -8,7 +8,8 @@ import pytest
 import detect_eval as de
 from tests.command import refused
 from tests.formats import scenes
-from tests.formats.scenes import has_note, joined, result, save
+from tests.formats.scenes import joined, result, save
+from tests.joining.advice import advice, note, warnings
 from tests.joining.weak_models import CLASSES, Boxes, coco_results, coco_truth, corners, pycocotools
 
 LEFT_HALF = [[0, 0], [50, 0], [50, 100], [0, 100]]
@@ -30,7 +31,7 @@ def crowded(seed):
 
 
 def counts(truth, found, **options):
-    """True positives, false alarms and misses, with every prediction kept."""
+    """TP, FP and FN, with every prediction kept."""
     classes = de.evaluate(truth, found, threshold=0, resamples=0, **options).to_dict()["per_class"]
     return tuple(sum(each[count] for each in classes) for count in ("tp", "fp", "fn"))
 
@@ -52,7 +53,7 @@ def test_some_classes_and_all_as_one_equal_pycocotools(seed, options, params):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_least_size_is_pycocotools_range_of_areas(seed):
+def test_a_minimum_size_is_pycocotools_range_of_areas(seed):
     truth, found = crowded(seed)
     expected = pycocotools(truth, found, areaRng=[[40**2, 1e10]] * 4)
     assert de.evaluate(truth, found, min_size=40, resamples=0).coco["AP"] == pytest.approx(expected[0], abs=1e-9)
@@ -65,16 +66,16 @@ def test_a_wildcard_merges_the_classes_that_no_rule_names():
 
 
 def test_an_unknown_class_is_refused_with_the_nearest():
-    with refused("Did you mean 'fox'"):
+    with refused("'fox'", code="unknown-class"):
         joined(*crowded(0), only_classes="foxes")
 
 
-def test_ignored_objects_forgive_what_lies_inside_them_on_request():
+def test_ignored_objects_absorb_what_lies_inside_them_on_request():
     truth = scenes.coco_truth({}, {"bbox": [20, 0, 200, 50], "ignore": 1, "category_id": 2})
     found = [result(), *(result(bbox=[20 + 30 * n, 0, 20, 20], score=0.95) for n in range(6))]
     truth["annotations"] += [{**truth["annotations"][0], "id": 9 + n, "bbox": [20 * n, 90, 9, 9]} for n in range(3)]
     assert counts(truth, found) == (1, 6, 3)
-    assert has_note(joined(truth, found), "6 lie inside objects that are marked as ignored")
+    assert advice(note(joined(truth, found), "predictions-in-ignored-objects")) == {"ignore_regions": True}
     assert counts(truth, found, ignore_regions=True) == (1, 0, 3)
     assert counts(truth, found, ignore_regions=True, only_classes="cat") == (1, 0, 3)
 
@@ -87,7 +88,7 @@ def test_what_is_too_small_counts_nowhere_but_may_find_a_larger_object():
 
 
 def two_cameras(names=("gate/1.jpg", "yard/1.jpg"), **fields):
-    """In each image a miss and a false alarm on the left, and a hit and two false alarms on the right."""
+    """In each image an FN and an FP on the left, and a TP and two FPs on the right."""
     images = [{"id": n, "file_name": name, "width": 100, "height": 100} for n, name in enumerate(names)]
     images = [{**image, **{key: values[n] for key, values in fields.items()}} for n, image in enumerate(images)]
     truth = scenes.coco_truth(
@@ -107,7 +108,7 @@ def test_a_region_in_every_form(tmp_path):
     ]
     for region in forms:
         assert counts(*two_cameras(), region=region) == (0, 2, 2)
-    with refused("b.json: a polygon has fewer"):
+    with refused("b.json", code="invalid-region"):
         joined(*two_cameras(), region=save(tmp_path / "b.json", LEFT_HALF[:2]))
 
 
@@ -119,13 +120,13 @@ def test_a_region_for_each_camera(tmp_path):
     assert counts(*two_cameras(("gate_7.jpg", "yard_7.jpg")), region=region) == (1, 3, 1)
     assert counts(*two_cameras(plain, location=list(region)), region=region) == (1, 3, 1)
     assert counts(*two_cameras(plain), region=region, image_metadata=table) == (1, 3, 1)
-    assert has_note(joined(*two_cameras(), region={"gate": LEFT_HALF}), "no polygon for 1 image")
+    assert "images-without-region" in warnings(joined(*two_cameras(), region={"gate": LEFT_HALF}))
 
 
 def test_pixels_and_normalised_boxes_need_sizes(tmp_path):
     pair = scenes.folder_of(tmp_path / "a", x="0 .2 .5 .2 .2"), scenes.folder_of(tmp_path / "b", x="0 .8 .5 .2 .2 .9")
     for options in ({"min_size": 9}, {"region": LEFT_HALF}):
-        with refused("needs the images' sizes"):
+        with refused(code="no-image-sizes"):
             joined(*pair, **options)
     assert counts(*pair, region=np.array(LEFT_HALF) / 100) == (0, 0, 1)
 

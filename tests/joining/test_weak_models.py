@@ -7,11 +7,10 @@ import pytest
 from PIL import Image
 
 import detect_eval as de
-from detect_eval.joining import join, read_alike
-from detect_eval.options.reading import ReadingOptions
 from tests.command import refused
-from tests.formats.scenes import has_note, joined, save
+from tests.formats.scenes import joined, save
 from tests.joining import weak_models as made
+from tests.joining.advice import advice, note, refusal, warnings
 from tests.joining.weak_models import CLASSES, coco_results, coco_truth, evaluate_as, objects, predictions
 
 SCENES = ["scattered", "large", "centred", "video"]
@@ -37,14 +36,14 @@ def test_a_weak_model_gets_pycocotools_numbers_and_the_same_ground_truth(scene, 
             except de.InputError as error:
                 # Plain text has no rule, and large boxes that are too tight read well as sizes too.
                 assert ("text" in form, scene, model) == (True, "large", "shrunken"), error.with_flags
-                assert "--predictions-layout" in error.with_flags
+                assert error.code == "box-layout"
                 continue
             assert [result.coco[name] for name in ("AP", "AP50", "AR100")] == pytest.approx(expected[[0, 1, 8]]), form
             data = result.details.dataset
             assert data.objects.box == pytest.approx(true.box)
             assert [data.classes[label] for label in data.objects.label] == [CLASSES[label] for label in true.label]
             if model == "good":
-                assert not any("by chance" in note for note in result.notes)
+                assert not warnings(data)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -52,10 +51,10 @@ def test_a_weak_model_gets_pycocotools_numbers_and_the_same_ground_truth(scene, 
 def test_shuffled_images_and_another_split_are_called_out_first(scene, form, tmp_path):
     for seed in range(3):
         true, found = pair(scene, "shuffled", seed)
-        assert "little more than by chance" in evaluate_as(form, true, found, tmp_path / f"a{seed}").notes[0]
+        assert warnings(evaluate_as(form, true, found, tmp_path / f"a{seed}"))[0] == "poor-fit"
         if scene != "video":
             other = pair(scene, "good", seed + 10)[1]
-            assert "another split" in evaluate_as(form, true, other, tmp_path / f"b{seed}").notes[0]
+            assert warnings(evaluate_as(form, true, other, tmp_path / f"b{seed}"))[0] == "poor-fit"
 
 
 def test_a_scene_that_stands_still_is_not_called_out():
@@ -74,7 +73,7 @@ def test_confident_boxes_of_classes_that_nobody_labelled_are_no_sign_of_a_mix_up
 def test_the_accumulator_notes_what_would_stop_a_run(tmp_path):
     true, found = pair("scattered", "good")
     found = replace(found, box=found.box[:, [1, 0, 3, 2]])
-    with refused("pass --predictions-layout yxyx"):
+    with refused("yxyx", code="box-layout"):
         joined(
             coco_truth(true),
             [
@@ -86,24 +85,24 @@ def test_the_accumulator_notes_what_would_stop_a_run(tmp_path):
                 for image in range(24)
             ],
         )
-    assert "yxyx" in evaluate_as("accumulator", true, found, tmp_path).notes[0]
+    assert warnings(evaluate_as("accumulator", true, found, tmp_path))[0] == "box-layout"
 
 
-def test_the_accumulator_takes_an_untrained_models_background_for_false_alarms():
+def test_the_accumulator_takes_an_untrained_models_background_for_false_positives():
     accumulator = de.Accumulator(classes={1: "cat", 2: "dog"}, threshold=0)
     found = {"boxes": [[0, 0, 9, 9], [20, 0, 29, 9]], "labels": [1, 0], "scores": [0.5, 0.4]}
     accumulator.update([found], [{"boxes": [[0, 0, 9, 9]], "labels": [1]}])
     result = accumulator.compute()
     assert (result.classes, result.per_class.fp.tolist()) == (("cat", "dog", "0"), [0, 0, 1])
-    assert "no class with the number 0" in result.notes[0]
+    assert warnings(result)[0] == "unknown-class-number"
 
 
 def test_points_against_boxes_are_judged_by_their_centres():
     true, found = pair("scattered", "good")
     points = coco_truth(replace(true, box=np.hstack([true.box[:, :2] + true.box[:, 2:] / 2, true.box[:, 2:] * 0])))
     for boxes, is_noted in ((found, False), (replace(found, image=(found.image + 7) % 24), True)):
-        notes = de.evaluate(points, coco_results(boxes), geometry="centre", max_distance=15).notes
-        assert any("by chance" in note for note in notes) == is_noted
+        result = de.evaluate(points, coco_results(boxes), geometry="centre", max_distance=15, resamples=0)
+        assert ("poor-fit" in warnings(result)) == is_noted
 
 
 def data_set(root, splits):
@@ -121,11 +120,10 @@ def test_the_split_that_the_predictions_belong_to_is_named(scene, split, images,
     true, found = pair(scene, "good", 1, images)
     truth = data_set(tmp_path, {"val": pair(scene, "good")[0], split: true})
     found = made.yolo_folder(tmp_path / "found", found)
-    with refused(f"pass --split {split}"):
-        joined(truth, found)
+    assert advice(refusal("wrong-split", joined, truth, found)) == {"split": split}
     assert not joined(truth, found, split=split).notes
     if split == "test":
-        assert "another split" in joined(truth, found, split="val").notes[0]
+        assert warnings(joined(truth, found, split="val"))[0] == "poor-fit"
 
 
 def test_corners_in_a_coco_file_stop_the_run_whatever_the_model():
@@ -137,15 +135,15 @@ def test_corners_in_a_coco_file_stop_the_run_whatever_the_model():
     ]:
         true, found = pair(scene, model)
         box = made.corners(found.box).clip(0, np.tile(made.SIZE, 2))
-        with refused("reach outside their image.*pass --predictions-layout xyxy"):
-            joined(coco_truth(true), coco_results(replace(found, box=box)))
+        error = refusal("box-layout", joined, coco_truth(true), coco_results(replace(found, box=box)))
+        assert advice(error) == {"predictions_layout": "xyxy,pixels"}
 
 
 @pytest.mark.parametrize("scale", [(1.0, 4 / 3), (0.5, 0.5), (1.3, 1.7)])
 def test_boxes_for_resized_images_are_called_so(scale):
     true, found = pair("scattered", "good")
     found = replace(found, box=found.box * np.tile(scale, 2))
-    assert has_note(joined(coco_truth(true), coco_results(found)), f"{scale[0]:.1f} across")
+    assert f"{scale[0]:.1f}" in note(joined(coco_truth(true), coco_results(found)), "resized-images").message
 
 
 def ultralytics_json(path, found, first):
@@ -167,11 +165,11 @@ def test_a_collapsed_model_is_never_renumbered_and_follows_the_others_of_its_for
         ultralytics_json(tmp_path / f"{n}.json", found, first)
         for n, found in enumerate([collapsed, replace(good, label=true.label)])
     ]
-    with refused("Pass --class-numbering index or"):
-        join(truth, models[0], ReadingOptions())
-    data = join(truth, read_alike(truth, models, ReadingOptions())[0], ReadingOptions())
-    assert set(data.predictions.label.tolist()) == {1}
-    assert has_note(data, "as another model's")
+    error = refusal("class-numbering", de.evaluate, truth, models[0])
+    assert {option.value for option in error.options} == {"index", "index+1"}
+    result = de.compare(truth, {"collapsed": models[0], "good": models[1]}, resamples=0).results["collapsed"]
+    assert set(result.details.dataset.predictions.label.tolist()) == {1}
+    assert note(result, "class-numbering").level == "info"
 
 
 def test_models_of_one_format_that_fit_in_different_ways_are_refused(tmp_path):
@@ -180,5 +178,5 @@ def test_models_of_one_format_that_fit_in_different_ways_are_refused(tmp_path):
     names = ["first", *CLASSES, "last"]
     truth = de.read_ground_truth(made.yolo_folder(tmp_path / "labels", true), classes=names, image_sizes="640x480")
     models = [ultralytics_json(tmp_path / f"{n}.json", replace(good, label=true.label), n) for n in (0, 1)]
-    with refused(r"--class-numbering index and some with --class-numbering index\+1"):
-        read_alike(truth, models, ReadingOptions())
+    error = refusal("models-read-differently", de.compare, truth, dict(zip("ab", models, strict=True)))
+    assert [option.value for option in error.options] == ["index", "index+1"]

@@ -1,0 +1,230 @@
+"""Diagnose predictions that lie on objects of another class: another numbering, order or name, or a bad model."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from detect_eval.arrays import Ints
+from detect_eval.joining.alignment import Alignment
+from detect_eval.joining.classes import ClassJoiner, JoinedClasses, classes_in_use
+from detect_eval.joining.diagnosis.fit import (
+    MIN_BOXES,
+    Alternative,
+    Fit,
+    Interpretation,
+    Suggestion,
+    suggest_alternative,
+)
+from detect_eval.joining.diagnosis.image_orders import ids_as_positions, ids_as_stems, image_alternatives, other_orders
+from detect_eval.joining.diagnosis.sample import Sample, confident_predictions
+from detect_eval.joining.numbering import MEANINGS, Numbering, PossibleNumberings
+from detect_eval.messages import Option, Text, examples, separated, warning
+
+# Large enough to meet most classes.
+_LARGE_SAMPLE_SIZE, _LARGE_SAMPLE_PER_OBJECT = 1500, 2
+# A predicted class is taken for another class if it lies on that at least so often, and in this share of its overlaps.
+_MIN_CONFUSIONS, _MIN_CONFUSED_SHARE = 3, 0.7
+# The same, where the predicted class is never labelled and the other is never predicted, which is evidence already.
+_MIN_SYNONYM_OVERLAPS, _MIN_SYNONYM_SHARE = 2, 0.5
+# Classes are at chance under this kappa, on so many boxes, unless one class is so dominant that kappa means little.
+_CHANCE_KAPPA, _MIN_BOXES_FOR_CHANCE, _DOMINANT_CHANCE = 0.1, 30, 0.8
+_MAX_SUGGESTED_NUMBER_RULES = 5
+
+
+class ClassAgreement:
+    """How often a prediction has the class of the object that it lies on.
+
+    A `lookup` is one interpretation of the classes: the evaluated class for each of the predictions' own, or a negative
+    number.
+    """
+
+    def __init__(self, alignment: Alignment, sample: Sample, joiner: ClassJoiner) -> None:
+        self.alignment, self.sample, self.joiner = alignment, sample, joiner
+        self._few_pairs = self._pairs_of(sample)
+
+    def _pairs_of(self, sample: Sample) -> tuple[Ints, Ints]:
+        predicted, own_true = sample.class_pairs()
+        true = self.joiner.of_truth[own_true]
+        return predicted[true >= 0], true[true >= 0]
+
+    @cached_property
+    def pairs(self) -> tuple[Ints, Ints]:
+        """For each sampled object with a prediction on it: the prediction's own class, and the evaluated true class."""
+        rows = confident_predictions(self.alignment, _LARGE_SAMPLE_SIZE, _LARGE_SAMPLE_PER_OBJECT)
+        return self._pairs_of(Sample.in_images(self.alignment, rows, self.alignment.pairing.of_predictions[rows.image]))
+
+    @property
+    def is_collapsed(self) -> bool:
+        """Whether the model predicts a single class although the labels use several."""
+        return len(self.joiner.labelled) > 1 and len(classes_in_use(self.alignment.predictions)) == 1
+
+    def fits(self, lookups: Sequence[Ints]) -> list[Fit]:
+        """Return the fit of each lookup. The large sample is drawn only if the first is not plainly right."""
+        fits = [self._fit(lookup, *self._few_pairs) for lookup in lookups]
+        return fits if fits[0].is_good else [self._fit(lookup, *self.pairs) for lookup in lookups]
+
+    def _fit(self, lookup: Ints, predicted: Ints, true: Ints) -> Fit:
+        """Chance is the accuracy that the classes' frequencies alone give, so a collapsed model is always at chance."""
+        evaluated, count = lookup[predicted], max(len(true), 1)
+        accuracy = np.count_nonzero(evaluated == true) / count
+        if len(self.joiner.labelled) == 1:
+            # Frequencies would explain any accuracy here, and there are no labelled classes to confuse.
+            return Fit("class accuracy", len(true), accuracy, chance=0.0, variance=count / 4)
+        frequency = np.bincount(true, minlength=lookup.max(initial=0) + 1) / count
+        chance = np.where(evaluated >= 0, frequency[evaluated.clip(0)], 0.0)
+        return Fit("class accuracy", len(true), accuracy, float(chance.sum()) / count, float(chance @ (1 - chance)))
+
+    def interpretations(self, numberings: Sequence[Numbering]) -> list[Interpretation]:
+        fits = self.fits(list(map(self.joiner.true_classes.behind, numberings))) if numberings else []
+        return [
+            Interpretation(each.assumption, fit, (each.option,)) for each, fit in zip(numberings, fits, strict=True)
+        ]
+
+    def usual_true_classes(self, min_count: int, min_share: float) -> dict[int, int]:
+        """Return the true class that each of the predictions' own classes mostly lies on, the most frequent first."""
+        predicted, true = (column.tolist() for column in self.pairs)
+        totals, counts = Counter(predicted), Counter(zip(predicted, true, strict=True)).most_common()
+        return {own: other for (own, other), count in counts if count >= min_count and count > min_share * totals[own]}
+
+
+def diagnose_unknown_numbers(
+    numberings: PossibleNumberings, numbering: Numbering, agreement: ClassAgreement
+) -> Suggestion:
+    """Explain class numbers that are no class under `numbering`: another numbering, or a model with more classes."""
+    predictions, unknown = agreement.alignment.predictions, ~numbering.valid
+    rows = unknown[predictions.rows.label]
+    where = predictions.origin.locate(int(rows.argmax())) if rows.any() else predictions.origin.name
+    numbers = [predictions.classes.keys[index] for index in np.flatnonzero(unknown).tolist()]
+    problem = (
+        f"There is no class with the number {examples(numbers)}, read as {MEANINGS[numbering.name]}; the classes are "
+        f"{examples(numbering.table.keys, 5) or 'none'}. "
+    )
+    others = agreement.interpretations(numberings.all_valid())
+    best = max(others, key=lambda other: other.fit.score, default=None)
+    fix: Text
+    if best and best.fit.score:
+        fix = f"If they are {MEANINGS[str(best.options[0].value)]}, pass ", best.options_text, "."
+    elif rules := _rules_for_numbers(agreement):
+        fix = "To keep only those that lie on the labelled classes, pass ", Option("class_map", f"{rules},*="), "."
+    else:
+        fix = (
+            ("If the model has other classes, name them with ", Option("predictions_classes")),
+            ("; or drop them with ", Option("class_map", "*="), "; or pass ", Option("class_numbering"), "."),
+        )
+    return Suggestion(warning("unknown-class-number", problem, fix), where)
+
+
+def _rules_for_numbers(agreement: ClassAgreement) -> str:
+    """Return class map rules such as "3=car", if each of a few labelled classes has a number that mostly lies on it."""
+    joiner, (predicted, true) = agreement.joiner, agreement.pairs
+    if not 0 < len(joiner.labelled) <= _MAX_SUGGESTED_NUMBER_RULES or joiner.true_classes.table.names is None:
+        return ""
+    names, rules = list(joiner.true_classes.index_of), {}
+    for label in joiner.labelled:
+        counts = np.bincount(predicted[true == label], minlength=1)
+        if counts.max() < _MIN_CONFUSIONS or counts.max() <= _MIN_SYNONYM_SHARE * counts.sum():
+            return ""
+        rules[joiner.predictions.classes.keys[int(counts.argmax())]] = names[label]
+    return ",".join(f"{number}={name}" for number, name in rules.items()) if len(rules) == len(joiner.labelled) else ""
+
+
+def _synonyms(agreement: ClassAgreement, classes: JoinedClasses, numbering: Numbering | None) -> Suggestion | None:
+    """Look for predicted classes that the labels lack and that lie on labelled classes that are never predicted."""
+    joiner, lookup = agreement.joiner, classes.of_predictions
+    predicted = set(lookup[classes_in_use(joiner.predictions)].tolist())
+    never_predicted, first_unlabelled = set(joiner.labelled) - predicted, len(joiner.true_classes.index_of)
+    if not never_predicted or lookup.max(initial=-1) < first_unlabelled or joiner.true_classes.table.names is None:
+        return None
+    names, synonym_of = joiner.predicted_names(numbering), {}
+    for own, true in agreement.usual_true_classes(_MIN_SYNONYM_OVERLAPS, _MIN_SYNONYM_SHARE).items():
+        if lookup[own] >= first_unlabelled and true in never_predicted and true not in synonym_of:
+            synonym_of[true] = names[own]
+    if not synonym_of:
+        return None
+    rules = ",".join(f"{synonym_of[true]}={classes.names[true]}" for true in sorted(synonym_of))
+    shares_no_class = predicted.isdisjoint(joiner.labelled)
+    problem = "No predicted class has the name of a labelled one" if shares_no_class else "Some classes have two names"
+    note = warning("class-names-differ", problem, ". By the overlaps, pass ", Option("class_map", rules), ".")
+    stops = shares_no_class and len(agreement.pairs[0]) >= MIN_BOXES and agreement.sample.lies_on_objects
+    return Suggestion(note, joiner.predictions.origin.name if stops and not joiner.rules else None)
+
+
+def diagnose_classes(
+    agreement: ClassAgreement, classes: JoinedClasses, numbering: Numbering | None
+) -> Suggestion | None:
+    """If predicted classes are wrong, look for a numbering, names or an order that would explain it."""
+    joiner, lookup = agreement.joiner, classes.of_predictions
+    [fit] = agreement.fits([lookup])
+    if fit.is_good or not fit.count:
+        return _synonyms(agreement, classes, numbering)
+    source = joiner.predictions.origin.name
+    is_stated = joiner.numberings is not None and joiner.numberings.by_convention()[1] == "stated"
+    may_stop = agreement.sample.lies_on_objects and not is_stated  # Random boxes have random classes.
+    confirmation = numbering.option if numbering and may_stop else None
+    alternatives = list(_other_images(agreement, lookup))
+    # A collapsed model fits best under whichever numbering flatters it most.
+    if joiner.numberings and not (is_stated or agreement.is_collapsed):
+        others = agreement.interpretations(joiner.numberings.all_valid())
+        alternatives += [Alternative("class-numbering", other, confirmation) for other in others]
+    suggestion = suggest_alternative(fit, alternatives, source) or _synonyms(agreement, classes, numbering)
+    if suggestion or (joiner.rules and not numbering):
+        return suggestion
+    # A list of names can be in the wrong order. With the ground truth's own ids, a swap may be the model's fault.
+    uses_true_ids = numbering is not None and numbering.name == "id" == joiner.predictions.classes.numbering
+    reordered = _reordered(agreement, classes, fit, None if uses_true_ids else confirmation)
+    return suggest_alternative(fit, reordered, source) or _warn_if_at_chance(agreement, lookup, fit)
+
+
+def _other_images(agreement: ClassAgreement, lookup: Ints) -> Iterator[Alternative]:
+    """With a fixed camera, as over a car park, boxes fit in any image, and only the classes show a wrong pairing."""
+    alignment = agreement.alignment
+
+    def fit_of(other: Alignment) -> Fit:
+        return ClassAgreement(other, Sample.of(other), agreement.joiner).fits([lookup])[0]
+
+    if agreement.sample.fits_static_scene:
+        pairings = chain(ids_as_stems(alignment), ids_as_positions(alignment), other_orders(alignment))
+        yield from image_alternatives(alignment, pairings, fit_of)
+
+
+def _reordered(
+    agreement: ClassAgreement, classes: JoinedClasses, fit: Fit, confirmation: Option | None
+) -> Iterator[Alternative]:
+    """The model may list its classes in another order."""
+    lookup = classes.of_predictions
+    usual = agreement.usual_true_classes(_MIN_CONFUSIONS, _MIN_CONFUSED_SHARE)
+    confused = {own: true for own, true in usual.items() if 0 <= lookup[own] != true}
+    if not confused or agreement.is_collapsed:
+        return
+    reordered = lookup.copy()
+    reordered[list(confused)] = list(confused.values())
+    own, true = next(iter(confused.items()))
+    example = f"{classes.names[lookup[own]]!r} for {classes.names[true]!r}"
+    assumption = f"the model's classes have another order or other names, as {example}"
+    interpretation = Interpretation(
+        assumption, agreement.fits([lookup, reordered])[1], (Option("predictions_classes"),)
+    )
+    is_systematic = len(confused) > 1 and len(agreement.joiner.labelled) > 1
+    if is_systematic or fit.kappa < _CHANCE_KAPPA:
+        yield Alternative("class-order", interpretation, confirmation if is_systematic else None)
+
+
+def _warn_if_at_chance(agreement: ClassAgreement, lookup: Ints, fit: Fit) -> Suggestion | None:
+    predicts_several = len(set(lookup[agreement.pairs[0]].tolist())) > 1
+    is_at_chance = fit.count >= _MIN_BOXES_FOR_CHANCE and fit.kappa < _CHANCE_KAPPA and fit.chance < _DOMINANT_CHANCE
+    is_never_right = fit.count >= _MIN_CONFUSIONS and not fit.score and lookup.max() >= 0
+    if not agreement.sample.lies_on_objects or not ((is_at_chance and predicts_several) or is_never_right):
+        return None
+    note = warning(
+        "classes-at-chance",
+        f"Only {fit.score:.0%} of {fit.count:,} sampled boxes on objects have the right class, no more than by chance. "
+        "If classes are mixed up, pass ",
+        separated([Option("class_numbering"), Option("predictions_classes")]),
+        " or ",
+        Option("class_map"),
+        ".",
+    )
+    return Suggestion(note)
