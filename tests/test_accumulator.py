@@ -11,6 +11,7 @@ from pycocotools.mask import encode
 import detect_eval as de
 from benchmarks.files import per_image
 from benchmarks.synthetic import Workload, generate
+from tests.command import codes, refused
 
 TARGETS, PREDICTIONS = per_image(generate(Workload(45, 4, 4, 12, crowd_share=0.05)))
 OPTIONS = {"iou": 0.6, "classes": ["a", "b", "c", "d"], "resamples": 20}
@@ -53,10 +54,10 @@ def test_without_ids_images_count_in_turn_and_a_merge_says_what_it_cannot_know(e
     first, second = de.Accumulator(**OPTIONS), de.Accumulator(**OPTIONS)
     first.update(without_ids(PREDICTIONS[:20]), without_ids(TARGETS[:20]))
     second.update(without_ids(PREDICTIONS[20:]), without_ids(TARGETS[20:]))
-    assert not any("image_id" in note for note in first.compute().notes)
+    assert "merged-without-ids" not in codes(first.compute())
     merged = first.merge(second).compute()
     assert merged.to_dict()["matrix"] == expected["matrix"]
-    assert any("image_id" in note for note in merged.notes)
+    assert "merged-without-ids" in codes(merged, "warning")
 
 
 def test_the_callers_arrays_may_be_reused_and_reset_forgets():
@@ -66,29 +67,29 @@ def test_the_callers_arrays_may_be_reused_and_reset_forgets():
     prediction["boxes"] += 100
     assert accumulator.compute().coco["AP"] == 1
     accumulator.reset()
-    with pytest.raises(de.InputError, match="no images"):
+    with refused(code="no-images"):
         accumulator.compute()
 
 
 @pytest.mark.parametrize(
-    ("predictions", "targets", "image_ids", "message"),
+    ("predictions", "targets", "image_ids", "code"),
     [
-        (PREDICTIONS[20:22], TARGETS[20:23], None, "predictions for 2 images and targets for 3"),
-        (TARGETS[20:22], PREDICTIONS[20:22], None, "predictions first"),
-        (PREDICTIONS[20:22], TARGETS[21:23], None, "in one order"),
-        (PREDICTIONS[20:22], TARGETS[20:22], [99, 1], "different targets"),
-        (PREDICTIONS[20], TARGETS[20], None, "in a list"),
-        (None, TARGETS[20:22], None, "two lists"),
-        (PREDICTIONS[20:22], TARGETS[20:22], 3, "image_ids must be a list"),
-        ([PREDICTIONS[20] | {"scores": np.full(12, np.nan)}], TARGETS[20:21], None, "NaN"),
-        (without_ids(PREDICTIONS[20:22]), without_ids(TARGETS[20:22]), [None, None], "to all, or to none"),
-        (PREDICTIONS[20:22], TARGETS[20:22], [99], "1 image_ids for 2"),
-        (without_ids(PREDICTIONS[20:22]), without_ids(TARGETS[20:22]), None, "to all, or to none"),
+        (PREDICTIONS[20:22], TARGETS[20:23], None, "invalid-batch"),
+        (TARGETS[20:22], PREDICTIONS[20:22], None, "no-scores"),
+        (PREDICTIONS[20:22], TARGETS[21:23], None, "invalid-batch"),
+        (PREDICTIONS[20:22], TARGETS[20:22], [99, 1], "duplicate-image"),
+        (PREDICTIONS[20], TARGETS[20], None, "invalid-batch"),
+        (None, TARGETS[20:22], None, "invalid-batch"),
+        (PREDICTIONS[20:22], TARGETS[20:22], 3, "invalid-batch"),
+        ([PREDICTIONS[20] | {"scores": np.full(12, np.nan)}], TARGETS[20:21], None, "not-finite"),
+        (without_ids(PREDICTIONS[20:22]), without_ids(TARGETS[20:22]), [None, None], "missing-image-id"),
+        (PREDICTIONS[20:22], TARGETS[20:22], [99], "invalid-batch"),
+        (without_ids(PREDICTIONS[20:22]), without_ids(TARGETS[20:22]), None, "missing-image-id"),
     ],
 )
-def test_a_bad_batch_is_refused_whole(predictions, targets, image_ids, message):
+def test_a_bad_batch_is_refused_whole(predictions, targets, image_ids, code):
     accumulator = accumulated(range(9))
-    with pytest.raises(de.InputError, match=message):
+    with refused(code=code):
         accumulator.update(predictions, targets, image_ids=image_ids)
     assert accumulator.compute().to_dict()["images"] == 9
 
@@ -97,7 +98,7 @@ def test_a_new_epoch_without_reset_is_refused_and_not_taken_for_repeats():
     accumulator = accumulated(range(9))
     accumulator.compute()
     accumulator.update(PREDICTIONS[:1], TARGETS[:1])
-    with pytest.raises(de.InputError, match=r"reset\(\)"):
+    with refused(code="missing-reset"):
         accumulator.update([PREDICTIONS[0] | {"scores": PREDICTIONS[0]["scores"] / 2}], TARGETS[:1])
 
 
@@ -105,14 +106,14 @@ def test_a_new_epoch_is_refused_without_ids_too_and_new_images_are_not():
     accumulator = de.Accumulator()
     accumulator.update(without_ids(PREDICTIONS[:9]), without_ids(TARGETS[:9]))
     accumulator.compute()
-    with pytest.raises(de.InputError, match=r"reset\(\)"):
+    with refused(code="missing-reset"):
         accumulator.update(without_ids(PREDICTIONS[20:24]), without_ids(TARGETS[3:7]))
     accumulator.update(without_ids(PREDICTIONS[9:12]), without_ids(TARGETS[9:12]))
     assert accumulator.compute().to_dict()["images"] == 12
 
 
 def test_different_options_do_not_merge():
-    with pytest.raises(de.InputError, match="different options"):
+    with refused(code="cannot-merge"):
         de.Accumulator(iou=0.5).merge(de.Accumulator(iou=0.6))
 
 
@@ -158,9 +159,9 @@ def test_a_coco_ground_truth_and_two_geometries_give_pycocotools_numbers_for_the
         oracle.evaluate(), oracle.accumulate(), oracle.summarize()
         ours = list(accumulator.gathered().compute(geometry).coco.values())
         np.testing.assert_allclose(np.nan_to_num(ours, nan=-1), oracle.stats, atol=1e-9)
-    with pytest.raises(de.InputError, match="does not collect 'polygon'"):
+    with refused(code="invalid-option"):
         accumulator.compute("polygon")
-    with pytest.raises(de.InputError, match="by id"):
+    with refused(code="missing-image-id"):
         accumulator.update([outputs[1]])
 
 
@@ -171,3 +172,24 @@ def test_an_option_of_one_geometry_leaves_the_others_alone():
     assert (
         accumulator.compute("centre").map == de.evaluate(TARGETS, PREDICTIONS, geometry="centre", max_distance=20).map
     )
+
+
+def test_stored_thresholds_bring_their_options(tmp_path):
+    (tmp_path / "thresholds.json").write_bytes(accumulated(range(45)).compute().deployment.thresholds.to_json())
+    for more in ({}, {"geometries": ["box"]}):
+        accumulator = de.Accumulator(thresholds=tmp_path / "thresholds.json", **more)
+        accumulator.update(PREDICTIONS, TARGETS)
+        assert accumulator.compute().options.iou == OPTIONS["iou"]
+
+
+def test_a_metric_has_the_habits_of_torchmetrics():
+    metric = de.Metric(**OPTIONS)
+    assert metric.to("cuda:0", non_blocking=True) is metric
+    assert metric(PREDICTIONS[:20], TARGETS[:20]) == accumulated(range(20)).compute().scalars()
+    assert metric(PREDICTIONS[20:], TARGETS[20:]) == accumulated(range(20, 45)).compute().scalars()
+    assert metric.compute() == metric.compute() == accumulated(range(45)).compute().scalars()
+    metric.update(PREDICTIONS[:9], TARGETS[:9])
+    assert metric.compute("val/") == accumulated(range(9)).compute().scalars("val/")
+    metric.reset()
+    with refused(code="no-images"):
+        metric.compute()

@@ -139,7 +139,7 @@ class COCO(OriginalCOCO):  # type: ignore[misc]
             delattr(self, name)
 
 
-def columns_of(coco: Any, image_ids: Sequence[Any], names: Sequence[str]) -> Columns:
+def annotation_columns(coco: Any, image_ids: Sequence[Any], names: Sequence[str]) -> Columns:
     """Return the named fields of the annotations that pycocotools would evaluate for these images, and perhaps others.
 
     Results that were never built have no "id", and an "area" only if it is that of their "bbox".

@@ -9,7 +9,7 @@ from msgspec import Raw
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Bools, Floats, stable_order
-from detect_eval.coco.dataset import columns_of, has_repeats
+from detect_eval.coco.dataset import annotation_columns, has_repeats
 from detect_eval.coco.original import Unsupported
 from detect_eval.data.contents import segment_column
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
@@ -68,7 +68,7 @@ def select(truth: Any, predictions: Any, params: Any) -> Selection:
 
 def _selected(coco: Any, input_name: str, params: Any, names: list[str]) -> dict[str, NDArray[Any]]:
     """Return the fields of the selected annotations, with their "image" and "label" indices, sorted by image."""
-    columns = columns_of(coco, params.imgIds, names)
+    columns = annotation_columns(coco, params.imgIds, names)
     image, label = columns.images.index_in(params.imgIds), columns.categories.index_in(params.catIds)
     fields = {"image": image, "label": label if params.useCats else np.zeros_like(label), **columns.fields}
     if len(image) == 0:

@@ -1,6 +1,6 @@
-"""One image's boxes as each framework holds them, copied into an `ImageRecord`.
+"""Copy one image's boxes from a framework's own type into an `ImageRecord`.
 
-The values are told apart by their attributes and keys, so no framework is imported.
+The types are recognised by their attributes and keys, so no framework is imported.
 """
 
 import csv
@@ -30,18 +30,23 @@ from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY, Layout
 TRUE_COLUMNS = "x1, y1, x2, y2, class"
 PREDICTED_COLUMNS = "x1, y1, x2, y2, score, class"
 # What Ultralytics calls an image that it was given as an array.
-_NO_FILE = re.compile(r"image\d+\.jpg")
+_PLACEHOLDER_FILE_NAME = re.compile(r"image\d+\.jpg")
+# The image name given to a table whose rows name none.
 _NO_NAME = "\0"
 _SHAPES = frozenset(("boxes", "bboxes", "masks", "keypoints"))
 _KNOWN_KEYS = _SHAPES | {"labels", "class_labels", "scores", "iscrowd", "difficult", "ignore", "area", "image_id"}
+# An image that fills less than this share of a side of the model's input was padded or stretched.
+_MIN_FILLED_SHARE = 0.95
+# How far a normalised box may reach past the image's edge through rounding.
+_EDGE_TOLERANCE = 0.01
 
 
 @dataclass(slots=True)
 class ImageRecord:
-    """One image's boxes, in NumPy arrays of their own."""
+    """One image's boxes, in NumPy arrays that the caller cannot change."""
 
     boxes: Floats
-    """(N, 4) as given: see `layout`."""
+    """(N, 4), in the order and units of `layout`."""
     labels: NDArray[Any]
     scores: Floats | None = None
     image_id: Key | None = None
@@ -58,29 +63,32 @@ class ImageRecord:
     layout_is_certain: bool = False
     """The value declared its layout, so no option overrules it."""
     fields: Mapping[str, Key] | None = None
-    """What else was said of the image, such as "video_id"."""
+    """Other single values given for the image, such as "video_id"."""
     facts: Mapping[str, Any] | None = None
+    """Values that hold for the whole data set, such as "keypoint_sigmas"."""
     from_array: bool = False
-    """Only their order said what the columns are."""
+    """The input was a plain array, so only their order identifies the columns."""
+    fits_padding: bool | None = None
+    """For a target whose image was either padded or stretched: whether its boxes stay out of the supposed padding."""
 
 
 def snapshot(
     batch: Iterable[Any], *, is_truth: bool, keep_masks: bool = True, fields: Fields = None
 ) -> list[ImageRecord]:
-    """One record for each image of a list, or of a dict by image id. Later changes to the batch do not reach them."""
-    side = "the ground truth" if is_truth else "the predictions"
+    """Copy each image of a list, or of a dict by image id, into a record."""
+    name = "the ground truth" if is_truth else "the predictions"
     keyed = isinstance(batch, Mapping)
     records = []
     for key, entry in batch.items() if isinstance(batch, Mapping) else enumerate(batch):
         if isinstance(entry, ImageRecord):
             record = entry
         elif _holds_rows(entry):
-            record = _from_rows(entry, f"{side}, image {key!r}", fields, is_truth)
+            record = _from_rows(entry, f"{name}, image {key!r}", fields, is_truth)
         else:
             try:
                 record = _checked(_record_of(entry, is_truth, keep_masks))
             except (ValueError, TypeError, OverflowError, IndexError) as error:
-                raise InputError(f"{side}, image {key!r}: {str(error).rstrip('.')}.") from None
+                raise InputError(f"{name}, image {key!r}: {str(error).rstrip('.')}.", code="invalid-record") from None
         records.append(replace(record, image_id=plain_key(key)) if keyed else record)
     return records
 
@@ -102,7 +110,7 @@ def _checked(record: ImageRecord) -> ImageRecord:
     if not record.boxes.size or record.boxes.shape == (4,):
         record.boxes = record.boxes.reshape(-1, 4)
     if record.boxes.ndim != 2 or record.boxes.shape[1] != 4:
-        raise ValueError(f"the boxes have shape {record.boxes.shape}. Give four numbers a box, and one entry an image")
+        raise ValueError(f"the boxes have shape {record.boxes.shape}. Give an (N, 4) array for each image")
     if record.labels.dtype == object and not all(isinstance(label, str | int) for label in record.labels):
         raise ValueError("a label is neither a name nor a whole number. Correct it")
     for name in ("labels", "scores", "crowd", "ignored", "area", "corners", "segments", "keypoints"):
@@ -140,20 +148,25 @@ def _holds_rows(entry: Any) -> bool:
 
 
 def _from_rows(rows: Any, name: str, fields: Fields, is_truth: bool) -> ImageRecord:
-    """From a small table: a list of dicts, a data frame, or the text of JSON or CSV."""
+    """Read a small table: a list of dicts, a data frame, or the text of JSON or CSV."""
     if isinstance(rows, str) and rows.lstrip().startswith(("[", "{")):
         rows = decode_or_explain(rows.encode(errors="replace"), object, name, "JSON with rows of boxes")
     elif isinstance(rows, str):
         try:
             rows = list(csv.DictReader(io.StringIO(rows, newline="")))
         except csv.Error as error:
-            raise InputError(f"{name}: the text cannot be read as CSV ({error}). Give the rows as dicts.") from None
+            raise InputError(
+                f"{name}: the text cannot be read as CSV ({error}). Give the rows as dicts.", code="invalid-csv"
+            ) from None
     elif hasattr(rows, "columns"):
         convert = getattr(rows, "to_dicts", getattr(rows, "to_pylist", None))
         rows = convert() if convert else rows.to_dict("records")
     contents = with_units(read_documents({name: rows}, name, fields, is_truth, files=[f"{_NO_NAME}.json"]))
     if len(contents.images) > 1:
-        raise InputError(f"{name}: the rows are of several images. Give each image an entry, or give one table.")
+        raise InputError(
+            f"{name}: the rows are of several images. Give each image an entry, or give one table.",
+            code="invalid-record",
+        )
     classes, images, sizes = contents.classes, contents.images, contents.images.sizes
     has_id = len(images) and images.ids[0] != _NO_NAME
     return ImageRecord(
@@ -176,7 +189,7 @@ def _from_rows(rows: Any, name: str, fields: Fields, is_truth: bool) -> ImageRec
 
 
 def is_dict_of_arrays(entry: Mapping[Any, Any]) -> bool:
-    """Whether this is one image as torchvision, torchmetrics, transformers and MMDetection hold it."""
+    """Return whether this is one image as torchvision, torchmetrics, transformers and MMDetection hold it."""
     return bool(entry.keys() & {"boxes", "bboxes", "masks"}) or entry.keys() >= {"labels", "keypoints"}
 
 
@@ -184,7 +197,7 @@ def _from_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
     others = {key: _single_value(value) for key, value in entry.items() if key not in _KNOWN_KEYS}
     # torchvision gives an image without objects only its id.
     is_empty = entry.keys() & _KNOWN_KEYS <= {"image_id"} and all(
-        value is not None or key in ("orig_size", "size") for key, value in others.items()
+        value is not None or key in ("orig_size", "size", "pixel_mask") for key, value in others.items()
     )
     record = ImageRecord(np.zeros((0, 4)), np.zeros(0, np.int64)) if is_empty else _boxes_of_dict(entry, keep_masks)
     record.image_id, name = _image_id(entry.get("image_id")), others.pop("file_name", None)
@@ -213,16 +226,16 @@ def _boxes_of_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
         crowd=_optional(entry.get("iscrowd"), np.bool_),
         ignored=_optional(entry.get("difficult", entry.get("ignore")), np.bool_),
         area=_optional(entry.get("area"), np.float64),
-        keypoints=_keypoints(keypoints, len(labels)),
+        keypoints=keypoint_array(keypoints, len(labels)),
     )
     if masks is not None and (keep_masks or boxes is None):
-        record.segments = _codes(masks, entry.get("orig_size") if "size" in entry else None)
+        record.segments = _run_lengths(masks, entry)
     if boxes is None:
         _box_from_shapes(record)
     elif hasattr(boxes, "canvas_size"):
-        _heed_format(record, boxes.format.name)
+        _apply_torchvision_format(record, boxes.format.name)
     elif record.boxes.shape[1:] in ((8,), (4, 2)):
-        _heed_format(record, "XYXYXYXY")
+        _apply_torchvision_format(record, "XYXYXYXY")
     elif "orig_size" in entry:
         _undo_resizing(record, entry)
     elif "labels" not in entry:
@@ -238,8 +251,8 @@ def _image_id(value: Any) -> Key | None:
     return None if value is None else plain_key(value)
 
 
-def _keypoints(value: Any, count: int) -> Floats | None:
-    """(N, K, 3) from that, from (N, K, 2), whose points all count as labelled, or from flat triples."""
+def keypoint_array(value: Any, count: int) -> Floats | None:
+    """Return (N, K, 3) keypoints. They may be given as flat triples, or as (N, K, 2) if all are labelled."""
     if value is None or not count:
         return None
     points = to_array(value, np.float64)
@@ -250,22 +263,32 @@ def _keypoints(value: Any, count: int) -> Floats | None:
     return points.reshape(count, -1, 3)
 
 
-def _codes(masks: Any, shape: Any) -> list[Any]:
-    """Run-length codes, of the image's `shape` if the masks were resized."""
+def _run_lengths(masks: Any, entry: Mapping[str, Any]) -> list[Any]:
+    """Encode a dict's masks, at the image's original size if an image processor resized them."""
     if isinstance(masks, list) and all(isinstance(mask, Mapping) for mask in masks):
         return list(map(dict, masks))
     planes = to_array(masks)
-    return encode_masks(planes) if shape is None else _resized_codes(planes, *to_array(shape).tolist(), padded=False)
+    if "size" not in entry or "orig_size" not in entry:
+        return encode_masks(planes)
+    if "pixel_mask" in entry:
+        rows, columns = _unpadded_size(entry["pixel_mask"])
+        planes = planes[:, :rows, :columns]
+    return _resized_run_lengths(planes, *to_array(entry["orig_size"]).tolist(), letterboxed=False)
 
 
-def _resized_codes(masks: NDArray[Any], height: int, width: int, *, padded: bool) -> list[Any]:
-    """From masks in the model's pixels. `padded` ones hold the image in their middle, with its own proportions."""
-    from PIL import Image
+def _unpadded_size(pixel_mask: Any) -> tuple[int, int]:
+    """Return the height and width of the image in a mask that is 0 in the padding, at the bottom and the right."""
+    return np.count_nonzero(to_array(pixel_mask[..., 0])), np.count_nonzero(to_array(pixel_mask[..., 0, :]))
+
+
+def _resized_run_lengths(masks: NDArray[Any], height: int, width: int, *, letterboxed: bool) -> list[Any]:
+    """Resize masks from the model's input size to the image's, and encode them. A letterbox is centred padding."""
+    from PIL import Image  # Slow to import, and only masks need it.
 
     rows, columns = masks.shape[1:]
     if (rows, columns) == (height, width):
         return encode_masks(masks)
-    if padded:
+    if letterboxed:
         gain = min(rows / height, columns / width)
         tall, wide = (max(round(side * gain), 1) for side in (height, width))
         masks = masks[:, (rows - tall) // 2 :, (columns - wide) // 2 :][:, :tall, :wide]
@@ -282,8 +305,11 @@ def _box_from_shapes(record: ImageRecord) -> None:
     record.boxes[:, 2:] += record.boxes[:, :2]
 
 
-def _heed_format(record: ImageRecord, name: str) -> None:
-    """For torchvision's `BoundingBoxes`. Their angles are degrees, counter-clockwise about the first point."""
+def _apply_torchvision_format(record: ImageRecord, name: str) -> None:
+    """Read torchvision's `BoundingBoxes` in their declared format.
+
+    Their angles are degrees, counter-clockwise about the first point.
+    """
     record.layout_is_certain, numbers = True, record.boxes
     if name == "XYXYXYXY":
         record.corners = numbers.reshape(-1, 4, 2)
@@ -297,20 +323,34 @@ def _heed_format(record: ImageRecord, name: str) -> None:
 
 
 def _undo_resizing(record: ImageRecord, entry: Mapping[str, Any]) -> None:
-    """For the targets of transformers and DETR: normalised centres and sizes, and areas in the resized image."""
-    height, width = to_array(entry["orig_size"], np.float64)
-    scale = np.array([width, height]) / to_array(entry["size"], np.float64)[::-1] if "size" in entry else None
+    """Convert a target of transformers or DETR to the pixels of the original image.
+
+    Its boxes are normalised centres and sizes, or else corners in the model's input. Its areas are in that input too.
+    "size" is the size of the input, including any padding, which only a "pixel_mask" reveals.
+    """
+    # Sizes are width and height here.
+    original = extent = to_array(entry["orig_size"], np.float64)[::-1]
+    scale = None
+    if "size" in entry:
+        size = to_array(entry["size"], np.float64)[::-1]
+        scale = original / (_unpadded_size(entry["pixel_mask"])[::-1] if "pixel_mask" in entry else size)
+        extent = size * scale if "pixel_mask" in entry else original
     if record.area is not None and (scale is not None or "labels" not in entry):
         record.area = None if scale is None else record.area * scale.prod()
     boxes = record.boxes.reshape(-1, 4) if not record.boxes.size else record.boxes
     if np.abs(boxes).max(initial=0) <= LARGEST_NORMALISED:
-        box = to_xywh(boxes * [width, height, width, height], "cxcywh")
+        box = to_xywh(boxes * np.tile(extent, 2), "cxcywh")
         record.boxes, record.layout_is_certain = np.hstack([box[:, :2], box[:, :2] + box[:, 2:]]), True
     elif scale is not None and "labels" not in entry:
         record.boxes = boxes * np.tile(scale, 2)
+    else:
+        return
+    if scale is not None and "pixel_mask" not in entry and (filled := scale / scale.max()).min() < _MIN_FILLED_SHARE:
+        record.fits_padding = bool((record.boxes[:, 2:] / original <= filled + _EDGE_TOLERANCE).all())
 
 
 def _from_detections(detections: Any, keep_masks: bool) -> ImageRecord:
+    """Read supervision's `Detections`."""
     data = getattr(detections, "data", None) or {}
     box = to_array(detections.xyxy, np.float64)
     ids, names = _optional(detections.class_id), _optional(data.get("class_name"))
@@ -329,8 +369,9 @@ def _from_detections(detections: Any, keep_masks: bool) -> ImageRecord:
 
 
 def _from_results(results: Any, keep_masks: bool) -> ImageRecord:
-    turned = getattr(results, "obb", None)
-    boxes = results.boxes if turned is None else turned
+    """Read Ultralytics' `Results`."""
+    rotated = getattr(results, "obb", None)
+    boxes = results.boxes if rotated is None else rotated
     if boxes is None:
         raise ValueError("these Results hold no boxes. Use a detection, segmentation, pose or OBB model")
     masks, poses = results.masks if keep_masks else None, getattr(results, "keypoints", None)
@@ -340,10 +381,10 @@ def _from_results(results: Any, keep_masks: bool) -> ImageRecord:
         to_array(boxes.xyxy, np.float64),
         to_array(boxes.cls),
         to_array(boxes.conf, np.float64),
-        corners=None if turned is None else to_array(turned.xyxyxyxy, np.float64).reshape(-1, 4, 2),
-        segments=None if masks is None else _resized_codes(to_array(masks.data), height, width, padded=True),
-        keypoints=None if poses is None else _keypoints(poses.data, len(boxes)),
-        file_name=path if path and not _NO_FILE.fullmatch(path) else None,
+        corners=None if rotated is None else to_array(rotated.xyxyxyxy, np.float64).reshape(-1, 4, 2),
+        segments=None if masks is None else _resized_run_lengths(to_array(masks.data), height, width, letterboxed=True),
+        keypoints=None if poses is None else keypoint_array(poses.data, len(boxes)),
+        file_name=path if path and not _PLACEHOLDER_FILE_NAME.fullmatch(path) else None,
         size=(width, height),
         layout_is_certain=True,
         class_names=results.names if isinstance(results.names, Mapping) else dict(enumerate(results.names)),

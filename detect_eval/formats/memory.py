@@ -1,4 +1,4 @@
-"""Ground truth and predictions held in Python: tell their forms apart, and put images' records end to end."""
+"""Read ground truth and predictions from Python values: COCO data, data frames, or an entry for each image."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detect_eval.arrays import Floats, Ints, offsets
-from detect_eval.data.boxes import class_is_at_other_end, envelope, minimum_side, thinned, to_xywh, upright_corners
+from detect_eval.data.boxes import (
+    LARGEST_NORMALISED,
+    class_is_at_other_end,
+    envelope,
+    minimum_side,
+    thinned,
+    to_xywh,
+    upright_corners,
+)
 from detect_eval.data.contents import Contents, segment_column
 from detect_eval.data.inputs import (
     ClassTable,
@@ -27,14 +35,20 @@ from detect_eval.formats.columns import Fields, find_roles
 from detect_eval.formats.image_records import PREDICTED_COLUMNS, TRUE_COLUMNS, ImageRecord, is_dict_of_arrays, snapshot
 from detect_eval.formats.json_rows import LISTS_OF_BOXES, read_documents
 from detect_eval.formats.tables import read_columns, with_units
-from detect_eval.messages import InputError, counted
+from detect_eval.messages import InputError, Note, counted, info, warning
 from detect_eval.options.reading import PIXEL_XYXY, Layout, ReadingOptions
 
-# Where nothing states the layout, more or worse inverted boxes than this are a sign of another, and are refused.
-_INVERTED_PIXELS, _INVERTED_SHARE = 2.0, 0.01
+# Unless the layout is known, inverted boxes beyond both of these limits are taken as a sign of another layout.
+_MAX_INVERTED_PIXELS, _MAX_INVERTED_SHARE = 2.0, 0.01
+_MAYBE_PADDED = warning(
+    "padded-targets",
+    "The targets seem to be normalised to a padded image, so their boxes were scaled back wrongly. Add each image's "
+    "`pixel_mask` from the image processor to its target, or use the original annotations.",
+)
 
 
 def read_memory(data: Any, is_truth: bool, options: ReadingOptions) -> Contents:
+    """Recognise the form of a Python value, and read it."""
     name, fields = "the ground truth" if is_truth else "the predictions", options.fields
     if isinstance(getattr(data, "dataset", None), dict):
         return coco_in_memory(data.dataset, name, is_truth, from_pycocotools=True)
@@ -57,13 +71,14 @@ def read_memory(data: Any, is_truth: bool, options: ReadingOptions) -> Contents:
 
 
 def _entries(data: Any, name: str) -> Any:
-    """A stream or a tuple as a list. Ultralytics' Results are copied as they come, since each holds its whole image."""
+    """Turn any other iterable into a list. Ultralytics' Results each hold a whole image, so they are not kept."""
     if isinstance(data, Mapping | list) or _is_one_image(data, None, None):
         return data
     if not isinstance(data, Iterable) or isinstance(data, bytes) or getattr(data, "ndim", None) == 0:
         raise InputError(
             f"{name}: a value of type {type(data).__name__} cannot be read. Give a path, COCO data, a data frame, "
-            "or a list with one array, dict, Detections or Results for each image."
+            "or a list with one array, dict, Detections or Results for each image.",
+            code="unknown-format",
         )
     return [snapshot([entry], is_truth=False)[0] if hasattr(entry, "orig_img") else entry for entry in data]
 
@@ -78,7 +93,7 @@ def _is_coco_results(data: Any, fields: Fields) -> bool:
 
 
 def _names_its_image(record: Any, fields: Fields) -> bool:
-    """Whether this is a row of a table, or an image's record as in a JSON file, and no dict as torchvision's."""
+    """Return whether this is a table row or a JSON record that names its image, as opposed to a dict of arrays."""
     if not isinstance(record, Mapping) or len(record) > MAX_COLUMNS or is_dict_of_arrays(record):
         return False
     # In Ultralytics' rows, `name` is the class.
@@ -114,7 +129,7 @@ def _length(column: Any) -> int:
 
 
 def _from_results_array(rows: Floats, name: str) -> Contents:
-    """pycocotools' array of results."""
+    """Read pycocotools' (N, 7) array of results."""
     origin = Origin(name, "row")
     columns = "image_id, x, y, width, height, score, category_id"
     _refuse_fractional_classes(rows[:, 6], origin, f"Order the columns as {columns}.")
@@ -134,7 +149,7 @@ def _from_results_array(rows: Floats, name: str) -> Contents:
 
 def _read_frame(frame: Any, name: str, fields: Fields) -> Contents:
     if hasattr(frame, "column_names"):
-        from detect_eval.formats.parquet import arrow_contents
+        from detect_eval.formats.parquet import arrow_contents  # Imports pyarrow, which is optional.
 
         return arrow_contents(frame, name, fields)
     if hasattr(frame, "reset_index") and not find_roles(frame.columns, fields, named_elsewhere=True).images:
@@ -142,16 +157,17 @@ def _read_frame(frame: Any, name: str, fields: Fields) -> Contents:
     names = list(frame if isinstance(frame, Mapping) else frame.columns)
     roles = find_roles(names, fields)
     if repeated := [names[column] for column in roles.used if names.count(names[column]) > 1]:
-        raise InputError(f"{name}: two columns are called {repeated[0]!r}. Remove one.")
+        raise InputError(f"{name}: two columns are called {repeated[0]!r}. Remove one.", code="duplicate-column")
     columns, origin = flattened({str(key): frame[key] for key in names}), Origin(name, "row")
     table, shapes = Cells(columns, origin), shapes_of(columns, origin)
     return with_units(read_columns(table, find_roles(columns, fields), shapes=shapes))
 
 
 def _from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, stated: Layout | None) -> Contents:
+    """Concatenate the records of all images. `stated` is the layout that the user gave, if any."""
     counts = np.array([len(record.boxes) for record in records], np.int64)
     images = _image_table(records, name)
-    origin = Origin(name, "box", _Parts(name, images.ids), offsets(counts)[:-1].tolist())
+    origin = Origin(name, "box", _ImageDescriptions(name, images.ids), offsets(counts)[:-1].tolist())
     filled = [record for record in records if len(record.boxes)]
     box, layout = _boxes(filled)
     labels = np.concatenate([record.labels for record in filled] or [np.zeros(0, np.int64)])
@@ -161,7 +177,7 @@ def _from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, sta
     _refuse_fractional_classes(labels, origin, "Give whole numbers or names as the labels.")
     if labels.dtype.kind in "if" and labels.min(initial=0) < 0:
         padding = (labels < 0) & (box == box[:, :1]).all(axis=1)
-        origin.refuse(padding, "the row has a negative class and no box, as padding has. Remove such rows.")
+        origin.refuse(padding, "the row looks like padding, with a negative class and no box. Remove such rows.")
     label, classes = _classes(labels, records)
     corners = None
     if any(record.corners is not None for record in records):
@@ -169,6 +185,12 @@ def _from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, sta
         box, layout = envelope(corners), replace(layout, order="xywh")
     certain = bool(filled) and all(record.layout_is_certain for record in filled)
     known_order = layout.order if certain else stated and stated.order
+    if is_truth:
+        # One box that reaches into the supposed padding shows that the images were stretched instead.
+        evidence = {record.fits_padding for record in filled} - {None}
+        notes: tuple[Note, ...] = (_MAYBE_PADDED,) if evidence == {True} else ()
+    else:
+        notes = _collapse_inverted(box, known_order or layout.order, origin, order_is_known=bool(known_order))
     return Contents(
         origin=origin,
         images=images,
@@ -187,12 +209,12 @@ def _from_records(records: Sequence[ImageRecord], name: str, is_truth: bool, sta
         segments=_segments(filled),
         keypoints=_keypoints(filled),
         facts=next((record.facts for record in filled if record.facts), {}),
-        notes=() if is_truth else _flatten_inverted(box, known_order or layout.order, origin, bool(known_order)),
+        notes=notes,
     )
 
 
 def _boxes(records: Sequence[ImageRecord]) -> tuple[Floats, Layout]:
-    """In the layout that all share, or else in COCO's."""
+    """Return all boxes and their layout: the one that the records share, or else xywh."""
     layouts = {record.layout for record in records} or {PIXEL_XYXY}
     if len(layouts) == 1:
         return np.concatenate([record.boxes for record in records] or [np.zeros((0, 4))]), layouts.pop()
@@ -203,18 +225,20 @@ def _boxes(records: Sequence[ImageRecord]) -> tuple[Floats, Layout]:
     return np.concatenate([to_xywh(record.boxes, record.layout.order) for record in records]), Layout("xywh", units)
 
 
-def _flatten_inverted(box: Floats, order: str | None, origin: Origin, order_is_known: bool) -> tuple[str, ...]:
-    """Take the area from predicted boxes that end before they start, in place, and say so."""
+def _collapse_inverted(box: Floats, order: str | None, origin: Origin, *, order_is_known: bool) -> tuple[Note, ...]:
+    """Set negative widths and heights to 0, in place, unless they suggest another layout. Return a note on them."""
     side = minimum_side(box, order)
     inverted = np.flatnonzero(side < 0)
-    is_slight = box.max(initial=0) > _INVERTED_PIXELS and side.min(initial=0) >= -_INVERTED_PIXELS
-    if not len(inverted) or not (order_is_known or is_slight or len(inverted) <= _INVERTED_SHARE * len(box)):
+    are_slight = box.max(initial=0) > LARGEST_NORMALISED and side.min(initial=0) >= -_MAX_INVERTED_PIXELS
+    are_rare = len(inverted) <= _MAX_INVERTED_SHARE * len(box)
+    if not len(inverted) or not (order_is_known or are_slight or are_rare):
         return ()
     box[inverted, 2:] = np.maximum(box[inverted, 2:], box[inverted, :2] if order in ("xyxy", "yxyx") else 0)
-    return (
-        f"{counted(len(inverted), 'predicted box')} with a negative width or height, the first in "
-        f"{origin.locate(int(inverted[0]))}, can match nothing. Each counts as a false alarm.",
+    message = (
+        f"Found {counted(len(inverted), 'predicted box')} with a negative width or height, the first in "
+        f"{origin.locate(int(inverted[0]))}. Such boxes count as FPs."
     )
+    return ((info if are_slight else warning)("negative-size", message),)
 
 
 def _segments(records: Sequence[ImageRecord]) -> NDArray[Any] | None:
@@ -224,7 +248,7 @@ def _segments(records: Sequence[ImageRecord]) -> NDArray[Any] | None:
 
 
 def _keypoints(records: Sequence[ImageRecord]) -> Floats | None:
-    """Filled up with unlabelled points, where images differ in how many they have."""
+    """Return (N, K, 3) keypoints, padded with unlabelled points where images differ in K."""
     if not (sizes := [record.keypoints.shape[1] for record in records if record.keypoints is not None]):
         return None
     parts = [np.zeros((len(record.boxes), max(sizes), 3)) for record in records]
@@ -235,8 +259,8 @@ def _keypoints(records: Sequence[ImageRecord]) -> Floats | None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Parts(Sequence[str]):
-    """What a message calls each image, worked out only for the one it is about."""
+class _ImageDescriptions(Sequence[str]):
+    """How error messages refer to each image. A description is formatted only when it is needed."""
 
     name: str
     ids: Sequence[Key]
@@ -244,8 +268,8 @@ class _Parts(Sequence[str]):
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, place: Any) -> Any:
-        return f"{self.name}, image {self.ids[place]!r}"
+    def __getitem__(self, index: Any) -> Any:
+        return f"{self.name}, image {self.ids[index]!r}"
 
 
 def _corners(record: ImageRecord) -> Floats:
@@ -253,6 +277,7 @@ def _corners(record: ImageRecord) -> Floats:
 
 
 def _column(records: Sequence[ImageRecord], name: str, default: float) -> NDArray[Any] | None:
+    """Concatenate an optional field, with `default` for the records that lack it. None if all do."""
     parts = [getattr(record, name) for record in records]
     if all(part is None for part in parts):
         return None
@@ -272,14 +297,21 @@ def _image_table(records: Sequence[ImageRecord], name: str) -> ImageTable:
     if not ids:
         return replace(table, ids=range(len(records)), known_by="position")
     if len(ids) < len(records):
-        raise InputError(f"{name}: {len(ids):,} of {len(records):,} images have an image_id. Give one to all or none.")
+        raise InputError(
+            f"{name}: {len(ids):,} of {len(records):,} images have an image_id. Give one to all or none.",
+            code="missing-image-id",
+        )
     if len(set(ids)) < len(ids):
         repeated = ids[int(np.argmax(find_keys(ids, ids) != np.arange(len(ids))))]
-        raise InputError(f"{name}: image_id {repeated!r} is given twice. Give each image once, with its own id.")
+        raise InputError(
+            f"{name}: image_id {repeated!r} is given twice. Give each image once, with its own id.",
+            code="duplicate-image",
+        )
     return table
 
 
 def _check_column_order(columns: Sequence[Floats], origin: Origin, is_truth: bool) -> None:
+    """Refuse arrays whose last column is not the class."""
     fix = (
         f"Order the columns as {TRUE_COLUMNS if is_truth else PREDICTED_COLUMNS}, or name them: give each image a "
         "dict with 'boxes' and 'labels', and 'scores' for predictions."
@@ -287,10 +319,11 @@ def _check_column_order(columns: Sequence[Floats], origin: Origin, is_truth: boo
     _refuse_fractional_classes(columns[-1], origin, fix)
     rows = np.column_stack(list(map(thinned, columns)))
     if any(class_is_at_other_end(rows[:, -1], leading, rows[:, -4:]) for leading in rows[:, :-4].T):
-        raise InputError(f"{origin.name}: the rows seem to have their class before the box. {fix}")
+        raise InputError(f"{origin.name}: the rows seem to have their class before the box. {fix}", code="column-order")
 
 
 def _classes(column: NDArray[Any], records: Sequence[ImageRecord]) -> tuple[Ints, ClassTable]:
+    """Return each row's class index, and the classes, with the records' names if those cover every label."""
     label, classes = classes_from(*factorise(column))
     names: dict[int, str] = {}
     for known in {id(record.class_names): record.class_names for record in records}.values():
@@ -304,4 +337,4 @@ def _classes(column: NDArray[Any], records: Sequence[ImageRecord]) -> tuple[Ints
 def _refuse_fractional_classes(column: NDArray[Any], origin: Origin, fix: str) -> None:
     if column.dtype.kind == "f":
         faulty = ~np.isfinite(column) | (column != np.rint(column))
-        origin.refuse(faulty, f"the class is not a whole number. {fix}")
+        origin.refuse(faulty, f"the class is not a whole number. {fix}", code="column-order")

@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 
 import detect_eval as de
 from detect_eval.formats.image_records import snapshot
+from tests.command import codes, refused
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, assert_same, coco_truth, joined, result, scene
 
@@ -112,21 +113,21 @@ def test_a_layout_applies_to_arrays():
 
 
 @pytest.mark.parametrize(
-    ("predictions", "cause"),
+    ("predictions", "named", "code"),
     [
-        ([[], []], "pair by position"),
-        ([np.zeros((2, 4))], r"image 0: the array has shape \(2, 4\)"),
-        ([[[0, 0, 5, 5, 3, 0.9]]], "box 1: the class is not a whole number"),
-        ([{"boxes": [[0, 0, 5, 5]], "labels": [1, 2], "scores": [1]}], "labels has 2"),
-        ([{"boxes": [[0, 0, 5, 5]], "labels": [1]}], "no scores"),
-        ([{"bboxes": []}], "'boxes' and 'labels'"),
-        ([{"boxes": [], "labels": [], "image_id": 1}] * 2, "given twice"),
-        ([result(), result(bbox="wide")], "record 2, bbox"),
-        (None, "NoneType"),
+        ([np.zeros((2, 4))], r"image 0: .*\(2, 4\)", "invalid-record"),
+        ([[[0, 0, 5, 5, 3, 0.9]]], "image 0, box 1", "column-order"),
+        ([{"boxes": [[0, 0, 5, 5]], "labels": [1, 2], "scores": [1]}], "image 0: .*labels", "invalid-record"),
+        ([{"boxes": [[0, 0, 5, 5]], "labels": [1]}], "the predictions", "no-scores"),
+        ([{"bboxes": []}], "image 0: .*'bboxes'", "invalid-record"),
+        ([{"boxes": [], "labels": [], "image_id": 1}] * 2, "image_id 1", "duplicate-image"),
+        ([result(), result(bbox="wide")], "record 2, bbox", None),
+        ([[], []], "position", None),
+        (None, "NoneType", "unknown-format"),
     ],
 )
-def test_faulty_values(predictions, cause):
-    with pytest.raises(de.InputError, match=cause):
+def test_faulty_values(predictions, named, code):
+    with refused(named, code=code):
         joined(coco_truth({}), predictions)
 
 
@@ -143,7 +144,7 @@ def per_image_rows(rows, *columns):
 )
 def test_arrays_with_another_order_of_columns_are_refused(columns, images):
     read, rows = (de.read_predictions, DATA.predictions) if "score" in columns else (de.read_ground_truth, DATA.objects)
-    with pytest.raises(de.InputError, match="Order the columns as x1, y1, x2, y2"):
+    with refused(code="column-order"):
         read(per_image_rows(rows, *columns.split())[:images])
 
 
@@ -164,7 +165,7 @@ def test_a_dict_of_whole_columns_keeps_its_images_apart(image_key):
 def test_one_images_dict_is_no_table():
     truth = {"image_id": np.array([7]), "boxes": [[0, 0, 5, 5], [1, 1, 6, 6]], "labels": [1, 2]}
     assert list(de.read_ground_truth(truth).images.ids) == [7]
-    with pytest.raises(de.InputError, match="image_id has 2 values"):
+    with refused("image_id", code="invalid-record"):
         de.read_ground_truth([{**truth, "image_id": [7, 8]}])
 
 
@@ -176,12 +177,12 @@ def test_tensors_may_stand_in_lists_and_for_keys():
 
 
 def test_padding_is_not_a_class():
-    with pytest.raises(de.InputError, match=r"image 0, box 2: .* padding"):
+    with refused("image 0, box 2", code="invalid-record"):
         de.read_ground_truth(np.array([[[0, 0, 5, 5, 0], [-1, -1, -1, -1, -1]]]))
 
 
 def test_an_entry_that_is_no_array_is_told_what_to_be():
-    with pytest.raises(de.InputError, match=r"image 0: this list is not an array of numbers\. Give rows of x1"):
+    with refused("image 0", code="invalid-record"):
         de.read_ground_truth([[["cat", 0, 0, 5, 5]]])
 
 
@@ -216,7 +217,8 @@ def test_a_slightly_inverted_prediction_is_a_false_alarm_and_another_layout_is_r
     truth, hit = [[[10, 10, 50, 50, 0]]], [10, 10, 50, 50, 0.5, 0]
     result = de.evaluate(truth, [[hit, [70, 20, 69.5, 40, 0.9, 0]]])
     assert result.coco["AP"] == 0.5 and any("image 0, box 2" in note for note in result.notes)
+    assert "negative-size" in codes(result)
     sized = [[[60, 60, 59, 59, 0.5, 0], [70, 70, 20, 20, 0.5, 0]]]
-    with pytest.raises(de.InputError, match="negative width"):
+    with refused(code="negative-size"):
         de.evaluate(truth, sized)
     assert de.read_predictions([sized[0][:1]], predictions_layout="xywh").rows.box.tolist() == [[60, 60, 59, 59]]

@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 import detect_eval as de
+from tests.command import codes, refused
 from tests.frameworks.sample import FOUND, about, of_image, path_of, truth_of
 
 pytest.importorskip("torch")
@@ -19,6 +20,7 @@ def detr():
     return detector
 
 
+@pytest.mark.slow
 def test_a_pipelines_output_equals_its_boxes_written_as_coco(detr):
     outputs = detr(PHOTOS[:3], threshold=0.05)
     names = sorted({row["label"] for rows in outputs for row in rows})
@@ -49,10 +51,29 @@ def test_the_trainers_targets_give_the_numbers_of_the_coco_file(size, convert):
     expected = de.evaluate(TRUTH, found).coco
     assert expected["APm"] != expected["APs"]
     assert de.evaluate(targets, found).coco == about(expected, abs=1e-6)
+    assert "padded-targets" not in codes(de.read_ground_truth(targets))
     renamed = [{"labels" if key == "class_labels" else key: value for key, value in own.items()} for own in targets]
     assert not convert or de.evaluate(renamed, found).coco == about(expected, abs=1e-6)
 
 
 def test_targets_without_their_size_are_refused():
-    with pytest.raises(de.InputError, match="no 'orig_size'"):
+    with refused("orig_size", code="invalid-record"):
         de.read_ground_truth([{"class_labels": [1], "boxes": [[0.5, 0.5, 0.1, 0.1]]}])
+
+
+@pytest.mark.parametrize("convert", [True, False])
+def test_padded_targets_need_their_pixel_mask(convert):
+    settings = {"size": {"max_height": 512, "max_width": 512}, "pad_size": {"height": 512, "width": 512}}
+    processor = transformers.DetrImageProcessor(**settings, do_convert_annotations=convert)
+    annotations = [
+        {"image_id": image["id"], "annotations": of_image(TRUTH["annotations"], image)} for image in TRUTH["images"]
+    ]
+    encoded = processor(images=PHOTOS, annotations=annotations, return_tensors="pt")
+    assert codes(de.read_ground_truth(encoded["labels"]), "warning") == ["padded-targets"]
+    targets = [
+        {**label, "pixel_mask": mask} for label, mask in zip(encoded["labels"], encoded["pixel_mask"], strict=True)
+    ]
+    found = [record for record in FOUND if record["image_id"] <= 20]
+    result = de.evaluate(targets, found)
+    assert result.coco == about(de.evaluate(TRUTH, found).coco, abs=1e-6)
+    assert "padded-targets" not in codes(result)
