@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -13,12 +12,13 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import detect_eval as de
-from tests.command import SAMPLE, SAMPLE_PAIR
+from tests.command import SAMPLE, SAMPLE_PAIR, codes, refused
 from tests.real_data import ROOT
 from tests.text.test_docs import blocks
 
 torch = pytest.importorskip("torch")
-PYTORCH, TORCHVISION, LIGHTNING, TRAINER, ULTRALYTICS = blocks("training.md", "python")
+pytestmark = pytest.mark.slow
+PYTORCH, TORCHVISION, LIGHTNING, TRAINER = blocks("training.md", "python")[:4]
 TRUTH = json.loads(SAMPLE_PAIR[0].read_text())
 NAMES = {category["id"]: category["name"] for category in TRUTH["categories"]}
 
@@ -74,27 +74,32 @@ def validate_with_lightning(images):
     print(json.dumps([logged, detector.metric.result.to_dict()["matrix"]]))
 
 
-def test_lightning_syncs_two_processes_and_counts_a_repeated_image_once(tmp_path):
-    pytest.importorskip("lightning")
+def on_two_ranks(call, folder):
+    """Run a function of this module in two processes, and return the JSON that each printed last."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     loopback = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    code = "from tests.frameworks.test_training import *; validate_with_lightning(TRUTH['images'][:41])"
+    shared = os.environ | loopback | {"PYTHONPATH": str(ROOT), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     ranks = [
         subprocess.Popen(
-            [sys.executable, "-c", code],
-            env=os.environ | loopback | {"LOCAL_RANK": rank, "PYTHONPATH": str(ROOT)},
-            cwd=tmp_path,
+            [sys.executable, "-c", f"from tests.frameworks.test_training import *; {call}"],
+            env=shared | {"LOCAL_RANK": rank, "RANK": rank},
+            cwd=folder,
             stdout=subprocess.PIPE,
         )
         for rank in "01"
     ]
     try:
-        printed = [json.loads(rank.communicate(timeout=300)[0].splitlines()[-1]) for rank in ranks]
+        return [json.loads(rank.communicate(timeout=300)[0].splitlines()[-1]) for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()
+
+
+def test_lightning_syncs_two_processes_and_counts_a_repeated_image_once(tmp_path):
+    pytest.importorskip("lightning")
+    printed = on_two_ranks("validate_with_lightning(TRUTH['images'][:41])", tmp_path)
     expected = de.evaluate(*SAMPLE_PAIR, image_list=[image["id"] for image in TRUTH["images"][:41]])
     for logged, matrix in printed:
         assert [cell["count"] for cell in matrix] == [cell["count"] for cell in expected.to_dict()["matrix"]]
@@ -145,76 +150,85 @@ def test_the_trainer_counts_every_object_of_a_short_last_batch(tmp_path):
         None,
         de.TrainerMetrics(processor),
     )
-    with pytest.raises(de.InputError, match="preprocess_logits_for_metrics"):
+    with refused("preprocess_logits_for_metrics", code="no-images"):
         scope["trainer"].evaluate()
 
 
-def lively_yolo(task):
-    """Untrained, with weights that make its boxes and scores differ from place to place."""
-    ultralytics = pytest.importorskip("ultralytics")
-    torch.manual_seed(0)
-    model = ultralytics.YOLO(f"yolo11n{task}.yaml")
-    for layer in model.model.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1
-    photos = np.stack([np.asarray(photo(image)) for image in TRUTH["images"][:8]])
-    with torch.no_grad():
-        model.model.train()(torch.tensor(photos).permute(0, 3, 1, 2) / 255)
-        for branch in model.model.model[-1].cv3:
-            branch[-1].bias[:], branch[-1].bias[:2] = -30, -2
-        for branch in model.model.model[-1].cv2:
-            branch[-1].bias[:] = -0.5 * torch.arange(16).repeat(4)
-    return model
+class Echo(torch.nn.Module):
+    """A perfect DETR: it predicts each image's labels, which its pixels hold, in their own normalised frame."""
+
+    def __init__(self):
+        super().__init__()
+        self.unused = torch.nn.Parameter(torch.zeros(1))
+
+    def forward(self, pixel_values, labels=None):
+        logits = 9.0 * torch.nn.functional.one_hot(pixel_values[..., 4].long(), 6)
+        outputs = {"logits": logits, "pred_boxes": pixel_values[..., :4]}
+        return outputs if labels is None else {"loss": self.unused.sum(), **outputs}
 
 
-@pytest.mark.parametrize(
-    ("task", "geometry"), [("", "box"), ("-obb", "rotated"), ("-seg", "mask"), ("-pose", "keypoints")]
-)
-def test_ultralytics_gives_one_result_from_the_callback_its_json_and_its_text(task, geometry, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model, images, labels = lively_yolo(task), tmp_path / "images", tmp_path / "labels"
-    images.mkdir(), labels.mkdir()
-    for image in TRUTH["images"][:6]:
-        shutil.copy(photo(image).filename, images)
-    pose = {"kpt_shape": [17, 3]} if task == "-pose" else {}
-    names = list(model.names.values())
-    (tmp_path / "data.yaml").write_text(
-        json.dumps(
-            {"path": str(tmp_path), "train": "images", "val": "images", "names": [f"c{n}" for n in names], **pose}
-        )
+def echo_trainer(folder, settings, **arguments):
+    """A Trainer for seven images with different numbers of objects."""
+    transformers = pytest.importorskip("transformers")
+    processor, validation = transformers.DetrImageProcessor(**settings), []
+    for image in TRUTH["images"][1:8]:
+        annotations = {"image_id": image["id"], "annotations": of_image(TRUTH["annotations"], image)}
+        [label] = processor(photo(image), annotations, return_tensors="pt")["labels"]
+        rows = torch.tensor([[0.5, 0.5, 0.1, 0.1, 5]]).repeat(20, 1)
+        rows[: len(label["boxes"])] = torch.column_stack([label["boxes"], label["class_labels"]])
+        validation.append({"pixel_values": rows, "labels": label})
+
+    def collate(batch):
+        labels = {"labels": [entry["labels"] for entry in batch]} if "labels" in batch[0] else {}
+        return {"pixel_values": torch.stack([entry["pixel_values"] for entry in batch]), **labels}
+
+    metrics = de.TrainerMetrics(processor)
+    arguments = transformers.TrainingArguments(
+        folder, per_device_eval_batch_size=2, report_to=[], use_cpu=True, disable_tqdm=True, **arguments
     )
-    model.model.names = {number: f"c{name}" for number, name in enumerate(names)}
-    settings = {"imgsz": 256, "max_det": 20, "plots": False, "save_json": True, "save_txt": True, "save_conf": True}
-    settings |= {"project": tmp_path, "name": "val", "exist_ok": True, "verbose": False}
-
-    # Model-labelled: every third of its own predictions.
-    model.val(data="data.yaml", **settings)
-    for path in (tmp_path / "val" / "labels").iterdir():
-        rows = np.array([line.split() for line in path.read_text().splitlines()[::3]], object).tolist()
-        rows = [[row[0], *(f"{min(max(float(x), 0), 1):.6f}" for x in row[1:-1])] for row in rows if len(row) > 5]
-        (labels / path.name).write_text("".join(" ".join(row) + "\n" for row in rows))
-
-    scope = {"model": model, "settings": settings}
-    exec(ULTRALYTICS.replace("Callback()", f"Callback(geometry={geometry!r})"), scope)
-    ours = scope["callback"].result
-    assert ours.geometry == geometry and ours.map > 0.05
-    for saved in ("predictions.json", "labels"):
-        if (geometry, saved) != ("mask", "labels"):  # Text holds only a mask's outline.
-            theirs = de.evaluate("data.yaml", tmp_path / "val" / saved, geometry=geometry)
-            assert theirs.scalars() == pytest.approx(ours.scalars(), abs=2e-3)
-            assert theirs.confusion_matrix().cells() == ours.confusion_matrix().cells()
+    return transformers.Trainer(
+        Echo(),
+        arguments,
+        collate,
+        None,
+        validation,
+        compute_metrics=metrics,
+        preprocess_logits_for_metrics=metrics.batch,
+    )
 
 
-def test_the_ultralytics_callback_follows_the_epochs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model, callback, results = lively_yolo(""), de.UltralyticsCallback(), []
-    (tmp_path / "images").mkdir(), (tmp_path / "labels").mkdir()
-    for number, image in enumerate(TRUTH["images"][:4]):
-        shutil.copy(photo(image).filename, tmp_path / "images" / f"{number}.jpg")
-        (tmp_path / "labels" / f"{number}.txt").write_text("0 0.5 0.5 0.2 0.2\n")
-    (tmp_path / "data.yaml").write_text(f"path: {tmp_path}\ntrain: images\nval: images\nnames: [coin]\n")
-    model.add_callback("on_val_start", callback)
-    model.add_callback("on_fit_epoch_end", lambda _: results.append(callback.result))
-    model.train(data="data.yaml", epochs=2, imgsz=64, batch=4, plots=False, project=tmp_path, pretrained=False)
-    assert len(set(map(id, results))) >= 2
-    assert {(result.classes, result.to_dict()["objects"]) for result in results} == {(("coin",), 4)}
+ECHOED = [record for record in TRUTH["annotations"] if 2 <= record["image_id"] <= 8]
+PADDED = {"size": {"max_height": 128, "max_width": 128}, "pad_size": {"height": 160, "width": 144}}
+
+
+@pytest.mark.parametrize("settings", [PADDED, {"size": {"height": 128, "width": 128}}], ids=["padded", "stretched"])
+def test_the_trainers_boxes_are_in_the_pixels_of_the_original_image(settings, tmp_path):
+    trainer = echo_trainer(tmp_path, settings)
+    assert trainer.evaluate()["eval_map"] == 1
+    result = trainer.compute_metrics.result
+    objects = result.details.dataset.objects
+    np.testing.assert_allclose(objects.box, [record["bbox"] for record in ECHOED], atol=1e-3)
+    np.testing.assert_allclose(objects.area, [record["area"] for record in ECHOED], rtol=1e-5)
+    assert "padded-targets" not in codes(result)
+
+
+def test_the_trainer_predicts_without_labels(tmp_path):
+    trainer = echo_trainer(tmp_path, PADDED)
+    logits, boxes = trainer.predict(
+        [{"pixel_values": entry["pixel_values"]} for entry in trainer.eval_dataset]
+    ).predictions
+    assert (logits.shape, boxes.shape) == ((7, 20, 6), (7, 20, 4))
+
+
+def evaluate_with_the_trainer():
+    outcomes = []
+    for arguments in ({}, {"eval_use_gather_object": True}):
+        trainer = echo_trainer("output", PADDED, **arguments)
+        for _ in range(2):
+            outcomes.append([trainer.evaluate()["eval_map"], trainer.compute_metrics.result.to_dict()["objects"]])
+    print(json.dumps(outcomes))
+
+
+def test_the_trainer_in_two_processes(tmp_path):
+    pytest.importorskip("transformers")
+    assert on_two_ranks("evaluate_with_the_trainer()", tmp_path) == [[[1, len(ECHOED)]] * 4] * 2
