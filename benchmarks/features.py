@@ -12,7 +12,7 @@ from benchmarks.synthetic import WORKLOADS, generate
 from benchmarks.timing import COMMAND, ROOT, print_table, run_process, seconds_of, shown
 from detect_eval.options.output import FigureOptions
 from detect_eval.plots.catalogue import figure_files
-from detect_eval.report.document import report_html
+from detect_eval.report.document import report_files
 from detect_eval.report.folder import explanation_files
 from detect_eval.text.tables import table_files
 
@@ -86,7 +86,7 @@ def _time_features(truth: Path, first: Path, second: Path, folder: Path) -> dict
         "all curves": lambda result: (result.curves.mean, result.curves.micro, result.curves.per_class),
         "tables": table_files,
         "figures": lambda result: figure_files(result, FigureOptions()),
-        "explanation and report": lambda result: (explanation_files(result), report_html(result)),
+        "explanation and report": lambda result: (explanation_files(result), report_files(result, Path(), 0)),
     }
     for name, feature in added.items():
         fresh = iter([de.evaluate(*inputs) for _ in range(3)])

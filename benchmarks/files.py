@@ -1,5 +1,6 @@
 """A synthetic data set as the files that detectors and labelling tools write."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -40,15 +41,21 @@ def coco_truth(dataset: Dataset, **columns: np.ndarray | list) -> dict:
 
 
 def write_coco(dataset: Dataset, folder: Path, *, polygons: bool) -> tuple[Path, Path]:
-    truth, results = folder / "truth.json", folder / "results.json"
     extra = {"segmentation": ellipses(dataset.objects.box)} if polygons else {}
-    truth.write_bytes(_as_python_writes(coco_truth(dataset, **extra)))
-    with results.open("wb") as file:
-        for start in range(0, len(dataset.predictions), _ROWS_AT_ONCE):
-            rows = dataset.predictions.take(slice(start, start + _ROWS_AT_ONCE))
-            file.write((b", " if start else b"[") + _as_python_writes(coco_records(rows, score=rows.score))[1:-1])
+    starts = range(0, len(dataset.predictions), _ROWS_AT_ONCE)
+    parts = (dataset.predictions.take(slice(start, start + _ROWS_AT_ONCE)) for start in starts)
+    return write_pair(folder, coco_truth(dataset, **extra), (coco_records(rows, score=rows.score) for rows in parts))
+
+
+def write_pair(folder: Path, truth: dict, results: Iterable[list[dict]]) -> tuple[Path, Path]:
+    """Write truth.json and results.json. The results come in parts, so that they need not all be in memory."""
+    paths = folder / "truth.json", folder / "results.json"
+    paths[0].write_bytes(_as_python_writes(truth))
+    with paths[1].open("wb") as file:
+        for index, part in enumerate(results):
+            file.write((b", " if index else b"[") + _as_python_writes(part)[1:-1])
         file.write(b"]")
-    return truth, results
+    return paths
 
 
 def _as_python_writes(data: object) -> bytes:
@@ -76,9 +83,10 @@ def per_image(dataset: Dataset) -> tuple[list[dict], list[dict]]:
 
     def dicts(rows: Rows, **columns: np.ndarray) -> list[dict]:
         corners = np.hstack([rows.box[:, :2], rows.box[:, :2] + rows.box[:, 2:]])
-        cuts = np.searchsorted(rows.image, np.arange(1, len(dataset.images)))
+        starts = np.searchsorted(rows.image, np.arange(1, len(dataset.images)))
         split = {
-            name: np.split(column, cuts) for name, column in {"boxes": corners, "labels": rows.label, **columns}.items()
+            name: np.split(column, starts)
+            for name, column in {"boxes": corners, "labels": rows.label, **columns}.items()
         }
         return [
             {"image_id": id_, **{name: split[name][n] for name in split}} for n, id_ in enumerate(dataset.images.ids)
@@ -101,7 +109,7 @@ def write_masks(dataset: Dataset, folder: Path) -> tuple[Path, Path]:
     for record in results:
         del record["bbox"]
     area = objects.box[:, 2] * objects.box[:, 3] * np.pi / 4
-    return _write_pair(folder, coco_truth(dataset, segmentation=ellipses(objects.box), area=area), results)
+    return write_pair(folder, coco_truth(dataset, segmentation=ellipses(objects.box), area=area), [results])
 
 
 def write_rotated(dataset: Dataset, folder: Path) -> tuple[Path, Path]:
@@ -116,11 +124,32 @@ def write_rotated(dataset: Dataset, folder: Path) -> tuple[Path, Path]:
         return {"obb": box, "rbox": box}
 
     results = coco_records(dataset.predictions, score=dataset.predictions.score, **turned(dataset.predictions))
-    return _write_pair(folder, coco_truth(dataset, **turned(dataset.objects)), results)
+    return write_pair(folder, coco_truth(dataset, **turned(dataset.objects)), [results])
 
 
-def _write_pair(folder: Path, truth: dict, results: list) -> tuple[Path, Path]:
-    paths = folder / "truth.json", folder / "results.json"
-    for path, data in zip(paths, (truth, results), strict=True):
-        path.write_bytes(_as_python_writes(data))
-    return paths
+def write_poses(dataset: Dataset, folder: Path) -> tuple[Path, Path]:
+    """Every person has the same pose, stretched to its box, with noise on each point."""
+    rng = np.random.default_rng(0)
+    pose = rng.random((17, 2))
+
+    def keypoints(box: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+        points = box[:, None, :2] + box[:, None, 2:] * (pose + rng.normal(0, 0.02, (len(box), 17, 2)))
+        return (np.dstack([points.round(2), np.full(labelled.shape, 2)]) * labelled[:, :, None]).reshape(len(box), -1)
+
+    objects, found = dataset.objects, dataset.predictions
+    labelled = (rng.random((len(objects), 17)) < 0.7) & (rng.random((len(objects), 1)) < 0.9)
+    truth = coco_truth(dataset, keypoints=keypoints(objects.box, labelled), num_keypoints=labelled.sum(axis=1))
+    predicted = keypoints(found.box, np.ones((len(found), 17)))
+    return write_pair(folder, truth, [coco_records(found, score=found.score, keypoints=predicted)])
+
+
+def write_lvis(dataset: Dataset, folder: Path) -> tuple[Path, Path]:
+    """Each image has ten classes that are verified as absent; a tenth of those present are not labelled in full."""
+    truth, objects, rng = coco_truth(dataset), dataset.objects, np.random.default_rng(0)
+    for number, category in enumerate(truth["categories"]):
+        category["frequency"] = "fcr"[3 * number // len(dataset.classes)]
+    labels = np.split(objects.label + 1, np.searchsorted(objects.image, np.arange(1, len(dataset.images))))
+    for image, present in zip(truth["images"], map(np.unique, labels), strict=True):
+        image["neg_category_ids"] = np.setdiff1d(rng.integers(len(dataset.classes), size=10) + 1, present).tolist()
+        image["not_exhaustive_category_ids"] = present[rng.random(len(present)) < 0.1].tolist()
+    return write_pair(folder, truth, [coco_records(dataset.predictions, score=dataset.predictions.score)])

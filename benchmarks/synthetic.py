@@ -67,7 +67,7 @@ def generate(workload: Workload, seed: int = 0) -> Dataset:
     clutter = np.repeat(every_image, workload.predictions_per_image)
     on_image = np.concatenate([image[source], clutter])
     logit = np.concatenate([logit, rng.normal(-4.2, 1.4, len(clutter))])
-    # Clutter yields its places to the predictions near objects.
+    # The predictions near objects come first, and clutter fills the rest.
     order = np.argsort(on_image, kind="stable")
     start = np.searchsorted(on_image[order], every_image)
     rows = order[(start[:, None] + np.arange(workload.predictions_per_image)).ravel()]

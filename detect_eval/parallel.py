@@ -156,7 +156,7 @@ class _Pool(Generic[Item, Value]):
         """Wait for a batch, and return its results. None if the workers did not deliver them."""
         future = self._futures[index]
         # The executor's thread dies, and leaves its futures pending, if it cannot start a second thread.
-        while not future.done() and threading.active_count() > 1:
+        while not future.done() and len(threading.enumerate()) > 1:
             concurrent.futures.wait([future], timeout=1)
         if not future.done() or isinstance(future.exception(), concurrent.futures.BrokenExecutor):
             return None

@@ -1,4 +1,4 @@
-"""What a reader found in a source, its parts put end to end, and the checks that make it an input."""
+"""What a reader returns, how such contents are concatenated, and the checks that turn them into an input."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,12 +30,15 @@ Item = TypeVar("Item")
 
 # Areas of larger boxes would lose all precision, and in the end overflow.
 LARGEST_NUMBER = 1e15
+# A few boxes with a negative side are mistakes in single records. More than that mean that the layout is wrong.
+_MAX_NEGATIVE_SHARE = 0.01
+_MIN_BOXES_FOR_ONE_NEGATIVE = 20
 SWAPPED = "The ground truth comes first and the predictions second: are the two swapped?"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Contents:
-    """The fields are those of `Input` and of its rows; None stands for a column that the source lacks."""
+    """A reader's unchecked output. See `Input` and `Rows` for the fields. A column that the source lacks is None."""
 
     origin: Origin
     images: ImageTable
@@ -59,29 +62,33 @@ class Contents:
 
 
 def as_ground_truth(contents: Contents, format_name: str, options: ReadingOptions) -> GroundTruth:
+    """Check a reader's output, and return it as ground truth. Raises `InputError` at the first faulty record."""
     if contents.only_predictions and len(contents.image):
-        raise InputError(f"{contents.origin.name}: this holds predictions with scores, not ground truth. {SWAPPED}")
+        problem = "this holds predictions with scores, not ground truth."
+        raise InputError(f"{contents.origin.name}: {problem} {SWAPPED}", code="swapped-inputs")
     contents = _with_sorted_images(contents)
     crowd = np.zeros(len(contents.image), np.bool_) if contents.crowd is None else contents.crowd
     ignored = crowd if contents.ignored is None else crowd | contents.ignored
-    if contents.area is not None:
-        faulty = np.isinf(contents.area) | (contents.area < 0)
-        contents.origin.refuse(faulty, "the area is negative or infinite. Correct it, or leave it out.")
+
     rows = Objects(**_row_columns(contents), crowd=crowd, ignored=ignored, area=contents.area)
-    shared = _checked(contents, GroundTruth, options.truth_layout)
+    shared = _checked_fields(contents, GroundTruth, options.truth_layout)
+    if contents.area is not None:
+        _check_areas(contents.area, contents.box, shared["layout"], contents.origin)
     return GroundTruth(rows=rows, format=format_name, options=options, **shared)
 
 
 def as_predictions(contents: Contents, format_name: str, options: ReadingOptions) -> Predictions:
+    """Check a reader's output, and return it as predictions. Raises `InputError` at the first faulty record."""
     if contents.score is None and len(contents.image):
         raise InputError(
             f"{contents.origin.name}: there are no scores, so this looks like ground truth, not predictions. {SWAPPED} "
-            "If not, save the predictions again with their scores; in a table, call that column `score`."
+            "If not, save the predictions again with their scores; in a table, call that column `score`.",
+            code="no-scores",
         )
     score = np.zeros(0) if contents.score is None else np.ascontiguousarray(contents.score, np.float64)
-    _refuse_wild_numbers(score, contents.origin, "the score")
+    _check_finite(score, contents.origin, "the score")
     rows = Detections(**_row_columns(contents), score=score)
-    shared = _checked(contents, Predictions, options.predictions_layout)
+    shared = _checked_fields(contents, Predictions, options.predictions_layout)
     if contents.classes.names is not None:
         used = np.bincount(rows.label, minlength=len(contents.classes)) > 0
         shared["classes"] = replace(contents.classes, has_boxes=used)
@@ -90,22 +97,39 @@ def as_predictions(contents: Contents, format_name: str, options: ReadingOptions
 
 
 def count_flat_boxes(box: Floats, order: str | None, origin: Origin, layout_option: Option | None) -> int:
-    """How many boxes have no area. A negative side is refused."""
-    least = minimum_side(box, order)
-    if least.min(initial=1) > 0:
+    """Return how many boxes have a width or height of 0. Raise if more than a rare box has a negative one.
+
+    `layout_option` is the option to suggest, or None if the layout is certain.
+    """
+    shortest = minimum_side(box, order)
+    if shortest.min(initial=1) > 0:
         return 0
-    fix: Text = ""
-    if layout_option:
-        fix = f", or if the boxes are not written as {order}, give their layout with ", layout_option
-    origin.refuse(least < 0, "the box has a negative width or height. Correct it", fix, ".", code="negative-size")
-    return int(np.count_nonzero(least == 0))
+    tolerated = max(_MAX_NEGATIVE_SHARE * len(box), 1 if len(box) >= _MIN_BOXES_FOR_ONE_NEGATIVE else 0)
+    if np.count_nonzero(shortest < 0) > tolerated:
+        fix: Text = "Correct it."
+        if layout_option:
+            fix = (
+                f"If the boxes are not written as {order}, give their layout with ",
+                layout_option,
+                ". Else correct it.",
+            )
+        origin.refuse(shortest < 0, "the box has a negative width or height. ", fix, code="negative-size")
+    return int(np.count_nonzero(shortest == 0))
 
 
-def _refuse_wild_numbers(column: Floats, origin: Origin, what: str) -> None:
+def _check_areas(area: Floats, box: Floats, layout: Layout, origin: Origin) -> None:
+    faulty = np.isinf(area)
+    if (area < 0).any():  # Converters multiply the width by the height even if one of them is negative.
+        faulty |= (area < 0) & (minimum_side(box, layout.order) >= 0)
+    origin.refuse(faulty, "the area is negative or infinite. Correct it, or leave it out.", code="invalid-area")
+
+
+def _check_finite(column: Floats, origin: Origin, what: str) -> None:
     if column.size and not (column.min() >= -LARGEST_NUMBER and column.max() <= LARGEST_NUMBER):
-        tame = (np.abs(column) <= LARGEST_NUMBER).reshape(len(column), -1).all(axis=1)
+        finite = (np.abs(column) <= LARGEST_NUMBER).reshape(len(column), -1).all(axis=1)
         problem = f"is missing or not finite (NaN, infinite, or beyond {LARGEST_NUMBER:g})"
-        origin.refuse(~tame, f"{what} {problem}. Correct or remove it, and check the program that wrote it.")
+        fix = "Correct or remove it, and check the program that wrote it."
+        origin.refuse(~finite, f"{what} {problem}. {fix}", code="not-finite")
 
 
 def _row_columns(contents: Contents) -> dict[str, Any]:
@@ -119,17 +143,17 @@ def _row_columns(contents: Contents) -> dict[str, Any]:
     }
 
 
-def _checked(contents: Contents, side: type[Input], stated: Layout | None) -> dict[str, Any]:
-    """The fields that ground truth and predictions share."""
-    _refuse_wild_numbers(contents.box, contents.origin, "a coordinate")
+def _checked_fields(contents: Contents, kind: type[Input], stated: Layout | None) -> dict[str, Any]:
+    """Check and return the fields that ground truth and predictions share."""
+    _check_finite(contents.box, contents.origin, "a coordinate")
     layout, certain = contents.layout, contents.layout_is == "certain" or contents.corners is not None
     if stated and stated.order and not certain:
         layout = replace(layout, order=stated.order)
-    flat = count_flat_boxes(contents.box, layout.order, contents.origin, None if certain else side.layout_option)
+    flat = count_flat_boxes(contents.box, layout.order, contents.origin, None if certain else kind.layout_option)
     has_boxes = np.zeros(len(contents.images), np.bool_)
     has_boxes[contents.image] = True
     images = replace(contents.images, has_boxes=has_boxes, sizes=_known_sizes(contents.images.sizes))
-    # Worked out now, so that joining the same input many times stays cheap.
+    # Computed now, so that joining the same input many times stays cheap.
     _ = images.numbers, images.labels
     return {
         "images": images,
@@ -144,7 +168,7 @@ def _checked(contents: Contents, side: type[Input], stated: Layout | None) -> di
 
 
 def _known_sizes(sizes: Floats | None) -> Floats | None:
-    """Labelling tools write a size of 0 for an image that they could not open."""
+    """Replace impossible sizes with NaN. Labelling tools write 0 for an image that they could not open."""
     if sizes is None:
         return None
     known = ((sizes > 0) & (sizes <= LARGEST_SIDE)).all(axis=1, keepdims=True)
@@ -152,20 +176,22 @@ def _known_sizes(sizes: Floats | None) -> Floats | None:
 
 
 def _with_sorted_images(contents: Contents) -> Contents:
-    images, place = sorted_images(contents.images)
-    return replace(contents, images=replace(images, given_order=place), image=renumbered(contents.image, place))
+    images, index = sorted_images(contents.images)
+    listed = contents.images.given_order
+    images = replace(images, given_order=index if listed is None else index[listed])
+    return replace(contents, images=images, image=renumbered(contents.image, index))
 
 
 def sorted_images(images: ImageTable) -> tuple[ImageTable, Ints]:
-    """The table in order of id, integers first; and each image's new place."""
+    """Return the table sorted by id, integers first, and each image's index in it."""
     if set(map(type, images.ids)) <= {int}:
         order = np.argsort(np.array(images.ids, np.int64), kind="stable")
     else:
         keys = [(isinstance(key, str), key) for key in images.ids]
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
-    place = np.empty(len(order), np.int64)
-    place[order] = np.arange(len(order))
-    return (images if np.array_equal(order, np.arange(len(order))) else take_images(images, order)), place
+    index = np.empty(len(order), np.int64)
+    index[order] = np.arange(len(order))
+    return (images if np.array_equal(order, np.arange(len(order))) else take_images(images, order)), index
 
 
 def take_images(images: ImageTable, rows: Ints) -> ImageTable:
@@ -185,7 +211,7 @@ def _take(items: Sequence[Item], rows: Ints) -> list[Item]:
 
 
 def segment_column(segments: Sequence[Any]) -> Anything | None:
-    """The `segments` column; None if no row has a shape."""
+    """Return a `segments` column, or None if no row has a shape."""
     if all(segment is None for segment in segments):
         return None
     return np.fromiter(segments, object, len(segments))
@@ -195,17 +221,18 @@ _OPTIONAL_COLUMNS = ("score", "crowd", "ignored", "area", "corners", "segments",
 
 
 def concatenate(parts: Sequence[Contents], name: str) -> Contents:
-    """For tables with the same columns. An image or a class may be in several."""
+    """Concatenate contents that have the same columns. An image or a class may be in several parts."""
     first = parts[0]
     if len(parts) == 1:
         return first
     for part in parts:
-        if _form(part) != _form(first):
+        if _schema(part) != _schema(first):
             raise InputError(
-                f"{part.origin.name}: the columns differ from those of {first.origin.name}. Make them agree."
+                f"{part.origin.name}: the columns differ from those of {first.origin.name}. Make them agree.",
+                code="columns-differ",
             )
-    images, image_places = merge_images([part.images for part in parts])
-    classes, class_places = merge_classes([part.classes for part in parts])
+    images, image_indices = merge_images([part.images for part in parts])
+    classes, class_indices = merge_classes([part.classes for part in parts])
     names = [column for column in ("box", *_OPTIONAL_COLUMNS) if getattr(first, column) is not None]
     columns: dict[str, Any] = {column: np.concatenate([getattr(part, column) for part in parts]) for column in names}
     return replace(
@@ -213,13 +240,13 @@ def concatenate(parts: Sequence[Contents], name: str) -> Contents:
         origin=_merged_origin(parts, name),
         images=images,
         classes=classes,
-        image=np.concatenate([place.take(part.image) for place, part in zip(image_places, parts, strict=True)]),
-        label=np.concatenate([place.take(part.label) for place, part in zip(class_places, parts, strict=True)]),
+        image=np.concatenate([index.take(part.image) for index, part in zip(image_indices, parts, strict=True)]),
+        label=np.concatenate([index.take(part.label) for index, part in zip(class_indices, parts, strict=True)]),
         **columns,
     )
 
 
-def _form(part: Contents) -> tuple[object, ...]:
+def _schema(part: Contents) -> tuple[object, ...]:
     return part.layout, part.images.known_by, *(getattr(part, column) is None for column in _OPTIONAL_COLUMNS)
 
 
@@ -234,18 +261,18 @@ def _merged_origin(parts: Sequence[Contents], name: str) -> Origin:
     return Origin(name, parts[0].origin.unit, [part.origin.name for part in parts], starts, numbers)
 
 
-def _by_table(place: Ints, tables: Sequence[ImageTable | ClassTable]) -> list[Ints]:
-    return np.split(place, np.cumsum([len(table) for table in tables])[:-1])
+def _by_table(index: Ints, tables: Sequence[ImageTable | ClassTable]) -> list[Ints]:
+    return np.split(index, np.cumsum([len(table) for table in tables])[:-1])
 
 
 def merge_images(tables: Sequence[ImageTable]) -> tuple[ImageTable, list[Ints]]:
-    """One table of all the images, and for each given table the new places of its own."""
-    place, ids = factorise(list(chain.from_iterable(table.ids for table in tables)))
-    indices = _by_table(place, tables)
+    """Return one table of all the images, and for each given table the indices of its images in it."""
+    index, ids = factorise(list(chain.from_iterable(table.ids for table in tables)))
+    indices = _by_table(index, tables)
     filled = [(table, own) for table, own in zip(tables, indices, strict=True) if len(table)]
     names = sizes = has_boxes = None
     if filled and all(table.names is not None for table, _ in filled):
-        known = dict(zip(place.tolist(), chain.from_iterable(table.labels for table in tables), strict=True))
+        known = dict(zip(index.tolist(), chain.from_iterable(table.labels for table in tables), strict=True))
         names = [known[image] for image in range(len(ids))]
     if any(table.sizes is not None for table in tables):
         sizes = np.full((len(ids), 2), np.nan)
@@ -265,14 +292,14 @@ def merge_images(tables: Sequence[ImageTable]) -> tuple[ImageTable, list[Ints]]:
 
 
 def merge_classes(tables: Sequence[ClassTable]) -> tuple[ClassTable, list[Ints]]:
-    """One table of all the classes, and for each given table the new places of its own."""
+    """Return one table of all the classes, and for each given table the indices of its classes in it."""
     filled = [table for table in tables if len(table)]
     numbered = all(table.ids is not None for table in filled)
     keys = [key for table in filled for key in (table.keys if numbered else table.labels)]
-    place, merged = classes_from(*factorise(keys))
+    index, merged = classes_from(*factorise(keys))
     if numbered and any(table.names is not None for table in filled):
         known = {
             key: name for table in filled if table.names for key, name in zip(table.keys, table.names, strict=True)
         }
         merged = replace(merged, names=distinct_names([known.get(key, str(key)) for key in merged.keys], merged.keys))
-    return merged, _by_table(place, tables)
+    return merged, _by_table(index, tables)

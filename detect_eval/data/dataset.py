@@ -10,7 +10,7 @@ import numpy as np
 from detect_eval.arrays import Anything, Bools, Floats, Ints, stable_order
 from detect_eval.messages import Note
 
-# The label of a region that forgives predictions of every class, such as KITTI's DontCare.
+# The label of a region in which predictions of every class are ignored, such as KITTI's DontCare.
 ANY_CLASS = -1
 
 
@@ -23,9 +23,9 @@ class Rows:
     label: Ints
     """Index into the classes (int32)."""
     box: Floats
-    """(N, 4), C order: left, top, width, height. For other shapes, their upright envelope."""
+    """(N, 4), C order: left, top, width, height. For other shapes, the axis-aligned box around them."""
     corners: Floats | None = None
-    """(N, 4, 2), where the source holds rotated boxes or quadrilaterals. Its upright rows have corners too."""
+    """(N, 4, 2), if the source has any rotated box or quadrilateral. Its axis-aligned boxes then have corners too."""
     segments: Anything | None = None
     """Per row None, or a COCO `segmentation`: a list of flat x, y rings, an RLE dict, or either as `msgspec.Raw`."""
     keypoints: Floats | None = None
@@ -35,7 +35,7 @@ class Rows:
         return len(self.image)
 
     def take(self, rows: Ints | Bools | slice) -> Self:
-        """The same columns for the given rows only."""
+        """Return the rows that an index array, a mask or a slice selects."""
         columns = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         chosen = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
         if isinstance(rows, slice):
@@ -44,7 +44,7 @@ class Rows:
         return replace(self, **{name: column.take(index, axis=0) for name, column in chosen.items()})
 
     def sorted_by_image(self) -> Self:
-        """Rows in image order, and in file order within an image."""
+        """Return the rows sorted by image, and in file order within an image."""
         in_order = bool(np.all(self.image[1:] >= self.image[:-1]))
         return self if in_order else self._reordered(stable_order(self.image))
 
@@ -57,13 +57,13 @@ class Objects(Rows):
     """The labelled objects. Only a crowd may have the label `ANY_CLASS`."""
 
     crowd: Bools
-    """A region that absorbs any number of predictions, by intersection over the prediction's area."""
+    """A region that any number of predictions may match, by intersection over the prediction's area."""
     ignored: Bools
     """Never a miss and never a true positive: crowds, and objects marked difficult or `ignore`."""
     area: Floats | None = None
     """The area that the file states, for COCO's size ranges; NaN where it states none."""
     left_out: Bools | None = None
-    """Ignored at the user's wish, and so even where a protocol counts crowds."""
+    """Ignored because of an option. Unlike a crowd, such an object is ignored under every protocol."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,7 +74,7 @@ class Detections(Rows):
     optional: Bools | None = None
     """A true positive if it matches, but never a false positive."""
     file_row: Ints | None = None
-    """Where each row stood in the source, if that is not the order here. VOC and DOTA break score ties by it."""
+    """Each row's index in the source, if the rows were reordered. VOC and DOTA break score ties by it."""
 
     def _reordered(self, order: Ints) -> Self:
         moved = self.take(order)
@@ -95,7 +95,7 @@ class Images:
     fields: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """What else the ground truth says of each image, such as "video_id"; None where it says nothing."""
     complete: bool = True
-    """Images with no box on either side are among them, so rates per image are known."""
+    """Whether images with neither objects nor predictions are included, so that rates per image are known."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -114,7 +114,10 @@ class ModelClasses:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dataset:
-    """All that an evaluation reads. Rows are sorted by image, numbers are finite, and no width is negative."""
+    """The input of an evaluation. Rows are sorted by image, and all numbers are finite.
+
+    A rare box may have a negative side, until `matching.preparation` makes it empty.
+    """
 
     classes: tuple[str, ...]
     """Distinct names."""
@@ -122,7 +125,7 @@ class Dataset:
     objects: Objects
     predictions: Detections
     in_pixels: bool = True
-    """False where both sides are normalised and no sizes are known: size ranges are then undefined."""
+    """False if the coordinates are normalised with no known image sizes, or are map units. Size ranges need pixels."""
     model_classes: ModelClasses | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What the ground truth says of the whole set, such as "keypoint_sigmas"."""

@@ -1,7 +1,7 @@
-"""Ground truth and predictions as they were read: each with its own images, classes and way of writing a box."""
+"""Ground truth and predictions as they were read: each with its own images, classes and box layout."""
 
 import re
-import struct
+from array import array
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,9 +22,10 @@ from detect_eval.options.reading import Layout, ReadingOptions
 
 Key: TypeAlias = int | str
 Keys: TypeAlias = tuple[Ints, list[Key]]
-"""Each row's place among the distinct values, and those values."""
+"""A factorised column: each row's index into the distinct values, and those values."""
 Certainty: TypeAlias = Literal["certain", "usual", "guessed"]
-"""certain: the source names each coordinate. usual: the format has a rule, which people break. guessed: it has none."""
+"""How the box layout is known. "certain": the source names each coordinate. "usual": the format has a rule, which some
+files break. "guessed": the format has no rule."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +40,10 @@ class Origin:
     starts: Sequence[int] = ()
     """The first row of each part."""
     numbers: Ints | None = None
-    """Each row's line or record number, where that is not its place in the part."""
+    """Each row's line or record number, if rows are not simply numbered from 1 in each part."""
 
     def locate(self, row: int) -> str:
+        """Return where a row came from, such as "labels/a.txt, line 3"."""
         part = bisect_right(self.starts, row) - 1
         name, first = (self.parts[part], self.starts[part]) if self.parts else (self.name, 0)
         return f"{name}, {self.unit} {row - first + 1 if self.numbers is None else self.numbers[row]}"
@@ -60,7 +62,7 @@ class ImageTable:
 
     ids: Sequence[Key]
     known_by: Literal["id", "name", "position"] = "id"
-    """What `ids` holds: ids that another file may refer to, file names or stems, or places in a list."""
+    """What `ids` holds: ids that another file may refer to, file names or stems, or indices into a list."""
     names: Sequence[str] | None = None
     """File names, where the source gives them beside the ids."""
     sizes: Floats | None = None
@@ -73,7 +75,7 @@ class ImageTable:
     """What else the source says of each image, such as "video_id"; None where it says nothing."""
     has_boxes: Bools | None = None
     given_order: Ints | None = None
-    """Where each image of the source's own list went when this table was sorted."""
+    """For each image in the order in which the source lists them, its index in this table."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -100,7 +102,7 @@ class ClassTable:
     declared: bool = False
     """The source lists its classes, used or not, so no other number is valid."""
     numbering: Literal["id", "index", "ultralytics"] = "id"
-    """What the format says `ids` are: the truth's own ids, places in a list of names, or those places + 1."""
+    """What the format says `ids` are: the ground truth's ids, indices into a list of names, or those indices + 1."""
     guessed_names: bool = False
     """The names come from a file that was found nearby, which --classes overrules."""
     parents: Mapping[int, str] = field(default_factory=dict)
@@ -108,7 +110,7 @@ class ClassTable:
     aliases: Mapping[str, str] = field(default_factory=dict)
     """The name behind each category id that is not a number."""
     has_boxes: Bools | None = None
-    """Set where predictions list classes that they may not use."""
+    """Per class, whether any row has it. Only set for predictions that name their classes."""
 
     @property
     def keys(self) -> Sequence[Key]:
@@ -120,7 +122,7 @@ class ClassTable:
 
     @property
     def counts_from_zero(self) -> bool:
-        """Whether each class's number is its place in the list."""
+        """Whether each class's number is its index in the list."""
         return not self.ids or (self.ids[0] == 0 and self.ids[-1] == len(self.ids) - 1)
 
     @cached_property
@@ -131,7 +133,7 @@ class ClassTable:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Input:
-    """One side of an evaluation. `rows` index this side's own tables, and their `box` holds the numbers as written."""
+    """Ground truth or predictions. `rows` index this input's own tables, and `rows.box` is in the source's layout."""
 
     role: ClassVar[str]
     layout_option: ClassVar[Option]
@@ -140,13 +142,13 @@ class Input:
     images: ImageTable
     classes: ClassTable
     layout: Layout
-    """How `rows.box` is taken to be written; `score` is set only for rows of text."""
+    """The layout of `rows.box`. Its `score` is set only for text formats."""
     layout_is: Certainty
     format: str
-    """A value of --truth-format, or "memory"."""
+    """A value of the option `truth_format` or `predictions_format`, or "memory"."""
     origin: Origin
     options: ReadingOptions
-    """The options given when reading; joining heeds them too."""
+    """The options given when reading. They also apply when the input is evaluated."""
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What the source says of the whole set, such as "keypoint_sigmas"."""
     diagnostics: tuple[Note, ...] = ()
@@ -179,7 +181,10 @@ class Input:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GroundTruth(Input):
-    """Labelled objects, from `read_ground_truth`. Images are sorted by id; rows are in file order."""
+    """Labelled objects, as `read_ground_truth` returns them.
+
+    Pass it to `evaluate` or `compare` in place of a path, to read the labels only once. `len()` is the number of objects.
+    """
 
     role = "ground truth"
     layout_option = Option("truth_layout")
@@ -189,7 +194,10 @@ class GroundTruth(Input):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Predictions(Input):
-    """A detector's output, from `read_predictions`. Rows are in file order."""
+    """A detector's output, as `read_predictions` returns it.
+
+    Pass it to `evaluate` or `compare` in place of a path. `len()` is the number of predictions.
+    """
 
     role = "predictions"
     layout_option = Option("predictions_layout")
@@ -198,19 +206,19 @@ class Predictions(Input):
     score_range: tuple[float, float] = (0.0, 1.0)
 
 
-# Integers below this in size stand for themselves. Other keys are numbered upwards from it.
-_LARGEST = 2**62
+# In a `KeyColumn`, an integer key of smaller magnitude is its own code. Text keys get codes from this one upwards.
+_FIRST_TEXT_CODE = 2**62
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0*)?")
 
 
 def plain_key(value: Any) -> Key:
-    """An integer for `7` and `7.0`, empty text for a missing value, and text for anything else."""
+    """Normalise an id: return an integer for `7` and `7.0`, "" for a missing value, and text for anything else."""
     if isinstance(value, str):
         return str(value)
     if hasattr(value, "numel") and value.numel() == 1:  # A tensor.
         value = value.item()
     whole = isinstance(value, int | np.integer) or (isinstance(value, float | np.floating) and value.is_integer())
-    return int(value) if whole and abs(int(value)) < _LARGEST else _as_text(value)
+    return int(value) if whole and abs(int(value)) < _FIRST_TEXT_CODE else _as_text(value)
 
 
 def _as_text(value: Any) -> str:
@@ -218,12 +226,12 @@ def _as_text(value: Any) -> str:
 
 
 def number_or_text(key: Key) -> Key:
-    """An integer for `"007"` and `"7.0"` too."""
+    """Convert a key such as `"007"` or `"7.0"` to an integer. Return any other key unchanged."""
     return int(key.partition(".")[0]) if isinstance(key, str) and _WHOLE_NUMBER.fullmatch(key) else key
 
 
 def factorise_integers(values: Ints) -> tuple[Ints, Ints]:
-    """Each value's place (int32) among the sorted distinct values, and those values."""
+    """Return each value's index (int32) into the sorted distinct values, and those values."""
     if len(values) == 0:
         return np.zeros(0, np.int32), np.zeros(0, np.int64)
     low, high = int(values.min()), int(values.max())
@@ -232,40 +240,42 @@ def factorise_integers(values: Ints) -> tuple[Ints, Ints]:
         present = np.zeros(high - low + 1, np.bool_)
         present[shifted] = True
         return (np.cumsum(present, dtype=np.int32) - 1).take(shifted), np.flatnonzero(present) + low
-    # The rows of an image mostly stand together, so few runs are left to sort.
+    # The rows of an image are mostly adjacent, so few runs are left to sort.
     starts = np.flatnonzero(starts_run(values))
-    distinct, place = np.unique(values[starts], return_inverse=True)
-    return np.repeat(place.astype(np.int32), np.diff(starts, append=len(values))), distinct.astype(np.int64)
+    distinct, index = np.unique(values[starts], return_inverse=True)
+    return np.repeat(index.astype(np.int32), np.diff(starts, append=len(values))), distinct.astype(np.int64)
 
 
 def find_integers(wanted: Ints, among: Ints) -> Ints:
-    """The place of each wanted value among distinct values in any order; -1 where it is absent."""
+    """Return the index of each wanted value in `among`, or -1. `among` is distinct, and need not be sorted."""
     if len(among) == 0:
         return np.full(len(wanted), -1)
     order = None if np.all(among[1:] > among[:-1]) else np.argsort(among)
-    place = np.searchsorted(among, wanted, sorter=order).clip(max=len(among) - 1)
-    place = place if order is None else order[place]
-    return np.where(among[place] == wanted, place, -1)
+    index = np.searchsorted(among, wanted, sorter=order).clip(max=len(among) - 1)
+    index = index if order is None else order[index]
+    return np.where(among[index] == wanted, index, -1)
 
 
 def find_keys(wanted: Sequence[Key], among: Sequence[Key]) -> Ints:
-    """The place of each wanted key among others; -1 where it is absent."""
+    """Return the index of each wanted key in `among`, or -1."""
     indices = dict(zip(among, range(len(among)), strict=True))
     return np.array([indices.get(key, -1) for key in wanted], np.int64)
 
 
 class _Codes(dict[Any, int]):
+    """Maps any id to an integer code, which it assigns when it first sees the id."""
+
     def __init__(self) -> None:
         self.texts: dict[str, int] = {}
 
     def __missing__(self, value: Any) -> int:
         key = plain_key(value)
-        self[value] = key if isinstance(key, int) else self.texts.setdefault(key, _LARGEST + len(self.texts))
+        self[value] = key if isinstance(key, int) else self.texts.setdefault(key, _FIRST_TEXT_CODE + len(self.texts))
         return self[value]
 
 
 class KeyColumn:
-    """A column of integers, texts or both, gathered piece by piece."""
+    """A column of image or class ids (integers, text or both) that is built in parts and then factorised."""
 
     def __init__(self) -> None:
         self._parts: list[Ints] = []
@@ -273,8 +283,8 @@ class KeyColumn:
 
     def extend(self, keys: Sequence[Any] | NDArray[Any]) -> None:
         if not isinstance(keys, np.ndarray):
-            with suppress(struct.error, TypeError):  # Most are small integers, and this is the quickest way.
-                self._parts.append(np.frombuffer(struct.pack(f"{len(keys)}i", *keys), np.int32))
+            with suppress(OverflowError, TypeError):  # Most ids are small integers. `array` refuses anything else.
+                self._parts.append(np.asarray(array("I", keys)))
                 return
         if isinstance(keys, np.ndarray) and _are_integers(keys):
             self._parts.append(keys.astype(np.int64, copy=False))
@@ -283,48 +293,57 @@ class KeyColumn:
             self._parts.append(np.fromiter(map(self._codes.__getitem__, values), np.int64, len(values)))
 
     def join(self, later: "KeyColumn") -> None:
+        """Append the rows of another column."""
         if later._codes.texts:
-            place, keys = later.factorised()
-            self._parts.append(np.array(list(map(self._codes.__getitem__, keys))).take(place))
+            index, keys = later.factorised()
+            self._parts.append(np.array(list(map(self._codes.__getitem__, keys))).take(index))
         else:
             self._parts += later._parts
 
     def factorised(self) -> Keys:
-        """Each row's place among the distinct keys, and those keys: integers in order, then texts as they came."""
-        place, codes = factorise_integers(np.concatenate([np.zeros(0, np.int32), *self._parts]))
-        return place, [*codes[codes < _LARGEST].tolist(), *self._codes.texts]
+        """Return each row's index into the distinct keys, and those keys: sorted integers, then text in first order."""
+        index, codes = factorise_integers(np.concatenate([np.zeros(0, np.int32), *self._parts]))
+        return index, [*codes[codes < _FIRST_TEXT_CODE].tolist(), *self._codes.texts]
 
 
 def _are_integers(values: NDArray[Any]) -> bool:
     if values.dtype.kind not in "iuf" or not values.size:
         return False
-    in_range = float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST
+    in_range = float(values.min()) > -_FIRST_TEXT_CODE and float(values.max()) < _FIRST_TEXT_CODE
     return in_range and (values.dtype.kind != "f" or bool(np.all(values == np.rint(values))))
 
 
 def factorise(keys: Sequence[Any] | NDArray[Any]) -> Keys:
-    """`KeyColumn.factorised` for a whole column."""
+    """Return each key's index into the distinct keys, and those keys.
+
+    >>> index, distinct = factorise([7, "b", 3.0, 7])
+    >>> index.tolist(), distinct
+    ([1, 2, 0, 1], [3, 7, 'b'])
+    """
     column = KeyColumn()
     column.extend(keys)
     return column.factorised()
 
 
 def joined_keys(parts: Sequence[tuple[Ints, Sequence[Key]]]) -> Keys:
-    """Columns end to end, each of which gives places among keys of its own."""
-    place, keys = factorise([key for _, own in parts for key in own])
+    """Concatenate factorised columns that each have their own distinct keys."""
+    index, keys = factorise([key for _, own in parts for key in own])
     starts = accumulate((len(own) for _, own in parts), initial=0)
-    return np.concatenate([place[start:].take(rows) for (rows, _), start in zip(parts, starts, strict=False)]), keys
+    return np.concatenate([index[start:].take(rows) for (rows, _), start in zip(parts, starts, strict=False)]), keys
 
 
 def renumbered(column: Ints, lookup: Ints) -> Ints:
-    """`lookup[column]` as int32; the column itself where the lookup changes nothing."""
+    """Return `lookup[column]` as int32, without a copy if the lookup changes nothing."""
     if np.array_equal(lookup, np.arange(len(lookup))):
         return column.astype(np.int32, copy=False)
     return lookup.astype(np.int32).take(column)
 
 
 def classes_from(label: Ints, keys: Sequence[Key]) -> tuple[Ints, ClassTable]:
-    """The classes of a source that lists none: numbers if all keys are, else names; sorted either way."""
+    """Make a sorted class table for a source that lists no classes, and renumber the labels to index it.
+
+    The classes are numbers if all keys are numbers, and names otherwise.
+    """
     cleaned = [key.strip() if isinstance(key, str) else key for key in keys]
     numbers = [number for key in cleaned if isinstance(number := number_or_text(key), int)]
     if len(numbers) == len(keys):
@@ -336,7 +355,7 @@ def classes_from(label: Ints, keys: Sequence[Key]) -> tuple[Ints, ClassTable]:
 
 
 def distinct_names(names: Sequence[str], ids: Sequence[Key]) -> list[str]:
-    """The names, with the id added to any that is repeated."""
+    """Return the names, with the id added to any that is repeated."""
     distinct = list(names)
     while len(counts := Counter(distinct)) < len(distinct):
         distinct = [f"{name} ({id_})" if counts[name] > 1 else name for name, id_ in zip(distinct, ids, strict=True)]
@@ -344,6 +363,6 @@ def distinct_names(names: Sequence[str], ids: Sequence[Key]) -> list[str]:
 
 
 def named_classes(names: dict[int, str]) -> ClassTable:
-    """A full list of classes, in the order of their numbers."""
+    """Make the class table of a source that declares all its classes, sorted by number."""
     ids = sorted(names)
     return ClassTable(ids=ids, names=distinct_names([names[number] for number in ids], ids), declared=True)

@@ -298,7 +298,14 @@ def _image_table(records: list[dict[Any, Any]], name: str) -> ImageTable:
     fields = {key: [record.get(key) for record in records] for key in others}
     names = [image.file_name or (image.coco_url or "").rpartition("/")[2] for image in images]
     sizes = np.array([[image.width for image in images], [image.height for image in images]], np.float64).T.copy()
-    return ImageTable(ids=ids, names=names if all(names) else None, sizes=sizes, fields=fields, complete=True)
+    return ImageTable(
+        ids=ids,
+        names=names if all(names) else None,
+        sizes=sizes,
+        fields=fields,
+        complete=True,
+        given_order=np.argsort(chosen),
+    )
 
 
 def _class_table(
