@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise, repeat
+from itertools import pairwise, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,7 +26,10 @@ def packed(numbers: Sequence[Any]) -> Floats:
 
 def packed_rows(rows: Iterable[Iterable[Any]]) -> Floats:
     """Concatenate rows of numbers into one flat array. None becomes NaN."""
-    return np.fromiter(chain.from_iterable(rows), np.float64)
+    numbers: list[Any] = []
+    for row in rows:
+        numbers.extend(row)
+    return packed(numbers)
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Floats:

@@ -64,7 +64,8 @@ def allow_forking() -> Iterator[None]:
 
 def may_fork() -> bool:
     """Return whether forking is allowed, useful and safe: it is only safe on Linux, and with no other threads."""
-    return _open_pools.get() is not None and _CORES > 1 and sys.platform == "linux" and threading.active_count() == 1
+    is_safe = sys.platform == "linux" and hasattr(os, "fork") and threading.active_count() == 1
+    return is_safe and _open_pools.get() is not None and _CORES > 1
 
 
 def process_map(function: Callable[[Item], Value], items: Iterable[Item], *, uneven: bool = False) -> Iterator[Value]:

@@ -1,4 +1,4 @@
-"""Protocols: each benchmark's rules of matching and of AP, as one record. Code asks the record, never its name."""
+"""Protocols: each benchmark's rules of matching and of AP, as one record. Code tests its fields, never its name."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 
 def _spaced(first: float, last: float, count: int) -> tuple[float, ...]:
-    """The very floats of `numpy.linspace`, whose rounding decides exact ties in the reference tools."""
+    """Return exactly the floats of `numpy.linspace`, whose rounding decides exact ties in the reference tools."""
     return (*(first + n * ((last - first) / (count - 1)) for n in range(count - 1)), last)
 
 
 def ranges_between(*sides: float) -> tuple[tuple[float, float], ...]:
-    """The ranges of area into which squares of these sides divide all sizes."""
+    """Return the ranges of area from 0 to infinity that are divided at the squares of these side lengths."""
     areas = [side**2 for side in sides]
     return tuple(zip([0.0, *areas], [*areas, math.inf], strict=True))
 
@@ -24,35 +24,35 @@ class Number(NamedTuple):
     """A number that a benchmark reports: AP, or else recall, averaged over the classes."""
 
     name: str
-    """It may hold "{cap}"."""
+    """It may contain "{max_detections}"."""
     recall: bool = False
     iou: float | None = None
     """None for the mean over all the protocol's IoUs."""
     size: int = ALL
-    """Its place among the protocol's size ranges."""
+    """An index into the protocol's size ranges."""
     frequency: str | None = None
     """Only the classes that the ground truth calls rare ("r"), common ("c") or frequent ("f")."""
-    each_cap: bool = False
-    """A recall that is reported under each of the protocol's caps."""
-    cap: int | None = None
-    """Which of those."""
+    at_each_limit: bool = False
+    """A recall that is reported for each of the protocol's `max_detections`, as AR1, AR10 and AR100 are."""
+    max_detections: int | None = None
+    """Which of those limits it is for."""
 
 
 class OwnMatrix(NamedTuple):
-    """A confusion matrix that a tool builds apart from its AP: class-blind, above a threshold and above an IoU."""
+    """The settings of a confusion matrix that a tool builds from a class-blind matching, separate from that of AP."""
 
     threshold: float
     iou: float
     by_overlap: bool
-    """Each prediction claims the object that it overlaps most, and the highest IoU wins it, whatever the scores."""
+    """Pairs are matched by descending IoU, whatever the scores."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """How one benchmark counts. What a record leaves unsaid is COCO's rule."""
+    """How one benchmark counts. The defaults are COCO's rules."""
 
     name: str
-    """As `--protocol` takes it."""
+    """The value of the option `protocol`."""
     title: str
     """As in "under the COCO protocol"."""
     ap_kind: str
@@ -61,42 +61,42 @@ class Protocol:
 
     # Matching.
     strictly_above: bool = False
-    """A match needs more than the IoU, and not just as much."""
+    """A match needs an IoU above the threshold. An equal one is not enough."""
     best_object_only: bool = False
     """A prediction tries only the object that it overlaps most, even if that one is matched already."""
     first_of_equals: bool = False
     """Among objects that it overlaps equally, a prediction matches the first in the file, and not the last."""
     inclusive_ends: bool = False
-    """A box from 1 to 10 is 10 pixels wide. Only upright boxes have such ends."""
+    """A box from 1 to 10 is 10 pixels wide. This applies only to axis-aligned boxes."""
     clips_boxes: bool = False
-    """The boxes of both sides are cut off at the image's edges."""
+    """Objects and predictions are clipped to the image."""
     ultralytics_shapes: bool = False
     """Rotated boxes are compared by ProbIoU, and keypoints by Ultralytics' OKS."""
 
     # Ignoring.
     crowds: Literal["ignored", "objects", "groups", "dropped"] = "ignored"
-    """What a crowd is. A group is one object, found by the first prediction that it absorbs."""
+    """How crowds count. A group is one object: its first match is a TP, and further matches are ignored."""
     ignored_are_crowds: bool = False
     ignored_absorb_many: bool = False
-    """An ignored object absorbs any number of predictions, as a crowd does, and not just one."""
+    """Any number of predictions may match an ignored object, as they may a crowd."""
     verified_classes_only: bool = False
-    """A prediction is false only in an image that is known to have no unlabelled object of its class."""
+    """A prediction is a false positive only in an image that is known to have no unlabelled object of its class."""
     objects_need_area: bool = False
     predictions_need_area: bool = False
     drops_repeated_objects: bool = False
 
     # Average precision.
     ious: tuple[float, ...] = ()
-    """Rising. A benchmark with none of its own takes the run's IoU."""
+    """Ascending. If it is empty, the run's IoU is used."""
     size_ranges: tuple[tuple[float, float], ...] = ((0.0, math.inf), *ranges_between(32, 96))
-    """The least and the greatest area in each, both included. The first stands behind mAP."""
+    """The smallest and the largest area in each, inclusive. mAP uses the first."""
     max_detections: tuple[int, ...] = ()
-    """Rising. AP counts only the best predictions in each `max_detections_scope`, as many as the last of these."""
+    """Ascending. The last is how many of the highest-scoring predictions AP counts in each `max_detections_scope`."""
     max_detections_scope: Literal["image and class", "image", "class"] = "image and class"
     recall_levels: tuple[float, ...] | None = None
     """Where precision is sampled. None for the area under the whole curve."""
     trapezoids: bool = False
-    """The area is summed by trapezoids: over the recall levels, or with none, over the curve as it is."""
+    """The area is summed by the trapezoidal rule: over the recall levels if there are any, else over the raw curve."""
     sloping_end: bool = False
     """From its last point the curve runs straight to precision 0 at recall 1, and does not drop at once."""
     ties_in_file_order: bool = False
@@ -107,21 +107,21 @@ class Protocol:
     has_coco_numbers: bool = False
     """Its numbers are those of pycocotools."""
     has_smoothed_point: bool = False
-    """Also P and R, at the peak of a smoothed F1 curve."""
+    """It also reports P and R, at the peak of a smoothed F1 curve."""
     has_miss_rate: bool = False
-    """Also MR, read at the first point that reaches each rate of false alarms, and not at the last within it."""
+    """It also reports the miss rate, read at the first point that reaches each FP rate instead of the last below it."""
     own_matrix: OwnMatrix | None = None
 
     def with_sides(self, sides: tuple[float, ...] | None) -> "Protocol":
-        """With further size ranges, which divide at squares of these sides."""
+        """Return the protocol with further size ranges, divided at the squares of these side lengths."""
         return replace(self, size_ranges=self.size_ranges + ranges_between(*sides)) if sides else self
 
     def lanes_at(self, iou: float | None) -> list[int]:
-        """The place of this IoU among `ious`, if it is one; for None, every place."""
-        return [place for place, own in enumerate(self.ious) if iou is None or math.isclose(own, iou)]
+        """Return the index of this IoU in `ious` as a list, which is empty if it is absent. For None, all indices."""
+        return [index for index, own in enumerate(self.ious) if iou is None or math.isclose(own, iou)]
 
     def least_overlap(self, iou: float) -> float:
-        """The lowest overlap that matches at this IoU."""
+        """Return the lowest overlap that matches at this IoU."""
         # As in pycocotools: rounding must not keep a box from matching itself at IoU 1.
         return min(math.nextafter(iou, 2) if self.strictly_above else iou, 1 - 1e-10)
 
@@ -129,9 +129,11 @@ class Protocol:
     def reported(self) -> dict[str, Number]:
         """Its numbers by name."""
         return {
-            number.name.format(cap=cap): number._replace(cap=cap if number.each_cap else None)
+            number.name.format(max_detections=limit): number._replace(
+                max_detections=limit if number.at_each_limit else None
+            )
             for number in self.numbers
-            for cap in (self.max_detections if number.each_cap else self.max_detections[-1:] or [None])
+            for limit in (self.max_detections if number.at_each_limit else self.max_detections[-1:] or [None])
         }
 
     @property
@@ -141,18 +143,18 @@ class Protocol:
 
     @property
     def iou_words(self) -> str:
-        """ "IoU 0.5", "IoU 0.25, 0.5" or "OKS 0.5 to 0.95"."""
+        """The IoU thresholds in words: "IoU 0.5", "IoU 0.25, 0.5" or "OKS 0.5 to 0.95"."""
         ious = [f"{iou:g}" for iou in self.ious]
         return self.iou_phrase.format("0.5 to 0.95" if ious == [f"{iou:g}" for iou in _TEN_IOUS] else ", ".join(ious))
 
     @property
     def ap_words(self) -> str:
-        """Follows "AP is"."""
+        """A description that can follow "AP is"."""
         return f"{self.ap_kind} average precision {'over' if self.averages_ious else 'at'} {self.iou_words}"
 
     @property
     def max_detections_text(self) -> str:
-        """ "100 per image and class"."""
+        """The limit in words, such as "100 per image and class"."""
         return f"{self.max_detections[-1]:,} per {self.max_detections_scope}"
 
 
@@ -176,7 +178,7 @@ COCO = Protocol(
     numbers=(
         *_by_iou("AP"),
         *_by_size("AP*"),
-        Number("AR{cap}", recall=True, each_cap=True),
+        Number("AR{max_detections}", recall=True, at_each_limit=True),
         *_by_size("AR*", recall=True),
     ),
     has_coco_numbers=True,
@@ -201,8 +203,8 @@ LVIS = replace(
         *_by_iou("AP"),
         *_by_size("AP*"),
         *(Number(f"AP{frequency}", frequency=frequency) for frequency in "rcf"),
-        Number("AR@{cap}", recall=True),
-        *_by_size("AR*@{cap}", recall=True),
+        Number("AR@{max_detections}", recall=True),
+        *_by_size("AR*@{max_detections}", recall=True),
     ),
     has_coco_numbers=False,
 )
@@ -224,7 +226,7 @@ VOC07 = replace(
     name="voc07",
     title="VOC 2007",
     ap_kind="the PASCAL VOC 2007 devkit's 11-point",
-    # The devkit's 0:0.1:1. MATLAB counts up to the middle and down from the end, so only its 0.3 is a hair too high.
+    # The devkit's 0:0.1:1. MATLAB counts up to the middle and down from the end, so only its 0.3 is slightly too high.
     recall_levels=tuple(n * 0.1 if n <= 5 else 1 - (10 - n) * 0.1 for n in range(11)),
 )
 DOTA = replace(

@@ -92,25 +92,25 @@ def voc_ap(objects, predictions, label, iou, levels=None):
     """All-point AP, or the mean of the best precision at each recall level."""
     total = sum(o.label == label and not o.ignored for o in objects)
     partner = first_pass(objects, predictions, iou, voc=True)
-    hits = [
+    is_tp = [
         partner[p] is not None
         for p in by_score(predictions)
         if p.label == label and not (partner[p] and partner[p].ignored)
     ]
-    points = [(sum(hits[:kept]) / total, sum(hits[:kept]) / kept) for kept in range(1, len(hits) + 1)]
+    points = [(sum(is_tp[:kept]) / total, sum(is_tp[:kept]) / kept) for kept in range(1, len(is_tp) + 1)]
     levels = [found / total for found in range(1, total + 1)] if levels is None else levels
     return sum(max((p for r, p in points if r >= level), default=0) for level in levels) / len(levels)
 
 
 def log_average_miss_rate(objects, predictions, images, iou=0.5):
-    """Caltech's: at each of nine rates of false alarms, the miss rate at the last threshold that stays within it."""
+    """Caltech's: at each of nine rates of false positives, the miss rate at the last threshold that stays within it."""
     partner, total = first_pass(objects, predictions, iou), sum(not o.ignored for o in objects)
     points = [(0, 1)]
     for threshold in sorted({p.score for p in predictions}, reverse=True):
         kept = [partner[p] for p in predictions if p.score >= threshold]
         points.append((kept.count(None) / images, 1 - sum(o is not None and not o.ignored for o in kept) / total))
     rates = [10 ** (quarter / 4) for quarter in range(-8, 1)]
-    return math.prod([missed for alarms, missed in points if alarms <= rate][-1] for rate in rates) ** (1 / 9)
+    return math.prod([missed for fp_rate, missed in points if fp_rate <= rate][-1] for rate in rates) ** (1 / 9)
 
 
 def crowdhuman(objects, predictions, images, side):
@@ -125,11 +125,11 @@ def crowdhuman(objects, predictions, images, side):
     # Reversed, so that the first of equals wins.
     objects, predictions = [clipped(o) for o in reversed(objects)], by_score(map(clipped, predictions))
     partner, total = first_pass(objects, predictions, math.nextafter(0.5, 1)), sum(not o.ignored for o in objects)
-    hits = [partner[p] is not None for p in predictions if not (partner[p] and partner[p].ignored)]
-    curve = [(sum(hits[:n]) / total, sum(hits[:n]) / n, (n - sum(hits[:n])) / images) for n in range(1, len(hits) + 1)]
+    is_tp = [partner[p] is not None for p in predictions if not (partner[p] and partner[p].ignored)]
+    curve = [(sum(is_tp[:n]) / total, sum(is_tp[:n]) / n, (n - sum(is_tp[:n])) / images) for n in range(1, len(is_tp) + 1)]
     ap = sum((r2 - r1) * (p1 + p2) / 2 for (r1, p1, _), (r2, p2, _) in pairwise(curve))
     rates = [0.01, 0.0178, 0.0316, 0.0562, 0.1, 0.1778, 0.3162, 0.5623, 1]
-    missed = [1 - next((r for r, _, alarms in curve if alarms >= rate), sum(hits) / total) for rate in rates]
+    missed = [1 - next((r for r, _, fp_rate in curve if fp_rate >= rate), sum(is_tp) / total) for rate in rates]
     return ap, math.prod(missed) ** (1 / 9)
 
 

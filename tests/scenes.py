@@ -62,15 +62,15 @@ def random_scene(seed, *, difficult=True, most_predictions=14):
         return rng.randint(0, 6), rng.randint(0, 6), rng.randint(1, 9), rng.randint(1, 9)
 
     for image in range(rng.randint(1, 4)):
-        places = [anywhere() for _ in range(rng.choice([0, 1, 3, 7]))]
-        places += places[: rng.randint(0, 2)]
-        for place in places:
+        positions = [anywhere() for _ in range(rng.choice([0, 1, 3, 7]))]
+        positions += positions[: rng.randint(0, 2)]
+        for position in positions:
             crowd = rng.random() < 0.12
             ignored = crowd or (difficult and rng.random() < 0.12)
-            objects.append(Box(image, rng.randrange(classes), tuple(unit * v for v in place), None, crowd, ignored))
+            objects.append(Box(image, rng.randrange(classes), tuple(unit * v for v in position), None, crowd, ignored))
         for _ in range(rng.choice([0, 3, most_predictions])):
-            place = rng.choice(places) if places and rng.random() < 0.8 else anywhere()
-            moved = tuple(unit * max(v + rng.choice([0, 0, 0, 1, -1]), 1) for v in place)
+            position = rng.choice(positions) if positions and rng.random() < 0.8 else anywhere()
+            moved = tuple(unit * max(v + rng.choice([0, 0, 0, 1, -1]), 1) for v in position)
             predictions.append(Box(image, rng.randrange(classes), moved, rng.choice(scores)))
     rng.shuffle(objects)
     rng.shuffle(predictions)

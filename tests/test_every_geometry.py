@@ -36,7 +36,7 @@ def shapes(words, image, label, x, y, degrees, **more):
 
 
 def scene(words):
-    """In each of 12 images: a hit, a confusion, and an object that only its envelope would find."""
+    """In each of 12 images: a TP, a confusion, and an object that only its envelope would find."""
     wrong = (32, 70, 45) if "centre" in words else (24, 70, -45)
     objects, found = [], []
     for image in range(12):

@@ -10,15 +10,22 @@ from pycocotools import mask as coco_mask
 
 import detect_eval as de
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
-from detect_eval.data.run_lengths import Runs, Segments, measures
+from detect_eval.data.masks import Masks, shared_pixels
+from detect_eval.data.run_lengths import Segments
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.geometry import geometry_of
 from detect_eval.geometry.drawing import drawing
 from detect_eval.geometry.segments import corners_of, traced
 from detect_eval.geometry.shapes import candidate_pairs
 from detect_eval.options.run import Options
-from tests.command import refused
+from tests.command import codes, refused
 from tests.scenes import box, cells, coco_pair, evaluate, pycocotools_eval, random_scene
+
+
+def suggested(result, code):
+    """The flags that the result's note with this code suggests."""
+    [note] = [note for note in result.diagnostics if note.code == code]
+    return [option.flag for option in note.options]
 
 
 def turned(x, y, width, height, degrees):
@@ -132,7 +139,7 @@ def encoded(rings, side=400):
 def test_a_self_crossing_outline_is_both_its_lobes_and_is_noted():
     result = de.evaluate(*with_segments([[0, 0, 20, 20, 20, 0, 0, 20]], SQUARE), geometry="polygon")
     assert result.details.assignment.true_positives.iou.tolist() == [0.5]
-    assert any("cross" in note and "1 among the predictions" in note for note in result.notes)
+    assert "polygons-repaired" in codes(result, "info")
 
 
 @pytest.mark.parametrize("geometry", ["polygon", "mask"])
@@ -140,7 +147,7 @@ def test_a_self_crossing_outline_is_both_its_lobes_and_is_noted():
 def test_a_degenerate_outline_matches_nothing_and_is_noted(flat, geometry):
     result = de.evaluate(*with_segments(flat, SQUARE), geometry=geometry, iou=0.01)
     assert result.per_class.tp.sum() == 0
-    assert any("match nothing: 1 among the predictions" in note for note in result.notes)
+    assert "empty-shapes" in codes(result, "warning")
 
 
 def test_parts_of_a_polygon_that_overlap_count_once():
@@ -158,18 +165,14 @@ def test_a_ring_is_read_however_it_is_nested(form, geometry):
 
 
 def test_a_mask_with_another_box_than_its_own_is_noted():
-    def notes(predicted):
-        return [
-            note
-            for note in de.evaluate(*with_segments(encoded(predicted), SQUARE), geometry="mask").notes
-            if "APs" in note
-        ]
+    def is_noted(predicted):
+        return "mask-areas" in codes(de.evaluate(*with_segments(encoded(predicted), SQUARE), geometry="mask"))
 
-    assert notes([[0, 0, 15, 0, 15, 20, 0, 20]]) and not notes(SQUARE)
+    assert is_noted([[0, 0, 15, 0, 15, 20, 0, 20]]) and not is_noted(SQUARE)
 
 
 def test_inclusive_ends_are_refused_for_other_shapes():
-    with refused("Only upright boxes"):
+    with refused("--pixel-ends", code="conflicting-options"):
         de.evaluate(*with_segments(SQUARE, SQUARE), geometry="polygon", pixel_ends="inclusive")
 
 
@@ -191,43 +194,71 @@ def test_size_ranges_follow_the_shape_not_its_envelope():
 
 
 def test_unused_masks_are_pointed_out():
-    assert any("--geometry mask" in note for note in de.evaluate(*with_segments(SQUARE, SQUARE)).notes)
+    pair = with_segments(SQUARE, SQUARE)
+    assert suggested(de.evaluate(*pair), "masks-not-used") == ["--geometry mask"]
+    assert "masks-not-used" not in codes(de.evaluate(*pair, geometry="box"))
 
 
 @pytest.mark.parametrize(
-    ("segment", "geometry", "message"),
+    ("segment", "geometry", "code"),
     [
-        (encoded(SQUARE) | {"counts": encoded(SQUARE)["counts"][:-9] + "0"}, "mask", "damaged"),
-        (encoded(SQUARE) | {"counts": "ÿÿ"}, "mask", "damaged"),
-        (encoded(SQUARE) | {"counts": [5, 5]}, "mask", "damaged"),
-        (encoded(SQUARE) | {"counts": [160005, -5]}, "mask", "damaged"),
-        (7, "mask", "damaged"),
-        ({"counts": "0"}, "mask", "damaged"),
-        (encoded(SQUARE, 160), "mask", "160x160 but the image is 400x400"),
-        (encoded(SQUARE), "polygon", "--geometry mask"),
-        ([[0, 0, 5, 5, 9]], "polygon", "x1, y1, x2, y2"),
-        ([[0, 0, 5, "five", 9, 0]], "mask", "x1, y1, x2, y2"),
-        ([[0, 0, 5, 1e12, 9, 0]], "mask", "x1, y1, x2, y2"),
+        (encoded(SQUARE) | {"counts": encoded(SQUARE)["counts"][:-9] + "0"}, "mask", "bad-segmentation"),
+        (encoded(SQUARE) | {"counts": "ÿÿ"}, "mask", "bad-segmentation"),
+        (encoded(SQUARE) | {"counts": [5, 5]}, "mask", "bad-segmentation"),
+        (encoded(SQUARE) | {"counts": [160005, -5]}, "mask", "bad-segmentation"),
+        (encoded(SQUARE) | {"size": [2**40, 2**40]}, "mask", "bad-segmentation"),
+        (7, "mask", "bad-segmentation"),
+        ({"counts": "0"}, "mask", "bad-segmentation"),
+        (encoded(SQUARE, 160), "mask", "mask-size"),
+        (encoded(SQUARE), "polygon", "mask-not-polygon"),
+        ([[0, 0, 5, 5, 9]], "polygon", "bad-segmentation"),
+        ([[0, 0, 5, "five", 9, 0]], "mask", "bad-segmentation"),
+        ([[0, 0, 5, 1e12, 9, 0]], "mask", "bad-segmentation"),
     ],
 )
-def test_bad_shapes_are_refused_by_image_and_number(segment, geometry, message):
-    with refused(f"image '1.jpg', prediction 1: .*{message}"):
+def test_bad_shapes_are_refused_by_image_and_number(segment, geometry, code):
+    with refused("image '1.jpg', prediction 1", code=code):
         de.evaluate(*with_segments(segment, SQUARE), geometry=geometry)
 
 
 def test_runs_and_traced_outlines_equal_the_pixels():
     rng = np.random.default_rng(0)
     pictures = [rng.random(rng.integers(1, 40, 2)) < rng.choice([0, 0.03, 0.5, 0.98, 1]) for _ in range(60)]
-    codes = [coco_mask.encode(np.asfortranarray(picture, np.uint8)) for picture in pictures]
-    masks = Segments.of(np.array(codes), ValueError).masks
-    runs = Runs.of(masks)
+    encodings = [coco_mask.encode(np.asfortranarray(picture, np.uint8)) for picture in pictures]
+    masks = Segments.of(np.array(encodings), ValueError).masks
+    runs = masks.runs()
     lengths = np.split(np.column_stack([runs.off, runs.on]), runs.edges[1:-1])
-    for picture, mask, own in zip(pictures, masks, lengths, strict=True):
+    for row, (picture, own) in enumerate(zip(pictures, lengths, strict=True)):
         assert np.array_equal(np.repeat(np.arange(own.size) % 2, own.ravel()), picture.ravel("F"))
         y, x = np.indices(picture.shape) + 0.5
-        assert np.array_equal(shapely.contains_xy(traced(mask), x, y), picture)
-    assert np.array_equal(measures(masks)["area"], coco_mask.area(codes))
-    assert np.array_equal(measures(masks)["box"], coco_mask.toBbox(codes))
+        assert np.array_equal(shapely.contains_xy(traced(masks, row), x, y), picture)
+    assert np.array_equal(masks.area, coco_mask.area(encodings))
+    assert np.array_equal(masks.box, coco_mask.toBbox(encodings))
+    rows = rng.integers(len(masks), size=40)
+    assert Masks.concatenate([masks.take(rows), masks[5:9]]).tolist() == [encodings[row] for row in [*rows, 5, 6, 7, 8]]
+
+
+@pytest.mark.parametrize("side", [3, 15, 200, 40_000])
+def test_shared_pixels_equal_a_plain_loop_for_runs_of_any_length(side):
+    """The largest images need numbers of seven letters, and positions of more than 32 bits."""
+    rng = np.random.default_rng(side)
+
+    def random_mask():
+        changes = np.unique(rng.integers(side**2, size=rng.integers(9)))
+        runs = np.diff(changes, prepend=0, append=side**2).tolist()
+        return {"size": [side, side], "counts": runs}
+
+    def pixels_on(mask):
+        return np.cumsum(mask["counts"])[: len(mask["counts"]) // 2 * 2].reshape(-1, 2).tolist()
+
+    first, second = [random_mask() for _ in range(30)], [random_mask() for _ in range(10)]
+    other = np.arange(30) // 3
+    expected = [
+        sum(max(min(b, d) - max(a, c), 0) for a, b in pixels_on(mask) for c, d in pixels_on(second[index]))
+        for mask, index in zip(first, other, strict=True)
+    ]
+    ours, theirs = (Segments.of(np.array(masks), ValueError).masks for masks in (first, second))
+    assert shared_pixels(ours, theirs.take(other)).tolist() == expected
 
 
 def test_outlines_for_drawing():
@@ -277,20 +308,20 @@ def test_ragged_masks_overlap_as_in_pycocotools(seed):
     found = overlaps(de.evaluate(truth, results, geometry="mask", resamples=0).details.dataset, 1e-9, geometry="mask")
     for image in range(len(sizes)):
         rows, columns = slice(5 * image, 5 * image + 5), slice(4 * image, 4 * image + 4)
-        codes = ([entry["segmentation"] for entry in side] for side in (results[rows], truth["annotations"][columns]))
-        assert np.array_equal(found[rows, columns], coco_mask.iou(*codes, [1, 0, 0, 0]))
+        encodings = ([entry["segmentation"] for entry in side] for side in (results[rows], truth["annotations"][columns]))
+        assert np.array_equal(found[rows, columns], coco_mask.iou(*encodings, [1, 0, 0, 0]))
 
 
 def test_any_damage_to_a_code_is_refused_or_leaves_a_sound_mask():
     rng, code = np.random.default_rng(0), encoded([[3, 3, 300, 20, 150, 390]])
     refusals = 0
     for _ in range(300):
-        text, place = code["counts"], rng.integers(len(code["counts"]))
-        text = text[:place] + chr(rng.integers(40, 120)) * rng.choice([0, 1, 8]) + text[place + rng.integers(3) :]
+        text, index = code["counts"], rng.integers(len(code["counts"]))
+        text = text[:index] + chr(rng.integers(40, 120)) * rng.choice([0, 1, 8]) + text[index + rng.integers(3) :]
         try:
             given = Segments.of(np.array([code | {"counts": text}]), ValueError)
         except ValueError:
             refusals += 1
         else:
-            assert given.measures["area"][0] == coco_mask.area(code | {"counts": text})
+            assert given.masks.area[0] == coco_mask.area(code | {"counts": text})
     assert refusals > 200

@@ -5,10 +5,10 @@ import tracemalloc
 import pytest
 
 from benchmarks import awkward
-from detect_eval import InputError
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.geometry import shapes
 from detect_eval.options.run import Options
+from tests.command import refused
 
 
 def with_peak_megabytes(dataset):
@@ -49,5 +49,5 @@ def test_piled_boxes_take_little_memory_for_each_pair():
 @pytest.mark.parametrize("limit", ["MAX_PAIRS_TRIED", "MAX_PAIRS_KEPT"])
 def test_too_many_pairs_are_refused(limit, monkeypatch):
     monkeypatch.setattr(shapes, limit, 59_999)
-    with pytest.raises(InputError, match=r"More than 59,999 pairs.*non-maximum suppression"):
+    with refused("59,999", code="too-dense"):
         evaluate_dataset(awkward.stacked(300, 200), Options())

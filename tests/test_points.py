@@ -8,10 +8,10 @@ import pytest
 import detect_eval as de
 from detect_eval.geometry.drawing import drawing
 from detect_eval.geometry.points import COCO_SIGMAS
-from tests.command import refused
+from tests.command import codes, refused
 from tests.real_data import REAL, needs_real_data
 from tests.scenes import box, cells, coco_pair, evaluate, pycocotools_eval, random_scene
-from tests.test_geometry import overlaps, quadrilaterals, turned
+from tests.test_geometry import overlaps, quadrilaterals, suggested, turned
 
 TEN = ("AP", "AP50", "AP75", "APm", "APl", "AR", "AR50", "AR75", "ARm", "ARl")
 
@@ -88,7 +88,7 @@ def test_oks_needs_no_overlap_and_takes_a_share_of_the_box_where_no_area_is_stat
     pair = one_pose([50, 50, 2, 0, 0, 0], [60, 50, 1, 300, 300, 1], area=None)
     result = de.evaluate(*pair, geometry="keypoints", keypoint_sigmas=0.1)
     assert result.details.assignment.true_positives.iou == pytest.approx([math.exp(-100 / (8 * 0.01 * 5300))])
-    assert any("0.53" in note for note in result.notes)
+    assert "keypoint-area-estimated" in codes(result)
 
 
 def test_a_point_that_is_not_labelled_may_be_nan():
@@ -97,29 +97,49 @@ def test_a_point_that_is_not_labelled_may_be_nan():
 
 
 def test_unused_keypoints_are_pointed_out():
-    assert any("--geometry keypoints" in note for note in de.evaluate(*poses(1)).notes)
-    assert not any("keypoints" in note for note in de.evaluate(*poses(1), geometry="box").notes)
+    assert suggested(de.evaluate(*poses(1)), "keypoints-not-used") == ["--geometry keypoints"]
+    assert "keypoints-not-used" not in codes(de.evaluate(*poses(1), geometry="box"))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_object_with_num_keypoints_0_is_ignored_but_matches_by_its_points(seed):
+    truth, results = poses(seed, images=8)
+    boxes_only = de.evaluate(truth, results, resamples=0).map
+    for annotation in truth["annotations"][::2]:
+        annotation["num_keypoints"] = 0
+    expected, _ = pycocotools_eval(truth, results, "keypoints")
+    np.testing.assert_allclose(ten_numbers(truth, results), expected, atol=1e-9, rtol=0)
+    assert de.evaluate(truth, results, resamples=0).map == boxes_only
+
+
+def test_whole_body_labels_get_a_warning_when_poses_are_compared():
+    truth, results = poses(1)
+    assert "whole-body" not in codes(de.evaluate(truth, results, geometry="keypoints"))
+    for annotation in truth["annotations"]:
+        annotation |= {"foot_kpts": [0] * 18, "face_kpts": [0] * 204}
+    assert "whole-body" in codes(de.evaluate(truth, results, geometry="keypoints"), "warning")
+    assert "whole-body" not in codes(de.evaluate(truth, results, geometry="box"))
 
 
 @pytest.mark.parametrize(
-    ("true", "predicted", "options", "message"),
+    ("true", "predicted", "options", "code", "named"),
     [
-        ([5, 5, 2] * 4, [5, 5, 1] * 4, {}, "each of the 4 keypoints.*--keypoint-sigmas.*0.25"),
-        ([5, 5, 2] * 4, [5, 5, 1] * 4, {"keypoint_sigmas": "0.1,0.2"}, "2 sigmas for 4"),
-        ([5, 5, 2] * 4, [5, 5, 1] * 4, {"keypoint_sigmas": [26, 25, 25, 35]}, "at most 1"),
-        ([5, 5, 2] * 17, [5, 5, 1] * 14, {}, "14 keypoints and objects 17"),
-        ([5, 5] * 17, [5, 5, 1] * 17, {}, "object 1: .* in threes"),
-        ([5, 5, 2] * 17, None, {}, "predictions have no keypoints"),
-        ([5, 5, 2] * 17, [5, 5] * 17, {}, "prediction 1: .* in threes"),
-        ([5, 5, 2] * 17, [5, math.inf, 1] * 17, {}, "prediction 1: .* finite"),
-        ([5, 5, 2], [5, 5, 1], {"geometry": "box", "keypoint_sigmas": 0.1}, "--geometry keypoints"),
-        (None, None, {"geometry": "centre"}, "--max-distance"),
-        (None, None, {"geometry": "box", "max_distance": 3}, "--geometry centre"),
-        (None, None, {"geometry": "centre", "max_distance": 3, "iou": 0.7}, "--iou"),
+        ([5, 5, 2] * 4, [5, 5, 1] * 4, {}, "needs-keypoint-sigmas", "--keypoint-sigmas.*0.25"),
+        ([5, 5, 2] * 4, [5, 5, 1] * 4, {"keypoint_sigmas": "0.1,0.2"}, "needs-keypoint-sigmas", "2 .* 4"),
+        ([5, 5, 2] * 4, [5, 5, 1] * 4, {"keypoint_sigmas": [26, 25, 25, 35]}, "invalid-option", "--keypoint-sigmas"),
+        ([5, 5, 2] * 17, [5, 5, 1] * 14, {}, "keypoint-counts-differ", "14 .* 17"),
+        ([5, 5] * 17, [5, 5, 1] * 17, {}, "invalid-keypoints", "object 1"),
+        ([5, 5, 2] * 17, None, {}, "no-keypoints", "predictions"),
+        ([5, 5, 2] * 17, [5, 5] * 17, {}, "invalid-keypoints", "prediction 1"),
+        ([5, 5, 2] * 17, [5, math.inf, 1] * 17, {}, "invalid-keypoints", "prediction 1"),
+        (None, None, {"geometry": "box", "keypoint_sigmas": 0.1}, "option-without-effect", "--geometry keypoints"),
+        (None, None, {"geometry": "centre"}, "conflicting-options", "--max-distance"),
+        (None, None, {"geometry": "box", "max_distance": 3}, "conflicting-options", "--geometry centre"),
+        (None, None, {"geometry": "centre", "max_distance": 3, "iou": 0.7}, "conflicting-options", "--iou"),
     ],
 )
-def test_what_cannot_be_compared_is_refused(true, predicted, options, message):
-    with refused(message):
+def test_what_cannot_be_compared_is_refused(true, predicted, options, code, named):
+    with refused(named, code=code):
         de.evaluate(*one_pose(true, predicted), **{"geometry": "keypoints"} | options)
 
 
@@ -138,19 +158,19 @@ def test_a_pose_is_drawn_by_its_labelled_points():
 
 
 def nearest_first(objects, predictions, limit):
-    """True positives: by falling score, each prediction takes the nearest free object of its class."""
+    """True positives: by descending score, each prediction takes the nearest free object of its class."""
 
     def centre(item):
         return np.add(item.xywh[:2], np.divide(item.xywh[2:], 2))
 
-    free, hits = list(objects), 0
+    free, true_positives = list(objects), 0
     for found in sorted(predictions, key=lambda item: -item.score):
         own = [n for n, true in enumerate(free) if (true.image, true.label) == (found.image, found.label)]
         near = [(math.dist(centre(found), centre(free[n])), -n) for n in own]
         if near and min(near)[0] <= limit:
-            hits += 1
+            true_positives += 1
             free.pop(-min(near)[1])
-    return hits
+    return true_positives
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -168,20 +188,20 @@ def test_point_labels_match_up_to_the_distance_and_a_crowd_takes_what_lies_in_it
     found = [box("cat", 22, 23, 24, 25, 0.9), box("cat", 103, 24, 103, 24.1, 0.9), box("cat", 290, 205, 294, 209, 0.9)]
     result = evaluate(objects, found, geometry="centre", max_distance=5, threshold=0)
     assert cells(result.confusion_matrix()) == {("cat", "cat"): 1, ("cat", None): 1, (None, "cat"): 1}
-    assert "centre distance 5 px" in str(result)
+    assert result.details.measure.at(0.5) == "centre distance 5 px"
     circle = drawing(result.details.measure, result.details.dataset.objects, 0).rings[0]
     np.testing.assert_allclose(np.hypot(*(circle - 20).T), 5)
 
 
-@pytest.mark.parametrize("least", [0.05, 0.5])
-def test_probiou_equals_ultralytics_on_every_pair(least):
+@pytest.mark.parametrize("min_iou", [0.05, 0.5])
+def test_probiou_equals_ultralytics_on_every_pair(min_iou):
     metrics = pytest.importorskip("ultralytics.utils.metrics")
     rng = np.random.default_rng(0)
     found, true = (rng.uniform([20, 20, 1, 1, 0], [90, 90, 50, 20, 360], (80, 5)) for _ in range(2))
     dataset = quadrilaterals(*([turned(*row) for row in rows] for rows in (found, true)))
     expected = metrics.batch_probiou(*(rows * [1, 1, 1, 1, math.pi / 180] for rows in (found, true))).numpy()
     np.testing.assert_allclose(
-        overlaps(dataset, least, protocol="ultralytics"), expected * (expected >= least), atol=1e-9
+        overlaps(dataset, min_iou, protocol="ultralytics"), expected * (expected >= min_iou), atol=1e-9
     )
 
 

@@ -23,6 +23,7 @@ from detect_eval.data.inputs import (
     factorise,
     renumbered,
 )
+from detect_eval.data.masks import Masks
 from detect_eval.messages import InputError, Note, Option, Text, warnings_first
 from detect_eval.options.reading import LARGEST_SIDE, PIXEL_XYWH, Layout, ReadingOptions
 
@@ -53,7 +54,7 @@ class Contents:
     ignored: Bools | None = None
     area: Floats | None = None
     corners: Floats | None = None
-    segments: Anything | None = None
+    segments: Anything | Masks | None = None
     keypoints: Floats | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
@@ -234,7 +235,7 @@ def concatenate(parts: Sequence[Contents], name: str) -> Contents:
     images, image_indices = merge_images([part.images for part in parts])
     classes, class_indices = merge_classes([part.classes for part in parts])
     names = [column for column in ("box", *_OPTIONAL_COLUMNS) if getattr(first, column) is not None]
-    columns: dict[str, Any] = {column: np.concatenate([getattr(part, column) for part in parts]) for column in names}
+    columns: dict[str, Any] = {column: _concatenated([getattr(part, column) for part in parts]) for column in names}
     return replace(
         first,
         origin=_merged_origin(parts, name),
@@ -244,6 +245,12 @@ def concatenate(parts: Sequence[Contents], name: str) -> Contents:
         label=np.concatenate([index.take(part.label) for index, part in zip(class_indices, parts, strict=True)]),
         **columns,
     )
+
+
+def _concatenated(columns: list[Any]) -> Any:
+    if all(isinstance(column, Masks) for column in columns):
+        return Masks.concatenate(columns)
+    return np.concatenate([np.fromiter(column, object) if isinstance(column, Masks) else column for column in columns])
 
 
 def _schema(part: Contents) -> tuple[object, ...]:

@@ -8,10 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from detect_eval.arrays import Anything, Bools, Floats, Ints, stable_order
+from detect_eval.data.masks import Masks
 from detect_eval.messages import Note
 
 # The label of a region in which predictions of every class are ignored, such as KITTI's DontCare.
 ANY_CLASS = -1
+# The flag of a labelled keypoint whose object says `num_keypoints: 0`. COCO ignores the object, yet matches by it.
+IGNORED_POINT = -np.inf
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,10 +29,10 @@ class Rows:
     """(N, 4), C order: left, top, width, height. For other shapes, the axis-aligned box around them."""
     corners: Floats | None = None
     """(N, 4, 2), if the source has any rotated box or quadrilateral. Its axis-aligned boxes then have corners too."""
-    segments: Anything | None = None
-    """Per row None, or a COCO `segmentation`: a list of flat x, y rings, an RLE dict, or either as `msgspec.Raw`."""
+    segments: Anything | Masks | None = None
+    """`Masks`, or per row None or a COCO `segmentation`: a list of flat x, y rings, an RLE dict, or its JSON."""
     keypoints: Floats | None = None
-    """(N, K, 3): x, y, and a flag that is above 0 where an object's point is labelled."""
+    """(N, K, 3): x, y, and a flag that is above 0 where an object's point is labelled, or is `IGNORED_POINT`."""
 
     def __len__(self) -> int:
         return len(self.image)
@@ -37,7 +40,7 @@ class Rows:
     def take(self, rows: Ints | Bools | slice) -> Self:
         """Return the rows that an index array, a mask or a slice selects."""
         columns = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        chosen = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
+        chosen = {name: column for name, column in columns.items() if isinstance(column, np.ndarray | Masks)}
         if isinstance(rows, slice):
             return replace(self, **{name: column[rows] for name, column in chosen.items()})
         index = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows

@@ -183,7 +183,7 @@ class Input:
 class GroundTruth(Input):
     """Labelled objects, as `read_ground_truth` returns them.
 
-    Pass it to `evaluate` or `compare` in place of a path, to read the labels only once. `len()` is the number of objects.
+    Pass it to `evaluate` or `compare` in place of a path, to read the labels only once. `len()` counts the objects.
     """
 
     role = "ground truth"

@@ -31,12 +31,14 @@ from detect_eval.data.inputs import (
     plain_key,
     renumbered,
 )
+from detect_eval.data.run_lengths import NO_SHAPE
 from detect_eval.formats import json_files
 from detect_eval.formats.coco_records import CocoRecord, Id, NotAnArray, RecordColumns
 from detect_eval.formats.format import Copies, Format, Preview, all_but, dropped_by_file
-from detect_eval.formats.json_files import DECODING_ERRORS, JsonDocument
+from detect_eval.formats.json_files import DECODING_ERRORS
+from detect_eval.formats.json_filter import JsonText
 from detect_eval.formats.source import LINE_BREAK, Source, Span, map_spans, mapped, read_head, read_span, spans_of
-from detect_eval.messages import Aside, InputError, counted
+from detect_eval.messages import InputError, Note, counted, info, warning
 from detect_eval.options.reading import Layout
 
 Annotation = TypeVar("Annotation")
@@ -73,6 +75,7 @@ class _Document(msgspec.Struct, Generic[Annotation]):
 
 
 def start_coco(source: Source) -> Callable[[], Contents]:
+    """Start reading a file, on other cores if it is large. Return a function that finishes the reading."""
     path = source.only_file()
     head = read_head(path)
     if head.startswith(b"[") or json_files.is_lines(head, path):
@@ -81,7 +84,7 @@ def start_coco(source: Source) -> Callable[[], Contents]:
 
 
 def coco_in_memory(data: Any, name: str, is_truth: bool, *, from_pycocotools: bool = False) -> Contents:
-    """From the dict or the list that the JSON would hold."""
+    """Read the dict or the list that the JSON file would hold."""
     if isinstance(data, list):
         return _from_results(RecordColumns(Origin(name), is_truth).add_values(data, name))
     document = json_files.converted(data, _Document[Any], name, "COCO data")
@@ -91,7 +94,7 @@ def coco_in_memory(data: Any, name: str, is_truth: bool, *, from_pycocotools: bo
 
 
 def _has_added_outlines(annotations: list[Any]) -> bool:
-    """pycocotools' `loadRes` gives each box a `segmentation` that is only its four corners."""
+    """Return whether each box has its own four corners as a `segmentation`, as pycocotools' `loadRes` adds."""
     try:
         first = annotations[0]
         x, y, width, height = first["bbox"]
@@ -120,7 +123,7 @@ def _start_list(path: Path, source: Source, *, is_lines: bool) -> Callable[[], C
     def finish() -> Contents:
         columns = new_columns()
         if columns.extend(pieces) < len(spans):
-            # Either a cut fell inside a record or the file is faulty; the whole of it tells which, and where.
+            # Either the file was split inside a record, or it is faulty. Reading it whole tells which, and where.
             columns = new_columns().add(json_files.read_records(path, list[CocoRecord], "a COCO results list"))
         return _from_results(columns)
 
@@ -129,7 +132,7 @@ def _start_list(path: Path, source: Source, *, is_lines: bool) -> Callable[[], C
 
 
 def _start_document(path: Path, source: Source) -> Callable[[], Contents]:
-    """The annotations are read in pieces, up to the one that holds their end. What lies around them is read whole."""
+    """Read the annotations in pieces, up to the piece in which their list ends, and the rest of the file at once."""
     origin = Origin(str(path), "annotation")
     new_columns = partial(RecordColumns, origin, source.is_truth, source.options.needs_segments)
     with mapped(path) as data:
@@ -141,7 +144,7 @@ def _start_document(path: Path, source: Source) -> Callable[[], Contents]:
     def finish() -> Contents:
         columns, document = new_columns(), None
         rest = read_span(path, (spans[columns.extend(pieces)][0], spans[-1][1]))
-        # If the key comes again, the list that was found may be an inner one, or give way to a later one.
+        # If the key comes again, the list that was found may be a nested one, or be overridden by a later one.
         if _ANNOTATIONS not in rest:
             with suppress(*DECODING_ERRORS):
                 around = read_span(path, (0, start)).removeprefix(BOM_UTF8) + rest
@@ -155,7 +158,7 @@ def _start_document(path: Path, source: Source) -> Callable[[], Contents]:
 
 
 def _first_annotation(data: mmap) -> int:
-    """The place just after the bracket that opens their list; 0 if there is none."""
+    """Return the byte offset just after the bracket that opens the list of annotations, or 0 if there is none."""
     start = data.find(_ANNOTATIONS)
     found = re.match(_ANNOTATIONS + rb"\s*:\s*\[", data[start : start + 100])
     return start + found.end() if found else 0
@@ -163,7 +166,7 @@ def _first_annotation(data: mmap) -> int:
 
 def _from_results(columns: RecordColumns) -> Contents:
     image, ids = columns.images.factorised()
-    origin, rows, labels = _rows_with_boxes(columns, image, set(), may_be_bare=False)
+    origin, rows, labels = _rows_with_boxes(columns, image, set(), allow_no_shape=False)
     label, classes = classes_from(*labels)
     names = _file_names(columns, ids)
     if names and all(number_or_text(Path(name).stem) == key for name, key in zip(names, ids, strict=True)):
@@ -182,32 +185,32 @@ def _from_results(columns: RecordColumns) -> Contents:
 
 
 def _rows_with_boxes(
-    columns: RecordColumns, image: Ints, empty_classes: set[Key], *, may_be_bare: bool
+    columns: RecordColumns, image: Ints, empty_classes: set[Key], *, allow_no_shape: bool
 ) -> tuple[Origin, dict[str, Any], Keys]:
-    """The columns and the classes, less the annotations that stand for an image without objects."""
+    """Return the columns and the classes, without the annotations that only mark an image as empty."""
     origin, rows, labels = columns.origin, {"image": image, **columns.finished()}, columns.labels.factorised()
     if not columns.shapeless_rows:
         return origin, rows, labels
-    from detect_eval.data.run_lengths import NO_SHAPE
-    from detect_eval.formats.tables import keys_of, rows_of
+    from detect_eval.formats.tables import keys_of, rows_of  # Defers the table readers.
 
     boxless = ~all_but(np.array(columns.shapeless_rows), columns.count)
     empty = ~all_but(np.array(columns.empty_lists, np.int64), columns.count) & ~np.isin(image, image[~boxless])
     empty |= boxless & np.array([number_or_text(key) in empty_classes for key in labels[1]])[labels[0]]
-    if not may_be_bare or boxless.all():
-        origin.refuse(boxless & ~empty, NO_SHAPE)
+    if not allow_no_shape or boxless.all():
+        origin.refuse(boxless & ~empty, NO_SHAPE, code="no-shape")
     kept = np.flatnonzero(~empty)
     return *rows_of(origin, rows, kept), keys_of(labels, kept)
 
 
 def _file_names(columns: RecordColumns, ids: Sequence[Key]) -> list[str] | None:
-    """The `file_name` of each image, if the results give one for all."""
+    """Return the `file_name` of each image, if the results give one for all of them."""
     names: dict[Key, str] = {}
     for image_id, name in columns.file_names:
         if name and names.setdefault(key := plain_key(image_id), name) != name:
             raise InputError(
                 f"{columns.origin.name}: image_id {key!r} stands for both {names[key]!r} and {name!r}. "
-                "Give the images different names, and predict again."
+                "Give the images different names, and predict again.",
+                code="duplicate-image",
             )
     return [names[key] for key in ids] if names and len(names) == len(ids) else None
 
@@ -222,7 +225,7 @@ def _from_document(document: _Document[Any], columns: RecordColumns) -> Contents
     # COCO Camera Traps has a class for empty images, and may name an image's animal without drawing it.
     empty = {number_or_text(plain_key(category.id)) for category in categories if category.name == "empty"}
     is_camera_traps = bool(empty) or "seq_id" in images.fields
-    origin, rows, (label, class_ids) = _rows_with_boxes(columns, image, empty, may_be_bare=is_camera_traps)
+    origin, rows, (label, class_ids) = _rows_with_boxes(columns, image, empty, allow_no_shape=is_camera_traps)
     facts = {}
     if categories:
         unused = empty - set(map(number_or_text, class_ids)) if columns.shapeless_rows else set()
@@ -238,7 +241,7 @@ def _from_document(document: _Document[Any], columns: RecordColumns) -> Contents
 
 
 def _with_undrawn_objects(contents: Contents) -> Contents:
-    """An object that was not drawn may be anywhere, so it becomes a region that covers its image."""
+    """Turn each object that has no box into an ignored region that covers its image, since it may be anywhere."""
     boxless = np.isnan(contents.box).all(axis=1)
     if contents.crowd is None or not boxless.any():
         return contents
@@ -246,16 +249,17 @@ def _with_undrawn_objects(contents: Contents) -> Contents:
     box[boxless] = 0, 0, *[1 if contents.layout.normalised else _ANY_SIDE] * 2
     if sizes is not None and not contents.layout.normalised:
         box[boxless, 2:] = np.where(sizes[image] > 0, sizes[image], _ANY_SIDE)
-    note = (
+    note = warning(
+        "objects-without-boxes",
         f"In {counted(len(np.unique(image)), 'image')}, an object is labelled without a box. "
-        "It is not missed, and no prediction there is a false alarm."
+        "It is ignored, and so are the unmatched predictions there.",
     )
     label, notes = np.where(boxless, ANY_CLASS, contents.label), (*contents.notes, note)
     return replace(contents, box=box, label=label, crowd=contents.crowd | boxless, notes=notes)
 
 
 def _with_class_names(images: ImageTable, names: dict[Key, str], name: str) -> ImageTable:
-    """LVIS's lists of category ids as lists of names, which outlast the ids."""
+    """Replace LVIS's lists of category ids with lists of names, which stay valid when classes are renumbered."""
     fields = dict(images.fields)
     for key in fields.keys() & _LISTS_OF_CLASSES:
         lists = json_files.converted(fields[key], list[list[Id] | None], f"{name}, {key} of the images", _WHAT)
@@ -273,26 +277,27 @@ def _facts(categories: list[_Category], names: dict[Key, str]) -> dict[str, Any]
 
 
 def _listed(column: Ints, keys: list[Key], listed: Sequence[Key], origin: Origin, field: str, section: str) -> Ints:
-    """The column as places in the file's own list of images or categories."""
-    place = find_keys(keys, listed)
-    if (place < 0).any():
-        loosely = find_keys(list(map(number_or_text, keys)), list(map(number_or_text, listed)))
-        place = np.where(place < 0, loosely, place)
-    if (place < 0).any():
-        faulty = (place < 0)[column]
+    """Return the column as indices into the file's own list of images or categories."""
+    index = find_keys(keys, listed)
+    if (index < 0).any():
+        as_numbers = find_keys(list(map(number_or_text, keys)), list(map(number_or_text, listed)))
+        index = np.where(index < 0, as_numbers, index)
+    if (index < 0).any():
+        faulty = (index < 0)[column]
         problem = f'{field} {keys[column[faulty.argmax()]]!r} is not listed under "{section}"'
-        origin.refuse(faulty, f"{problem}. Add it there, or remove the annotation.")
-    return renumbered(column, place)
+        origin.refuse(faulty, f"{problem}. Add it there, or remove the annotation.", code="unlisted-id")
+    return renumbered(column, index)
 
 
 def _image_table(records: list[dict[Any, Any]], name: str) -> ImageTable:
     images = json_files.converted(records, list[_Image], f"{name}, images", _WHAT)
-    place, ids = factorise([image.id for image in images])
+    index, ids = factorise([image.id for image in images])
     chosen = np.empty(len(ids), np.int64)
-    chosen[place] = np.arange(len(images))
+    chosen[index] = np.arange(len(images))
     if len(ids) < len(images):
-        differs = np.array([images[last].file_name != images[row].file_name for row, last in enumerate(chosen[place])])
-        Origin(name, "image").refuse(differs, "another image has the same id. Give each image an id of its own.")
+        differs = np.array([images[last].file_name != images[row].file_name for row, last in enumerate(chosen[index])])
+        problem = "another image has the same id. Give each image an id of its own."
+        Origin(name, "image").refuse(differs, problem, code="duplicate-image")
     images, records = list(map(images.__getitem__, chosen.tolist())), list(map(records.__getitem__, chosen.tolist()))
     others = sorted(map(str, set().union(*records).difference(_Image.__struct_fields__)))[:MAX_IMAGE_FIELDS]
     fields = {key: [record.get(key) for record in records] for key in others}
@@ -311,13 +316,14 @@ def _image_table(records: list[dict[Any, Any]], name: str) -> ImageTable:
 def _class_table(
     categories: list[_Category], used: list[Key], unused: set[Key], name: str
 ) -> tuple[list[Key], ClassTable]:
-    """The ids that annotations may use, and their classes."""
+    """Return the category ids that annotations may use, and their classes."""
     names: dict[Key, str] = {}
     for number, category in enumerate(categories, 1):
         key = number_or_text(plain_key(category.id))
         label = str(key if category.name in (None, "") else category.name)
         if names.setdefault(key, label) != label:
-            raise InputError(f"{name}, category {number}: {names[key]!r} has the same id. Give each its own id.")
+            problem = f"{names[key]!r} has the same id. Give each its own id."
+            raise InputError(f"{name}, category {number}: {problem}", code="duplicate-class")
     parents = _unused_parents(categories, set(map(number_or_text, used)))
     ids = sorted(names.keys() - parents.keys() - unused, key=lambda key: (isinstance(key, str), key))
     numbers = [key for key in ids if isinstance(key, int)]
@@ -329,7 +335,7 @@ def _class_table(
 
 
 def _unused_parents(categories: list[_Category], used: set[Key]) -> dict[int, str]:
-    """Categories at the top of the tree that group others and have no boxes."""
+    """Return the top-level categories that only group others, and have no boxes."""
     groups = {category.supercategory for category in categories if isinstance(category.supercategory, str)}
     return {
         key: str(category.name)
@@ -340,53 +346,57 @@ def _unused_parents(categories: list[_Category], used: set[Key]) -> dict[int, st
 
 
 def _finished(contents: Contents, columns: RecordColumns) -> Contents:
-    notes = _notes_on_counting(contents, columns.annotation_ids)
-    if columns.has_segments:
-        contents = replace(contents, facts={**contents.facts, "has_segments": True})
+    name = contents.origin.name
+    notes = _differences_from_pycocotools(contents, columns.annotation_ids)
+    found = {"has_segments": columns.has_segments, "whole_body": columns.is_whole_body}
+    contents = replace(contents, facts={**contents.facts, **{key: True for key in found if found[key]}})
+    if columns.cvat_rotations:
+        text = f"Rotated {counted(columns.cvat_rotations, 'box')} in {name} by CVAT's `attributes.rotation`."
+        notes.append(info("cvat-rotation", text, " pycocotools would leave them unrotated."))
     if 0 < columns.largest_angle <= 2 * np.pi:
-        notes.append(
-            f"The fifth number of bbox in {contents.origin.name} is read as degrees, counter-clockwise, and is never "
-            f"above {columns.largest_angle:.2f}. If it is radians, clockwise, call the key `rbox`."
+        text = (
+            f"The fifth number of bbox in {name} is read as degrees, counter-clockwise, but is never above "
+            f"{columns.largest_angle:.2f}. If it is radians, clockwise, rename the key to `rbox`."
         )
+        notes.append(warning("angle-unit", text))
     if not columns.relative_boxes:
         return replace(contents, notes=tuple(notes))
     if columns.relative_boxes + len(columns.shapeless_rows) < columns.count:
-        raise InputError(f"{contents.origin.name}: some boxes are a bbox and some a bbox_relative. Use one for all.")
+        problem = "some boxes are a bbox and some a bbox_relative. Use one for all."
+        raise InputError(f"{name}: {problem}", code="mixed-box-units")
     return replace(contents, layout=Layout("xywh", "normalised"), notes=tuple(notes))
 
 
-def _notes_on_counting(contents: Contents, ids: list[Id]) -> list[str]:
-    """Where ground truth is counted otherwise than by its usual tools."""
+def _differences_from_pycocotools(contents: Contents, ids: list[Id]) -> list[Note]:
+    """Return notes on ground truth that pycocotools would count differently."""
     if contents.crowd is None or contents.ignored is None:
         return []
     distinct = set(ids)
     notes = []
     if 0 in distinct:
-        notes.append(
-            "An annotation has id 0. It counts like any other; pycocotools differs here, and takes a match with it "
-            "for a false alarm."
+        text = (
+            "An annotation has id 0. It counts like any other; pycocotools would count its match as a false positive."
         )
+        notes.append(info("annotation-id-0", text))
     if len(distinct) < len(ids):
-        notes.append(
-            f"Annotation ids are repeated ({len(ids) - len(distinct):,} of {len(ids):,}). Each annotation counts; "
-            "pycocotools differs here, and puts the last one with an id in place of the others."
+        text = (
+            f"{len(ids) - len(distinct):,} of {len(ids):,} annotation ids are repeats. Each annotation counts; "
+            "pycocotools would replace those that share an id with the last of them."
         )
+        notes.append(info("repeated-annotation-ids", text))
     if flagged := int(np.count_nonzero(contents.ignored & ~contents.crowd)):
-        notes.append(
-            f"Annotations marked `ignore` ({flagged:,}) are neither found nor missed; pycocotools differs here, "
-            "and disregards the flag."
-        )
-    return list(map(Aside, notes))
+        text = f"Ignored {counted(flagged, 'annotation')} marked `ignore`; pycocotools would disregard that flag."
+        notes.append(info("ignore-flag", text))
+    return notes
 
 
 def filter_coco(predictions: Predictions, keep: Bools) -> Copies:
     for path, dropped in dropped_by_file(predictions.origin, keep).items():
-        document = JsonDocument(path)
+        text = JsonText(path)
+        records = text.records()
         if predictions.origin.unit == "annotation":
-            records = msgspec.json.decode(document.valid, type=_Document[msgspec.Raw]).annotations
-        else:
-            records = document.records()
-        yield path, document.without([records], all_but(dropped, len(records)))
+            records = text.items(text.entries(records[0])["annotations"])
+        yield path, text.without([records], all_but(dropped, len(records)))
 
 
 def _is_coco(preview: Preview) -> bool:
@@ -407,7 +417,7 @@ def _is_coco(preview: Preview) -> bool:
 
 
 def _has_annotations(path: str) -> bool:
-    """They may come long after the head, which MegaDetector's and other files with `images` resemble."""
+    """Search the whole file: annotations may come late, and MegaDetector's files start with `images` too."""
     with mapped(path) as data:
         if (first := _first_annotation(data)) and data[first : first + 100].lstrip().startswith(b"]"):
             return True

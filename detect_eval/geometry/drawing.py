@@ -1,12 +1,13 @@
 """What to draw for a row: the shape that its geometry compares, in the data set's coordinates."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from detect_eval.arrays import Anything, Floats, Ints
+from detect_eval.arrays import Floats, Ints
 from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Objects, Rows
+from detect_eval.data.masks import Masks
 from detect_eval.data.run_lengths import BAD_SEGMENT, Segments
 from detect_eval.geometry.segments import Rings, corners_of, traced
 from detect_eval.geometry.shapes import Measure
@@ -15,9 +16,8 @@ from detect_eval.messages import InputError
 _CIRCLE = np.exp(2j * np.pi * np.arange(24) / 24).view(np.float64).reshape(-1, 2)
 
 
-@dataclass(frozen=True, eq=False)
-class Drawing:
-    """Of one row."""
+class Drawing(NamedTuple):
+    """What to draw for one row."""
 
     rings: list[Floats]
     """Closed outlines, each (points, 2), without the first point again at the end. A hole is a ring too."""
@@ -27,15 +27,13 @@ class Drawing:
     """(N, 2, 2): lines between points."""
 
 
-@dataclass(frozen=True, eq=False)
-class Drawings:
-    """Of many rows. One that has no ring, mask or point here is drawn as its box."""
+class Drawings(NamedTuple):
+    """What to draw for many rows. One that has no ring, mask or point here is drawn as its box."""
 
     rings: Rings
     coded: Ints
     """The rows that are masks."""
-    masks: Anything
-    """Those masks, for `run_lengths.Runs.of` and `run_lengths.measures`."""
+    masks: Masks
     points: Floats
     """(rows, K, 2), with NaN for a point that is not drawn. K is 0 where the geometry has no points."""
     skeleton: Ints
@@ -43,9 +41,10 @@ class Drawings:
 
 
 def drawings(measure: Measure, rows: Rows) -> Drawings:
-    as_given = measure.draws == "corners" and rows.corners is not None
+    uses_corners = measure.draws == "corners" and rows.corners is not None
     is_outlined = measure.draws in ("corners", "outlines")
-    given = Segments.of(rows.segments if is_outlined and not as_given else None, lambda _: InputError(BAD_SEGMENT))
+    segments = rows.segments if is_outlined and not uses_corners else None
+    given = Segments.of(segments, lambda _: InputError(BAD_SEGMENT, code="bad-segmentation"))
     outlines = given.outlines
     if is_outlined and rows.corners is not None:
         plain = np.setdiff1d(np.arange(len(rows)), [*outlines, *given.rows])
@@ -53,7 +52,7 @@ def drawings(measure: Measure, rows: Rows) -> Drawings:
 
     points = np.zeros((len(rows), 0, 2))
     if measure.draws == "keypoints" and rows.keypoints is not None:
-        # A prediction's flags count for nothing, but detectors put a point that they did not find at the origin.
+        # A prediction's flags are not used, but detectors put a point that they did not find at the origin.
         shown = rows.keypoints[:, :, 2:] > 0 if isinstance(rows, Objects) else rows.keypoints[:, :, :2] != 0
         points = np.where(np.any(shown, axis=2, keepdims=True), rows.keypoints[:, :, :2], np.nan)
     elif measure.draws == "centres":
@@ -72,10 +71,11 @@ def drawing(measure: Measure, rows: Rows, row: int) -> Drawing:
     one = rows.take(slice(row, row + 1))
     parts = drawings(measure, one)
     rings, points, lines = parts.rings.split(), parts.points[0], parts.points[0][parts.skeleton]
-    for mask in parts.masks:
+    if len(parts.masks):
         import shapely
 
-        rings += [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(shapely.get_parts(traced(mask)))]
+        outlines = shapely.get_rings(shapely.get_parts(traced(parts.masks, 0)))
+        rings += [shapely.get_coordinates(ring)[:-1] for ring in outlines]
     points, lines = points[~np.isnan(points[:, 0])], lines[~np.isnan(lines).any(axis=(1, 2))]
     # Several points with no line between them need the box to show that they belong together.
     is_boxed = not (rings or len(lines) or len(points) == 1)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats
-from detect_eval.data.dataset import Dataset, Objects
-from detect_eval.geometry.segments import MAX_COORDINATE, Side
+from detect_eval.data.dataset import IGNORED_POINT, Dataset, Objects
+from detect_eval.geometry.segments import MAX_COORDINATE, NamedRows
 from detect_eval.geometry.shapes import Geometry, Measure, Shapes
-from detect_eval.messages import InputError, counted
+from detect_eval.messages import InputError, Note, Option, counted, info, mention, warning
 from detect_eval.parallel import thread_map
 
 # The nose; then eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, left before right.
@@ -23,29 +23,39 @@ _POINTS_AT_ONCE = 1 << 15
 
 
 def keypoint_geometry(dataset: Dataset, sigmas: tuple[float, ...] | None, *, as_ultralytics: bool) -> Geometry:
-    sides, objects, box = Side.both(dataset), dataset.objects, dataset.predictions.box
-    count = next((s.rows.keypoints.shape[1] for s in sides[::-1] if s.rows.keypoints is not None), len(COCO_SIGMAS))
-    predicted, true = (_keypoints(side, count) for side in sides)
+    sources, objects, box = NamedRows.both(dataset), dataset.objects, dataset.predictions.box
+    count = next((s.rows.keypoints.shape[1] for s in sources[::-1] if s.rows.keypoints is not None), len(COCO_SIGMAS))
+    predicted, true = (_keypoints(source, count) for source in sources)
     area, notes = _areas(objects, as_ultralytics)
 
-    # Each true point is a rectangle, mostly of no size. With none labelled, COCO takes thrice the box for each.
-    labelled = ~(true[:, :, 2] <= 0)
-    bare = ~np.any(labelled, axis=1)
+    if dataset.facts.get("whole_body"):
+        text = (
+            "The ground truth is COCO-WholeBody, but only its `keypoints` (the body) were compared. To score the feet, "
+            "face and hands too, append them to `keypoints` in both inputs, and pass "
+        )
+        notes += (warning("whole-body", text, Option("keypoint_sigmas"), "."),)
+
+    # Each true point is held as a rectangle from `low` to `high`, usually of no size. For an object with no labelled
+    # point, COCO measures the distance to a rectangle of three times the box's width and height.
+    ignored_points = true[:, :, 2] == IGNORED_POINT
+    labelled = ~(true[:, :, 2] <= 0) | ignored_points
+    unlabelled = ~np.any(labelled, axis=1)
     # The first labelled point stands in for the others, which may be anywhere and must not widen the envelope.
     low = np.where(labelled[:, :, None], true, true[np.arange(len(true)), labelled.argmax(axis=1), None])[:, :, :2]
-    high, corner, size = low.copy(), objects.box[bare, None, :2], objects.box[bare, None, 2:]
-    low[bare], high[bare], labelled[bare] = corner - size, corner + 2 * size, not as_ultralytics
+    high, corner, size = low.copy(), objects.box[unlabelled, None, :2], objects.box[unlabelled, None, 2:]
+    low[unlabelled], high[unlabelled], labelled[unlabelled] = corner - size, corner + 2 * size, not as_ultralytics
 
-    around = _envelopes(sides[0], predicted), _envelopes(sides[1], np.concatenate([low, high[:, :1]], axis=1))
+    around = _envelopes(sources[0], predicted), _envelopes(sources[1], np.concatenate([low, high[:, :1]], axis=1))
     if len(predicted) and predicted.shape[1] != count:
-        raise InputError(f"Predictions have {predicted.shape[1]} keypoints and objects {count}. Save the same on both.")
+        problem = f"The predictions have {predicted.shape[1]} keypoints each, and the objects have {count}."
+        raise InputError(f"{problem} Save the same keypoints in both.", code="keypoint-counts-differ")
     return _Keypoints(
         measure=Measure("keypoints", "OKS", "OKS", draws="keypoints", skeleton=_skeleton(dataset, count)),
         predictions=Shapes(around[0], box[:, 2] * box[:, 3], np.arange(len(box))),
         objects=Shapes(around[1], area, np.arange(len(objects))),
         crowd=objects.crowd,
         notes=notes,
-        ignored=None if as_ultralytics else bare,
+        ignored=None if as_ultralytics else unlabelled | ignored_points.any(axis=1),
         predicted=predicted,
         low=low.transpose(0, 2, 1).copy(),
         high=high.transpose(0, 2, 1).copy(),
@@ -54,9 +64,9 @@ def keypoint_geometry(dataset: Dataset, sigmas: tuple[float, ...] | None, *, as_
     )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Keypoints(Geometry):
-    """A shape's `detail` is its row in these arrays, so that only the pairs within reach gather their points."""
+    """Compares poses by OKS. A shape's `detail` is its row in these arrays, so only near pairs copy points."""
 
     predicted: Floats
     low: Floats
@@ -66,53 +76,56 @@ class _Keypoints(Geometry):
     spread: Floats
     """Per keypoint, 8 sigma squared: it scores exp(-distance ** 2 / spread / the object's area)."""
 
-    def _radius(self, least: float) -> Floats:
-        """Per object: some point must be this near, if the mean of all is to reach `least`."""
-        radius: Floats = np.sqrt(-np.log(least) * self.spread.max() * self.objects.area) + 1e-6
+    def _radius(self, minimum: float) -> Floats:
+        """Return, per object, how near at least one predicted point must be for the OKS to reach `minimum`."""
+        radius: Floats = np.sqrt(-np.log(minimum) * self.spread.max() * self.objects.area) + 1e-6
         return radius
 
-    def reach(self, axis: int, least: float) -> Floats:
-        return self._touching(axis) + self._radius(least)
+    def reach(self, axis: int, minimum: float) -> Floats:
+        return self._touching(axis) + self._radius(minimum)
 
-    def similarity(self, least: float) -> Floats:
+    def similarity(self, minimum: float) -> Floats:
         first, second = self.predictions.box, self.objects.box
         gaps = [
             a[:, axis] - b[:, axis] - b[:, axis + 2] for a, b in ((first, second), (second, first)) for axis in (0, 1)
         ]
-        hopeful = np.flatnonzero(np.maximum.reduce(gaps) <= self._radius(least))
+        possible = np.flatnonzero(np.maximum.reduce(gaps) <= self._radius(minimum))
         oks = np.zeros(len(first))
-        for pairs in np.array_split(hopeful, len(hopeful) * len(self.spread) // _POINTS_AT_ONCE + 1):
+        for pairs in np.array_split(possible, len(possible) * len(self.spread) // _POINTS_AT_ONCE + 1):
             prediction, target = self.predictions.detail.take(pairs), self.objects.detail.take(pairs)
             points = self.predicted.take(prediction, axis=0).transpose(0, 2, 1)[:, :2].copy()
             points -= np.minimum(np.maximum(points, self.low.take(target, axis=0)), self.high.take(target, axis=0))
             points *= points
             error = (points[:, 0] + points[:, 1]) / self.spread / (self.objects.area.take(pairs)[:, None] + 2.0**-52)
             labelled = self.labelled.take(target, axis=0).astype(np.float64)
-            # Far under 1e-16 a score is nothing, and slow to compute.
+            # exp(-50) is negligible, and smaller values are slow to compute.
             score = np.exp(-np.minimum(error, 50, out=error))
             oks[pairs] = np.einsum("ij,ij->i", score, labelled) / np.einsum("ij->i", labelled).clip(1)
         return oks
 
 
-def _keypoints(side: Side, count: int) -> Floats:
-    if side.rows.keypoints is None and len(side.rows):
-        raise InputError(f"The {side.noun}s have no keypoints. Save them with keypoints, or leave out --geometry.")
-    return np.zeros((0, count, 3)) if side.rows.keypoints is None else side.rows.keypoints
+def _keypoints(source: NamedRows, count: int) -> Floats:
+    if source.rows.keypoints is None and len(source.rows):
+        problem = f"The {source.noun}s have no keypoints. Save them with keypoints, or leave out "
+        raise InputError(problem, mention("geometry"), ".", code="no-keypoints")
+    return np.zeros((0, count, 3)) if source.rows.keypoints is None else source.rows.keypoints
 
 
-def _areas(objects: Objects, as_ultralytics: bool) -> tuple[Floats, tuple[str, ...]]:
-    """With a note, if some had to be estimated."""
+def _areas(objects: Objects, as_ultralytics: bool) -> tuple[Floats, tuple[Note, ...]]:
+    """Return the area that scales each object's OKS, and a note if any had to be estimated."""
     estimate = _SHARE_OF_BOX * objects.box[:, 2] * objects.box[:, 3]
     if as_ultralytics:
         return estimate, ()
     stated = np.full(len(objects), np.nan) if objects.area is None else objects.area
     lacking = int(np.isnan(stated).sum())
-    note = f"OKS takes {_SHARE_OF_BOX} of the box as the area of {counted(lacking, 'object')} with none stated."
-    return np.where(np.isnan(stated), estimate, stated), (note,) * bool(lacking)
+    if not lacking:
+        return stated, ()
+    text = f"No area is stated for {counted(lacking, 'object')}, so OKS uses {_SHARE_OF_BOX} of the box's area."
+    return np.where(np.isnan(stated), estimate, stated), (info("keypoint-area-estimated", text),)
 
 
-def _envelopes(side: Side, points: Floats) -> Floats:
-    """Around each row's points, from as many rows at a time as fit the cache. Refuses those that are not finite."""
+def _envelopes(source: NamedRows, points: Floats) -> Floats:
+    """Return the box around each row's points. Raises `InputError` for points that are not finite."""
 
     def around(some: Floats) -> Floats:
         with np.errstate(invalid="ignore"):
@@ -123,8 +136,9 @@ def _envelopes(side: Side, points: Floats) -> Floats:
     box = np.concatenate(
         thread_map(around, np.array_split(points, points.size // _POINTS_AT_ONCE // 3 + 1), len(points))
     )
-    for row in np.flatnonzero(~(np.abs(box) < MAX_COORDINATE))[:1] // 4:
-        raise side.error(int(row), "its keypoints are not finite numbers in threes: x, y and a flag. Correct them.")
+    if (faulty := ~(np.abs(box) < MAX_COORDINATE)).any():
+        problem = "its keypoints are not finite numbers in threes: x, y and a flag. Correct them."
+        raise source.error(int(faulty.any(axis=1).argmax()), problem, code="invalid-keypoints")
     return box
 
 
@@ -134,33 +148,36 @@ def _sigmas(dataset: Dataset, given: tuple[float, ...] | None, count: int, as_ul
     if sigmas is None:
         raise InputError(
             f"OKS needs a sigma for each of the {count} keypoints, and only those of COCO's 17 are known. Give them, "
-            "or one for all, with --keypoint-sigmas. COCO's run from 0.025 to 0.107; Ultralytics would take "
-            f"{1 / count:.4g}."
+            "or one for all, with ",
+            Option("keypoint_sigmas"),
+            f". COCO's range from 0.025 to 0.107; Ultralytics would use {1 / count:.4g}.",
+            code="needs-keypoint-sigmas",
         )
     if len(sigmas) not in (1, count):
-        raise InputError(f"There are {len(sigmas)} sigmas for {count} keypoints. Give --keypoint-sigmas one for each.")
+        problem = f"There are {len(sigmas)} sigmas for {count} keypoints. Give one for each, or one for all, with "
+        raise InputError(problem, Option("keypoint_sigmas"), ".", code="needs-keypoint-sigmas")
     return np.broadcast_to(np.asarray(sigmas, np.float64), count)
 
 
 def _skeleton(dataset: Dataset, count: int) -> tuple[tuple[int, int], ...]:
-    """Pairs of keypoints, counted from 0. COCO's files count from 1, though some exporters forget to."""
+    """Return the pairs of keypoints to join, counted from 0. COCO's files count from 1, though some exporters forget to."""
     try:
         pairs = np.array(dataset.facts.get("skeleton", ()), np.int64).reshape(-1, 2)
     except (TypeError, ValueError, OverflowError):
         return ()
     pairs -= pairs.min(initial=1) > 0
     stated = tuple((a, b) for a, b in pairs.tolist() if 0 <= min(a, b) <= max(a, b) < count)
-    return stated or _COCO_SKELETON * (count == len(COCO_SIGMAS))
+    return _COCO_SKELETON if not stated and count == len(COCO_SIGMAS) else stated
 
 
-class _Distance(Measure):
-    """Closeness is 1 at no distance and 0.5 at `radius`, so that it can stand in for an IoU."""
+class _Distance(Measure, frozen=True):
+    """The similarity of two centres is their *closeness*: 1 at no distance and 0.5 at `radius`, like an IoU."""
 
-    def value(self, least: float) -> str:
-        return f"{2 * self.radius * (1 - least):g} px"
+    def value(self, minimum: float) -> str:
+        return f"{2 * self.radius * (1 - minimum):g} px"
 
-    def reaching(self, least: float, *, strictly: bool = False) -> str:
-        return f"a {self.words} {'under' if strictly else 'of at most'} {self.value(least)}"
+    def reaching(self, minimum: float, *, strictly: bool = False) -> str:
+        return f"a {self.words} {'under' if strictly else 'of at most'} {self.value(minimum)}"
 
 
 def centre_geometry(dataset: Dataset, max_distance: float) -> Geometry:
@@ -170,13 +187,13 @@ def centre_geometry(dataset: Dataset, max_distance: float) -> Geometry:
 
 
 class _Centres(Geometry):
-    """A crowd takes the centres that lie in its box."""
+    """Compares the centres of boxes by their distance. A crowd matches the centres that lie in its box."""
 
-    def reach(self, axis: int, least: float) -> Floats:
-        return np.where(self.crowd, self.objects.box[:, axis + 2] / 2, 2 * self.measure.radius * (1 - least))
+    def reach(self, axis: int, minimum: float) -> Floats:
+        return np.where(self.crowd, self.objects.box[:, axis + 2] / 2, 2 * self.measure.radius * (1 - minimum))
 
-    def similarity(self, least: float) -> Floats:
+    def similarity(self, minimum: float) -> Floats:
         first, second = self.predictions.box, self.objects.box
-        off = np.abs(first[:, :2] - second[:, :2] + (first[:, 2:] - second[:, 2:]) / 2)
-        closeness = 1 - np.hypot(off[:, 0], off[:, 1]) / (2 * self.measure.radius)
-        return np.where(self.crowd, (2 * off <= second[:, 2:]).all(axis=1), closeness.clip(0))
+        offset = np.abs(first[:, :2] - second[:, :2] + (first[:, 2:] - second[:, 2:]) / 2)
+        closeness = 1 - np.hypot(offset[:, 0], offset[:, 1]) / (2 * self.measure.radius)
+        return np.where(self.crowd, (2 * offset <= second[:, 2:]).all(axis=1), closeness.clip(0))

@@ -1,24 +1,23 @@
-"""COCO segmentations, as rings of points or run-length codes."""
+"""Polygons as flat arrays of points, and messages about the shape in a row."""
 
-from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints, offsets, packed_rows
 from detect_eval.data.boxes import upright_corners
 from detect_eval.data.dataset import Dataset, Rows
-from detect_eval.data.run_lengths import BAD_SEGMENT, Segments, decoded, rectangles
-from detect_eval.messages import InputError
+from detect_eval.data.masks import Masks, rectangles
+from detect_eval.data.run_lengths import BAD_SEGMENT, Segments, decoded
+from detect_eval.messages import InputError, Note, Text, warning
 
 # No image is this large; pycocotools would try to draw the edge pixel by pixel.
 MAX_COORDINATE = 10_000_000
 _BAD_POLYGON = f"its polygon is not [[x1, y1, x2, y2, ...], ...] with numbers under {MAX_COORDINATE:,}. Correct it."
 
 
-@dataclass(frozen=True, eq=False)
-class Side:
+class NamedRows(NamedTuple):
     """The objects or the predictions of a data set, for messages that name a row."""
 
     dataset: Dataset
@@ -26,37 +25,41 @@ class Side:
     noun: str
 
     @classmethod
-    def both(cls, dataset: Dataset) -> tuple["Side", "Side"]:
+    def both(cls, dataset: Dataset) -> tuple["NamedRows", "NamedRows"]:
         return cls(dataset, dataset.predictions, "prediction"), cls(dataset, dataset.objects, "object")
 
-    def error(self, row: int, cause: str) -> InputError:
+    def error(self, row: int, *problem: Text, code: str) -> InputError:
         image = int(self.rows.image[row])
         nth = row - int(np.searchsorted(self.rows.image, image)) + 1
         source = "The predictions" if self.noun == "prediction" else "The ground truth"
-        return InputError(f"{source}, image {self.dataset.images.names[image]!r}, {self.noun} {nth}: {cause}")
+        where = f"{source}, image {self.dataset.images.names[image]!r}, {self.noun} {nth}: "
+        return InputError(where, problem, code=code)
+
+    def boxes_used(self, count: int, shape: str) -> Note:
+        text = f"{count:,} of {len(self.rows):,} {self.noun}s have no {shape}, so their boxes were compared instead."
+        return warning("shapes-missing", text)
 
     def segments(self) -> Segments:
-        return Segments.of(self.rows.segments, lambda row: self.error(row, BAD_SEGMENT))
+        return Segments.of(self.rows.segments, lambda row: self.error(row, BAD_SEGMENT, code="bad-segmentation"))
 
 
 def corners_of(rows: Rows) -> Floats:
-    """(N, 4, 2): the rows' rotated corners, or else those of their boxes."""
+    """Return the (N, 4, 2) corners of the rows' rotated boxes, or else of their axis-aligned ones."""
     return upright_corners(rows.box) if rows.corners is None else rows.corners
 
 
-@dataclass(frozen=True, eq=False)
-class Rings:
-    """Closed outlines end to end. Those with fewer than three points enclose nothing and are left out."""
+class Rings(NamedTuple):
+    """Closed outlines, concatenated. Those with fewer than three points enclose nothing and are left out."""
 
     points: Floats
     edges: Ints
     """Where each ring starts in `points`."""
     row: Ints
-    """Per ring, whose it is."""
+    """The row that each ring belongs to."""
 
     @classmethod
-    def of(cls, outlines: dict[int, Any], side: Side) -> "Rings":
-        """From the outlines of some rows."""
+    def of(cls, outlines: dict[int, Any], source: NamedRows) -> "Rings":
+        """Parse polygons, given by row. Raises an `InputError` that names the first faulty one."""
         try:
             return cls.parse(outlines)
         except (TypeError, ValueError, LookupError):
@@ -64,7 +67,7 @@ class Rings:
                 try:
                     cls.parse({row: outline})
                 except (TypeError, ValueError, LookupError):
-                    raise side.error(row, _BAD_POLYGON) from None
+                    raise source.error(row, _BAD_POLYGON, code="bad-segmentation") from None
             raise
 
     @classmethod
@@ -84,7 +87,7 @@ class Rings:
 
 
 def _flat_rings(outline: Any) -> Any:
-    """COCO's `[[x1, y1, x2, y2, ...], ...]`, also from a ring on its own and from rings written point by point."""
+    """Return COCO's `[[x1, y1, x2, y2, ...], ...]`, also for a single ring and for rings written as pairs."""
     if type(outline[0]) is list and len(outline[0]) > 2 and type(outline[0][0]) is float:
         return outline
     if not hasattr(outline[0], "__len__"):
@@ -94,9 +97,9 @@ def _flat_rings(outline: Any) -> Any:
     return [np.ravel(outline)] if all(len(point) == 2 for point in outline) else outline
 
 
-def traced(mask: bytes) -> Any:
-    """A measured mask as the shapely shape that covers exactly its pixels."""
+def traced(masks: Masks, row: int) -> Any:
+    """Return the shapely shape that covers exactly the pixels of one mask."""
     import shapely
 
-    left, top, right, bottom = rectangles(mask).T
+    left, top, right, bottom = rectangles(masks[row : row + 1]).T
     return shapely.simplify(shapely.union_all(np.atleast_1d(shapely.box(left, top, right, bottom))), 0)

@@ -1,9 +1,13 @@
-"""What a geometry supplies, and the search for the pairs that are similar enough, without trying every pair."""
+"""The interface of a geometry, and a search for similar pairs of shapes that does not try every pair.
+
+The *envelope* of a shape is the axis-aligned box around it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,51 +19,49 @@ MAX_PAIRS_TRIED = 2_000_000_000
 MAX_PAIRS_KEPT = 20_000_000
 _PAIRS_AT_ONCE = 1 << 17
 _POSITION_BITS = 14
-# Shortcuts that only skip hopeless pairs allow this much for rounding.
+# The allowance for rounding when a pair is skipped because it cannot reach the threshold.
 _SLACK = 1e-9
 
 
-@dataclass(frozen=True)
-class Measure:
-    """What there is to say of a geometry without its shapes. Results keep this, and outputs ask it."""
+class Measure(msgspec.Struct, frozen=True):
+    """The description of a geometry, without its shapes. Results keep it, so that outputs can name the similarity."""
 
     name: str
-    """The value of --geometry."""
+    """The value of the option `geometry`."""
     words: str
-    """What its similarity is called in full: "box IoU"."""
+    """The full name of the similarity, such as "box IoU"."""
     short: str = "IoU"
-    """The same, for a heading or an axis."""
+    """Its short name, for a heading or an axis."""
     stated_areas: bool = False
-    """An area that the ground truth states decides an object's size range, as in COCO."""
+    """Whether the `area` that the ground truth states decides an object's size range, as in COCO."""
     draws: Literal["boxes", "corners", "outlines", "keypoints", "centres"] = "outlines"
     skeleton: tuple[tuple[int, int], ...] = ()
     """The pairs of keypoints that a drawing joins."""
     radius: float = 0.0
     """How far apart two centres may be, in pixels."""
 
-    def value(self, least: float) -> str:
-        """A similarity in the units that users give it in."""
-        return f"{least:g}"
+    def value(self, minimum: float) -> str:
+        """Format a similarity in the units in which users give it."""
+        return f"{minimum:g}"
 
-    def at(self, least: float) -> str:
-        """The bar that a match must reach: "box IoU 0.5"."""
-        return f"{self.words} {self.value(least)}"
+    def at(self, minimum: float) -> str:
+        """Format the threshold for a match, such as "box IoU 0.5"."""
+        return f"{self.words} {self.value(minimum)}"
 
-    def reaching(self, least: float, *, strictly: bool = False) -> str:
-        """Follows "matched at": "a box IoU of at least 0.5"."""
+    def reaching(self, minimum: float, *, strictly: bool = False) -> str:
+        """Format the threshold so that it can follow "matched at", such as "a box IoU of at least 0.5"."""
         article = "an" if self.words[0] in "AEIOU" else "a"
-        return f"{article} {self.words} {'above' if strictly else 'of at least'} {least:g}"
+        return f"{article} {self.words} {'above' if strictly else 'of at least'} {minimum:g}"
 
 
 BOX = Measure("box", "box IoU", stated_areas=True, draws="boxes")
 
 
-@dataclass(frozen=True, eq=False)
-class Shapes:
-    """The shapes of one side, one per row."""
+class Shapes(msgspec.Struct, frozen=True, eq=False):
+    """The shapes of the predictions or of the objects, one per row."""
 
     box: Floats
-    """(N, 4): left, top, width and height of the upright envelope."""
+    """(N, 4): left, top, width and height of the envelope."""
     area: Floats
     detail: Any = None
     """An array of the exact shapes, in the geometry's own form. Boxes need none."""
@@ -75,9 +77,9 @@ class Shapes:
         return Shapes(self.box.take(rows, axis=0), self.area.take(rows), detail)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Geometry:
-    """Upright boxes on both sides. Any other geometry overrides `reach` and `similarity`."""
+    """Compares axis-aligned boxes by IoU. Any other geometry overrides `reach` and `similarity`."""
 
     measure: Measure
     predictions: Shapes
@@ -86,21 +88,26 @@ class Geometry:
     """Per object: its overlap is intersection over the prediction's area, not over the union."""
     notes: tuple[Note, ...] = ()
     ignored: Bools | None = None
-    """Per object of the data set: it lacks what this geometry compares, and is ignored on that account."""
+    """Per object of the data set: it is ignored because it lacks what this geometry compares, such as keypoints."""
 
     @property
     def name(self) -> str:
         return self.measure.name
 
-    def reach(self, axis: int, least: float) -> Floats:
-        """Which pairs are worth trying. Per object: how far along the axis the centre of a prediction's envelope can
-        be from that of the object's, if their similarity is to reach `least`."""
+    def reach(self, axis: int, minimum: float) -> Floats:
+        """Return, per object, the largest distance along an axis at which a prediction can have this similarity.
+
+        The distance is between the centres of their envelopes. Pairs that are further apart are never compared.
+        """
         # At IoU 0.5 or more the prediction's centre is inside the object; below, a prediction may be
         # 1 / IoU times as long as the object and flush with one end. The same holds for crowds.
-        return self.objects.box[:, axis + 2] * (0.5 * max(1.0, (1 - least) / least))
+        return self.objects.box[:, axis + 2] * (0.5 * max(1.0, (1 - minimum) / minimum))
 
-    def similarity(self, least: float) -> Floats:
-        """Of prediction i and object i, for every i, from 0 to 1. It may be 0 where it is under `least`."""
+    def similarity(self, minimum: float) -> Floats:
+        """Return the similarity, from 0 to 1, of each prediction to the object in the same row.
+
+        A similarity under `minimum` may be returned as 0.
+        """
         return self._overlap_from(self._envelope_intersection())
 
     def take(self, predictions: Ints | slice, objects: Ints | slice) -> Self:
@@ -108,20 +115,20 @@ class Geometry:
         return replace(self, predictions=shapes[0], objects=shapes[1], crowd=self.crowd[objects])
 
     def _touching(self, axis: int) -> Floats:
-        """The `reach` at which the longest prediction's envelope just touches each object's."""
+        """Return the `reach` at which the longest prediction's envelope just touches each object's."""
         reach: Floats = (self.objects.box[:, axis + 2] + self.predictions.box[:, axis + 2].max()) / 2
         return reach
 
     def _overlap_from(self, intersection: Floats) -> Floats:
-        whole = self.predictions.area + self.objects.area
-        whole -= intersection
+        union = self.predictions.area + self.objects.area
+        union -= intersection
         if self.crowd.any():
-            np.copyto(whole, self.predictions.area, where=self.crowd)
-        overlap: Floats = np.divide(intersection, whole, out=np.zeros(len(whole)), where=whole > 0)
+            np.copyto(union, self.predictions.area, where=self.crowd)
+        overlap: Floats = np.divide(intersection, union, out=np.zeros(len(union)), where=union > 0)
         return overlap
 
     def _envelope_intersection(self) -> Floats:
-        """Computed in pycocotools' order, so that it rounds alike."""
+        """Return the area that the envelopes share. The operations are in pycocotools' order, to round as it does."""
         first, second = self.predictions.box, self.objects.box
 
         def shared(axis: int) -> Floats:
@@ -134,28 +141,27 @@ class Geometry:
 
 
 class Regions(Geometry):
-    """Shapes with an area, each within its envelope. A subclass says how much area two of them share."""
+    """Compares shapes that have an area, by IoU. A subclass computes the intersection."""
 
     def intersection(self, needed: Floats) -> Floats:
-        """Of prediction i and object i, for every i. It may be 0 where it is under `needed`."""
+        """Return the area that each prediction shares with the object in the same row, or 0 if it is under `needed`."""
         raise NotImplementedError
 
-    def reach(self, axis: int, least: float) -> Floats:
+    def reach(self, axis: int, minimum: float) -> Floats:
         return self._touching(axis)
 
-    def similarity(self, least: float) -> Floats:
-        own, other, least = self.predictions.area, self.objects.area, least * (1 - _SLACK)
-        most = np.minimum(self._envelope_intersection(), np.minimum(own, other))
-        needed = least * np.where(self.crowd, own, (own + other) / (1 + least))
-        hopeful = np.flatnonzero((most >= needed) & (most > 0))
+    def similarity(self, minimum: float) -> Floats:
+        own, other, minimum = self.predictions.area, self.objects.area, minimum * (1 - _SLACK)
+        upper_bound = np.minimum(self._envelope_intersection(), np.minimum(own, other))
+        needed = minimum * np.where(self.crowd, own, (own + other) / (1 + minimum))
+        possible = np.flatnonzero((upper_bound >= needed) & (upper_bound > 0))
         shared = np.zeros(len(own))
-        shared[hopeful] = self.take(hopeful, hopeful).intersection(needed.take(hopeful))
+        shared[possible] = self.take(possible, possible).intersection(needed.take(possible))
         return np.minimum(self._overlap_from(shared), 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Pairs:
-    """Rows of predictions, rows of objects, and their similarity: IoU, or what the geometry has in its place."""
+class Pairs(msgspec.Struct, frozen=True, eq=False):
+    """Pairs of a prediction's row and an object's row, with their IoU or the geometry's other similarity."""
 
     prediction: Ints
     object: Ints
@@ -169,7 +175,7 @@ class Pairs:
         return Pairs(self.prediction.take(index), self.object.take(index), self.iou.take(index))
 
     def shifted(self, first_prediction: int, first_object: int) -> "Pairs":
-        """The same pairs, for rows that now start further down."""
+        """Add an offset to the rows of the predictions, and one to those of the objects."""
         return Pairs(self.prediction + first_prediction, self.object + first_object, self.iou)
 
     @staticmethod
@@ -185,14 +191,18 @@ class Pairs:
 
 
 def overlapping_boxes(predictions: Rows, objects: Rows, min_iou: float) -> Pairs:
-    """Every pair of boxes in the same image with at least this IoU, whatever their classes."""
+    """Return every pair of boxes in the same image with at least this IoU, whatever their classes."""
     no_crowds = np.zeros(len(objects), np.bool_)
     geometry = Geometry(BOX, Shapes.of_boxes(predictions.box), Shapes.of_boxes(objects.box), no_crowds)
     return candidate_pairs(geometry, predictions.image, objects.image, min_iou)
 
 
 def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: Ints, min_iou: float) -> Pairs:
-    """Every pair within a group whose similarity is at least `min_iou` (above 0), in order of object."""
+    """Return every pair in the same group whose similarity is at least `min_iou` (above 0), sorted by object.
+
+    A group is usually an image, or a class in an image. The predictions are sorted by group and x, so those that are
+    near an object in x are a contiguous range. Of these, only the ones that are also near it in y are compared.
+    """
     if len(prediction_group) == 0 or len(object_group) == 0:
         return Pairs.concatenate([])
     x, y = (_Window.along(axis, geometry, min_iou) for axis in (0, 1))
@@ -205,13 +215,13 @@ def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: In
     y_span = y.high - y.low
     found, kept = [], 0
     for block in blocks(edges, _PAIRS_AT_ONCE):
-        place = concatenated_ranges(start[block], count[block])
-        # Unsigned, a centre above the window wraps around to a large distance: one comparison tests both ends.
-        distance = y_by_x.take(place)
+        index = concatenated_ranges(start[block], count[block])
+        # The numbers are unsigned, so a centre before the window wraps around: one comparison tests both ends.
+        distance = y_by_x.take(index)
         distance -= np.repeat(y.low[block], count[block])
         near = np.flatnonzero(distance <= np.repeat(y_span[block], count[block]))
         objects = np.repeat(np.arange(block.start, block.stop, dtype=np.int32), count[block]).take(near)
-        predictions, objects = by_x.take(place.take(near)), objects.astype(np.int64)
+        predictions, objects = by_x.take(index.take(near)), objects.astype(np.int64)
         similarity = geometry.take(predictions, objects).similarity(min_iou)
         found.append(Pairs(predictions, objects, similarity).take(similarity >= min_iou))
         kept += len(found[-1])
@@ -222,14 +232,14 @@ def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: In
 
 def _too_dense(cause: str) -> InputError:
     return InputError(
-        f"More than {cause} in one image or a run of neighbouring images, which is past the limit. "
-        "Apply non-maximum suppression or a score cut to the predictions, or split the images into tiles."
+        f"More than {cause} in one image or a few consecutive images, which is past the limit. "
+        "Apply non-maximum suppression or a minimum score to the predictions, or split the images into tiles.",
+        code="too-dense",
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Window:
-    """Along one axis, in whole steps: each prediction's centre, and per object where a centre must lie to match."""
+class _Window(NamedTuple):
+    """Each prediction's centre along one axis, and each object's range of centres that could match, as integers."""
 
     centre: NDArray[np.uint16]
     low: NDArray[np.uint16]
@@ -239,6 +249,7 @@ class _Window:
     def along(axis: int, geometry: Geometry, min_iou: float) -> "_Window":
         predicted, true = geometry.predictions.box, geometry.objects.box
         middle, reach = true[:, axis] + true[:, axis + 2] * 0.5, geometry.reach(axis, min_iou)
+        reach = reach.clip(0)  # It is negative for a box of negative size.
         centre = predicted[:, axis + 2] * 0.5
         centre += predicted[:, axis]
         origin, last_step = centre.min(), 2**_POSITION_BITS - 1
@@ -253,7 +264,7 @@ class _Window:
 
 
 def _runs_in_window(window: _Window, prediction_group: Ints, object_group: Ints) -> tuple[Ints, Ints, Ints]:
-    """The predictions by group and position; and per object, its window's start and length in that order."""
+    """Return the order of the predictions by group and centre, and each object's start and length in that order."""
     group_bits = bits_for(int(max(prediction_group.max(), object_group.max())) + 1)
     key_type = np.int32 if group_bits + _POSITION_BITS < 32 else np.int64
     key = np.left_shift(prediction_group, _POSITION_BITS, dtype=key_type)

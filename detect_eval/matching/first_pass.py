@@ -1,8 +1,8 @@
-"""The first pass: by falling score, each prediction matches the best free object of its class, in every lane."""
+"""The first pass: by descending score, each prediction takes the best unmatched object of its class, in every lane."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from detect_eval.arrays import Bits, Bools, Floats, Ints, blocks, descending_order, stable_order, starts_run
@@ -34,14 +34,14 @@ def match(
     protocol: Protocol | None = None,
     prediction_area: Floats | None = None,
 ) -> Matching:
-    """Match every image, a cache-sized run of images at a time.
+    """Match every image, in blocks of images that fit the processor's cache.
 
-    The protocol is by default that of the options, and the areas that decide size ranges are those of the shapes.
+    `protocol` defaults to that of the options. `prediction_area` decides size ranges, and defaults to the shapes' area.
     """
     predictions, objects = dataset.predictions, dataset.objects
     lanes = lanes_of(protocol or options.rules, options.iou, dataset.in_pixels)
     area = geometry.predictions.area if prediction_area is None else prediction_area
-    object_sizes = lanes.sizes(object_areas(dataset, geometry)) * ~objects.ignored
+    object_bins = lanes.area_bins(object_areas(dataset, geometry)) * ~objects.ignored
     every_image = np.arange(len(dataset.images) + 1, dtype=predictions.image.dtype)
     prediction_edges = np.searchsorted(predictions.image, every_image)
     object_edges = np.searchsorted(objects.image, every_image)
@@ -51,7 +51,7 @@ def match(
         block = _Block(
             predictions=predictions.take(rows),
             objects=objects.take(object_rows),
-            counting=lanes.counting(object_sizes[object_rows]),
+            counted_in=lanes.counted_in(object_bins[object_rows]),
             geometry=geometry.take(rows, object_rows),
             first_image=images.start,
             class_count=len(dataset.classes),
@@ -61,8 +61,8 @@ def match(
         flags, rank, in_lanes, matches = block.match(area[rows])
         return flags, rank, in_lanes, matches.shifted(rows.start, object_rows.start)
 
-    runs = blocks(prediction_edges, _PREDICTIONS_AT_ONCE)
-    flags, rank, in_lanes, matches = zip(*thread_map(match_images, runs), strict=True)
+    image_blocks = blocks(prediction_edges, _PREDICTIONS_AT_ONCE)
+    flags, rank, in_lanes, matches = zip(*thread_map(match_images, image_blocks), strict=True)
     return Matching(
         options=options,
         lanes=lanes,
@@ -79,31 +79,30 @@ def match(
         flags=np.concatenate(flags),
         rank=np.concatenate(rank),
         file_row=predictions.file_row,
-        in_lanes=LaneMatches.concatenate(in_lanes, [prediction_edges[images.start] for images in runs]),
+        in_lanes=LaneMatches.concatenate(in_lanes, [prediction_edges[images.start] for images in image_blocks]),
         object_image=objects.image,
         object_label=objects.label,
-        object_sizes=object_sizes,
+        object_bins=object_bins,
         matches=Pairs.concatenate(matches),
         overlaps=geometry,
     )
 
 
 def object_areas(dataset: Dataset, geometry: Geometry) -> Floats:
-    """Per object, the area that decides its size range. For boxes and masks a stated area wins, as in COCO."""
+    """Return the area that decides each object's size range. For boxes and masks a stated area wins, as in COCO."""
     stated, own = dataset.objects.area, geometry.objects.area
     if stated is None or not geometry.measure.stated_areas:
         return own
     return np.where(np.isnan(stated), own, stated)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Block:
-    """Some whole images."""
+class _Block(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    """The boxes of some consecutive images, which are matched together."""
 
     predictions: Detections
     objects: Objects
-    counting: Bits
-    """Per object, the lanes in which it counts."""
+    counted_in: Bits
+    """Per object, the lanes in which it is not ignored."""
     geometry: Geometry
     first_image: int
     class_count: int
@@ -111,36 +110,38 @@ class _Block:
     class_blind: bool
 
     def match(self, area: Floats) -> tuple[Bits, Bits, LaneMatches, Pairs]:
-        """Per prediction its flags and its rank; the matches in all lanes; and those in the operating lane."""
+        """Return each prediction's flags and rank, the matches in all lanes, and those in the operating lane."""
         protocol, score = self.lanes.protocol, self.predictions.score
-        place, rank = _places(score, self._group(self.predictions, by_class=protocol.max_detections_scope != "image"))
+        turn, rank = _turns_and_ranks(
+            score, self._group(self.predictions, by_class=protocol.max_detections_scope != "image")
+        )
         if self.class_blind:
-            place, _ = _places(score, self._group(self.predictions, by_class=False))
-        pairs, matched = self._matched_pairs(place)
-        is_tp = self._hits(pairs, matched)
+            turn, _ = _turns_and_ranks(score, self._group(self.predictions, by_class=False))
+        pairs, matched = self._matched_pairs(turn)
+        is_tp = self._true_positives(pairs, matched)
 
-        flags, cap = self.lanes.sizes(area), min(max(protocol.max_detections, default=0), 2**31 - 1)
-        if cap and protocol.max_detections_scope != "class":  # That one spans the images, so it waits for the ranking.
-            flags |= (rank >= cap).view(np.uint8) * np.uint8(PAST_MAX_DETECTIONS)
+        flags, max_detections = self.lanes.area_bins(area), min(max(protocol.max_detections, default=0), 2**31 - 1)
+        # A limit per class spans the images, so it is applied later, to the ranking.
+        if max_detections and protocol.max_detections_scope != "class":
+            flags |= (rank >= max_detections).view(np.uint8) * np.uint8(PAST_MAX_DETECTIONS)
         operating = np.flatnonzero(in_any(matched, self.lanes.operating))
-        matches, counts = pairs.take(operating), in_any(is_tp, self.lanes.operating).take(operating)
-        outcome = np.where(counts, TP * self._same_class(matches), ABSORBED).astype(np.uint8)
+        matches, is_counted = pairs.take(operating), in_any(is_tp, self.lanes.operating).take(operating)
+        outcome = np.where(is_counted, TP * self._same_class(matches), ABSORBED).astype(np.uint8)
         flags[matches.prediction] |= outcome
         if (optional := self.predictions.optional) is not None:
-            # Size 0 keeps it from being a false positive in the lanes of AP.
-            np.copyto(
-                flags, flags & (TP | PAST_MAX_DETECTIONS) | ((flags & TP) == 0) * np.uint8(ABSORBED), where=optional
-            )
+            # Unless it is a TP, such a prediction is ignored. Clearing its area bin does that in the lanes of AP.
+            ignored = ((flags & TP) == 0) * np.uint8(ABSORBED)
+            np.copyto(flags, flags & (TP | PAST_MAX_DETECTIONS) | ignored, where=optional)
 
         first = np.flatnonzero(starts_run(pairs.prediction))
         in_lanes = LaneMatches(
             pairs.prediction.take(first), *(np.bitwise_or.reduceat(sets, first, axis=1) for sets in (matched, is_tp))
         )
         flags[in_lanes.row] |= MATCHED
-        return flags, np.minimum(rank, cap).astype(np.min_scalar_type(cap)), in_lanes, matches
+        return flags, np.minimum(rank, max_detections).astype(np.min_scalar_type(max_detections)), in_lanes, matches
 
     def _group(self, rows: Detections | Objects, *, by_class: bool) -> Ints:
-        """Per box, a number for its image, or for its image and class."""
+        """Return, per box, a number for its image, or for its image and class."""
         group = np.subtract(rows.image, self.first_image, dtype=np.int64)
         if by_class:
             group *= self.class_count
@@ -155,31 +156,31 @@ class _Block:
     def _across_classes(self) -> bool:
         return self.class_blind or bool((self.objects.label == ANY_CLASS).any())
 
-    def _matched_pairs(self, place: Ints) -> tuple[Pairs, Bits]:
-        """The pairs that match in some lane, by their prediction's `place`; and those lanes."""
+    def _matched_pairs(self, turn: Ints) -> tuple[Pairs, Bits]:
+        """Return the pairs that match in any lane, sorted by their prediction's `turn`, and the lanes of each."""
         groups = (self._group(rows, by_class=not self._across_classes) for rows in (self.predictions, self.objects))
         candidates = candidate_pairs(self.geometry, next(groups), next(groups), self.lanes.least_overlap)
-        free = ~np.zeros_like(self.counting)
+        free = ~np.zeros_like(self.counted_in)
         found, found_in = [], []
-        for pairs in by_preference(candidates, place, first_of_equals=self.lanes.protocol.first_of_equals):
-            matched = self._settle(pairs, self._allowed(pairs), free)
+        for pairs in by_preference(candidates, turn, first_of_equals=self.lanes.protocol.first_of_equals):
+            matched = self._decide(pairs, self._allowed(pairs), free)
             anywhere = np.flatnonzero(np.logical_or.reduce(matched != 0))
             found.append(pairs.take(anywhere))
             found_in.append(matched.take(anywhere, axis=1))
         return Pairs.concatenate(found), np.hstack(found_in)
 
-    def _hits(self, pairs: Pairs, matched: Bits) -> Bits:
-        """Per match, the lanes in which it finds an object that counts. A group is found only once."""
-        is_tp = matched & self.counting.take(pairs.object, axis=1)
+    def _true_positives(self, pairs: Pairs, matched: Bits) -> Bits:
+        """Return the lanes in which each match is a TP. An Open Images group gives a TP only to its first match."""
+        is_tp = matched & self.counted_in.take(pairs.object, axis=1)
         if self.lanes.protocol.crowds == "groups":
             on_group = np.flatnonzero(self.objects.crowd.take(pairs.object))
             groups, none = pairs.take(on_group), np.zeros_like(self.objects.crowd)
-            for lanes, free in zip(is_tp, self.counting.copy(), strict=True):
+            for lanes, free in zip(is_tp, self.counted_in.copy(), strict=True):
                 lanes[on_group] = match_in_order(groups.prediction, groups.object, lanes.take(on_group), free, none)
         return is_tp
 
     def _allowed(self, pairs: Pairs) -> Bits:
-        """Per candidate, the lanes in which it may match at all."""
+        """Return the lanes in which each candidate may match: by its IoU, its classes and the protocol."""
         lanes = self.lanes
         allowed = lanes.reached(pairs.iou)
         if self._across_classes:
@@ -189,27 +190,27 @@ class _Block:
                 blind &= ~self.predictions.optional.take(pairs.prediction)
             allowed &= own_class * lanes.for_ap | (own_class | blind) * lanes.operating
         if lanes.protocol.best_object_only:
-            single = ~self.objects.crowd.take(pairs.object)  # Crowds remain as a last resort.
+            single = ~self.objects.crowd.take(pairs.object)  # Crowds remain as a fallback.
             for some_lanes in (lanes.for_ap, lanes.operating):
-                rivals = np.flatnonzero(single & in_any(allowed, some_lanes))
-                allowed[:, rivals[~starts_run(pairs.prediction.take(rivals))]] &= ~some_lanes
+                candidates = np.flatnonzero(single & in_any(allowed, some_lanes))
+                allowed[:, candidates[~starts_run(pairs.prediction.take(candidates))]] &= ~some_lanes
         return allowed
 
-    def _settle(self, pairs: Pairs, allowed: Bits, free: Bits) -> Bits:
-        """Per candidate, the lanes in which it matches. Crowds and ignored objects are a last resort."""
+    def _decide(self, pairs: Pairs, allowed: Bits, free: Bits) -> Bits:
+        """Return the lanes in which each candidate matches. Crowds and ignored objects are tried last."""
         reusable = self.objects.crowd | (self.objects.ignored & self.lanes.protocol.ignored_absorb_many)
-        preferred = self.counting * ~self.objects.crowd
-        # A candidate is tried in the lanes where its object is preferred, and in the rest once the prediction's other
-        # candidates have had their chance. For a prediction with one candidate, the two tries are one.
+        preferred = self.counted_in * ~self.objects.crowd
+        # A candidate is listed twice: first with the lanes in which its object is preferred, and again, after the
+        # prediction's other candidates, with the rest. If the prediction has no others, once is enough.
         first = starts_run(pairs.prediction)
-        has_rivals = ~first
-        has_rivals[:-1] |= ~first[1:]
-        last_resort = (allowed & ~preferred.take(pairs.object, axis=1)) * has_rivals
-        again = np.flatnonzero(np.logical_or.reduce(last_resort != 0))
+        has_others = ~first
+        has_others[:-1] |= ~first[1:]
+        fallback = (allowed & ~preferred.take(pairs.object, axis=1)) * has_others
+        again = np.flatnonzero(np.logical_or.reduce(fallback != 0))
         source = np.cumsum(first)
         order = stable_order(np.concatenate([source, source.take(again)]))
         pair = np.concatenate([np.arange(len(pairs)), again]).take(order)
-        tried = np.hstack([allowed ^ last_resort, last_resort.take(again, axis=1)]).take(order, axis=1)
+        tried = np.hstack([allowed ^ fallback, fallback.take(again, axis=1)]).take(order, axis=1)
 
         won, ends = np.empty_like(tried), (pairs.prediction.take(pair), pairs.object.take(pair))
         for word, lanes in enumerate(tried):
@@ -218,11 +219,11 @@ class _Block:
         return won[:, : len(pairs)]
 
 
-def _places(score: Floats, group: Ints) -> tuple[Ints, Ints]:
-    """Per prediction: its place by group and falling score, and its rank within its group."""
+def _turns_and_ranks(score: Floats, group: Ints) -> tuple[Ints, Ints]:
+    """Return each prediction's index when sorted by group and descending score, and its rank within its group."""
     order, _ = descending_order(score, group)
     count = np.arange(len(order), dtype=np.int32)
-    place, rank = np.empty_like(count), np.empty_like(count)
-    place[order] = count
+    turn, rank = np.empty_like(count), np.empty_like(count)
+    turn[order] = count
     rank[order] = count - np.maximum.accumulate(count * starts_run(group.take(order)))
-    return place, rank
+    return turn, rank

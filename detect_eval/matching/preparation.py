@@ -1,4 +1,4 @@
-"""What a protocol does to the boxes before they are matched."""
+"""Apply a protocol's rules to the boxes (which are ignored, dropped or clipped), and then match them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,11 +7,12 @@ from itertools import chain, repeat
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.data.boxes import minimum_side
 from detect_eval.data.dataset import ANY_CLASS, Dataset, Objects, Rows
 from detect_eval.geometry import geometry_of
 from detect_eval.matching.first_pass import match, object_areas
 from detect_eval.matching.lanes import Matching
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Note, Option, counted, examples, info, warning
 from detect_eval.options.matching import MatchingOptions
 from detect_eval.protocols import LVIS, OPEN_IMAGES, Protocol
 
@@ -20,14 +21,16 @@ _ABSENT, _PRESENT, _PARTLY_LABELLED = "neg_category_ids", "pos_category_ids", "n
 
 
 def match_under_protocol(dataset: Dataset, options: MatchingOptions) -> tuple[Dataset, Matching]:
-    """The boxes as the protocol counts them, and their matching, whose options name the protocol."""
+    """Return the data set as the protocol counts it, and its matching, whose options name the protocol."""
     if options.protocol is None:
-        own = None if options.fixed_ap else _labelled_for(dataset)
-        options = replace(options, protocol=(own or options.rules).name)
+        federated = None if options.fixed_ap else _federated_protocol(dataset)
+        options = replace(options, protocol=(federated or options.rules).name)
     protocol = options.rules
     dataset = replace(
         dataset, objects=_objects_under(protocol, dataset.objects), notes=(*dataset.notes, *_notes(options, dataset))
     )
+    written_box = dataset.predictions.box
+    dataset = _without_negative_sides(dataset)
     geometry = geometry_of(dataset, options)
     if protocol.clips_boxes and geometry.name == "box":
         dataset = _clipped(dataset, protocol)
@@ -40,38 +43,75 @@ def match_under_protocol(dataset: Dataset, options: MatchingOptions) -> tuple[Da
     if protocol.objects_need_area and not are_points and not (has_area := object_areas(dataset, geometry) > 0).all():
         objects, geometry = objects.take(has_area), geometry.take(slice(None), np.flatnonzero(has_area))
     optional = [] if predictions.optional is None else [predictions.optional]
+    area = geometry.predictions.area
+    if predictions.box is not written_box and geometry.name == "box":
+        # pycocotools takes width times height as the area, and a negative area is outside all its size ranges.
+        is_negative = minimum_side(written_box, "xywh") < 0
+        area = np.where(is_negative, written_box[:, 2] * written_box[:, 3], area)
+        if (area < 0).any():
+            optional.append(area < 0)
     if protocol.predictions_need_area and not are_points:
         optional.append(geometry.predictions.area <= 0)
-    if protocol.verified_classes_only and _labelled_for(dataset):
+    if protocol.verified_classes_only and _federated_protocol(dataset):
         optional.append(_unverified(dataset, objects))
     predictions = replace(predictions, optional=np.logical_or.reduce(optional) if optional else None)
     dataset = replace(dataset, objects=objects, predictions=predictions)
-    return dataset, match(dataset, geometry, options)
+    return dataset, match(dataset, geometry, options, prediction_area=area)
 
 
-def _labelled_for(dataset: Dataset) -> Protocol | None:
+def _without_negative_sides(dataset: Dataset) -> Dataset:
+    """Make each box of negative width or height empty, so that it matches nothing, as in pycocotools."""
+    objects, predictions, notes = dataset.objects, dataset.predictions, list(dataset.notes)
+
+    def emptied(rows: Rows, noun: str) -> Floats:
+        negative = np.flatnonzero(minimum_side(rows.box, "xywh") < 0)
+        if not len(negative):
+            return rows.box
+        images = [dataset.images.names[image] for image in np.unique(rows.image[negative]).tolist()]
+        text = f"The width or height is negative for {counted(len(negative), noun)}, in {examples(images, 1)}."
+        notes.append(warning("negative-size", text, " Such a box matches nothing, as in pycocotools. Correct it."))
+        box = rows.box.copy()
+        box[negative, 2:] = 0
+        return box
+
+    objects = replace(objects, box=emptied(objects, "object"))
+    if objects.area is not None and (outside_ranges := objects.area < 0).any():
+        objects = replace(objects, ignored=objects.ignored | outside_ranges, area=objects.area.clip(0))
+    predictions = replace(predictions, box=emptied(predictions, "prediction"))
+    return replace(dataset, objects=objects, predictions=predictions, notes=tuple(notes))
+
+
+def _federated_protocol(dataset: Dataset) -> Protocol | None:
+    """Return LVIS or Open Images if the ground truth lists each image's verified classes as that data set does."""
     fields = dataset.images.fields
     return OPEN_IMAGES if _PRESENT in fields else LVIS if _ABSENT in fields or _PARTLY_LABELLED in fields else None
 
 
-def _notes(options: MatchingOptions, dataset: Dataset) -> Iterator[str]:
-    protocol, own = options.rules, _labelled_for(dataset)
-    if protocol.verified_classes_only and own is None:
-        yield (
+def _notes(options: MatchingOptions, dataset: Dataset) -> Iterator[Note]:
+    protocol, federated = options.rules, _federated_protocol(dataset)
+    if protocol.verified_classes_only and federated is None:
+        yield warning(
+            "no-verified-classes",
             f"The ground truth does not list the classes that were verified in each image, as {protocol.title} does, "
-            "so every class counts as verified in every image."
+            "so every class counts as verified in every image.",
         )
-    if own and not protocol.verified_classes_only:
-        yield (
-            f"The ground truth lists the classes that were verified in each image, and the {protocol.title} protocol "
-            f"disregards that: a find of an unlabelled object is a false alarm. Pass --protocol {own.name}."
+    if federated and not protocol.verified_classes_only:
+        yield warning(
+            "verified-classes-not-used",
+            f"The {protocol.title} protocol disregards the ground truth's lists of verified classes, so a prediction "
+            "on an unlabelled object is a false positive. To use them, pass ",
+            Option("protocol", federated.name),
+            ".",
         )
-    if protocol.ultralytics_shapes and options.geometry in ("mask", "polygon"):
-        yield "Ultralytics compares masks at a reduced size, so the numbers that it prints for them differ from these."
+    is_reduced = dataset.facts.get("ultralytics_mask_size")
+    if protocol.ultralytics_shapes and options.geometry in ("mask", "polygon") and not is_reduced:
+        text = "Ultralytics compares masks at a reduced size, so the numbers that it prints for them differ from these."
+        yield info("ultralytics-mask-size", text)
 
 
 def _objects_under(protocol: Protocol, objects: Objects) -> Objects:
-    # A region for every class is the user's or the format's, and no protocol's business.
+    """Apply the protocol's rules for crowds, ignored objects and duplicates."""
+    # An ignored region for every class comes from an option or the format, and stays under every protocol.
     crowd = objects.crowd & (objects.label != ANY_CLASS)
     ignored = objects.ignored & ~crowd if objects.left_out is None else objects.ignored & ~crowd | objects.left_out
     if protocol.crowds == "dropped":
@@ -95,7 +135,12 @@ def _clipped(dataset: Dataset, protocol: Protocol) -> Dataset:
     if not dataset.in_pixels or np.isnan(sizes.take(dataset.predictions.image, axis=0)).any():
         raise InputError(
             f"The {protocol.title} protocol clips boxes to their image, and not every image's size is known. "
-            "Give the sizes with --images or --image-sizes."
+            "Give the sizes with ",
+            Option("images"),
+            " or ",
+            Option("image_sizes"),
+            ".",
+            code="needs-image-sizes",
         )
 
     def clipped(rows: Rows) -> Floats:
@@ -112,7 +157,7 @@ def _clipped(dataset: Dataset, protocol: Protocol) -> Dataset:
 
 
 def _unverified(dataset: Dataset, objects: Objects) -> Bools:
-    """Per prediction: its image may hold an unlabelled object of its class."""
+    """Return, per prediction, whether its image may hold an unlabelled object of its class."""
     classes = len(dataset.classes)
     number = {name: label for label, name in enumerate(dataset.classes)}
 

@@ -1,1 +1,1 @@
-"""Numbers from a matching: the matrix, the curves, the best threshold and AP."""
+"""Metrics computed from a matching: counts, the confusion matrix, curves and average precision."""

@@ -1,4 +1,4 @@
-"""Average precision and recall, from the lanes, in the numbers that the protocol reports."""
+"""Average precision (AP) and average recall, as the protocol reports them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -35,25 +35,28 @@ _CELLS_AT_ONCE = 1 << 19
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AveragePrecision(Frozen):
-    """AP under the run's protocol. Undefined values are NaN."""
+    """Average precision (AP) under the run's protocol. It is `result.ap`.
+
+    Arrays have one value per class, in the order of `result.classes`. Undefined values are NaN.
+    """
 
     per_class: Floats
-    """The mean over the protocol's IoUs: 0.5 to 0.95 under COCO's, and the run's IoU alone under VOC's."""
+    """Each class's AP, averaged over the protocol's IoUs: 0.5 to 0.95 for COCO, and only the run's IoU for VOC."""
     per_class_50: Floats
-    """At IoU 0.5."""
+    """Each class's AP at IoU 0.5."""
     by_iou: dict[float, float]
     """Mean AP at each of the protocol's IoUs."""
     numbers: dict[str, float]
-    """The means of AP and of recall that the protocol reports, by its own names."""
+    """The summary numbers that the protocol reports, such as AP50 and AR100, under its own names."""
     class_numbers: dict[str, Floats]
-    """Each of those for every class."""
+    """The same numbers for each class."""
     coco: dict[str, float]
     """COCO's twelve numbers, or its ten for keypoints; all undefined under another protocol."""
     over_cap: int = 0
-    """How many predictions the protocol's cap leaves out. COCO's is 100 per image and class."""
+    """How many predictions the protocol's max detections leave out. COCO counts 100 per image and class."""
     uncapped: float | None = None
-    """Mean AP with every prediction, if the cap left any out."""
-    _every: "LaneRanking | None" = None
+    """Mean AP with every prediction counted. None if max detections left none out."""
+    _unlimited: "LaneRanking | None" = None
 
     @property
     def mean(self) -> float:
@@ -62,23 +65,24 @@ class AveragePrecision(Frozen):
 
     @cached_property
     def without_cap(self) -> "AveragePrecision | None":
-        """The same numbers with every prediction counted, if the cap left any out."""
-        return None if self._every is None else _measured(self._every)
+        """The same numbers with every prediction counted. None if max detections left none out."""
+        return None if self._unlimited is None else _summarised(self._unlimited)
 
 
 def average_precision(ranking: Ranking) -> AveragePrecision:
-    every, counted = LaneRanking.of(ranking), within_max_detections(ranking)
-    capped = every.only(counted)
-    sizes = sorted({ALL, *(number.size for number in ranking.matching.protocol.numbers)})
-    jobs = [(every, ALL)] * (capped is not every) + [(capped, size) for size in sizes]
-    thread_map(lambda job: job[0].measure(job[1]), jobs, len(ranking))
-    if capped is every:
-        return _measured(every)
-    over_cap, uncapped = len(counted) - np.count_nonzero(counted), defined_mean(every.per_class(_AP))
-    return replace(_measured(capped), over_cap=int(over_cap), uncapped=uncapped, _every=every)
+    unlimited, counted = LaneRanking.of(ranking), within_max_detections(ranking)
+    limited = unlimited.only(counted)
+    jobs = [(limited, size) for size in sorted({ALL, *(number.size for number in ranking.matching.protocol.numbers)})]
+    if limited is not unlimited:
+        jobs.insert(0, (unlimited, ALL))
+    thread_map(lambda job: job[0].measure(job[1]), jobs, len(ranking))  # Each ranking keeps what it has measured.
+    if limited is unlimited:
+        return _summarised(unlimited)
+    left_out, unlimited_map = len(counted) - np.count_nonzero(counted), defined_mean(unlimited.per_class(_AP))
+    return replace(_summarised(limited), over_cap=int(left_out), uncapped=unlimited_map, _unlimited=unlimited)
 
 
-def _measured(ranked: "LaneRanking") -> AveragePrecision:
+def _summarised(ranked: "LaneRanking") -> AveragePrecision:
     protocol = ranked.lanes.protocol
     class_numbers = {name: ranked.per_class(number) for name, number in protocol.reported.items()}
     numbers = {name: defined_mean(values) for name, values in class_numbers.items()}
@@ -95,13 +99,13 @@ def _measured(ranked: "LaneRanking") -> AveragePrecision:
 
 
 def within_max_detections(ranking: Ranking) -> Bools:
-    """Per prediction in class order: the protocol's cap leaves it in."""
+    """Return whether each prediction, in class order, is within the protocol's max detections."""
     matching = ranking.matching
     if matching.protocol.max_detections_scope != "class":
         within: Bools = (ranking.class_flags & PAST_MAX_DETECTIONS) == 0
         return within
     rank = np.arange(len(ranking)) - ranking.per_prediction(ranking.class_edges[:-1])
-    if matching.file_row is not None:  # Among equal scores, the cap keeps the first in the file.
+    if matching.file_row is not None:  # Among equal scores, the first in the file are kept.
         row = ranking.row.take(ranking.by_class)
         in_file = stable_order(matching.file_row.take(row))
         order, _ = descending_order(matching.score.take(row.take(in_file)), matching.label.take(row.take(in_file)))
@@ -110,13 +114,13 @@ def within_max_detections(ranking: Ranking) -> Bools:
 
 
 def ap_by_size(ranking: Ranking, ranges: int) -> Floats:
-    """Mean AP within each of the protocol's last so many size ranges."""
+    """Return the mean AP in each of the protocol's last `ranges` size ranges."""
     ranked, last = LaneRanking.within_max_detections(ranking), len(ranking.matching.protocol.size_ranges)
     return np.array([defined_mean(ranked.per_class(_AP._replace(size=size))) for size in range(last - ranges, last)])
 
 
 def ap_by_part(ranking: Ranking, part: Ints, parts: int) -> Floats:
-    """Mean AP within each of several parts of the data set. `part` is per image."""
+    """Return the mean AP in each of several parts of the data set. `part` is the index of each image's part."""
     ranked, matching, classes = LaneRanking.within_max_detections(ranking), ranking.matching, len(ranking.classes)
     # Each class that has objects in a part becomes a class of its own. All other boxes go into one more.
     of_object = part.take(matching.object_image).astype(np.int64) * classes + matching.object_label
@@ -133,7 +137,7 @@ def ap_by_part(ranking: Ranking, part: Ints, parts: int) -> Floats:
 
 
 def ap_of_ranked(label: Ints, is_tp: Bools, objects: Ints, protocol: Protocol) -> Floats:
-    """Per class, the AP of true and false positives that are given by falling score."""
+    """Return each class's AP, given all true and false positives in descending order of score."""
     label, order = sort_with_rows(label)
     is_tp = is_tp.take(order)
     edges = offsets(np.bincount(label, minlength=len(objects)))
@@ -152,16 +156,17 @@ class InterpolatedCurves(Frozen):
     name: str
     """What that AP is called, such as "AP50"."""
     iou: float
+    """The IoU threshold of the curves."""
     recall: Floats
-    """The protocol's recall levels, or 1,001 even ones where it integrates the whole curve."""
+    """The protocol's recall levels, or 1,001 evenly spaced ones if it integrates the whole curve."""
     precision: Floats
     """(classes, recall levels); NaN for a class without objects."""
     ap: Floats
-    """Per class."""
+    """Each class's AP at that IoU."""
 
 
 def interpolated_curves(ranking: Ranking) -> InterpolatedCurves:
-    """At the run's IoU if AP is measured there, else at the lowest of AP's."""
+    """Return the curves at the run's IoU if the protocol measures AP there, and otherwise at its lowest IoU."""
     ranked, protocol = LaneRanking.within_max_detections(ranking), ranking.matching.protocol
     lane = next(iter(protocol.lanes_at(ranking.matching.options.iou)), 0)
     curves, _ = next(ranked.curves(ALL, range(lane, lane + 1)))
@@ -176,18 +181,18 @@ def interpolated_curves(ranking: Ranking) -> InterpolatedCurves:
     )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LaneRanking:
-    """The predictions class by class, each class by falling score, with what they matched in the lanes."""
+    """The predictions sorted by class and descending score, with their matches in every lane (see `matching.lanes`)."""
 
     lanes: Lanes
     flags: Bits
     edges: Ints
     """(classes + 1): where each class starts."""
     frequency: Sequence[str | None]
-    """Per class, where the ground truth says."""
+    """Each class's LVIS frequency, if the ground truth gives it."""
     object_label: Ints
-    object_sizes: Bits
+    object_bins: Bits
 
     # Per prediction that matched in some lane. Only these can be anything but a false positive.
     position: Ints
@@ -211,7 +216,7 @@ class LaneRanking:
             edges=ranking.class_edges,
             frequency=list(map(matching.class_frequency.get, ranking.classes)),
             object_label=matching.object_label,
-            object_sizes=matching.object_sizes,
+            object_bins=matching.object_bins,
             position=position,
             matched=in_lanes.matched.take(order, axis=1),
             is_tp=in_lanes.is_tp.take(order, axis=1),
@@ -223,14 +228,14 @@ class LaneRanking:
         return cls.of(ranking).only(within_max_detections(ranking))
 
     def only(self, kept: Bools) -> "LaneRanking":
-        """The same ranking, in which the predictions that are not `kept` count nowhere."""
+        """Return the same ranking, with the predictions that are not `kept` ignored."""
         if kept.all():
             return self
         still = np.flatnonzero(kept.take(self.position))
         return self._with_matches(still, flags=self.flags * kept, position=self.position.take(still))
 
     def divided(self, label: Ints, object_label: Ints, classes: int) -> "LaneRanking":
-        """With other classes, each a part of a present one. `label` is in the present order."""
+        """Return the ranking with its classes split into smaller ones. `label` is in this ranking's order."""
         label, order = sort_with_rows(label)
         flags = self.flags.take(order)
         position = np.flatnonzero((flags & MATCHED) != 0)
@@ -243,25 +248,25 @@ class LaneRanking:
         return replace(self, **columns, **changes)
 
     def outcomes(self, lane: int) -> tuple[Bools, Bools]:
-        """Per prediction, in a lane of the first size range: it is a true positive; it is a true or a false one."""
+        """Return whether each prediction is a TP, and whether it is a TP or an FP, in a lane of all sizes."""
         is_tp, counted = np.zeros(len(self.flags), np.bool_), self.lanes.in_range(self.flags, ALL)
-        is_hit, is_matched = (in_each(sets, range(lane, lane + 1))[0] for sets in (self.is_tp, self.matched))
-        is_tp[self.position] = is_hit
-        counted[self.position[is_matched]] = is_hit[is_matched]
+        tp_in_lane, is_matched = (in_each(sets, range(lane, lane + 1))[0] for sets in (self.is_tp, self.matched))
+        is_tp[self.position] = tp_in_lane
+        counted[self.position[is_matched]] = tp_in_lane[is_matched]
         return is_tp, counted
 
     def objects(self, size: int) -> Ints:
-        """Per class, the objects that count in a size range."""
+        """Return each class's number of objects in a size range, without the ignored ones."""
         return self._objects[size]
 
     @cached_property
     def _objects(self) -> list[Ints]:
-        return self.lanes.tally(self.object_label, self.object_sizes, len(self.edges) - 1)
+        return self.lanes.count_by_size(self.object_label, self.object_bins, len(self.edges) - 1)
 
     def per_class(self, number: Number) -> Floats:
         protocol = self.lanes.protocol
-        if number.cap is not None and number.cap < protocol.max_detections[-1]:
-            return self._recall_within(number.cap, number.size)
+        if number.max_detections is not None and number.max_detections < protocol.max_detections[-1]:
+            return self._recall_within(number.max_detections, number.size)
         by_iou = self.measure(number.size)[number.recall][protocol.lanes_at(number.iou)]
         values = ratio(by_iou.sum(axis=0), len(by_iou))
         if number.frequency:
@@ -269,74 +274,75 @@ class LaneRanking:
         return values
 
     def measure(self, size: int) -> tuple[Floats, Floats]:
-        """AP and recall as (IoUs, classes), within one size range."""
+        """Return AP and recall as (IoUs, classes), within one size range."""
         if size not in self._measured:
             objects = self.objects(size)
             ap = recall = np.full((len(self.lanes.protocol.ious), len(objects)), np.nan)
             if objects.any():
                 integral = Integral.of(objects, self.lanes.protocol)
                 parts = [(integral.average_precision(part), part.true_positives) for part, _ in self.curves(size)]
-                ap, recall = (
-                    np.vstack([ap for ap, _ in parts]),
-                    ratio(np.vstack([true_positives for _, true_positives in parts]), objects),
-                )
+                ap = np.vstack([ap for ap, _ in parts])
+                recall = ratio(np.vstack([true_positives for _, true_positives in parts]), objects)
             self._measured[size] = ap, recall
         return self._measured[size]
 
     def curves(self, size: int, numbers: range | None = None) -> Iterator[tuple[PrecisionAtTP, tuple[Bools, Ints]]]:
-        """The curves of one size range, some lanes at a time. With them: which predictions are hits, and where."""
+        """Yield the curves of one size range, a few lanes at a time.
+
+        With them come a (lanes, predictions) table of TPs, and the index in this ranking of each of its columns.
+        """
         numbers = numbers or self.lanes.numbers(size)
-        # Unless it matches, a prediction within the range is a false positive and any other counts nowhere.
+        # Unless it matches, a prediction within the range is a false positive and any other is ignored.
         in_range = self.lanes.in_range(self.flags, size)
         before = running_count(in_range)
-        not_false = self.matched * in_range.take(self.position)
-        used = np.flatnonzero(in_any(not_false | self.is_tp, self.lanes.set_of(numbers)))
+        not_fp = self.matched * in_range.take(self.position)
+        used = np.flatnonzero(in_any(not_fp | self.is_tp, self.lanes.set_of(numbers)))
         position = self.position.take(used)
-        is_hit, is_not_false = (in_each(sets.take(used, axis=1), numbers) for sets in (self.is_tp, not_false))
+        tp_in_lane, not_fp_in_lane = (in_each(sets.take(used, axis=1), numbers) for sets in (self.is_tp, not_fp))
         edges, class_start = np.searchsorted(position, self.edges), before.take(self.edges)
         if_unmatched = before.take(position + 1) - np.repeat(class_start[:-1], np.diff(edges))
 
         totals, lanes_at_once = np.diff(class_start), max(_CELLS_AT_ONCE // max(len(used), 1), 1)
         for first in range(0, len(numbers), lanes_at_once):
             some = slice(first, first + lanes_at_once)
-            curves = precision_at_hits(is_hit[some], is_not_false[some], if_unmatched, edges, totals)
-            yield curves, (is_hit[some], position)
+            curves = precision_at_tp(tp_in_lane[some], not_fp_in_lane[some], if_unmatched, edges, totals)
+            yield curves, (tp_in_lane[some], position)
 
-    def _recall_within(self, cap: int, size: int) -> Floats:
+    def _recall_within(self, max_detections: int, size: int) -> Floats:
         numbers = self.lanes.numbers(size)
-        true_positives = np.bitwise_count(self.is_tp & self.lanes.set_of(numbers)).sum(axis=0, dtype=np.int32) * (
-            self.rank < cap
-        )
+        true_positives = np.bitwise_count(self.is_tp & self.lanes.set_of(numbers)).sum(axis=0, dtype=np.int32)
+        true_positives *= self.rank < max_detections
         per_class = np.diff(offsets(true_positives).take(np.searchsorted(self.position, self.edges)))
         return ratio(per_class, len(numbers) * self.objects(size))
 
 
-def precision_at_hits(is_tp: Bools, not_false: Bools, if_unmatched: Ints, edges: Ints, totals: Ints) -> PrecisionAtTP:
-    """The curves of some lanes, from the few predictions that matched in any of them, given class by class.
+def precision_at_tp(is_tp: Bools, not_fp: Bools, if_unmatched: Ints, edges: Ints, totals: Ints) -> PrecisionAtTP:
+    """Return the curves of some lanes from only the predictions that matched in any of them, sorted by class.
 
-    Had nothing matched, each class would have `totals` false positives, and `if_unmatched` up to and with each of these
-    predictions. `not_false` marks those of them that did match. It and `is_tp` are (lanes, predictions).
+    If nothing had matched, each class would have `totals` false positives, and `if_unmatched` would be their count up
+    to and including each of these predictions. `not_fp` marks those that matched, and so must be subtracted. It and
+    `is_tp` have the shape (lanes, predictions). `edges` is where each class starts.
 
     Of one class's five predictions, the first and the fourth matched. In the second lane the first matched an ignored
     object, so the fourth has precision 1/3 there, and not 2/4:
 
-    >>> hit, not_false = np.array([[True, True], [False, True]]), np.ones((2, 2), bool)
-    >>> curves = precision_at_hits(hit, not_false, np.array([1, 4]), edges=np.array([0, 2]), totals=np.array([5]))
+    >>> is_tp, not_fp = np.array([[True, True], [False, True]]), np.ones((2, 2), bool)
+    >>> curves = precision_at_tp(is_tp, not_fp, np.array([1, 4]), edges=np.array([0, 2]), totals=np.array([5]))
     >>> curves.true_positives.tolist(), curves.precision.round(2).tolist(), curves.counted.tolist()
     ([[2], [1]], [1.0, 0.5, 0.33], [[5], [4]])
     """
     lanes, predictions = is_tp.shape
     curve_edges = np.append((np.arange(lanes)[:, None] * predictions + edges[:-1]).ravel(), is_tp.size)
     cell = np.flatnonzero(is_tp)
-    hit_edges = np.searchsorted(cell, curve_edges)
-    true_positives = np.diff(hit_edges)
+    tp_edges = np.searchsorted(cell, curve_edges)
+    true_positives = np.diff(tp_edges)
 
-    not_false_before = running_count(not_false.ravel())
-    at_curve_edges = not_false_before.take(curve_edges)
-    counted = (if_unmatched - not_false_before[1:].reshape(is_tp.shape)).take(cell)
+    not_fp_before = running_count(not_fp.ravel())
+    at_curve_edges = not_fp_before.take(curve_edges)
+    counted = (if_unmatched - not_fp_before[1:].reshape(is_tp.shape)).take(cell)
     counted += np.repeat(at_curve_edges[:-1], true_positives)
     tp = np.arange(1, len(cell) + 1, dtype=np.int32)
-    tp -= np.repeat(hit_edges[:-1].astype(np.int32), true_positives)
+    tp -= np.repeat(tp_edges[:-1].astype(np.int32), true_positives)
     counted += tp
     in_all = totals + (true_positives - np.diff(at_curve_edges)).reshape(lanes, -1)
     return PrecisionAtTP(true_positives.reshape(lanes, -1), tp / counted, in_all)

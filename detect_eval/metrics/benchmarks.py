@@ -23,7 +23,7 @@ from detect_eval.geometry.shapes import Pairs
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.preparation import match_under_protocol
 from detect_eval.matching.second_pass import Assignment, match_by_score, pairs_within_images
-from detect_eval.messages import Aside
+from detect_eval.messages import Note, Option, info
 from detect_eval.metrics.average_precision import AveragePrecision, LaneRanking, within_max_detections
 from detect_eval.metrics.counts import OperatingPoints, Ranking
 from detect_eval.metrics.matrix import ConfusionMatrix, detection_matrix
@@ -31,15 +31,15 @@ from detect_eval.options.matching import MatchingOptions
 from detect_eval.parallel import thread_map
 from detect_eval.protocols import ALL, ULTRALYTICS, ULTRALYTICS_8_3, Protocol
 
-# The false alarms per image at which the miss rate is read.
+# The numbers of false positives per image at which the miss rate is read.
 RATES = 10 ** np.linspace(-2, 0, 9)
-# Ultralytics' grid, and how many of its points it averages.
+# Ultralytics' grid of confidences, and the width of the moving average that smooths its F1 curve.
 _CONFIDENCES = np.linspace(0, 1, 1000)
 _SMOOTHED_OVER = 101
 
 
 def benchmark_numbers(ranking: Ranking, ap: AveragePrecision, miss_rate: "MissRate") -> dict[str, float]:
-    """The protocol's numbers under its own tool's names, and AP at each IoU that the user named."""
+    """Return the protocol's numbers under its own tool's names, and AP at each IoU that the user named."""
     matching = ranking.matching
     return {
         **(_smoothed_point(ranking) if matching.protocol.has_smoothed_point else {}),
@@ -51,9 +51,9 @@ def benchmark_numbers(ranking: Ranking, ap: AveragePrecision, miss_rate: "MissRa
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MissRate(Frozen):
-    """The share of objects missed, at the run's IoU, as the threshold falls (Dollár et al., 2012).
+    """The miss rate against false positives per image, at the run's IoU (Dollár et al., 2012).
 
-    Where nothing lists the images without boxes, false alarms per image are unknown, and so NaN.
+    It is `result.miss_rate`. If the ground truth does not list its images without boxes, rates per image are NaN.
     """
 
     _ranking: Ranking
@@ -63,8 +63,8 @@ class MissRate(Frozen):
 
     @cached_property
     def log_average(self) -> float:
-        """The geometric mean of the miss rate at nine rates from 0.01 to 1 false alarm per image; classes pooled."""
-        return _log_average(self._pooled).item()
+        """The geometric mean of the miss rate at nine points from 0.01 to 1 FP per image, over all classes."""
+        return _log_average(self._micro).item()
 
     @cached_property
     def per_class(self) -> Floats:
@@ -73,37 +73,39 @@ class MissRate(Frozen):
 
     @cached_property
     def threshold(self) -> Floats:
-        """The points of the pooled curve: every distinct score, falling."""
-        return read_only(self._ranking.score.take(self._ranking.cuts - 1))
+        """The thresholds of the curve over all classes: every distinct score, in descending order."""
+        return read_only(self._ranking.score.take(self._ranking.numbers_kept - 1))
 
     @cached_property
     def false_alarms_per_image(self) -> Floats:
-        """At each threshold."""
+        """The number of false positives per image at each threshold."""
         ranking = self._ranking
-        false_alarms = running_count(ranking.counted & ~ranking.is_tp).take(ranking.cuts)
-        return read_only(ratio(false_alarms, ranking.matching.image_count * ranking.matching.images_complete))
+        false_positives = running_count(ranking.counted & ~ranking.is_tp).take(ranking.numbers_kept)
+        return read_only(ratio(false_positives, ranking.matching.image_count * ranking.matching.images_complete))
 
     @cached_property
     def miss_rate(self) -> Floats:
-        """At each threshold: 1 minus the pooled recall."""
+        """1 minus the micro recall, at each threshold."""
         ranking = self._ranking
-        return read_only(1 - ratio(running_count(ranking.is_tp).take(ranking.cuts), ranking.objects.sum()))
+        return read_only(1 - ratio(running_count(ranking.is_tp).take(ranking.numbers_kept), ranking.objects.sum()))
 
     @cached_property
-    def _pooled(self) -> Floats:
-        return _miss_rates(self._ranking.pooled())
+    def _micro(self) -> Floats:
+        return _miss_rates(self._ranking.as_one_class())
 
     @property
-    def _notes(self) -> list[str]:
-        missed = self._pooled.ravel()
+    def diagnostics(self) -> tuple[Note, ...]:
+        """A note if the log-average is 0 although objects are missed at the lowest rates."""
+        missed = self._micro.ravel()
         if not missed[0] > missed[-1] == 0:
-            return []
-        return [
-            Aside(
-                f"The log-average miss rate is 0 only because nothing is missed at {RATES[missed.argmin()]:.2g} false "
-                f"alarms per image; at 0.01, {missed[0]:.1%} are. It cannot tell such models apart."
-            )
-        ]
+            return ()
+        text = (
+            f"The log-average miss rate is 0 only because nothing is missed at {RATES[missed.argmin()]:.2g} false "
+            f"positives per image; at 0.01, {missed[0]:.1%} of objects are. It cannot tell such models apart."
+        )
+        return (info("miss-rate-zero", text),)
+
+    _notes = diagnostics
 
 
 def _log_average(missed: Floats) -> Floats:
@@ -111,11 +113,11 @@ def _log_average(missed: Floats) -> Floats:
 
 
 def _miss_rates(ranking: Ranking) -> Floats:
-    """(rates, classes)."""
+    """Return each class's miss rate at each of `RATES`, as (rates, classes)."""
     matching, classes = ranking.matching, np.arange(len(ranking.objects))
     if not matching.images_complete or matching.image_count == 0:
         return np.full((len(RATES), len(classes)), math.nan)
-    # Each rate is read just before one false alarm: the first that passes it, or under CrowdHuman's rule, reaches it.
+    # Each rate is read just before the first FP that exceeds it, or under CrowdHuman's rule, that reaches it.
     reaches = matching.protocol.has_miss_rate
     per_image = np.arange(1, matching.image_count + 1) / matching.image_count
     nth = np.searchsorted(per_image, RATES.round(4)) if reaches else np.searchsorted(per_image, RATES + 1e-12)
@@ -123,29 +125,32 @@ def _miss_rates(ranking: Ranking) -> Floats:
     edges = np.searchsorted(false, ranking.class_edges)
     index = edges[:-1] + nth[:, None]
     exists = index < edges[1:]
-    place = ranking.by_class.take(false.take(index[exists]))
-    cut = np.full(index.shape, len(ranking))
-    cut[exists] = place if reaches else ranking.number_kept(np.nextafter(ranking.score.take(place), np.inf))
-    return 1 - OperatingPoints.of(ranking, np.broadcast_to(classes, cut.shape), cut).counts().recall
+    index_in_ranking = ranking.by_class.take(false.take(index[exists]))
+    number_kept = np.full(index.shape, len(ranking))
+    number_kept[exists] = (
+        index_in_ranking if reaches else ranking.number_kept(np.nextafter(ranking.score.take(index_in_ranking), np.inf))
+    )
+    return 1 - OperatingPoints.of(ranking, np.broadcast_to(classes, number_kept.shape), number_kept).counts().recall
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OptimalLRP(Frozen):
-    """One error for poor boxes, false alarms and misses (Oksuz et al., 2018). Lower is better.
+    """The optimal Localisation Recall Precision (LRP) error of each class (Oksuz et al., 2018).
 
-    Each array is by class, at the run's IoU and within the protocol's cap. Undefined values are NaN.
+    It combines poor boxes, false positives and false negatives in one number, and lower is better. Each array has one
+    value per class, at the run's IoU and within the protocol's max detections. Undefined values are NaN.
     """
 
     error: Floats
-    """The least LRP error at any threshold: 0 for a perfect class, and 1 for one that is never found."""
+    """The lowest LRP error at any threshold: 0 for a perfect class, and 1 for one that is never found."""
     localisation: Floats
-    """There, the true positives' mean of 1 - IoU."""
+    """The true positives' mean of 1 - IoU, at the best threshold."""
     false_positive: Floats
-    """There, 1 - precision."""
+    """1 - precision at the best threshold."""
     false_negative: Floats
-    """There, 1 - recall."""
+    """1 - recall at the best threshold."""
     threshold: Floats
-    """The lowest score that is kept there."""
+    """The best threshold: the lowest score that is kept."""
 
     @property
     def mean(self) -> dict[str, float]:
@@ -155,20 +160,20 @@ class OptimalLRP(Frozen):
 
 
 def optimal_lrp(ranking: Ranking) -> OptimalLRP:
-    """A false positive never lowers the error, so only the true positives are tried as the last one kept."""
+    # A false positive never lowers the error, so only the scores of true positives are tried as thresholds.
     matching, objects, counted = ranking.matching, ranking.objects, within_max_detections(ranking)
-    is_hit, is_false = (outcome & counted for outcome in ranking.class_outcomes)
-    position = np.flatnonzero(is_hit)
+    is_tp, is_fp = (outcome & counted for outcome in ranking.class_outcomes)
+    position = np.flatnonzero(is_tp)
     edges = np.searchsorted(position, ranking.class_edges)
     true_positives, row = np.diff(edges), ranking.row.take(ranking.by_class.take(position))
     label = matching.label.take(row)
 
     iou = np.empty(len(ranking))
     iou[matching.matches.prediction] = matching.matches.iou
-    loss, false_before = np.append(0, np.cumsum(1 - iou.take(row))), running_count(is_false)
+    loss, fp_before = np.append(0, np.cumsum(1 - iou.take(row))), running_count(is_fp)
     loss = loss[1:] - loss.take(edges.take(label))
     tp = concatenated_ranges(np.ones_like(true_positives), true_positives)
-    fp, fn = false_before.take(position) - false_before.take(ranking.class_edges.take(label)), objects.take(label) - tp
+    fp, fn = fp_before.take(position) - fp_before.take(ranking.class_edges.take(label)), objects.take(label) - tp
     error = (loss / (1 - min(matching.options.iou, 1 - 1e-10)) + fp + fn) / (tp + fp + fn)
 
     found = true_positives > 0
@@ -190,7 +195,7 @@ def optimal_lrp(ranking: Ranking) -> OptimalLRP:
 
 
 def _smoothed_point(ranking: Ranking) -> dict[str, float]:
-    """Ultralytics' P and R: the classes' means, on a grid of confidences, where their smoothed mean F1 peaks."""
+    """Return Ultralytics' P and R: the means over classes at the confidence where the smoothed mean F1 peaks."""
     is_tp, counted = LaneRanking.within_max_detections(ranking).outcomes(0)
     score, labels = ranking.score.take(ranking.by_class), np.flatnonzero(ranking.objects)
     if len(labels) == 0:
@@ -208,11 +213,11 @@ def _smoothed_point(ranking: Ranking) -> dict[str, float]:
 
 
 def benchmark_matrix(dataset: Dataset, matching: Matching, threshold: float | None) -> ConfusionMatrix | None:
-    """The matrix that the protocol's tool draws, if it has its own; by default at that tool's threshold."""
+    """Return the matrix that the protocol's tool draws, if it has its own; by default at that tool's threshold."""
     if (rule := matching.protocol.own_matrix) is None:
         return None
     threshold = rule.threshold if threshold is None else threshold
-    if matching.geometry not in ("box", "rotated"):  # Also for masks and poses, it compares boxes.
+    if matching.geometry not in ("box", "rotated"):  # Ultralytics compares boxes even for masks and poses.
         matching = replace(matching, overlaps=geometry_of(dataset, MatchingOptions(geometry="box")))
     kept, free = matching.score > threshold, matching.object_counts
     pairs = pairs_within_images(matching, np.flatnonzero(kept), np.flatnonzero(free), float(np.nextafter(rule.iou, 1)))
@@ -228,16 +233,16 @@ def benchmark_matrix(dataset: Dataset, matching: Matching, threshold: float | No
     return replace(detection_matrix(matching, assignment, threshold), iou=rule.iou)
 
 
-def _highest(pairs: Pairs, side: Ints) -> Pairs:
-    """For each row on one side, its pair with the highest IoU; the last among equals."""
-    order = len(pairs) - 1 - descending_order(pairs.iou[::-1], side[::-1])[0]
-    return pairs.take(order[starts_run(side.take(order))])
+def _highest(pairs: Pairs, rows: Ints) -> Pairs:
+    """Keep the pair with the highest IoU for each distinct value of `rows`, and the last among equals."""
+    order = len(pairs) - 1 - descending_order(pairs.iou[::-1], rows[::-1])[0]
+    return pairs.take(order[starts_run(rows.take(order))])
 
 
-def ultralytics_note(dataset: Dataset, options: MatchingOptions, ap: AveragePrecision) -> tuple[str, ...]:
-    """For Ultralytics' files under the default protocol: the mAP that it prints, and why that is another."""
-    usual = not (options.protocol or options.ap_ious or options.geometry in ("polygon", "mask", "centre"))
-    if not (usual and "yolo" in dataset.facts.get("formats", ()) and ap.coco["AP"] > 0):
+def ultralytics_note(dataset: Dataset, options: MatchingOptions, ap: AveragePrecision) -> tuple[Note, ...]:
+    """For Ultralytics' files under the default protocol, return a note on the mAP that Ultralytics prints."""
+    is_default = not (options.protocol or options.ap_ious or options.geometry in ("polygon", "mask", "centre"))
+    if not (is_default and "yolo" in dataset.facts.get("formats", ()) and ap.coco["AP"] > 0):
         return ()
 
     def printed(protocol: Protocol) -> tuple[str, str]:
@@ -248,15 +253,17 @@ def ultralytics_note(dataset: Dataset, options: MatchingOptions, ap: AveragePrec
         by_iou = np.nanmean(LaneRanking.of(Ranking.of(matching)).measure(ALL)[0], axis=1)
         return f"{by_iou[0]:.3f} and {by_iou.mean():.3f}", matching.geometry
 
-    (now, geometry), (before, _) = thread_map(printed, (ULTRALYTICS, ULTRALYTICS_8_3), len(dataset.predictions))
-    shapes = {"rotated": "scores rotated boxes by ProbIoU, not IoU, and ", "keypoints": "has its own OKS and "}
+    (current, geometry), (older, _) = thread_map(printed, (ULTRALYTICS, ULTRALYTICS_8_3), len(dataset.predictions))
     ours = f"{ap.coco['AP50']:.3f} and {ap.mean:.3f}"
-    if now == before == ours:
-        return (Aside("By Ultralytics' rules, mAP50 and mAP50-95 are the same as AP50 and AP here."),)
-    found = (
-        f"the same as here, but {before} in version 8.3"
-        if now == ours
-        else f"{now} (version 8.3: {before}), not {ours}"
-    )
-    why = f"it {shapes.get(geometry, '')}integrates the curve another way"
-    return (Aside(f"By Ultralytics' rules, mAP50 and mAP50-95 are {found}: {why}. See --protocol ultralytics."),)
+    opening = "By Ultralytics' rules, mAP50 and mAP50-95 are "
+    clipping = "Its validator scores boxes before they are clipped to the image, so it may print less."
+    if current == older == ours:
+        return (info("ultralytics-map", opening, "the same as here. ", clipping),)
+    if current == ours:
+        values = f"the same as here, but about {older} in version 8.3"
+    else:
+        values = f"about {current} (version 8.3: {older}), not {ours}"
+    shapes = {"rotated": "scores rotated boxes by ProbIoU, not IoU, and ", "keypoints": "has its own OKS and "}
+    reason = f"it {shapes.get(geometry, '')}integrates the precision-recall curve differently"
+    advice = " To follow its rules, pass ", Option("protocol", "ultralytics"), "."
+    return (info("ultralytics-map", opening, f"{values}: {reason}. ", clipping, advice),)

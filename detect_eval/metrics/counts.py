@@ -1,10 +1,11 @@
-"""All predictions by falling score, and the one kernel that counts them: at given cuts, under given weights."""
+"""Rank all predictions by score, and count TP, FP and FN at any thresholds, with any weights on the images."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -24,8 +25,9 @@ from detect_eval.arrays import (
 from detect_eval.frozen import Frozen
 from detect_eval.matching.lanes import ABSORBED, TP, Matching
 
+# A matrix product handles about this many cells in the time that gathering takes for one box.
 _GROUPS_PER_BOX = 50
-# With room for the weights of a resample.
+# float32 holds counts up to 2**24 exactly. The factor leaves room for the weights of a resample.
 _EXACT_IN_FLOAT32 = 2**24 // 16
 
 
@@ -40,7 +42,14 @@ class Scores:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Counts(Frozen):
-    """True positives, false positives and false negatives, as arrays of one shape. A ratio of 0 / 0 is NaN."""
+    """True positives, false positives and false negatives, as arrays of one shape. A ratio of 0 / 0 is NaN.
+
+    Examples
+    --------
+    >>> counts = Counts(tp=np.array([8, 0]), fp=np.array([2, 0]), fn=np.array([8, 5]))
+    >>> counts.precision.tolist(), counts.recall.tolist()
+    ([0.8, nan], [0.5, 0.0])
+    """
 
     tp: Ints
     fp: Ints
@@ -63,7 +72,18 @@ class Counts(Frozen):
         return self.fbeta(1.0)
 
     def fbeta(self, beta: float) -> Floats:
-        """F-beta, which weights recall more when `beta` > 1."""
+        """Return the F-beta score.
+
+        Parameters
+        ----------
+        beta : float
+            The weight of recall relative to precision. 1 gives F1.
+
+        Returns
+        -------
+        ndarray
+            One score for each count, in the shape of `tp`.
+        """
         return ratio((1 + beta**2) * self.tp, beta**2 * self.objects + self.tp + self.fp)
 
     def __getitem__(self, index: Any) -> Self:
@@ -71,7 +91,7 @@ class Counts(Frozen):
 
     @classmethod
     def total(cls, parts: Sequence["Counts"]) -> Self:
-        """Several counts of one shape, added up."""
+        """Return the sum of several counts of one shape."""
         return cls(*(reduce(np.add, (getattr(part, name) for part in parts)) for name in ("tp", "fp", "fn")))
 
 
@@ -79,12 +99,12 @@ class ClassCounts(Counts):
     """Counts with the classes along the last axis."""
 
     def class_mean(self, per_class: Floats) -> Floats:
-        """The plain average over the classes that have objects. The precision of one that keeps nothing counts as 0."""
+        """Return the unweighted mean over the classes that have objects. An undefined precision counts as 0."""
         present = self.objects > 0
         return ratio(np.sum(per_class, axis=-1, where=present & ~np.isnan(per_class)), present.sum(axis=-1))
 
     def mean_of(self, per_class: Floats) -> float:
-        """`class_mean`, of one row of classes."""
+        """Return `class_mean` as a float, for counts that have only the axis of classes."""
         return float(self.class_mean(per_class))
 
     @property
@@ -101,35 +121,35 @@ class ClassCounts(Counts):
         return Scores(*self.scores("micro").tolist())
 
     def scores(self, average: str) -> Floats:
-        """Precision, recall and F1 in place of the axis of classes: their "mean", or "micro" for the pooled counts."""
+        """Return the "mean" or "micro" average of precision, recall and F1, which replace the axis of classes."""
         counts = self.pooled if average == "micro" else self
         ratios = counts.precision, counts.recall, counts.f1
         return np.stack(ratios if average == "micro" else list(map(self.class_mean, ratios)), axis=-1)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Ranking:
-    """Every prediction by falling score, ties in the protocol's order (COCO's: by image, then as in the file).
+    """Every prediction by descending score, with ties in the protocol's order (COCO's: by image, then as in the file).
 
-    A *place* is a position in this order. A threshold keeps the first so many places: that number is a *cut*.
-    *Class order* lists the places class by class, each class by falling score.
+    A threshold keeps a prefix of this order, so it can be given as the *number kept*. Some arrays are in *class order*
+    instead: sorted by class, and by descending score within each class.
     """
 
     matching: Matching
     row: Ints
-    """Per place, the prediction's row in the matching."""
+    """Each prediction's row in the matching."""
     score: Floats
     label: Ints
     flags: Bits
     by_class: Ints
-    """The places in class order."""
+    """The indices that put this ranking in class order."""
     class_edges: Ints
     """(K + 1): where each class starts in class order."""
     object_image: Ints
     object_label: Ints
-    """Both per object that counts."""
+    """Both leave out the ignored objects."""
     fp_weight: Floats | None = None
-    """Per image, how much a false alarm in it counts, if not 1."""
+    """Per image, how much a false positive in it counts, if not 1."""
 
     @property
     def lowest_score(self) -> float | None:
@@ -167,7 +187,7 @@ class Ranking:
 
     @cached_property
     def objects(self) -> Ints:
-        """Per class, the objects that count."""
+        """The number of objects of each class, without ignored ones."""
         return np.bincount(self.object_label, minlength=len(self.class_edges) - 1)
 
     @cached_property
@@ -176,13 +196,13 @@ class Ranking:
 
     @property
     def is_tp(self) -> Bools:
-        """Per place: a true positive."""
+        """Whether each prediction is a true positive."""
         is_tp: Bools = (self.flags & TP) != 0
         return is_tp
 
     @property
     def counted(self) -> Bools:
-        """Per place: a true or a false positive, and not on an ignored object."""
+        """Whether each prediction is a true or a false positive, and not ignored."""
         counted: Bools = (self.flags & ABSORBED) == 0
         return counted
 
@@ -194,37 +214,44 @@ class Ranking:
     @property
     def class_outcomes(self) -> tuple[Bools, NDArray[Any]]:
         """In class order, what each prediction adds to the true positives, and to the false ones."""
-        is_tp, alarm = (self.class_flags & TP) != 0, (self.class_flags & (TP | ABSORBED)) == 0
-        return is_tp, alarm if self.fp_weight is None else alarm * self.fp_weight.take(self.image.take(self.by_class))
+        is_tp, is_fp = (self.class_flags & TP) != 0, (self.class_flags & (TP | ABSORBED)) == 0
+        return is_tp, is_fp if self.fp_weight is None else is_fp * self.fp_weight.take(self.image.take(self.by_class))
 
     def per_prediction(self, per_class: NDArray[Any]) -> NDArray[Any]:
-        """In class order, each prediction's class's value."""
+        """Repeat each class's value for each of its predictions, in class order."""
         return np.repeat(per_class, np.diff(self.class_edges))
 
     @cached_property
-    def cuts(self) -> Ints:
-        """The cut at each distinct score, rising. Tied scores enter together."""
+    def numbers_kept(self) -> Ints:
+        """The number kept with each distinct score as the threshold, in ascending order."""
         return np.flatnonzero(np.append(starts_run(self.score), True))[1:]
 
+    @property
+    def cuts(self) -> Ints:
+        return self.numbers_kept
+
+    def pooled(self) -> "Ranking":
+        return self.as_one_class()
+
     def end_of_tie(self, indices: Ints) -> Ints:
-        """For each of some places, the first cut that keeps it."""
+        """Return the number kept if the threshold is the score at each of these indices."""
         end, tied = indices + 1, self.score.take(indices + 1, mode="clip") == self.score.take(indices)
         end[tied] = self.number_kept(self.score.take(indices[tied]))
         return end
 
     def number_kept(self, threshold: ArrayLike) -> Any:
-        """How many predictions have `score >= threshold`; for each, if there are several."""
+        """Return how many predictions have `score >= threshold`, for one threshold or an array of them."""
         return len(self) - np.searchsorted(self.score[::-1], np.asarray(threshold))
 
     def counts_at(self, thresholds: ArrayLike) -> ClassCounts:
-        """Each class's counts at one threshold, at one for each class, or at each row of a (T, 1) or (T, K) table."""
-        cut = self.number_kept(thresholds)
-        cut = np.broadcast_to(cut, np.broadcast_shapes(cut.shape, self.objects.shape))
-        counts = OperatingPoints.of(self, np.broadcast_to(np.arange(len(self.objects)), cut.shape), cut).counts()
+        """Return each class's counts at one threshold, at one per class, or at each row of a (T, 1) or (T, K) table."""
+        kept = self.number_kept(thresholds)
+        kept = np.broadcast_to(kept, np.broadcast_shapes(kept.shape, self.objects.shape))
+        counts = OperatingPoints.of(self, np.broadcast_to(np.arange(len(self.objects)), kept.shape), kept).counts()
         return ClassCounts(counts.tp, counts.fp, counts.fn)
 
-    def pooled(self) -> "Ranking":
-        """As if all boxes were of one class."""
+    def as_one_class(self) -> "Ranking":
+        """Return the ranking with all boxes in one class, for micro averages. The matches do not change."""
         return replace(
             self,
             label=np.zeros_like(self.label),
@@ -233,18 +260,18 @@ class Ranking:
             object_label=np.zeros_like(self.object_label),
         )
 
-    def top(self, cut: int) -> "Ranking":
-        """Only the first `cut` places. Most of a large file lies far under any threshold worth counting at."""
-        stays = np.flatnonzero(self.by_class < cut)
+    def top(self, kept: int) -> "Ranking":
+        """Return only the highest-scoring predictions. Most of a large file is far below any useful threshold."""
+        stays = np.flatnonzero(self.by_class < kept)
         return replace(
             self,
-            **{name: getattr(self, name)[:cut] for name in ("row", "score", "label", "flags")},
+            **{name: getattr(self, name)[:kept] for name in ("row", "score", "label", "flags")},
             by_class=self.by_class.take(stays),
             class_edges=np.searchsorted(stays, self.class_edges),
         )
 
     def of_images(self, used: Bools) -> "Ranking":
-        """Only the boxes of these images."""
+        """Return only the boxes of the images that are `used`."""
         stays, objects = used.take(self.image), used.take(self.object_image)
         in_class_order = stays.take(self.by_class)
         return replace(
@@ -257,47 +284,46 @@ class Ranking:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class OperatingPoints:
-    """Cuts of single classes, at which to count. Where classes are pooled, the ranking has only one."""
+class OperatingPoints(msgspec.Struct, frozen=True, eq=False, dict=True):
+    """Points at which to count, each of which is a class and a threshold. For micro counts, see `as_one_class`."""
 
     ranking: Ranking
     label: Ints
     end: Ints
-    """Per cut, where the predictions that it keeps end in class order."""
+    """Per point, where the predictions that it keeps end in class order."""
 
     @staticmethod
-    def of(ranking: Ranking, label: Ints, cut: Ints) -> "OperatingPoints":
-        """For each class in `label`, its predictions among the first `cut` places."""
+    def of(ranking: Ranking, label: Ints, kept: Ints) -> "OperatingPoints":
+        """Make a point of each class in `label`, at the threshold that keeps `kept` predictions of all classes."""
         class_start = np.arange(len(ranking.objects)) * len(ranking)
         key = ranking.per_prediction(class_start)
         key += ranking.by_class
-        return OperatingPoints(ranking, label, np.searchsorted(key, class_start.take(label) + cut))
+        return OperatingPoints(ranking, label, np.searchsorted(key, class_start.take(label) + kept))
 
     @staticmethod
     def candidates(ranking: Ranking) -> "OperatingPoints":
-        """Class by class, the cuts worth trying: the one that keeps nothing, then the end of each tie with a hit.
+        """Return the points worth trying, sorted by class: the one that keeps nothing, then the score of each TP.
 
-        No objective prefers a cut that only adds false alarms.
+        No objective prefers a threshold that only adds false positives.
         """
-        is_tp = np.flatnonzero(ranking.is_tp)
-        label, cut = ranking.label.take(is_tp).astype(np.int64), ranking.end_of_tie(is_tp)
-        side = len(ranking) + 1
-        key = np.sort(np.append(label * side + cut, np.arange(len(ranking.objects)) * side))
-        return OperatingPoints.of(ranking, *np.divmod(key[starts_run(key)], side))
+        tp_index = np.flatnonzero(ranking.is_tp)
+        label, kept = ranking.label.take(tp_index).astype(np.int64), ranking.end_of_tie(tp_index)
+        stride = len(ranking) + 1
+        key = np.sort(np.append(label * stride + kept, np.arange(len(ranking.objects)) * stride))
+        return OperatingPoints.of(ranking, *np.divmod(key[starts_run(key)], stride))
 
     @cached_property
     def edges(self) -> Ints:
-        """(K + 1): where each class's cuts start, if they are listed class by class."""
+        """(K + 1): where each class's points start, if they are sorted by class."""
         return np.searchsorted(self.label, np.arange(len(self.ranking.class_edges)))
 
     @cached_property
     def start(self) -> Ints:
-        """Per cut, where its class starts in class order."""
+        """Per point, where its class starts in class order."""
         return self.ranking.class_edges.take(self.label)
 
     def scores_around(self, chosen: Ints) -> tuple[list[float], list[float]]:
-        """For some of the cuts: the class's highest score that is dropped, and its lowest kept. NaN if it has none."""
+        """Return the class's highest dropped score and lowest kept score at the chosen points. NaN if it has none."""
         ranking, end = self.ranking, self.end.take(chosen)
         dropped, kept = np.full((2, len(end)), np.nan)
         drops, keeps = end < ranking.class_edges.take(self.label.take(chosen) + 1), end > self.start.take(chosen)
@@ -306,7 +332,7 @@ class OperatingPoints:
         return dropped.tolist(), kept.tolist()
 
     def total(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Per cut, the sum over the predictions that it keeps of `values`, which are in class order."""
+        """Return the sum of `values`, which are in class order, over the predictions that each point keeps."""
         return _sums(values, self.start, self.end)
 
     def counts(self) -> Counts:
@@ -314,19 +340,20 @@ class OperatingPoints:
         return Counts(tp, fp, self.ranking.objects.take(self.label) - tp)
 
     def weighted(self, group: Ints) -> Callable[[Ints], ClassCounts]:
-        """A function from (rows, groups) weights to (rows, cuts) counts, where each image counts as often as its group.
+        """Return a function that counts at these points under many weightings, as a bootstrap needs.
 
-        `group` is per image. The cuts must be listed class by class, rising.
+        `group` is each image's group. The function takes weights of the shape (resamples, groups), and returns counts
+        of the shape (resamples, points). The points must be sorted by class and by the number kept.
         """
-        ranking, every_cut, classes = self.ranking, np.arange(len(self.end)), np.arange(len(self.ranking.objects))
+        ranking, every_point, classes = self.ranking, np.arange(len(self.end)), np.arange(len(self.ranking.objects))
         previous = np.maximum(np.append(0, self.end[:-1]), self.start)
         position, entering = (
             concatenated_ranges(previous, self.end - previous),
-            np.repeat(every_cut, self.end - previous),
+            np.repeat(every_point, self.end - previous),
         )
         of_box = group.take(ranking.matching.image.take(ranking.row.take(ranking.by_class.take(position))))
-        true_positives, alarms = (
-            _weighted_sums(entering, of_box, outcome.take(position), self.edges.take(self.label), every_cut)
+        true_positives, false_positives = (
+            _weighted_sums(entering, of_box, outcome.take(position), self.edges.take(self.label), every_point)
             for outcome in ranking.class_outcomes
         )
         every_object = np.ones(len(ranking.object_label), np.bool_)
@@ -334,22 +361,22 @@ class OperatingPoints:
 
         def counts(weights: Ints) -> ClassCounts:
             tp = true_positives(weights)
-            return ClassCounts(tp, alarms(weights), objects(weights).take(self.label, axis=1) - tp)
+            return ClassCounts(tp, false_positives(weights), objects(weights).take(self.label, axis=1) - tp)
 
         return counts
 
 
-@dataclass(frozen=True, eq=False)
-class Sweep(OperatingPoints):
-    """Rising cuts that all classes share. Each class lists only those at which it gains a prediction."""
+class Sweep(OperatingPoints, frozen=True):
+    """Descending thresholds that all classes share. A class has a point only where it gains a prediction."""
 
     shared: Ints
+    """The number kept at each threshold."""
     index: Ints
-    """Per cut of a class, its place in `shared`."""
+    """Per point, its index in `shared`."""
 
     @staticmethod
     def over(ranking: Ranking, shared: Ints) -> "Sweep":
-        # Per place, the first cut that keeps it; one past the last, if none does.
+        # Per prediction, the index of the first threshold that keeps it; one past the last, if none does.
         sizes = np.diff(shared, prepend=0, append=len(ranking))
         entering = np.arange(len(shared) + 1, dtype=np.int32).repeat(sizes).take(ranking.by_class)
         is_end = np.append(starts_run(entering), True)
@@ -359,7 +386,7 @@ class Sweep(OperatingPoints):
         return Sweep(ranking, label, end, shared, entering.take(end - 1))
 
     def sum_over_classes(self, value: Floats) -> Floats:
-        """Per shared cut, the sum of every class's latest value. A class starts at 0, and rows are summed apart.
+        """Given a value per point, return the sum of every class's current value at each threshold. Each starts at 0.
 
         A prediction changes only its own class's value, so this is one running sum of changes.
         """
@@ -370,7 +397,7 @@ class Sweep(OperatingPoints):
 
 
 def _sums(values: NDArray[Any], start: Ints, end: Ints) -> NDArray[Any]:
-    """The sum of `values[..., start:end]` for each start and end, from one running sum.
+    """Return the sum of `values[..., start:end]` for each start and end, from one running sum.
 
     >>> _sums(np.array([True, False, True, True]), np.array([0, 0, 3]), np.array([1, 3, 4])).tolist()
     [1, 2, 1]
@@ -383,25 +410,32 @@ def _sums(values: NDArray[Any], start: Ints, end: Ints) -> NDArray[Any]:
 
 
 def _weighted_sums(key: Ints, group: Ints, value: NDArray[Any], first: Ints, last: Ints) -> Callable[[Ints], Ints]:
-    """From each box's key, group and value, a function from weights to the weighted sum over each range of keys."""
+    """Return a function from the groups' weights to the weighted sum of `value` over each range of keys.
+
+    `key`, `group` and `value` are per box. The ranges run from `first` to `last`, inclusive.
+    """
     groups, dtype = int(group.max(initial=0)) + 1, np.promote_types(value.dtype, np.int32)
-    # A key with many boxes gets a column of a table by group, since a product of matrices is many times as fast.
-    is_heavy = np.bincount(key, value, len(last)) > groups // _GROUPS_PER_BOX
-    heavy = np.flatnonzero(is_heavy)
-    column = np.where(is_heavy, np.cumsum(is_heavy) - 1, len(heavy)).take(key)
-    table = np.bincount(column * groups + group, value, (len(heavy) + 1) * groups).reshape(-1, groups)[:-1].T
+    # The keys with many boxes are summed into a dense (groups, keys) table, since a matrix product is much faster.
+    is_dense = np.bincount(key, value, len(last)) > groups // _GROUPS_PER_BOX
+    dense = np.flatnonzero(is_dense)
+    column = np.where(is_dense, np.cumsum(is_dense) - 1, len(dense)).take(key)
+    table = np.bincount(column * groups + group, value, (len(dense) + 1) * groups).reshape(-1, groups)[:-1].T
     table = table.astype(np.float32 if dtype == np.int32 and len(key) < _EXACT_IN_FLOAT32 else np.float64)
-    # The other boxes are listed by key, and each column of the table takes its place among them.
-    light = np.flatnonzero((column == len(heavy)) & (value != 0))
-    key, order = sort_with_rows(np.append(key.take(light), heavy))
-    row = np.append(light, np.zeros_like(heavy)).take(order)
+    # The other boxes are sorted by key, with one placeholder among them for each column of the table.
+    sparse = np.flatnonzero((column == len(dense)) & (value != 0))
+    key, order = sort_with_rows(np.append(key.take(sparse), dense))
+    row = np.append(sparse, np.zeros_like(dense)).take(order)
     group, value = group.take(row), value.take(row)
-    start, end, place = np.searchsorted(key, first), np.searchsorted(key, last, "right"), np.searchsorted(key, heavy)
+    start, end, placeholder = (
+        np.searchsorted(key, first),
+        np.searchsorted(key, last, "right"),
+        np.searchsorted(key, dense),
+    )
 
     def sums(weights: Ints) -> Ints:
         entries = weights.astype(dtype).take(group, axis=1)
         entries *= value
-        entries[:, place] = weights[:, :groups].astype(table.dtype) @ table
+        entries[:, placeholder] = weights[:, :groups].astype(table.dtype) @ table
         return _sums(entries, start, end)
 
     return sums

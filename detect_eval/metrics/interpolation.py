@@ -1,6 +1,5 @@
 """From precision-recall curves to AP, by each protocol's way of interpolating and integrating."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,26 +9,25 @@ from detect_eval.protocols import Protocol
 
 
 class PrecisionAtTP(NamedTuple):
-    """The precision-recall curves of some lanes and every class, by their true positives alone."""
+    """One precision-recall curve for each lane and class, stored only at its true positives."""
 
     true_positives: Ints
     """(lanes, classes): how many true positives each curve has."""
     precision: Floats
-    """At each of those, lane by lane and class by class, by falling score."""
+    """The precision at each true positive, sorted by lane, class and descending score."""
     counted: Ints
     """(lanes, classes): how many true and false positives."""
 
 
-@dataclass(frozen=True, eq=False)
-class Integral:
+class Integral(NamedTuple):
     """How a protocol turns curves into AP, for given object counts.
 
     Precision is read only at *samples*: the true positives that are the first to reach some recall level.
 
-    With four objects and three hits at precisions 1, 1/2 and 3/5, the second is raised to the third's 3/5:
+    With four objects and three TPs at precisions 1, 1/2 and 3/5, the second is raised to the third's 3/5:
 
     >>> from detect_eval.protocols import VOC
-    >>> curves = PrecisionAtTP(true_positives=np.array([[3]]), precision=np.array([1, 1 / 2, 3 / 5]), counted=np.array([[6]]))
+    >>> curves = PrecisionAtTP(np.array([[3]]), precision=np.array([1, 1 / 2, 3 / 5]), counted=np.array([[6]]))
     >>> Integral.of(np.array([4]), VOC).average_precision(curves).item() == (1 + 3 / 5 + 3 / 5) / 4
     True
     """
@@ -37,7 +35,7 @@ class Integral:
     objects: Ints
     protocol: Protocol
     label: Ints
-    """Per sample."""
+    """The class of each sample."""
     nth: Ints
     """The sample is its class's nth true positive, from 0."""
     weight: Ints
@@ -48,19 +46,19 @@ class Integral:
         if protocol.recall_levels is None:
             nth = concatenated_ranges(np.zeros_like(objects), objects)
             return cls(objects, protocol, np.repeat(np.arange(len(objects)), objects), nth, np.ones_like(nth))
-        # Classes with as many objects have the same samples, so those are worked out once.
-        totals, kind = np.unique(objects, return_inverse=True)
-        # The first true positive is always a sample, if of no level, since it marks where its curve starts.
-        needed = np.column_stack([np.ones_like(totals), _hits_needed(totals, protocol)])
+        # Classes with the same number of objects have the same samples, so those are computed once.
+        totals, total_index = np.unique(objects, return_inverse=True)
+        # The first true positive is always a sample, even with a weight of 0, since it marks where its curve starts.
+        needed = np.column_stack([np.ones_like(totals), _tp_needed(totals, protocol)])
         starts = np.flatnonzero(np.diff(needed, prepend=0) != 0)
         nth, weight = needed.take(starts) - 1, np.diff(starts, append=needed.size) - (needed.take(starts) == 1)
         edges = np.searchsorted(starts, np.arange(len(totals) + 1) * needed.shape[1])
-        sample = concatenated_ranges(edges.take(kind), np.diff(edges).take(kind))
-        label = np.repeat(np.arange(len(objects)), np.diff(edges).take(kind))
+        sample = concatenated_ranges(edges.take(total_index), np.diff(edges).take(total_index))
+        label = np.repeat(np.arange(len(objects)), np.diff(edges).take(total_index))
         return cls(objects, protocol, label, nth.take(sample), weight.take(sample))
 
     def average_precision(self, curves: PrecisionAtTP) -> Floats:
-        """AP as (lanes, classes), NaN for a class without objects."""
+        """Return AP as (lanes, classes), with NaN for a class without objects."""
         levels = self.protocol.recall_levels
         if not self.protocol.trapezoids:
             curve, height, weight = self._envelope(curves)
@@ -70,7 +68,11 @@ class Integral:
         return self._mean(*_trapezoids(curves), len(curves.true_positives))
 
     def through_points(self, curve: Ints, true_positives: Ints, precision: Floats, lanes: int) -> Floats:
-        """The same, without trapezoids, from the points of each curve in order. Only its peaks must be among them."""
+        """Return AP as (lanes, classes) from points on each curve, for a protocol that does not use trapezoids.
+
+        Each point has the index of its curve, its number of TPs and its precision. The points are in order, and must
+        include all those that no later point exceeds in precision.
+        """
         peak, first = _peaks(curve, precision), offsets(self.objects + 1)
         curve = curve.take(peak)
         # By class and count of true positives, how many levels are reached.
@@ -86,7 +88,7 @@ class Integral:
         return ratio(total, self.objects if levels is None else len(levels) * (self.objects > 0))
 
     def precision_at_levels(self, curves: PrecisionAtTP) -> Floats:
-        """(lanes, classes, recall levels): the interpolated precision; NaN for a class without objects."""
+        """Return the interpolated precision as (lanes, classes, recall levels). A class without objects has NaN."""
         table = self._by_level(curves.true_positives, *self._envelope(curves))
         if self.protocol.sloping_end:
             levels, recall = (
@@ -98,20 +100,23 @@ class Integral:
         return table
 
     def values_at_levels(self, true_positives: Ints, values: Floats) -> Floats:
-        """Likewise, from a value for each true positive: that of the first to reach each level, or 0."""
-        curve, sample, is_tp = self._reached(true_positives)
-        return self._by_level(true_positives, curve, values.take(is_tp), self.weight.take(sample))
+        """Given a value for each TP, return that of the first TP to reach each level, or 0, in the same shape."""
+        curve, sample, tp_index = self._reached(true_positives)
+        return self._by_level(true_positives, curve, values.take(tp_index), self.weight.take(sample))
 
     def _reached(self, true_positives: Ints) -> tuple[Ints, Ints, Ints]:
-        """The samples that the curves reach: their curve, their number, and their place among all true positives."""
+        """Return, for each sample that a curve reaches, the index of the curve, of the sample and of the TP."""
         lane, sample = np.nonzero(self.nth < true_positives.take(self.label, axis=1))
         curve = lane * true_positives.shape[1] + self.label.take(sample)
         return curve, sample, offsets(true_positives.ravel()).take(curve) + self.nth.take(sample)
 
     def _envelope(self, curves: PrecisionAtTP) -> tuple[Ints, Floats, Ints]:
-        """The best precision at each recall level or any higher, as flat stretches: their curve, height and weight."""
-        curve, sample, is_tp = self._reached(curves.true_positives)
-        best = np.maximum.reduceat(curves.precision, is_tp)
+        """Return the precision envelope (the best precision at this recall or any higher) as steps.
+
+        Each step has the index of its curve, its height, and its width in recall levels.
+        """
+        curve, sample, tp_index = self._reached(curves.true_positives)
+        best = np.maximum.reduceat(curves.precision, tp_index)
         peak = _peaks(np.cumsum(starts_run(curve)), best)
         return curve.take(peak), best.take(peak), np.diff(np.cumsum(self.weight.take(sample)).take(peak), prepend=0)
 
@@ -126,13 +131,13 @@ class Integral:
 
 
 def _peaks(curve: Ints, precision: Floats) -> Ints:
-    """The points that no later point of their curve surpasses."""
-    lifted = precision - 2 * curve  # The offset keeps the curves apart.
-    return np.flatnonzero(lifted == np.maximum.accumulate(lifted[::-1])[::-1])
+    """Return the indices of the points whose precision no later point of the same curve exceeds."""
+    separated = precision - 2 * curve  # The offset keeps the curves apart.
+    return np.flatnonzero(separated == np.maximum.accumulate(separated[::-1])[::-1])
 
 
-def _hits_needed(objects: Ints, protocol: Protocol) -> Ints:
-    """(object counts, recall levels): the fewest true positives whose recall, as a float, reaches the level.
+def _tp_needed(objects: Ints, protocol: Protocol) -> Ints:
+    """Return, as (object counts, recall levels), the fewest true positives whose recall, as a float, reaches the level.
 
     Ultralytics interpolates linearly, but only false positives lower the envelope, and they add no recall. So its curve
     too is a staircase, on which a level has the precision of the first true positive *past* it.
@@ -146,7 +151,7 @@ def _hits_needed(objects: Ints, protocol: Protocol) -> Ints:
 
 
 def _trapezoids(curves: PrecisionAtTP) -> tuple[Ints, Floats]:
-    """Per true positive: its curve, and the mean of the precision before and after it. A first point adds nothing."""
+    """Return each TP's curve, and the mean of the precision before and after it: 0 for a curve's first point."""
     true_positives = curves.true_positives.ravel()
     tp = concatenated_ranges(np.ones_like(true_positives), true_positives)
     before = ratio(tp - 1, np.rint(tp / curves.precision) - 1)

@@ -4,23 +4,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict
 
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option, Text, mention
 from detect_eval.options.declare import FLAG, OptionGroup, choice, number, option, several, whole_number
 from detect_eval.protocols import COCO, COCO_KEYPOINTS, LVIS, LVIS_FIXED, PROTOCOLS, Number, Protocol
 
 
-def _rising(items: list[Any]) -> list[Any]:
+def _ascending(items: list[Any]) -> list[Any]:
     return sorted(set(items))
+
+
+def _conflict(*parts: Text) -> InputError:
+    return InputError(*parts, code="conflicting-options")
 
 
 _SHARE = number(0, 1, above_low=True)
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MatchingOptions(OptionGroup):
     """Matching and AP"""
 
-    iou: float = option(0.5, _SHARE, "Least IoU at which a prediction matches an object.")
+    iou: float = option(0.5, _SHARE, "Minimum IoU at which a prediction matches an object.")
     matching: str = option(
         "class-aware",
         choice("class-aware", "class-blind"),
@@ -29,7 +33,7 @@ class MatchingOptions(OptionGroup):
     geometry: str | None = option(
         None,
         choice("box", "rotated", "polygon", "mask", "keypoints", "centre"),
-        "The shapes to compare. Default: rotated where both sides are, else box.",
+        "The shapes to compare. Default: rotated if both inputs are, else box.",
     )
     keypoint_sigmas: tuple[float, ...] | None = option(
         None,
@@ -37,7 +41,9 @@ class MatchingOptions(OptionGroup):
         "For OKS, the sigma of each keypoint, or one for all. Default: those of the data.yaml, else COCO's 17.",
     )
     max_distance: float | None = option(
-        None, number(0, above_low=True), "For --geometry centre: how many pixels apart two centres may be to match."
+        None,
+        number(0, above_low=True),
+        ("For ", mention("geometry", "centre"), ": how many pixels apart two centres may be to match."),
     )
     protocol: str | None = option(
         None,
@@ -52,14 +58,14 @@ class MatchingOptions(OptionGroup):
     )
     ap_ious: tuple[float, ...] | None = option(
         None,
-        several(_SHARE, "IoUs above 0 and at most 1", _rising),
+        several(_SHARE, "IoUs above 0 and at most 1", _ascending),
         "The IoUs that AP is averaged over, as in 0.25,0.5. Default: the protocol's.",
     )
     max_detections: tuple[int, ...] | None = option(
         None,
-        several(whole_number(1, 10**9), "whole numbers from 1", _rising),
+        several(whole_number(1, 10**9), "whole numbers from 1", _ascending),
         "How many predictions AP counts for each image and class, as in 300, or 1,10,300 for COCO's three recalls. "
-        "Default: the protocol's cap.",
+        "Default: the protocol's.",
     )
     fixed_ap: bool = option(
         False, FLAG, "LVIS's Fixed AP: count each class's best 10,000 predictions, and not each image's best 300."
@@ -67,25 +73,28 @@ class MatchingOptions(OptionGroup):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        record, centre = self._record, Option("geometry", "centre")
         if self.keypoint_sigmas and self.geometry != "keypoints":
-            raise InputError("Only keypoints have sigmas. Add --geometry keypoints, or leave out --keypoint-sigmas.")
+            fix = Option("geometry", "keypoints"), ", or leave out ", mention("keypoint_sigmas")
+            raise InputError("Only keypoints have sigmas. Pass ", fix, ".", code="option-without-effect")
         if (self.max_distance is None) == (self.geometry == "centre"):
-            raise InputError("--geometry centre and --max-distance go together. Give both, or neither.")
+            raise _conflict(centre, " and ", Option("max_distance"), " go together. Pass both, or neither.")
         if self.max_distance and (self.iou != 0.5 or self.ap_ious):
-            raise InputError("Centres match by --max-distance, and have no IoU. Leave out --iou and --ap-ious.")
-        record = self._record
+            unused = mention("iou"), " and ", mention("ap_ious")
+            raise _conflict("Centres match by ", mention("max_distance"), ", and have no IoU. Leave out ", unused, ".")
         if self.fixed_ap and record is not LVIS_FIXED:
-            raise InputError("Fixed AP is a setting of LVIS. Pass --protocol lvis, or leave out --fixed-ap.")
+            fix = Option("protocol", "lvis"), ", or leave out ", mention("fixed_ap")
+            raise _conflict("Fixed AP is a setting of LVIS. Pass ", fix, ".")
         if record.has_smoothed_point and (self.ap_ious or self.max_distance):
-            raise InputError(
-                f"{record.title} has its own ten IoUs. To set others, or a distance, leave out --protocol."
-            )
+            problem = f"{record.title} has its own ten IoUs. To set others, or a distance, leave out "
+            raise _conflict(problem, mention("protocol"), ".")
         if len(self.max_detections or ()) > 1 and (len(record.max_detections) < 2 or self.max_distance):
-            raise InputError("Only COCO's twelve numbers have several caps. Give --max-detections one number.")
+            problem = "Only COCO's twelve numbers use several limits. Give one number for "
+            raise _conflict(problem, Option("max_detections"), ".")
 
     @property
     def rules(self) -> Protocol:
-        """The protocol's record, as the other options set it."""
+        """The protocol, with the changes that the other options make to it."""
         record = self._record
         if self.geometry == "keypoints":
             record = replace(record, iou_phrase="OKS {}")
@@ -95,7 +104,9 @@ class MatchingOptions(OptionGroup):
                 record, ious=(), iou_phrase=words, max_detections=(), numbers=(Number("mAP"),), has_coco_numbers=False
             )
         if max_detections := self.max_detections:
-            lower = [cap for cap in record.max_detections[:-1] if cap < max_detections[0] and len(max_detections) == 1]
+            lower = [
+                limit for limit in record.max_detections[:-1] if limit < max_detections[0] and len(max_detections) == 1
+            ]
             record = replace(record, max_detections=(*lower, *max_detections))
         return replace(record, ious=self.ap_ious or record.ious or (self.iou,))
 

@@ -5,7 +5,12 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import detect_eval as de
-from tests.formats.scenes import coco_truth, has_note, joined, result, save
+from detect_eval.data.dataset import IGNORED_POINT
+from detect_eval.data.masks import Masks
+from tests.command import codes, refused
+from tests.formats.scenes import coco_truth, joined, note_codes, result, save
+from tests.protocols.scenes import random_pair
+from tests.scenes import pycocotools_eval
 
 
 @pytest.fixture
@@ -37,28 +42,28 @@ def test_a_list_read_in_pieces_equals_the_standard_parser(indent, extra, small_p
 
 @pytest.mark.parametrize("lines", [False, True])
 @pytest.mark.parametrize(
-    ("fault", "cause"),
+    ("fault", "code"),
     [
-        ({"bbox": [1, 2, 3]}, "3 numbers"),
-        ({"bbox": None}, "no bbox"),
-        ({"score": "high"}, "expected `float"),
-        ({"score": None}, "missing"),
+        ({"bbox": [1, 2, 3]}, "invalid-box"),
+        ({"bbox": None}, "no-shape"),
+        ({"score": "high"}, "invalid-record"),
+        ({"score": None}, "not-finite"),
     ],
 )
-def test_a_faulty_record_is_named_in_any_piece(fault, cause, lines, small_pieces, tmp_path):
+def test_a_faulty_record_is_named_in_any_piece(fault, code, lines, small_pieces, tmp_path):
     records = [result()] * 41 + [result(**fault)] + [result()] * 9
     path = save(tmp_path / "results.json", "\n".join(map(json.dumps, records)) if lines else records)
-    with pytest.raises(de.InputError, match=f"results.json, record 42.*{cause}"):
+    with refused("results.json, record 42", code=code):
         de.read_predictions(path)
 
 
 def test_broken_json_is_refused_with_its_line(small_pieces, tmp_path):
     lines = [json.dumps(result())] * 30
-    with pytest.raises(de.InputError, match="line 30: the JSON ends too early"):
+    with refused("line 30", code="invalid-json"):
         de.read_predictions(save(tmp_path / "a.json", "[" + ",\n".join(lines)))
     lines[20] = lines[20].replace('"score"', "score")
     for text in ("[" + ",\n".join(lines) + "]", "\n".join(lines)):
-        with pytest.raises(de.InputError, match="line 21: this is not valid JSON"):
+        with refused("line 21", code="invalid-json"):
             de.read_predictions(save(tmp_path / "a.json", text))
 
 
@@ -92,21 +97,21 @@ def test_images_and_classes_are_in_order_of_id_and_rows_keep_their_order():
 @pytest.mark.parametrize(
     ("annotations", "note"),
     [
-        ([{"id": 0}], "id 0"),
-        ([{"id": 5}, {"id": 5}], "repeated"),
-        ([{"ignore": 1}], "`ignore`"),
-        ([{"bbox": [1, 1, 0, 5]}], "zero area"),
+        ([{"id": 0}], "annotation-id-0"),
+        ([{"id": 5}, {"id": 5}], "repeated-annotation-ids"),
+        ([{"ignore": 1}], "ignore-flag"),
     ],
 )
 def test_quirks_of_the_ground_truth_are_noted(annotations, note):
     data = joined(coco_truth(*annotations), [result()])
     assert len(data.objects) == len(annotations)
-    assert has_note(data, note)
+    assert note in note_codes(data)
 
 
-def test_a_plain_pair_has_no_notes_and_odd_scores_have_one():
+def test_a_plain_pair_has_no_notes_and_odd_scores_or_empty_boxes_have_one():
     assert joined(coco_truth({}), [result()]).notes == ()
-    assert has_note(joined(coco_truth({}), [result(score=87)]), "not within 0..1")
+    assert len(joined(coco_truth({}), [result(score=87)]).notes) == 1
+    assert len(joined(coco_truth({}, {"bbox": [1, 1, 0, 5]}), [result()]).notes) == 1
 
 
 def test_lvis_names_its_images_by_their_address():
@@ -141,19 +146,16 @@ def test_roboflows_parent_is_no_class_and_other_repeated_names_are_told_apart():
 
 
 @pytest.mark.parametrize(
-    ("truth", "cause"),
+    ("truth", "record", "code"),
     [
-        (coco_truth({}, {"image_id": 2}), "annotation 2: image_id 2 is not listed"),
-        (coco_truth({"category_id": 3}), "annotation 1: category_id 3 is not listed"),
-        (coco_truth({"area": -1}), "annotation 1: the area"),
-        (
-            coco_truth(images=[{"id": 1, "file_name": "a"}, {"id": 1, "file_name": "b"}]),
-            "image 1: another image has the same id",
-        ),
+        (coco_truth({}, {"image_id": 2}), "annotation 2: image_id 2", "unlisted-id"),
+        (coco_truth({"category_id": 3}), "annotation 1: category_id 3", "unlisted-id"),
+        (coco_truth({"area": -1}), "annotation 1", "invalid-area"),
+        (coco_truth(images=[{"id": 1, "file_name": "a"}, {"id": 1, "file_name": "b"}]), "image 1", "duplicate-image"),
     ],
 )
-def test_inconsistent_ground_truth_is_refused(truth, cause):
-    with pytest.raises(de.InputError, match=cause):
+def test_inconsistent_ground_truth_is_refused(truth, record, code):
+    with refused(record, code=code):
         de.read_ground_truth(truth)
 
 
@@ -164,7 +166,7 @@ def test_results_without_a_box_take_it_from_their_shape(tmp_path):
     shapes = [code, {"size": [4, 4], "counts": [5, 2, 9]}, [[1, 2, 8, 2, 4, 9]]]
     read = de.read_predictions(save(tmp_path / "a.json", [result(bbox=[], segmentation=shape) for shape in shapes]))
     assert read.rows.box.tolist() == [[10, 5, 12, 4], [1, 1, 1, 2], [1, 2, 7, 7]]
-    with pytest.raises(de.InputError, match="record 1: the segmentation is damaged"):
+    with refused("record 1", code="bad-segmentation"):
         de.read_predictions([result(bbox=None, segmentation={"size": [0, 0], "counts": "o"})])
 
 
@@ -197,7 +199,7 @@ def test_other_keys_of_images_are_kept_and_lvis_lists_hold_names():
 def test_keypoints_are_filled_up_and_give_the_box_of_a_result_without_one():
     points = [4, 6, 2, 9, 8, 1]
     truth = coco_truth({"keypoints": points}, {"keypoints": points, "num_keypoints": 0}, {"keypoints": points[:3]}, {})
-    assert de.read_ground_truth(truth).rows.keypoints[..., 2].tolist() == [[2, 1], [0, 0], [2, 0], [0, 0]]
+    assert de.read_ground_truth(truth).rows.keypoints[..., 2].tolist() == [[2, 1], [IGNORED_POINT] * 2, [2, 0], [0, 0]]
     rows = de.read_predictions([result(bbox=None, keypoints=np.array(points))]).rows
     assert (rows.box.tolist(), rows.keypoints.tolist()) == ([[4, 6, 5, 2]], [[[4, 6, 2], [9, 8, 1]]])
     assert np.isnan(de.read_predictions([result(keypoints=[1, 2])]).rows.keypoints).all()
@@ -208,7 +210,7 @@ def test_an_empty_bbox_stands_for_an_empty_image_and_one_of_zeros_stays():
     read = de.read_ground_truth(coco_truth({"bbox": [0, 0, 0, 0]}, {"image_id": 2, "bbox": []}, images=images))
     assert (len(read), len(read.images)) == (1, 2)
     for faulty in ({"bbox": []}, {"image_id": 2, "bbox": None}):
-        with pytest.raises(de.InputError, match="annotation 2: there is no bbox"):
+        with refused("annotation 2", code="no-shape"):
             de.read_ground_truth(coco_truth({}, faulty, images=images))
 
 
@@ -222,15 +224,64 @@ def test_five_numbers_are_a_box_turned_counter_clockwise():
     read = de.read_predictions([result(bbox=[50, 50, 40, 20, 90]), result()])
     np.testing.assert_allclose(read.rows.box, [[40, 30, 20, 40], [0, 0, 10, 10]])
     np.testing.assert_allclose(read.rows.corners[0, 0], [40, 70])
-    assert read.notes == () and "radians" in de.read_predictions([result(bbox=[50, 50, 40, 20, 1.2])]).notes[0]
-    with pytest.raises(de.InputError, match="bbox has 5 numbers"):
+    assert read.notes == () and codes(de.read_predictions([result(bbox=[50, 50, 40, 20, 1.2])])) == ["angle-unit"]
+    with refused("record 1", code="invalid-box"):
         de.read_predictions([result(bbox=[0, 0, 9, 9, 0.9], score=0.9)])
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_cvats_rotation_turns_a_box_clockwise_about_its_centre(in_file, small_pieces, tmp_path):
+    def annotation(rotation, **more):
+        return {"bbox": [30, 40, 40, 20], "attributes": {"occluded": False, "rotation": rotation}, **more}
+
+    unturned = [annotation(0.0), annotation("left"), annotation(90, segmentation=[[30, 40, 70, 40, 70, 60]])]
+    truth = coco_truth(annotation(90.0, segmentation=[]), annotation(30), *unturned, {"attributes": ["a"]})
+    read = de.read_ground_truth(save(tmp_path / "a.json", truth) if in_file else truth)
+    np.testing.assert_allclose(read.rows.box[0], [40, 30, 20, 40])
+    np.testing.assert_allclose(read.rows.corners[1, 1] - read.rows.corners[1, 0], [20 * 3**0.5, 20])
+    assert read.rows.box[2:5].tolist() == [[30, 40, 40, 20]] * 3 and codes(read) == ["cvat-rotation"]
+    plain = de.read_ground_truth(coco_truth(*unturned))
+    assert plain.rows.corners is None and codes(plain) == []
+
+
+@pytest.mark.parametrize("size", [(-40, 50), (50, -1), (-120, -120), (0, -1)])
+@pytest.mark.parametrize("faulty", ["object", "object and its area", "prediction"])
+def test_a_rare_box_of_negative_size_counts_as_in_pycocotools(faulty, size):
+    truth, results = random_pair(0, images=20, crowds=0)
+    record = max(results, key=lambda each: each["score"]) if faulty == "prediction" else truth["annotations"][3]
+    record["bbox"] = [*record["bbox"][:2], *size]
+    if faulty == "object and its area":
+        record["area"] = size[0] * size[1]
+    found = de.evaluate(truth, results, explain=True, resamples=20)
+    np.testing.assert_allclose(list(found.coco.values()), pycocotools_eval(truth, results)[0], atol=1e-12)
+    assert "negative-size" in codes(found, "warning") and found.to_dict()
+
+
+@pytest.mark.parametrize(("negative", "boxes", "is_rare"), [(1, 20, True), (1, 19, False), (3, 300, True), (4, 300, False)])
+def test_many_boxes_of_negative_size_mean_a_wrong_layout(negative, boxes, is_rare):
+    truth = coco_truth(*[{}] * (boxes - negative), *[{"bbox": [9, 9, -5, 5]}] * negative)
+    if is_rare:
+        assert len(de.read_ground_truth(truth)) == boxes
+    else:
+        with refused(f"annotation {boxes - negative + 1}.*--truth-layout", code="negative-size"):
+            de.read_ground_truth(truth)
+
+
+@pytest.mark.parametrize("polygon_rows", [[], [17]])
+def test_masks_of_a_results_file_are_flat_arrays_unless_polygons_are_among_them(polygon_rows, small_pieces, tmp_path):
+    shapes = [coco_mask.frPyObjects({"size": [4, 5], "counts": [row % 9, 3, 17 - row % 9]}, 4, 5) for row in range(30)]
+    written = [shape | {"counts": shape["counts"].decode()} for shape in shapes]
+    for row in polygon_rows:
+        written[row] = [[0, 0, 3, 0, 3, 3]]
+    read = de.read_predictions(save(tmp_path / "a.json", [result(segmentation=shape) for shape in written]))
+    assert isinstance(read.rows.segments, Masks) == (not polygon_rows)
+    assert read.rows.take(np.array([29, 2])).segments.tolist() == [shapes[29], shapes[2]]
 
 
 def test_relative_boxes_are_scaled():
     images, relative = [{"id": 1, "width": 200, "height": 100}], {"bbox": None, "bbox_relative": [0.1, 0.1, 0.5, 0.5]}
     assert joined(coco_truth(relative, images=images), []).objects.box.tolist() == [[20, 10, 100, 50]]
-    with pytest.raises(de.InputError, match="Use one for all"):
+    with refused(code="mixed-box-units"):
         de.read_ground_truth(coco_truth(relative, {}, images=images))
 
 
@@ -243,7 +294,7 @@ def test_annotations_read_in_pieces_equal_those_in_memory(extra, small_pieces, t
     for column in ("box", "label", "crowd", "ignored", "area"):
         np.testing.assert_array_equal(getattr(ours, column), getattr(expected, column))
     truth["annotations"][30]["bbox"] = "wide"
-    with pytest.raises(de.InputError, match="annotations, record 31, bbox"):
+    with refused("annotations, record 31, bbox"):
         de.read_ground_truth(save(tmp_path / "a.json", truth))
 
 
@@ -267,7 +318,7 @@ def test_the_box_of_a_pose_is_that_of_its_own_points(count, small_pieces, tmp_pa
 def test_keypoints_that_hold_no_points_give_none(tmp_path):
     assert de.read_predictions([result(keypoints=[[]])]).rows.keypoints.shape == (1, 0, 3)
     assert np.isnan(de.read_predictions(save(tmp_path / "a.json", [result(keypoints="123")])).rows.keypoints).all()
-    with pytest.raises(de.InputError, match="record 1: there is no bbox"):
+    with refused("record 1", code="no-shape"):
         de.read_predictions([result(bbox=None, keypoints=[[]])])
 
 
@@ -281,7 +332,7 @@ def test_an_outline_may_be_an_array_or_hold_some(as_rings):
 
 def test_an_outline_with_a_number_out_of_range_is_called_damaged(tmp_path):
     text = json.dumps([result(), result(bbox=None, segmentation=[[1, 2, 8, 2, 4, 777]])]).replace("777", "1e999")
-    with pytest.raises(de.InputError, match="record 2: the segmentation is damaged"):
+    with refused("record 2", code="bad-segmentation"):
         de.read_predictions(save(tmp_path / "a.json", text))
 
 
@@ -289,11 +340,11 @@ def test_an_outline_with_a_number_out_of_range_is_called_damaged(tmp_path):
 def test_a_faulty_outline_is_named_whatever_stands_beside_it(other, tmp_path):
     records = [result(segmentation=other), result(segmentation=[[1, 2, 8, 2, 4, 777]])]
     found = save(tmp_path / "a.json", json.dumps(records).replace("777", "1e999"))
-    with pytest.raises(de.InputError, match="prediction 2: its polygon is not"):
+    with refused("prediction 2", code="bad-segmentation"):
         de.evaluate(coco_truth({}, images=[{"id": 1, "width": 20, "height": 20}]), found, geometry="mask")
 
 
 @pytest.mark.parametrize("content", [coco_truth({"bbox": [1, 2, 777, 4]}, {}), [result(bbox=[1, 2, 777, 4])]])
 def test_a_stray_quote_is_called_broken_json(content, tmp_path):
-    with pytest.raises(de.InputError, match="line 1: this is not valid JSON"):
+    with refused("line 1", code="invalid-json"):
         de.read_predictions(save(tmp_path / "a.json", json.dumps(content).replace("777", '"777')))

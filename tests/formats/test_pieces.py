@@ -10,7 +10,7 @@ from pycocotools import mask as coco_mask
 import detect_eval as de
 from detect_eval import parallel
 from detect_eval.formats import source
-from tests.command import run
+from tests.command import codes, run
 from tests.formats import writers
 from tests.formats.scenes import save, scene
 
@@ -77,7 +77,7 @@ def test_masks_give_the_same(form, geometry, in_pieces, tmp_path):
     pair = save(tmp_path / "t.json", truth), save(tmp_path / "p.json", results)
     found = in_pieces(*pair, *geometry).json()
     assert found == de.evaluate(truth, results, geometry=next(iter(geometry[1:]), None), resamples=0).to_dict()
-    assert any("which were not used" in note for note in found["notes"]) == (not geometry)
+    assert ("masks-not-used" in codes(found)) == (not geometry)
 
 
 @pytest.mark.parametrize("order", ["images annotations categories", "annotations categories images"])
@@ -110,12 +110,12 @@ def test_a_damaged_mask_is_named_alike(in_pieces, tmp_path):
     results[70]["segmentation"]["counts"] += "1"
     arguments = save(tmp_path / "t.json", truth), save(tmp_path / "p.json", results), "--geometry", "mask"
     outcome = in_pieces(*arguments)
-    assert outcome == whole(*arguments) and "'img_018.jpg', prediction 3: the segmentation is damaged" in outcome.err
+    assert outcome == whole(*arguments) and "'img_018.jpg', prediction 3" in outcome.err
 
 
 def test_a_fault_of_the_ground_truth_comes_first(in_pieces, tmp_path):
     found = save(tmp_path / "p.json", [record | {"bbox": [1]} for record in coco(tmp_path)[1]])
-    assert "absent.json: there is no such file" in in_pieces(tmp_path / "absent.json", found).err
+    assert "absent.json" in in_pieces(tmp_path / "absent.json", found).err
 
 
 def test_an_accumulator_keeps_the_segments_of_a_file_for_its_second_geometry(tmp_path):

@@ -37,8 +37,8 @@ def test_log_average_miss_rate_follows_the_reference():
 def test_a_log_average_of_0_that_is_not_flawless_is_called_out():
     found = [box("cat", 50, 50, 60, 60, 0.9), box("cat", 0, 0, 10, 10, 0.8)]
     flawed, flawless = (de.evaluate(*coco_pair([box("cat", 0, 0, 10, 10)], found[n:], 4)).miss_rate for n in (0, 1))
-    assert (flawed.log_average, flawless.log_average, flawless._notes) == (0, 0, [])
-    assert "nothing is missed at 0.32 false alarms per image; at 0.01, 100.0% are" in flawed._notes[0]
+    assert (flawed.log_average, flawless.log_average, flawless.diagnostics) == (0, 0, ())
+    assert [note.code for note in flawed.diagnostics] == ["miss-rate-zero"] and "0.32" in flawed.diagnostics[0].message
 
 
 def test_the_miss_rate_is_undefined_where_quiet_images_are_unknown(tmp_path):
@@ -80,7 +80,7 @@ def test_crowdhuman_clips_to_the_image_and_so_needs_its_size():
     truth, results = coco_pair([box("cat", 350, 0, 500, 100)], [box("cat", 350, 0, 400, 100, 0.9)])
     assert [de.evaluate(truth, results, protocol=name).per_class.tp[0] for name in ("coco", "crowdhuman")] == [0, 1]
     truth["images"] = [{"id": 1}]
-    with refused("clips boxes.*--image-sizes"):
+    with refused("--image-sizes", code="needs-image-sizes"):
         de.evaluate(truth, results, protocol="crowdhuman")
 
 
@@ -129,7 +129,7 @@ def test_a_real_run_gives_what_ultralytics_8_3_printed(surveillance):
 @needs_real_data
 def test_a_default_run_on_its_files_says_what_ultralytics_prints(surveillance):
     def line(**options):
-        return "".join(note for note in surveillance(**options).notes if "Ultralytics' rules" in note)
+        return "".join(note.message for note in surveillance(**options).diagnostics if note.code == "ultralytics-map")
 
     for protocol in ("ultralytics", "ultralytics-8.3"):
         assert "{mAP50:.3f} and {mAP50-95:.3f}".format_map(surveillance(protocol=protocol).benchmark) in line()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import detect_eval as de
+from tests.command import codes
 from tests.protocols.scenes import SIDE, assert_close, defined, random_pair, with_lvis_lists
 from tests.scenes import box, cells, coco_pair, evaluate
 
@@ -21,10 +22,10 @@ def old_numpy(monkeypatch):
 def lvis_numbers(tmp_path, old_numpy):
     lvis = pytest.importorskip("lvis")
 
-    def numbers(truth, results, kind, cap):
+    def numbers(truth, results, kind, limit):
         (tmp_path / "truth.json").write_text(json.dumps(truth))
         objects = lvis.LVIS(str(tmp_path / "truth.json"))
-        evaluator = lvis.LVISEval(objects, lvis.LVISResults(objects, [dict(each) for each in results], cap), kind)
+        evaluator = lvis.LVISEval(objects, lvis.LVISResults(objects, [dict(each) for each in results], limit), kind)
         evaluator.run()
         return evaluator.get_results()
 
@@ -70,14 +71,14 @@ def test_the_matrix_counts_no_prediction_that_lvis_cannot_judge():
     assert cells(de.evaluate(truth, results, threshold=0).confusion_matrix()) == {("cat", "cat"): 1, ("dog", None): 1}
     as_coco = de.evaluate(truth, results, threshold=0, protocol="coco")
     assert as_coco.per_class.fp.sum() == 3
-    assert any("--protocol lvis" in note for note in as_coco.notes)
+    assert [note.options[0].value for note in as_coco.diagnostics if note.code == "verified-classes-not-used"] == ["lvis"]
 
 
 @pytest.mark.parametrize("protocol", ["lvis", "open-images"])
 def test_without_lists_every_class_counts_as_verified(protocol):
     result = evaluate([box("cat", 0, 0, 50, 50)], [box("dog", 90, 90, 99, 99, 0.8)], protocol=protocol, threshold=0)
     assert result.per_class.fp.sum() == 1
-    assert any("counts as verified" in note for note in result.notes)
+    assert "no-verified-classes" in codes(result, "warning")
 
 
 def test_a_group_is_one_object_found_once():
@@ -131,12 +132,12 @@ def tensorflow_ap(boxes, labels, predictions):
 
     boxes, labels = expanded(boxes), expanded(labels)
     evaluation = per_image_evaluation.PerImageEvaluation(len(NAMES), 0.5, 1.0, 10_000, group_of_weight=1.0)
-    scores, hits = [], []
+    scores, is_tp = [], []
     for image in sorted({row[0] for row in boxes + labels}):
         true = [row for row in boxes if row[0] == image]
         verified = {row[2] for row in true + labels if row[0] == image}
         found = [row for line in predictions if (row := line.split(","))[0] == image and row[1] in verified]
-        own_scores, own_hits, _ = evaluation.compute_object_detection_metrics(
+        own_scores, own_is_tp, _ = evaluation.compute_object_detection_metrics(
             np.array([row[2:6] for row in found], float).reshape(-1, 4)[:, [2, 0, 3, 1]],
             np.array([row[6] for row in found], float),
             np.array([NAMES.index(row[1]) for row in found], int),
@@ -146,11 +147,11 @@ def tensorflow_ap(boxes, labels, predictions):
             np.array([row[10] == "1" for row in true], bool),
         )
         scores.append(own_scores)
-        hits.append(own_hits)
+        is_tp.append(own_is_tp)
     ap = {}
     for label, name in enumerate(NAMES):
         if objects := sum(row[2] == name for row in boxes):
-            ranked = (np.concatenate([each[label] for each in side]).astype(float) for side in (scores, hits))
+            ranked = (np.concatenate([each[label] for each in side]).astype(float) for side in (scores, is_tp))
             ap[name] = metrics.compute_average_precision(*metrics.compute_precision_recall(*ranked, objects))
     return ap
 

@@ -29,7 +29,7 @@ def pair(seed, **sizes):
 
 
 @pytest.mark.parametrize("options", SETTINGS, ids=str)
-def test_the_matrix_agrees_with_the_curves_and_with_a_file_cut_at_the_threshold(options):
+def test_the_matrix_agrees_with_the_curves_and_with_a_file_filtered_at_the_threshold(options):
     for seed in range(4):
         truth, results = pair(seed, decimals=1)
         result = de.evaluate(truth, results, resamples=0, **options)
@@ -38,8 +38,8 @@ def test_the_matrix_agrees_with_the_curves_and_with_a_file_cut_at_the_threshold(
             pooled = result.confusion_matrix(threshold).per_class.pooled
             assert (pooled.tp, pooled.fp, pooled.fn) == (counts.tp[point], counts.fp[point], counts.fn[point])
         kept = [each for each in results if each["score"] >= result.threshold]
-        cut = de.evaluate(truth, kept, threshold=-1, resamples=0, **options)
-        assert cut.confusion_matrix().cells() == result.confusion_matrix().cells()
+        filtered = de.evaluate(truth, kept, threshold=-1, resamples=0, **options)
+        assert filtered.confusion_matrix().cells() == result.confusion_matrix().cells()
 
 
 @pytest.mark.parametrize("options", SETTINGS, ids=str)
