@@ -10,7 +10,7 @@ from pycocotools import mask as coco_mask
 
 import detect_eval as de
 from detect_eval.data.dataset import Dataset, Detections, Images, Objects
-from detect_eval.data.masks import Masks, shared_pixels
+from detect_eval.data.masks import Masks, compressed, shared_pixels
 from detect_eval.data.run_lengths import Segments
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.geometry import geometry_of
@@ -232,6 +232,7 @@ def test_runs_and_traced_outlines_equal_the_pixels():
         assert np.array_equal(np.repeat(np.arange(own.size) % 2, own.ravel()), picture.ravel("F"))
         y, x = np.indices(picture.shape) + 0.5
         assert np.array_equal(shapely.contains_xy(traced(masks, row), x, y), picture)
+        assert compressed(np.trim_zeros(own.ravel().astype(np.int64), "b")) == encodings[row]["counts"]
     assert np.array_equal(masks.area, coco_mask.area(encodings))
     assert np.array_equal(masks.box, coco_mask.toBbox(encodings))
     rows = rng.integers(len(masks), size=40)
@@ -308,7 +309,9 @@ def test_ragged_masks_overlap_as_in_pycocotools(seed):
     found = overlaps(de.evaluate(truth, results, geometry="mask", resamples=0).details.dataset, 1e-9, geometry="mask")
     for image in range(len(sizes)):
         rows, columns = slice(5 * image, 5 * image + 5), slice(4 * image, 4 * image + 4)
-        encodings = ([entry["segmentation"] for entry in side] for side in (results[rows], truth["annotations"][columns]))
+        encodings = (
+            [entry["segmentation"] for entry in side] for side in (results[rows], truth["annotations"][columns])
+        )
         assert np.array_equal(found[rows, columns], coco_mask.iou(*encodings, [1, 0, 0, 0]))
 
 

@@ -153,6 +153,22 @@ class Runs(NamedTuple):
         return np.where(right[:, None] > 0, np.column_stack([left, top, right - left, bottom - top]), 0)
 
 
+def compressed(runs: Ints) -> bytes:
+    """Return the code of one mask's runs. pycocotools' own function overruns its buffer if the runs are very long.
+
+    >>> compressed(np.array([1, 40, 3, 38]))
+    b'1X13N'
+    """
+    if runs.min(initial=0) < 0 or runs.max(initial=0) > MAX_PIXELS:
+        raise ValueError("impossible run length")
+    numbers = np.concatenate([runs[:3], runs[3:] - runs[1:-2]])
+    remaining = numbers[:, None] >> _BITS * np.arange(_MAX_LETTERS)
+    is_more = (remaining >= _SIGN) | (remaining < -_SIGN)
+    is_written = np.column_stack([np.ones(len(numbers), np.bool_), is_more[:, :-1]])
+    letters = remaining[is_written] % _MORE + is_more[is_written] * _MORE + _ZERO
+    return bytes(letters.astype(np.uint8))
+
+
 def _parse_numbers(codes: Sequence[bytes | memoryview]) -> tuple[NDArray[np.int32], Ints, Bools]:
     """Parse codes into one array of numbers, in which each code is padded with one or two zeros to whole pairs.
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from detect_eval.arrays import Anything, Floats, Ints, packed_rows
 from detect_eval.data.boxes import envelope
-from detect_eval.data.masks import Masks
+from detect_eval.data.masks import Masks, compressed
 from detect_eval.messages import InputError
 from detect_eval.parallel import thread_map
 
@@ -93,19 +93,15 @@ def _normalised(value: Any) -> Any:
 
 def masks_of(encodings: Sequence[RunLengths]) -> Masks:
     """Check and measure RLEs. Raises ValueError if one is damaged."""
-    codes = [rle.counts.encode() if type(rle.counts) is str else _compressed(rle) for rle in encodings]
+    codes = list(map(_code_of, encodings))
     size = packed_rows([rle.size for rle in encodings]).reshape(-1, 2)
     return Masks.from_codes(codes, size.clip(0, 2**32).astype(np.int64))
 
 
-def _compressed(rle: RunLengths) -> bytes:
-    from pycocotools.mask import frPyObjects
-
-    if isinstance(rle.counts, bytes):
-        return rle.counts
-    runs: Any = {"size": rle.size, "counts": [int(run) for run in rle.counts]}
-    code: Any = frPyObjects(runs, *rle.size)
-    return bytes(code["counts"])
+def _code_of(rle: RunLengths) -> bytes:
+    if isinstance(rle.counts, str):
+        return rle.counts.encode()
+    return rle.counts if isinstance(rle.counts, bytes) else compressed(np.fromiter(rle.counts, np.int64))
 
 
 def decoded(outlines: Iterable[Any]) -> list[Any]:

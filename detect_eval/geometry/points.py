@@ -160,7 +160,7 @@ def _sigmas(dataset: Dataset, given: tuple[float, ...] | None, count: int, as_ul
 
 
 def _skeleton(dataset: Dataset, count: int) -> tuple[tuple[int, int], ...]:
-    """Return the pairs of keypoints to join, counted from 0. COCO's files count from 1, though some exporters forget to."""
+    """Return the pairs of keypoints to join, counted from 0. COCO counts from 1, but some exporters do not."""
     try:
         pairs = np.array(dataset.facts.get("skeleton", ()), np.int64).reshape(-1, 2)
     except (TypeError, ValueError, OverflowError):

@@ -257,7 +257,9 @@ def test_a_rare_box_of_negative_size_counts_as_in_pycocotools(faulty, size):
     assert "negative-size" in codes(found, "warning") and found.to_dict()
 
 
-@pytest.mark.parametrize(("negative", "boxes", "is_rare"), [(1, 20, True), (1, 19, False), (3, 300, True), (4, 300, False)])
+@pytest.mark.parametrize(
+    ("negative", "boxes", "is_rare"), [(1, 20, True), (1, 19, False), (3, 300, True), (4, 300, False)]
+)
 def test_many_boxes_of_negative_size_mean_a_wrong_layout(negative, boxes, is_rare):
     truth = coco_truth(*[{}] * (boxes - negative), *[{"bbox": [9, 9, -5, 5]}] * negative)
     if is_rare:

@@ -71,7 +71,9 @@ def test_the_matrix_counts_no_prediction_that_lvis_cannot_judge():
     assert cells(de.evaluate(truth, results, threshold=0).confusion_matrix()) == {("cat", "cat"): 1, ("dog", None): 1}
     as_coco = de.evaluate(truth, results, threshold=0, protocol="coco")
     assert as_coco.per_class.fp.sum() == 3
-    assert [note.options[0].value for note in as_coco.diagnostics if note.code == "verified-classes-not-used"] == ["lvis"]
+    assert [note.options[0].value for note in as_coco.diagnostics if note.code == "verified-classes-not-used"] == [
+        "lvis"
+    ]
 
 
 @pytest.mark.parametrize("protocol", ["lvis", "open-images"])
