@@ -263,7 +263,7 @@ class Result:
                 f"{self.options.rules.max_detections_text}; with them, AP is {uncapped.mean:.4f}. "
                 "The matrix and the curves count every prediction.",
             )
-        yield from self.miss_rate._notes
+        yield from self.miss_rate.diagnostics
 
     def scalars(self, prefix: str = "", *, per_class: bool = False) -> dict[str, float]:
         """Return the main metrics as a flat dict, for a logger.
