@@ -63,7 +63,7 @@ def scores_to_check(
     if classes is None and len(thresholds.thresholds) > 1 and len(rows):
         text = "The file's classes do not match the thresholds', so only all classes together were compared. Name them"
         notes.append(warning("classes-not-compared", f"{text} with ", Option("classes"), "."))
-    if image_count is None and not images.complete and np.all(images.has_boxes):
+    if image_count is None and len(rows) and not images.complete and np.all(images.has_boxes):
         text = f"Rates are per image that the file names ({len(images):,}). If others have no prediction, pass "
         notes.append(info("image-count-unknown", text, Option("image_count"), "."))
     videos = images.fields.get("video_id")

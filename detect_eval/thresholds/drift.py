@@ -274,7 +274,7 @@ def of_evaluated_classes(new: NewScores, thresholds: Thresholds) -> NewScores:
         raise InputError(
             f"No prediction has one of the thresholds' classes ({examples(list(thresholds.thresholds))}). Give the "
             "classes the names that they had when the thresholds were chosen.",
-            code="unknown-classes",
+            code="unknown-class",
         )
     return evaluated
 
@@ -344,6 +344,7 @@ def _shares_below(counts: Floats | Ints) -> Floats:
 def _reasons(
     score: Floats, images: int, reference: ScoreReference, overall: ClassDrift, classes: dict[str, ClassDrift]
 ) -> Iterator[str]:
+    """Yield a sentence for each sign of drift: scores outside the validation range, then the bands that shifted."""
     if not len(score):
         return
     if change := scale_change(score.max(), overall.threshold, reference):
@@ -387,15 +388,14 @@ def _fell_under_minimum(score: Floats, images: int, reference: ScoreReference) -
 def _harmless_changes(
     score: Floats, reference: ScoreReference, overall: ClassDrift, classes: dict[str, ClassDrift]
 ) -> Iterator[Note]:
-    """Yield notes on what changed although the scores did not, and on what could not be checked."""
+    """Yield notes on what could not be checked, and on what changed although the scores did not."""
+    if len(score) and not overall.kept_per_image:
+        yield warning("nothing-kept", "No prediction reaches its threshold. Check that these images have no objects.")
     if overall.shift is None:
         yield warning("too-few-scores", "There are too few comparable scores to detect drift. Check more images.")
-    if not len(score):
         return
-    if not overall.kept_per_image:
-        yield warning("nothing-kept", "No prediction reaches its threshold. Check that these images have no objects.")
     named = {"all classes": overall, **classes}
-    changed = [name for name, own in named.items() if _is_notable(own.kept_per_image, own.stored_kept_per_image)]
+    changed = [name for name, own in named.items() if _has_other_rate(own)]
     if changed:
         yield info(
             "kept-rate-changed",
@@ -417,5 +417,6 @@ def _harmless_changes(
         )
 
 
-def _is_notable(rate: float, stored_rate: float) -> bool:
-    return max(rate, stored_rate) > _NOTABLE_RATE_FACTOR * min(rate, stored_rate)
+def _has_other_rate(found: ClassDrift) -> bool:
+    low, high = sorted((found.kept_per_image, found.stored_kept_per_image))
+    return high > _NOTABLE_RATE_FACTOR * low

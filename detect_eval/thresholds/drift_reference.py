@@ -173,7 +173,7 @@ def band_bins(edges: Floats, counts: Floats | Ints, threshold: float) -> dict[st
 
 def rounding_step(score: Floats) -> float:
     """Estimate how coarsely scores are rounded, by the smallest gap between two of them."""
-    return float(np.diff(np.unique(score)).min(initial=_LARGEST_ROUNDING_STEP))
+    return float(f"{np.diff(np.unique(score)).min(initial=_LARGEST_ROUNDING_STEP):.3g}")
 
 
 def lowest_comparable(lowest: float, step: float, threshold: float) -> float:

@@ -8,8 +8,8 @@ import pytest
 
 import detect_eval as de
 from detect_eval.data.dataset import ANY_CLASS
-from tests.command import refused, run
-from tests.formats.scenes import folder_of, has_note, joined, save, scene
+from tests.command import codes, refused, run
+from tests.formats.scenes import folder_of, joined, save, scene
 from tests.formats.test_fuzz import assert_read_or_refused, damage_repeatedly
 from tests.formats.writers import BENCHMARK_WRITERS
 from tests.thresholds.test_thresholds import edited
@@ -65,7 +65,7 @@ def test_swapped_sides_are_refused(name, tmp_path):
 
 
 @each_format
-@pytest.mark.parametrize("threshold", [0, 0.5, 2])
+@pytest.mark.parametrize("threshold", [0, 0.5, 1])
 def test_apply_keeps_the_right_rows_as_written(name, threshold, tmp_path):
     source = pair_of(name, tmp_path)[1]
     kept = tmp_path / f"kept{source.suffix}"
@@ -91,14 +91,22 @@ def mot_rows(*endings):
 
 
 @pytest.mark.parametrize(("sequence", "false_alarms"), [("MOT17-02", 3), ("MOT20-01", 2)])
-def test_mots_distractors_forgive_and_its_vehicles_do_not(sequence, false_alarms, tmp_path):
+def test_mots_distractors_are_ignored_and_its_vehicles_are_not(sequence, false_alarms, tmp_path):
     labels = ["1,1,1", "0,1,1", *(f"0,{number},1" for number in (2, 3, 6, 7, 8, 9, 12))]
     save(tmp_path / sequence / "gt/gt.txt", mot_rows(*labels))
     save(tmp_path / sequence / "det/det.txt", mot_rows(*["0.9"] * len(labels)))
     for folder in (tmp_path, tmp_path / sequence):
         result = de.evaluate(folder, folder, threshold=0.5)
         assert result.confusion_matrix().counts.tolist() == [[1, false_alarms], [0, 0]]
-        assert has_note(result, f"occluders ({false_alarms}) are left out")
+        assert "mot-ignored-objects" in codes(result)
+
+
+@pytest.mark.parametrize(("sequence", "hidden"), [("MOT17-02", 2), ("MOT20-01", 1)])
+def test_mots_hidden_pedestrians_count_and_a_note_says_so(sequence, hidden, tmp_path):
+    truth = de.read_ground_truth(save(tmp_path / sequence / "gt/gt.txt", mot_rows("1,1,0.1", "1,1,0.3", "1,1,0.5")))
+    assert (truth.rows.ignored.any(), codes(truth)) == (False, ["mot-low-visibility"])
+    assert f"{hidden} of 3" in truth.notes[0]
+    assert codes(de.read_ground_truth(save(tmp_path / "gt.txt", mot_rows("1,1,0.5", "1,1,-1")))) == []
 
 
 @pytest.mark.parametrize("ending", ["", ",-1,-1,-1", ",0,0,0", ",1,-1,-1", ",0,3", ",-4.1,7.3,0"])
@@ -153,11 +161,12 @@ def test_a_faulty_row_of_mot_is_named(row, cause, tmp_path):
         de.read_ground_truth(save(tmp_path / "gt.txt", mot_rows("1,1,1", "1,1,1") + row))
 
 
-def test_visdrones_regions_forgive_every_class_and_hide_the_objects_in_them(tmp_path):
+def test_visdrones_regions_ignore_predictions_of_every_class_and_the_objects_in_them(tmp_path):
     labels = ["0,0,100,100,0,0,0,0", "90,0,20,20,1,4,0,0", "91,40,20,20,1,4,0,0", "200,0,20,20,0,11,0,0"]
     folder_of(tmp_path / "annotations", a="\n".join(labels), b="90,0,20,20,1,4,0,0")
     found = folder_of(tmp_path / "found", a="10,10,20,20,0.9,1,-1,-1\n91,40,20,20,0.8,4,-1,-1\n200,0,20,20,0.7,4,-1,-1")
     result = de.evaluate(tmp_path, found, threshold=0.5)
+    assert "visdrone-ap-differs" in codes(result)
     objects = result.details.dataset.objects
     assert (objects.label[0], objects.ignored.tolist()) == (ANY_CLASS, [True, True, False, True, False])
     counts, car = result.confusion_matrix().counts, result.details.dataset.classes.index("car")

@@ -8,7 +8,8 @@ import pytest
 
 import detect_eval as de
 from detect_eval.formats import csv_table
-from tests.formats import writers
+from tests.command import refused
+from tests.formats import table_writers, writers
 from tests.formats.scenes import assert_same, joined, listed, save, scene
 
 CLEAN = "filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,10.5,20,30.5,60\nb.jpg,big dog,1,2,4,6\n"
@@ -27,6 +28,8 @@ DATA = scene()
         f"Labels for the trial\n,,,\n\n{CLEAN},,,,,\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\nb.jpg", "\n" + CLEAN.partition("\n")[0] + "\nb.jpg"),
+        "\ufeff" + CLEAN.replace("\nb.jpg", "\n\ufeff" + CLEAN.partition("\n")[0] + "\nb.jpg"),
+        "\ufeffa.jpg,10.5,20,30.5,60,cat\n\ufeffb.jpg,1,2,4,6,big dog",
         'File Name, Label, X_Min, Y_Min, X_Max, Y_Max\na.jpg, "cat", "10,5", 20, "30,5", 60\nb.jpg,big dog,1,2,4,6',
         ",image,label,cx,cy,w,h\n0,a.jpg,cat,20.5,40,20,40\n1,b.jpg,big dog,2.5,4,3,4",
         'path,name,bbox\na.jpg,cat,"[10.5, 20, 20, 40]"\nb.jpg,big dog,[1 2 3 4]',
@@ -53,6 +56,54 @@ def test_a_table_as_people_save_it(text, tmp_path):
 def test_a_faulty_row_is_named(row, cause, tmp_path):
     with pytest.raises(de.InputError, match=f"a.csv, line 5: .*{cause}"):
         de.read_ground_truth(save(tmp_path / "a.csv", f"Title\n{CLEAN}{row}"))
+
+
+@pytest.mark.parametrize("line", [2, 4, 5002])
+@pytest.mark.parametrize("rows_after", [3, 8000])
+def test_an_unclosed_quote_is_named_where_it_opens(line, rows_after, tmp_path):
+    row = "c.jpg,cat,1,2,4,6\n"
+    text = CLEAN.partition("\n")[0] + "\n" + row * (line - 2) + row.replace("cat", '"cat') + row * rows_after
+    with refused(f"a.csv, line {line}:", code="unbalanced-quote"):
+        de.read_ground_truth(save(tmp_path / "a.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("text", "spare"),
+    [
+        ("image,xmin,ymin,xmax,ymax\na,10,20,30,60\nb,,,,", ()),
+        ("One box per image\nimage;xmin;ymin;xmax;ymax\na;10;20;30;60\nb;;;;", ()),
+        ('image_id,width,height,bbox,source\na,99,99,"[10, 20, 20, 40]",usask\nb,99,99,,usask', ("source",)),
+        ('image_id,bbox\na,"[10, 20, 20, 40]"\nb,[]', ()),
+    ],
+)
+def test_a_table_without_classes_has_one(text, spare, tmp_path):
+    truth = de.read_ground_truth(save(tmp_path / "a.csv", text))
+    assert (truth.classes.names, truth.facts, len(truth.images)) == (["object"], {"no_class_column": spare}, 2)
+    data = joined(truth, save(tmp_path / "b.csv", "file,class,x,y,w,h,score\na.jpg,wheat,10,20,20,40,0.9"))
+    assert listed(data, data.objects) == [(0, "wheat", [10, 20, 20, 40], 0)]
+
+
+@pytest.mark.parametrize("form", ["csv", "frame", "parquet"])
+def test_predictions_without_classes_take_the_only_class_of_the_labels(form, tmp_path):
+    data = scene(classes=["cell"])
+    path = table_writers.csv_one_class(data, data.predictions, tmp_path)
+    pd.read_csv(path).to_parquet(tmp_path / "a.parquet")
+    source = {"csv": path, "frame": pd.read_csv(path), "parquet": tmp_path / "a.parquet"}[form]
+    assert_same(joined(writers.coco(data, data.objects, tmp_path), source), data)
+    with refused("--class-agnostic"):
+        joined(writers.coco(DATA, DATA.objects, tmp_path), source)
+
+
+def test_points_need_no_class(tmp_path):
+    truth = save(tmp_path / "a.csv", "image,x,y\na,10,20\na,50,50")
+    found = save(tmp_path / "b.csv", "image,x,y,score\na,11,20,0.9\na,90,90,0.8")
+    result = de.evaluate(truth, found, geometry="centre", max_distance=5, threshold=0.5)
+    assert result.confusion_matrix().counts.tolist() == [[1, 1], [1, 0]]
+
+
+def test_a_comment_that_lists_columns_makes_no_table_of_a_text_format(tmp_path):
+    path = save(tmp_path / "det.txt", "# frame id x y w h score\n1,-1,10,20,30,40,0.9\n")
+    assert de.read_predictions(path).format == "mot"
 
 
 def test_points_that_may_mark_thousands_are_refused(tmp_path):

@@ -1,10 +1,11 @@
-"""YOLO, plain text, KITTI and DOTA."""
+"""YOLO, plain text, rotated rows, KITTI and DOTA."""
 
 import random
 from pathlib import Path
 
 import numpy as np
 import pytest
+import shapely.affinity
 from PIL import Image
 
 import detect_eval as de
@@ -35,6 +36,7 @@ def truth_of(tmp_path, text, **options):
         "0 0,5 0,5 0,2 0,4",
         "0;0,5;0,5;0,2;0,4",
         f"# by hand\n{BOX}",
+        f"\ufeff\n\ufeff{BOX}",
     ],
 )
 def test_a_row_as_people_write_it(text, tmp_path):
@@ -216,6 +218,68 @@ def test_dota_headers_and_difficult_flags(tmp_path):
     objects = truth_of(tmp_path, f"imagesource:GoogleEarth\r\ngsd:0.1\r\n{corners} ship 2\r\n{corners} ship\r\n")
     assert objects.ignored.tolist() == [True, False]
     assert objects.corners[1].tolist() == [[5, 0], [10, 5], [5, 10], [0, 5]]
+
+
+def rotated_rows(angles, name="0", scale=(1, 1), separator=" "):
+    cells = [(name, 50.5 / scale[0], 25 / scale[1], 40 / scale[0], 10 / scale[1], angle, 0.9) for angle in angles]
+    return "".join(separator.join(map(str, row)) + "\n" for row in cells)
+
+
+@pytest.mark.parametrize("scale", [(1, 1), (100, 50)], ids=["pixels", "normalised"])
+@pytest.mark.parametrize(
+    ("degrees", "factor", "layout"),
+    [([90, 30], 1, None), ([90, 30], np.pi / 180, None), ([3, -2], 1, "degrees"), ([3, -2], np.pi / 180, "radians")],
+)
+def test_rotated_rows_turn_clockwise_in_pixels(degrees, factor, layout, scale, tmp_path):
+    found = folder_of(tmp_path / "found", a=rotated_rows(np.multiply(degrees, factor), scale=scale))
+    rows = joined(
+        folder_of(tmp_path / "truth", a=BOX), found, image_sizes="100x50", predictions_layout=layout
+    ).predictions
+    for corners, box, angle in zip(rows.corners, rows.box, degrees, strict=True):
+        # With y pointing down, shapely's positive angles are clockwise on screen.
+        expected = shapely.affinity.rotate(shapely.box(30.5, 20, 70.5, 30), angle)
+        assert shapely.Polygon(corners).symmetric_difference(expected).area < 1e-6
+        np.testing.assert_allclose([*box[:2], *box[:2] + box[2:]], expected.bounds, atol=1e-6)
+
+
+@pytest.mark.parametrize("angles", [[0.3, -0.5], [4, 5]])
+def test_small_angles_need_their_unit(angles, tmp_path):
+    with refused("--predictions-layout radians or --predictions-layout degrees", code="ambiguous-layout"):
+        de.read_predictions(folder_of(tmp_path, a=rotated_rows(angles)))
+
+
+def test_normalised_rotated_rows_need_image_sizes_unless_they_are_upright(tmp_path):
+    truth = folder_of(tmp_path / "truth", a=BOX)
+    assert len(joined(truth, folder_of(tmp_path / "found", a=rotated_rows([0], scale=(100, 50)))).predictions) == 1
+    with refused(code="needs-image-sizes"):
+        joined(truth, folder_of(tmp_path / "found", a=rotated_rows([30], scale=(100, 50))))
+
+
+def test_rotated_ground_truth_is_read_once_its_unit_is_stated(tmp_path):
+    truth = folder_of(tmp_path / "truth", a="ship 50 25 40 10 45")
+    found = folder_of(tmp_path / "found", a="ship 50 25 40 10 -45 0.9\nship 50 25 40 10 45 0.8")
+    result = de.evaluate(truth, found, truth_layout="degrees", geometry="rotated")
+    assert result.coco["AP"] == pytest.approx(0.5)
+    with refused(code="no-scores"):
+        de.read_predictions(truth, predictions_layout="degrees")
+    with refused(code="swapped-inputs"):
+        de.read_ground_truth(found, truth_layout="degrees")
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        (rotated_rows([30, 60], separator=","), "xywhr"),
+        (rotated_rows([30, 60], name="small vehicle"), "xywhr"),
+        ("1 50 25 40 10 1.2 0.9\n1 60 25 40 10 0.3 0.8", "xywhr"),
+        ("1 50 25 40 10 80 0.9\n1 60 25 40 10 -30 0.8", "xywhr"),
+        ("1,-1,25,40,10,80,0.9\n1,-1,25,40,10,30,0.8", "mot"),
+        ("1 3 25 40 10 80 0.9\n1 4 25 40 10 30 0.8", "mot"),
+        (f"{BOX} 0.9 1\n{BOX} 0.8 1", "yolo"),
+    ],
+)
+def test_rotated_rows_are_told_from_other_rows_of_seven(text, name, tmp_path):
+    assert de.read_predictions(folder_of(tmp_path, a=text)).format == name
 
 
 def test_rows_that_end_with_their_class_are_refused(tmp_path):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from tests.command import SAMPLE_PAIR, run
+from detect_eval.filtering import select
+from tests.command import SAMPLE_PAIR, refused, run
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, folder_of, result, save, scene
 from tests.thresholds.test_thresholds import VERSION_1, edited
@@ -52,7 +53,8 @@ def test_every_format_can_keep_all_or_nothing(name, tmp_path):
     whole = applied(edited(tmp_path, threshold=0, per_class=False, thresholds={}), source)
     assert name in ("voc", "parquet") or contents(whole) == contents(source)
     nothing = whole.with_stem("nothing")
-    assert run("apply", edited(tmp_path, threshold=2, per_class=False, thresholds={}), whole, "-o", nothing).status == 0
+    outcome = run("apply", edited(tmp_path, threshold=1, per_class=False, thresholds={}), whole, "-o", nothing)
+    assert outcome.status == 0 and "Warning: No prediction" in outcome.out
     assert len(de.read_predictions(nothing, predictions_format=name.split()[0])) == 0
     assert contents(nothing).keys() == contents(source).keys()
 
@@ -147,20 +149,22 @@ def test_a_folder_keeps_its_layout_comments_and_class_names(single, tmp_path):
 @pytest.mark.parametrize(
     ("numbers", "flags", "expected"),
     [
-        ([0, 1, 2, 3], [], "Name the numbers with --classes"),
+        ([0, 1, 2, 3], [], "needs-class-names"),
         ([0, 3], ["--classes", "ant,bee,cat,dog"], [0]),
-        ([1, 2, 3], ["--classes", "ant,bee,cat,dog"], "more than one way"),
+        ([1, 2, 3], ["--classes", "ant,bee,cat,dog"], "ambiguous-numbering"),
         ([1, 2, 3], ["--classes", "ant,bee,cat,dog", "--class-numbering", "index"], [1]),
         ([1, 2, 3], ["--classes", "ant,bee,cat,dog", "--class-numbering", "index+1"], [1, 2]),
-        ([0, 4], ["--classes", "ant,bee,cat,dog"], "no name for class 4"),
-        ([0, 1], ["--classes", "car,bus"], "are for the classes"),
+        ([0, 4], ["--classes", "ant,bee,cat,dog"], "unknown-class"),
+        ([0, 1], ["--classes", "car,bus"], "unknown-class"),
     ],
 )
 def test_class_numbers_get_the_right_thresholds_or_are_refused(numbers, flags, expected, by_class, tmp_path):
     source = save(tmp_path / "in.json", [result(category_id=number, score=0.5) for number in numbers])
     outcome = run("apply", by_class, source, "-o", tmp_path / "out.json", *flags)
     if isinstance(expected, str):
-        assert outcome.status == 2 and expected in outcome.err and not (tmp_path / "out.json").exists()
+        assert outcome.status == 2 and not (tmp_path / "out.json").exists()
+        with refused("in.json", code=expected):
+            select(de.read_predictions(source, classes=flags[1] if flags else None), de.read_thresholds(by_class))
     else:
         assert [record["category_id"] for record in json.loads((tmp_path / "out.json").read_text())] == expected
 
@@ -194,7 +198,7 @@ def test_a_number_is_not_taken_for_a_class_that_is_named_by_another_number(tmp_p
     assert "--classes" in run("apply", stored, source, "-o", tmp_path / "out.csv").err
 
 
-def test_a_score_column_that_is_in_doubt_must_be_stated(single, tmp_path):
+def test_an_ambiguous_score_column_must_be_stated(single, tmp_path):
     source = folder_of(tmp_path / "in", a="".join(f"0 0.{n + 45} 0.4 0.4 0.3 0.2\n" for n in range(12)))
     assert "score-second" in run("apply", single, source, "-o", tmp_path / "out").err
     assert (
@@ -202,6 +206,36 @@ def test_a_score_column_that_is_in_doubt_must_be_stated(single, tmp_path):
     )
 
 
+def test_other_content_is_replaced_only_by_force(single, tmp_path):
+    source = save(tmp_path / "in.json", [result(score=0.9), result(score=0.1)])
+    kept = applied(single, source).read_bytes()
+    assert applied(single, source).read_bytes() == kept
+    other_run = save(tmp_path / "kept.json", [result(score=0.7)]).read_bytes()
+    outcome = run("apply", single, source, "-o", tmp_path / "kept.json")
+    assert (outcome.status, (tmp_path / "kept.json").read_bytes()) == (2, other_run) and "--force" in outcome.err
+    assert applied(single, source, "--force").read_bytes() == kept
+
+
+@pytest.mark.parametrize(
+    ("threshold", "highest", "is_refused"), [(0.5, 93, True), (45, 0.93, True), (0.5, 1.2, False), (45, 93, False)]
+)
+def test_scores_on_another_scale_are_refused(threshold, highest, is_refused, tmp_path):
+    stored = edited(tmp_path, threshold=threshold, per_class=False, thresholds={})
+    source = save(tmp_path / "in.json", [result(score=highest), result(score=highest / 3)])
+    outcome = run("apply", stored, source, "-o", tmp_path / "kept.json")
+    assert (outcome.status == 2, "--no-check-scale" in outcome.err) == (is_refused, is_refused)
+    assert (tmp_path / "kept.json").exists() != is_refused and applied(stored, source, "--no-check-scale").exists()
+
+
+def test_scores_above_one_pass_if_the_validation_scores_had_them(tmp_path):
+    records = [record | {"score": record["score"] * 20 - 8.5} for record in json.loads(SAMPLE_PAIR[1].read_text())]
+    logits = save(tmp_path / "logits.json", records)
+    chosen = de.evaluate(SAMPLE_PAIR[0], logits, resamples=0).deployment.thresholds
+    assert 0 < chosen.threshold < 1
+    assert len(json.loads(applied(save(tmp_path / "t.json", chosen.to_json().decode()), logits).read_text())) == 626
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]])
 @pytest.mark.parametrize(
     ("source", "target"),
     [
@@ -211,12 +245,12 @@ def test_a_score_column_that_is_in_doubt_must_be_stated(single, tmp_path):
         ("absent.json", "out.json"),
     ],
 )
-def test_nothing_is_written_over_an_input_or_into_a_used_folder(source, target, single, tmp_path):
+def test_nothing_is_written_over_an_input_or_into_a_used_folder(source, target, flags, single, tmp_path):
     row = "0 0.5 0.5 0.2 0.2 0.3\n"
     (tmp_path / "link.json").symlink_to(save(tmp_path / "in.json", [result(score=0.1)]))
     (tmp_path / "hard.json").hardlink_to(tmp_path / "in.json")
     for name, second in (("labels", row), ("full", row), ("broken", "0 0.5 oops\n")):
         folder_of(tmp_path / name, a=row, b=second)
     before = contents(tmp_path), sorted(tmp_path.rglob("*"))
-    assert run("apply", single, tmp_path / source, "-o", tmp_path / target).status == 2
+    assert run("apply", single, tmp_path / source, "-o", tmp_path / target, *flags).status == 2
     assert (contents(tmp_path), sorted(tmp_path.rglob("*"))) == before
