@@ -91,7 +91,7 @@ def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str |
     if theirs.ids is not None and options.classes is not None:
         model = class_names(options.classes)
         listed = [model[number] for number in _numbers_in_list(predictions, named_classes(model))]
-        _check_not_renamed(listed, set(model.values()), thresholds)
+        check_not_renamed(listed, set(model.values()), thresholds)
         return list(listed)
     if theirs.names is not None or theirs.ids is None:
         return list(theirs.labels)
@@ -155,7 +155,7 @@ def _numbers_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
     )
 
 
-def _check_not_renamed(used: list[str], model: set[str], thresholds: Thresholds) -> None:
+def check_not_renamed(used: list[str], model: set[str], thresholds: Thresholds) -> None:
     """Refuse a name that has no threshold, if the validation run may have evaluated that class under another name."""
     unlisted = [name for name in used if thresholds.listed_as(name) is None]
     labels = thresholds.model_labels

@@ -106,11 +106,10 @@ def test_a_small_shift_is_no_drift_however_much_data_shows_it():
 
 
 def test_the_distance_is_kolmogorov_and_smirnovs():
-    from scipy.stats import ks_2samp
-
     old, (new, image, _, _) = detections(0)[0], detections(1)
     shift = check_drift(STORED, new * 0.75, image).overall.shift
-    exact = ks_2samp(old[old >= 0.5], 0.75 * new[0.75 * new >= 0.5]).statistic
+    before, after = old[old >= 0.5], 0.75 * new[0.75 * new >= 0.5]
+    exact = max(abs(np.mean(before <= value) - np.mean(after <= value)) for value in (*before, *after))
     # The histogram and the reweighting can only lower it.
     assert shift.band == "kept" and exact - 0.12 < shift.distance <= exact
 
