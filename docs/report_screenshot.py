@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import detect_eval as de
-from detect_eval.report.document import report_html
-from tests.report.browser import chromium, loaded_pictures
+from detect_eval.report.document import report_files
+from tests.report.browser import chromium, loaded_pictures, write_files
 
 DOCS = Path(__file__).parent
 SAMPLE = DOCS.parent / "sample_data"
@@ -19,11 +19,10 @@ def main() -> None:
     result = de.evaluate(SAMPLE / "ground_truth.json", SAMPLE / "predictions.json")
     with chromium() as browser, TemporaryDirectory() as folder:
         page = browser.new_page(viewport={"width": WIDTH, "height": 1200}, offline=True)
-        path = Path(folder) / "report.html"
-        path.write_text(report_html(result, path.parent), "utf-8")
-        page.goto(path.as_uri())
+        page.goto(write_files(report_files(result, Path(folder), 0), Path(folder)))
         page.get_by_role("button", name="quarter called nickel").first.click()
         page.mouse.move(0, 0)
+        page.evaluate("scrollTo(0, 0)")
         loaded_pictures(page, "#cell")
         clip = {"x": 0, "y": 0, "width": WIDTH, "height": page.locator("#worst").bounding_box()["y"] - 2}
         page.screenshot(path=DOCS / "images" / "report.png", clip=clip, full_page=True)

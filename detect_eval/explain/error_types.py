@@ -118,7 +118,10 @@ def error_types(errors: PredictionErrors, assignment: Assignment) -> tuple[float
 
     ap, *fixed = _ap_with_fixes(errors)
     gains = np.maximum(np.subtract(fixed, ap), 0).tolist()
-    counts = count_types(errors.types_at(assignment).take(assignment.kept)), count_types(errors.object_errors(assignment))
+    counts = (
+        count_types(errors.types_at(assignment).take(assignment.kept)),
+        count_types(errors.object_errors(assignment)),
+    )
     return ap, tuple(map(ErrorType, ERROR_TYPES, *counts, gains))
 
 

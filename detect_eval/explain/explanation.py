@@ -69,7 +69,7 @@ class Explanation:
     @cached_property
     def boxes(self) -> BoxTable:
         """Every object and every kept prediction, ordered by image."""
-        return BoxTable.of(self._dataset, self.prediction_errors, self._assignment)
+        return BoxTable.of(self._dataset, self._prediction_errors, self._assignment)
 
     def cell(self, predicted: str | None, truth: str | None) -> BoxTable:
         """Return the boxes behind one cell of the confusion matrix, by descending score.
@@ -141,6 +141,11 @@ class Explanation:
         """The text of each of `diagnostics`."""
         return messages(self.diagnostics)
 
+    @property
+    def details(self) -> "ExplanationDetails":
+        """Internal: what requirements and the report need, for the package's own use."""
+        return ExplanationDetails(self)
+
     def to_dict(self) -> dict[str, Any]:
         """Return the content of errors.json. It lists only the first 20 worst images and label mistakes."""
         return {
@@ -157,23 +162,18 @@ class Explanation:
         }
 
     @cached_property
-    def prediction_errors(self) -> PredictionErrors:
-        """Internal: the error type of every prediction, kept or not, for the report."""
+    def _prediction_errors(self) -> PredictionErrors:
         return PredictionErrors.of(self._ranking)
 
     @cached_property
     def _ap_and_error_types(self) -> tuple[float, tuple[ErrorType, ...]]:
-        return error_types(self.prediction_errors, self._assignment)
+        return error_types(self._prediction_errors, self._assignment)
 
     @property
     def _metadata(self) -> Metadata:
         return self._sample.metadata
 
     def _measured(self, by: str, metric: str) -> Measured:
-        return self.measure_slices(by, metric)
-
-    def measure_slices(self, by: str, metric: str) -> Measured:
-        """Internal: a metric of each slice, for a requirement. `by` may also name a field of the images."""
         found = {name.casefold(): division for name, division in self.slices.items()}
         division = found.get(by.casefold()) or found.get(f"object {by.casefold()}")
         if division is None and (column := named_column(by, self._dataset.images, ())):
@@ -241,3 +241,19 @@ class Explanation:
             failure="false alarms",
             subject="predictions",
         )
+
+
+@dataclass(frozen=True, eq=False)
+class ExplanationDetails:
+    """What the layers above may use of an `Explanation` beyond its documented attributes."""
+
+    explanation: Explanation
+
+    @property
+    def prediction_errors(self) -> PredictionErrors:
+        """The error type of every prediction, kept or not."""
+        return self.explanation._prediction_errors
+
+    def measured(self, by: str, metric: str) -> Measured:
+        """Return a metric of each slice, for a requirement. `by` may also name a field of the ground truth's images."""
+        return self.explanation._measured(by, metric)

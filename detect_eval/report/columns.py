@@ -1,4 +1,4 @@
-"""Every box of a run as columns for the page, at about ten bytes a prediction."""
+"""Every box of a run as compressed columns for the report's script, at about ten bytes a prediction."""
 
 import base64
 import math
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets
-from detect_eval.data.dataset import Rows
+from detect_eval.data.dataset import Dataset, Rows
 from detect_eval.data.run_lengths import measures
 from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.geometry.drawing import drawings
@@ -18,10 +18,20 @@ from detect_eval.geometry.shapes import Pairs
 from detect_eval.matching.second_pass import confusions_at
 from detect_eval.result import Result
 
-# Past these numbers, the predictions with the lowest scores lose their outlines, and then their place in the page.
-MOST_OUTLINED = 100_000
-MOST_PREDICTIONS = 600_000
-_LARGEST = 2**29
+# Past this number, the predictions with the lowest scores are drawn as boxes.
+MAX_OUTLINED = 100_000
+# The difference of two such numbers still fits in 32 bits after zigzag encoding.
+_MAX_MAGNITUDE = 2**29
+_SCORE_DIGITS = 3
+# The most that JavaScript's toFixed allows.
+_MAX_DECIMALS = 100
+_IOU_UNIT, _PIXEL_UNIT, _NORMALISED_UNIT = 0.01, 0.25, 0.0001
+
+
+def dataset_of(result: Result) -> Dataset:
+    """Return a result's boxes. A report is only made of results that have them."""
+    assert result.details.dataset is not None
+    return result.details.dataset
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Packed:
     """A column of numbers, which data.js unpacks."""
 
     packed: str
+    """Deflated, and then Base64-encoded."""
     length: int | None = None
     """None for plain bytes."""
     lag: int = 0
@@ -36,42 +47,44 @@ class Packed:
 
 
 def packed(values: ArrayLike, *, unit: float | None = None, lag: int = 0) -> Packed:
-    """Whole numbers, or multiples of a `unit`. With a `lag`, each is stored as its change from so many before.
+    """Compress integers, or numbers rounded to multiples of `unit`. With a `lag`, store `x[i] - x[i - lag]`.
 
-    The numbers' first bytes come first, then their second bytes, and so on: the later ones compress to very little.
+    The bytes are shuffled as in HDF5: every number's lowest byte comes first, then every second byte, and so on.
     """
     flat = np.ravel(values)
-    whole = (flat if unit is None else np.rint(flat / unit).clip(-_LARGEST, _LARGEST)).astype("<i4")
+    whole = (flat if unit is None else np.rint(flat / unit).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE)).astype("<i4")
     if lag:
         whole[lag:] = whole[lag:] - whole[:-lag]
-    # The sign goes to the lowest bit, so that small numbers have zeros above, whatever their sign.
+    # Zigzag encoding: with the sign in the lowest bit, the high bytes of small negative numbers are zero too.
     whole = ((whole << 1) ^ (whole >> 31)).astype("<u4", copy=False)
     planes = whole.view(np.uint8).reshape(-1, 4).T[: (int(whole.max(initial=0)).bit_length() + 7) // 8]
     return Packed(_deflated(planes.tobytes()), len(whole), lag, unit)
 
 
 def _deflated(content: bytes) -> str:
-    # Looking for runs alone is several times as quick as looking for repeats, of which there are few.
+    # Run-length encoding is several times as fast as the default strategy, and this data has few other repeats.
     compressor = zlib.compressobj(strategy=zlib.Z_RLE)
     return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()
 
 
 @dataclass(frozen=True, eq=False)
 class RunColumns:
-    """The page numbers a run's predictions by falling score, and its objects as the data set does."""
+    """The boxes and matches of one run. The page orders predictions by descending score."""
 
     result: Result
     thresholds: Floats
-    """A row for each position of the slider, with one threshold or one for each class."""
+    """Shape (slider positions, 1), or (slider positions, classes) for per-class thresholds."""
     rows: Ints
-    """The predictions that the page holds, in its order."""
+    """The data set's indices of the predictions that the page holds, in the page's order."""
     pairs: Pairs
+    """Every match and confusion that occurs at any slider position."""
     first: Ints
     last: Ints
-    """Per pair, the positions from and to which it holds, if its prediction is kept."""
+    """For each pair, the first and the last slider position at which it applies, if its prediction is kept."""
 
     @classmethod
-    def of(cls, result: Result, thresholds: Floats, *, kept_only: bool = False) -> "RunColumns":
+    def of(cls, result: Result, thresholds: Floats, max_predictions: int) -> "RunColumns":
+        """Hold the `max_predictions` highest-scored predictions, and any others that are kept or in a pair."""
         ranking, matched = result.details.ranking, result.details.matching.matches
         confusions, holds = confusions_at(result.details.matching, thresholds)
         pair, first, last = _spans(holds)
@@ -79,58 +92,64 @@ class RunColumns:
         first = np.concatenate([np.zeros(len(matched), np.int64), first])
         last = np.concatenate([np.full(len(matched), len(thresholds) - 1), last])
         held = np.zeros(len(ranking), np.bool_)
-        held[ranking.row[: 0 if kept_only else MOST_PREDICTIONS]] = True
+        held[ranking.row[:max_predictions]] = True
         held[result.details.assignment.kept] = held[pairs.prediction] = True
         return cls(result, thresholds, ranking.row[held.take(ranking.row)], pairs, first, last)
 
     def indices(self, rows: Ints) -> Ints:
-        """The page's numbers for some of the predictions."""
-        place = np.full(len(self.result.details.ranking), -1)
-        place[self.rows] = np.arange(len(self.rows))
-        return place.take(rows)
+        """Return the page's indices for the data set's indices of some predictions."""
+        index = np.full(len(self.result.details.ranking), -1)
+        index[self.rows] = np.arange(len(self.rows))
+        return index.take(rows)
 
-    def data(self, image_places: Ints) -> dict[str, Any]:
-        """`image_places` gives the page's number for each of the data set's images."""
+    def data(self, image_indices: Ints, image_count: int) -> dict[str, Any]:
+        """Return what outcomes.js and shapes.js read. `image_indices` maps the data set's images to the page's."""
         explanation, ranking = self.result.explanation, self.result.details.ranking
-        dataset, diagnosis, rows = explanation._dataset, explanation.prediction_errors, self.rows
+        dataset, errors, rows = dataset_of(self.result), explanation.details.prediction_errors, self.rows
         predictions, by_size = dataset.predictions.take(rows), explanation.slices.get(OBJECT_SIZE)
-        sizes = by_size and (by_size.details.of_prediction, by_size.details.of_object)
+        prediction_size = None if by_size is None else by_size.details.of_prediction
+        object_size = None if by_size is None else by_size.details.of_object
         ignored = np.empty(len(ranking), np.bool_)
         ignored[ranking.row] = ~ranking.counted
-        cuts = np.searchsorted(-predictions.score, -self.thresholds, side="right")
-        digits = 3 - math.ceil(math.log10(np.abs(predictions.score).max(initial=0) or 1))
+        number_kept = np.searchsorted(-predictions.score, -self.thresholds, side="right")
+        digits = _SCORE_DIGITS - math.ceil(math.log10(np.abs(predictions.score).max(initial=0) or 1))
+        in_data_set, in_page = (
+            np.bincount(image_indices.take(part.image), minlength=image_count)
+            for part in (dataset.predictions, predictions)
+        )
         return {
-            "cuts": [int(cut[0]) if (cut == cut[0]).all() else cut.tolist() for cut in cuts],
-            "scoreDigits": min(max(digits, 0), 100),
+            "numberKept": [int(kept[0]) if (kept == kept[0]).all() else kept.tolist() for kept in number_kept],
+            "omittedByImage": packed(in_data_set - in_page),
+            "scoreDigits": min(max(digits, 0), _MAX_DECIMALS),
             "predictions": {
-                **self._shapes(predictions, image_places, MOST_OUTLINED),
+                **self._shapes(predictions, image_indices, MAX_OUTLINED),
                 "score": _rounded_down(predictions.score, 10.0**-digits, lag=1),
                 "ignored": packed(ignored.take(rows)),
-                "size": sizes and packed(sizes[0].take(rows)),
-                "error": packed(diagnosis.error.take(rows)),
-                "nearest": packed(diagnosis.nearest.take(rows)),
-                "nearestIou": _rounded_down(diagnosis.nearest_iou.take(rows), 0.01),
+                "size": None if prediction_size is None else packed(prediction_size.take(rows)),
+                "error": packed(errors.error.take(rows)),
+                "nearest": packed(errors.nearest.take(rows)),
+                "nearestIou": _rounded_down(errors.nearest_iou.take(rows), _IOU_UNIT),
             },
             "objects": {
-                **self._shapes(dataset.objects, image_places, len(dataset.objects)),
+                **self._shapes(dataset.objects, image_indices, len(dataset.objects)),
                 "ignored": packed(~ranking.matching.object_counts),
-                "size": sizes and packed(sizes[1]),
+                "size": None if object_size is None else packed(object_size),
             },
             "pairs": {
                 "prediction": packed(self.indices(self.pairs.prediction)),
                 "object": packed(self.pairs.object, lag=1),
-                "iou": _rounded_down(self.pairs.iou, 0.01),
+                "iou": _rounded_down(self.pairs.iou, _IOU_UNIT),
                 "first": packed(self.first),
                 "last": packed(self.last),
             },
         }
 
-    def _shapes(self, rows: Rows, image_places: Ints, most_outlined: int) -> dict[str, Any]:
-        """Rings, masks and points are each a list of numbers, within `edges`, that belongs to a `row`."""
+    def _shapes(self, rows: Rows, image_indices: Ints, max_outlined: int) -> dict[str, Any]:
+        """Return each row's image, class and shape. Ring, mask or pose `i` is `numbers[edges[i]:edges[i + 1]]`."""
         measure = self.result.details.measure
-        unit = 1 / 4 if self.result.explanation._dataset.in_pixels else 1 / 10_000
+        unit = _PIXEL_UNIT if dataset_of(self.result).in_pixels else _NORMALISED_UNIT
         columns: dict[str, Any] = {
-            "image": packed(image_places.take(rows.image)),
+            "image": packed(image_indices.take(rows.image)),
             "label": packed(rows.label),
             "box": [packed(column, unit=unit) for column in rows.box.T],
         }
@@ -140,12 +159,12 @@ class RunColumns:
         def lists(row: Ints, edges: Ints, numbers: Packed) -> dict[str, Packed]:
             return {"row": packed(row, lag=1), "edges": packed(edges, lag=1), "numbers": numbers}
 
-        drawn = drawings(measure, rows.take(slice(most_outlined)))
+        drawn = drawings(measure, rows.take(slice(max_outlined)))
         rings, (count, points, _) = drawn.rings, drawn.points.shape
-        columns["outlined"] = most_outlined
+        columns["outlined"] = max_outlined
         columns["rings"] = lists(rings.row, 2 * rings.edges, packed(rings.points, unit=unit, lag=2))
         if len(drawn.masks):
-            # COCO's own text is as short as anything, and only the masks that are looked at get decoded.
+            # COCO's compressed RLE is already compact, and the page decodes only the masks that it draws.
             table = measures(drawn.masks)
             codes = [mask[table.itemsize :] for mask in drawn.masks.tolist()]
             edges, letters = offsets(np.array(list(map(len, codes)))), Packed(_deflated(b"".join(codes)))
@@ -158,7 +177,7 @@ class RunColumns:
 
 
 def _spans(holds: Bools) -> tuple[Ints, Ints, Ints]:
-    """Each stretch of True in a table: its row, and its first and last column.
+    """Return the row, the first column and the last column of each run of True in a table.
 
     >>> [part.tolist() for part in _spans(np.array([[True, True, False, True]]))]
     [[0, 0], [0, 3], [1, 3]]
@@ -168,5 +187,5 @@ def _spans(holds: Bools) -> tuple[Ints, Ints, Ints]:
 
 
 def _rounded_down(values: Floats, unit: float, lag: int = 0) -> Packed:
-    """So that a score just under the threshold, or an overlap just short of the IoU, does not seem to reach it."""
+    """Round down, so that a score or an IoU just under its threshold does not appear to reach it."""
     return packed(np.floor(np.nan_to_num(values) / unit + 1e-9) * unit, unit=unit, lag=lag)

@@ -1,4 +1,4 @@
-"""The thresholds that the slider offers, and the numbers at each."""
+"""The thresholds that the report's slider offers, and the scores at each of them."""
 
 import math
 from dataclasses import dataclass
@@ -9,26 +9,29 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints
 from detect_eval.metrics.counts import ClassCounts
+from detect_eval.metrics.curves import mean_precision_end
 from detect_eval.options.threshold import SCORES
 from detect_eval.plain import records
 from detect_eval.report.columns import packed
 from detect_eval.result import Result
 from detect_eval.text.words import decimal
 
-_MOST_INTERVALS = 100
+_MAX_STEPS = 100
 _CURVE_POINTS = 400
 
 
 def round_thresholds(low: float, high: float) -> Floats:
-    """The lowest score, and then round numbers, evenly spaced, until past the highest.
+    """Return `low`, followed by evenly spaced round numbers up to the first one above `high`.
 
     >>> round_thresholds(0.2567, 0.99)[[0, 1, 2, -1]].tolist()
     [0.2567, 0.26, 0.27, 1.0]
     """
-    least_gap = (max(high - low, 1e-9 * abs(high), 1e-12) if high > low else max(abs(high), 1)) / _MOST_INTERVALS
-    digits = -math.floor(math.log10(least_gap))
-    gap = next(gap for factor in (1, 2, 5, 10) if (gap := factor * 10.0**-digits) >= least_gap * (1 - 1e-9))
-    numbers = (round(n * gap, digits) for n in range(math.floor(low / gap), math.floor(high / gap + 1e-9) + 2))
+    # The lower limits keep the steps distinct in floating point. A single score gets an arbitrary range.
+    extent = max(high - low, 1e-9 * abs(high), 1e-12) if high > low else max(abs(high), 1)
+    min_step = extent / _MAX_STEPS
+    digits = -math.floor(math.log10(min_step))
+    step = next(step for factor in (1, 2, 5, 10) if (step := factor * 10.0**-digits) >= min_step * (1 - 1e-9))
+    numbers = (round(n * step, digits) for n in range(math.floor(low / step), math.floor(high / step + 1e-9) + 2))
     return np.array([low, *(number for number in numbers if number > low)])
 
 
@@ -36,31 +39,34 @@ def round_thresholds(low: float, high: float) -> Floats:
 class Slider:
     result: Result
     values: Floats
-    """Per position, rising. Where the run has a threshold per class, its value only places it among the others."""
+    """The threshold at each position, ascending. Per-class thresholds are one position, at the best single one."""
     own: int
     """The position of the run's own operating point."""
     lowest_score: float | None
-    """Rounded down."""
+    """The lowest score of any prediction, rounded down to four significant digits."""
 
     @classmethod
     def of(cls, result: Result) -> "Slider":
-        score = result.details.ranking.score
-        lowest = float(Context(4, ROUND_FLOOR).create_decimal(str(score[-1]))) if len(score) else None
-        values = np.zeros(0) if lowest is None else round_thresholds(lowest, float(score[0]))
+        lowest, values = result.details.lowest_score, np.zeros(0)
+        if lowest is not None:
+            lowest = float(Context(4, ROUND_FLOOR).create_decimal(str(lowest)))
+            values = round_thresholds(lowest, float(result.details.ranking.score[0]))
         threshold = -math.inf if result.threshold is None else result.threshold
-        values = values[(values != threshold) | (result.details.class_thresholds is not None)]
+        if result.details.class_thresholds is None:
+            values = values[values != threshold]
         own = int(np.searchsorted(values, threshold))
         return cls(result, np.insert(values, own, threshold), own, lowest)
 
     @property
     def thresholds(self) -> Floats:
-        """As (positions, 1), or as (positions, classes) if the run has a threshold per class."""
+        """Shape (positions, 1), or (positions, classes) if the run has per-class thresholds."""
         per_class = self.result.details.class_thresholds
         if per_class is None:
             return self.values[:, None]
         return np.where(np.arange(len(self.values))[:, None] == self.own, per_class, self.values[:, None])
 
     def data(self) -> dict[str, Any]:
+        """Return what slider.js, classes.js and curve.js read."""
         result, per_class = self.result, self.result.details.class_thresholds
         counts = result.details.ranking.counts_at(self.thresholds)
         labels = [str(value) if math.isfinite(value) else "none" for value in self.values.tolist()]
@@ -68,6 +74,7 @@ class Slider:
             labels[self.own] = "per class"
         return {
             "ownPosition": self.own,
+            "average": result.options.average,
             "thresholds": [
                 {"label": label, "value": value, **totals}
                 for label, value, totals in zip(labels, self.values.tolist(), _totals(counts), strict=True)
@@ -83,27 +90,31 @@ class Slider:
         }
 
     def _curve(self) -> dict[str, Any]:
-        """The mean curves, at the slider's thresholds and between them. They start at the lowest score."""
+        """Return the mean curves and the micro precision, from the lowest score up. NaN is not drawn."""
         ranking = self.result.details.ranking
         if self.lowest_score is None:
-            return {"threshold": [0, 1], **{name: [] for name in SCORES}}
+            return {"threshold": [0, 1], **{name: [] for name in (*SCORES, "micro")}}
         known = self.values[self.values >= self.lowest_score]
         thresholds = np.union1d(known, np.linspace(known[0], known[-1], _CURVE_POINTS))
-        scores = ranking.counts_at(thresholds[:, None]).scores("mean").round(4)
-        return {"threshold": thresholds.tolist(), **dict(zip(SCORES, scores.T.tolist(), strict=True))}
+        counts = ranking.counts_at(thresholds[:, None])
+        curves = dict(zip(SCORES, counts.scores("mean").T, strict=True))
+        end = mean_precision_end(ranking, self.result.details.operating_point)
+        curves["precision"] = np.where(thresholds <= end, curves["precision"], np.nan)
+        curves["micro"] = counts.pooled.precision
+        return {"threshold": thresholds.tolist(), **{name: line.round(4).tolist() for name, line in curves.items()}}
 
 
 def _totals(counts: ClassCounts) -> list[dict[str, Any]]:
-    """For each position, over all classes."""
-    mean, pooled = (
+    """Return the mean and micro scores and the total counts at each position."""
+    mean, micro = (
         [dict(zip(SCORES, map(decimal, row), strict=True)) for row in counts.scores(average).tolist()]
         for average in ("mean", "micro")
     )
-    return records(mean=mean, pooled=pooled, tp=counts.pooled.tp, fp=counts.pooled.fp, fn=counts.pooled.fn)
+    return records(mean=mean, micro=micro, tp=counts.pooled.tp, fp=counts.pooled.fp, fn=counts.pooled.fn)
 
 
 def _thousandths(ratios: Floats) -> Ints:
-    """Rounded as the printed table is, which JavaScript would do otherwise at ties; -1 where undefined.
+    """Round to thousandths as the printed tables do, since JavaScript breaks ties differently. NaN becomes -1.
 
     >>> _thousandths(np.array([0.0625, 0.0025, 0.9876, np.nan])).tolist()
     [62, 3, 988, -1]

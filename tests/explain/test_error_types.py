@@ -116,7 +116,7 @@ def test_an_object_is_gained_once_and_a_missed_one_leaves_the_count():
     predictions = [box("cat", 0, 0, 10, 3, 0.9), box("dog", 0, 0, 10, 10, 0.8)]
     kinds = evaluate(objects, predictions, protocol="voc", threshold=0).explanation.error_types
     assert {name: kind.ap_gain for name, kind in kinds.items() if kind.ap_gain} == {"poor localisation": 0.5}
-    assert (kinds["poor localisation"].false_negatives, kinds["missed"].false_negatives) == (1, 1)
+    assert (kinds["wrong class"].false_negatives, kinds["missed"].false_negatives) == (1, 1)
 
 
 @pytest.mark.parametrize("protocol", ["coco", "voc", "voc07", "dota"])

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from detect_eval.report.folder import explanation_files
+from detect_eval.text.error_files import box_csv, explanation_files
 from tests.scenes import box, cells, evaluate, random_scene
 
 CAT, FOUND = box("cat", 0, 0, 10, 10), box("cat", 0, 0, 10, 10, 0.9)
@@ -22,7 +22,7 @@ def rows(content):
 def test_the_files_hold_the_matrix_and_state_the_conditions(scene, options):
     result = evaluate(*scene, explain=True, **options)
     files = explanation_files(result)
-    boxes = [row for row in rows(files["boxes.csv"]) if row["outcome"] != "ignored"]
+    boxes = [row for row in rows(box_csv(result.explanation.boxes, result)) if row["outcome"] != "ignored"]
     in_cells = Counter((row["predicted"] or None, row["truth"] or None) for row in boxes)
     assert in_cells == cells(result.confusion_matrix())
     thresholds = {row["name"]: row["threshold"] for row in result.to_dict()["per_class"]}

@@ -1,4 +1,4 @@
-"""One browser for all the page's tests. They wait for conditions, never for a time."""
+"""One Chromium and one Firefox for all the report's tests. The tests wait for conditions, never for a fixed time."""
 
 import json
 import random
@@ -7,10 +7,17 @@ import pytest
 from PIL import Image
 
 import detect_eval as de
-from detect_eval.report.document import changes_html, report_html
-from tests.report.browser import CHROMIUM, chromium
-
-PATIENCE_MS = 120_000
+from detect_eval.report.document import comparison_report_files, report_files
+from tests.report.browser import (
+    CHROMIUM,
+    FIREFOX,
+    TIMEOUT_SECONDS,
+    ChromiumTab,
+    FirefoxTab,
+    chromium,
+    firefox,
+    write_files,
+)
 
 
 @pytest.fixture(scope="package")
@@ -19,37 +26,83 @@ def tab():
     if CHROMIUM is None:
         pytest.skip("the report's browser tests need chromium on the PATH")
     with chromium() as browser:
-        page = browser.new_page(offline=True)
-        page.set_default_timeout(PATIENCE_MS)
-        yield page
+        context = browser.new_context(offline=True)
+        context.set_default_timeout(1000 * TIMEOUT_SECONDS)
+        yield context.new_page()
+
+
+@pytest.fixture(scope="package")
+def firefox_tab(tmp_path_factory):
+    pytest.importorskip("marionette_driver", reason="the report's Firefox tests need marionette-driver")
+    if FIREFOX is None:
+        pytest.skip("the report's Firefox tests need firefox on the PATH")
+    folder = tmp_path_factory.mktemp("firefox")
+    with firefox(folder) as client:
+        client.set_window_rect(width=1280, height=900)
+        yield FirefoxTab(client, folder)
+
+
+@pytest.fixture(scope="package")
+def built_reports():
+    """By result and `embed`. All tests' folders are siblings, so the same relative links work in each."""
+    return {}
 
 
 @pytest.fixture
-def show(tab, tmp_path):
-    """Opens a result's page. The test fails on any script error, refusal by the page's policy, or network request."""
-    page, faults, folder = tab, [], tmp_path / "results"
+def publish(tmp_path, built_reports):
+    """Writes a result's report and returns its address. If `sent`, it goes where its links to the images fail."""
+
+    def write(result, *, embed=0, sent=False):
+        folder = tmp_path / "results"
+        if (result, embed) not in built_reports:
+            build = comparison_report_files if isinstance(result, de.Comparison) else report_files
+            built_reports[result, embed] = build(result, folder, embed)
+            if len(built_reports) > 8:
+                del built_reports[next(iter(built_reports))]
+        return write_files(built_reports[result, embed], folder / "sent" / "on" if sent else folder)
+
+    return write
+
+
+@pytest.fixture
+def page(tab):
+    """Chromium's tab. The test fails on any script error, refusal by the page's policy, or network request."""
+    faults = []
     listeners = {
         "pageerror": lambda error: faults.append(error),
         "console": lambda message: "ERR_FILE_NOT_FOUND" in message.text or faults.append(message.text),
         "request": lambda request: request.url.startswith(("data:", "file:", "blob:")) or faults.append(request),
     }
     for event, listener in listeners.items():
-        page.on(event, listener)
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1280, "height": 800})
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert faults == []
 
-    def open_page(result, width=1280, *, embed=0, sent=False):
-        html = (changes_html if isinstance(result, de.Comparison) else report_html)(result, folder, embed)
-        path = (folder / "sent" / "on" if sent else folder) / "report.html"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(html, "utf-8")
+
+@pytest.fixture
+def show(page, publish):
+    """Opens a result's report in Chromium."""
+
+    def open_report(result, width=1280, **how):
         page.set_viewport_size({"width": width, "height": 800})
-        page.goto(path.as_uri())
+        page.goto(publish(result, **how))
         page.wait_for_selector("body.ready")
         return page
 
-    yield open_page
-    for event, listener in listeners.items():
-        page.remove_listener(event, listener)
-    assert faults == []
+    return open_report
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def reader(request):
+    """A `Tab` in each browser. Marks that the test leaves behind are removed."""
+    is_chromium = request.param == "chromium"
+    tab = ChromiumTab(request.getfixturevalue("page")) if is_chromium else request.getfixturevalue("firefox_tab")
+    yield tab
+    if is_chromium:  # Firefox keeps separate storage for each file.
+        tab.value("localStorage.clear()")
 
 
 @pytest.fixture(scope="package")

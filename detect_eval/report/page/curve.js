@@ -2,7 +2,7 @@
 
 import { data } from "./data.js";
 import { byId, fill, on, svg } from "./dom.js";
-import { current, MEASURES, moveTo, own } from "./slider.js";
+import { current, MEASURES, moveTo, nearestPosition, own } from "./slider.js";
 import { state, watch } from "./state.js";
 
 const MARGIN = { left: 34, right: 14, top: 10, bottom: 40 };
@@ -22,7 +22,7 @@ function roundTicks(low, high) {
   const gap = unit * [1, 2, 5, 10].find((factor) => (high - low) / (unit * factor) <= 6);
   const first = Math.ceil(low / gap - 1e-9);
   const count = Math.floor(high / gap + 1e-9) - first + 1;
-  return Array.from({ length: count }, (_, at) => Number(((first + at) * gap).toPrecision(12)));
+  return Array.from({ length: count }, (_, index) => Number(((first + index) * gap).toPrecision(12)));
 }
 
 function drawCurve() {
@@ -32,15 +32,16 @@ function drawCurve() {
     svg("text", { x: x(low) - 8, y: y(level) + 4, "text-anchor": "end" }, String(level)),
   ]);
   const below = (at, drop, text) => svg("text", { x: x(at), y: y(0) + drop, "text-anchor": "middle" }, text);
-  const lines = MEASURES.map((measure) => {
-    const points = data.curve[measure].flatMap((level, at) =>
-      level === null ? [] : [`${x(data.curve.threshold[at]).toFixed(1)},${y(level).toFixed(1)}`],
+  const lines = ["micro", ...MEASURES].map((measure) => {
+    const points = data.curve[measure].flatMap((level, index) =>
+      level === null ? [] : [`${x(data.curve.threshold[index]).toFixed(1)},${y(level).toFixed(1)}`],
     );
     return svg("polyline", { class: measure, points: points.join(" ") });
   });
-  const upright = (at, attributes) => svg("line", { x1: x(at), x2: x(at), y1: y(0), y2: y(1), ...attributes });
+  const verticalLine = (at, attributes) => svg("line", { x1: x(at), x2: x(at), y1: y(0), y2: y(1), ...attributes });
   const { value, mean, label } = current();
-  const dots = MEASURES.filter((measure) => !Number.isNaN(Number(mean[measure]))).map((measure) =>
+  const isDrawn = (measure) => typeof data.curve[measure][data.curve.threshold.indexOf(value)] === "number";
+  const dots = MEASURES.filter(isDrawn).map((measure) =>
     svg("circle", { class: measure, cx: x(value), cy: y(Number(mean[measure])), r: 4.5 }),
   );
   byId("curve").setAttribute("viewBox", `0 0 ${width} ${height}`);
@@ -49,20 +50,21 @@ function drawCurve() {
     roundTicks(low, high).map((tick) => below(tick, 18, String(tick))),
     below((low + high) / 2, 36, "Threshold"),
     lines,
-    // Per-class thresholds are no point of this axis.
-    !Number.isNaN(Number(own.label)) && upright(own.value, { class: "own" }),
-    !Number.isNaN(Number(label)) && [upright(value, { id: "marker" }), dots],
+    // Per-class thresholds have no position on this axis.
+    !Number.isNaN(Number(own.label)) && verticalLine(own.value, { class: "own" }),
+    !Number.isNaN(Number(label)) && [verticalLine(value, { id: "marker" }), dots],
   ]);
 }
 
 function moveToClick(event) {
-  const { x } = curveScales();
+  const { low, high, x } = curveScales();
   const across = event.clientX - byId("curve").getBoundingClientRect().left;
-  const distances = data.thresholds.map(({ value }) => Math.abs(x(value) - across));
-  moveTo(distances.indexOf(Math.min(...distances)));
+  moveTo(nearestPosition(low + ((across - x(low)) / (x(high) - x(low))) * (high - low)));
 }
 
 export function connectCurve() {
+  const { precision, micro } = data.curve;
+  byId("precision-end").hidden = !precision.some((level, index) => level === null && micro[index] !== null);
   on("curve", "click", moveToClick);
   watch(["threshold", "printing"], drawCurve);
   new ResizeObserver(drawCurve).observe(byId("curve-panel"));

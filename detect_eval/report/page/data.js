@@ -1,4 +1,4 @@
-// What Python wrote into the page.
+// The data that Python wrote into the page.
 
 import { byId } from "./dom.js";
 
@@ -6,7 +6,7 @@ import { byId } from "./dom.js";
 async function unpackedColumn({ packed, length, lag, unit }) {
   const text = atob(packed);
   const compressed = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) compressed[at] = text.charCodeAt(at);
+  for (let index = 0; index < text.length; index++) compressed[index] = text.charCodeAt(index);
   const stream = new Response(compressed).body.pipeThrough(new DecompressionStream("deflate"));
   const planes = new Uint8Array(await new Response(stream).arrayBuffer());
   if (length === null) return planes;
@@ -14,12 +14,13 @@ async function unpackedColumn({ packed, length, lag, unit }) {
   for (let row = 0; row < length; row++) {
     let bits = 0;
     for (let at = row, shift = 0; at < planes.length; at += length, shift += 8) bits |= planes[at] << shift;
+    // Undo the zigzag encoding, and then the differencing.
     numbers[row] = ((bits >>> 1) ^ -(bits & 1)) + (lag && row >= lag ? numbers[row - lag] : 0);
   }
   if (unit === null) return numbers;
-  const measures = new Float64Array(numbers);
-  for (let row = 0; row < length; row++) measures[row] *= unit;
-  return measures;
+  const scaled = new Float64Array(numbers);
+  for (let row = 0; row < length; row++) scaled[row] *= unit;
+  return scaled;
 }
 
 /** Unpack, in place, every column within a value. */

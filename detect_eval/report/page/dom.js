@@ -1,9 +1,10 @@
-// Making elements and words. Users' text only ever becomes text nodes and attributes.
+// Helpers that make elements and format numbers. Users' text only ever becomes text nodes and attributes.
 
 export const byId = (id) => document.getElementById(id);
+export const all = (selector) => [...document.querySelectorAll(selector)];
 export const on = (id, type, listener) => byId(id).addEventListener(type, listener);
 
-/** A function is a listener, and a name that starts with "--" is a CSS variable. */
+/** Among the attributes, a function is an event listener, and a name that starts with "--" is a CSS variable. */
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
@@ -18,7 +19,7 @@ export function fill(parent, children) {
   const key = parent.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
   parent.replaceChildren();
   for (const child of children.flat(2)) if (child !== null && child !== false) parent.append(child);
-  // The keyboard stays on the element with the same data-key.
+  // The keyboard focus stays on the element with the same data-key.
   if (key !== undefined) parent.querySelector(`[data-key="${key}"]`)?.focus({ preventScroll: true });
   return parent;
 }

@@ -1,13 +1,13 @@
 // The search box and the menus that narrow a list of errors down.
 
 import { data } from "./data.js";
-import { byId, html } from "./dom.js";
+import { all, byId, html } from "./dom.js";
 import { classesByName, loosely } from "./names.js";
-import { bind, state } from "./state.js";
+import { bind, state, watch } from "./state.js";
 
 const ERROR_FILTERS = ["class", "error", "size"];
 export const FILTERS = ["name", "slice", ...ERROR_FILTERS];
-const MOST_SLICE_VALUES = 2000;
+const MAX_SLICE_VALUES = 2000;
 let looseImageNames;
 
 const option = (value, text) => html("option", { value }, text);
@@ -18,43 +18,62 @@ function menu(name, everything, options) {
   bind(select, name);
 }
 
+/** Paper has no menus, and some lists are far from them, so each filtered list names its filters. */
+function nameActiveFilters() {
+  const menus = all("#filters select").filter((select) => select.value);
+  const texts = menus.map(({ name, selectedOptions: [{ text }] }) => (name === "slice" ? text : `${name}: ${text}`));
+  if (state.name) texts.unshift(`image name: “${state.name}”`);
+  for (const line of all(".active-filters")) {
+    line.hidden = texts.length === 0;
+    line.textContent = `Filtered by ${texts.join("; ")}.`;
+  }
+}
+
 export function connectFilters() {
   bind(byId("filters").querySelector("input"), "name");
-  const numbered = (texts) => texts.map((text, place) => option(place, text));
-  const slices = data.slices.map(({ by, values }, division) => {
-    const options = values.slice(0, MOST_SLICE_VALUES).map((text, at) => option(`${division}_${at}`, `${by}: ${text}`));
+  const numbered = (texts) => texts.map((text, index) => option(index, text));
+  const slices = data.slices.map(({ by, values }, slicing) => {
+    const options = values
+      .slice(0, MAX_SLICE_VALUES)
+      .map((text, index) => option(`${slicing}_${index}`, `${by}: ${text}`));
     return html("optgroup", { label: by }, options);
   });
-  const classes = classesByName.map((label) => option(label, data.classes[label]));
+  const occurring = new Set(
+    data.runs.flatMap((run) => [...new Set(run.objects.label), ...new Set(run.predictions.label)]),
+  );
+  const classes = classesByName
+    .filter((label) => occurring.has(label))
+    .map((label) => option(label, data.classes[label]));
   menu("class", "Any class", classes);
   menu("error", "Any error type", numbered(data.errorTypes));
   menu("size", "Any size", numbered(data.sizes));
   menu("slice", "Any slice", slices);
+  watch(FILTERS, nameActiveFilters);
 }
 
-/** A test of an image's name and slice. */
+/** Return a test of an image's name and slice. */
 export function imageFilter() {
   const wanted = loosely(state.name ?? "");
   if (wanted) looseImageNames ??= data.images.names.map(loosely);
-  const [division, value] = (state.slice ?? "").split("_");
-  const ofImage = data.slices[division]?.ofImage;
+  const [slicing, value] = (state.slice ?? "").split("_");
+  const ofImage = data.slices[slicing]?.ofImage;
   return (image) => (!wanted || looseImageNames[image].includes(wanted)) && (!ofImage || ofImage[image] === +value);
 }
 
 export const hasErrorFilter = () => ERROR_FILTERS.some((name) => name in state);
 
-/** A test of an error's class, type and size. Where it has a prediction and an object, either may fit. */
+/** Return a test of an error's class, type and size. Where it has a prediction and an object, either may fit. */
 export function errorFilter() {
   const fits = (name, ...values) => !(name in state) || values.includes(Number(state[name]));
   if (!hasErrorFilter()) return () => true;
   return (entry) =>
     fits("class", entry.predicted, entry.truth) &&
     fits("error", entry.error) &&
-    (!data.sizes.length || fits("size", entry.own("size"), entry.at.run.objects.size[entry.object]));
+    (!data.sizes.length || fits("size", entry.value("size"), entry.outcomes.run.objects.size[entry.object]));
 }
 
-/** A test of an error and of its image. */
+/** Return a test of an error and of its image. */
 export function entryFilter() {
   const [passes, isWanted] = [imageFilter(), errorFilter()];
-  return (entry) => passes(entry.own("image")) && isWanted(entry);
+  return (entry) => passes(entry.value("image")) && isWanted(entry);
 }

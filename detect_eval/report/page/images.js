@@ -7,12 +7,15 @@ import { Gallery } from "./gallery.js";
 import { current, own } from "./slider.js";
 import { state, watch } from "./state.js";
 
+const IMAGES_AT_FIRST = 8;
+const MISTAKES_AT_FIRST = 16;
+
 /** The most errors first, and among equals the fewest correct boxes. A name also finds images without errors. */
-function rankedImages(at) {
+function rankedImages(outcomes) {
   const isWanted = errorFilter();
   const images = data.images.names.map((_, image) => ({ image, errors: [], correct: 0 }));
-  for (const entry of at.entries) {
-    const tally = images[entry.own("image")];
+  for (const entry of outcomes.entries) {
+    const tally = images[entry.value("image")];
     if (entry.outcome === "correct") tally.correct++;
     else if (entry.isError && isWanted(entry)) tally.errors.push(entry);
   }
@@ -33,11 +36,11 @@ function imageLines({ errors, correct }) {
   return [total, kinds.filter((text) => !text.startsWith("0")).join(", ")];
 }
 
-export function connectImages() {
-  const worst = new Gallery("worst", 8);
+export function connectWorstImages() {
+  const worst = new Gallery("worst", IMAGES_AT_FIRST);
   watch(["threshold", ...FILTERS], () => {
-    const { at, words } = current();
-    const images = rankedImages(at);
+    const { outcomes, words } = current();
+    const images = rankedImages(outcomes);
     const isFiltered = FILTERS.some((name) => name in state);
     const found = isFiltered
       ? counted(images.length, "image fits", "images fit")
@@ -47,16 +50,19 @@ export function connectImages() {
     worst.show(
       images,
       ({ image }) => image,
-      (tally) => [{ at, errors: tally.errors, lines: imageLines(tally) }],
+      (tally) => [{ outcomes, errors: tally.errors, lines: imageLines(tally) }],
     );
   });
+}
 
-  const mistakes = new Gallery("mistake", 16);
-  const entries = Array.from(data.labelMistakes, (prediction) => own.at.ofPrediction(prediction));
+export function connectLabelMistakes() {
+  const mistakes = new Gallery("mistakes", MISTAKES_AT_FIRST);
+  const suspicion = (entry) => [entry.outcome === "confused" ? "Wrong class?" : "Missing label?"];
+  const entries = Array.from(data.labelMistakes, (prediction) => own.outcomes.ofPrediction(prediction));
   watch(FILTERS, () => {
     const fitting = entries.filter(entryFilter());
     const isNarrowed = fitting.length < entries.length;
-    byId("mistake-count").textContent = isNarrowed ? `The filters above leave ${whole(fitting.length)}.` : "";
-    mistakes.showEntries(fitting);
+    byId("mistakes-count").textContent = isNarrowed ? `The filters leave ${whole(fitting.length)}.` : "";
+    mistakes.showEntries(fitting, suspicion);
   });
 }

@@ -1,84 +1,54 @@
-// The confusion matrix, its largest errors, and the boxes behind the chosen cell.
+// The confusion matrix, its largest errors, the search for a class, and the boxes behind the chosen cell.
 
-import { BACKGROUND, className, data, everyClass } from "./data.js";
+import { cellTitle, chosenCell, isWithin, largestErrors, lineName, linesOf, matrixAxis, phone, REST } from "./axis.js";
+import { BACKGROUND, className, data } from "./data.js";
 import { button, byId, counted, fill, html, on, whole } from "./dom.js";
 import { Gallery } from "./gallery.js";
 import { findClasses, shortNames } from "./names.js";
-import { current, own } from "./slider.js";
-import { bind, state, update, watch } from "./state.js";
+import { current } from "./slider.js";
+import { bind, goToSection, state, update, watch } from "./state.js";
 
-const MOST_CLASSES = { screen: 20, paper: 40 };
-const CLASSES_BESIDE_THE_REST = 12;
-const LONGEST_NAME = 18;
-const MOST_CHIPS = 6;
-const REST = "rest";
+const MAX_NAME_LENGTH = { phone: 12, screen: 18 };
+const LARGEST_ERRORS_SHOWN = 6;
+const MATCHING_CLASSES_SHOWN = 12;
+const CARDS_AT_FIRST = 12;
+// Past these sizes the headings turn upright, the matrix takes most of the width, and its cells shrink on paper.
+const CROWDED = { lines: 7, letters: 66 };
+const UNEVEN_LINES = 11;
+const DENSE_LINES = 21;
 
-const largestErrors = (cells) => cells.filter((cell) => cell.row !== cell.column).sort((a, b) => b.count - a.count);
-const labelsIn = (text) =>
-  text.split("_").flatMap((part) => (/^\d+$/.test(part) && part < BACKGROUND ? [Number(part)] : []));
-
-/** The rows, which are also the columns: classes, perhaps the `REST` of them, and the background. */
-function matrixAxis() {
-  if (BACKGROUND <= MOST_CLASSES[state.printing ? "paper" : "screen"]) return [...everyClass, BACKGROUND];
-  // The classes in the centre, those that they are confused with, and then the most confused.
-  const [worst = {}] = largestErrors(own.cells);
-  const centre = labelsIn(state.centre ?? `${worst.row}_${worst.column}`);
-  const rank = ({ row, column }) =>
-    row === BACKGROUND || column === BACKGROUND ? 2 : centre.includes(row) || centre.includes(column) ? 0 : 1;
-  const ranked = largestErrors(own.cells).sort((a, b) => rank(a) - rank(b));
-  const wanted = new Set([...centre, ...ranked.flatMap((cell) => [cell.column, cell.row]), ...everyClass]);
-  wanted.delete(BACKGROUND);
-  return [...[...wanted].slice(0, CLASSES_BESIDE_THE_REST).sort((a, b) => a - b), REST, BACKGROUND];
-}
-
-/** The row and column that the reader chose, or else those of the largest error on the axis. */
-function chosenCell(axis) {
-  const named = (state.cell ?? "").split("_").map((part) => axis.find((line) => String(line) === part));
-  if (named.length === 2 && !named.includes(undefined)) return named;
-  const cells = [...largestErrors(own.cells), ...own.cells];
-  const cell = cells.find(({ row, column }) => axis.includes(row) && axis.includes(column));
-  return [cell?.row ?? 0, cell?.column ?? 0];
-}
-
-const lineName = (line) =>
-  line === REST ? `${whole(BACKGROUND - CLASSES_BESIDE_THE_REST)} other classes` : className(line);
-
-function cellTitle(row, column) {
-  if (row === BACKGROUND) return `${lineName(column)}: missed`;
-  if (column === BACKGROUND) return `${lineName(row)}: false alarms`;
-  if (row !== column) return `${lineName(column)} called ${lineName(row)}`;
-  return `${lineName(row)}: correct${row === REST ? ", or confused among themselves" : ""}`;
-}
-
-/** Per class and for the background, the line that holds it. */
-const linesOf = (axis) => [...everyClass, BACKGROUND].map((label) => (axis.includes(label) ? label : REST));
-
-function choose(row, column, changes = {}) {
-  update({ ...changes, cell: `${row}_${column}` });
-  byId("cell-scroll").scrollTop = 0;
-}
+const choose = (row, column, changes = {}) => update({ ...changes, cell: `${row}_${column}` });
 
 /** On a narrow screen the pictures are below the matrix, out of sight. */
 function bringCellIntoView() {
-  if (byId("cell").offsetTop > byId("matrix").closest("section").offsetTop) byId("cell").scrollIntoView();
+  if (byId("cell").offsetTop > byId("confusion-matrix").offsetTop) goToSection("cell");
+}
+
+/** The class that the search box names, or else all that it could mean. Null if the box is empty. */
+function searchedClasses() {
+  const exact = data.classes.indexOf(state.find);
+  if (exact >= 0) return [exact];
+  return state.find?.trim() ? findClasses(state.find) : null;
 }
 
 function drawMatrix() {
   const axis = matrixAxis();
-  const [chosen, places] = [chosenCell(axis), linesOf(axis).map((line) => axis.indexOf(line))];
+  const [chosen, indexOfClass] = [chosenCell(axis), linesOf(axis).map((line) => axis.indexOf(line))];
   const counts = axis.map(() => axis.map(() => 0));
-  for (const { row, column, count } of current().cells) counts[places[row]][places[column]] += count;
+  for (const { row, column, count } of current().cells) counts[indexOfClass[row]][indexOfClass[column]] += count;
   const totals = axis.map((_, across) => counts.reduce((sum, row) => sum + row[across], 0));
+  const searched = searchedClasses();
+  const foundClass = (...lines) => (searched?.length === 1 && lines.includes(searched[0]) ? "found" : "");
 
   function cell(row, down, column, across) {
     if (row === BACKGROUND && column === BACKGROUND) return html("td");
-    const [count, isChosen] = [counts[down][across], row === chosen[0] && column === chosen[1]];
+    const [count, title] = [counts[down][across], cellTitle(row, column, axis)];
     const attributes = {
       class: count === 0 ? "empty" : row !== column ? "wrong" : row === REST ? "mixed" : "right",
-      tabindex: isChosen ? 0 : -1,
-      title: cellTitle(row, column),
-      "aria-label": `${cellTitle(row, column)}, ${whole(count)}`,
-      "aria-pressed": isChosen,
+      tabindex: -1,
+      title,
+      "aria-label": `${title}, ${whole(count)}`,
+      "aria-pressed": isWithin(chosen, row, column),
       "data-key": `${row}/${column}`,
       // The square root keeps a few errors visible beside many correct boxes.
       "--share": count && Math.sqrt(count / totals[across]),
@@ -87,14 +57,16 @@ function drawMatrix() {
         if (event.isTrusted) bringCellIntoView();
       },
     };
-    return html("td", {}, button(attributes, whole(count)));
+    return html("td", { class: foundClass(row, column) }, button(attributes, whole(count)));
   }
 
-  const names = shortNames(axis.map(lineName), LONGEST_NAME);
-  function heading(scope, line, place) {
+  const fullNames = axis.map((line) => lineName(line, axis));
+  const names = shortNames(fullNames, MAX_NAME_LENGTH[phone.matches ? "phone" : "screen"]);
+  function heading(scope, line, index) {
     const beneath = line === BACKGROUND && html("small", {}, scope === "row" ? "(missed)" : "(false alarm)");
-    const attributes = { scope, title: lineName(line), class: line < BACKGROUND ? "" : "special" };
-    return html("th", attributes, html("span", {}, names[place], beneath));
+    const attributes = { scope, title: fullNames[index], class: line < BACKGROUND ? foundClass(line) : "special" };
+    const name = line === REST && phone.matches ? "others" : names[index];
+    return html("th", attributes, html("span", {}, name, beneath));
   }
 
   const headings = axis.map((line, across) => heading("col", line, across));
@@ -102,11 +74,15 @@ function drawMatrix() {
     const cells = axis.map((column, across) => cell(row, down, column, across));
     return html("tr", {}, heading("row", row, down), cells);
   });
-  byId("matrix").classList.toggle("crowded", axis.length > 7 || names.some((name) => name.length * axis.length > 66));
-  byId("matrix").classList.toggle("dense", axis.length > 21);
-  byId("matrix-and-boxes").classList.toggle("uneven", axis.length > 11);
+  const matrix = byId("matrix");
+  const hasLongNames = names.some((name) => name.length * axis.length > CROWDED.letters);
+  matrix.classList.toggle("crowded", axis.length > CROWDED.lines || hasLongNames);
+  matrix.classList.toggle("dense", axis.length > DENSE_LINES);
+  byId("matrix-and-boxes").classList.toggle("uneven", axis.length > UNEVEN_LINES);
   byId("matrix-hint").hidden = !axis.includes(REST);
-  fill(byId("matrix"), [html("thead", {}, html("tr", {}, html("td"), headings)), html("tbody", {}, rows)]);
+  fill(matrix, [html("thead", {}, html("tr", {}, html("td"), headings)), html("tbody", {}, rows)]);
+  // Tab stops at one cell, and the arrow keys reach the others.
+  (matrix.querySelector('[aria-pressed="true"]') ?? matrix.querySelector("button"))?.setAttribute("tabindex", 0);
 }
 
 function moveInMatrix(event) {
@@ -120,68 +96,74 @@ function moveInMatrix(event) {
   target?.click();
 }
 
-/** Choose a cell by its classes, which the matrix may first have to make room for. */
-function reveal({ row, column }) {
+/** Choose a cell by its classes. If the matrix does not show them, it is centred on them. */
+export function showCell(row, column) {
   const axis = matrixAxis();
-  const fits = axis.includes(row) && axis.includes(column);
+  const fits = [row, column].every((line) => typeof line !== "number" || axis.includes(line));
   choose(row, column, fits ? {} : { centre: `${row}_${column}` });
 }
 
 const errorsOf = (label) =>
   largestErrors(current().cells).filter(({ row, column }) => row === label || column === label);
 
-/** List a class's own errors, and choose the largest. `find` is what the search box then holds. */
+/** Highlight a class, list its errors and choose the largest. `find` is what the search box then holds. */
 export function showClass(label, find = data.classes[label]) {
-  update({ find, centre: label });
-  reveal(errorsOf(label)[0] ?? { row: label, column: label });
+  const { row = label, column = label } = errorsOf(label)[0] ?? {};
+  choose(row, column, { find, centre: label });
 }
 
 const chip = (key, click, ...words) => html("li", {}, button({ "data-key": key, click }, words));
 
-/** The class that the search box names, or else all that it could mean. */
-function searchedClasses() {
-  const exact = data.classes.indexOf(state.find);
-  if (exact >= 0) return [exact];
-  return state.find?.trim() ? findClasses(state.find) : null;
+function errorChip({ row, column, count }) {
+  const click = () => {
+    showCell(row, column);
+    bringCellIntoView();
+  };
+  return chip(`${row}/${column}`, click, cellTitle(row, column), " ", html("b", {}, whole(count)));
 }
 
-function drawChips() {
-  const found = searchedClasses();
-  const say = (heading, chips, otherwise) => {
-    byId("largest-title").textContent = heading;
-    fill(byId("largest"), chips.length ? chips : [html("li", { class: "hint" }, otherwise)]);
-  };
-  if (found && found.length !== 1) {
-    const chips = found.slice(0, 2 * MOST_CHIPS).map((label) => chip(label, () => showClass(label), className(label)));
-    return say(
-      found.length ? `${whole(found.length)} classes fit` : "",
-      chips,
-      `No class is named like “${state.find}”.`,
-    );
+function drawLargestErrors() {
+  const chips = largestErrors(current().cells).slice(0, LARGEST_ERRORS_SHOWN).map(errorChip);
+  fill(byId("largest"), chips.length ? chips : [html("li", { class: "hint" }, "None at this threshold.")]);
+}
+
+/** The heading and the chips that answer the search box. */
+function searchAnswer(labels) {
+  if (labels.length === 0) return [`No class is named like “${state.find}”.`, []];
+  if (labels.length > 1) {
+    const classChip = (label) => chip(label, () => showClass(label), className(label));
+    return [`${whole(labels.length)} classes fit`, labels.slice(0, MATCHING_CLASSES_SHOWN).map(classChip)];
   }
-  const cells = found ? errorsOf(found[0]) : largestErrors(current().cells).slice(0, MOST_CHIPS);
-  const chips = cells.map((cell) => {
-    const click = () => [reveal(cell), bringCellIntoView()];
-    const { row, column, count } = cell;
-    return chip(`${row}/${column}`, click, cellTitle(row, column), " ", html("b", {}, whole(count)));
-  });
-  say(found ? `Errors of ${className(found[0])}` : "Largest errors", chips, "None at this threshold.");
+  const [name, errors] = [className(labels[0]), errorsOf(labels[0])];
+  if (!current().classesInUse.has(labels[0])) return [`${name} has no objects and no kept predictions.`, []];
+  return [errors.length ? `Errors of ${name}` : `${name} has no errors at this threshold.`, errors.map(errorChip)];
+}
+
+function drawSearchAnswer() {
+  const [labels, answer] = [searchedClasses(), byId("found-class")];
+  answer.hidden = !labels;
+  if (!labels) return;
+  const [heading, chips] = searchAnswer(labels);
+  answer.querySelector("h3").textContent = heading;
+  fill(answer.querySelector("ul"), chips);
 }
 
 function drawCell(gallery) {
   const axis = matrixAxis();
-  const [[row, column], lines, { at, cells, words }] = [chosenCell(axis), linesOf(axis), current()];
-  const inCell = (predicted, truth) => lines[predicted] === row && lines[truth] === column;
-  const total = cells.reduce((sum, cell) => sum + (inCell(cell.row, cell.column) ? cell.count : 0), 0);
-  const held = at.entries.filter((entry) => inCell(entry.predicted, entry.truth) && entry.outcome !== "ignored");
+  const [chosen, lines, { outcomes, cells, words }] = [chosenCell(axis), linesOf(axis), current()];
+  const isChosen = (predicted, truth) => isWithin(chosen, lines[predicted], lines[truth]);
+  const total = cells.reduce((sum, cell) => sum + (isChosen(cell.row, cell.column) ? cell.count : 0), 0);
+  const held = outcomes.entries.filter(
+    (entry) => isChosen(entry.predicted, entry.truth) && entry.outcome !== "ignored",
+  );
   const partly = held.length < total ? ` This page holds the ${whole(held.length)} with the highest scores.` : "";
-  byId("cell-title").textContent = cellTitle(row, column);
+  byId("cell-title").textContent = cellTitle(...chosen, axis);
   byId("cell-count").textContent = `${counted(total, "box", "boxes")} at ${words}.${partly}`;
   gallery.showEntries(held);
 }
 
 export function connectMatrix() {
-  const gallery = new Gallery("cell", 24);
+  const gallery = new Gallery("cell", CARDS_AT_FIRST);
   bind(byId("find"), "find");
   on("find", "input", () => {
     const found = searchedClasses();
@@ -189,7 +171,12 @@ export function connectMatrix() {
   });
   on("find", "keydown", ({ key }) => key === "Enter" && searchedClasses()?.length && showClass(searchedClasses()[0]));
   on("matrix", "keydown", moveInMatrix);
-  watch(["threshold", "centre", "cell", "printing"], drawMatrix);
-  watch(["threshold", "find"], drawChips);
+  phone.addEventListener("change", () => {
+    drawMatrix();
+    if (state.cell?.includes(REST) && !state.printing) drawCell(gallery);
+  });
+  watch(["threshold", "centre", "cell", "find", "printing"], drawMatrix);
+  watch(["threshold"], drawLargestErrors);
+  watch(["threshold", "find"], drawSearchAnswer);
   watch(["threshold", "centre", "cell"], () => drawCell(gallery));
 }

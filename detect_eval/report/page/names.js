@@ -10,7 +10,7 @@ export const loosely = (text) =>
     .replace(/[\s_-]|[\u0300-\u036f]/g, "");
 
 /** Alphabetical, with "class 2" before "class 10". */
-const alphabetically = new Intl.Collator("en", { numeric: true }).compare;
+export const alphabetically = new Intl.Collator("en", { numeric: true }).compare;
 
 const looseNames = data.classes.map(loosely);
 
@@ -25,21 +25,21 @@ export function findClasses(text) {
     .sort((a, b) => closeness(b) - closeness(a));
 }
 
-/** Each name at about `longest` letters: its start, and the place where it parts from the name most like it. */
+/** Shorten names to about `longest` letters, keeping the start and the part that differs from the most similar name. */
 export function shortNames(names, longest) {
   const sorted = names.toSorted();
-  const places = new Map(sorted.map((name, place) => [name, place]));
+  const positions = new Map(sorted.map((name, position) => [name, position]));
   return names.map((name) => {
     const letters = [...name];
     if (letters.length <= longest) return name;
-    const neighbours = [-1, 1].map((side) => [...(sorted[places.get(name) + side] ?? "")]);
-    const parting = Math.max(
-      ...neighbours.map((other) => [...letters, null].findIndex((own, at) => own !== other[at])),
+    const neighbours = [-1, 1].map((side) => [...(sorted[positions.get(name) + side] ?? "")]);
+    const firstDifference = Math.max(
+      ...neighbours.map((other) => [...letters, null].findIndex((letter, index) => letter !== other[index])),
     );
     const piece = (start, length) =>
       letters.slice(start, start + length).join("") + (start + length < letters.length ? "…" : "");
-    if (parting < longest - 4) return piece(0, longest - 1);
+    if (firstDifference < longest - 4) return piece(0, longest - 1);
     const rest = longest - 7;
-    return piece(0, 5) + piece(Math.min(parting - Math.floor(rest / 2), letters.length - rest), rest);
+    return piece(0, 5) + piece(Math.min(firstDifference - Math.floor(rest / 2), letters.length - rest), rest);
   });
 }

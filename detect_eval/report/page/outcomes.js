@@ -1,4 +1,4 @@
-// What became of every box at one threshold. Python matched them; this only looks its pairs up.
+// The outcome of every box at one threshold. Python did the matching; this only looks up its pairs.
 
 import { BACKGROUND, data } from "./data.js";
 
@@ -7,29 +7,29 @@ const [WRONG_CLASS, LOCALISATION, , , , MISSED] = data.errorTypes.keys();
 
 /** One count in the matrix: a prediction with its object, or either alone. */
 class Entry {
-  constructor(at, prediction, object) {
-    this.at = at;
+  constructor(outcomes, prediction, object) {
+    this.outcomes = outcomes;
     this.prediction = prediction;
     this.object = object;
   }
 
-  /** From the prediction's columns, or the object's if it is alone. */
-  own(name) {
-    const { predictions, objects } = this.at.run;
-    return this.prediction === NONE ? objects[name][this.object] : predictions[name][this.prediction];
+  /** A value from the prediction's columns, or from the object's if there is no prediction. */
+  value(column) {
+    const { predictions, objects } = this.outcomes.run;
+    return this.prediction === NONE ? objects[column][this.object] : predictions[column][this.prediction];
   }
 
   get predicted() {
-    return this.at.run.predictions.label[this.prediction] ?? BACKGROUND;
+    return this.outcomes.run.predictions.label[this.prediction] ?? BACKGROUND;
   }
 
   get truth() {
-    return this.at.run.objects.label[this.object] ?? BACKGROUND;
+    return this.outcomes.run.objects.label[this.object] ?? BACKGROUND;
   }
 
   get outcome() {
-    if (this.prediction !== NONE && !this.at.isKept(this.prediction)) return "under the threshold";
-    if (this.own("ignored")) return "ignored";
+    if (this.prediction !== NONE && !this.outcomes.isKept(this.prediction)) return "under the threshold";
+    if (this.value("ignored")) return "ignored";
     if (this.prediction === NONE) return "missed";
     if (this.object === NONE) return "false alarm";
     return this.predicted === this.truth ? "correct" : "confused";
@@ -40,43 +40,52 @@ class Entry {
     return outcome === "missed" || outcome === "false alarm" || outcome === "confused";
   }
 
-  /** For an error, its place in `data.errorTypes`. */
+  /** For an error, its index in `data.errorTypes`. */
   get error() {
-    const blamed = this.prediction === NONE ? this.at.nearMiss[this.object] : this.prediction;
-    return this.at.run.predictions.error[blamed] ?? MISSED;
+    if (this.outcome === "confused") return WRONG_CLASS;
+    const cause = this.prediction === NONE ? this.outcomes.nearMiss[this.object] : this.prediction;
+    return this.outcomes.run.predictions.error[cause] ?? MISSED;
   }
 
-  /** Its prediction and its object; for either alone, the box that comes closest stands in for the other. */
+  /** The prediction and the object to draw. A miss or a false alarm comes with the box that its caption names. */
   get drawn() {
-    const { nearMiss, run } = this.at;
-    return {
-      prediction: this.prediction === NONE ? nearMiss[this.object] : this.prediction,
-      object: this.object === NONE ? run.predictions.nearest[this.prediction] : this.object,
-    };
+    const { outcomes, prediction, object, outcome } = this;
+    if (outcome === "false alarm") return { prediction, object: outcomes.run.predictions.nearest[prediction] };
+    if (outcome !== "missed") return { prediction, object };
+    const match = outcomes.matchAtAnyScore[object];
+    return { prediction: match === NONE ? outcomes.nearMiss[object] : match, object };
   }
 }
 
-/** A run's predictions come by falling score, so a threshold keeps the first so many: its cut. */
+/** The entries of one run at one position of the slider. */
 export class Outcomes {
   constructor(run, position) {
     const { predictions, objects, pairs } = run;
+    const perObject = () => new Int32Array(objects.label.length).fill(NONE);
     this.run = run;
-    this.cut = run.cuts[position];
+    /** Predictions are sorted by descending score, so a threshold keeps the first few. One number, or one per class. */
+    this.numberKept = run.numberKept[position];
+    /** For each prediction, its index in `run.pairs`. */
     this.pairOf = new Int32Array(predictions.label.length).fill(NONE);
-    /** Per object: its partner, the prediction that finds it at a low enough threshold, and its best near miss. */
-    [this.partner, this.finder, this.nearMiss] = [0, 1, 2].map(() => new Int32Array(objects.label.length).fill(NONE));
+    /** For each object, the kept prediction that is paired with it. */
+    this.partner = perObject();
+    /** For each object, the prediction that finds it when every prediction is kept. */
+    this.matchAtAnyScore = perObject();
+    /** For each object, the highest-scored kept prediction that a better class or box would match to it. */
+    this.nearMiss = perObject();
 
     pairs.prediction.forEach((prediction, pair) => {
       const object = pairs.object[pair];
-      // A group that counts as one object is found by one prediction, and absorbs the others.
+      // A group that counts as one object is found by one prediction, and any further ones are ignored.
       const isSurplus = predictions.ignored[prediction] && !objects.ignored[object];
-      if (predictions.label[prediction] === objects.label[object] && !isSurplus) this.finder[object] = prediction;
+      const isSameClass = predictions.label[prediction] === objects.label[object];
+      if (isSameClass && !isSurplus) this.matchAtAnyScore[object] = prediction;
       if (position < pairs.first[pair] || position > pairs.last[pair] || !this.isKept(prediction)) return;
       this.pairOf[prediction] = pair;
       if (!isSurplus) this.partner[object] = prediction;
     });
 
-    /** The kept predictions by falling score, and then the objects that have none. */
+    /** The kept predictions by descending score, and then the objects that have none. */
     this.entries = [];
     predictions.error.forEach((error, prediction) => {
       if (!this.isKept(prediction)) return;
@@ -92,7 +101,8 @@ export class Outcomes {
   }
 
   isKept(prediction) {
-    return prediction < (typeof this.cut === "number" ? this.cut : this.cut[this.run.predictions.label[prediction]]);
+    const { numberKept, run } = this;
+    return prediction < (typeof numberKept === "number" ? numberKept : numberKept[run.predictions.label[prediction]]);
   }
 
   ofPrediction(prediction) {
@@ -103,16 +113,18 @@ export class Outcomes {
     return new Entry(this, this.partner[object], object);
   }
 
-  /** All of an image's entries, with the predictions under the threshold last. */
+  /** All entries of an image, including the predictions under the threshold. */
   inImage(image) {
-    const found = this.entries.filter((entry) => entry.own("image") === image);
-    for (const prediction of rowsOf(this.run.predictions, image)) {
-      if (!this.isKept(prediction)) found.push(this.ofPrediction(prediction));
-    }
-    return found;
+    const unpaired = rowsOf(this.run.objects, image).filter((object) => this.partner[object] === NONE);
+    return [
+      ...rowsOf(this.run.predictions, image).map((prediction) => this.ofPrediction(prediction)),
+      ...unpaired.map((object) => this.ofObject(object)),
+    ];
   }
 }
 
-export function* rowsOf(side, image) {
-  for (let row = side.image.indexOf(image); row >= 0; row = side.image.indexOf(image, row + 1)) yield row;
+/** The indices of an image's rows in `boxes`, which is a run's predictions or its objects. */
+export function rowsOf(boxes, image) {
+  boxes.rowsByImage ??= Map.groupBy(boxes.image.keys(), (row) => boxes.image[row]);
+  return boxes.rowsByImage.get(image) ?? [];
 }

@@ -3,8 +3,8 @@
 import { data } from "./data.js";
 import { svg } from "./dom.js";
 
-/** Left, top, width and height. */
-export const boxOf = (side, row) => side.box.map((column) => column[row]);
+/** Left, top, width and height. `boxes` is a run's predictions or its objects. */
+export const boxOf = (boxes, row) => boxes.box.map((column) => column[row]);
 
 export function envelope(boxes) {
   const span = (axis) => [
@@ -15,16 +15,16 @@ export function envelope(boxes) {
   return [left, top, right - left, bottom - top];
 }
 
-/** The lists of numbers that a row has in a table of rings or of masks, where `row` rises. */
-function listsOf(table, row, convert = (numbers) => numbers) {
+/** A row's lists of numbers in a table of rings, masks or keypoints, each passed through `convert`. */
+function listsOf(table, row, convert) {
   const lists = [];
-  for (let at = table?.row.indexOf(row) ?? -1; at >= 0 && table.row[at] === row; at++) {
-    lists.push(convert(table.numbers.subarray(table.edges[at], table.edges[at + 1]), at));
+  for (let index = table?.row.indexOf(row) ?? -1; index >= 0 && table.row[index] === row; index++) {
+    lists.push(convert(table.numbers.subarray(table.edges[index], table.edges[index + 1]), index));
   }
   return lists;
 }
 
-/** COCO's code: five bits a letter, lowest first. From the fourth on, a run is its change from the run two before. */
+/** Decode COCO's compressed RLE: five bits a letter, lowest first. From the fourth run on, it stores differences. */
 function runsOf(letters) {
   const runs = [];
   let [number, scale] = [0, 1];
@@ -39,13 +39,13 @@ function runsOf(letters) {
   return runs;
 }
 
-/** Per column of a mask, the heights at which it starts and stops. Its runs go down the columns, background first. */
+/** For each column of a mask, the y at which each stretch starts and stops. Runs go down columns, background first. */
 function maskColumns(runs, height) {
   const columns = [];
   let start = 0;
-  runs.forEach((run, place) => {
+  runs.forEach((run, index) => {
     const stop = start + run;
-    for (let x = Math.floor(start / height); place % 2 && run && x * height < stop; x++) {
+    for (let x = Math.floor(start / height); index % 2 && run && x * height < stop; x++) {
       columns[x] ??= [];
       columns[x].push(Math.max(start - x * height, 0), Math.min(stop - x * height, height));
     }
@@ -54,7 +54,7 @@ function maskColumns(runs, height) {
   return columns;
 }
 
-/** Every corner of a mask's pixels has an even number of edges, so the edges join up into rings. */
+/** Trace a mask's outline. An even number of edges meet at each pixel corner, so the edges join up into rings. */
 function maskRings(columns) {
   const neighbours = new Map();
   const around = (corner) => neighbours.get(corner) ?? neighbours.set(corner, []).get(corner);
@@ -68,7 +68,7 @@ function maskRings(columns) {
   for (const [first, onward] of neighbours) {
     const ring = [];
     for (let corner = first; onward.length || corner !== first; ) {
-      ring.push(corner);
+      ring.push(corner.split(" ").map(Number));
       const next = around(corner).pop();
       around(next).splice(around(next).indexOf(corner), 1);
       corner = next;
@@ -78,32 +78,48 @@ function maskRings(columns) {
   return rings;
 }
 
-/** The rings, or failing those the envelope's. */
-function outline(side, row) {
-  const masks = listsOf(side.masks, row, (code, at) => maskColumns(runsOf(code), side.masks.height[at]));
-  const rings = [...listsOf(side.rings, row), ...masks.flatMap(maskRings)];
-  const [left, top, width, height] = boxOf(side, row);
-  return rings.map((ring) => `M${ring.join(" ")}Z`).join("") || `M${left} ${top}h${width}v${height}h${-width}Z`;
+/** Split a flat list of numbers into points of `size` numbers each. */
+const pointsOf = (numbers, size) =>
+  Array.from({ length: numbers.length / size }, (_, index) => [...numbers.subarray(size * index, size * (index + 1))]);
+
+function outlineRings(boxes, row) {
+  const masks = listsOf(boxes.masks, row, (code, index) => maskColumns(runsOf(code), boxes.masks.height[index]));
+  return [...listsOf(boxes.rings, row, (numbers) => pointsOf(numbers, 2)), ...masks.flatMap(maskRings)];
 }
 
-/** Dots and the lines between them. A point is three numbers: x, y and whether it is labelled. */
-function pose(numbers) {
-  const point = (at) => (numbers[3 * at + 2] ? `${numbers[3 * at]} ${numbers[3 * at + 1]}` : null);
-  const points = Array.from({ length: numbers.length / 3 }, (_, at) => point(at)).filter(Boolean);
-  const limbs = data.skeleton.map((ends) => ends.map(point)).filter((ends) => ends.every(Boolean));
-  return { dots: points.map((at) => `M${at}h0`).join(""), lines: limbs.map((ends) => `M${ends.join("L")}`).join("") };
+function boxRing([left, top, width, height]) {
+  const [right, bottom] = [left + width, top + height];
+  return [
+    [left, top],
+    [right, top],
+    [right, bottom],
+    [left, bottom],
+  ];
+}
+
+/** What is drawn for a row, as points `[x, y]`: closed `rings`, `limbs` of two points each, and single `dots`. */
+export function geometryOf(boxes, row) {
+  // A keypoint is x, y and whether it is labelled.
+  const [keypoints = []] = listsOf(boxes.points, row, (numbers) => pointsOf(numbers, 3));
+  const points = keypoints.map(([x, y, isLabelled]) => (isLabelled ? [x, y] : null));
+  const limbs = data.skeleton.map((ends) => ends.map((end) => points[end])).filter((ends) => ends.every(Boolean));
+  const [dots, rings] = [points.filter(Boolean), outlineRings(boxes, row)];
+  const isCentre = points.length === 1 && dots.length === 1;
+  if (!rings.length && !limbs.length && !isCentre) rings.push(boxRing(boxOf(boxes, row)));
+  return { rings, limbs, dots };
 }
 
 /** A large run has no room for the outlines of its lowest-scored predictions. */
-export const lacksOutline = (side, row) => row >= side.outlined;
+export const lacksOutline = (boxes, row) => row >= boxes.outlined;
 
 /** `kind` is the CSS class: "truth" or "predicted". A dark halo keeps a line visible on any photo. */
-export function shape(side, row, kind) {
-  const [points] = listsOf(side.points, row);
-  const posed = points && pose(points);
-  // A centre needs no box, nor do points that lines join.
-  const isBare = posed?.lines || (posed?.dots && points.length === 3 && !listsOf(side.rings, row).length);
-  const parts = isBare ? posed : { ...posed, lines: outline(side, row) };
-  const paths = (layer) => Object.entries(parts).map(([part, d]) => svg("path", { class: `${layer} ${part}`, d }));
+export function shape({ rings, limbs, dots }, kind) {
+  const through = (points) => `M${points.flat().join(" ")}`;
+  const parts = {
+    lines: [...rings.map((ring) => `${through(ring)}Z`), ...limbs.map(through)].join(""),
+    dots: dots.map((dot) => `${through([dot])}h0`).join(""),
+  };
+  const paths = (layer) =>
+    Object.entries(parts).map(([part, d]) => d !== "" && svg("path", { class: `${layer} ${part}`, d }));
   return svg("g", { class: kind }, paths("halo"), paths("ink"));
 }

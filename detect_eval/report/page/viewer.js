@@ -1,180 +1,210 @@
-// The viewer: a whole image with all its boxes, each named and tied to its partner.
+// The viewer: a whole image with all its boxes. It shows the choices `view` (a gallery's name), `image` and `box`.
 
-import { claim, reason, truthName } from "./captions.js";
+import { claim } from "./captions.js";
 import { data } from "./data.js";
-import { button, byId, fill, html, on, svg, whole } from "./dom.js";
-import { galleries, itemBox, partsOf, subjectOf } from "./gallery.js";
+import { all, byId, counted, fill, html, on, whole } from "./dom.js";
+import { FILTERS } from "./filters.js";
+import { boxAround, entriesOf, galleries } from "./gallery.js";
+import { boxKeys, imageKeys, linkTo } from "./identity.js";
+import { counterpart, layerOf, listing } from "./listing.js";
 import { markButton, noteBox } from "./marks.js";
 import { Scene } from "./scene.js";
-import { boxOf, shape } from "./shapes.js";
-import { state, update, watch } from "./state.js";
+import { leave, record, state, update, watch } from "./state.js";
+import { placeTags } from "./tags.js";
 import { Zoom } from "./zoom.js";
 
 const LISTED_ORDER = ["confused", "false alarm", "missed", "correct", "ignored", "under the threshold"];
 // Explaining a false alarm goes through all the labels of its image.
-const MOST_EXPLAINED = 1000;
-const PAN_STEP = 80;
+const MAX_EXPLAINED = 1000;
+const PAN_PIXELS = 80;
+const ZOOM_STEP = 1.5;
+// A pointer that moved further than this was dragging, not clicking.
+const MAX_CLICK_PIXELS = 5;
+const CLOSED = { view: "", image: "", box: "" };
+
 const viewer = byId("viewer");
-const zoom = new Zoom(byId("stage"), uncoverTags);
-/** The open item: its gallery and place, and a listing for each entry of the layers that are on. */
+const zoom = new Zoom(byId("stage"), placeAllTags);
+/**
+ * What is open, or null: the `item`, its `gallery` and `index` if it has a card, the `selected` entry, and a panel for
+ * each model, with its `scene`, `listings` and `tags`.
+ */
 let opened = null;
 
-const layerOf = (entry) => (entry.isError ? "errors" : entry.outcome.split(" ")[0]);
 const isSame = (one, other) =>
-  one.at === other?.at && one.prediction === other.prediction && one.object === other.object;
+  one.outcomes === other?.outcomes && one.prediction === other.prediction && one.object === other.object;
+const allListings = () => opened.panels.flatMap(({ listings }) => listings);
 
-function tag(entry, [side, row, kind]) {
-  const [left, top, , height] = boxOf(side, row);
-  const isPartner = kind === "truth" && entry.prediction >= 0;
-  const text = isPartner ? truthName(entry.truth) : `${claim(entry)} · ${entry.outcome}`;
-  return html("span", { class: `tag ${kind}`, "--x": left, "--y": kind === "truth" ? top + height : top }, text);
+function placeAllTags() {
+  for (const { scene, tags } of opened.panels) placeTags(scene, tags);
 }
 
-/** Hide each name that would overlap a more important one. Zooming in, or pointing at its box, brings it out. */
-function uncoverTags() {
-  const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-  for (const layer of opened.tags) {
-    const frame = layer.closest(".scene").getBoundingClientRect();
-    const tags = [...layer.querySelectorAll(".selected .tag"), ...[...layer.querySelectorAll(".tag")].reverse()];
-    const placed = [];
-    for (const [name, box] of new Map(tags.map((name) => [name, name.getBoundingClientRect()]))) {
-      const fits = meet(box, frame) && !placed.some((other) => meet(box, other));
-      if (fits) placed.push(box);
-      name.classList.toggle("covered", !fits);
-    }
-  }
+/** An entry, with the other model's if a comparison's card showed the two together. */
+function withCardPartner(entry) {
+  if (!entry) return [];
+  const onCard = entriesOf(opened.item);
+  return onCard.some((other) => isSame(entry, other)) ? onCard : [entry];
 }
 
-/** A line from the middle of a prediction to the middle of its object. */
-function tie(parts) {
-  const middles = parts.map(([side, row]) => boxOf(side, row)).map(([x, y, w, h]) => `${x + w / 2} ${y + h / 2}`);
-  return parts.length > 1 && svg("path", { class: "tie", d: `M${middles.join("L")}` });
-}
-
-/** An entry as shapes, as names on the image, and as a row of the list. All three light up together. */
-function listing(entry, place) {
-  const parts = partsOf(entry);
-  const light = (isLit) => () => listed.nodes.map((node) => node.classList.toggle("lit", isLit));
-  const attributes = { class: layerOf(entry), pointerenter: light(true), pointerleave: light(false) };
-  const click = () => zoom.dragged < 5 && select(listed);
-  const shapes = parts.map((part) => shape(...part));
-  const tags = parts.map((part) => tag(entry, part));
-  const nodes = [
-    svg("g", { ...attributes, click }, shapes, tie(parts)),
-    html("div", { ...attributes, click }, tags),
-    button(
-      { ...attributes, click: () => closeIn(listed) },
-      html("b", {}, claim(entry)),
-      html("span", { class: "outcome" }, entry.outcome),
-      html("small", {}, place < MOST_EXPLAINED && reason(entry)),
-    ),
-  ];
-  const listed = { entry, nodes };
-  return listed;
-}
-
-/** Pick out an entry, or none: the mark and the note are then the image's. */
-function select(listed) {
-  opened.selected = listed?.entry;
-  // In a comparison, what the card showed is picked out for both models.
-  const isOnCard = ({ entry }) => opened.item.sides.some((side) => isSame(entry, side.entry));
-  for (const other of opened.listings) {
-    const isSelected = other === listed || Boolean(listed && isOnCard(listed) && isOnCard(other));
-    for (const node of other.nodes) node.classList.toggle("selected", isSelected);
-  }
-  uncoverTags();
-  listed?.nodes[2].scrollIntoView({ block: "nearest" });
+/** Highlight an entry, or none: the mark and the note are then the image's. */
+function select(entry) {
   const { image } = opened.item;
-  const subject = html("span", {}, listed ? claim(listed.entry) : "This image");
-  fill(byId("marking"), [subject, markButton(image, listed?.entry), noteBox(image, listed?.entry)]);
+  const highlighted = withCardPartner(entry);
+  opened.selected = entry;
+  for (const node of all("#stage .counterpart")) node.remove();
+  for (const panel of opened.panels) {
+    const chosen = panel.listings.find((listed) => highlighted.some((other) => isSame(listed.entry, other)));
+    for (const listed of panel.listings) {
+      for (const node of listed.nodes) node.classList.toggle("selected", listed === chosen);
+    }
+    const extra = chosen && counterpart(chosen.entry);
+    if (extra) {
+      panel.scene.shapes.append(extra.shapes);
+      panel.names.append(extra.names);
+    }
+    const first = [chosen, extra].flatMap((drawn) => drawn?.tags ?? []).map((tag) => ({ ...tag, isOptional: false }));
+    panel.tags = [...first, ...panel.listings.flatMap((listed) => (listed === chosen ? [] : listed.tags))];
+    if (chosen && isSame(chosen.entry, entry)) chosen.row.scrollIntoView({ block: "nearest" });
+  }
+  placeAllTags();
+  const subject = html("span", {}, entry ? claim(entry) : "This image");
+  fill(byId("marking"), [subject, markButton(image, entry), noteBox(image, entry)]);
+  record(linkTo(image, entry));
 }
 
-function closeIn(listed) {
-  select(listed);
-  zoom.to(listed && itemBox({ sides: [listed] }));
+const zoomToSelection = () => zoom.to(boxAround(withCardPartner(opened.selected)));
+
+function selectAndZoom(entry) {
+  select(entry);
+  zoomToSelection();
+}
+
+function drawPanel(panel, hiddenLayers) {
+  const { outcomes, scene, names } = panel;
+  const isShown = (entry) => !hiddenLayers.includes(layerOf(entry)) || isSame(entry, opened.selected);
+  const entries = outcomes.inImage(opened.item.image).filter(isShown);
+  entries.sort((a, b) => LISTED_ORDER.indexOf(a.outcome) - LISTED_ORDER.indexOf(b.outcome));
+  panel.listings = entries.map((entry, index) =>
+    listing(entry, {
+      isExplained: index < MAX_EXPLAINED,
+      onImageClick: () => zoom.dragged < MAX_CLICK_PIXELS && select(entry),
+      onRowClick: () => selectAndZoom(entry),
+    }),
+  );
+  // Errors are listed first, and drawn on top.
+  const backToFront = panel.listings.toReversed();
+  fill(scene.shapes, [backToFront.map((listed) => listed.shapes)]);
+  fill(names, [backToFront.map((listed) => listed.names)]);
+
+  const omitted = hiddenLayers.includes("under") ? 0 : outcomes.run.omittedByImage[opened.item.image];
+  const hint = (text) => html("p", { class: "hint" }, text);
+  return [
+    html("h3", {}, outcomes.title),
+    omitted > 0 && hint(`This page leaves out ${counted(omitted, "prediction")} with the lowest scores here.`),
+    entries.length ? panel.listings.map(({ row }) => row) : hint("No boxes."),
+  ];
 }
 
 function drawLayers() {
-  const off = [...byId("layers").querySelectorAll("input:not(:checked)")].map((input) => input.name);
-  viewer.dataset.off = off.join(" ");
-  const bySide = opened.item.sides.map(({ at }, place) => {
-    const entries = at.inImage(opened.item.image).filter((entry) => !off.includes(layerOf(entry)));
-    entries.sort((a, b) => LISTED_ORDER.indexOf(a.outcome) - LISTED_ORDER.indexOf(b.outcome));
-    const listings = entries.map(listing);
-    const [shapes, tags, rows] = [0, 1, 2].map((part) => listings.map(({ nodes }) => nodes[part]));
-    // Errors are listed first, and drawn on top.
-    fill(zoom.scenes[place].shapes, shapes.reverse());
-    fill(opened.tags[place], tags.reverse());
-    const heading = html("h3", {}, at.title);
-    return { listings, rows: [heading, rows.length ? rows : html("p", { class: "hint" }, "No boxes.")] };
-  });
-  opened.listings = bySide.flatMap(({ listings }) => listings);
-  const lists = bySide.map(({ rows }) => rows);
-  fill(byId("viewer-boxes"), lists);
-  select(opened.listings.find(({ entry }) => isSame(entry, opened.selected)));
+  const hiddenLayers = all("#layers input:not(:checked)").map((input) => input.name);
+  viewer.dataset.off = hiddenLayers.join(" ");
+  fill(byId("viewer-boxes"), [...opened.panels.map((panel) => drawPanel(panel, hiddenLayers))]);
+  select(opened.selected);
 }
 
-function openItem(gallery, place) {
-  const item = gallery.item(place);
-  const frame = () => zoom.to(itemBox(item));
-  zoom.scenes = item.sides.map(() => new Scene(item.image, { lazy: false, onSize: frame }));
-  const tags = zoom.scenes.map(({ sheet }) => sheet.appendChild(html("div", { class: "tags" })));
-  if (item.sides.length > 1) {
-    item.sides.map(({ at }, side) => zoom.scenes[side].element.append(html("b", { class: "model" }, at.run.name)));
-  }
-  opened = { gallery, place, item, tags, selected: subjectOf(item) };
+/** The entry that `state.box` names, looked for on the card and then in the whole image. */
+function linkedEntry(item) {
+  const isLinked = (entry) => boxKeys(entry).includes(state.box);
+  const inImage = () => item.panels.flatMap(({ outcomes }) => outcomes.inImage(item.image));
+  return state.box && (entriesOf(item).findLast(isLinked) ?? inImage().findLast(isLinked));
+}
+
+/** Open an image, at its card if the linked gallery has one. `shownOutcomes` has one `Outcomes` for each panel. */
+function openImage(image, shownOutcomes) {
+  const gallery = galleries.get(state.view);
+  const index = gallery?.indexOf(image, state.box) ?? -1;
+  const item = index < 0 ? { image, panels: shownOutcomes.map((outcomes) => ({ outcomes })) } : gallery.item(index);
+  const panels = item.panels.map(({ outcomes }) => {
+    const scene = new Scene(image, { lazy: false, onSize: () => opened && zoomToSelection() });
+    const names = scene.element.appendChild(html("div", { class: "tags" }));
+    if (item.panels.length > 1) scene.element.append(html("b", { class: "model" }, outcomes.run.name));
+    return { outcomes, scene, names, listings: [], tags: [] };
+  });
+  opened = { item, gallery: index < 0 ? null : gallery, index, panels, selected: linkedEntry(item) || undefined };
+  zoom.scenes = panels.map(({ scene }) => scene);
   byId("stage").replaceChildren(...zoom.scenes.map(({ element }) => element));
-  byId("viewer-name").textContent = data.images.names[item.image];
-  byId("viewer-place").textContent = `${whole(place + 1)} of ${whole(gallery.rows.length)}`;
-  byId("previous").setAttribute("aria-disabled", place === 0);
-  byId("next").setAttribute("aria-disabled", place === gallery.rows.length - 1);
+
+  const isBoxGone = state.box && !opened.selected;
+  byId("viewer-name").textContent = data.images.names[image] + (isBoxGone ? ` (this run has no ${state.box})` : "");
+  byId("viewer-position").textContent = index < 0 ? "" : `${whole(index + 1)} of ${whole(gallery.rows.length)}`;
+  byId("previous").setAttribute("aria-disabled", !canStep(-1));
+  byId("next").setAttribute("aria-disabled", !canStep(1));
   if (!viewer.open) viewer.showModal();
   drawLayers();
-  frame();
+  zoomToSelection();
 }
 
-function step(by) {
-  const { gallery, place } = opened;
-  if (place + by in gallery.rows) update({ view: `${gallery.name}-${place + by + 1}` });
+function closeViewer() {
+  const { gallery, index } = opened ?? {};
+  [opened, zoom.scenes] = [null, []];
+  viewer.close();
+  gallery?.reveal(index);
 }
 
-function stepInImage(by) {
-  const { listings, selected } = opened;
-  const place = listings.findIndex(({ entry }) => isSame(entry, selected));
-  closeIn(listings[place < 0 && by < 0 ? listings.length - 1 : place + by]);
+const canStep = (by) => Boolean(opened.gallery) && opened.index + by in opened.gallery.rows;
+
+function stepToCard(by) {
+  if (!canStep(by)) return;
+  const item = opened.gallery.item(opened.index + by);
+  // The reader may have selected the very box that the next card is about, which `update` would not redraw.
+  record({ box: "" });
+  update(linkTo(item.image, entriesOf(item).at(-1)));
+}
+
+function stepToBox(by) {
+  const listings = allListings();
+  const index = listings.findIndex(({ entry }) => isSame(entry, opened.selected));
+  selectAndZoom(listings[index < 0 && by < 0 ? listings.length - 1 : index + by]?.entry);
 }
 
 const KEYS = {
-  ArrowLeft: (shift) => (shift ? zoom.pan(-PAN_STEP, 0) : step(-1)),
-  ArrowRight: (shift) => (shift ? zoom.pan(PAN_STEP, 0) : step(1)),
-  ArrowUp: (shift) => (shift ? zoom.pan(0, -PAN_STEP) : stepInImage(-1)),
-  ArrowDown: (shift) => (shift ? zoom.pan(0, PAN_STEP) : stepInImage(1)),
-  "+": () => zoom.by(1.5),
-  "=": () => zoom.by(1.5),
-  "-": () => zoom.by(1 / 1.5),
-  0: () => closeIn(),
+  ArrowLeft: (shift) => (shift ? zoom.pan(-PAN_PIXELS, 0) : stepToCard(-1)),
+  ArrowRight: (shift) => (shift ? zoom.pan(PAN_PIXELS, 0) : stepToCard(1)),
+  ArrowUp: (shift) => (shift ? zoom.pan(0, -PAN_PIXELS) : stepToBox(-1)),
+  ArrowDown: (shift) => (shift ? zoom.pan(0, PAN_PIXELS) : stepToBox(1)),
+  "+": () => zoom.by(ZOOM_STEP),
+  "=": () => zoom.by(ZOOM_STEP),
+  "-": () => zoom.by(1 / ZOOM_STEP),
+  0: () => selectAndZoom(undefined),
   m: () => byId("marking").querySelector("button").click(),
+  n: () => byId("marking").querySelector("input").focus(),
+  Escape: () => leave(CLOSED),
 };
 
-/** Call this after the galleries are watching, as it shows what they hold. */
-export function connectViewer() {
-  window.addEventListener("keydown", (event) => {
-    const isTyping = event.target.type === "text" || event.ctrlKey || event.metaKey || event.altKey;
-    if (!viewer.open || isTyping || !(event.key in KEYS)) return;
-    event.preventDefault();
-    KEYS[event.key](event.shiftKey);
-  });
-  for (const control of viewer.querySelectorAll("[data-press]")) {
+function pressInViewer(event) {
+  if (!opened || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  const leaveNote = () => byId("marking").querySelector("button").focus();
+  const actions = event.target.matches("#marking input") ? { Escape: leaveNote, Enter: leaveNote } : KEYS;
+  const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
+  if (!action) return;
+  event.preventDefault();
+  action(event.shiftKey);
+}
+
+/** `shownOutcomes` returns an `Outcomes` for each model on show. Call this after the galleries are watching. */
+export function connectViewer(shownOutcomes) {
+  window.addEventListener("keydown", pressInViewer);
+  for (const control of all("#viewer [data-press]")) {
     control.addEventListener("click", () => KEYS[control.dataset.press](false));
   }
   on("layers", "input", drawLayers);
-  on("viewer-close", "click", () => update({ view: "" }));
-  on("viewer", "close", () => viewer.open || update({ view: "" }));
-  watch(["view"], () => {
-    const [name, number] = (state.view ?? "").split("-");
-    const gallery = galleries.get(name);
-    if (gallery && number - 1 in gallery.rows) return openItem(gallery, number - 1);
-    zoom.scenes = [];
-    viewer.close();
+  on("viewer-close", "click", () => leave(CLOSED));
+  // The browser can close a dialog by itself, as on a phone's back gesture.
+  on("viewer", "close", () => opened && !viewer.open && leave(CLOSED));
+  watch(["view", "image", "box", "threshold", "cell", "model", ...FILTERS], () => {
+    const image = imageKeys.indexOf(state.image);
+    byId("broken-link").hidden = !state.image || image >= 0;
+    byId("broken-link").textContent = `The link names the image “${state.image}”, which is not in this report.`;
+    if (image >= 0) openImage(image, shownOutcomes());
+    else closeViewer();
   });
 }

@@ -1,6 +1,8 @@
 // Zooming and panning one or two scenes together, by wheel, drag, pinch or call.
 
+// In pixels of the image.
 const NARROWEST_VIEW = 12;
+// The view of a box is this many times as large as the box.
 const SURROUNDINGS = 2.6;
 const ROOM_FOR_NAMES = 1.06;
 
@@ -8,6 +10,8 @@ export class Zoom {
   scenes = [];
   /** By id, where each finger or the held mouse last was. */
   pointers = new Map();
+  /** How many pixels the pointer has moved since it was pressed. */
+  dragged = 0;
 
   /** `onShow` is called after each change of view. */
   constructor(stage, onShow) {
@@ -43,7 +47,7 @@ export class Zoom {
     this.onShow();
   }
 
-  /** Close to a box, or without one the whole image. */
+  /** Show a box with its surroundings, or the whole image if `box` is null. */
   to(box) {
     const view = box
       ? this.scenes[0].viewAround(box, this.aspect, SURROUNDINGS)
@@ -51,7 +55,7 @@ export class Zoom {
     this.show({ ...view, width: view.width * ROOM_FOR_NAMES });
   }
 
-  /** Closer by a factor. What is under the pointer stays there. */
+  /** Zoom in by a factor. What is under the pointer stays there. */
   by(factor, pointer) {
     const { x, y, width } = this.view;
     const next = Math.min(Math.max(width / factor, NARROWEST_VIEW), 1.5 * this.scenes[0].wholeView(this.aspect).width);
@@ -62,7 +66,7 @@ export class Zoom {
     this.show({ x: x + shift(across), y: y + shift(down), width: next });
   }
 
-  /** By pixels of the screen. */
+  /** Move the view by pixels of the screen. */
   pan(across, down) {
     const { x, y, width } = this.view;
     const scale = width / this.frame.width;
