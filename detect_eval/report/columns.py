@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from detect_eval.arrays import Bools, Floats, Ints, offsets
 from detect_eval.data.dataset import Dataset, Rows
-from detect_eval.data.run_lengths import measures
 from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.geometry.drawing import drawings
 from detect_eval.geometry.shapes import Pairs
@@ -165,10 +164,9 @@ class RunColumns:
         columns["rings"] = lists(rings.row, 2 * rings.edges, packed(rings.points, unit=unit, lag=2))
         if len(drawn.masks):
             # COCO's compressed RLE is already compact, and the page decodes only the masks that it draws.
-            table = measures(drawn.masks)
-            codes = [mask[table.itemsize :] for mask in drawn.masks.tolist()]
+            codes = drawn.masks.codes()
             edges, letters = offsets(np.array(list(map(len, codes)))), Packed(_deflated(b"".join(codes)))
-            columns["masks"] = lists(drawn.coded, edges, letters) | {"height": packed(table["size"][:, 0])}
+            columns["masks"] = lists(drawn.coded, edges, letters) | {"height": packed(drawn.masks.size[:, 0])}
         if points:
             shown = ~np.isnan(drawn.points[:, :, :1])
             numbers = packed(np.dstack([np.nan_to_num(drawn.points), shown]), unit=unit, lag=3)
