@@ -219,7 +219,7 @@ class Result:
         )
 
     def _by_slice(self, by: str, metric: str) -> Measured:
-        return self.explanation.measure_slices(by, metric)
+        return self.explanation.details.measured(by, metric)
 
     @property
     def diagnostics(self) -> tuple[Note, ...]:
