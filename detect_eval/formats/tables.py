@@ -23,6 +23,7 @@ from detect_eval.data.inputs import (
     number_or_text,
     renumbered,
 )
+from detect_eval.data.masks import Masks
 from detect_eval.formats.columns import EXPECTED, FRAME_NUMBERS, IMAGE_NAMES, OR_FIELDS, Roles, plain_name
 from detect_eval.formats.source import Source
 from detect_eval.messages import InputError, Option, examples
@@ -146,7 +147,7 @@ def rows_of(origin: Origin, columns: Mapping[str, Any], kept: Ints) -> tuple[Ori
 
 def take_rows(contents: Contents, rows: Ints) -> Contents:
     """Select rows of every column, as `rows_of` does."""
-    columns = {name: column for name, column in vars(contents).items() if isinstance(column, np.ndarray)}
+    columns = {name: column for name, column in vars(contents).items() if isinstance(column, np.ndarray | Masks)}
     origin, taken = rows_of(contents.origin, columns, rows)
     return replace(contents, origin=origin, **taken)
 

@@ -20,7 +20,7 @@ from detect_eval.data.boxes import (
     thinned,
     to_xywh,
 )
-from detect_eval.data.contents import Contents, count_flat_boxes
+from detect_eval.data.contents import Contents
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.data.inputs import ImageTable, classes_from, renumbered
 from detect_eval.formats.format import Format, Preview
@@ -252,7 +252,8 @@ def read_xywhr(source: Source) -> Contents:
         is_second = stated.score == "score-second"
         score, numbers = (numbers[:, 0], numbers[:, 1:]) if is_second else (numbers[:, -1], numbers[:, :-1])
     box, angle = to_xywh(numbers[:, :4], stated.order or "cxcywh"), numbers[:, 4]
-    count_flat_boxes(box, "xywh", rows.origin, source.layout_option)
+    problem = "the box has a negative width or height. Correct it, or give the rows' layout with "
+    rows.origin.refuse((box[:, 2:] < 0).any(axis=1), problem, source.layout_option, ".", code="negative-size")
     unit = stated.angle or _angle_unit(angle, source)
     corners = _turned(box, np.radians(angle) if unit == "degrees" else angle)
     units = stated.units or ("normalised" if share_normalised(thinned(numbers[:, :4])) > 0.5 else "pixels")
@@ -286,7 +287,7 @@ def _angle_unit(angle: Floats, source: Source) -> str:
         replace(source.layout_option, value="radians"),
         " or ",
         replace(source.layout_option, value="degrees"),
-        ". If that column is no angle, remove it.",
+        ". If the rows are something else, remove that column, or save them with scores (`save_conf=True`).",
         code="ambiguous-layout",
     )
 

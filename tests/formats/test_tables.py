@@ -145,7 +145,7 @@ def test_a_long_table_is_read_across_its_blocks(tmp_path):
     data.images.names[:] = [f"{number:05}.jpg" for number in data.images.ids]
     path = writers.csv(data, data.predictions, tmp_path)
     assert_same(joined(writers.coco(data, data.objects, tmp_path), path), data)
-    path.write_text(path.read_text() + "00001.jpg,640,480,ant,9,9,1,1,0.5")
+    path.write_text(path.read_text() + "00001.jpg,640,480,ant,9,9,x,1,0.5")
     with pytest.raises(de.InputError, match="line 6002"):
         de.read_predictions(path)
 

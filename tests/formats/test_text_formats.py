@@ -272,7 +272,7 @@ def test_rotated_ground_truth_is_read_once_its_unit_is_stated(tmp_path):
         (rotated_rows([30, 60], separator=","), "xywhr"),
         (rotated_rows([30, 60], name="small vehicle"), "xywhr"),
         ("1 50 25 40 10 1.2 0.9\n1 60 25 40 10 0.3 0.8", "xywhr"),
-        ("1 50 25 40 10 80 0.9\n1 60 25 40 10 -30 0.8", "xywhr"),
+        ("1 50 25 40 10 80 0.9\n1 60 25 40 10 -30 0.8\n" * 2, "xywhr"),
         ("1,-1,25,40,10,80,0.9\n1,-1,25,40,10,30,0.8", "mot"),
         ("1 3 25 40 10 80 0.9\n1 4 25 40 10 30 0.8", "mot"),
         (f"{BOX} 0.9 1\n{BOX} 0.8 1", "yolo"),

@@ -166,6 +166,7 @@ def test_the_summary_stays_small_and_names_no_file(stored):
     assert stored.stat().st_size < 6000 and ".jpg" not in stored.read_text()
 
 
+@pytest.mark.slow
 def test_the_command_names_the_class_that_moved_and_draws_it(stored, tmp_path):
     same = run("drift", stored, SAMPLE_PAIR[1], "--json", "--image-count", 120).json()
     assert (same["drifted"], same["diagnostics"]) == (False, [])
