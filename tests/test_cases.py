@@ -7,6 +7,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.thresholds.objectives import decimal_between
+from tests.command import codes
 from tests.scenes import box, cells, coco_pair, evaluate
 
 CAT = box("cat", 0, 0, 100, 100)
@@ -88,14 +89,14 @@ def test_voc_allows_only_the_best_overlapping_object():
     assert cells(result.confusion_matrix()) == {("cat", "cat"): 1, ("cat", None): 1, (None, "cat"): 1}
 
 
-@pytest.mark.parametrize(("protocol", "false_alarms"), [("coco", 1), ("voc", 0), ("voc07", 0), ("dota", 0)])
-def test_a_difficult_object_absorbs_one_hit_under_coco_and_any_number_otherwise(protocol, false_alarms):
+@pytest.mark.parametrize(("protocol", "fp"), [("coco", 1), ("voc", 0), ("voc07", 0), ("dota", 0)])
+def test_a_difficult_object_absorbs_one_prediction_under_coco_and_any_number_otherwise(protocol, fp):
     objects = [box("cat", 200, 200, 300, 300, ignored=True), CAT]
     predictions = [box("cat", 200, 200, 300, 300, 0.9), box("cat", 0, 0, 100, 100, 0.8)]
     result = evaluate(objects, predictions, protocol=protocol, threshold=0.5)
     assert (result.per_class.tp[0], result.per_class.fp[0], result.map) == (1, 0, 1)
     again = evaluate(objects, [*predictions, box("cat", 200, 200, 300, 300, 0.7)], protocol=protocol, threshold=0.5)
-    assert again.per_class.fp[0] == false_alarms
+    assert again.per_class.fp[0] == fp
 
 
 @pytest.mark.parametrize(
@@ -133,7 +134,7 @@ def test_no_objects_at_all():
     assert cells(result.confusion_matrix()) == {("cat", None): 1}
     assert math.isnan(result.mean.recall) and math.isnan(result.coco["AP"])
     assert result.to_dict()["micro"] == {"precision": 0, "recall": None, "f1": 0}
-    assert any("no objects" in note for note in result.notes)
+    assert "no-objects" in codes(result)
 
 
 def test_a_class_without_objects_stays_out_of_the_means():
@@ -159,7 +160,7 @@ def test_the_threshold_is_exact():
 def test_a_threshold_that_drops_nothing_is_just_under_the_lowest_score_and_says_so():
     result = evaluate(in_a_row("cat", 3), in_a_row("cat", 2, [0.9, 0.516]))
     assert result.threshold == 0.515
-    assert any("may lie under" in note for note in result.notes)
+    assert "best-threshold-at-lowest-score" in codes(result)
 
 
 @pytest.mark.parametrize(("order", "ap"), [(1, 1), (-1, 0.5)])
@@ -191,10 +192,10 @@ def test_the_ignore_flag():
     assert any("ignore" in note for note in result.notes)
 
 
-def test_only_cocos_numbers_keep_its_cap():
+def test_only_cocos_numbers_keep_its_max_detections():
     result = evaluate(in_a_row("cat", 150), in_a_row("cat", 150, np.linspace(0.9, 0.5, 150).tolist()))
     assert (result.mean.f1, round(result.coco["AP"], 4), result.to_dict()["uncapped_ap"]) == (1, 0.6634, 1)
-    assert "1.000 without its cap" in str(result)
+    assert "max-detections-lower-ap" in codes(result)
 
 
 @pytest.mark.parametrize(

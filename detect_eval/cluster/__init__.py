@@ -40,8 +40,8 @@ def evaluate_on_cluster(
 
         from detect_eval.cluster.tasks import pieces_of
     except ImportError:
-        fix = ' needs Dask and pyarrow. Run `pip install "dask[distributed]" pyarrow`.'
-        raise InputError(mention("scheduler"), fix, code="missing-package") from None
+        reason = ' needs Dask and pyarrow. Run `pip install "dask[distributed]" pyarrow`.'
+        raise InputError(mention("scheduler"), reason, code="missing-package") from None
     if not isinstance(predictions, str | os.PathLike):
         problem = "With a scheduler, the predictions must be the path of a Parquet file or of a folder of them."
         raise InputError(problem, code="not-on-cluster")

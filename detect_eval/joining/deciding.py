@@ -29,6 +29,7 @@ from detect_eval.joining.diagnosis.classes import (
     diagnose_unknown_numbers,
 )
 from detect_eval.joining.diagnosis.fit import MIN_BOXES, Interpretation, Suggestion
+from detect_eval.joining.diagnosis.image_orders import diagnose_image_ids, measure_for_pairings
 from detect_eval.joining.diagnosis.sample import Sample
 from detect_eval.joining.layout import PossibleLayouts, check_units, layout_option, refuse_corners_or_centres
 from detect_eval.joining.numbering import Numbering, PossibleNumberings
@@ -82,7 +83,7 @@ def decide(
     decider.add(check_sizes(alignment))
     alignment = decider.choose_layout(alignment)
     alignment, sample = decider.choose_pairing(alignment, other_pairings)
-    boxes_explained = decider.add(diagnose_boxes(alignment, sample))
+    boxes_explained = decider.add(diagnose_image_ids(alignment, sample) or diagnose_boxes(alignment, sample))
 
     joiner = ClassJoiner(alignment)
     agreement = ClassAgreement(alignment, sample, joiner)
@@ -159,17 +160,19 @@ class _Decider:
         ]
 
     def choose_pairing(self, first: Alignment, others: Sequence[Pairing]) -> tuple[Alignment, Sample]:
-        by_options = {first.pairing.options: (first, Sample.of(first))}
+        first_sample = Sample.of(first)
+        measure = measure_for_pairings(first_sample)
+        by_options = {first.pairing.options: (first, first_sample)}
         for pairing in others:
             with suppress(InputError):
                 alignment = first.with_pairing(pairing)
                 sample, earlier = Sample.of(alignment), by_options.get(pairing.options)
                 # No option tells the two orders of file names apart, so the fit has to.
-                if earlier is None or sample.fit.is_better_than(earlier[1].fit):
+                if earlier is None or measure(sample).is_better_than(measure(earlier[1])):
                     by_options[pairing.options] = alignment, sample
         choices = list(by_options.values())
         candidates = [
-            Interpretation(each.pairing.assumption, sample.fit, each.pairing.options) for each, sample in choices
+            Interpretation(each.pairing.assumption, measure(sample), each.pairing.options) for each, sample in choices
         ]
         return choices[self._choose(Question("image-order", candidates, gain_may_flatter=True))]
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect_eval.arrays import Bools, Floats
+from detect_eval.arrays import Floats
 from detect_eval.data.boxes import LARGEST_NORMALISED, looks_normalised, share_normalised, share_that_fits, to_xywh
 from detect_eval.data.dataset import Detections, Rows
 from detect_eval.data.inputs import GroundTruth, Input, Predictions
@@ -147,7 +147,7 @@ def check_units(truth: GroundTruth, predictions: Predictions, options: ReadingOp
         box = with_score_column(source.rows, source.layout, layout).box
         largest = _LARGEST_UNCLIPPED if source is predictions else LARGEST_NORMALISED
         if layout.normalised and box.max(initial=0) > largest:
-            too_large: Bools = (box > largest).any(axis=1)
+            too_large = (box > largest).any(axis=1)
             problem = "the box should be normalised to 0..1, and has a number far above 1. Correct it, or "
             fix = ("if all are in pixels, pass ", layout_option(source, "pixels"), ".")
             source.origin.refuse(too_large, problem, fix, code="box-units")

@@ -35,7 +35,7 @@ def image_notes(alignment: Alignment) -> Iterator[Note]:
         is_predicted[pairing.of_predictions[pairing.of_predictions != LEFT_OUT]] = True
     if (len(predictions) or predictions.images.complete) and not is_predicted.all():
         is_labelled = pairing.has_boxes_of(alignment.truth)
-        share = np.count_nonzero(is_labelled & ~is_predicted) / max(np.count_nonzero(is_labelled), 1)
+        share = float(np.mean(~is_predicted[is_labelled])) if is_labelled.any() else 0.0
         is_dense = len(predictions) >= _MANY_PREDICTIONS_PER_IMAGE * np.count_nonzero(is_predicted)
         level = warning if share > (_NOTABLE_SHARE if is_dense else _MANY_EMPTY_SHARE) else info
         example = pairing.images.labels[int(np.argmin(is_predicted))]

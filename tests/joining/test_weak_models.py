@@ -24,6 +24,7 @@ def pair(scene, model, seed=0, images=24):
     return true, predictions(model, true, rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("scene", SCENES)
 def test_a_weak_model_gets_pycocotools_numbers_and_the_same_ground_truth(scene, model, tmp_path):

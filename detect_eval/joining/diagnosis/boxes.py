@@ -14,15 +14,15 @@ from detect_eval.formats import load_ground_truth
 from detect_eval.joining.alignment import Alignment
 from detect_eval.joining.classes import ClassJoiner, JoinedClasses
 from detect_eval.joining.diagnosis.fit import (
+    GOOD_SCORE,
     MIN_BOXES,
     MIN_GAIN,
     Alternative,
-    Fit,
     Interpretation,
     Suggestion,
     suggest_alternative,
 )
-from detect_eval.joining.diagnosis.image_orders import ids_as_positions, ids_as_stems, image_alternatives
+from detect_eval.joining.diagnosis.image_orders import measure_for_pairings
 from detect_eval.joining.diagnosis.sample import FAIR_IOU, Sample, confident_predictions
 from detect_eval.joining.frames import neighbouring_frames
 from detect_eval.joining.layout import PossibleLayouts, layout_option
@@ -33,10 +33,10 @@ from detect_eval.joining.pairing import (
     possible_pairings,
     shifts_into_range,
 )
-from detect_eval.messages import InputError, Option, counted, warning
+from detect_eval.messages import InputError, Option, counted, info, warning
 from detect_eval.options.reading import ReadingOptions
 
-# Above this kappa, only a neighbouring frame could fit much better. Another layout or image order could not.
+# Above this kappa, only a neighbouring frame could fit much better. Another layout could not.
 _FAIR_KAPPA = 0.55
 # The kappa under which a fit is poor: that of the few images that a shuffle leaves in place, within two limits.
 _IMAGES_LEFT_IN_PLACE, _POOR_KAPPA_LIMITS = 4, (0.15, 0.45)
@@ -51,7 +51,8 @@ def check_structure(layouts: PossibleLayouts, alignment: Alignment) -> Suggestio
     if layouts.stated.order or source.facts.get("map_units") or not layouts.is_mostly_outside:
         return None
     fitting = layouts.replacements()
-    if isinstance(source, Predictions) and (iou := Sample.of(alignment).mean_iou) >= FAIR_IOU:
+    iou = Sample.of(alignment).mean_iou
+    if isinstance(source, Predictions) and iou >= FAIR_IOU:
         # Large boxes that are merely displaced stick out too, which is the model's fault and not the file's.
         fitting = [each for each in fitting if Sample.of(alignment.with_layout(source, each)).mean_iou > iou + MIN_GAIN]
     problem = (
@@ -59,7 +60,8 @@ def check_structure(layouts: PossibleLayouts, alignment: Alignment) -> Suggestio
     )
     if not fitting:
         causes = ". They may be for resized images, or the images' sizes may be wrong."
-        return Suggestion(warning("boxes-outside-images", problem, causes))
+        level = info if iou >= GOOD_SCORE else warning
+        return Suggestion(level("boxes-outside-images", problem, causes))
     advice = (
         "If so, pass ",
         layout_option(source, fitting[0]),
@@ -98,33 +100,30 @@ def explain_unknown_images(
     orders = []
     with suppress(InputError):
         for pairing in by_position(truth, predictions, "position", None):
-            fit = Sample.of(Alignment.of(truth, predictions, options, pairing, max_distance)).fit
-            orders.append(Interpretation(pairing.assumption, fit, pairing.options))
-    convincing = [order for order in orders if order.fit.is_convincing and order.fit.count >= MIN_BOXES]
-    if not convincing:
+            sample = Sample.of(Alignment.of(truth, predictions, options, pairing, max_distance))
+            if sample.fit.count >= MIN_BOXES and sample.lies_on_objects:
+                orders.append((pairing, sample))
+    if not orders:
         return None
-    best = max(convincing, key=lambda order: order.fit.score)
+    measure = measure_for_pairings(orders[0][1])
+    pairing, sample = max(orders, key=lambda order: measure(order[1]).score)
+    best = Interpretation(pairing.assumption, sample.fit, pairing.options)
     problem = f"The ground truth does not have these image ids. They seem to count its {count} instead"
     evidence = f" ({best.fit.measure} {best.fit.score:.2f}). If so, pass "
     return Suggestion(warning("image-order", problem, evidence, best.options_text, "."), source)
 
 
 def diagnose_boxes(alignment: Alignment, sample: Sample) -> Suggestion | None:
-    """Look for an interpretation of the images or boxes under which the predictions fit better."""
+    """Look for a frame shift, layout, scale or split under which the predictions fit better."""
     fit = sample.fit
     if not fit.count or fit.is_good:
         return None
-    alternatives = [image_alternatives(alignment, ids_as_stems(alignment), _box_fit), _shifted_frames(alignment)]
+    alternatives = [_shifted_frames(alignment)]
     if not fit.is_convincing or fit.kappa < _FAIR_KAPPA:
-        alternatives.append(image_alternatives(alignment, ids_as_positions(alignment), _box_fit))
         alternatives += [_other_layouts(alignment, sample), _resized(alignment, sample)]
     if _is_poor(sample):  # Another split has to be read from disk.
         alternatives.append(_same_names_in_other_splits(alignment))
     return suggest_alternative(fit, chain.from_iterable(alternatives), alignment.predictions.origin.name)
-
-
-def _box_fit(alignment: Alignment) -> Fit:
-    return Sample.of(alignment).fit
 
 
 def _shifted_frames(alignment: Alignment) -> Iterator[Alternative]:

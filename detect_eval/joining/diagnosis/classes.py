@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
+from msgspec.structs import replace
 
 from detect_eval.arrays import Ints
 from detect_eval.joining.alignment import Alignment
@@ -16,9 +16,9 @@ from detect_eval.joining.diagnosis.fit import (
     Fit,
     Interpretation,
     Suggestion,
+    class_fit,
     suggest_alternative,
 )
-from detect_eval.joining.diagnosis.image_orders import ids_as_positions, ids_as_stems, image_alternatives, other_orders
 from detect_eval.joining.diagnosis.sample import Sample, confident_predictions
 from detect_eval.joining.numbering import MEANINGS, Numbering, PossibleNumberings
 from detect_eval.messages import Option, Text, examples, separated, warning
@@ -67,15 +67,11 @@ class ClassAgreement:
         return fits if fits[0].is_good else [self._fit(lookup, *self.pairs) for lookup in lookups]
 
     def _fit(self, lookup: Ints, predicted: Ints, true: Ints) -> Fit:
-        """Chance is the accuracy that the classes' frequencies alone give, so a collapsed model is always at chance."""
-        evaluated, count = lookup[predicted], max(len(true), 1)
-        accuracy = np.count_nonzero(evaluated == true) / count
+        fit = class_fit(lookup[predicted], true)
         if len(self.joiner.labelled) == 1:
-            # Frequencies would explain any accuracy here, and there are no labelled classes to confuse.
-            return Fit("class accuracy", len(true), accuracy, chance=0.0, variance=count / 4)
-        frequency = np.bincount(true, minlength=lookup.max(initial=0) + 1) / count
-        chance = np.where(evaluated >= 0, frequency[evaluated.clip(0)], 0.0)
-        return Fit("class accuracy", len(true), accuracy, float(chance.sum()) / count, float(chance @ (1 - chance)))
+            # The class's frequency would explain any accuracy, and there is no other labelled class to mistake it for.
+            return replace(fit, chance=0.0, variance=fit.count / 4)
+        return fit
 
     def interpretations(self, numberings: Sequence[Numbering]) -> list[Interpretation]:
         fits = self.fits(list(map(self.joiner.true_classes.behind, numberings))) if numberings else []
@@ -164,11 +160,11 @@ def diagnose_classes(
     is_stated = joiner.numberings is not None and joiner.numberings.by_convention()[1] == "stated"
     may_stop = agreement.sample.lies_on_objects and not is_stated  # Random boxes have random classes.
     confirmation = numbering.option if numbering and may_stop else None
-    alternatives = list(_other_images(agreement, lookup))
+    alternatives = []
     # A collapsed model fits best under whichever numbering flatters it most.
     if joiner.numberings and not (is_stated or agreement.is_collapsed):
         others = agreement.interpretations(joiner.numberings.all_valid())
-        alternatives += [Alternative("class-numbering", other, confirmation) for other in others]
+        alternatives = [Alternative("class-numbering", other, confirmation) for other in others]
     suggestion = suggest_alternative(fit, alternatives, source) or _synonyms(agreement, classes, numbering)
     if suggestion or (joiner.rules and not numbering):
         return suggestion
@@ -176,18 +172,6 @@ def diagnose_classes(
     uses_true_ids = numbering is not None and numbering.name == "id" == joiner.predictions.classes.numbering
     reordered = _reordered(agreement, classes, fit, None if uses_true_ids else confirmation)
     return suggest_alternative(fit, reordered, source) or _warn_if_at_chance(agreement, lookup, fit)
-
-
-def _other_images(agreement: ClassAgreement, lookup: Ints) -> Iterator[Alternative]:
-    """With a fixed camera, as over a car park, boxes fit in any image, and only the classes show a wrong pairing."""
-    alignment = agreement.alignment
-
-    def fit_of(other: Alignment) -> Fit:
-        return ClassAgreement(other, Sample.of(other), agreement.joiner).fits([lookup])[0]
-
-    if agreement.sample.fits_static_scene:
-        pairings = chain(ids_as_stems(alignment), ids_as_positions(alignment), other_orders(alignment))
-        yield from image_alternatives(alignment, pairings, fit_of)
 
 
 def _reordered(

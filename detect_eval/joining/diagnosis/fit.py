@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from math import hypot, sqrt
 
+import numpy as np
 from msgspec import Struct
 
+from detect_eval.arrays import Ints
 from detect_eval.messages import InputError, Note, Option, Text, separated, warning
 
 MIN_BOXES = 10
@@ -87,6 +89,18 @@ class Fit(Struct, frozen=True):
     def against(self, other: "Fit") -> str:
         """Return a phrase such as "mean IoU 0.93 against 0.02"."""
         return f"{self.measure} {self.score:.2f} against {other.score:.2f}"
+
+
+def class_fit(predicted: Ints, true: Ints) -> Fit:
+    """Return the share of predicted classes that are right. A negative one is never right.
+
+    Chance is the accuracy that the classes' frequencies alone give, so a model that always says one class is at chance.
+    """
+    count = max(len(true), 1)
+    frequency = np.bincount(true, minlength=predicted.max(initial=0) + 1) / count
+    chance = np.where(predicted >= 0, frequency[predicted.clip(0)], 0.0)
+    accuracy = np.count_nonzero(predicted == true) / count
+    return Fit("class accuracy", len(true), float(accuracy), float(chance.sum()) / count, float(chance @ (1 - chance)))
 
 
 def _exceeds(value: float, standard_error: float, limits: tuple[float, int]) -> bool:

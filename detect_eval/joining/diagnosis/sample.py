@@ -1,5 +1,6 @@
 """Overlap a sample of the most confident predictions with the objects, under one alignment."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Self
 
@@ -12,7 +13,7 @@ from detect_eval.data.dataset import Detections
 from detect_eval.geometry.shapes import BOX, Geometry, Shapes
 from detect_eval.joining.alignment import Alignment
 from detect_eval.joining.coordinates import common_boxes, with_score_column
-from detect_eval.joining.diagnosis.fit import GOOD_SCORE, MIN_BOXES, Fit
+from detect_eval.joining.diagnosis.fit import GOOD_SCORE, MIN_BOXES, Fit, class_fit
 from detect_eval.joining.pairing import LEFT_OUT, has_boxes
 
 SAMPLE_SIZE = 120
@@ -140,7 +141,15 @@ class Sample(Struct, frozen=True, dict=True):
         image = np.repeat(np.arange(self.image_count), np.diff(self.object_offsets))
         some = slice(None, None, len(image) // len(self.image) + 1)
         ious = replace(self, image=image[some], box=self.object_box[some])._iou_in_other_images()
-        return 2 * np.count_nonzero(np.array(ious) >= GOOD_SCORE) > np.size(ious)
+        return bool(2 * np.count_nonzero(np.array(ious) >= GOOD_SCORE) > np.size(ious))
+
+    @cached_property
+    def best_class_fit(self) -> Fit:
+        """The class accuracy if each predicted class stands for the true class that it most often lies on."""
+        predicted, true = self.class_pairs()
+        rarest_first = reversed(Counter(zip(predicted.tolist(), true.tolist(), strict=True)).most_common())
+        usual = dict(pair for pair, _ in rarest_first)
+        return class_fit(np.array([usual[label] for label in predicted.tolist()], np.int64), true)
 
     def class_pairs(self) -> tuple[Ints, Ints]:
         """Return the predicted and the true label for each object and the most confident prediction on it."""
