@@ -14,6 +14,7 @@ import click
 from detect_eval.cli.apply import apply
 from detect_eval.cli.commands import compare, run, table
 from detect_eval.cli.drift import drift
+from detect_eval.cli.export import export
 from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
 from detect_eval.parallel import allow_forking
@@ -30,7 +31,7 @@ class _Terminated(KeyboardInterrupt):
 
 
 @click.group(
-    commands=[run, compare, table, apply, drift],
+    commands=[run, compare, table, export, apply, drift],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")
