@@ -130,5 +130,6 @@ def _write(folder: Path, truth: dict, copies: int, results: Results) -> None:
     ]
     for number, annotation in enumerate(annotations, 1):
         annotation["id"] = number
-    tiled = truth | {"images": images, "annotations": annotations}
+    # hotcoco refuses the "info" of Roboflow's files, whose year is text.
+    tiled = truth | {"info": {}, "licenses": [], "images": images, "annotations": annotations}
     files.write_pair(folder, tiled, (results(offset, rng) for offset in offsets))
