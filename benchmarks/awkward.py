@@ -1,5 +1,6 @@
 """Shapes of data that make other evaluators go quadratic."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from benchmarks.files import write_coco
 from benchmarks.synthetic import WORKLOADS, Workload, generate
-from benchmarks.timing import COMMAND, print_table, run_process, shown, with_children
+from benchmarks.timing import COMMAND, Table, run_once, shown
+from benchmarks.workloads import cached
 from detect_eval.data.dataset import Dataset, Images
 
 
@@ -58,24 +60,19 @@ def mostly_empty() -> Dataset:
 
 
 SHAPES = {
-    "one image, 20,000 objects, 50,000 predictions": one_crowded_image,
-    "3,000 predictions on one object": lambda: stacked(3_000, 1),
-    "3,000 predictions on 1,000 objects, all on one spot": lambda: stacked(3_000, 1_000),
-    "4,400 predictions on 4,400 objects, all on one spot": lambda: stacked(4_400, 4_400),
-    "20,000 boxes in a chain, each overlapping the next": lambda: chain(20_000),
-    "the same with the wrong class": lambda: chain(20_000, label=1),
-    "the same with 80,000": lambda: chain(80_000, label=1),
-    "500,000 predictions, all scores equal": equal_scores,
-    "500,000 predictions, 13,000 classes": many_classes,
-    "50,000 predictions, a million empty images": mostly_empty,
+    "crowded": ("One image with 20,000 objects and 50,000 predictions", one_crowded_image),
+    "pile": ("3,000 predictions and 1,000 objects on one spot", lambda: stacked(3_000, 1_000)),
+    "chain": ("80,000 boxes of the wrong class, each overlapping the next", lambda: chain(80_000, label=1)),
+    "ties": ("500,000 predictions with equal scores", equal_scores),
+    "classes": ("500,000 predictions in 13,000 classes", many_classes),
+    "empty": ("50,000 predictions and a million empty images", mostly_empty),
 }
 
 
-def awkward(folder: Path) -> None:
+def awkward(data: Path) -> Iterator[Table]:
     rows = []
-    for name, make in SHAPES.items():
-        command = [*COMMAND, "run", *write_coco(make(), folder, polygons=False)]
-        commands = [*command, "--json"], [*command, "-o", folder / "awkward"]
-        runs = [with_children(run_process(each), each) for each in commands]
-        rows.append([name, *(cell for run in runs for cell in (shown(run.seconds), f"{run.peak_bytes / 1e9:.2f}"))])
-    print_table("Awkward shapes, whole process", ["", "--json, s", "GB", "-o, s", "GB"], rows)
+    for name, (description, make) in SHAPES.items():
+        folder = cached(data / f"awkward-{name}", lambda folder, make=make: write_coco(make(), folder, polygons=False))
+        run = run_once([*COMMAND, "run", folder / "truth.json", folder / "results.json", "--json"])
+        rows.append([description, shown(run and run.seconds)])
+    yield Table("awkward", ["Input", "Seconds"], rows)

@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import psutil
 
 from benchmarks.files import arrow_table
 from benchmarks.synthetic import WORKLOADS, generate
-from benchmarks.timing import COMMAND, print_table, run_once, shown
+from benchmarks.timing import COMMAND, Table, run_once, shown
 
 SHARDS, FILES_A_SHARD = 10, 5
 
@@ -33,7 +34,7 @@ def write_data_set(folder: Path) -> tuple[Path, Path]:
     return truth, results
 
 
-def cluster(folder: Path) -> None:
+def cluster(folder: Path) -> Iterator[Table]:
     from distributed import LocalCluster
 
     from detect_eval.cluster import ON_LOOPBACK
@@ -51,12 +52,11 @@ def cluster(folder: Path) -> None:
         shared = run_once([*command, "--scheduler", local.scheduler_address], limit=900)
         done.set()
     alone = run_once(command, limit=900)
-    answers = [json.loads(run.output) | {"notes": None} for run in (shared, alone)]
+    answers = [json.loads(run.output) | {"notes": None, "diagnostics": None} for run in (shared, alone)]
     if answers[0] != answers[1]:
         raise SystemExit("The cluster disagrees with one process.")
     rows = [
         [f"{workers} workers", shown(shared.seconds), f"{shared.peak_bytes / 1e9:.1f}", f"{peak[0] / 1e9:.1f}"],
         ["one process", shown(alone.seconds), f"{alone.peak_bytes / 1e9:.1f}", "-"],
     ]
-    title = f"{answers[0]['predictions']:,} predictions from Parquet"
-    print_table(title, ["", "seconds", "peak of the command, GB", "peak of a worker, GB"], rows)
+    yield Table("cluster", ["", "Seconds", "Peak of the command, GB", "Peak of a worker, GB"], rows)

@@ -1,135 +1,196 @@
-"""Beside the other evaluators: boxes on five workloads, then masks and rotated boxes."""
+"""Time detect-eval beside other evaluators. A time counts only if the evaluator's numbers agree with ours."""
 
 import json
 import statistics
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import files
-from benchmarks.synthetic import WORKLOADS, generate
 from benchmarks.timing import (
     COMMAND,
     REPEATS,
     SLOW_SECONDS,
     Run,
-    print_table,
+    Table,
+    peak_with_children,
     run_once,
     run_process,
     shown,
-    with_children,
 )
+from benchmarks.tools import GEOMETRIES
+from benchmarks.workloads import PAIRS
 
-US = "detect-eval"
-FAST_PEERS = ["ultrafast-pycocotools", "hotcoco", "vernier"]
-SLOW_PEERS = ["faster-coco-eval", "pycocotools", "supervision"]
-JSON_ONLY = ["--json", "--resamples", "0"]
+RUST_PEERS = ["ultrafast-pycocotools", "hotcoco"]
+OTHER_PEERS = ["vernier", "faster-coco-eval", "pycocotools"]
+_WITH_SCRIPT = ("coco", "dense", "detectron2", "ultralytics", "coco-masks")
+_WITH_MEMORY = ("dense", "detectron2", "detectron2-x10", "coco-masks")
+# Ultralytics and supervision compute in float32, which moves a few matches.
+_FLOAT32_TOLERANCE = 2e-3
+
+Paths = tuple[Path, Path]
 
 
 @dataclass(frozen=True)
 class Timing:
-    in_memory: float | None = None
-    process: Run | None = None
-    answer: dict | None = None
+    in_memory: float
+    process: Run
 
 
-def time_tool(name: str, kind: str, pair: tuple[Path, Path], cap: int) -> Timing:
-    command = [sys.executable, "-m", "benchmarks.tools", name, kind, *pair, cap]
-    run = run_once([*command, 1]) if name in (US, "supervision") else run_process([*command, 1])
-    if run is None:
-        return Timing()
-    answer = json.loads(run.output.splitlines()[-1])
-    # The slow peers change their input as they go, so a second call would have less to do.
-    if name not in SLOW_PEERS and answer["seconds"][0] < SLOW_SECONDS:
-        answer = json.loads(run_once([*command, REPEATS]).output.splitlines()[-1])
-    return Timing(statistics.median(answer["seconds"]), run, answer)
+@dataclass(frozen=True)
+class Comparison:
+    """All times on one workload."""
+
+    ours: Timing
+    peers: dict[str, Timing]
+    script: Run | None
+    """The peers' script, with `detect_eval.coco`'s classes in place of theirs."""
+    peak_bytes: int | None
+
+    @property
+    def fastest_process(self) -> float:
+        return min(peer.process.seconds for peer in self.peers.values())
+
+    @property
+    def in_memory_ratio(self) -> float:
+        return min(peer.in_memory for peer in self.peers.values()) / self.ours.in_memory
+
+    @property
+    def process_ratio(self) -> float:
+        return self.fastest_process / self.ours.process.seconds
 
 
-def check_agreement(name: str, theirs: dict, ours: dict, cap: int) -> None:
-    """Stop unless the peer's answer is ours."""
-    pairs = [(theirs["f1"], ours["f1"])] if "f1" in theirs else []
-    if "coco" in theirs and cap == 100:
-        pairs += [
-            (np.nan if value < 0 else value, own) for value, own in zip(theirs["coco"], ours["coco"], strict=True)
+def _tool(name: str, workload: str, paths: Paths, repeats: int = 1, python: str = sys.executable) -> list:
+    pair = PAIRS[workload]
+    return [python, "-m", "benchmarks.tools", name, pair.kind, *paths, pair.max_detections, repeats]
+
+
+def _our_command(workload: str, paths: Paths) -> list:
+    return [*COMMAND, "run", *paths, "--json", "--resamples", "0", "--geometry", GEOMETRIES[PAIRS[workload].kind]]
+
+
+def _answer(run: Run) -> dict:
+    return json.loads(run.output.splitlines()[-1])
+
+
+def check_agreement(name: str, workload: str, theirs: dict, ours: dict) -> None:
+    """Stop unless the peer's numbers equal ours to 1e-9."""
+    pair, values = PAIRS[workload], [np.nan if value < 0 else value for value in theirs["coco"]]
+    if pair.max_detections > 100:
+        # Some tools then give their first number at 100 detections, and some at the higher limit. AR100 is eighth.
+        nearest = min(ours["coco"][0], ours["uncapped"], key=lambda own: abs(own - values[0]))
+        values, expected = [values[0], values[7]], [nearest, ours["coco"][8]]
+    else:
+        # The tools order LVIS's later numbers differently. For masks with boxes, their size ranges use the boxes.
+        compared = {"lvis": range(6), "segm": [0, 1, 2, *range(6, 12)]}.get(pair.kind, range(len(values)))
+        values, expected = np.take(values, compared), np.take(ours["coco"], compared)
+    if not np.allclose(values, expected, rtol=0, atol=1e-9, equal_nan=True):
+        raise SystemExit(f"{name} disagrees on {workload}.\nIts answer: {theirs}\nOurs: {ours}")
+
+
+def _compare(workload: str, paths: Paths) -> Comparison:
+    ours = _answer(run_once(_tool("detect-eval", workload, paths, REPEATS)))
+    process = run_process(_our_command(workload, paths))
+    if abs(json.loads(process.output)["map"] - ours["coco"][0]) > 1e-9:
+        raise SystemExit(f"The command and `evaluate` disagree on {workload}.")
+    peers = {}
+    for name in ["hotcoco"] if PAIRS[workload].kind == "obb" else RUST_PEERS:
+        run = run_process(_tool(name, workload, paths))
+        answer = _answer(run if run.seconds > SLOW_SECONDS else run_once(_tool(name, workload, paths, REPEATS)))
+        check_agreement(name, workload, answer, ours)
+        peers[name] = Timing(statistics.median(answer["seconds"]), run)
+    script = peak = None
+    if workload in _WITH_SCRIPT:
+        script = run_process(_tool("detect-eval-coco", workload, paths))
+        if PAIRS[workload].max_detections == 100:  # Above that, pycocotools' first number is -1, and so is the class's.
+            check_agreement("detect_eval.coco", workload, _answer(script), ours)
+    if workload in _WITH_MEMORY:
+        peak = max(process.peak_bytes, peak_with_children(_our_command(workload, paths)))
+    return Comparison(Timing(statistics.median(ours["seconds"]), process), peers, script, peak)
+
+
+def _ratio(value: float) -> str:
+    return f"**{value:.2f}x**"
+
+
+def rust_evaluators(pairs: dict[str, Paths]) -> Iterator[Table]:
+    results = {workload: _compare(workload, paths) for workload, paths in pairs.items()}
+
+    def times(seconds_of, ratio_of) -> list[list[str]]:
+        return [
+            [
+                workload,
+                shown(seconds_of(result.ours)),
+                *(shown(seconds_of(result.peers[name])) if name in result.peers else "-" for name in RUST_PEERS),
+                _ratio(ratio_of(result)),
+            ]
+            for workload, result in results.items()
         ]
-    elif "coco" in theirs:
-        # With a higher cap, some tools give their first number at 100 and some at the cap. AR100 is in eighth place.
-        nearest = min(ours["coco"][0], ours["uncapped"], key=lambda own: abs(own - theirs["coco"][0]))
-        pairs += [(theirs["coco"][0], nearest), (theirs["coco"][7], ours["coco"][8])]
-    # supervision pairs boxes by IoU and not by score, so its diagonal is close but not equal.
-    close_diagonal = abs(theirs.get("hits", ours["hits"]) / ours["hits"] - 1) < 0.02
-    if not close_diagonal or not all(np.isclose(*pair, rtol=0, atol=1e-9, equal_nan=True) for pair in pairs):
-        raise SystemExit(f"{name} disagrees.\nIts answer: {theirs}\nOurs: {ours}")
+
+    header = ["Workload", "detect-eval", *RUST_PEERS, "Ratio"]
+    yield Table("in-memory", header, times(lambda timing: timing.in_memory, lambda result: result.in_memory_ratio))
+    yield Table("process", header, times(lambda timing: timing.process.seconds, lambda result: result.process_ratio))
+    scripts = {
+        workload: (result.script.seconds, result.fastest_process)
+        for workload, result in results.items()
+        if result.script
+    }
+    rows = [[workload, shown(own), shown(peer), _ratio(peer / own)] for workload, (own, peer) in scripts.items()]
+    yield Table("script", ["Workload", "detect_eval.coco", "Fastest peer", "Ratio"], rows)
+    rows = [
+        [workload, *(f"{peak / 1e9:.2f}" for peak in (result.peak_bytes, *peer_peaks))]
+        for workload, result in results.items()
+        if result.peak_bytes and (peer_peaks := [peer.process.peak_bytes for peer in result.peers.values()])
+    ]
+    yield Table("memory", header[:-1], rows)
+    yield _summary(results, [peer / own for own, peer in scripts.values()])
 
 
-def side_by_side(names: list[str], kind: str, pair: tuple[Path, Path], cap: int, *flags: str) -> dict[str, Timing]:
-    command = [*COMMAND, "run", *pair, *JSON_ONLY, *flags]
-    timings = {US: replace(time_tool(US, kind, pair, cap), process=with_children(run_process(command), command))}
-    for name in names:
-        timings[name] = time_tool(name, kind, pair, cap)
-        if timings[name].answer:
-            check_agreement(name, timings[name].answer, timings[US].answer, cap)
-    return timings
+def _summary(results: dict[str, Comparison], script_ratios: list[float]) -> Table:
+    def span(ratios: list[float]) -> str:
+        return " to ".join(dict.fromkeys(f"{ratio:.1f}x" for ratio in (min(ratios), max(ratios)))) if ratios else "-"
+
+    boxes = [name for name in results if PAIRS[name].kind == "bbox"]
+    groups = {
+        "Boxes, 50,000 predictions": [name for name in boxes if name == "small"],
+        "Boxes, 0.5 to 1 million": [name for name in boxes if name != "small" and not name.endswith("x10")],
+        "Boxes, 5 million": [name for name in boxes if name.endswith("x10")],
+        "Masks, 100,000": [name for name in results if PAIRS[name].kind == "segm"],
+        "Rotated boxes, keypoints, LVIS": [name for name in results if PAIRS[name].kind not in ("bbox", "segm")],
+    }
+    rows = [
+        [title, span([results[n].in_memory_ratio for n in names]), span([results[n].process_ratio for n in names])]
+        for title, names in groups.items()
+    ]
+    rows.append(["A `COCO`, `loadRes`, `COCOeval` script", "-", span(script_ratios)])
+    return Table("summary", ["Fastest Rust evaluator's time / ours", "In memory", "Whole process"], rows)
 
 
-def boxes(folder: Path, workloads: list[str], peers: list[str]) -> None:
-    timings, from_parquet = {}, []
-    for name in workloads:
-        workload = WORKLOADS[name]
-        dataset = generate(workload)
-        pair = files.write_coco(dataset, folder, polygons=name != "dense")
-        tables = files.write_parquet(dataset, folder)
-        del dataset
-        timings[name] = side_by_side(peers, "bbox", pair, workload.predictions_per_image if name == "dense" else 100)
-        run = run_process([*COMMAND, "run", *tables, *JSON_ONLY])
-        if abs(json.loads(run.output)["mean"]["f1"] - timings[name][US].answer["f1"]) > 1e-9:
-            raise SystemExit("Parquet and JSON disagree.")
-        from_parquet.append(run)
-
-    def rows(tools: list[str], value) -> dict[str, list[float | None]]:
-        return {
-            tool: [timings[name][tool].process and value(timings[name][tool]) for name in workloads] for tool in tools
-        }
-
-    evaluators = [US, *(name for name in peers if name != "supervision")]
-    in_memory = rows([US, *peers], lambda timing: timing.in_memory)
-    _print("Data in memory, seconds", workloads, in_memory, {"fastest evaluator / detect-eval": US})
-    parquet = f"{US} from Parquet"
-    whole = rows(evaluators, lambda timing: timing.process.seconds) | {parquet: [run.seconds for run in from_parquet]}
-    ratios = {"fastest peer / detect-eval": US, "fastest peer / detect-eval from Parquet": parquet}
-    _print("Whole process from JSON, seconds", workloads, whole, ratios)
-    if {"coco", "coco-x10"} <= timings.keys():
-        once, tenfold = timings["coco"][US], timings["coco-x10"][US]
-        print(f"\nTen times the size takes {tenfold.in_memory / once.in_memory:.1f}x in memory", end="")
-        print(f" and {tenfold.process.seconds / once.process.seconds:.1f}x as a process.")
-    peak = rows(evaluators, lambda timing: timing.process.peak_bytes / 1e9)
-    _print("Peak memory from JSON, GB", workloads, peak, {"leanest peer / detect-eval": US}, missing="-")
+def other_evaluators(workload: str, paths: Paths) -> Iterator[Table]:
+    ours = _answer(run_once(_tool("detect-eval", workload, paths)))
+    own_seconds = run_process(_our_command(workload, paths)).seconds
+    rows = [["detect-eval", shown(own_seconds), ""]]
+    for name in OTHER_PEERS:
+        if run := run_once(_tool(name, workload, paths)):
+            check_agreement(name, workload, _answer(run), ours)
+        rows.append([name, shown(run and run.seconds), _ratio(run.seconds / own_seconds) if run else ""])
+    yield Table("slower", [f"Whole process on {workload}", "Seconds", "Ratio"], rows)
 
 
-def _print(title: str, columns: list[str], rows: dict, ratios: dict[str, str], missing: str = shown(None)) -> None:
-    rivals = [values for name, values in rows.items() if not name.startswith((US, "supervision"))]
-    best = [min(filter(None, column)) for column in zip(*rivals, strict=True)]
-    lines = [[name, *(missing if value is None else shown(value) for value in values)] for name, values in rows.items()]
-    for label, ours in ratios.items():
-        lines.append([f"**{label}**", *(f"**{peer / own:.2f}x**" for peer, own in zip(best, rows[ours], strict=True))])
-    print_table(title, ["", *columns], lines)
-
-
-def shapes(folder: Path) -> None:
-    dataset = generate(replace(WORKLOADS["coco"], images=1_000))
-    lines = []
-    for geometry, kind, write, peers in [
-        ("mask", "segm", files.write_masks, ["hotcoco", "ultrafast-pycocotools", "pycocotools"]),
-        ("rotated", "obb", files.write_rotated, ["hotcoco"]),
-    ]:
-        timings = side_by_side(peers, kind, write(dataset, folder), 100, "--geometry", geometry)
-        ours = timings[US]
-        for name, timing in timings.items():
-            pairs = (timing.in_memory, ours.in_memory), (timing.process.seconds, ours.process.seconds)
-            lines.append(
-                [f"{geometry}: {name}", *(cell for its, own in pairs for cell in (shown(its), f"{its / own:.2f}x"))]
-            )
-    header = ["", "in memory, s", "its time / ours", "whole process, s", "its time / ours"]
-    print_table(f"Masks and rotated boxes, {len(dataset.predictions):,} predictions", header, lines)
+def whole_job(workload: str, paths: Paths, python: str) -> Iterator[Table]:
+    """The matrix, the curves, the best threshold and mAP, from an array for each image."""
+    ours = _answer(run_once(_tool("detect-eval-arrays", workload, paths, REPEATS)))
+    own_seconds = statistics.median(ours["seconds"])
+    rows = [["detect-eval", shown(own_seconds), ""]]
+    for name, key in {"ultralytics": "ultralytics_map", "supervision": "map"}.items():
+        version = run_once([python, "-c", f"import importlib.metadata as m; print(m.version('{name}'))"]).output.strip()
+        if (run := run_once(_tool(name, workload, paths, python=python))) is None:
+            rows.append([f"{name} {version}", shown(None), ""])
+            continue
+        theirs = _answer(run)
+        if abs(theirs[key] - ours[key]) > _FLOAT32_TOLERANCE:
+            raise SystemExit(f"{name} disagrees on {workload}.\nIts answer: {theirs}\nOurs: {ours}")
+        rows.append([f"{name} {version}", shown(theirs["seconds"][0]), _ratio(theirs["seconds"][0] / own_seconds)])
+    yield Table("whole-job", [f"In memory, on {workload}", "Seconds", "Ratio"], rows)

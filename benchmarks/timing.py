@@ -1,4 +1,4 @@
-"""Time calls and whole processes, and print the results as Markdown tables."""
+"""Time calls and whole processes, and format the results as Markdown tables."""
 
 import contextlib
 import os
@@ -10,16 +10,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "detect_eval"]
-REPEATS = 5
+REPEATS = 3
 # Anything slower than this is run once, and anything slower than the limit is stopped.
-SLOW_SECONDS, LIMIT_SECONDS = 6, 60
+SLOW_SECONDS, LIMIT_SECONDS = 3, 60
 
 # A child's peak memory starts from its parent's, so a small process stands between the benchmark and what it times.
 _LAUNCHER = """
@@ -42,7 +42,7 @@ class Run:
 
 
 def run_once(command: list, limit: float = LIMIT_SECONDS) -> Run | None:
-    """None if it had to be stopped."""
+    """Run a command. Return None if it had to be stopped."""
     with tempfile.NamedTemporaryFile("r") as record:
         launched = [sys.executable, "-c", _LAUNCHER, record.name, str(limit), *map(str, command)]
         done = subprocess.run(launched, capture_output=True, text=True, cwd=ROOT, check=True)
@@ -55,25 +55,26 @@ def run_once(command: list, limit: float = LIMIT_SECONDS) -> Run | None:
 
 
 def run_process(command: list, limit: float = LIMIT_SECONDS) -> Run | None:
-    """The run of median length."""
+    """Run a command several times unless it is slow, and return the run of median length."""
     first = run_once(command, limit)
     if first is None or first.seconds > SLOW_SECONDS:
         return first
     return sorted([first, *(run_once(command) for _ in range(REPEATS - 1))], key=lambda run: run.seconds)[REPEATS // 2]
 
 
-def with_children(run: Run, command: list) -> Run:
-    """The run, with the peak of its processes added together, sampled in another run. Shared pages count twice."""
-    peak = run.peak_bytes
+def peak_with_children(command: list) -> int:
+    """Run a command, and return the peak memory of all its processes added together. Shared pages count twice."""
+    peak = 0
     with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=ROOT) as parent:
         while parent.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(process.memory_info().rss for process in [parent, *parent.children()]))
-    return replace(run, peak_bytes=peak)
+            time.sleep(0.002)
+    return peak
 
 
 def seconds_of(call: Callable[[], object], repeats: int = REPEATS) -> float:
-    """The median time of a call."""
+    """Return the median time of a call."""
     times = []
     while len(times) < repeats and sum(times) < SLOW_SECONDS:
         start = time.perf_counter()
@@ -86,9 +87,20 @@ def shown(seconds: float | None) -> str:
     return f"> {LIMIT_SECONDS}" if seconds is None else f"{seconds:.3f}" if seconds < 1 else f"{seconds:.3g}"
 
 
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """Names the marks in docs/performance.md between which it belongs."""
+    header: list[str]
+    rows: list[list[str]]
+
+    def markdown(self) -> str:
+        lines = [self.header, ["---", *["---:"] * (len(self.header) - 1)], *self.rows]
+        return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
 def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    print(f"\n### {title}\n", *("| " + " | ".join(line) + " |" for line in lines), sep="\n", flush=True)
+    print(f"\n### {title}\n\n{Table(title, header, rows).markdown()}", flush=True)
 
 
 def machine() -> str:

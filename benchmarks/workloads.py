@@ -17,7 +17,7 @@ class FilePair:
     kind: str = "bbox"
     """bbox, segm, obb, keypoints or lvis."""
     max_detections: int = 100
-    """How many predictions per image and class the peers must count, to cover all that our curves do."""
+    """How many predictions per image and class the peers are told to count."""
     needs_real_data: bool = False
 
 

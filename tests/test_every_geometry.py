@@ -60,17 +60,19 @@ def test_the_matrix_curves_and_threshold_follow_the_shapes(words):
     assert words in str(result)
 
 
+@pytest.mark.slow
 @every_geometry
 def test_the_files_name_the_geometry(words, tmp_path):
     for image in range(12):
         Image.new("RGB", (SIDE, SIDE), "grey").save(tmp_path / f"{image}.jpg")
     result = de.evaluate(*scene(words), images=tmp_path, resamples=0, **OPTIONS[words])
-    result.save(tmp_path, figure_formats="svg", figures="f1_curve,examples")
+    result.save(tmp_path, figure_formats="svg", figures="f1_curve,examples", all_outputs=True)
     assert len(list(tmp_path.glob("*.svg"))) == 2
     for name in ("report.html", "per_class.md"):
         assert words in (tmp_path / name).read_text("utf-8")
     again = de.evaluate(*scene(words), thresholds=tmp_path / "thresholds.json", **OPTIONS[words])
-    assert again.mean == result.mean and not any("thresholds.json" in note for note in again.notes)
+    assert again.mean == result.mean
+    assert not any("thresholds.json" in note.message for note in again.diagnostics if note.level == "warning")
 
 
 @every_geometry

@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import awkward
 from detect_eval.evaluation import evaluate_dataset
+from detect_eval.geometry import shapes
 from detect_eval.matching import greedy
 from detect_eval.options.run import Options
 
@@ -34,12 +35,17 @@ def test_a_chain_takes_a_few_rounds_and_not_one_for_each_box(label, monkeypatch)
     assert 0 < sum(rounds) < 100 * 5000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"protocol": "voc"}], ids=str)
-def test_piled_boxes_take_little_more_memory_than_their_pairs(options):
-    dataset = awkward.stacked(1000, 1000)
+def test_piled_boxes_take_little_more_memory_than_their_pairs(options, monkeypatch):
+    # Blocks and data are both scaled down, since tracing makes the matcher's plain loop slow.
+    monkeypatch.setattr(greedy, "_CANDIDATES_AT_ONCE", 1 << 13)
+    monkeypatch.setattr(shapes, "_PAIRS_AT_ONCE", 1 << 13)
+    dataset = awkward.stacked(250, 250)
+    evaluate_dataset(awkward.stacked(20, 20), Options(threshold=0.0, **options))  # Imports are not to be traced.
     tracemalloc.start()
     try:
         evaluate_dataset(dataset, Options(threshold=0.0, **options))
-        assert tracemalloc.get_traced_memory()[1] < 120 * 1000 * 1000
+        assert tracemalloc.get_traced_memory()[1] < 120 * 250 * 250
     finally:
         tracemalloc.stop()

@@ -21,11 +21,13 @@ def with_peak_megabytes(dataset):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_one_crowded_image_needs_no_table_of_all_pairs():
     result, peak = with_peak_megabytes(awkward.one_crowded_image())
     assert result.mean.f1 > 0.8 and peak < 100
 
 
+@pytest.mark.slow
 def test_many_classes_need_no_dense_matrix():
     result, peak = with_peak_megabytes(awkward.many_classes(images=300))
     assert len(result.classes) == 13_000 and peak < 100
@@ -41,6 +43,7 @@ def test_stacks_on_both_sides_pair_off():
     assert (counts.tp.tolist(), counts.fp.tolist()) == ([200], [100])
 
 
+@pytest.mark.slow
 def test_piled_boxes_take_little_memory_for_each_pair():
     result, peak = with_peak_megabytes(awkward.stacked(20_000, 100))
     assert result.per_class.tp.tolist() == [100] and peak < 150

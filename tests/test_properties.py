@@ -22,7 +22,7 @@ RULES = {
 }
 
 
-@pytest.fixture(params=["whole", "in tiny blocks"])
+@pytest.fixture(params=["whole", pytest.param("in tiny blocks", marks=pytest.mark.slow)])
 def block_sizes(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(first_pass, "_PREDICTIONS_AT_ONCE", 5)

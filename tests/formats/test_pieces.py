@@ -17,7 +17,7 @@ from tests.formats.scenes import save, scene
 DATA = scene(images=30)
 
 
-@pytest.fixture(params=[2, 5])
+@pytest.fixture(params=[pytest.param(cores, marks=pytest.mark.slow) for cores in (2, 5)])
 def in_pieces(request, monkeypatch):
     """The command's outcome when every file is shared out, and how often it forked."""
 
@@ -118,6 +118,7 @@ def test_a_fault_of_the_ground_truth_comes_first(in_pieces, tmp_path):
     assert "absent.json" in in_pieces(tmp_path / "absent.json", found).err
 
 
+@pytest.mark.filterwarnings("ignore:__array__ implementation")
 def test_an_accumulator_keeps_the_segments_of_a_file_for_its_second_geometry(tmp_path):
     truth, _ = coco(tmp_path)
     accumulator = de.Accumulator(save(tmp_path / "t.json", truth), geometries=["box", "mask"])

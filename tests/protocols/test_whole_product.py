@@ -72,6 +72,7 @@ def test_the_interpolated_curves_enclose_the_ap(protocol):
     assert_close(area, curves.ap, {"crowdhuman": 0.08, "voc": 2e-3, "open-images": 2e-3}.get(protocol, 1e-12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", NEW)
 def test_the_command_the_comparison_and_the_accumulator_agree(protocol, tmp_path):
     truth, results = pair(1, images=20)
