@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from benchmarks.synthetic import Workload, generate
-from detect_eval.arrays import concatenated_ranges
+from benchmarks.threshold_population import of_units
 from detect_eval.comparison import compare_runs
-from detect_eval.data.dataset import Dataset, Images
+from detect_eval.data.dataset import Dataset
 from detect_eval.options.compare import ComparisonOptions
 
 LOSSES = {"baseline": 0.15, "equal": 0.15, "better": 0.08}
@@ -21,7 +21,7 @@ RESAMPLES = 40
 
 
 def compared(models: dict, **options):
-    """Of a data set for each model, or a list of them for its seeds."""
+    """Compare models, given a data set for each, or a list of them for its seeds."""
     runs = {name: own if isinstance(own, list) else [own] for name, own in models.items()}
     named = {name: {f"seed{n}": run for n, run in enumerate(own)} for name, own in runs.items()}
     return compare_runs(named, ComparisonOptions.of(options))
@@ -40,18 +40,8 @@ def variant(dataset: Dataset, seed, loss: float = 0.15, clip: np.ndarray | None 
 
 
 def copied(dataset: Dataset, times: np.ndarray) -> Dataset:
-    """Each image so many times over, under consecutive numbers."""
-    source = np.repeat(np.arange(len(times)), times)
-
-    def rows(side):
-        edges = np.searchsorted(side.image, np.arange(len(times) + 1))
-        counts = np.diff(edges)[source]
-        image = np.repeat(np.arange(len(source), dtype=np.int32), counts)
-        return replace(side.take(concatenated_ranges(edges[source], counts)), image=image)
-
-    ids = list(range(len(source)))
-    images = Images(ids=ids, names=list(map(str, ids)), sizes=dataset.images.sizes[source])
-    return replace(dataset, images=images, objects=rows(dataset.objects), predictions=rows(dataset.predictions))
+    """Repeat each image so many times, under consecutive numbers."""
+    return of_units(dataset, np.repeat(np.arange(len(times)), times)[:, None])
 
 
 def on_images(images: int, classes: int, seed: int) -> dict:
@@ -97,7 +87,7 @@ TABLES = {
         ["Clips", "Lengths", "Scenes", "Groups"],
         [
             (clips, lengths, scenes, groups)
-            for groups, scenes in (("declared", "still"), ("measured", "still"), ("measured", "moving"))
+            for groups, scenes in (("declared", "still"), ("undeclared", "still"), ("undeclared", "moving"))
             for clips in (10, 20, 30)
             for lengths in ("equal", "unequal")
         ],
@@ -107,8 +97,8 @@ TABLES = {
         ["Images", "Classes", "Seeds", "Their spread"],
         [
             *(
-                (100, 4, runs, concatenated_ranges)
-                for runs, concatenated_ranges in ((3, 0), (2, 0.03), (3, 0.03), (5, 0.03))
+                (100, 4, runs, spread)
+                for runs, spread in ((3, 0), (2, 0.03), (3, 0.03), (5, 0.03))
             ),
             *((images, classes, 3, 0.03) for images, classes in ((500, 80), (300, 1_203))),
         ],
@@ -119,7 +109,8 @@ TABLES = {
 def main(table: str, trials: str = "300", first_seed: str = "1000") -> None:
     make, columns, settings = TABLES[table]
     columns = [*columns, "Not tested", "Equals called different: F1", "mAP"]
-    columns += ["Better one called better: F1", "mAP"] * (table != "video")
+    if table != "video":
+        columns += ["Better one called better: F1", "mAP"]
     print(f"| {' | '.join(columns)} |\n|{'--:|' * len(columns)}")
     for setting in settings:
         seeds = range(int(first_seed), int(first_seed) + int(trials))

@@ -1,5 +1,6 @@
 """Synthetic populations of images, from which fresh samples can be drawn and whose true scores are known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,11 +24,17 @@ class Sample:
     target: np.ndarray
     """The object that each prediction lies on, or -1."""
 
-    def dataset(self, classes: int) -> Dataset:
-        """As boxes: each object has a place of its own, and false alarms lie where there is none."""
+    def flawless(self) -> "Sample":
+        """Return the same objects with one correct prediction each, and no other."""
+        count = len(self.object_image)
+        score = np.random.default_rng(count).uniform(0.5, 1, count)
+        return replace(self, image=self.object_image, label=self.object_label, score=score, target=np.arange(count))
 
-        def boxes(place: np.ndarray) -> np.ndarray:
-            return np.column_stack([20.0 * place, np.zeros(len(place)), np.full((len(place), 2), 10.0)])
+    def dataset(self, classes: int) -> Dataset:
+        """Return boxes: each object has a position of its own, and FPs lie where there is no object."""
+
+        def boxes(position: np.ndarray) -> np.ndarray:
+            return np.column_stack([20.0 * position, np.zeros(len(position)), np.full((len(position), 2), 10.0)])
 
         never = np.zeros(len(self.object_image), np.bool_)
         return Dataset(
@@ -102,7 +109,7 @@ class Video:
     scenes: Population = Population()
     frames_per_scene: int = 1
     hardness: float = 0.8
-    """The standard deviation, in logits, by which a clip lowers the scores of hits. Its clutter rises by half that."""
+    """The standard deviation, in logits, by which a clip lowers the scores of TPs. Its clutter rises by half that."""
     jitter: float = 0.4
     """The same for a box's score from frame to frame."""
     drift: float = 0.0
@@ -137,10 +144,10 @@ class Video:
             )
 
         (object_image, objects, shift), (image, rows, _) = repeated(still.object_image), repeated(still.image)
-        score, is_hit = still.score[rows], still.target[rows] >= 0
-        logit = np.log(score / (1 - score)) + np.where(is_hit, -1, 0.5) * hardness[image]
+        score, is_tp = still.score[rows], still.target[rows] >= 0
+        logit = np.log(score / (1 - score)) + np.where(is_tp, -1, 0.5) * hardness[image]
         score = 1 / (1 + np.exp(-rng.normal(logit, self.jitter)))
-        target = np.where(is_hit, still.target[rows] + shift[image], -1)
+        target = np.where(is_tp, still.target[rows] + shift[image], -1)
         return Sample(len(clip), object_image, still.object_label[objects], image, still.label[rows], score, target)
 
     def dataset(self, lengths: np.ndarray, seed: object, *, declared: bool = True, model: int = 0) -> Dataset:
@@ -148,6 +155,25 @@ class Video:
         dataset = self.frames(np.asarray(lengths), seed, model).dataset(self.classes)
         fields = {"video_id": np.repeat(np.arange(len(lengths)), lengths).tolist()} if declared else {}
         return replace(dataset, images=replace(dataset.images, fields=fields))
+
+
+def of_units(dataset: Dataset, units: Sequence[np.ndarray], *, declared: bool = True) -> Dataset:
+    """Return some images of a data set, numbered straight through. They may repeat.
+
+    Each unit lists the images of one clip, or a single image. If `declared`, clips get a "video_id".
+    """
+    source = np.concatenate(units)
+
+    def rows(boxes):
+        edges = np.searchsorted(boxes.image, np.arange(len(dataset.images) + 1))
+        counts = np.diff(edges)[source]
+        image = np.repeat(np.arange(len(source), dtype=np.int32), counts)
+        return replace(boxes.take(concatenated_ranges(edges[source], counts)), image=image)
+
+    ids, lengths = range(len(source)), list(map(len, units))
+    fields = {"video_id": np.repeat(np.arange(len(units)), lengths).tolist()} if declared and max(lengths) > 1 else {}
+    images = Images(ids=ids, names=list(map(str, ids)), sizes=dataset.images.sizes[source], fields=fields)
+    return replace(dataset, images=images, objects=rows(dataset.objects), predictions=rows(dataset.predictions))
 
 
 def clip_lengths(clips: int, frames: int, sigma: float, seed: object) -> np.ndarray:
@@ -165,10 +191,10 @@ class Truth:
 
     @cached_property
     def _pool(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Hits and false alarms as sorted keys of class and score; and each class's objects."""
+        """TPs and FPs as sorted keys of class and score; and each class's objects."""
         pool = self.population.draw(self.images, 2**31)
-        key, hit = 2 * pool.label + pool.score, pool.target >= 0
-        return np.sort(key[hit]), np.sort(key[~hit]), np.bincount(pool.object_label, minlength=self.population.classes)
+        key, is_tp = 2 * pool.label + pool.score, pool.target >= 0
+        return np.sort(key[is_tp]), np.sort(key[~is_tp]), np.bincount(pool.object_label, minlength=self.population.classes)
 
     def at(self, threshold: float | np.ndarray) -> ClassCounts:
         *keys, objects = self._pool

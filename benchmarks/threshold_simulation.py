@@ -3,24 +3,26 @@
     python -m benchmarks.threshold_simulation [STUDY ...] [--trials N]
 
 Each trial draws a new sample from a known population, runs the evaluator on it, and looks up what the threshold really
-gives. Prints Markdown tables, and exits with status 1 if a target is missed.
+gives. It prints Markdown tables, and exits with status 1 if a target is missed.
 """
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.threshold_population import POOL_IMAGES, Population, Truth, Video, clip_lengths
+from benchmarks.threshold_population import POOL_IMAGES, Population, Truth, Video, clip_lengths, of_units
+from detect_eval.data.dataset import Dataset
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
 from detect_eval.result import Result
-from detect_eval.thresholds.choice import choose
+from detect_eval.thresholds.choice import Choice, choose
+from detect_eval.thresholds.floors import MAX_GROWTH, Shortfall
 
 SEED = 2026
 SIZES = (100, 300, 1000)
@@ -34,20 +36,21 @@ FLOORS = [
 ]
 WELL_UNDER_THE_CEILING = ("min_precision", 0.8)
 
-MOST_BROKEN = 0.05
+MOST_BROKEN = {"declared": 0.05, "undeclared": 0.10}
 MOST_RECALL_LOST = 0.05
 LEAST_COVERAGE = 0.90
 MOST_F1_LOST = 0.005
 CLEAR_F1_GAIN = 0.01
-MOST_WRONG = {"declared": 0.07, "measured": 0.10}
+MOST_WRONG = {"declared": 0.07, "undeclared": 0.10}
 MOST_WIDTH_LOST = 0.05
+LEAST_MET_WITH_MORE = 0.5
 
 FRAMES = 600
 VIDEOS = {"scenes change": Video(), "scenes last": Video(frames_per_scene=10_000)}
 # The number of clips, and how unequal their lengths are.
 CLIPS = [(60, 0), (30, 0), (60, 1), (30, 1), (20, 0), (20, 1), (10, 0), (10, 1)]
 GROUP_FLOORS = [("min_precision", 0.75), ("min_recall", 0.65), ("max_false_alarms_per_image", 1.0)]
-# Nothing was tuned on these: each with its clips, how unequal they are, and its frames.
+# Each with its number of clips, how unequal their lengths are, and its number of frames.
 OTHER_VIDEOS = {
     "camera trap, bursts of 3": (Video(Population(3, 0.5, clustered=True), 3, 1.0, 0.2), 300, 0, 900),
     "20 classes, scenes of 8 frames": (Video(Population(20, 7, class_spread=0.5), 8, 0.5), 40, 0.7, 1500),
@@ -65,18 +68,21 @@ def samples(population: Population, images: int, trials: int) -> Iterator[Result
     return (evaluate_dataset(population.dataset(images, [SEED, images, trial]), Options()) for trial in range(trials))
 
 
+def choice_under(result: Result, **options: object) -> Choice:
+    """Choose again under other options, without matching again."""
+    return choose(result.details.ranking, replace(result.options, **options), result.details.dataset.images)
+
+
 def floor_trial(result: Result, truth: Truth, option: str, limit: float, by: str = "bound") -> tuple[bool, bool, float]:
-    """Whether the floor was claimed, whether it was claimed and is broken, and the true recall."""
-    choice = choose(
-        result.details.ranking, replace(result.options, **{option: limit}, floor_by=by), result.details.dataset.images
-    )
-    pooled = truth.at(choice.threshold).pooled
+    """Return whether the floor was met, whether it was met and is false, and the true recall."""
+    choice = choice_under(result, **{option: limit}, floor_by=by)
+    micro = truth.at(choice.threshold).pooled
     holds = {
-        "min_precision": pooled.precision >= limit,
-        "min_recall": pooled.recall >= limit,
-        "max_false_alarms_per_image": pooled.fp / truth.images <= limit,
+        "min_precision": micro.precision >= limit,
+        "min_recall": micro.recall >= limit,
+        "max_false_alarms_per_image": micro.fp / truth.images <= limit,
     }[option]
-    return not choice.shortfalls, not choice.shortfalls and not holds, float(pooled.recall)
+    return not choice.shortfalls, not choice.shortfalls and not holds, float(micro.recall)
 
 
 def floors(trials: int) -> Iterator[Row]:
@@ -90,22 +96,22 @@ def floors(trials: int) -> Iterator[Row]:
                 for result in samples(population, images, trials)
             ]
             for floor, (ours, naive) in zip(FLOORS, np.mean(outcomes, axis=0), strict=True):
-                (claimed, broken, recall), (_, naively_broken, naive_recall) = ours, naive
+                (met, broken, recall), (_, naively_broken, naive_recall) = ours, naive
                 row = {
                     "Errors": name,
                     "Images": images,
                     "Floor": f"{floor[0].replace('_', '-')} {floor[1]}",
-                    "Claimed": f"{claimed:.1%}",
+                    "Met": f"{met:.1%}",
                     "Broken": f"{broken:.1%}",
                     "Broken by the estimate": f"{naively_broken:.1%}",
-                    "Recall against the estimate": f"{recall - naive_recall:+.3f}" if claimed > 0.9 else "-",
+                    "Recall against the estimate": f"{recall - naive_recall:+.3f}" if met > 0.9 else "-",
                 }
-                too_dear = (images, floor) == (300, WELL_UNDER_THE_CEILING) and naive_recall - recall > MOST_RECALL_LOST
-                yield row, broken <= MOST_BROKEN and not too_dear
+                too_costly = (images, floor) == (300, WELL_UNDER_THE_CEILING) and naive_recall - recall > MOST_RECALL_LOST
+                yield row, broken <= MOST_BROKEN["declared"] and not too_costly
 
 
 def intervals(trials: int) -> Iterator[Row]:
-    for name, population in (POPULATIONS | {"80 classes": MANY_CLASSES}).items():
+    for name, population in (POPULATIONS | {"80 classes": MANY_CLASSES, "1 class, clustered": Population(1, clustered=True)}).items():
         truth = truth_of(population)
         best = max(np.arange(0.2, 0.8, 0.002), key=lambda threshold: truth.at(threshold).mean.f1)
         for images in SIZES:
@@ -159,9 +165,13 @@ def per_class(trials: int) -> Iterator[Row]:
                 yield row, ours - single >= (CLEAR_F1_GAIN if spread else -MOST_F1_LOST)
 
 
+def clip_words(clips: int, sigma: float) -> str:
+    return f"{clips}, unequal" if sigma else str(clips)
+
+
 def video_rows(name: str, video: Video, clips: int, sigma: float, frames: int, trials: int) -> Iterator[Row]:
     truth = truth_of(video)
-    for kind in ("declared", "measured")[clips == 1 :]:
+    for kind in ("declared", "undeclared") if clips > 1 else ("undeclared",):
         outcomes, naive = [], []
         for trial in range(trials):
             seed = [SEED, clips, frames, trial]
@@ -171,14 +181,14 @@ def video_rows(name: str, video: Video, clips: int, sigma: float, frames: int, t
             spans = [(getattr(found, key), getattr(true, key)) for key in ("f1", "precision", "recall") if found]
             missed = [not span.low <= value <= span.high for span, value in spans] or [False] * 3
             floors = [floor_trial(result, truth, *floor) for floor in GROUP_FLOORS]
-            if kind == "measured" and trial % 5 == 0:
+            if kind == "undeclared" and trial % 5 == 0:
                 alone = evaluate_dataset(dataset, Options(groups="none")).deployment.uncertainty.f1
                 naive.append(not alone.low <= true.f1 <= alone.high)
             outcomes.append([found is None, np.mean([met for met, *_ in floors]), *missed, *(f[1] for f in floors)])
         refused, met, *wrong = np.mean(outcomes, axis=0)
         row = {
             "Video": name,
-            "Clips": f"{clips}{', unequal' * (sigma > 0)}",
+            "Clips": clip_words(clips, sigma),
             "Groups": kind,
             "Interval misses": " / ".join(f"{100 * share:.1f}" for share in wrong[:3]),
             "Floor broken": " / ".join(f"{100 * share:.1f}" for share in wrong[3:]),
@@ -186,7 +196,8 @@ def video_rows(name: str, video: Video, clips: int, sigma: float, frames: int, t
             "No interval": f"{100 * refused:.1f}",
             "F1 misses by image": f"{100 * np.mean(naive):.0f}" if naive else "",
         }
-        yield row, 1 < clips < 30 or max(wrong) <= MOST_WRONG[kind]
+        covers = 1 < clips < 30 or max(wrong[:3]) <= MOST_WRONG[kind]
+        yield row, covers and max(wrong[3:]) <= MOST_BROKEN[kind]
 
 
 def groups(trials: int) -> Iterator[Row]:
@@ -224,9 +235,9 @@ def rules(trials: int) -> Iterator[Row]:
     """Each clip gets a weather at random. It changes nothing, so a rule about it, or about any box, is false."""
     for name, video in VIDEOS.items():
         for clips, sigma in CLIPS[:4]:
-            row: dict[str, object] = {"Video": name, "Clips": f"{clips}{', unequal' * (sigma > 0)}"}
+            row: dict[str, object] = {"Video": name, "Clips": clip_words(clips, sigma)}
             shares = {}
-            for kind in ("declared", "measured", "by image"):
+            for kind in ("declared", "undeclared", "by image"):
                 seeds = ([SEED, clips, trial] for trial in range(max(trials // 5, 1)))
                 shares[kind] = np.mean(
                     [has_weather_rule(video, clip_lengths(clips, FRAMES, sigma, s), s, kind) for s in seeds]
@@ -300,19 +311,83 @@ def scene(trials: int) -> Iterator[Row]:
                 "Met": f"{met:.1%}",
                 "Broken": f"{broken:.1%}",
             }
-            yield row, max(missed, broken) <= MOST_WRONG["declared"]
+            yield row, missed <= MOST_WRONG["declared"] and broken <= MOST_BROKEN["declared"]
 
 
-def main() -> None:
-    every = (floors, intervals, per_class, groups, other_video, independent, rules, parts, scene)
-    studies = {study.__name__.replace("_", "-"): study for study in every}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"any of {', '.join(studies)}; default: all")
-    parser.add_argument("--trials", type=int, default=500, help="per row; per-class and rules take a fifth as many")
+def flawless(trials: int) -> Iterator[Row]:
+    """The highest precision floor that a detector without any error meets."""
+    for objects_per_image in (1.0, 4.0, 20.0):
+        population = Population(objects_per_image=objects_per_image)
+        datasets = (population.draw(1000, [SEED, trial]).flawless().dataset(5) for trial in range(max(trials // 5, 1)))
+        best = [evaluate_dataset(data, Options(min_precision=1)).deployment.unmet_floors[0].best for data in datasets]
+        row = {"Objects an image": objects_per_image, "Lowest floor shown on 1,000 images": f"{min(best):.4f}"}
+        yield row, min(best) >= 0.99
+
+
+def more_labels(trials: int) -> Iterator[Row]:
+    """Where a floor is not met and N more images or clips are advised: is it met with N more?"""
+    video = VIDEOS["scenes change"]
+    settings = [
+        ("independent", 100, "min_precision", 0.88),
+        ("independent", 300, "min_precision", 0.92),
+        ("clustered", 100, "min_precision", 0.86),
+        ("clustered", 300, "min_precision", 0.9),
+        ("clustered", 300, "min_precision", 0.96),
+        ("clustered", 100, "min_recall", 0.83),
+        ("clustered", 100, "max_false_alarms_per_image", 0.02),
+        ("clips", 10, "min_precision", 0.9),
+        ("clips", 10, "min_recall", 0.84),
+    ]
+    for name, count, option, limit in settings:
+        outcomes, floor = [], {option: limit}
+        for trial in range(trials):
+            seed, most = [SEED, count, trial], (MAX_GROWTH + 2) * count
+            pool = video.dataset(np.full(most, 10), seed) if name == "clips" else POPULATIONS[name].dataset(most, seed)
+            shortfalls = partial(unmet_floors, pool, np.arange(len(pool.images)).reshape(most, -1), Options(**floor))
+            outcomes += forecast_outcome(shortfalls, count)
+        row = {"Data": f"{count} {name}", "Floor": f"{option.replace('_', '-')} {limit}"}
+        yield forecast_row(row, outcomes, trials)
+
+
+def unmet_floors(pool: Dataset, units: Sequence[np.ndarray], options: Options, count: int) -> Sequence[Shortfall]:
+    """Evaluate the first `count` units, each of which lists the images of a clip, or one image."""
+    return evaluate_dataset(of_units(pool, units[:count]), options).deployment.unmet_floors
+
+
+def forecast_outcome(shortfalls: Callable[[int], Sequence[Shortfall]], count: int) -> list[tuple[bool, int, bool]]:
+    """Return nothing if the floor is met on `count` images or clips. Otherwise: whether it is called reachable, N (0 if
+    there is none), and whether it is met on N more."""
+    outcomes = []
+    for shortfall in shortfalls(count):
+        more = shortfall.more_groups or shortfall.more_images or 0
+        outcomes.append((shortfall.reachable, more, more > 0 and not shortfalls(count + more)))
+    return outcomes
+
+
+def forecast_row(row: dict[str, object], outcomes: list[tuple[bool, int, bool]], trials: int) -> Row:
+    advised = [(more, met) for _, more, met in outcomes if more]
+    met = np.mean([met for _, met in advised]) if advised else np.nan
+    row |= {
+        "Not met": f"{len(outcomes) / trials:.0%}",
+        "Called out of reach": sum(not reachable for reachable, *_ in outcomes),
+        "Over ten times": sum(reachable and not more for reachable, more, _ in outcomes),
+        "N given": len(advised),
+        "Median N": f"{np.median([more for more, _ in advised]):.0f}" if advised else "-",
+        "Met with N more": f"{met:.0%}" if advised else "-",
+    }
+    return row, not met < LEAST_MET_WITH_MORE
+
+
+def run_studies(studies: Sequence[Callable[[int], Iterator[Row]]], description: str) -> None:
+    """Print a table for each study that the command line names, and exit with status 1 if a row misses its target."""
+    by_name = {study.__name__.replace("_", "-"): study for study in studies}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"any of {', '.join(by_name)}; default: all")
+    parser.add_argument("--trials", type=int, default=300, help="per row; the slowest studies take fewer")
     arguments = parser.parse_args()
     missed = 0
-    for study in arguments.studies or studies:
-        for number, (row, met) in enumerate(studies[study](arguments.trials)):
+    for name in arguments.studies or by_name:
+        for number, (row, met) in enumerate(by_name[name](arguments.trials)):
             if number == 0:
                 print(f"\n| {' | '.join(row)} |\n|{'---|' * len(row)}")
             print(f"| {' | '.join(map(str, row.values()))} |{'' if met else ' MISSED'}", flush=True)
@@ -321,4 +396,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_studies(
+        (floors, flawless, more_labels, intervals, per_class, groups, other_video, independent, rules, parts, scene),
+        __doc__,
+    )
