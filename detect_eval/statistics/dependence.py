@@ -9,9 +9,10 @@ import numpy as np
 
 from detect_eval.arrays import Floats, Ints, ratio
 from detect_eval.metrics.counts import Ranking
+from detect_eval.statistics.resampling import FEWEST_GROUPS
 
-MIN_BLOCKS = 10
-"""Dependent images are split into at least this many blocks."""
+MIN_WINDOWS = 12
+"""The test uses windows of which the series holds at least this many."""
 # Independent images reach this z-score in about 3% of runs, since several window lengths are tried.
 _CRITICAL_Z = 2.7
 # A block is this many times as long as the autocorrelation reaches.
@@ -55,7 +56,7 @@ def is_autocorrelated(series: Floats) -> bool:
     This is the variance ratio test (Lo and MacKinlay, 1988).
     """
     count = series.shape[1]
-    for width in (2**power for power in range(1, (count // MIN_BLOCKS).bit_length())):
+    for width in (2**power for power in range(1, (count // MIN_WINDOWS).bit_length())):
         variance_ratio = np.square(_window_sums(series, width)).mean(axis=1).max() / width
         variance_ratio *= (count - 1) / (count - width)
         # For independent images its cube root is close to normal, with this variance (Wilson and Hilferty).
@@ -71,13 +72,13 @@ def block_count(series: Floats) -> int:
     The window is doubled until the correlation between neighbouring windows is within one standard error of 0.
     """
     count, width = series.shape[1], 1
-    while (blocks := count // (_BLOCK_LENGTH_PER_RANGE * width)) > MIN_BLOCKS:
+    while (blocks := count // (_BLOCK_LENGTH_PER_RANGE * width)) > FEWEST_GROUPS:
         sums = _window_sums(series, width)
         correlation = ratio((sums * np.roll(sums, width, axis=1)).sum(axis=1), np.square(sums).sum(axis=1))
         if not (correlation > np.sqrt(width / count)).any():
             return blocks
         width *= 2
-    return MIN_BLOCKS
+    return FEWEST_GROUPS
 
 
 def _window_sums(series: Floats, width: int) -> Floats:

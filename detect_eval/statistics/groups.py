@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from detect_eval.arrays import Floats, Ints, natural_order
+from detect_eval.arrays import Bools, Floats, Ints, natural_order, starts_run
 from detect_eval.data.dataset import Images
 from detect_eval.frozen import Frozen
 from detect_eval.joining.frames import videos_of
 from detect_eval.joining.metadata import NOT_GIVEN, Column
 from detect_eval.messages import InputError, counted, examples, mention
-from detect_eval.statistics.dependence import MIN_BLOCKS, block_count, error_series, is_autocorrelated
+from detect_eval.statistics.dependence import MIN_WINDOWS, block_count, error_series, is_autocorrelated
 from detect_eval.statistics.dependence import image_errors as image_errors
+from detect_eval.statistics.intervals import RUNS
+from detect_eval.statistics.resampling import FEWEST_GROUPS
 
 _GROUP_FIELDS = ("video_id", "seq_id", "sequence_id", "clip_id")
 # Each captures what the images of one group share: photo_jpg.rf.HASH.jpg, and clip7_0012.jpg.
 _COPY = re.compile(r"(?:.*/)?(.+)\.rf\.[0-9a-f]{16}")
 _BEFORE_LAST_NUMBER = re.compile(r"(.*?)\d+(?:_[a-z]+\.rf\..*|\D*|\.\w+)$")
 _NOUNS = {"none": "independent image", "frames": "video", "copies": "source image", "folder": "folder"}
-# Where nothing is declared, intervals also look at the variance between this many runs of consecutive images.
-_RUNS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,7 +177,7 @@ def _declared(images: Images, columns: Sequence[Column]) -> Iterator[Groups]:
 
 def _merged_if_dependent(groups: Groups, image_names: Sequence[str], errors: Floats, strata: Sequence[Ints]) -> Groups:
     """Return the groups as they are or, if the errors of neighbouring groups are correlated, larger ones."""
-    if groups.count < 2 * MIN_BLOCKS:
+    if groups.count < 2 * MIN_WINDOWS:
         return groups
     first_image = np.unique(groups.of_image, return_index=True)[1]
     names = [image_names[image] for image in first_image.tolist()]
@@ -186,15 +186,22 @@ def _merged_if_dependent(groups: Groups, image_names: Sequence[str], errors: Flo
     sums = np.array([np.bincount(groups.of_image, row) for row in errors], np.float64).take(order, axis=1)
     series = error_series(sums, [stratum.take(first_image.take(order)) for stratum in strata])
     if not is_autocorrelated(series):
-        return groups if groups.by == "names" else replace(groups, _runs=rank * _RUNS // groups.count)
+        return groups if groups.by == "names" else replace(groups, _runs=rank * RUNS // groups.count)
 
     if groups.by != "names":
         clips = _by_pattern("names", _BEFORE_LAST_NUMBER, names)
-        if MIN_BLOCKS <= clips.count <= groups.count / 2:
+        if FEWEST_GROUPS <= clips.count <= groups.count / 2:
             clips = replace(clips, _of_image=clips.of_image.take(groups.of_image))
             return _merged_if_dependent(clips, image_names, errors, strata)
-    blocks = block_count(series)
-    block = rank * blocks // groups.count
-    first_group = order.take(np.searchsorted(block.take(order), np.arange(blocks)))
-    block_names = tuple(f"from {names[group]}" for group in first_group.tolist())
-    return Groups("blocks", blocks, block.take(groups.of_image), block_names)
+    block = _blocks(block_count(series), has_objects=sums[0] > 0)
+    block_names = tuple(f"from {names[group]}" for group in order[starts_run(block)].tolist())
+    return Groups("blocks", len(block_names), block.take(rank).take(groups.of_image), block_names)
+
+
+def _blocks(count: int, has_objects: Bools) -> Ints:
+    """Return the block of each of some consecutive groups, in `count` blocks of equal length."""
+    block = np.arange(len(has_objects)) * count // len(has_objects)
+    if len(np.unique(block[has_objects])) < FEWEST_GROUPS <= count <= np.count_nonzero(has_objects):
+        # Long empty stretches would leave too few blocks with objects, so only the groups with objects are counted.
+        return np.maximum(np.cumsum(has_objects) - 1, 0) * count // np.count_nonzero(has_objects)
+    return block

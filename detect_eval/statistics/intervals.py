@@ -19,8 +19,10 @@ from detect_eval.options.threshold import RATE
 from detect_eval.statistics.binomial import Z, clopper_pearson, poisson_interval
 from detect_eval.statistics.binomial import students_t as students_t
 
+RUNS = 20
+"""Where no groups are declared, intervals also look at the variance between this many runs of consecutive images."""
 # Regularises the design effect when errors are few. Without any error, each group then counts as one trial.
-_PSEUDO_COUNT = 0.5
+_PSEUDO_COUNT = 2
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,8 @@ class Estimate(Struct, frozen=True):
     metric: str
     """One of "precision", "recall", "f1" and `RATE`. For F1 the sums are those of TP / (TP + FP + FN)."""
     by_group: RatioSums
+    freedom: float | Floats
+    """The degrees of freedom of the whole sample. A class or slice that lies in fewer groups has fewer."""
     by_run: RatioSums | None = None
     """The same over runs of consecutive images, where no groups are declared. The larger variance is used."""
     extra_fp: float = 0.0
@@ -129,17 +133,17 @@ class Estimate(Struct, frozen=True):
 
     def interval(self, z: float = Z) -> Floats:
         """Return rows of low and high, `z` standard errors wide on each side. NaN where the value is undefined."""
-        # Korn and Graubard's allowance for a variance that was estimated from few groups.
-        variance = self.by_group.variance * (students_t(self.by_group.group_count - 1) / Z) ** 2
+        variance = self.by_group.variance * _allowance(np.minimum(self.by_group.group_count - 1, self.freedom))
         if self.by_run is not None:
-            variance = np.fmax(variance, self.by_run.variance)
+            variance = np.fmax(variance, self.by_run.variance * _allowance(RUNS - 1))
         if self.metric == RATE:
             return self._rate_interval(variance, z)
         return self._on_own_scale(self._proportion_interval(variance, z))
 
     def times(self, factor: Floats) -> "Estimate":
         """Return the estimate that `factor` times as much data would give, if the new data were just like these."""
-        return replace(self, by_group=self.by_group.times(factor), by_run=self.by_run and self.by_run.times(factor))
+        by_group, by_run = self.by_group.times(factor), self.by_run and self.by_run.times(factor)
+        return replace(self, by_group=by_group, by_run=by_run, freedom=(self.freedom + 1) * factor - 1)
 
     def _proportion_interval(self, variance: Floats, z: float) -> Floats:
         proportion, trials, size = self.by_group.value, self.by_group.x, self.by_group.group_size
@@ -169,6 +173,12 @@ class Estimate(Struct, frozen=True):
 
     def _on_own_scale(self, value: Floats) -> Floats:
         return 2 * value / (1 + value) if self.metric == "f1" else value
+
+
+def _allowance(freedom: float | Floats) -> Floats:
+    """Return Korn and Graubard's factor for a variance that was estimated with so few degrees of freedom."""
+    factor: Floats = (students_t(freedom) / Z) ** 2
+    return factor
 
 
 TP, FP, OBJECT = range(3)

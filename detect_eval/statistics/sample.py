@@ -137,14 +137,15 @@ class Sample(Struct, frozen=True, eq=False, dict=True):
 
         group, runs = self.groups.of_image, self.groups.run_of_group
         by_run = None if runs is None else sums(counts.regrouped(runs), runs.take(group))
-        return Estimate(metric, sums(counts, group), by_run, counts.extra_fp)
+        return Estimate(metric, sums(counts, group), self.size.freedom, by_run, counts.extra_fp)
 
     def estimate_at(self, metric: str, points: OperatingPoints, used: Bools | None = None) -> Estimate:
         """Return what `estimate` would at each of many operating points. `used` marks the images in their ranking."""
         weight = self.weight if used is None else self.weight * used
         group, runs = self.groups.of_image, self.groups.run_of_group
         by_run = None if runs is None else sums_at(points, metric, runs.take(group), weight)
-        return Estimate(metric, sums_at(points, metric, group, weight), by_run, extra_fp_weight(points.ranking))
+        by_group = sums_at(points, metric, group, weight)
+        return Estimate(metric, by_group, self.size.freedom, by_run, extra_fp_weight(points.ranking))
 
     def intervals(self, counts: GroupCounts) -> Intervals:
         """Return the intervals of each part's precision, recall and F1."""

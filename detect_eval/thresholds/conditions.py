@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from detect_eval.joining.scope import region_polygons
+from detect_eval.joining.regions import region_polygons
 from detect_eval.matching.lanes import Matching
 from detect_eval.messages import Text, mention
 from detect_eval.options.run import Options

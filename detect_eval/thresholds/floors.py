@@ -27,7 +27,7 @@ MAX_GROWTH = 10
 _MIN_GROWTH = 0.02
 _BISECTION_STEPS = 8
 # The threshold with the best precision owes part of it to luck, so a forecast expects this many standard errors less.
-_LUCK_Z = 0.5
+_LUCK_Z = 0.75
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,7 @@ def choose_by_floors(
     ranking = sample.deployed if used is None else sample.deployed.of_images(used)
     single = best_f1
     if not options.floors_differ:
-        thresholds, searches = _choose(sample, ranking.pooled(), [MICRO], used, best_f1)
+        thresholds, searches = _choose(sample, ranking.as_one_class(), [MICRO], used, best_f1)
         single = float(thresholds[0])
         if not options.per_class:
             return single, thresholds, searches

@@ -96,7 +96,7 @@ def tuned_on(sample: Sample) -> Ranking:
 
 def objective_curve(ranking: Ranking, objective: Objective, numbers_kept: Ints) -> Floats:
     """Return the objective, summed over the classes, for each of some rising numbers of kept predictions."""
-    sweep = Sweep.over(ranking.pooled() if objective.merges_classes else ranking, numbers_kept)
+    sweep = Sweep.over(ranking.as_one_class() if objective.merges_classes else ranking, numbers_kept)
     return sweep.sum_over_classes(objective.value(sweep.counts(), sweep.label))
 
 

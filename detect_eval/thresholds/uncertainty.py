@@ -187,7 +187,7 @@ class Search(Struct, frozen=True, eq=False):
             objective_of(sample.options, ranking.classes),
             ranking.top(max(candidates[-1], number_kept)),
         )
-        sweep = Sweep.over(ranking.pooled() if objective.merges_classes or floor else ranking, candidates)
+        sweep = Sweep.over(ranking.as_one_class() if objective.merges_classes or floor else ranking, candidates)
         count = sweep.weighted(sample.resampler.bundle)
 
         def curves(weights: Ints) -> Floats:
@@ -267,7 +267,7 @@ def near_best(ranking: Ranking, objective: FBeta, number_kept: int) -> Interval:
     score = ranking.score
     top = ranking.top(ranking.number_kept(score[: _search_depth(ranking, number_kept)][-1]))
     for part in (top, ranking):  # The top nearly always holds the whole range.
-        kept = part.cuts
+        kept = part.numbers_kept
         curve = objective_curve(part, objective, kept)
         best = first_best(curve)
         worse = np.flatnonzero(curve < _NEAR_BEST * curve[best] - 1e-12)
@@ -301,10 +301,12 @@ def f1_band(sample: Sample) -> Band:
     ranking, is_micro = sample.ranking, sample.options.average == "micro"
     kept = np.unique(ranking.number_kept(np.linspace(ranking.score[-1], ranking.score[0], _BAND_THRESHOLDS)))
     if is_micro or np.count_nonzero(ranking.objects) == 1:
-        one_class = ranking.pooled() if is_micro else ranking
+        one_class = ranking.as_one_class() if is_micro else ranking
         points = OperatingPoints.of(one_class, np.full(len(kept), one_class.objects.argmax()), kept)
         low, high = sample.estimate_at("f1", points).interval().T
-        return Band(ranking.score.take(kept - 1), low, high)
+        # With a handful of TPs the interval widens again. But recall only falls as the threshold rises, and caps F1.
+        recall = np.minimum.accumulate(sample.estimate_at("recall", points).interval()[::-1, 1])[::-1]
+        return Band(ranking.score.take(kept - 1), low, np.minimum(high, 2 * recall / (1 + recall)))
 
     sweep = Sweep.over(ranking, kept)
     count, count_objects = sweep.weighted(sample.resampler.bundle), sample.resampler.counter(ranking, np.inf)
