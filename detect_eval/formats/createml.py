@@ -5,9 +5,10 @@ import msgspec
 from detect_eval.arrays import Bools
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import Predictions
-from detect_eval.formats.drawn_shapes import DrawnShapes, box_about
+from detect_eval.formats.drawn_shapes import DrawnShapes, box_from_centre
 from detect_eval.formats.format import Copies, Format, Preview, check_count, files_of
-from detect_eval.formats.json_files import JsonDocument, read_json
+from detect_eval.formats.json_files import read_json
+from detect_eval.formats.json_filter import JsonText
 from detect_eval.formats.source import Source
 from detect_eval.messages import InputError
 
@@ -35,11 +36,6 @@ class _Image(msgspec.Struct, gc=False):
     annotation: list[_Box] | None = None
 
 
-class _ImageAsWritten(msgspec.Struct):
-    annotations: list[msgspec.Raw] | None = None
-    annotation: list[msgspec.Raw] | None = None
-
-
 def is_createml(preview: Preview) -> bool:
     lists, names = preview.keys & {"annotations", "annotation"}, preview.keys & {"image", "imagefilename"}
     return bool(lists and names) and ("coordinates" in preview.keys or preview.keys == lists | names)
@@ -50,21 +46,24 @@ def read_createml(source: Source) -> Contents:
     for path in map(source.path_of, source.files(".json")):
         for number, image in enumerate(read_json(path, list[_Image], "CreateML JSON"), 1):
             if not (name := image.image or image.imagefilename):
-                raise InputError(f'{path}, record {number}: there is no "image". Add the name of the image file.')
+                raise InputError(
+                    f'{path}, record {number}: there is no "image". Add the name of the image file.',
+                    code="invalid-record",
+                )
             shapes.start_image(name, None, None, f"{path}, image {name!r}")
             for box in image.annotations or image.annotation or ():
                 score = box.score if box.confidence is None else box.confidence
-                shapes.add_box(box.label, box_about(*msgspec.structs.astuple(box.coordinates)), score)
+                shapes.add_box(box.label, box_from_centre(*msgspec.structs.astuple(box.coordinates)), score)
     return shapes.contents(source, complete=False)
 
 
 def filter_createml(predictions: Predictions, keep: Bools) -> Copies:
     row = 0
     for path in files_of(predictions, ".json"):
-        document = JsonDocument(path)
-        images = msgspec.json.decode(document.valid, type=list[_ImageAsWritten])
-        lists = [image.annotations or image.annotation or [] for image in images]
-        yield path, document.without(lists, keep[row:])
+        text = JsonText(path)
+        images = map(text.entries, text.records())
+        lists = [text.items(image.get("annotations")) or text.items(image.get("annotation")) for image in images]
+        yield path, text.without(lists, keep[row:])
         row += sum(map(len, lists))
     check_count(row, keep, predictions.origin.name)
 

@@ -12,14 +12,15 @@ from detect_eval.arrays import Bools, Ints, offsets
 from detect_eval.data.contents import Contents
 from detect_eval.data.inputs import ClassTable, ImageTable, Origin, Predictions, classes_from, factorise
 from detect_eval.formats.format import Copies, Format, Preview
-from detect_eval.formats.json_files import JsonDocument, as_list, decode_or_explain
+from detect_eval.formats.json_files import as_list, decode_or_explain
+from detect_eval.formats.json_filter import JsonText
 from detect_eval.formats.source import Source, read_bytes
 
 _SUFFIXES = (".odgt", ".json", ".jsonl")
 _NO_BOX = (nan,) * 4
 
 
-class _Marks(msgspec.Struct, gc=False):
+class _Flags(msgspec.Struct, gc=False):
     ignore: bool | float | None = None
 
 
@@ -28,13 +29,13 @@ class _Box(msgspec.Struct, gc=False):
     fbox: tuple[float, float, float, float] = _NO_BOX
     """The full body, with its hidden parts."""
     vbox: tuple[float, float, float, float] = _NO_BOX
-    """What is visible of it."""
+    """The visible part of the body."""
     hbox: tuple[float, float, float, float] = _NO_BOX
     """The head."""
     box: tuple[float, float, float, float] = _NO_BOX
     score: float = nan
-    extra: _Marks | None = None
-    head_attr: _Marks | None = None
+    extra: _Flags | None = None
+    head_attr: _Flags | None = None
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -45,10 +46,6 @@ class _Image(msgspec.Struct, gc=False):
     height: float | None = None
 
 
-class _ImageAsWritten(msgspec.Struct):
-    dtboxes: list[msgspec.Raw] | None = None
-
-
 def is_crowdhuman(preview: Preview) -> bool:
     return preview.suffix == ".odgt" or bool(preview.keys & {"gtboxes", "dtboxes"})
 
@@ -56,16 +53,17 @@ def is_crowdhuman(preview: Preview) -> bool:
 def read_crowdhuman(source: Source) -> Contents:
     path = source.only_file(_SUFFIXES)
     records = decode_or_explain(as_list(read_bytes(path)), list[_Image], str(path), "CrowdHuman's .odgt")
-    # A file may have both kinds. One with only the other side's is read as that, and then refused.
+    # A file may have both lists. If it has only the wrong one, that is read, so that the error says what it holds.
     has_truth, has_results = (any(getattr(r, key) is not None for r in records) for key in ("gtboxes", "dtboxes"))
     are_results = has_results and not (source.is_truth and has_truth)
     lists = [(record.dtboxes if are_results else record.gtboxes) or () for record in records]
     boxes, count = tuple(chain.from_iterable(lists)), np.array(list(map(len, lists)), np.int64)
-    place, names = factorise([str(record.name) for record in records])
+    image, names = factorise([str(record.name) for record in records])
     if source.is_truth and len(names) < len(records):
-        Origin(str(path)).refuse(np.bincount(place)[place] > 1, "a later record has the same ID. Remove one of them.")
+        problem = "a later record has the same ID. Remove one of them."
+        Origin(str(path)).refuse(np.bincount(image)[image] > 1, problem, code="duplicate-image")
     sizes = np.empty((len(names), 2))
-    sizes[place] = np.array([(record.width, record.height) for record in records], np.float64).reshape(-1, 2)
+    sizes[image] = np.array([(record.width, record.height) for record in records], np.float64).reshape(-1, 2)
     chosen = (source.options.fields or {}).get("box")
     part = "box" if are_results else chosen if chosen in ("vbox", "hbox") else "fbox"
     label, classes = _classes(boxes if are_results else ())
@@ -75,7 +73,7 @@ def read_crowdhuman(source: Source) -> Contents:
             ids=names, known_by="name", sizes=sizes, complete=True, folder=source.images_beside(list(map(str, names)))
         ),
         classes=classes,
-        image=np.repeat(place, count),
+        image=np.repeat(image, count),
         label=np.zeros(len(boxes), np.int32) if label is None else label,
         box=np.fromiter(chain.from_iterable(getattr(box, part) for box in boxes), np.float64).reshape(-1, 4),
         score=np.array([box.score for box in boxes]) if are_results else None,
@@ -86,20 +84,19 @@ def read_crowdhuman(source: Source) -> Contents:
 
 
 def _is_ignored(box: _Box, part: str) -> bool:
-    marks = (box.extra, box.head_attr) if part == "hbox" else (box.extra,)
-    return box.tag != "person" or any(mark and mark.ignore for mark in marks)
+    flags = (box.extra, box.head_attr) if part == "hbox" else (box.extra,)
+    return box.tag != "person" or any(flag and flag.ignore for flag in flags)
 
 
 def _classes(results: Sequence[_Box]) -> tuple[Ints | None, ClassTable]:
-    """One tag throughout stands for people, whatever it is: programs write 1, 0 or "person"."""
-    place, tags = factorise([box.tag for box in results])
-    return classes_from(place, tags) if len(tags) > 1 else (None, ClassTable(names=["person"]))
+    """Return the labels and the classes. If all boxes have the same tag, such as 1, 0 or "person", they are people."""
+    label, tags = factorise([box.tag for box in results])
+    return classes_from(label, tags) if len(tags) > 1 else (None, ClassTable(names=["person"]))
 
 
 def filter_crowdhuman(predictions: Predictions, keep: Bools) -> Copies:
-    document = JsonDocument(path := Path(predictions.origin.name))
-    images = msgspec.json.Decoder(_ImageAsWritten).decode_lines(document.valid)
-    yield path, document.without([image.dtboxes or [] for image in images], keep)
+    text = JsonText(path := Path(predictions.origin.name))
+    yield path, text.without([text.items(text.entries(image).get("dtboxes")) for image in text.records()], keep)
 
 
 CROWDHUMAN = Format(recognise=is_crowdhuman, read=read_crowdhuman, filter=filter_crowdhuman)

@@ -23,11 +23,11 @@ Copies: TypeAlias = Iterator[tuple[Path, bytes]]
 
 @dataclass(frozen=True, eq=False)
 class Preview:
-    """The little of a source that its format is told from."""
+    """The small part of a source from which its format is recognised."""
 
     source: Source
     path: str
-    """The file itself, or in a folder the first of its commonest kind that holds something."""
+    """The file itself, or the first non-empty file of the most common kind in a folder."""
     rows: Sequence[list[str]] = ()
     """For text, the words of some rows from several files."""
 
@@ -45,25 +45,27 @@ class Preview:
         return frozenset(re.findall(r'"([^"\\]{1,40})"\s*:', self.head.decode(errors="replace")))
 
     def most_rows(self, fits: Callable[[list[str]], bool]) -> bool:
-        """A few faulty rows do not hide the format; its reader then names them."""
+        """Return whether at least half of the rows fit. The format's reader then names any faulty ones."""
         return 2 * sum(map(fits, self.rows)) >= len(self.rows) > 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Format:
-    """Each format's module makes one, and `registry.FORMATS` lists it."""
+    """Each format's module defines one, and `options.formats.FORMATS` lists it."""
 
     recognise: Callable[[Preview], bool]
-    """Asked only about sources in the format's own syntax that no earlier format of the table has claimed."""
+    """Called only for sources in the format's syntax that no earlier format in the table has recognised."""
     read: Callable[[Source], Contents]
     start: Callable[[Source], Callable[[], Contents]] | None = None
-    """`read` in two steps, where it shares a file among the cores: the others work between the two."""
+    """Starts reading in other processes, and returns a function that finishes. For formats that split a file."""
     filter: Callable[[Predictions, Bools], Copies] | None = None
     """Copies the files with only the predictions to keep, which stay as they were written."""
+    lists_splits: bool = False
+    """The data says which images belong to which split, so `read` applies the `split` option."""
 
 
 def dropped_by_file(origin: Origin, keep: Bools) -> dict[Path, Ints]:
-    """For each file, its dropped lines or records, counted from 0. A file may have been read in several parts."""
+    """Return the zero-based lines or records to drop from each file. A file may have been read in several parts."""
     parts, starts = (origin.parts, origin.starts) if origin.parts else ([origin.name], [0])
     dropped: dict[str, list[Ints]] = {}
     for part, (start, stop) in zip(parts, pairwise([*starts, len(keep)]), strict=True):
@@ -73,28 +75,30 @@ def dropped_by_file(origin: Origin, keep: Bools) -> dict[Path, Ints]:
 
 
 def all_but(dropped: Ints, count: int) -> Bools:
+    """Return a mask of length `count` that is False at the indices `dropped`."""
     keep = np.ones(count, np.bool_)
     keep[dropped] = False
     return keep
 
 
 def files_of(predictions: Predictions, *suffixes: str) -> list[Path]:
-    """The files that the predictions were read from, in the order of reading."""
+    """Return the files that the predictions were read from, in the order of reading."""
     source = Source(Path(predictions.origin.name), False, predictions.options)
     return [Path(source.path_of(name)) for name in source.files(*suffixes)]
 
 
 def check_count(records: int, keep: Bools, name: str) -> None:
-    """For formats in which the nth record is taken to be the nth prediction."""
+    """Refuse to filter unless each record is one prediction."""
     if records != len(keep):
         raise InputError(
             f"{name}: there are {records:,} records but {len(keep):,} predictions, so they cannot be filtered in this "
-            "form. Remove the records that are no boxes, or save the predictions as COCO JSON or CSV."
+            "form. Remove the records that are not boxes, or save the predictions as COCO JSON or CSV.",
+            code="cannot-filter",
         )
 
 
 def without_lines(data: bytes, dropped: Ints) -> bytes:
-    """Lines count from 0. A byte order mark belongs to the file and not to its first line."""
+    """Return the text without these zero-based lines. A byte order mark stays, even if the first line goes."""
     mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
     lines = data.removeprefix(mark).splitlines(keepends=True)
     return mark + b"".join(compress(lines, all_but(dropped, len(lines)).tolist()))

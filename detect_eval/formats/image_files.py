@@ -1,4 +1,4 @@
-"""Sizes and lists of images, from image files and from tables."""
+"""Read image sizes from image files or a table, and lists of images."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from detect_eval.arrays import Floats
 from detect_eval.formats.columns import IMAGE_IDS, IMAGE_NAMES, find_columns, plain_name
 from detect_eval.formats.delimited import read_table
 from detect_eval.formats.source import read_text
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option
 from detect_eval.options.reading import LARGEST_SIDE
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ _SIZE_COLUMNS = (
     *((side, f"image{side}", f"img{side}", f"{side}px", side[0]) for side in ("width", "height")),
 )
 _EXIF_ORIENTATION = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)
 # Raster formats only: for some others Pillow would start another program.
 _RASTER_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _HEIF_SUFFIXES = (".heic", ".heif")
@@ -31,9 +32,10 @@ _HEIF_SUFFIXES = (".heic", ".heif")
 
 @contextmanager
 def opened_image(path: Path) -> Iterator["ImageFile"]:
-    """An image of any size, with only its header read; OSError if the file is none. Check the size before decoding.
+    """Open an image of any size, reading only its header. Raise OSError if the file is not an image.
 
-    `Image.open` objects to huge images, such as aerial scenes, unless a limit is lifted for the whole process.
+    `Image.open` refuses huge images, such as aerial scenes, unless its limit is lifted for the whole process. This
+    function has no limit, so check the size before decoding the pixels.
     """
     with path.open("rb") as file:
         factory = _factory_for(path, file.read(16))
@@ -57,21 +59,31 @@ def _factory_for(path: Path, start: bytes) -> Callable[[IO[bytes], str], "ImageF
 
 
 def size_of_image(path: Path) -> tuple[int, int]:
-    """Width and height as the image is shown."""
+    """Return the width and height of an image as it is displayed, after its EXIF rotation."""
     try:
         with opened_image(path) as image:
             width, height = image.size
-            # Pillow turns a TIFF's size itself, and would decode a PNG to look for late EXIF data.
-            turned = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in (5, 6, 7, 8)
+            # Without the first test, a TIFF would be rotated twice, and a PNG decoded in search of EXIF data.
+            is_rotated = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
     except ImportError:
-        raise InputError(f"{path}: to read HEIF images, run `pip install pi-heif`; or give --image-sizes.") from None
+        raise InputError(
+            f"{path}: to read HEIF images, run `pip install pi-heif`, or pass ",
+            Option("image_sizes"),
+            ".",
+            code="missing-package",
+        ) from None
     except Exception:  # Pillow's plugins raise errors of many kinds on a damaged file.
-        raise InputError(f"{path}: the image's size cannot be read. Replace the file, or give --image-sizes.") from None
-    return (height, width) if turned else (width, height)
+        raise InputError(
+            f"{path}: the image's size cannot be read. Replace the file, or pass ",
+            Option("image_sizes"),
+            ".",
+            code="unreadable-image",
+        ) from None
+    return (height, width) if is_rotated else (width, height)
 
 
 def read_image_sizes(path: Path) -> tuple[list[str], Floats]:
-    """The distinct names in a CSV file, and their widths and heights."""
+    """Return the distinct image names in a CSV file, and their widths and heights."""
     table = read_table(path, lambda cells: len(find_columns(cells, _SIZE_COLUMNS)) == 3, "file_name, width and height")
     name, *sides = find_columns(table.header, _SIZE_COLUMNS)
     sizes = np.column_stack([table.numbers(side) for side in sides])
@@ -84,7 +96,7 @@ def read_image_sizes(path: Path) -> tuple[list[str], Floats]:
 
 
 def read_image_list(path: Path) -> list[str]:
-    """One name, path or id a line."""
+    """Return the images listed in a text file, which has one name, path or id on each line."""
     lines = [line.strip().strip('"') for line in read_text(path).splitlines()]
     names = [line for line in lines if line and not line.startswith("# ")]
     return names[1:] if names and plain_name(names[0]) in IMAGE_COLUMNS else names

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -14,11 +15,14 @@ from detect_eval.formats.drawn_shapes import DrawnShapes, Point
 from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.json_files import read_json
 from detect_eval.formats.source import IMAGE_SUFFIXES, Source, suffix_of
-from detect_eval.messages import InputError, counted
+from detect_eval.messages import InputError, Note, Option, counted, info, warning
 
-_ADDRESS = re.compile(r"^/data/upload/(\d+/)?|^\w+://[^/]*/")
+_URL_PREFIX = re.compile(r"^/data/upload/(\d+/)?|^\w+://[^/]*/")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
-_WHOLE_IMAGE_OR_DETAIL = ("choices", "datetime", "labels", "number", "rating", "relation", "taxonomy", "textarea")
+# The kind of shape of each type of region.
+_SHAPES = {kind + ending: kind for kind in ("rectangle", "polygon", "ellipse") for ending in ("", "labels")}
+# These describe the whole image, or another region.
+_NOT_SHAPES = ("choices", "datetime", "labels", "number", "rating", "relation", "taxonomy", "textarea")
 
 
 class _Value(msgspec.Struct, gc=False):
@@ -26,41 +30,37 @@ class _Value(msgspec.Struct, gc=False):
     y: float | None = None
     width: float | None = None
     height: float | None = None
+    rotation: float | None = None
+    rectanglelabels: tuple[str, ...] | None = None
+    polygonlabels: tuple[str, ...] | None = None
+    ellipselabels: tuple[str, ...] | None = None
+    labels: tuple[str, ...] | None = None
     radius_x: float | None = msgspec.field(default=None, name="radiusX")
     radius_y: float | None = msgspec.field(default=None, name="radiusY")
-    rotation: float | None = None
-    points: list[Point] | None = None
-    rectanglelabels: list[str] | None = None
-    polygonlabels: list[str] | None = None
-    ellipselabels: list[str] | None = None
-    labels: list[str] | None = None
+    points: tuple[Point, ...] | None = None
     score: float | None = None
 
 
 class _Region(msgspec.Struct, gc=False):
     type: str
-    value: _Value = msgspec.field(default_factory=_Value)
-    id: str | int | None = None
-    to_name: str | None = None
-    """The tag that shows its image."""
-    source: Any = None
-    item_index: int | None = None
-    """Which image, where one tag shows a list."""
     original_width: float | None = None
     original_height: float | None = None
+    value: _Value = msgspec.field(default_factory=_Value)
     score: float | None = None
+    id: str | int | None = None
+    to_name: str | None = None
+    """The tag of the labelling interface that shows the region's image."""
+    source: Any = None
+    """The key of the task's "data" that this tag shows, as "$key". Only some exports have it."""
+    item_index: int | None = None
+    """The index of the image, if the tag shows a list of them."""
 
-    @property
-    def kind(self) -> str:
-        return self.type.strip().lower().removesuffix("labels")
-
-    @property
-    def is_shape(self) -> bool:
-        return self.kind in ("rectangle", "polygon", "ellipse")
+    def __post_init__(self) -> None:
+        self.type = self.type.strip().lower()
 
 
-class _Labelling(msgspec.Struct, gc=False):
-    """One person's or one model's regions."""
+class _Annotation(msgspec.Struct, gc=False):
+    """The regions that one person or one model gave a task."""
 
     result: list[_Region] = []
     was_cancelled: bool = False
@@ -71,18 +71,29 @@ class _Labelling(msgspec.Struct, gc=False):
 
 class _Task(msgspec.Struct, gc=False):
     data: dict[str, Any]
-    annotations: list[_Labelling] = []
+    annotations: list[_Annotation] = []
     # An export may list only the ids of the predictions.
-    predictions: list[_Labelling | int] = []
+    predictions: list[_Annotation | int] = []
 
-    def labellings(self, is_truth: bool) -> list[_Labelling]:
+    def candidates(self, is_truth: bool) -> list[_Annotation]:
+        """Return the annotations or the predictions, without cancelled ones."""
         entries = self.annotations if is_truth else self.predictions
-        return [entry for entry in entries if isinstance(entry, _Labelling) and not entry.was_cancelled]
+        return [entry for entry in entries if isinstance(entry, _Annotation) and not entry.was_cancelled]
+
+
+@dataclass
+class _Image:
+    name: str
+    location: str
+    score: float | None
+    """The score of the whole prediction, for regions without their own."""
+    size: Point | None = None
+    regions: list[_Region] = field(default_factory=list)
 
 
 def is_label_studio(preview: Preview) -> bool:
-    has_labellings = preview.keys & {"annotations", "predictions"} and not preview.keys & {"bbox", "box", "boxes"}
-    return "from_name" in preview.keys or ("data" in preview.keys and bool(has_labellings))
+    has_regions = preview.keys & {"annotations", "predictions"} and not preview.keys & {"bbox", "box", "boxes"}
+    return "from_name" in preview.keys or ("data" in preview.keys and bool(has_regions))
 
 
 def read_label_studio(source: Source) -> Contents:
@@ -91,91 +102,86 @@ def read_label_studio(source: Source) -> Contents:
         found: Any = read_json(path, list[_Task] | _Task, "Label Studio's full JSON export")  # type: ignore[arg-type]
         for number, task in enumerate(found if isinstance(found, list) else [found], 1):
             tasks[f"{path}, task {number}"] = task
-    offered = [task.labellings(source.is_truth) for task in tasks.values()]
-    if offered and not any(offered):
+    candidates = [task.candidates(source.is_truth) for task in tasks.values()]
+    if candidates and not any(candidates):
         kind = "annotations" if source.is_truth else "predictions"
-        raise InputError(f"{source.path}: no task has {kind}. Export them too, and give the ground truth first.")
-    offered, notes = (offered, []) if source.is_truth else _of_one_model(offered, source)
-    regions = (region for own in offered for entry in own for region in entry.result)
-    tags = {region.to_name: region.source for region in regions if region.to_name and region.is_shape}
+        raise InputError(
+            f"{source.path}: no task has {kind}. Export them too, and give the ground truth first.",
+            code="swapped-inputs",
+        )
+    candidates, notes = (candidates, []) if source.is_truth else _of_one_model(candidates, source)
+    regions = (region for of_task in candidates for entry in of_task for region in entry.result)
+    tags = {region.to_name: region.source for region in regions if region.to_name and region.type in _SHAPES}
     images = [
         image
-        for (place, task), own in zip(tasks.items(), offered, strict=True)
-        for image in _images_of(task, own, tags, place)
+        for (location, task), of_task in zip(tasks.items(), candidates, strict=True)
+        for image in _images_of(task, of_task, tags, location)
     ]
-    # Models that run inside Label Studio do not always state the size.
-    in_pixels = all(image.size or not any(region.is_shape for region in image.regions) for image in images)
+    # Models that run inside Label Studio do not always state the image's size.
+    in_pixels = all(image.size or not any(region.type in _SHAPES for region in image.regions) for image in images)
     shapes = DrawnShapes("region")
     for image in images:
         _add_image(image, in_pixels, shapes)
-    contents = shapes.contents(source, complete=True, notes=[*notes, *_notes(list(map(len, offered)), source.is_truth)])
+    notes += _notes(list(map(len, candidates)), source.is_truth)
+    contents = shapes.contents(source, complete=True, notes=notes)
     if not in_pixels:
         contents = replace(contents, layout=replace(contents.layout, units="normalised"))
     return _with_original_names(contents)
 
 
-def _of_one_model(offered: list[list[_Labelling]], source: Source) -> tuple[list[list[_Labelling]], list[str]]:
-    """Each task's predictions by the last model version that has predicted them all; and a note."""
-    versions = [list(dict.fromkeys(entry.model_version for entry in own)) for own in offered if own]
+def _of_one_model(candidates: list[list[_Annotation]], source: Source) -> tuple[list[list[_Annotation]], list[Note]]:
+    """Keep the predictions of the last model version that has predicted every task. Return them, and notes."""
+    versions = [list(dict.fromkeys(entry.model_version for entry in of_task)) for of_task in candidates if of_task]
     counts = Counter(chain.from_iterable(versions))
     if len(counts) < 2:
-        return offered, []
+        return candidates, []
     listed = ", ".join(f"{version!r:.60} on {counted(count, 'task')}" for version, count in counts.most_common(5))
-    whole = [version for version in versions[0] if counts[version] == len(versions)]
-    if not whole:
+    on_all_tasks = [version for version in versions[0] if counts[version] == len(versions)]
+    if not on_all_tasks:
         raise InputError(
             f"{source.path}: the predictions are from several model versions ({listed}), and none has predicted all "
-            f"{len(versions):,} tasks. Run one model on them all, or delete the others' predictions, and export again."
+            f"{len(versions):,} tasks. Run one model on them all, or delete the others' predictions, and export again.",
+            code="several-models",
         )
-    note = f"The export has several model versions ({listed}). Only {whole[-1]!r:.60} is evaluated."
-    return [[entry for entry in own if entry.model_version == whole[-1]] for own in offered], [note]
+    chosen = on_all_tasks[-1]
+    note = warning("several-models", f"Only {chosen!r:.60} is evaluated, of several model versions ({listed}).")
+    return [[entry for entry in of_task if entry.model_version == chosen] for of_task in candidates], [note]
 
 
-def _notes(counts: list[int], is_truth: bool) -> list[str]:
+def _notes(counts: Sequence[int], is_truth: bool) -> list[Note]:
+    """Return notes on tasks that do not have exactly one annotation, given how many each has."""
     notes = []
     if several := sum(count > 1 for count in counts):
-        notes.append(
-            f"Label Studio tasks that were labelled more than once ({several:,}) count with the labelling that is "
-            "marked as ground truth, or else the last."
-        )
+        text = "labelled more than once, used the annotation that is marked as ground truth, or else the last."
+        notes.append(info("several-annotations", f"For {counted(several, 'Label Studio task')} {text}"))
     if is_truth and 0 in counts:
-        notes.append(
-            f"Label Studio tasks that were skipped or not labelled ({counts.count(0):,}) count as images without "
-            "objects. --image-list leaves images out."
-        )
+        text = f"Skipped or unlabelled Label Studio tasks ({counts.count(0):,}) count as images without objects. "
+        notes.append(warning("unlabelled-images", text, "To leave them out, pass ", Option("image_list"), "."))
     return notes
 
 
-@dataclass
-class _Image:
-    name: str
-    place: str
-    score: float | None
-    """That of the whole prediction, for regions without their own."""
-    size: Point | None = None
-    regions: list[_Region] = field(default_factory=list)
-
-
-def _images_of(task: _Task, offered: list[_Labelling], tags: dict[str, Any], place: str) -> list[_Image]:
-    """`tags` are all that have shapes in the export, with their `source`. Each shows an image, or a list of them."""
-    chosen = max(reversed(offered), key=lambda entry: entry.ground_truth, default=_Labelling())
-    names = _image_names(task, place)
-    keys: dict[str | None, str] = {tag: _key_of(tag, list(names), tags, place) for tag in tags}
-    first = next(iter(keys.values() if len(keys) == 1 else names))
-    shown = [key for key in names if key in (keys.values() or [first])]
-    images = {key: [_Image(name, place, chosen.score) for name in names[key]] for key in shown}
+def _images_of(task: _Task, candidates: list[_Annotation], tags: dict[str, Any], location: str) -> list[_Image]:
+    """Return the images of a task with their regions. `tags` maps each `to_name` in the export to its `source`."""
+    chosen = max(reversed(candidates), key=lambda entry: entry.ground_truth, default=_Annotation())
+    names = _image_names(task, location)
+    key_of_tag: dict[str | None, str] = {tag: _key_of(tag, list(names), tags, location) for tag in tags}
+    default_key = next(iter(key_of_tag.values() if len(key_of_tag) == 1 else names))
+    labelled_keys = [key for key in names if key in (key_of_tag.values() or [default_key])]
+    images = {key: [_Image(name, location, chosen.score) for name in names[key]] for key in labelled_keys}
+    by_key_and_index = {(key, index): image for key in images for index, image in enumerate(images[key])}
     for region in chosen.result:
-        listed = images.get(keys.get(region.to_name, first), [])
-        if not 0 <= (index := region.item_index or 0) < len(listed):
-            raise InputError(f'{place}: a region is on an image that "data" does not list. Export the task again.')
+        image = by_key_and_index.get((key_of_tag.get(region.to_name, default_key), region.item_index or 0))
+        if image is None:
+            problem = 'a region is on an image that "data" does not list. Export the task again.'
+            raise InputError(f"{location}: {problem}", code="invalid-record")
         if region.original_width and region.original_height:
-            listed[index].size = region.original_width, region.original_height
-        listed[index].regions.append(region)
-    return list(chain.from_iterable(images.values()))
+            image.size = region.original_width, region.original_height
+        image.regions.append(region)
+    return list(by_key_and_index.values())
 
 
-def _image_names(task: _Task, place: str) -> dict[str, list[str]]:
-    """By their key in "data". From an upload's path, a link, or `/data/local-files/?d=path`."""
+def _image_names(task: _Task, location: str) -> dict[str, list[str]]:
+    """Return the image files under each key of "data", which holds uploads, URLs or `/data/local-files/?d=path`."""
     names = {}
     for key, value in task.data.items():
         links = [link for link in (value if isinstance(value, list) else [value]) if isinstance(link, str)]
@@ -185,45 +191,48 @@ def _image_names(task: _Task, place: str) -> dict[str, list[str]]:
     if not names and isinstance(task.data.get("image"), str):
         names["image"] = [task.data["image"]]
     if not names:
-        raise InputError(f'{place}: its "data" names no image file. Export a project that labels images.')
-    return {key: [_ADDRESS.sub("", unquote(link)) for link in links] for key, links in names.items()}
+        problem = 'its "data" names no image file. Export a project that labels images.'
+        raise InputError(f"{location}: {problem}", code="invalid-record")
+    return {key: [_URL_PREFIX.sub("", unquote(link)) for link in links] for key, links in names.items()}
 
 
-def _key_of(tag: str, keys: list[str], tags: dict[str, Any], place: str) -> str:
-    """The key of "data" that a tag shows. Only the project's settings say which, and they are not exported."""
+def _key_of(tag: str, keys: list[str], tags: dict[str, Any], location: str) -> str:
+    """Return the key of "data" that a tag shows. The project's settings, which say so, are not in the export."""
     stated = [key for key in keys if tags[tag] == f"${key}"] or [key for key in keys if key == tag]
-    alike = stated or [key for key in keys if _telling_part(key) == _telling_part(tag)]
-    if len(alike) == 1:
-        return alike[0]
+    similar = stated or [key for key in keys if _distinctive_part(key) == _distinctive_part(tag)]
+    if len(similar) == 1:
+        return similar[0]
     if len(keys) == 1 or len(tags) == 1:
         return keys[0]
     raise InputError(
-        f"{place}: the task has several images ({', '.join(keys)}), and nothing says which the regions of {tag!r} "
-        'are on. In the export, make each "to_name" the key of its image in "data".'
+        f"{location}: the task has several images ({', '.join(keys)}), and nothing says which the regions of {tag!r} "
+        'are on. In the export, make each "to_name" the key of its image in "data".',
+        code="ambiguous-image",
     )
 
 
-def _telling_part(name: str) -> str:
-    """img-1 shows image_1, and left shows left_image_url."""
+def _distinctive_part(name: str) -> str:
+    """Remove generic words, so that "img-1" matches "image_1" and "left" matches "left_image_url"."""
     return re.sub(r"image|img|photo|picture|url|[\W_]", "", name.casefold())
 
 
 def _add_image(image: _Image, in_pixels: bool, shapes: DrawnShapes) -> None:
     width, height = image.size or (None, None)
-    shapes.start_image(image.name, width, height, image.place)
-    # With a <Rectangle> tag, a region's class is a result of its own with the same id.
+    shapes.start_image(image.name, width, height, image.location)
+    size = image.size if in_pixels and image.size else (1, 1)
+    # With a <Rectangle> tag, a region's class is a separate result with the same id.
     classes = {region.id: region.value.labels for region in image.regions if region.value.labels}
     for region in image.regions:
         value = region.value
-        if region.is_shape:
+        if kind := _SHAPES.get(region.type):
             names = value.rectanglelabels or value.polygonlabels or value.ellipselabels or classes.get(region.id)
             if names and len(names) > 1:
-                raise shapes.refuse(f"it has several classes ({', '.join(names)}). Give it one.")
+                raise shapes.error(f"it has several classes ({', '.join(names)}). Give it one.", "several-classes")
             if value.rotation and not in_pixels:
-                raise shapes.refuse("it is rotated, which needs every image's original_width and original_height.")
-            score = next((score for score in (region.score, value.score, image.score) if score is not None), None)
-            _add_region(region, names[0] if names else None, score, (in_pixels and image.size) or (1, 1), shapes)
-        elif region.type.strip().lower() in _WHOLE_IMAGE_OR_DETAIL:
+                raise shapes.error("it is rotated, which needs every image's original_width and original_height.")
+            score = value.score if region.score is None else region.score
+            _add_shape(kind, value, names[0] if names else None, image.score if score is None else score, size, shapes)
+        elif region.type in _NOT_SHAPES:
             continue
         elif value.height or value.points or value.radius_x:
             raise shapes.unknown_type(region.type, "rectanglelabels, polygonlabels and ellipselabels")
@@ -231,23 +240,26 @@ def _add_image(image: _Image, in_pixels: bool, shapes: DrawnShapes) -> None:
             shapes.skip(region.type)
 
 
-def _add_region(region: _Region, label: str | None, score: float | None, size: Point, shapes: DrawnShapes) -> None:
-    def scaled(x: float | None, y: float | None) -> Point:
-        if x is None or y is None:
-            raise shapes.refuse("its position or its size is missing. Export it again.")
-        return x * size[0] / 100, y * size[1] / 100
-
-    value = region.value
-    if region.kind == "polygon":
-        shapes.add_polygon(label, [[scaled(*point) for point in value.points or ()]], score)
-    elif region.kind == "ellipse":
-        # x and y are the centre, as Label Studio draws it, though its manual calls them the corner.
-        radii = scaled(value.radius_x, value.radius_y)
-        shapes.add_ellipse(label, scaled(value.x, value.y), radii, value.rotation or 0, score)
+def _add_shape(
+    kind: str, value: _Value, label: str | None, score: float | None, size: Point, shapes: DrawnShapes
+) -> None:
+    image_width, image_height = size
+    if kind == "polygon":
+        ring = [(x * image_width / 100, y * image_height / 100) for x, y in value.points or ()]
+        shapes.add_polygon(label, [ring], score)
+        return
+    across, down = (value.radius_x, value.radius_y) if kind == "ellipse" else (value.width, value.height)
+    if value.x is None or value.y is None or across is None or down is None:
+        raise shapes.error("its position or its size is missing. Export it again.")
+    x, y = value.x * image_width / 100, value.y * image_height / 100
+    across, down = across * image_width / 100, down * image_height / 100
+    if kind == "ellipse":
+        # Label Studio draws x and y as the centre, although its manual calls them the corner.
+        shapes.add_ellipse(label, (x, y), (across, down), value.rotation or 0, score)
     else:
-        (x, y), (width, height) = scaled(value.x, value.y), scaled(value.width, value.height)
-        shapes.add_box(label, (x, y, x + width, y + height), score)
-        shapes.turn_last(value.rotation or 0, (x, y))
+        shapes.add_box(label, (x, y, x + across, y + down), score)
+        if value.rotation:
+            shapes.rotate_last(value.rotation, (x, y))
 
 
 def _with_original_names(contents: Contents) -> Contents:

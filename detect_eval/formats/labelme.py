@@ -23,9 +23,8 @@ class _Shape(msgspec.Struct, gc=False):
     difficult: bool | None = None
     flags: dict[str, Any] | None = None
 
-    @property
-    def kind(self) -> str:
-        return (self.shape_type or "polygon").strip().lower()
+    def __post_init__(self) -> None:
+        self.shape_type = (self.shape_type or "polygon").strip().lower()
 
 
 class _Document(msgspec.Struct, rename="camel"):
@@ -36,7 +35,7 @@ class _Document(msgspec.Struct, rename="camel"):
 
 
 def read_labelme(source: Source) -> Contents:
-    return DrawnShapes.read_files(source, ".json", "shape", _add_file)
+    return DrawnShapes.of_files(source, source.files(".json"), "shape", _add_file).contents(source, complete=False)
 
 
 def _add_file(shapes: DrawnShapes, file: str, path: str) -> None:
@@ -46,18 +45,17 @@ def _add_file(shapes: DrawnShapes, file: str, path: str) -> None:
     # Polygons with the same label and group are the parts of one object.
     parts: dict[object, list[_Shape]] = {}
     for number, shape in enumerate(document.shapes):
-        grouped = shape.group_id is not None and shape.kind == "polygon"
+        grouped = shape.group_id is not None and shape.shape_type == "polygon"
         parts.setdefault((shape.label, shape.group_id) if grouped else number, []).append(shape)
     for group in parts.values():
-        if group[0].kind in _WITHOUT_AREA:
-            shapes.skip(group[0].kind)
+        if (kind := str(group[0].shape_type)) in _WITHOUT_AREA:
+            shapes.skip(kind)
         else:
-            _add_object(group, shapes)
+            _add_object(kind, group, shapes)
 
 
-def _add_object(parts: list[_Shape], shapes: DrawnShapes) -> None:
-    shape = parts[0]
-    kind, points = shape.kind, shape.points
+def _add_object(kind: str, parts: list[_Shape], shapes: DrawnShapes) -> None:
+    shape, points = parts[0], parts[0].points
     if kind in ("polygon", "quadrilateral"):
         shapes.add_polygon(shape.label, [part.points for part in parts], shape.score)
     elif kind in ("rectangle", "mask") and len(points) in (2, 4):
@@ -69,11 +67,11 @@ def _add_object(parts: list[_Shape], shapes: DrawnShapes) -> None:
         radius = math.dist(*points)
         shapes.add_ellipse(shape.label, points[0], (radius, radius), 0, shape.score)
     elif kind in ("rectangle", "mask", "oriented_rectangle", "rotation", "circle"):
-        raise shapes.refuse(f"a {kind} cannot have {len(points)} points. Draw it again, or remove it.")
+        raise shapes.error(f"a {kind} cannot have {len(points)} points. Draw it again, or remove it.")
     else:
         raise shapes.unknown_type(kind, "rectangle, oriented_rectangle, polygon, circle and mask")
-    if shape.difficult or (shape.flags or {}).get("difficult"):
-        shapes.mark_last_difficult()
+    if shape.difficult or (shape.flags and shape.flags.get("difficult")):
+        shapes.mark_difficult()
 
 
 LABELME = Format(recognise=lambda preview: bool(preview.keys & {"shapes", "imageData"}), read=read_labelme)

@@ -1,4 +1,4 @@
-"""The table of formats, and the way from a path to its format."""
+"""From a path to the file or folder to read, and to its format."""
 
 import os
 from dataclasses import replace
@@ -8,101 +8,125 @@ from pathlib import Path
 from detect_eval.arrays import Bools
 from detect_eval.data.inputs import Predictions
 from detect_eval.formats.format import Copies, Format, Preview
-from detect_eval.formats.source import SPREADSHEETS, VALIDATION, Source, opening, read_head, refuse_binary, suffix_of
-from detect_eval.messages import InputError
+from detect_eval.formats.source import (
+    SPREADSHEETS,
+    Source,
+    opening,
+    read_head,
+    refuse_binary,
+    split_spellings,
+    suffix_of,
+    unknown_split,
+)
+from detect_eval.formats.text_rows import label_files, with_rows
+from detect_eval.messages import InputError, mention
 from detect_eval.options.formats import FORMATS
 from detect_eval.writing import MANIFEST
 
 _LABEL_FOLDERS = ("labels", "Annotations", "labelTxt", "label_2", "annotations")
+# The suffixes of label files, and the usual suffix of their kind.
 _KINDS = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson", ".odgt"), ".json"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson", ".odgt", ".geojson"), ".json"),
     **dict.fromkeys((".csv", ".tsv"), ".csv"),
     **dict.fromkeys((".parquet", ".parq", ".pq"), ".parquet"),
     ".txt": ".txt",
     ".xml": ".xml",
 }
+# In these, an empty file is an empty list of rows.
+_MAY_BE_EMPTY = (".txt", ".jsonl", ".ndjson")
 
 
 def format_named(name: str) -> Format:
+    """Return the format with this name in `FORMATS`, importing its module."""
     module, constant = FORMATS[name].definition.split(".")
     found: Format = getattr(import_module(f"detect_eval.formats.{module}"), constant)
     return found
 
 
 def located(source: Source) -> tuple[Source, str]:
-    """The file or folder to read, and the name of its format."""
+    """Return the file or folder to read, and the name of its format."""
     with opening(source.path):
         source.path.stat()
         if not (source.is_folder or source.path.is_file()):
-            raise InputError(f"{source.path}: a pipe or a device cannot be read. Save the data to a file first.")
+            raise InputError(
+                f"{source.path}: a pipe or a device cannot be read. Save the data to a file first.", code="cannot-read"
+            )
         source = _narrowed(source)
-    return source, source.stated_format or recognise(source)
+    name = source.stated_format or recognise(source)
+    if source.split and not (source.is_yaml or source.is_in_split_folder or format_named(name).lists_splits):
+        raise unknown_split(source.path, source.split)
+    if source.stated_layout.angle and name != "xywhr":
+        raise InputError(
+            f"{source.path}: ",
+            mention(source.layout_option.name),
+            f" gives the unit of an angle, but {name} files have no such column. Leave that word out.",
+            code="option-without-effect",
+        )
+    return source, name
 
 
 def filtered_files(predictions: Predictions, keep: Bools) -> Copies:
-    """The predictions' files, with only those to keep."""
+    """Return copies of the predictions' files that hold only the predictions to keep."""
     copy = format_named(predictions.format).filter
     if copy is None:
-        others = ", ".join(name for name in FORMATS if format_named(name).filter)
+        others = ", ".join(name for name in sorted(FORMATS) if format_named(name).filter)
         raise InputError(
-            f"{predictions.origin.name}: {predictions.format} files cannot be filtered, since their shapes may belong "
-            f"together. Save the predictions in one of these formats: {others}."
+            f"{predictions.origin.name}: {predictions.format} files cannot be filtered. Save the predictions in one of "
+            f"these formats: {others}.",
+            code="cannot-filter",
         )
     return copy(predictions, keep)
 
 
 def recognise(source: Source) -> str:
+    """Return the name of the source's format, judged from its content."""
     # A detector that finds nothing writes no files.
-    if source.is_yaml or not (source.is_truth or source.listing or (source.path / MANIFEST).exists()):
+    found_nothing = not (source.is_truth or source.listing or (source.path / MANIFEST).exists())
+    if source.is_yaml or found_nothing:
         return "yolo"
-    preview = Preview(source, _first_label_file(source))
+    preview = Preview(source, _typical_file(source))
     syntax = _syntax_of(preview)
     if syntax == "text":
-        from detect_eval.formats.text_rows import with_rows
-
         preview = with_rows(preview)
     for name, entry in FORMATS.items():
         if syntax in entry.syntaxes and format_named(name).recognise(preview):
             return name
     raise InputError(
         f"{source.path}: rows such as {' '.join(preview.rows[0])!r:.100} are in no known format. Check the path, or "
-        f"name the format with {source.format_option} to learn what is amiss: {', '.join(FORMATS)}."
+        "name the format with ",
+        source.format_option,
+        f" to see why they do not fit it: {', '.join(sorted(FORMATS))}.",
+        code="unknown-format",
     )
 
 
 def _narrowed(source: Source) -> Source:
-    """From the root of a data set or of a run to the file or folder to read."""
-    path, split = source.path, source.options.split if source.is_truth else None
-    # Ultralytics' validator writes this beside `labels`, where the rows have scores only on request.
-    if not source.is_truth and source.stated_format in (None, "coco") and (path / "predictions.json").is_file():
+    """Go from the root of a data set or of a run to the file or folder that holds the labels."""
+    path, stated = source.path, source.stated_format
+    # Ultralytics' validator writes this beside `labels`, whose rows have scores only on request.
+    if not source.is_truth and stated in (None, "coco") and (path / "predictions.json").is_file():
         return replace(source, path=path / "predictions.json")
-    # A data.yaml that lies among the label files only names their classes.
-    if source.is_truth and source.stated_format in (None, "yolo") and (path / "data.yaml").is_file() and _folders(path):
+    # A data.yaml that lies among the label files, with no subfolders, only names their classes.
+    if source.is_truth and stated in (None, "yolo") and (path / "data.yaml").is_file() and _subfolders(path):
         return replace(source, path=path / "data.yaml")
-    if source.is_yaml:
-        return source
-    spellings = VALIDATION if split in VALIDATION else [split] if split else []
-    for names in filter(None, (spellings, _LABEL_FOLDERS, spellings)):
-        present = _folders(path)
+    # Both `val/labels` and `labels/val` occur.
+    split_folders = split_spellings(source.split) if source.split else ()
+    for names in filter(None, (split_folders, _LABEL_FOLDERS, split_folders)):
+        present = _subfolders(path)
         path = next((path / name for name in names if name in present), path)
-    if split and not any(name in part for name in spellings for part in path.absolute().parts[-3:]):
-        raise InputError(
-            f"{source.path}: there is no split {split!r} here: --split chooses within a data.yaml, or a subfolder. "
-            "Name the split's own file or folder, or choose images with --image-list."
-        )
     return replace(source, path=path)
 
 
-def _folders(path: Path) -> set[str]:
-    """Those in a folder, without any that hold our own results."""
+def _subfolders(path: Path) -> set[str]:
+    """Return the names of a folder's subfolders, except the output folders of earlier runs."""
     if not path.is_dir():
         return set()
     with os.scandir(path) as entries:
         return {entry.name for entry in entries if entry.is_dir() and not Path(entry.path, MANIFEST).exists()}
 
 
-def _first_label_file(source: Source) -> str:
-    """Of the kind that most of a folder's files are."""
+def _typical_file(source: Source) -> str:
+    """Return the file to recognise the format from. In a folder, it is of the most common kind."""
     if not source.is_folder:
         return str(source.path)
     by_kind: dict[str, list[str]] = {}
@@ -110,34 +134,38 @@ def _first_label_file(source: Source) -> str:
         if kind := _KINDS.get(suffix):
             by_kind.setdefault(kind, []).extend(names)
     if ".txt" in by_kind:
-        from detect_eval.formats.text_rows import label_files
-
         by_kind[".txt"] = label_files(source, needed=False)
     kinds = sorted(filter(by_kind.get, by_kind), key=lambda kind: len(by_kind[kind]), reverse=True)
     if not kinds:
         for sheet in (source.path_of(name) for name in source.listing if suffix_of(name) in SPREADSHEETS):
             refuse_binary(sheet, read_head(sheet))
         raise InputError(
-            f"{source.path}: the folder has no .txt, .xml, .json, .csv or .parquet labels. Check the path."
+            f"{source.path}: the folder has no .txt, .xml, .json, .geojson, .csv or .parquet labels. Check the path.",
+            code="no-files",
         )
     if len(kinds) > 1 and 2 * len(by_kind[kinds[1]]) > len(by_kind[kinds[0]]):
         raise InputError(
-            f"{source.path}: the folder has both {kinds[0]} and {kinds[1]} files. Name the file or subfolder to read, "
-            f"or the format with {source.format_option}."
+            f"{source.path}: the folder has both {kinds[0]} and {kinds[1]} files. Name the format with ",
+            source.format_option,
+            ", or give the file or subfolder to read.",
+            code="several-formats",
         )
     names = by_kind[kinds[0]]
-    # The file of an image without boxes, such as `[]`, tells nothing.
-    return next((path for path in map(source.path_of, names) if len(read_head(path, 64)) > 4), source.path_of(names[0]))
+    # The file of an image without boxes, such as `[]`, says nothing about the format.
+    with_boxes = (path for path in map(source.path_of, names) if len(read_head(path, 64).rstrip()) > len(b"null"))
+    return next(with_boxes, source.path_of(names[0]))
 
 
 def _syntax_of(preview: Preview) -> str:
     path, head = preview.path, preview.head
     if head.startswith(b"PAR1"):
         return "parquet"
-    if head.startswith(b"<"):
+    if head.startswith(b"<") or (not head and preview.suffix == ".xml"):
         return "xml"
     refuse_binary(path, head)
-    found_nothing = preview.source.is_folder and not preview.source.is_truth
-    if not (head or found_nothing or preview.suffix in (".txt", ".jsonl", ".ndjson")):
-        raise InputError(f"{path}: the file is empty. Write it again; an empty list of results is `[]`.")
-    return "json" if head.startswith((b"[", b"{")) or _KINDS.get(preview.suffix) == ".json" else "text"
+    is_json = _KINDS.get(preview.suffix) == ".json"
+    is_folder_of_predictions = preview.source.is_folder and not preview.source.is_truth
+    if not (head or is_folder_of_predictions or preview.suffix in _MAY_BE_EMPTY):
+        advice = " An empty list of results is `[]`." if is_json else ""
+        raise InputError(f"{path}: the file is empty. Write it again.{advice}", code="empty-file")
+    return "json" if is_json or head.startswith((b"[", b"{")) else "text"

@@ -1,4 +1,4 @@
-"""A file or folder that is about to be read: opening and listing, with messages and limits."""
+"""Open, list and read input files, with clear errors and size limits."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from detect_eval.data.inputs import GroundTruth, Predictions
-from detect_eval.messages import InputError, Option
+from detect_eval.messages import InputError, Note, Option, Text, info
 from detect_eval.options.reading import Layout, ReadingOptions
 from detect_eval.parallel import process_map
 from detect_eval.writing import MANIFEST
@@ -23,12 +23,19 @@ from detect_eval.writing import MANIFEST
 Value = TypeVar("Value")
 
 Span = tuple[int, int]
-"""Where some bytes of a file start and stop."""
+"""The start and stop offsets of some bytes in a file."""
 
-# A piece and the values made from it stay in the processor's cache.
+# Large files are parsed in pieces of this size, so that a piece and its values fit in the processor's cache.
 PIECE_BYTES = 2**19
-# Starting a process takes as long as parsing a megabyte or two, and opening a file as long as parsing two kilobytes.
-BYTES_FOR_A_PROCESS, _BYTES_LIKE_AN_OPENING = 4_000_000, 2000
+# How far to search for a boundary between two pieces.
+_BOUNDARY_SEARCH_BYTES = 4096
+# Starting a process takes as long as parsing a megabyte or two, so smaller inputs are parsed in this process.
+BYTES_FOR_A_PROCESS = 4_000_000
+# Opening a file takes as long as parsing this many bytes.
+_OPENING_COST_BYTES = 2000
+# Many small files are read in about this many batches, of a limited size.
+_BATCHES, _MAX_FILES_PER_BATCH = 64, 500
+_IMAGES_TO_LOOK_FOR = 100
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 LINE_BREAK = re.compile(rb"\n()")
 MAX_FILE_BYTES = 8 * 2**30
@@ -40,7 +47,7 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".dng", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pfm", ".pgm"}
     | {".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-# By their first bytes: files that people take for labels or predictions, and that are not read.
+# Binary files that are sometimes given by mistake, by their first bytes.
 _OTHER_FILES = {
     (b"PK\x03\x04",): "a ZIP archive (as spreadsheets and .pt and .npz files are)",
     (b"\x1f\x8b", b"\xfd7zXZ", b"(\xb5/\xfd", b"7z\xbc\xaf", b"Rar!\x1a"): "a compressed file",
@@ -54,23 +61,28 @@ SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 @contextmanager
 def opening(path: str | Path) -> Iterator[None]:
-    """Turn the system's complaints about a path into ours."""
+    """Turn an OSError about this path into an InputError."""
     if "\0" in str(path):
-        raise InputError(f"{str(path)!r:.200}: a path cannot hold a null character. Check the path.")
+        raise InputError(
+            f"{str(path)!r:.200}: a path cannot hold a null character. Check the path.", code="cannot-read"
+        )
     try:
         yield
     except FileNotFoundError:
         if link := broken_link(str(path)):
             raise InputError(
-                f"{link}: this is a link to {Path(link).readlink()}, which does not exist. Mend the link, or remove it."
+                f"{link}: this is a link to {Path(link).readlink()}, which does not exist. Repair or remove it.",
+                code="no-such-file",
             ) from None
-        raise InputError(f"{path}: there is no such file or folder. Check the path.") from None
+        raise InputError(f"{path}: there is no such file or folder. Check the path.", code="no-such-file") from None
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror or error}). Check the path.") from None
+        raise InputError(
+            f"{path}: cannot be read ({error.strerror or error}). Check the path.", code="cannot-read"
+        ) from None
 
 
 def broken_link(path: str) -> str | None:
-    """The path, or the folder above it, that is a link to nothing."""
+    """Return the path, or a folder above it, if that is a symbolic link whose target does not exist."""
     while path and not lexists(path):
         path = path.rpartition(os.sep)[0]
     return path if path and not exists(path) else None  # noqa: PTH110
@@ -80,13 +92,14 @@ def check_size(path: str | Path, size: int, limit: int = MAX_FILE_BYTES) -> None
     if size > limit:
         raise InputError(
             f"{path}: {size:,} bytes is over the limit of {limit // 2**20:,} MiB for such a file. "
-            "Check that it is the right one; very large data sets can be read from Parquet."
+            "Check that it is the right one; very large data sets can be read from Parquet.",
+            code="too-large",
         )
 
 
 def read_bytes(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
-        # No file object: making one shows in a folder of many small files.
+        # A file object would cost 5 microseconds more, a fifth of the time for a folder of small label files.
         file = os.open(path, _READ_BYTES)
         try:
             check_size(path, size := os.fstat(file).st_size, limit)
@@ -95,7 +108,6 @@ def read_bytes(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
         finally:
             os.close(file)
     except (OSError, ValueError):
-        # Only now, since `opening` takes a fifth as long as reading a small file.
         with opening(path):
             raise
 
@@ -113,22 +125,29 @@ def as_text(data: bytes, path: str | Path) -> str:
 
 
 def refuse_binary(path: str | Path, data: bytes) -> None:
-    """UTF-16 and binary files hold null bytes, which no text does."""
+    """Raise if the data is a known binary file or has null bytes, as UTF-16 does."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) and (suffix := suffix_of(str(path))) in SPREADSHEETS:
-        raise InputError(f"{path}: this is a spreadsheet, and {suffix} files are not read. Save the sheet as CSV.")
+        raise InputError(
+            f"{path}: this is a spreadsheet, and {suffix} files are not read. Save the sheet as CSV.",
+            code="binary-file",
+        )
     for starts, what in _OTHER_FILES.items():
         if data.startswith(starts):
-            raise InputError(f"{path}: this is {what}, which is not read. Unpack it, or save it as JSON or CSV.")
+            raise InputError(
+                f"{path}: this is {what}, which is not read. Unpack it, or save it as JSON or CSV.", code="binary-file"
+            )
     if b"\0" in data:
         raise not_utf8(path, data.count(b"\n", 0, data.index(b"\0")) + 1)
 
 
 def not_utf8(path: str | Path, line: int) -> InputError:
-    return InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file again with the UTF-8 encoding.")
+    return InputError(
+        f"{path}, line {line}: this is not UTF-8 text. Save the file again with the UTF-8 encoding.", code="not-utf8"
+    )
 
 
 def read_head(path: str | Path, size: int = 2**16) -> bytes:
-    """The start of a file, without a byte-order mark or leading space."""
+    """Return the start of a file, without a byte order mark or leading white space."""
     with opening(path), Path(path).open("rb") as file:
         return file.read(size).removeprefix(BOM_UTF8).lstrip()
 
@@ -139,24 +158,26 @@ def suffix_of(name: str) -> str:
 
 
 def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[str]:
-    """The files under a folder, as sorted relative paths with forward slashes.
+    """Return the files under a folder, as sorted relative paths with forward slashes.
 
-    Hidden ones are left out, and so are the results that an earlier run wrote there.
+    Hidden files are left out, and so are the outputs that an earlier run wrote there.
     """
     found: list[str] = []
     waiting, seen = [""], set()
     while waiting:
         prefix = waiting.pop()
         if prefix.count("/") > MAX_FOLDER_DEPTH:
-            raise InputError(f"{folder}: folders are nested more than {MAX_FOLDER_DEPTH} deep. Name one further in.")
+            raise InputError(
+                f"{folder}: folders are nested more than {MAX_FOLDER_DEPTH} deep. Give a subfolder.", code="too-deep"
+            )
         if (real := os.path.realpath(folder / prefix)) in seen:
             continue
         seen.add(real)
         manifest = Path(real, MANIFEST)
-        ours = set(read_bytes(manifest).decode(errors="replace").splitlines() if isfile(manifest) else ())  # noqa: PTH113
+        outputs = set(read_bytes(manifest).decode(errors="replace").splitlines() if isfile(manifest) else ())  # noqa: PTH113
         with opening(folder / prefix), os.scandir(real) as entries:
             for entry in entries:
-                if entry.name.startswith((".", "__MACOSX")) or entry.name in ours:
+                if entry.name.startswith((".", "__MACOSX")) or entry.name in outputs:
                     continue
                 if entry.is_dir():
                     waiting.append(f"{prefix}{entry.name}/")
@@ -168,23 +189,23 @@ def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[st
 
 
 def map_files(read: Callable[[Sequence[str], int], Value], paths: Sequence[str]) -> Iterable[Value]:
-    """`read(some paths, the place of the first)` for all the paths in turn; on several cores if that pays."""
-    step = min(len(paths) // 64 + 1, 500)
+    """Call `read(batch of paths, index of its first path)` for each batch, on several cores if they are large."""
+    step = min(len(paths) // _BATCHES + 1, _MAX_FILES_PER_BATCH)
     firsts = range(0, len(paths), step)
     size = step * sum(getsize(paths[first]) for first in firsts if exists(paths[first]))  # noqa: PTH110, PTH202
-    is_large = pays_to_share(size + _BYTES_LIKE_AN_OPENING * len(paths))
+    is_large = pays_to_share(size + _OPENING_COST_BYTES * len(paths))
     return (process_map if is_large else map)(lambda first: read(paths[first : first + step], first), firsts)
 
 
 def spans_of(path: Path, between: re.Pattern[bytes], start: int = 0) -> list[Span]:
-    """A file from `start` on, in pieces. They are cut at the pattern's group, which belongs to neither side."""
+    """Split a file, from `start` on, into pieces. The pattern's group separates two pieces, and is in neither."""
     with opening(path), FileIO(path) as file:
         check_size(path, end := path.stat().st_size)
         ends = [start]
         for offset in range(start + PIECE_BYTES, end, PIECE_BYTES):
             file.seek(offset)
-            if cut := between.search(file.read(min(PIECE_BYTES, 4096))):
-                ends += [offset + place for place in cut.span(1)]
+            if boundary := between.search(file.read(min(PIECE_BYTES, _BOUNDARY_SEARCH_BYTES))):
+                ends += [offset + boundary.start(1), offset + boundary.end(1)]
     return list(zip(ends[::2], [*ends[1::2], end], strict=True))
 
 
@@ -196,31 +217,66 @@ def read_span(path: Path, span: Span) -> bytes:
 
 @contextmanager
 def mapped(path: str | Path) -> Iterator[mmap]:
-    """A file that is not empty, to be searched without reading it all."""
+    """Map a non-empty file into memory, to search it without reading all of it."""
     with opening(path), FileIO(path) as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
         yield data
 
 
 def pays_to_share(size: int) -> bool:
-    """Whether so many bytes are parsed sooner with the help of other processes."""
+    """Return whether this many bytes are parsed faster by several processes than by one."""
     return size > BYTES_FOR_A_PROCESS
 
 
 def map_spans(read: Callable[[Span], Value], spans: Sequence[Span]) -> Iterator[Value]:
-    """`read` of each in turn. If that pays, other cores start on them at once."""
+    """Return `map(read, spans)`. If the spans are large, other processes start on them at once."""
     return (process_map if spans and pays_to_share(spans[-1][1] - spans[0][0]) else map)(read, spans)
 
 
 def image_name(label_file: str, stated: str | None) -> str:
-    """A label file's own name, with the suffix of the image name in it: that name goes stale when files are renamed."""
+    """Return the name of a label file's image: the file's stem, with the suffix of the image name stated inside it.
+
+    The stated name goes stale when files are renamed, so its suffix is used only if the two stems agree.
+    """
     stem = label_file.rpartition(".")[0] or label_file
-    suffix = (stated or "").strip().rpartition(".")[2]
-    own = (stated or "").strip().replace("\\", "/").rpartition("/")[2] == f"{stem.rpartition('/')[2]}.{suffix}"
-    return f"{stem}.{suffix}" if own and f".{suffix.lower()}" in IMAGE_SUFFIXES else stem
+    stated_stem, _, suffix = (stated or "").strip().replace("\\", "/").rpartition("/")[2].rpartition(".")
+    agrees = stated_stem == stem.rpartition("/")[2] and f".{suffix.lower()}" in IMAGE_SUFFIXES
+    return f"{stem}.{suffix}" if agrees else stem
+
+
+def split_spellings(split: str) -> tuple[str, ...]:
+    """Return the names that a split may have: "val", "valid" and "validation" are the same."""
+    return (split, *VALIDATION) if split.casefold() in VALIDATION else (split,)
+
+
+def find_split(split: str, available: Collection[str]) -> str | None:
+    """Return the available split that a name stands for, in any spelling or letter case."""
+    if split in available:
+        return split
+    by_lower_case = {name.casefold(): name for name in available}
+    return next((by_lower_case[name] for name in split_spellings(split.casefold()) if name in by_lower_case), None)
+
+
+def choose_split(path: Path, split: str | None, available: Collection[str]) -> tuple[str, tuple[Note, ...]]:
+    """Return the split to read, and notes. By default it is the validation split, or else the only one."""
+    if found := find_split(split or "val", available):
+        return found, ()
+    if split or len(available) != 1:
+        raise unknown_split(path, split or "val", available)
+    [only] = available
+    return only, (info("only-split", f"Evaluated the split {only!r}, which is the only one in {path.name}."),)
+
+
+def unknown_split(path: Path, split: str, available: Collection[str] = ()) -> InputError:
+    advice: Text = ("Give the split's own file or folder, or choose its images with ", Option("image_list"), ".")
+    if available:
+        advice = ("Choose one with ", Option("split"), f": {', '.join(available):.300}.")
+    return InputError(f"{path}: there is no split {split!r}. ", advice, code="unknown-split")
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """A file or folder to read, and the options for reading it."""
+
     path: Path
     is_truth: bool
     options: ReadingOptions
@@ -242,6 +298,17 @@ class Source:
     @property
     def stated_layout(self) -> Layout:
         return (self.options.truth_layout if self.is_truth else self.options.predictions_layout) or Layout()
+
+    @property
+    def split(self) -> str | None:
+        """The split that was asked for. It applies only to the ground truth."""
+        return self.options.split if self.is_truth else None
+
+    @property
+    def is_in_split_folder(self) -> bool:
+        """Whether the path, or one of the two folders above it, is named after `split`."""
+        names = split_spellings(self.split) if self.split else ()
+        return any(name in part for name in names for part in self.path.absolute().parts[-3:])
 
     @cached_property
     def is_folder(self) -> bool:
@@ -268,18 +335,21 @@ class Source:
         return found
 
     def files(self, *suffixes: str) -> list[str]:
-        """The folder's files of one kind, or the one file whatever its name; relative to `folder`."""
+        """Return the folder's files with these suffixes, or the source itself if it is a file; as in `listing`."""
         files = (
             sorted(chain(*(self.by_suffix.get(suffix, ()) for suffix in suffixes))) if self.is_folder else self.listing
         )
         if not files and (self.is_truth or self.listing):
             raise InputError(
-                f"{self.path}: the folder has no {suffixes[0]} files. Check the path and {self.format_option}."
+                f"{self.path}: the folder has no {suffixes[0]} files. Check the path and ",
+                self.format_option,
+                ".",
+                code="no-files",
             )
         return files
 
     def path_of(self, name: str) -> str:
-        """As text, since making a Path for each of many small files takes as long as reading it."""
+        """Return the path of a file in `listing`, as a string: making a Path takes as long as reading a small file."""
         return self._prefix + name
 
     @cached_property
@@ -287,23 +357,26 @@ class Source:
         return "" if self.folder == Path() else f"{self.folder}/"
 
     def only_file(self, suffixes: Sequence[str] = JSON_SUFFIXES) -> Path:
-        """For formats that keep everything in one file, which a folder may hold."""
+        """Return the source's single file, for formats that keep everything in one. It may be alone in a folder."""
         files = self.files(*suffixes)
         if len(files) != 1:
             found = f"{len(files)} such files ({', '.join(files[:3])})" if files else "none"
-            raise InputError(f"{self.path}: one {suffixes[0]} file is needed, and this folder has {found}. Name one.")
+            raise InputError(
+                f"{self.path}: one {suffixes[0]} file is needed, and this folder has {found}. Name one.",
+                code="several-files" if files else "no-files",
+            )
         return self.folder / files[0]
 
     def images_beside(self, names: Sequence[str] | None) -> Path | None:
-        """The nearby folder that holds most of the images, given their names or stems."""
+        """Return the nearby folder that holds most of the images, given their names or stems."""
         if not names or not self.is_truth:
             return None
-        here, some = self.folder.absolute(), names[:: len(names) // 100 + 1]
-        split = self.path.stem.rpartition("_")[2]
+        here, sample = self.folder.absolute(), names[:: len(names) // _IMAGES_TO_LOOK_FOR + 1]
+        split = self.path.stem.rpartition("_")[2]  # COCO keeps the images of instances_val2017.json in val2017.
         siblings = (here.parent / name for name in ("images", "JPEGImages", "image_2", "sequences", split))
         best, most = None, 0
         for folder in dict.fromkeys([twin_path(here, "labels", "images"), here, here / "images", *siblings]):
-            if most < len(some) and (found := _count_images(folder, some)) > most:
+            if most < len(sample) and (found := _count_images(folder, sample)) > most:
                 best, most = folder, found
         return best
 
@@ -326,7 +399,7 @@ def _count_images(folder: Path, names: Sequence[str]) -> int:
 
 
 def twin_path(path: Path, old: str, new: str) -> Path:
-    """The path with its last folder called `old` renamed, as YOLO goes between images and labels."""
+    """Return the path with its last folder called `old` renamed to `new`, as YOLO does for images and labels."""
     parts = list(path.parts)
     if old in parts:
         parts[len(parts) - 1 - parts[::-1].index(old)] = new

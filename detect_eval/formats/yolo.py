@@ -3,13 +3,11 @@
 import os.path
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
-from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints, concatenated_ranges, offsets
@@ -24,29 +22,29 @@ from detect_eval.data.inputs import (
     named_classes,
     renumbered,
 )
-from detect_eval.formats.class_names import class_names, names_in, read_yaml
+from detect_eval.formats.class_names import class_names, read_yaml
+from detect_eval.formats.data_yaml import Pose, pose_in, read_split
 from detect_eval.formats.format import Format, Preview
-from detect_eval.formats.image_files import read_image_list
-from detect_eval.formats.source import IMAGE_SUFFIXES, VALIDATION, Source, broken_link, list_files, twin_path
+from detect_eval.formats.source import Source
 from detect_eval.formats.text_rows import TextFiles, columns, filter_text, is_number, no_scores, scores_in_truth
 from detect_eval.messages import InputError
-from detect_eval.options.reading import Layout, ReadingOptions
+from detect_eval.options.reading import Layout
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "data.yaml", "dataset.yaml")
 _LARGEST_CLASS = 2**31
-
-
-@dataclass(frozen=True, eq=False)
-class Pose:
-    """What is known of the keypoints before the rows are read."""
-
-    points: int
-    widths: tuple[int, ...] = (3, 2)
-    """How many numbers a point may have: x, y and perhaps a flag."""
-    sigmas: tuple[float, ...] = ()
-
-
 _COCO_POSE = Pose(17)
+
+# Poses are told from polygons by their numbers, unless a data.yaml says which they are.
+# A keypoint counts as inside its box up to this fraction of the box's size from the centre.
+_KEYPOINT_REACH = 0.6
+_MIN_KEYPOINTS_INSIDE = 0.9
+# In a polygon, the third and fourth numbers are a point near the first. In a pose they are a size, and often far away.
+_MIN_SIZES_OUTSIDE = 0.3
+# With one or two keypoints a row is as long as a triangle or a rotated box, so more evidence is needed.
+_MIN_SIZES_OUTSIDE_IF_SHORT, _MIN_ROWS_IF_SHORT = 0.5, 5
+_MIN_NUMBERS_FOR_ZIGZAG = 12
+# Track ids start at 1, whereas scores in percent are rarely this low.
+_LOW_TRACK_ID = 10
 
 
 def is_yolo(preview: Preview) -> bool:
@@ -61,20 +59,45 @@ def _is_yolo_row(words: list[str]) -> bool:
 def read_yolo(source: Source) -> Contents:
     if not source.is_yaml:
         files = TextFiles.of(source)
-        contents = replace(_read_rows(files, source, _pose_nearby(source)), images=files.images(source))
+        contents = _read_files(files, source, _pose_nearby(source))
+        contents = replace(contents, images=files.images(source))
         return _with_names_nearby(contents, source) if source.is_truth else contents
     if not source.is_truth:
         raise InputError(
-            f"{source.path}: a data.yaml describes ground truth. Give it first, and the predictions second."
+            f"{source.path}: a data.yaml describes ground truth. Give it first, and the predictions second.",
+            code="swapped-inputs",
         )
     split = read_split(source.path, source.options.split)
-    contents = _read_rows(split.files, source, split.pose)
-    contents = replace(contents, images=split.images, image=renumbered(contents.image, split.image_of_file))
-    return _with_names(contents, named_classes(split.names), source.path)
+    contents = _read_files(split.files, source, split.pose)
+    contents = replace(
+        contents,
+        images=split.images,
+        image=renumbered(contents.image, split.image_of_file),
+        facts={**contents.facts, "split": split.name, "splits": split.all_names},
+        notes=split.notes,
+    )
+    return with_names(contents, named_classes(split.class_names), source.path)
 
 
-def _read_rows(files: TextFiles, source: Source, pose: Pose | None) -> Contents:
+def _read_files(files: TextFiles, source: Source, pose: Pose | None) -> Contents:
     rows = files.read()
+    images = ImageTable(ids=files.stems, known_by="name")
+    return yolo_contents(Rows(rows.numbers, rows.count, rows.file, rows.origin), images, source, pose)
+
+
+class Rows(NamedTuple):
+    """Rows of numbers that differ in length."""
+
+    numbers: Floats
+    """All rows, end to end."""
+    count: Ints
+    """The length of each row."""
+    image: Ints
+    origin: Origin
+
+
+def yolo_contents(rows: Rows, images: ImageTable, source: Source, pose: Pose | None) -> Contents:
+    """Interpret rows that each have a class number and then a box, a polygon or a pose."""
     start = offsets(rows.count)[:-1]
     number = rows.numbers[start]
     faulty = ~((number >= 0) & (number < _LARGEST_CLASS) & (number == np.rint(number)))
@@ -83,9 +106,9 @@ def _read_rows(files: TextFiles, source: Source, pose: Pose | None) -> Contents:
     shapes = _shapes(rows.numbers, start + 1, rows.count - 1, rows.origin, source, pose)
     return Contents(
         origin=rows.origin,
-        images=ImageTable(ids=files.stems, known_by="name"),
+        images=images,
         classes=ClassTable(ids=ids.tolist(), numbering="index"),
-        image=rows.file,
+        image=rows.image,
         label=label,
         facts={"keypoint_sigmas": pose.sigmas} if pose and pose.sigmas else {},
         **shapes,
@@ -95,7 +118,7 @@ def _read_rows(files: TextFiles, source: Source, pose: Pose | None) -> Contents:
 def _shapes(
     values: Floats, start: Ints, count: Ints, origin: Origin, source: Source, pose: Pose | None
 ) -> dict[str, Any]:
-    """From each row's numbers after its class."""
+    """Return the shape columns of `Contents`. After its class, a row has `count` numbers from `values[start]` on."""
     origin.refuse(count < 4, "the row has too few columns. Write it as `class cx cy w h`, with a score if predicted.")
     scored = not source.is_truth
     if scored and len(count):
@@ -103,7 +126,7 @@ def _shapes(
     if np.all(count == 4 + scored):
         return _boxes(columns(values, start, 4 + scored), source)
     shapes = {"score": values[start + count - 1] if scored else None, "layout": Layout("cxcywh", "normalised")}
-    if pose and source.is_yaml:
+    if pose and _is_declared(source):
         problem = f"the row does not have the {pose.points} keypoints that kpt_shape states. Correct one of the two."
         origin.refuse((count != 4) & (count != 4 + pose.points * pose.widths[0]), problem)
         return shapes | _poses(values, start, count, pose.widths[0])
@@ -121,22 +144,27 @@ def _shapes(
     return shapes | _polygons(values, start, count)
 
 
+def _is_declared(source: Source) -> bool:
+    """Return whether the rows belong to a file that describes an Ultralytics data set, and so follow its rules."""
+    return source.is_yaml or source.stated_format == "ultralytics-ndjson"
+
+
 def _track_ids(last: Floats, count: Ints, pose: Pose) -> Bools:
-    """Which rows end with one. Tracking adds a whole number from 1, in the frames in which it follows something."""
+    """Return which rows end with a track id. Trackers append a whole number from 1, but not in every frame."""
     whole: Bools = (last >= 1) & (last == np.rint(last))
     if not whole.all():
-        # The other rows show whether the count is odd or even without one.
+        # A row that ends with a fraction has no id. Rows with one then differ from it in whether their length is odd.
         is_odd = count % 2 == 1
         is_other: Bools = is_odd != is_odd[whole.argmin()]
         return is_other & (not is_other[~whole].any())
-    # A lone object's 1 is told from a score by the count, and so are scores in percent from ids.
+    # All rows end with a whole number: an id, a score of 1, or a score in percent. Their length tells which.
     is_longer = any(np.all(count == 6 + pose.points * width) for width in (0, *pose.widths))
-    return whole & bool(is_longer or (last.max() > 1 and (np.all(count % 2 == 0) or last.min() < 10)))
+    return whole & bool(is_longer or (last.max() > 1 and (np.all(count % 2 == 0) or last.min() < _LOW_TRACK_ID)))
 
 
 def _boxes(numbers: Floats, source: Source) -> dict[str, Any]:
-    """Other tools write the same five or six columns in other orders, so only a stated format is taken on trust."""
-    if source.stated_format or source.is_yaml:
+    """Other tools write these columns in other orders, so the layout is guessed unless the format is stated."""
+    if source.stated_format or _is_declared(source):
         layout = source.stated_layout.over(Layout("cxcywh", "normalised", "score-last"))
         layout, certainty = replace(layout, score=None if source.is_truth else layout.score), "usual"
     else:
@@ -146,13 +174,12 @@ def _boxes(numbers: Floats, source: Source) -> dict[str, Any]:
 
 
 def _keypoint_width(rows: Floats, pose: Pose | None, scored: bool) -> int | None:
-    """How many numbers make a keypoint, if these rows of equal length are poses and not polygons."""
+    """Return the numbers per keypoint if these rows, of equal length, are poses. Return None if they are polygons."""
     if (length := rows.shape[1] - 4) <= 0:
         return None
     if pose and (stated := [width for width in pose.widths if length == pose.points * width]):
         return stated[0]
-    centre, half = rows[:, None, :2], rows[:, None, 2:4] * 0.6
-    # Keypoints lie in the box that the first four numbers make; a polygon's second point would lie there too.
+    centre, half = rows[:, None, :2], rows[:, None, 2:4] * _KEYPOINT_REACH
     size_outside = (np.abs(rows[:, None, 2:4] - centre) > half).any(axis=2)
     for width in (width for width in (3, 2) if length % width == 0):
         points = rows[:, 4:].reshape(len(rows), -1, width)
@@ -161,24 +188,26 @@ def _keypoint_width(rows: Floats, pose: Pose | None, scored: bool) -> int | None
         if width == 3 and length % 2 == 0 and not (scored or np.isin(points[..., 2], (0, 1)).all()):
             continue
         inside = (np.abs(points[..., :2] - centre) <= half).all(axis=2) | (points[..., :2] == 0).all(axis=2)
-        # With one or two keypoints a row is as long as a triangle or a rotated box, so more is asked of the evidence.
-        is_distinct = width == 3 or points.shape[1] > 2 or (size_outside.mean() >= 0.5 and size_outside.sum() >= 5)
-        if inside.mean() >= 0.9 and size_outside.mean() >= 0.3 and is_distinct:
+        if width == 2 and points.shape[1] <= 2:
+            has_sizes = size_outside.mean() >= _MIN_SIZES_OUTSIDE_IF_SHORT and size_outside.sum() >= _MIN_ROWS_IF_SHORT
+        else:
+            has_sizes = size_outside.mean() >= _MIN_SIZES_OUTSIDE
+        if has_sizes and inside.mean() >= _MIN_KEYPOINTS_INSIDE:
             return width
-    if len(rows) > 1 and length >= 12 and _zigzag(rows):
+    if len(rows) > 1 and length >= _MIN_NUMBERS_FOR_ZIGZAG and _zigzag(rows):
         return next((width for width in (3, 2) if length % width == 0 and (scored or width == 2)), None)
     return None
 
 
 def _zigzag(rows: Floats) -> bool:
-    """Whether, as polygons, the rows would be over twice as long as the way round their envelopes."""
+    """Return whether most rows, read as polygons, have over twice the perimeter of their bounding box."""
     points = rows[:, 4 : rows.shape[1] // 2 * 2].reshape(len(rows), -1, 2)
     length = np.abs(points - np.roll(points, 1, axis=1)).sum(axis=(1, 2))
     return bool(np.mean(length > 4 * np.ptp(points, axis=1).sum(axis=1)) > 0.5)
 
 
 def _poses(values: Floats, start: Ints, count: Ints, width: int) -> dict[str, Any]:
-    """Box rows among them have no labelled keypoint."""
+    """Return boxes and keypoints. A row with only a box has no labelled keypoint."""
     posed, length = count > 4, int(count.max()) - 4
     keypoints = np.zeros((len(start), length // width, 3))
     points = columns(values, start[posed] + 4, length).reshape(-1, length // width, width)
@@ -188,7 +217,7 @@ def _poses(values: Floats, start: Ints, count: Ints, width: int) -> dict[str, An
 
 
 def _polygons(values: Floats, start: Ints, count: Ints) -> dict[str, Any]:
-    """Each polygon's envelope, written as a box row would be. Box rows among them stay as they are."""
+    """Return polygons and their bounding boxes, as centre and size. A row with only a box keeps it."""
     box = columns(values, start, 4)
     outlined = np.flatnonzero(count > 4)
     points = values[concatenated_ranges(start[outlined], count[outlined])].reshape(-1, 2)
@@ -203,145 +232,35 @@ def _polygons(values: Floats, start: Ints, count: Ints) -> dict[str, Any]:
     return {"box": box, "segments": segments, "layout_is": "certain"}
 
 
-def _with_names(contents: Contents, classes: ClassTable, path: Path) -> Contents:
-    place = find_keys(contents.classes.keys, classes.keys)
+def with_names(contents: Contents, classes: ClassTable, path: Path) -> Contents:
+    """Return the contents with this table of classes, which comes from the file `path`."""
+    index = find_keys(contents.classes.keys, classes.keys)
     problem = f"the class number has no name in {path}, which lists {len(classes):,}. Correct one of the two."
-    contents.origin.refuse((place < 0)[contents.label], problem)
-    return replace(contents, classes=replace(classes, numbering="index"), label=renumbered(contents.label, place))
+    contents.origin.refuse((index < 0)[contents.label], problem, code="unknown-class")
+    return replace(contents, classes=replace(classes, numbering="index"), label=renumbered(contents.label, index))
 
 
 def _with_names_nearby(contents: Contents, source: Source) -> Contents:
-    """Take the names from a usual file in or above the folder, if there is one and it fits."""
+    """Take the class names from a file such as classes.txt in or above the folder, if it names every class in use."""
     for path in _files_nearby(source):
         with suppress(InputError):
-            return _with_names(contents, replace(named_classes(class_names(path)), guessed_names=True), path)
+            return with_names(contents, replace(named_classes(class_names(path)), guessed_names=True), path)
     return contents
 
 
 def _files_nearby(source: Source) -> Iterator[Path]:
     folder = source.folder.absolute()
-    return filter(_exists, (above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES))
+    return filter(os.path.exists, (above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES))
 
 
 def _pose_nearby(source: Source) -> Pose | None:
-    """From a data.yaml given as --classes or lying near the labels, or else from the ground truth."""
+    """Return the keypoints' shape from a data.yaml, given as `classes` or near the labels, or from the ground truth."""
     for path in (source.options.classes, *(_files_nearby(source) if source.is_truth else ())):
         if isinstance(path, Path) and path.suffix.lower() in (".yaml", ".yml"):
             with suppress(InputError):
-                if pose := _pose_in(read_yaml(path), path):
+                if pose := pose_in(read_yaml(path), path):
                     return pose
     return Pose(source.keypoints) if source.keypoints else None
-
-
-def _pose_in(document: Any, path: Path) -> Pose | None:
-    if not isinstance(document, dict) or not document.get("kpt_shape"):
-        return None
-    try:
-        points, width = msgspec.convert(document["kpt_shape"], tuple[int, int], strict=False)
-        sigmas = tuple(map(float, document.get("kpt_oks_sigmas") or ()))
-    except (TypeError, ValueError):
-        points, width, sigmas = 0, 0, ()
-    if points < 1 or width not in (2, 3) or len(sigmas) not in (0, points) or not all(0 < s < inf for s in sigmas):
-        raise InputError(
-            f"{path}: kpt_shape or kpt_oks_sigmas cannot be used. Write the first like [17, 3], and the second, if "
-            "it is there, as one positive number for each keypoint."
-        )
-    return Pose(points, (width,), sigmas)
-
-
-# These, unlike Path's methods, never raise on a name that no file could have.
-_exists, _is_folder = os.path.exists, os.path.isdir
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    names: dict[int, str]
-    images: ImageTable
-    files: TextFiles
-    image_of_file: Ints
-    pose: Pose | None
-
-
-def read_split(path: Path, split: str | None) -> Split:
-    document = read_yaml(path)
-    if not isinstance(document, dict):
-        raise InputError(f"{path}: this is not a data.yaml. It needs the keys `names` and `val`.")
-    names = names_in(document, path)
-    labels: dict[str, str] = {}
-    complete = True
-    for entry in _entries(document, split, path):
-        place = _locate(entry, document.get("path"), path)
-        images = _images_in(place, path.absolute().parent)
-        labels.update({image: _label_of(image) for image in images} or _labels_without_images(place))
-        complete &= bool(images)
-    # An image without a label file is empty. A broken link is kept, to be refused when it is read.
-    present = [row for row, label in enumerate(labels.values()) if _exists(label) or broken_link(label)]
-    if not present:
-        looked = f", such as {next(iter(labels.values()))}" if labels else ""
-        raise InputError(f"{path}: the split has no label files{looked}. Keep them in `labels`, beside `images`.")
-    folder = os.path.commonpath([image.rpartition(os.sep)[0] + os.sep for image in labels])
-    ids = [image[len(folder) :].lstrip(os.sep).replace(os.sep, "/") for image in labels]
-    paths = list(labels.values())
-    return Split(
-        names,
-        ImageTable(ids=ids, known_by="name", complete=complete, folder=Path(folder) if complete else None),
-        TextFiles(str(path), [paths[row] for row in present], [ids[row] for row in present]),
-        np.array(present),
-        _pose_in(document, path),
-    )
-
-
-def _entries(document: dict[str, Any], split: str | None, path: Path) -> list[str]:
-    keys = (split or "val", *VALIDATION) if split in (None, *VALIDATION) else (split,)
-    value = next((document[key] for key in keys if document.get(key)), None)
-    entries = value if isinstance(value, list) else [value]
-    if not all(isinstance(entry, str) for entry in entries):
-        present = [key for key in ("train", *VALIDATION, "test", "minival") if document.get(key)]
-        choices = f"Choose one with --split: {', '.join(present)}" if present else "Add one, such as `val: images/val`"
-        raise InputError(f"{path}: there is no split {keys[0]!r} that names a folder or a list. {choices}.")
-    return [str(entry).replace("\\", "/") for entry in entries]
-
-
-def _locate(entry: str, root: Any, path: Path) -> Path:
-    """`path:` is often a folder on another machine, and Roboflow starts each split with a needless `../`."""
-    here = path.absolute().parent
-    stated = [here / root, Path(root).absolute()] if isinstance(root, str) and root else []
-    inside = entry.removeprefix("../")
-    tried = [root / entry for root in stated] + [here / inside, here / entry, here.parent / entry]
-    for place in (Path(os.path.normpath(place)) for place in tried):
-        if _exists(place) or _is_folder(twin_path(place, "images", "labels")):
-            return place
-    raise InputError(
-        f"{path}: the split's {entry!r} was not found, as {tried[0]} or nearby. Correct `path` in the file, or give "
-        f"the labels folder itself with --classes {path}."
-    )
-
-
-def _images_in(place: Path, root: Path) -> list[str]:
-    if _is_folder(place):
-        return [f"{place}{os.sep}{name.replace('/', os.sep)}" for name in list_files(place, IMAGE_SUFFIXES)]
-    if not _exists(place):
-        return []
-    lines = [line.replace("\\", "/") for line in read_image_list(place)]
-    bases = (place.parent, root, Path.cwd())
-    first = (base for base in bases for line in lines[:20] if _exists(_label_of(os.path.normpath(base / line))))
-    base = next(first, place.parent)
-    return [os.path.normpath(base / line) for line in lines]
-
-
-def _label_of(image: str) -> str:
-    before, found, after = image.rpartition(f"{os.sep}images{os.sep}")
-    path = f"{before}{os.sep}labels{os.sep}{after}" if found else image
-    return f"{path.rpartition('.')[0]}.txt"
-
-
-def _labels_without_images(place: Path) -> dict[str, str]:
-    """Where only the labels were kept, each stands for its image."""
-    folder = twin_path(place, "images", "labels")
-    if not _is_folder(folder):
-        return {}
-    files = TextFiles.of(Source(folder, True, ReadingOptions()))
-    return {str(place / stem): path for stem, path in zip(files.stems, files.paths, strict=True)}
 
 
 YOLO = Format(recognise=is_yolo, read=read_yolo, filter=filter_text)

@@ -13,6 +13,9 @@ class FormatEntry(NamedTuple):
 # A source has the first format of its syntax that recognises it, so specific formats come before general ones.
 FORMATS = {
     "coco": FormatEntry(("json",), "coco.COCO"),
+    "ultralytics-ndjson": FormatEntry(("json",), "ultralytics_ndjson.ULTRALYTICS_NDJSON"),
+    "via": FormatEntry(("json", "text"), "via.VIA"),
+    "geojson": FormatEntry(("json",), "geojson.GEOJSON"),
     "crowdhuman": FormatEntry(("json",), "crowdhuman.CROWDHUMAN"),
     "labelme": FormatEntry(("json",), "labelme.LABELME"),
     "label-studio": FormatEntry(("json",), "label_studio.LABEL_STUDIO"),
@@ -21,8 +24,11 @@ FORMATS = {
     "cvat": FormatEntry(("xml",), "cvat.CVAT"),
     "voc": FormatEntry(("xml",), "voc.VOC"),
     "parquet": FormatEntry(("parquet",), "parquet.PARQUET"),
+    "kaggle": FormatEntry(("text",), "kaggle.KAGGLE"),
     "open-images": FormatEntry(("text",), "open_images.OPEN_IMAGES"),
     "csv": FormatEntry(("text",), "csv_table.CSV"),
+    "wider-face": FormatEntry(("text",), "wider_face.WIDER_FACE"),
+    "xywhr": FormatEntry(("text",), "text.XYWHR"),
     "yolo": FormatEntry(("text",), "yolo.YOLO"),
     "dota": FormatEntry(("text",), "text.DOTA"),
     "visdrone": FormatEntry(("text",), "mot.VISDRONE"),

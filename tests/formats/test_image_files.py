@@ -53,7 +53,7 @@ def test_an_aerial_scene_is_measured_and_the_host_is_never_changed(tmp_path, mon
 @pytest.mark.parametrize("content", [b"", b"hello", b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"])
 def test_a_damaged_image_is_named(content, tmp_path):
     (tmp_path / "a.png").write_bytes(content)
-    with refused(r"a\.png.*--image-sizes"):
+    with refused(r"a\.png.*--image-sizes", code="unreadable-image"):
         size_of_image(tmp_path / "a.png")
 
 
@@ -64,5 +64,5 @@ def test_heif_images_need_the_plugin_that_ultralytics_uses(tmp_path, monkeypatch
     assert size_of_image(path) == (100, 64)
     assert "HEIF" not in Image.OPEN
     monkeypatch.setitem(sys.modules, "pi_heif", None)
-    with refused("pip install pi-heif"):
+    with refused("pi-heif", code="missing-package"):
         size_of_image(path)

@@ -10,10 +10,11 @@ import pytest
 
 import detect_eval as de
 from detect_eval.data.dataset import ANY_CLASS
+from detect_eval.formats.json_schemas import read_document
 from detect_eval.formats.registry import filtered_files
 from tests.command import refused
 from tests.formats import writers
-from tests.formats.scenes import CLASSES, assert_same, coco_truth, has_note, joined, listed, result, save, scene
+from tests.formats.scenes import CLASSES, assert_same, coco_truth, joined, listed, note_codes, result, save, scene
 from tests.formats.test_fuzz import assert_read_or_refused, damage_repeatedly
 from tests.real_data import ROOT
 
@@ -59,6 +60,19 @@ def pytorch_wildlife(data):
         return {"category": name, "confidence": score, "bbox": numbers(at, at + size)}
 
     return [{"file": name, "detections": [row(*box) for box in boxes]} for name, boxes in images_of(data)]
+
+
+def pytorch_wildlife_lists(data):
+    def image(name, boxes):
+        corners = [numbers(at, at + size) for *_, at, size in boxes]
+        return {
+            "img_id": f"site/{name}",
+            "bbox": corners,
+            "category": [box[0] for box in boxes],
+            "confidence": [box[2] for box in boxes],
+        }
+
+    return {"annotations": [image(*entry) for entry in images_of(data)], "categories": dict(enumerate(data.classes))}
 
 
 def darknet(data):
@@ -124,7 +138,7 @@ def ultralytics(boxes):
 
 def ultralytics_csv(boxes):
     rows = ['{name},{class},{confidence},"{box}"\n'.format(**row) for row in ultralytics(boxes)]
-    return "name,class,confidence,box\n" * bool(rows) + "".join(rows) or "\n"
+    return "name,class,confidence,box\n" + "".join(rows) if rows else "\n"
 
 
 def yolov5_csv(boxes):
@@ -132,7 +146,16 @@ def yolov5_csv(boxes):
     return ",xmin,ymin,xmax,ymax,confidence,class,name\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
 
 
-WHOLE = [megadetector, pytorch_wildlife, darknet, bdd100k, scalabel, hugging_face, by_image_name]
+WHOLE = [
+    megadetector,
+    pytorch_wildlife,
+    pytorch_wildlife_lists,
+    darknet,
+    bdd100k,
+    scalabel,
+    hugging_face,
+    by_image_name,
+]
 PER_IMAGE = [mmdetection, roboflow, ultralytics, ultralytics_csv, yolov5_csv]
 
 
@@ -170,18 +193,18 @@ def test_a_list_of_each_images_content_reads_as_the_folder(tool, truth):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-@pytest.mark.parametrize("cut", [0, 0.5, 0.9])
+@pytest.mark.parametrize("minimum", [0, 0.5, 0.9])
 @pytest.mark.parametrize("tool", WHOLE + PER_IMAGE)
-def test_filtering_keeps_the_form_and_the_right_rows(tool, cut, indent, truth, tmp_path):
+def test_filtering_keeps_the_form_and_the_right_rows(tool, minimum, indent, truth, tmp_path):
     path = written(tool, DATA, tmp_path / "found", indent)
     predictions = de.read_predictions(path)
-    copies = dict(filtered_files(predictions, predictions.rows.score >= cut))
+    copies = dict(filtered_files(predictions, predictions.rows.score >= minimum))
     assert len(copies) == (len(DATA.images) if path.is_dir() else 1)
     for file, content in copies.items():
-        assert cut or content == file.read_bytes()
+        assert minimum or content == file.read_bytes()
         file.write_bytes(content)
     data = joined(truth, path)
-    assert listed(data, data.predictions) == listed(DATA, DATA.predictions.take(DATA.predictions.score >= cut))
+    assert listed(data, data.predictions) == listed(DATA, DATA.predictions.take(DATA.predictions.score >= minimum))
 
 
 @pytest.mark.parametrize("tool", WHOLE + PER_IMAGE)
@@ -236,8 +259,8 @@ def test_megadetector_against_camera_traps(tmp_path):
     path = save(tmp_path / "md.json", {"images": images, "detection_categories": {"1": "animal", "2": "person"}})
     data = joined(truth, path)
     assert (data.classes, data.objects.label.tolist()) == (("animal",), [0, ANY_CLASS])
-    assert has_note(data, "could not read 1 image ('d.jpg')") and has_note(data, "labelled without a box")
-    # A hit in a, a false alarm in the empty b, and nothing in c, where the animal was not drawn.
+    assert "failed-images" in note_codes(data)
+    # A TP in a, an FP in the empty b, and nothing in c, where the animal was not drawn.
     assert de.evaluate(truth, path).to_dict()["mean"]["precision"] == 0.5
 
 
@@ -260,7 +283,7 @@ def test_fields_name_the_keys_of_an_unknown_file(truth, tmp_path):
 
     shots = [{"shot": name, "hits": [row(*box) for box in boxes]} for name, boxes in images_of(DATA)]
     path = save(tmp_path / "a.json", {"name": "run 7", "shots": shots})
-    with refused("a.json: this is in no known format.*'shots'.*--fields"):
+    with refused("a.json.*'shots'.*--fields", code="missing-column"):
         de.read_predictions(path)
     fields = "image=shot,class=kind,score=p,x1=l,y1=t,x2=where.r,y2=b"
     assert_same(joined(truth, path, fields=fields), DATA)
@@ -270,24 +293,157 @@ ROW = {"label": "cat", "bbox": [1, 2, 3, 4], "score": 0.5}
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
+    ("content", "named", "code"),
     [
-        ({"images": [{"id": 1}], "categories": []}, "no known format"),
-        ({"annotations": [{"name": "cat", "polygon": {"path": []}}]}, "no known format"),
-        ([1, 2], "no known format"),
-        (None, "only `null`"),
-        ([{"file": "a", "cars": [ROW], "people": [ROW]}], r"several places \('cars', 'people'\)"),
-        ([{"file": "a", "hits": [{"tag": "cat", "bbox": [1, 2, 3, 4]}]}], "keys are 'file', 'hits', 'tag', 'bbox'"),
-        (ultralytics([(0, "cat", 0.5, np.zeros(2), np.ones(2))]), "none is recognised as the image"),
-        ([ROW], "none is recognised as the image"),
-        ([{"file": "a", "objects": [ROW]}, {"file": "b", "objects": [ROW, ROW | {"score": "x"}]}], "image 'b', box 2"),
-        ([{"file": "a", "boxes": [[1, 2, 3, 4]], "labels": [1, 2]}], "record 1: boxes has 1 entries and labels has 2"),
+        ({"images": [{"id": 1}], "categories": []}, "'images'", "missing-column"),
+        ({"annotations": [{"name": "cat", "polygon": {"path": []}}]}, "'polygon'", "missing-column"),
+        ([1, 2], "", "unknown-format"),
+        (None, "null", "empty-file"),
+        ([{"file": "a", "cars": [ROW], "people": [ROW]}], "'cars', 'people'", "several-lists"),
+        ([{"file": "a", "hits": [{"tag": "cat", "bbox": [1, 2, 3, 4]}]}], "'hits', 'tag', 'bbox'", "missing-column"),
+        ([{"file": "a", "label": "cat", "hits": [{"bbox": [1, 2, 3, 4]}]}], "'label'", "missing-column"),
+        ([{"shot": "a", "boxes": [[1, 2, 3, 4]], "labels": [1], "scores": [1]}], "--fields", "missing-column"),
+        (ultralytics([(0, "cat", 0.5, np.zeros(2), np.ones(2))]), "the image", "missing-column"),
+        ([ROW], "the image", "missing-column"),
+        ([{"file": "a", "objects": [ROW]}, {"file": "b", "objects": [ROW, ROW | {"score": "x"}]}], "'b', box 2", None),
+        ([{"file": "a", "boxes": [[1, 2, 3, 4]], "labels": [1, 2]}], "record 1", "lengths-differ"),
     ],
 )
-def test_a_file_that_cannot_be_read_is_not_called_coco(content, cause, tmp_path):
-    with refused(cause) as raised:
+def test_a_file_that_cannot_be_read_is_not_called_coco(content, named, code, tmp_path):
+    with refused(f"a.json.*{named}", code=code) as raised:
         de.read_predictions(save(tmp_path / "a.json", content))
     assert "COCO" not in str(raised.value) and "swapped" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        {"objects": [{"bbox": [1, 2, 3, 4], "score": 0.5}]},
+        {"bbox": [[1, 2, 3, 4]], "score": [0.5]},
+        {"x": [1], "y": [2], "w": [3], "h": [4], "score": [0.5]},
+        {"bbox": [1, 2, 3, 4], "score": 0.5},
+    ],
+)
+def test_rows_without_a_class_are_of_one_class(image, tmp_path):
+    read = de.read_predictions(save(tmp_path / "a.json", [{"file": "a.jpg", **image}]))
+    assert (read.rows.box.tolist(), len(read.classes), "no_class_column" in read.facts) == ([[1, 2, 3, 4]], 1, True)
+
+
+def torchmetrics(data, rows):
+    images = []
+    for image in range(len(data.images)):
+        own = rows.take(rows.image == image)
+        corners = np.hstack([own.box[:, :2], own.box[:, :2] + own.box[:, 2:]])
+        scores = {"scores": own.score.tolist()} if hasattr(own, "score") else {"iscrowd": [0] * len(own)}
+        images.append({"boxes": corners.tolist(), "labels": own.label.tolist(), **scores})
+    return images
+
+
+def test_torchmetrics_lists_saved_as_json_are_joined_by_position(tmp_path):
+    target, preds = torchmetrics(DATA, DATA.objects), torchmetrics(DATA, DATA.predictions)
+    both = save(tmp_path / "both.json", {"preds": preds, "target": target})
+    for pair in ((save(tmp_path / "target.json", target), save(tmp_path / "preds.json", preds)), (both, both)):
+        assert_same(joined(*pair, classes=CLASSES), DATA)
+    read = de.read_predictions(both)
+    [(_, content)] = filtered_files(read, read.rows.score > 0.5)
+    kept = torchmetrics(DATA, DATA.predictions.take(DATA.predictions.score > 0.5))
+    assert json.loads(content) == {"preds": kept, "target": target}
+
+
+def test_torchvision_targets_have_their_image_id_in_a_list(tmp_path):
+    target = [image | {"image_id": [10 + n]} for n, image in enumerate(torchmetrics(DATA, DATA.objects))]
+    assert list(de.read_ground_truth(save(tmp_path / "a.json", target)).images.ids) == list(range(10, 22))
+
+
+@pytest.mark.parametrize(
+    "tool", [megadetector, pytorch_wildlife, darknet, bdd100k, scalabel, by_image_name, *PER_IMAGE[1:3]]
+)
+def test_a_key_that_no_schema_has_changes_nothing(tool, truth, tmp_path):
+    path = written(tool, DATA, tmp_path / "found")
+    file = path / "img_002.json" if path.is_dir() else path
+    assert re.search(r"_[A-Z]\w+\(", repr(read_document(str(file))))
+    file.write_text(re.sub(r'"(score|conf|confidence)"', r'"extra": 1, "\1"', file.read_text(), count=1))
+    assert not re.search(r"_[A-Z]\w+\(", repr(read_document(str(file))))
+    assert_same(joined(truth, path), DATA)
+
+
+def test_filtering_edits_only_the_rows_though_other_values_look_the_same(tmp_path):
+    text = '[{"file": "NaN.jpg", "meta": {"labels": [1], "mean": NaN}, "labels": [%s], "scores": [%s], "boxes": [%s]}]'
+    read = de.read_predictions(save(tmp_path / "a.json", text % (1, 1, [1, 1, 2, 2])))
+    assert [content.decode() for _, content in filtered_files(read, np.zeros(1, bool))] == [text % ("", "", "")]
+
+
+CLOUD_EXPORTS = {
+    "SageMaker": (
+        {
+            "source-ref": "s3://bucket/a.jpg",
+            "job": {
+                "image_size": [{"width": 640, "height": 480, "depth": 3}],
+                "annotations": [{"class_id": 0, "left": 64, "top": 48, "width": 256, "height": 192}],
+            },
+            "job-metadata": {"objects": [{"confidence": 0.9}], "class-map": {"0": "cat"}, "human-annotated": "yes"},
+        },
+        "image=source-ref",
+    ),
+    "Vertex": (
+        {
+            "imageGcsUri": "gs://bucket/a.jpg",
+            "boundingBoxAnnotations": [{"displayName": "cat", "xMin": 0.1, "yMin": 0.1, "xMax": 0.5, "yMax": 0.5}],
+            "dataItemResourceLabels": {"aiplatform.googleapis.com/ml_use": "test"},
+        },
+        "image=imageGcsUri,class=displayName",
+    ),
+    "Azure": (
+        {
+            "image_url": "azureml://datastores/d/paths/a.jpg",
+            "image_details": {"format": "jpg", "width": "640px", "height": "480px"},
+            "label": [{"label": "cat", "topX": 0.1, "topY": 0.1, "bottomX": 0.5, "bottomY": 0.5, "isCrowd": "false"}],
+        },
+        "image=image_url,x1=topX,y1=topY,x2=bottomX,y2=bottomY",
+    ),
+    "Labelbox": (
+        {
+            "data_row": {"id": "c1", "external_id": "a.jpg", "row_data": "https://example.com/1"},
+            "media_attributes": {"height": 480, "width": 640},
+            "projects": {
+                "p1": {
+                    "name": "pets",
+                    "labels": [
+                        {
+                            "annotations": {
+                                "objects": [
+                                    {
+                                        "feature_id": "f1",
+                                        "name": "cat",
+                                        "bounding_box": {"top": 48, "left": 64, "height": 192, "width": 256},
+                                    }
+                                ],
+                                "classifications": [],
+                            }
+                        }
+                    ],
+                }
+            },
+        },
+        "image=external_id",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CLOUD_EXPORTS)
+def test_the_refusal_of_a_cloud_export_leads_to_the_fields_that_read_it(name, tmp_path):
+    record, fields = CLOUD_EXPORTS[name]
+    line = json.dumps(record) + "\n"
+    path = save(
+        tmp_path / ("output.manifest" if name == "SageMaker" else "a.jsonl"), line + line.replace("a.jpg", "b.jpg")
+    )
+    with refused(code="missing-column") as raised:
+        de.read_ground_truth(path)
+    assert [option.name for option in raised.value.options] == ["fields"]
+    assert all(rule.partition("=")[2] in str(raised.value) for rule in fields.split(","))
+    data = joined(path, [], fields=fields, image_sizes="640x480")
+    np.testing.assert_allclose(data.objects.box, [[64, 48, 256, 192]] * 2)
+    assert data.objects.image.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("suffix", ["json", "csv"])
@@ -296,7 +452,7 @@ def test_tables_of_two_splits_are_not_mixed(suffix, tmp_path):
         rows = [{"file": f"{split}{n}.jpg", "class": "cat", "x": 1, "y": 2, "w": 3, "h": 4} for n in (0, 1)]
         text = "\n".join(",".join(map(str, row)) for row in [rows[0], *(row.values() for row in rows)])
         save(tmp_path / f"{split}.{suffix}", rows if suffix == "json" else text)
-    with refused("2 tables .*Name the one to read"):
+    with refused(f"train.{suffix}", code="several-files"):
         de.read_ground_truth(tmp_path)
 
 
@@ -305,7 +461,7 @@ def test_the_files_of_a_folder_may_differ_in_columns_that_have_no_role(tmp_path)
     save(tmp_path / "b.csv", "track_id,class,x1,y1,x2,y2,confidence\n7,cat,1,2,3,4,0.25")
     assert de.read_predictions(tmp_path).rows.score.tolist() == [0.5, 0.25]
     save(tmp_path / "c.csv", "class,confidence,x,y,w,h\ncat,0.5,1,2,3,4")
-    with refused("c.csv: the columns differ"):
+    with refused("c.csv", code="columns-differ"):
         de.read_predictions(tmp_path)
 
 

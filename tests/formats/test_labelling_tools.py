@@ -7,7 +7,8 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import detect_eval as de
-from tests.formats.scenes import has_note, joined, result, save
+from tests.command import codes, refused
+from tests.formats.scenes import has_note, joined, note_codes, result, save
 
 
 def read(tmp_path, name, content):
@@ -32,18 +33,42 @@ def test_voc_parts_are_no_objects_and_a_stale_file_name_is_not_used(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    ("text", "location", "code"),
     [
-        (f"<annotation><object><name>a</name>{bndbox(1, 'x', 2, 2)}</object></annotation>", "object 1: ymin is 'x'"),
-        (f"<annotation><object>{bndbox(1, 1, 2, 2)}</object></annotation>", "object 1: it has no class"),
-        ("<annotation>\n<object></annotation>", "line 2"),
-        ('<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities"),
-        ('<!DOCTYPE a [<!ENTITY b SYSTEM "other.txt">]><annotation>&b;</annotation>', "entities"),
+        (
+            f"<annotation><object><name>a</name>{bndbox(1, 'x', 2, 2)}</object></annotation>",
+            "object 1: ymin",
+            "invalid-record",
+        ),
+        (f"<annotation><object>{bndbox(1, 1, 2, 2)}</object></annotation>", "object 1", "no-class"),
+        ("<annotation><object><name>a</name></object></annotation>", "object 1", "no-shape"),
+        ("<annotation>\n<object></annotation>", "line 2", "invalid-xml"),
+        ('<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "entities", "invalid-xml"),
+        ('<!DOCTYPE a [<!ENTITY b SYSTEM "other.txt">]><annotation>&b;</annotation>', "entities", "invalid-xml"),
     ],
 )
-def test_faulty_xml(text, cause, tmp_path):
-    with pytest.raises(de.InputError, match=cause):
+def test_faulty_xml(text, location, code, tmp_path):
+    with refused(f"a.xml.*{location}", code=code):
         read(tmp_path, "a.xml", text)
+
+
+def test_cvat_is_read_with_a_doctype_but_not_with_entities(tmp_path):
+    text = '<annotations><image name="a"><box label="{}" xtl="1" ytl="1" xbr="2" ybr="2"/></image></annotations>'
+    assert read(tmp_path, "a.xml", "<!DOCTYPE annotations>" + text.format("c")).classes == ("c",)
+    with refused("a.xml.*entities", code="invalid-xml"):
+        read(tmp_path, "a.xml", '<!DOCTYPE annotations [<!ENTITY b "c">]>' + text.format("&b;"))
+
+
+@pytest.mark.parametrize("written", ["1", "1.0", " 1\n", "+1", "1.", "01", "1e0"])
+def test_xml_numbers_may_be_written_in_any_way(written, tmp_path):
+    objects = "".join(
+        f"<object><name>a</name><difficult>{n}</difficult>{bndbox(written, n, 4, 5)}</object>" for n in (1, 0)
+    )
+    found = read(tmp_path, "a.xml", f"<annotation>{objects}</annotation>").objects
+    assert (found.box.tolist(), found.ignored.tolist()) == ([[1, 1, 3, 4], [1, 0, 3, 5]], [True, False])
+    assert cvat(tmp_path, f'<box label="a" xtl="{written}" ytl="1" xbr="4" ybr="5"/>').objects.box.tolist() == [
+        [1, 1, 3, 4]
+    ]
 
 
 def cvat(tmp_path, shapes):
@@ -68,7 +93,7 @@ def test_cvat_polygons_ellipses_and_shapes_without_area(tmp_path):
     )
     np.testing.assert_allclose(data.objects.box, [[1, 2, 7, 7], [1, 3, 8, 4]])
     assert (data.objects.segments[0], data.objects.corners) == ([[1, 2, 8, 2, 4, 9]], None)
-    assert has_note(data, "1 of type points")
+    assert "shapes-left-out" in note_codes(data)
 
 
 def test_cvat_masks_become_cocos_run_lengths(tmp_path):
@@ -134,8 +159,7 @@ def test_label_studio_counts_one_labelling_of_a_task(tmp_path):
         [task(labelling("a"), labelling("b"), labelling("c", was_cancelled=True)), task(image="b.jpg")],
     )
     assert (data.classes, data.objects.segments[0]) == (("b",), [[0, 0, 100, 0, 0, 50]])
-    assert has_note(data, "more than once")
-    assert has_note(data, "not labelled")
+    assert {"several-annotations", "unlabelled-images"} <= set(note_codes(data))
 
 
 @pytest.mark.parametrize("name", ["my cat", "0a1b2c3d-my cat"])
@@ -145,16 +169,16 @@ def test_label_studios_uploads_are_found_by_either_name(name, tmp_path):
 
 
 def test_an_unknown_type_of_shape_is_refused(tmp_path):
-    with pytest.raises(de.InputError, match="shape 2: its type 'rectangel'"):
+    with refused("shape 2.*rectangel", code="unknown-shape"):
         labelme(tmp_path, ("point", [[1, 1]]), ("rectangel", [[0, 0], [5, 5]]))
-    with pytest.raises(de.InputError, match="shape 1: its type 'bbox'"):
+    with refused("shape 1.*bbox", code="unknown-shape"):
         cvat(tmp_path, '<bbox label="a" xtl="3" ytl="4" xbr="7" ybr="6"/>')
-    with pytest.raises(de.InputError, match="region 1: its type 'rectangelabels'"):
+    with refused("region 1.*rectangelabels", code="unknown-shape"):
         read(tmp_path, "a.json", [task({"result": [region("rectangelabels", x=0, y=0, width=1, height=2)]})])
 
 
 def test_an_export_of_brush_strokes_alone_is_refused(tmp_path):
-    with pytest.raises(de.InputError, match=r"no shape is a box or a polygon \(1 of type brushlabels"):
+    with refused("a.json.*brushlabels", code="no-shape"):
         read(tmp_path, "a.json", [task({"result": [region("brushlabels", rle=[0, 1], brushlabels=["a"])]})])
 
 
@@ -228,7 +252,7 @@ def test_label_studio_images_that_no_region_is_on_are_not_evaluated(tmp_path):
 
 def test_label_studio_tags_that_fit_no_image_are_refused(tmp_path):
     regions = [rectangle(0, to_name="x"), rectangle(0, to_name="y")]
-    with pytest.raises(de.InputError, match="several images"):
+    with refused("task 1", code="ambiguous-image"):
         read(tmp_path, "a.json", [{"data": {"p": "a.jpg", "q": "b.jpg"}, "annotations": [{"result": regions}]}])
 
 
@@ -246,8 +270,8 @@ def test_label_studio_predictions_come_from_one_model_version(tmp_path):
     assert predicted(tmp_path, "12", "21", "").rows.score.tolist() == [2, 2]
     found = predicted(tmp_path, "12", "1", "13")
     assert found.rows.score.tolist() == [1, 1, 1]
-    assert "Only '1' is evaluated" in found.notes[0]
-    with pytest.raises(de.InputError, match="'1' on 2 tasks, '2' on 1 task"):
+    assert codes(found) == ["several-models"]
+    with refused("a.json", code="several-models"):
         predicted(tmp_path, "1", "1", "2")
 
 

@@ -76,7 +76,7 @@ def test_a_data_yaml_gives_the_sigmas_and_unlabelled_points(tmp_path):
     folder_of(tmp_path / "labels", a="0 0.5 0.5 0.2 0.2 0.5 0.4 -1 -1\n0 0.5 0.5 0.2 0.2")
     head = "val: images\nnames: [dog]\nkpt_shape: "
     truth = de.read_ground_truth(save(tmp_path / "data.yaml", head + "[2, 2]\nkpt_oks_sigmas: [0.1, 0.2]"))
-    assert truth.facts == {"keypoint_sigmas": (0.1, 0.2)}
+    assert truth.facts["keypoint_sigmas"] == (0.1, 0.2)
     assert truth.rows.keypoints[..., 2].tolist() == [[1, 0], [0, 0]]
     with refused("line 1: the row does not have the 3 keypoints"):
         de.read_ground_truth(save(tmp_path / "data.yaml", head + "[3, 2]"))

@@ -3,10 +3,14 @@
 Every writer takes a `Dataset` and a folder, and returns the path to read.
 """
 
+import csv as csv_module
+import io
 import json
 from functools import partial
 
 import numpy as np
+
+from tests.formats import table_writers
 
 
 def _by_image(data, rows):
@@ -38,7 +42,7 @@ def _write(path, parts):
 def _listed(records):
     yield "["
     for number, record in enumerate(records):
-        yield ", " * bool(number) + json.dumps(record)
+        yield f", {json.dumps(record)}" if number else json.dumps(record)
     yield "]"
 
 
@@ -196,8 +200,69 @@ def createml(data, rows, folder):
     return _write(folder / "createml.json", _listed(images))
 
 
+def _via_images(data, rows):
+    def region(label, x, y, w, h, score):
+        attributes = {"label": data.classes[label]} | ({} if score is None else {"score": str(score)})
+        return {
+            "shape_attributes": {"name": "rect", "x": x, "y": y, "width": w, "height": h},
+            "region_attributes": attributes,
+        }
+
+    return {
+        f"{name}1234": {
+            "filename": name,
+            "size": 1234,
+            "regions": [region(*box) for box in boxes],
+            "file_attributes": {},
+        }
+        for name, _, boxes in _by_image(data, rows)
+    }
+
+
+def via(data, rows, folder):
+    return _write(folder / "via_export_json.json", [json.dumps(_via_images(data, rows))])
+
+
+def via_csv_text(images):
+    """VIA's CSV export, from the images of its JSON export."""
+    text = io.StringIO()
+    text.write("filename,file_size,file_attributes,region_count,region_id,region_shape_attributes,region_attributes\n")
+    table = csv_module.writer(text, lineterminator="\n")
+    for image in images.values():
+        for number, region in enumerate(image["regions"] or [{"shape_attributes": {}, "region_attributes": {}}]):
+            cells = map(json.dumps, region.values())
+            table.writerow([image["filename"], image["size"], "{}", len(image["regions"]), number, *cells])
+    return text.getvalue()
+
+
+def via_csv(data, rows, folder):
+    return _write(folder / "via_export_csv.csv", [via_csv_text(_via_images(data, rows))])
+
+
+def geojson(data, rows, folder):
+    def feature(label, x, y, w, h, score):
+        properties = {"objectType": "annotation", "classification": {"name": data.classes[label], "color": [200, 0, 0]}}
+        properties |= {} if score is None else {"measurements": {"Probability": score}}
+        ring = [[x, y], [x + w, y], [x + w, y + h], [x, y + h], [x, y]]
+        return {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}, "properties": properties}
+
+    for name, _, boxes in _by_image(data, rows):
+        collection = {"type": "FeatureCollection", "features": [feature(*box) for box in boxes]}
+        _write(folder / f"{_stem(name)}.geojson", [json.dumps(collection)])
+    return folder
+
+
+def ultralytics_ndjson(data, rows, folder):
+    lines = [{"type": "dataset", "task": "detect", "class_names": dict(enumerate(data.classes))}]
+    for name, size, boxes in _by_image(data, rows):
+        annotations = {"boxes": [_yolo_row(data.classes, size, *box)[:5] for box in boxes]}
+        image = {"type": "image", "file": name, "width": size[0], "height": size[1], "split": "val"}
+        lines.append(image | {"annotations": annotations})
+    return _write(folder / "data.ndjson", (json.dumps(line) + "\n" for line in lines))
+
+
 def csv(data, rows, folder):
-    header = "filename,width,height,class,xmin,ymin,xmax,ymax" + ",score" * hasattr(rows, "score")
+    header = "filename,width,height,class,xmin,ymin,xmax,ymax" + (",score" if hasattr(rows, "score") else "")
     lines = (
         _join(name, *size, data.classes[label], x, y, x + w, y + h, score, separator=",") + "\n"
         for name, size, boxes in _by_image(data, rows)
@@ -292,11 +357,14 @@ _EITHER_SIDE = {
     "labelme": labelme,
     "label-studio": label_studio,
     "createml": createml,
+    "via": via,
+    "via csv": via_csv,
+    "geojson": geojson,
     "csv": csv,
     "open-images": open_images,
     "parquet": parquet,
 }
-TRUTH_WRITERS = {**_EITHER_SIDE, "dota": dota}
+TRUTH_WRITERS = {**_EITHER_SIDE, "dota": dota, "ultralytics-ndjson": ultralytics_ndjson, **table_writers.TRUTH_WRITERS}
 PREDICTION_WRITERS = {
     "coco results": coco_results,
     "coco lines": json_lines,
@@ -304,4 +372,5 @@ PREDICTION_WRITERS = {
     **_EITHER_SIDE,
     "voc-results": voc_results,
     "dota": dota_results,
+    **table_writers.PREDICTION_WRITERS,
 }
