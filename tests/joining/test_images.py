@@ -336,3 +336,44 @@ def test_mots_frames_from_1_join_a_models_from_either_base(first, tmp_path):
         replace(data, predictions=data.objects),
     )
     assert len(data.images) == 24
+
+
+def test_a_voc_root_is_not_scored_on_splits_that_have_no_predictions(tmp_path):
+    writers.voc(DATA, DATA.objects, tmp_path / "Annotations")
+    stems = [name.removesuffix(".jpg") for name in DATA.images.names]
+    for split, listed in {"val": stems[:4], "train": stems[4:9], "trainval": stems[:9], "test": stems[9:]}.items():
+        save(tmp_path / f"ImageSets/Main/{split}.txt", "\n".join(listed))
+
+    def found(images):
+        rows = DATA.predictions.take(np.isin(DATA.predictions.image, images))
+        return [
+            {"image": stems[image], "class": CLASSES[label], "bbox": box, "score": 0.9}
+            for image, label, box in zip(rows.image, rows.label, rows.box.tolist(), strict=True)
+        ]
+
+    fix = advice(refusal("wrong-split", joined, tmp_path, found(range(4))))
+    assert fix == {"split": "val"}
+    assert len(joined(tmp_path, found(range(4)), **fix).images) == 4
+    assert len(joined(tmp_path, found(range(12))).images) == 12
+
+
+def test_map_coordinates_are_neither_pixels_nor_normalised(tmp_path):
+    def geojson(folder, scale, **properties):
+        rings = [scale * (np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]) + 2 * n) for n in range(4)]
+        features = [
+            {
+                "type": "Feature",
+                "geometry": {"type": "Polygon", "coordinates": [ring.tolist()]},
+                "properties": properties,
+            }
+            for ring in rings
+        ]
+        return save(tmp_path / folder / "tile.geojson", {"type": "FeatureCollection", "features": features}).parent
+
+    truth = geojson("truth", 0.000123, label="roof")
+    result = de.evaluate(truth, geojson("degrees", 0.000123, label="roof", score=0.9), resamples=0)
+    assert result.map == 1
+    assert np.isnan(result.coco["APs"])
+    assert "box-units" not in warnings(result)
+    with refused("pixels", code="box-units"):
+        joined(truth, geojson("pixels", 100, label="roof", score=0.9))

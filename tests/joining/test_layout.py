@@ -136,3 +136,13 @@ def test_a_scene_too_small_to_refuse_names_the_layout_that_would_overlap():
     assert data.predictions.box.tolist() == corners
     assert advice(note(data, "box-layout")) == {"predictions_layout": "xyxy,pixels"}
     assert not joined(truth, [result(bbox=[300, 300, 20, 20])]).notes
+
+
+def test_one_box_of_negative_width_does_not_hide_a_wrong_layout(tmp_path):
+    box = written(DATA.objects, Layout("cxcywh"))
+    box[0, 2] *= -1
+    pair = (
+        writers.coco(DATA, replace(DATA.objects, box=box), tmp_path),
+        writers.coco_results(DATA, DATA.predictions, tmp_path),
+    )
+    assert advice(refusal("box-layout", joined, *pair)) == {"truth_layout": "cxcywh,pixels"}

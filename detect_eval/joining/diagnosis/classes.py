@@ -140,10 +140,13 @@ def _synonyms(agreement: ClassAgreement, classes: JoinedClasses, numbering: Numb
             synonym_of[true] = names[own]
     if not synonym_of:
         return None
-    rules = ",".join(f"{synonym_of[true]}={classes.names[true]}" for true in sorted(synonym_of))
+    rules = [f"{synonym_of[true]}={classes.names[true]}" for true in sorted(synonym_of)]
+    # Commas separate the rules of one option, so a name with a comma needs an option of its own.
+    values = rules if "," in "".join(rules) else [",".join(rules)]
+    options = separated([Option("class_map", value) for value in values], " ")
     shares_no_class = predicted.isdisjoint(joiner.labelled)
     problem = "No predicted class has the name of a labelled one" if shares_no_class else "Some classes have two names"
-    note = warning("class-names-differ", problem, ". By the overlaps, pass ", Option("class_map", rules), ".")
+    note = warning("class-names-differ", problem, ". By the overlaps, pass ", options, ".")
     stops = shares_no_class and len(agreement.pairs[0]) >= MIN_BOXES and agreement.sample.lies_on_objects
     return Suggestion(note, joiner.predictions.origin.name if stops and not joiner.rules else None)
 
@@ -154,12 +157,12 @@ def diagnose_classes(
     """If predicted classes are wrong, look for a numbering, names or an order that would explain it."""
     joiner, lookup = agreement.joiner, classes.of_predictions
     [fit] = agreement.fits([lookup])
-    if fit.is_good or not fit.count:
+    # The classes of boxes that lie at random say nothing about the files.
+    if fit.is_good or not fit.count or not agreement.sample.lies_on_objects:
         return _synonyms(agreement, classes, numbering)
     source = joiner.predictions.origin.name
     is_stated = joiner.numberings is not None and joiner.numberings.by_convention()[1] == "stated"
-    may_stop = agreement.sample.lies_on_objects and not is_stated  # Random boxes have random classes.
-    confirmation = numbering.option if numbering and may_stop else None
+    confirmation = numbering.option if numbering and not is_stated else None
     alternatives = []
     # A collapsed model fits best under whichever numbering flatters it most.
     if joiner.numberings and not (is_stated or agreement.is_collapsed):
@@ -200,7 +203,7 @@ def _warn_if_at_chance(agreement: ClassAgreement, lookup: Ints, fit: Fit) -> Sug
     predicts_several = len(set(lookup[agreement.pairs[0]].tolist())) > 1
     is_at_chance = fit.count >= _MIN_BOXES_FOR_CHANCE and fit.kappa < _CHANCE_KAPPA and fit.chance < _DOMINANT_CHANCE
     is_never_right = fit.count >= _MIN_CONFUSIONS and not fit.score and lookup.max() >= 0
-    if not agreement.sample.lies_on_objects or not ((is_at_chance and predicts_several) or is_never_right):
+    if not (is_at_chance and predicts_several) and not is_never_right:
         return None
     note = warning(
         "classes-at-chance",
