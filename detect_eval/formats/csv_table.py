@@ -50,6 +50,7 @@ from detect_eval.formats.text_rows import is_number
 from detect_eval.messages import InputError
 
 _SUFFIXES = (".csv", ".tsv")
+_TOTALS = ("total", "totals", "grand total", "sum")
 # The columns of keras-retinanet, the only form that is read without a header.
 _UNSTATED_HEADER = ["filename", "x1", "y1", "x2", "y2", "class"]
 # From the surest sign of a header to the weakest, so that a title such as "One box per row" is not taken for it.
@@ -73,9 +74,22 @@ def start_csv(source: Source) -> Callable[[], Contents]:
         file = table.file_of_rows(paths)
         images = images_of(table, roles) if roles.images else files_as_images(files, file)
         check_one_image_a_file(images, file, files, str(source.path))
+        if roles.images:
+            _refuse_total_row(table, roles.images[0])
         return finished(read_columns(table, roles, images), source)
 
     return finish
+
+
+def _refuse_total_row(table: Table, image_column: int) -> None:
+    """Refuse a spreadsheet's last row of totals, which would otherwise be read as an image."""
+    index, names = table.keys(image_column)
+    if len(index) and str(name := names[index[-1]]).casefold() in _TOTALS:
+        raise InputError(
+            f"{table.origin.locate(len(index) - 1)}: {name!r} looks like a row of totals. Remove it, or if it is an "
+            "image, write its name with the suffix.",
+            code="total-row",
+        )
 
 
 def heading_of(text: str, fields: Fields) -> Heading | None:

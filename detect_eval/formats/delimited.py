@@ -20,6 +20,7 @@ SEPARATORS = ",;\t| "
 BYTE_ORDER_MARK = "\ufeff"
 MAX_TITLE_LINES = 50
 _BLOCK_ROWS = 5000
+_FENCE = "```"
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "-", "<na>"))
 
 
@@ -117,10 +118,10 @@ def _as_table(path: Path, heading: Heading, block: list[tuple[Any, ...]]) -> Tex
     *cells, lines = list(zip(*block, strict=True)) or [()] * (width + 1)
     columns: list[Sequence[str]] = [list(map(str.strip, column)) for column in cells]
     numbers = np.array(lines, np.int64) + heading.line + 1
-    if "" in columns[0] or heading.cells[0] in columns[0]:
-        # Empty rows, and the header again where files were joined end to end.
+    if any(cell in columns[0] for cell in ("", heading.cells[0], _FENCE)):
+        # Skip empty rows, the header where joined files repeat it, and the end of a pasted Markdown block.
         rows = enumerate(zip(*columns, strict=True))
-        kept = [row for row, values in rows if any(values) and list(values) != heading.cells]
+        kept = [row for row, values in rows if "".join(values) not in ("", _FENCE) and list(values) != heading.cells]
         columns, numbers = [[column[row] for row in kept] for column in columns], numbers[kept]
     return TextTable(path, heading.cells, columns, numbers, heading.separator)
 

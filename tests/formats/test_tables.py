@@ -30,6 +30,7 @@ DATA = scene()
         CLEAN.replace("\nb.jpg", "\n" + CLEAN.partition("\n")[0] + "\nb.jpg"),
         "\ufeff" + CLEAN.replace("\nb.jpg", "\n\ufeff" + CLEAN.partition("\n")[0] + "\nb.jpg"),
         "\ufeffa.jpg,10.5,20,30.5,60,cat\n\ufeffb.jpg,1,2,4,6,big dog",
+        f"```csv\n{CLEAN}```\n",
         'File Name, Label, X_Min, Y_Min, X_Max, Y_Max\na.jpg, "cat", "10,5", 20, "30,5", 60\nb.jpg,big dog,1,2,4,6',
         ",image,label,cx,cy,w,h\n0,a.jpg,cat,20.5,40,20,40\n1,b.jpg,big dog,2.5,4,3,4",
         'path,name,bbox\na.jpg,cat,"[10.5, 20, 20, 40]"\nb.jpg,big dog,[1 2 3 4]',
@@ -50,6 +51,7 @@ def test_a_table_as_people_save_it(text, tmp_path):
         ("c.jpg,cat,1,5,2,5,4,6", "8 cells"),
         ("c.jpg,,1,2,4,6", "no class"),
         (",cat,1,2,4,6", "filename is empty"),
+        ("Total,,,,,", "totals"),
         ('c.jpg,"cat,1,2,4,6', "quotes"),
     ],
 )
