@@ -25,10 +25,11 @@ def sections(asked: argparse.Namespace, scratch: Path) -> dict[str, Callable[[],
     pairs = {name: paths_of(name, asked.data) for name in asked.workloads}
     # The sections that use a single large workload take a real detector's if they can.
     typical = next((name for name in ("detectron2", "coco") if name in pairs), asked.workloads[0])
+    whole_job = [name for name in ("small", typical) if name in pairs]
     return {
         "peers": lambda: peers.rust_evaluators(pairs),
         "slower": lambda: peers.other_evaluators(typical, pairs[typical]),
-        "whole-job": lambda: peers.whole_job(typical, pairs[typical], asked.frameworks_python),
+        "whole-job": lambda: peers.whole_job({name: pairs[name] for name in whole_job}, asked.frameworks_python),
         "features": lambda: features.features(typical, pairs[typical], scratch),
         "formats": lambda: features.formats(asked.data),
         "awkward": lambda: awkward.awkward(asked.data),

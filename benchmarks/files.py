@@ -69,15 +69,6 @@ def arrow_table(rows: Rows, first_image: int = 1, **columns: np.ndarray):
     return pa.table({"image_id": rows.image + first_image, "category_id": rows.label + 1, **box, **columns})
 
 
-def write_parquet(dataset: Dataset, folder: Path) -> tuple[Path, Path]:
-    import pyarrow.parquet as pq
-
-    truth, results = folder / "truth.parquet", folder / "results.parquet"
-    pq.write_table(arrow_table(dataset.objects, iscrowd=dataset.objects.crowd), truth)
-    pq.write_table(arrow_table(dataset.predictions, score=dataset.predictions.score), results)
-    return truth, results
-
-
 def per_image(dataset: Dataset) -> tuple[list[dict], list[dict]]:
     """Targets and predictions as a training loop has them: a dict of arrays for each image."""
 

@@ -179,18 +179,24 @@ def other_evaluators(workload: str, paths: Paths) -> Iterator[Table]:
     yield Table("slower", [f"Whole process on {workload}", "Seconds", "Ratio"], rows)
 
 
-def whole_job(workload: str, paths: Paths, python: str) -> Iterator[Table]:
-    """The matrix, the curves, the best threshold and mAP, from an array for each image."""
-    ours = _answer(run_once(_tool("detect-eval-arrays", workload, paths, REPEATS)))
-    own_seconds = statistics.median(ours["seconds"])
-    rows = [["detect-eval", shown(own_seconds), ""]]
-    for name, key in {"ultralytics": "ultralytics_map", "supervision": "map"}.items():
-        version = run_once([python, "-c", f"import importlib.metadata as m; print(m.version('{name}'))"]).output.strip()
-        if (run := run_once(_tool(name, workload, paths, python=python))) is None:
-            rows.append([f"{name} {version}", shown(None), ""])
-            continue
-        theirs = _answer(run)
-        if abs(theirs[key] - ours[key]) > _FLOAT32_TOLERANCE:
-            raise SystemExit(f"{name} disagrees on {workload}.\nIts answer: {theirs}\nOurs: {ours}")
-        rows.append([f"{name} {version}", shown(theirs["seconds"][0]), _ratio(theirs["seconds"][0] / own_seconds)])
-    yield Table("whole-job", [f"In memory, on {workload}", "Seconds", "Ratio"], rows)
+def whole_job(pairs: dict[str, Paths], python: str) -> Iterator[Table]:
+    """Time the matrix, the curves, the best threshold and mAP, from an array for each image."""
+    tools = {"ultralytics": "ultralytics_map", "supervision": "map"}
+    rows = []
+    for workload, paths in pairs.items():
+        ours = _answer(run_once(_tool("detect-eval-arrays", workload, paths, REPEATS)))
+        own_seconds = statistics.median(ours["seconds"])
+        rows.append([workload, shown(own_seconds)])
+        for name, key in tools.items():
+            if name == "supervision" and workload != "small":  # It would take most of the benchmark's time.
+                rows[-1].append("-")
+            elif (run := run_once(_tool(name, workload, paths, python=python))) is None:
+                rows[-1].append(shown(None))
+            else:
+                theirs = _answer(run)
+                if abs(theirs[key] - ours[key]) > _FLOAT32_TOLERANCE:
+                    raise SystemExit(f"{name} disagrees on {workload}.\nIts answer: {theirs}\nOurs: {ours}")
+                rows[-1].append(f"{shown(theirs['seconds'][0])} ({_ratio(theirs['seconds'][0] / own_seconds)})")
+    version = "import importlib.metadata, sys; print(sys.argv[1], importlib.metadata.version(sys.argv[1]))"
+    names = [run_once([python, "-c", version, name]).output.strip() for name in tools]
+    yield Table("whole-job", ["Workload", "detect-eval", *names], rows)

@@ -2,7 +2,7 @@
 
 python -m benchmarks.tools NAME KIND TRUTH RESULTS MAX_DETECTIONS REPEATS
 
-It loads the files, does the job REPEATS times, and prints the answer and the times as JSON. KIND is a key of GEOMETRIES.
+It loads the files, does the job REPEATS times, and prints the answer and the times as JSON. GEOMETRIES lists the KINDs.
 """
 
 import contextlib

@@ -40,7 +40,7 @@ class Rows:
     def take(self, rows: Ints | Bools | slice) -> Self:
         """Return the rows that an index array, a mask or a slice selects."""
         columns = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        chosen = {name: column for name, column in columns.items() if isinstance(column, np.ndarray | Masks)}
+        chosen: dict[str, Any] = {name: column for name, column in columns.items() if column is not None}
         if isinstance(rows, slice):
             return replace(self, **{name: column[rows] for name, column in chosen.items()})
         index = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows

@@ -104,7 +104,7 @@ class ClassTable:
     numbering: Literal["id", "index", "ultralytics"] = "id"
     """What the format says `ids` are: the ground truth's ids, indices into a list of names, or those indices + 1."""
     guessed_names: bool = False
-    """The names come from a file that was found nearby, which --classes overrules."""
+    """The names come from a file that was found nearby, which the option `classes` overrules."""
     parents: Mapping[int, str] = field(default_factory=dict)
     """Categories that only group others, such as Roboflow's category 0."""
     aliases: Mapping[str, str] = field(default_factory=dict)

@@ -203,10 +203,10 @@ def _smoothed_point(ranking: Ranking) -> dict[str, float]:
     precision, recall = np.zeros((2, len(labels), len(_CONFIDENCES)))
     for row, label in enumerate(labels):
         own = slice(*ranking.class_edges[label : label + 2])
-        tp, rising = np.cumsum(is_tp[own][counted[own]]), -score[own][counted[own]]
+        tp, negated_score = np.cumsum(is_tp[own][counted[own]]), -score[own][counted[own]]
         if len(tp):
-            precision[row] = np.interp(-_CONFIDENCES, rising, tp / np.arange(1, len(tp) + 1), left=1)
-            recall[row] = np.interp(-_CONFIDENCES, rising, tp / ranking.objects[label], left=0)
+            precision[row] = np.interp(-_CONFIDENCES, negated_score, tp / np.arange(1, len(tp) + 1), left=1)
+            recall[row] = np.interp(-_CONFIDENCES, negated_score, tp / ranking.objects[label], left=0)
     f1 = np.pad((2 * precision * recall / (precision + recall + 1e-16)).mean(axis=0), _SMOOTHED_OVER // 2, "edge")
     peak = np.convolve(f1, np.full(_SMOOTHED_OVER, 1 / _SMOOTHED_OVER), "valid").argmax()
     return {"P": float(precision[:, peak].mean()), "R": float(recall[:, peak].mean())}
