@@ -315,7 +315,7 @@ class RecordColumns:
         """As in pycocotools, a pose without a box or a mask has the box of all its points, whatever their flags."""
         points, counts = _keypoints_of(records)
         if self._is_truth:
-            is_ignored = np.array([record.num_keypoints == 0 for record in records])
+            is_ignored = np.array([record.num_keypoints in (0, "0") for record in records])
             points[is_ignored[:, None] & (points[:, :, 2] > 0), 2] = IGNORED_POINT
             self.is_whole_body |= any(record.foot_kpts is not None for record in records)
         self.shapes["keypoints"].append((self.count + np.arange(len(records)), points))
@@ -368,9 +368,10 @@ def _table(rows: Sequence[Any], width: int) -> Floats:
 
 def _rotation_of(record: CocoRecord) -> float:
     """Return `attributes.rotation` if it is a number that belongs to a plain box, and otherwise 0."""
-    angle = record.attributes.get("rotation") if isinstance(record.attributes, dict) else None
-    is_plain_box = len(record.bbox or ()) == 4 and not (record.poly or record.rbox)
-    return angle % 360 if type(angle) in (int, float) and angle and is_plain_box else 0
+    if len(record.bbox or ()) == 4 and not (record.poly or record.rbox):
+        with suppress(LookupError, TypeError, ValueError, OverflowError):
+            return float(record.attributes["rotation"]) % 360
+    return 0
 
 
 def _keypoints_of(records: Sequence[CocoRecord]) -> tuple[Floats, Ints]:

@@ -235,7 +235,7 @@ def test_cvats_rotation_turns_a_box_clockwise_about_its_centre(in_file, small_pi
         return {"bbox": [30, 40, 40, 20], "attributes": {"occluded": False, "rotation": rotation}, **more}
 
     unturned = [annotation(0.0), annotation("left"), annotation(90, segmentation=[[30, 40, 70, 40, 70, 60]])]
-    truth = coco_truth(annotation(90.0, segmentation=[]), annotation(30), *unturned, {"attributes": ["a"]})
+    truth = coco_truth(annotation(90.0, segmentation=[]), annotation("30"), *unturned, {"attributes": ["a"]})
     read = de.read_ground_truth(save(tmp_path / "a.json", truth) if in_file else truth)
     np.testing.assert_allclose(read.rows.box[0], [40, 30, 20, 40])
     np.testing.assert_allclose(read.rows.corners[1, 1] - read.rows.corners[1, 0], [20 * 3**0.5, 20])
