@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from detect_eval import ConfusionMatrix, InputError
+from detect_eval import ConfusionMatrix
+from tests.command import refused
 
 
 def test_four_classes_without_background():
@@ -40,23 +41,34 @@ def test_an_empty_column_is_undefined():
     np.testing.assert_equal(matrix.normalised(), [[np.nan, 1], [np.nan, 0]])
 
 
+def test_to_pandas_has_predictions_in_rows_and_a_background_that_no_class_is_named():
+    matrix = ConfusionMatrix.from_counts([[5, 1, 2], [0, 7, 3], [4, 6, 0]], ["a", "background"], has_background=True)
+    frame = matrix.to_pandas()
+    assert (frame.index.name, frame.columns.name) == ("predicted", "truth")
+    assert list(frame.index) == list(frame.columns) == ["a", "background", "(background)"]
+    assert frame.loc["a", "background"] == 1
+    frame.loc["a", "a"] = 0
+    assert matrix.counts[0, 0] == 5
+    assert ConfusionMatrix.from_labels(["a", "b"], ["a", "a"]).to_pandas().to_numpy().tolist() == [[1, 1], [0, 0]]
+
+
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make", "code"),
     [
-        (lambda: ConfusionMatrix.from_counts([[1, 2, 3], [4, 5, 6]]), "square"),
-        (lambda: ConfusionMatrix.from_counts([[1, 2], [4]]), "square"),
-        (lambda: ConfusionMatrix.from_counts([[0.5, 0.5], [0.5, 0.5]]), "whole numbers"),
-        (lambda: ConfusionMatrix.from_counts([[1, 2], [3, 4]], has_background=True), "corner"),
-        (lambda: ConfusionMatrix.from_counts([[1, 2], [3, 4]], ["a"]), "one name a class"),
-        (lambda: ConfusionMatrix.from_counts([[1, 2], [3, 4]], ["a", "a"]), "same name"),
-        (lambda: ConfusionMatrix.from_labels([1, 2], [1]), "one length"),
-        (lambda: ConfusionMatrix.from_labels([1, 2], ["1", "2"]), "all text or all numbers"),
-        (lambda: ConfusionMatrix.from_labels(["a", np.nan], ["a", "a"]), "none missing"),
-        (lambda: ConfusionMatrix.from_labels([[1], [1, 2]], [1, 2]), "all text or all numbers"),
-        (lambda: ConfusionMatrix.from_labels([1, np.nan], [1, 1]), "NaN"),
-        (lambda: ConfusionMatrix.from_labels(["a"], ["b"], ["a"]), "'b' is not in"),
+        (lambda: ConfusionMatrix.from_counts([[1, 2, 3], [4, 5, 6]]), "invalid-counts"),
+        (lambda: ConfusionMatrix.from_counts([[1, 2], [4]]), "invalid-counts"),
+        (lambda: ConfusionMatrix.from_counts([[0.5, 0.5], [0.5, 0.5]]), "invalid-counts"),
+        (lambda: ConfusionMatrix.from_counts([[1, 2], [3, 4]], has_background=True), "invalid-counts"),
+        (lambda: ConfusionMatrix.from_counts([[1, 2], [3, 4]], ["a"]), "invalid-class-names"),
+        (lambda: ConfusionMatrix.from_counts([[1, 2], [3, 4]], ["a", "a"]), "invalid-class-names"),
+        (lambda: ConfusionMatrix.from_labels([1, 2], [1]), "invalid-labels"),
+        (lambda: ConfusionMatrix.from_labels([1, 2], ["1", "2"]), "invalid-labels"),
+        (lambda: ConfusionMatrix.from_labels(["a", np.nan], ["a", "a"]), "invalid-labels"),
+        (lambda: ConfusionMatrix.from_labels([[1], [1, 2]], [1, 2]), "invalid-labels"),
+        (lambda: ConfusionMatrix.from_labels([1, np.nan], [1, 1]), "invalid-labels"),
+        (lambda: ConfusionMatrix.from_labels(["a"], ["b"], ["a"]), "unknown-class"),
     ],
 )
-def test_bad_input_is_refused(make, message):
-    with pytest.raises(InputError, match=message):
+def test_bad_input_is_refused(make, code):
+    with refused(code=code):
         make()

@@ -107,15 +107,15 @@ class Curves(Frozen):
     @cached_property
     def micro(self) -> Curve:
         """The micro average: from TP, FP and FN summed over all classes."""
-        return Curve.of(self._thresholds, Sweep.over(self._ranking.pooled(), self._ranking.cuts).counts())
+        return Curve.of(self._thresholds, Sweep.over(self._ranking.as_one_class(), self._ranking.numbers_kept).counts())
 
     @cached_property
     def _thresholds(self) -> Floats:
-        return self._ranking.score.take(self._ranking.cuts - 1)
+        return self._ranking.score.take(self._ranking.numbers_kept - 1)
 
     @cached_property
     def _by_class(self) -> tuple[Sweep, Counts]:
-        sweep = Sweep.over(self._ranking, self._ranking.cuts)
+        sweep = Sweep.over(self._ranking, self._ranking.numbers_kept)
         return sweep, sweep.counts()
 
 

@@ -5,9 +5,10 @@ from detect_eval import plots
 plots.save(plots.f1_curve(result, figure_width="column"), "f1.pdf")
 """
 
+from detect_eval.plots.calibration import reliability
 from detect_eval.plots.classes import per_class
 from detect_eval.plots.comparison import class_gains, gains, matrix_difference
-from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve, reliability
+from detect_eval.plots.curves import f1_curve, precision_curve, precision_recall_curve, recall_curve
 from detect_eval.plots.example_images import examples
 from detect_eval.plots.matrix import benchmark_matrix, confusion_matrix, top_confusions
 from detect_eval.plots.models import ap_curve, error_types, f1_curves, froc, miss_rate, precision_recall_curves

@@ -23,43 +23,53 @@ from detect_eval.plots.classes import (
     without_objects,
 )
 from detect_eval.plots.grid import draw_grid, fitting_width
+from detect_eval.plots.legend import Entry
 from detect_eval.plots.matrix import counts_grid
-from detect_eval.plots.models import source_point, source_text
-from detect_eval.plots.sheet import Entry, Sheet, checked, new_sheet
+from detect_eval.plots.models import source_text
+from detect_eval.plots.sheet import Sheet, checked, new_sheet
 from detect_eval.plots.style import BLUE, MUTED, ORANGE, VERMILION, shortened
-from detect_eval.text.comparison_tables import interval_words
-from detect_eval.text.methods import conditions, short_threshold
+from detect_eval.text.comparison_tables import NO_VERDICT_WORDS, depends_on_minimum_score, model_threshold_words
+from detect_eval.text.methods import ap_iou_words, conditions, short_threshold
 from detect_eval.text.words import decimal
 
-_POOLED_BAR = "#b0b0b0"
+_MEAN_BAR = "#b0b0b0"
 
 
 @takes_options(LookOptions)
 def gains(comparison: Comparison, ax: Axes | None = None, **options: Unpack[LookKeywords]) -> Axes:
-    """Each model's gain over the baseline in mean F1 and in mAP, with its 95% interval."""
+    """Plot each model's gain over the baseline in mean F1 and in mAP, with its 95% interval.
+
+    Parameters
+    ----------
+    comparison : Comparison
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     pairs = checked(comparison, Comparison).against_baseline
-    rows = np.arange(len(pairs))
-    with new_sheet(ax, LookOptions.of(options), [*comparison.names, interval_words(comparison)]) as sheet:
-        entries, reach = [], []
-        for words, shift, colour, marker, found in (
+    rows, interval = np.arange(len(pairs)), ", 95% interval" if comparison.is_tested else ""
+    with new_sheet(ax, LookOptions.of(options), comparison.names) as sheet:
+        entries, extremes = [], []
+        for words, shift, colour, marker, model_gains in (
             ("mean F1", -0.17, BLUE, "o", [pair.f1 for pair in pairs]),
             ("mAP", 0.17, VERMILION, "s", [pair.map for pair in pairs]),
         ):
-            value, low, high = np.array([[gain.value, gain.low, gain.high] for gain in found]).T
-            low[[gain.verdict == "score cut" for gain in found]] = np.nan
+            value, low, high = np.array([[gain.value, gain.low, gain.high] for gain in model_gains]).T
+            low[[gain.verdict == "score cut" for gain in model_gains]] = np.nan
             sheet.ax.hlines(rows + shift, low, high, colour, linewidth=1.1 * sheet.style.stroke, zorder=3)
-            entries.append(Entry(sheet.point(value, rows + shift, colour, marker=marker), words))
-            reach += [value, low, high]
+            entries.append(Entry(sheet.point(value, rows + shift, colour, marker=marker), words + interval))
+            extremes += [value, low, high]
         baseline, *names = shortened(comparison.names, label_room(sheet, {}, 0.4), sheet.style)
         name_rows(sheet, names, {})
-        _gain_scale(sheet, f"Gain over {baseline}", np.concatenate(reach))
+        _gain_scale(sheet, f"Gain over {baseline}", np.concatenate(extremes))
         sheet.legend(entries)
-        sheet.describe(f"Each model's gain over {comparison.names[0]} in mean F1 and in mAP.")
-        lines = f"Lines are 95% intervals from {interval_words(comparison)}." * comparison.is_tested
-        cut = any(gain.verdict == "score cut" for pair in pairs for gain in (pair.f1, pair.map))
-        sheet.conditions(
-            source_point(comparison), lines, "A gap that comes from where the files were cut has none." * cut
-        )
+        sheet.describe(f"Gain over {comparison.names[0]} in mean F1, and in mAP {ap_iou_words(comparison.baseline)}.")
+        sheet.conditions(f"F1: {model_threshold_words(comparison)}, {conditions(comparison.baseline)}.")
+        if depends_on_minimum_score(comparison):
+            sheet.left_out(NO_VERDICT_WORDS)
         return sheet.place(1.4 * rows_height(sheet, names) + sheet.style.line)
 
 
@@ -72,9 +82,21 @@ def class_gains(
     baseline: str | None = None,
     **options: Unpack[LookKeywords],
 ) -> Axes:
-    """Each class's gain or loss in F1: `model` minus `baseline`, by default the last model minus the first.
+    """Plot each class's gain or loss in F1: `model` minus `baseline`.
 
     If not all classes fit, the largest gains and losses are shown, with the mean of the others between them.
+
+    Parameters
+    ----------
+    comparison : Comparison
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    model, baseline : str, optional
+        The names of the two models. By default the last and the first.
+
+    Returns
+    -------
+    Axes
     """
     difference = checked(comparison, Comparison).difference(model, baseline)
     objects = comparison.baseline.details.object_counts
@@ -92,15 +114,15 @@ def class_gains(
             columns = {"ΔF1": columns["ΔF1"]}
         labels = class_labels(sheet, comparison.classes, groups, label_room(sheet, columns, 0.48))
         colours = [
-            _POOLED_BAR if len(group) != 1 else BLUE if gain > 0 else ORANGE
+            _MEAN_BAR if len(group) != 1 else BLUE if gain > 0 else ORANGE
             for group, gain in zip(groups, f1, strict=True)
         ]
         sheet.ax.barh(range(len(groups)), np.nan_to_num(f1), height=0.72, color=colours)
         name_rows(sheet, labels, columns)
         _gain_scale(sheet, "Gain in F1", np.array(f1))
         sheet.describe(
-            f"The gain of {difference.model} over {difference.baseline} in each class's F1.",
-            "Scores are means over the seeds." * comparison.has_seeds,
+            "Gain in F1 by class, as a mean over the seeds." if comparison.has_seeds else "Gain in F1 by class.",
+            f"AP is {ap_iou_words(comparison.baseline)}." if "ΔAP" in columns else "",
         )
         sheet.conditions(_minus(comparison, difference), sentence, without_objects(objects))
         return sheet.place(rows_height(sheet, labels))
@@ -117,28 +139,41 @@ def matrix_difference(
     matrix_order: Literal["given", "confusion"] = "given",
     **options: Unpack[LookKeywords],
 ) -> Axes:
-    """The counts of `model`'s matrix minus those of `baseline`'s, by default the last model's minus the first's.
+    """Plot the counts of `model`'s confusion matrix minus those of `baseline`'s.
 
-    `matrix_classes` and `matrix_order` are those of `confusion_matrix`.
+    Parameters
+    ----------
+    comparison : Comparison
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    model, baseline : str, optional
+        The names of the two models. By default the last and the first.
+    matrix_classes : str or sequence of str, optional
+        The classes to show, or "all". By default as many as fit. The others are merged, so the totals hold.
+    matrix_order : {"given", "confusion"}, default "given"
+        With "confusion", classes that are confused with each other become neighbours.
+
+    Returns
+    -------
+    Axes
     """
     difference, look = checked(comparison, Comparison).difference(model, baseline), LookOptions.of(options)
     counts, total = counts_grid(difference.matrix, matrix_classes, matrix_order), len(comparison.classes)
     minus = _minus(comparison, difference)
 
-    def reading(shown: Ints) -> str:
+    def stated(shown: Ints) -> list[str]:
+        if len(shown) == total:
+            return [minus]
         if counts.fixed:
-            which = f"{len(shown)} chosen of {total:,} classes"
-        else:
-            which = f"The {len(shown)} of {total:,} classes whose confusions changed most"
-        return f"{minus} Blue is more boxes, orange fewer." + f" {which}; the others are pooled." * (len(shown) < total)
+            return [minus, f"{len(shown)} chosen of {total:,} classes."]
+        return [minus, f"The {len(shown)} of {total:,} classes whose confusions changed most."]
 
-    grid = replace(counts, write=lambda count: f"{count:+,.0f}".replace("-", "−"), conditions=reading, signed=True)
+    grid = replace(counts, write=lambda count: f"{count:+,.0f}".replace("-", "−"), conditions=stated, signed=True)
     names = source_text(comparison)
     with new_sheet(ax, look, names, fitting_width(grid, ax, look, names)) as sheet:
         sheet.describe(
-            f"The confusion matrix of {difference.model} minus that of {difference.baseline}, with predictions in rows "
-            "and ground truth in columns.",
-            "Of several seeds, that with the median F1 is taken." * comparison.has_seeds,
+            "Difference of the confusion matrices.",
+            "Each model's seed with the median F1 is used." if comparison.has_seeds else "",
         )
         sheet.left_out(unverified_words(comparison.results.values()))
         if len(difference.matrix.values):
@@ -148,7 +183,7 @@ def matrix_difference(
 
 
 def _minus(comparison: Comparison, difference: Difference) -> str:
-    """ "b (threshold 0.4) minus a (threshold 0.3); IoU 0.5, COCO protocol." """
+    """Return a sentence such as "b (threshold 0.4) minus a (threshold 0.3); IoU 0.5, COCO protocol."."""
 
     def model(name: str) -> str:
         threshold = short_threshold(comparison.results[name].details.operating_point).lower()
@@ -158,7 +193,7 @@ def _minus(comparison: Comparison, difference: Difference) -> str:
 
 
 def _gain_scale(sheet: Sheet, title: str, values: Any) -> None:
-    """An axis that holds the values and zero, with a line at zero."""
+    """Set an x axis that holds the values and zero, with a line at zero."""
     low, high = (float(extreme(np.nan_to_num(values), initial=0)) for extreme in (np.min, np.max))
     margin = 0.06 * (high - low) if high - low > 1e-4 else 0.01
     sheet.x_scale(title, low - margin, high + margin)

@@ -1,4 +1,4 @@
-"""matplotlib's settings while we draw, the fonts that cover the users' text, and how a PDF embeds them."""
+"""matplotlib's settings while we draw, the fonts that cover the user's text, and how a PDF embeds them."""
 
 import hashlib
 import string
@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontEntry, FontProperties, findfont, findSystemFonts, fontManager, get_font
 from matplotlib.text import Text
 
-from detect_eval.messages import InputError, counted, did_you_mean
+from detect_eval.messages import InputError, Note, counted, did_you_mean, mention, warning
 from detect_eval.options.output import FigureOptions
 from detect_eval.text.words import printable
 
@@ -36,22 +36,22 @@ _SETTINGS = {
     "text.hinting": "no_hinting",
 }
 # matplotlib's settings and its list of fonts belong to the process, so threads take turns to change and restore them.
-_TURN = threading.RLock()
+_LOCK = threading.RLock()
 _NEW_FONTS: list[FontEntry] = []
 
 _CJK_SCRIPTS = {"CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH"}
 _BASIC_TABLES = {"head", "hhea", "hmtx", "maxp", "name", "post", "cmap", "OS/2", "kern"}
 _OUTLINE_TABLES = {"glyf", "loca", "CFF ", "CFF2"}
 _SHAPING_TABLES = {"GDEF", "GPOS", "GSUB"}
-# With these, most figures share one stand-in.
+# Every subset holds these, so that most figures can share one.
 _USUAL_CHARACTERS = frozenset(string.printable + "–−…→±Δ")
 _FAMILY_NAME_IDS = (1, 16, 21)
 
 
 @contextmanager
 def own_settings() -> Iterator[None]:
-    """matplotlib's defaults and ours, whatever the user has set; theirs return afterwards."""
-    with _TURN, matplotlib.rc_context({key: value for key, value in _SETTINGS.items() if rcParams[key] != value}):
+    """Use matplotlib's defaults and our settings inside this block, whatever the user has set."""
+    with _LOCK, matplotlib.rc_context({key: value for key, value in _SETTINGS.items() if rcParams[key] != value}):
         known = len(fontManager.ttflist)
         fontManager.ttflist += _NEW_FONTS
         try:
@@ -71,13 +71,13 @@ class Fonts:
 @lru_cache(maxsize=32)
 @own_settings()
 def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
-    """The chosen family, then as few others as will cover the characters."""
+    """Return the chosen family, followed by as few others as will cover the characters."""
     families = list(dict.fromkeys([_installed(family or DEFAULT_FAMILY), DEFAULT_FAMILY]))
     missing = set(characters)
     for name in families:
         missing -= _covered(name, missing)
     if missing:
-        _learn_of_new_fonts()
+        _register_new_fonts()
         coverage = {name: _covered(name, missing) for name in _fallbacks(missing)}
         while any(found & missing for found in coverage.values()):
             families.append(max(coverage, key=lambda name: len(coverage[name] & missing)))
@@ -86,7 +86,7 @@ def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
 
 
 def regular(families: Sequence[str], size: float) -> FontProperties:
-    """The upright, regular face, whatever matplotlib's settings are."""
+    """Return the upright, regular face, whatever matplotlib's settings are."""
     return FontProperties(
         family=list(families), style="normal", variant="normal", weight="normal", stretch="normal", size=size
     )
@@ -94,16 +94,16 @@ def regular(families: Sequence[str], size: float) -> FontProperties:
 
 def _installed(family: str) -> str:
     if family not in fontManager.get_font_names():
-        _learn_of_new_fonts()
+        _register_new_fonts()
     names = {name.casefold(): name for name in sorted(fontManager.get_font_names())}
     if family.casefold() in names:
         return names[family.casefold()]
     hint = did_you_mean(family, names.values()) or f"Try {DEFAULT_FAMILY}."
-    raise InputError(f"--font: no font named {family!r} is installed. {hint}")
+    raise InputError(mention("font"), f": no font named {family!r} is installed. {hint}", code="unknown-font")
 
 
-def _learn_of_new_fonts() -> None:
-    """matplotlib lists the fonts once and for all, so it would never see one that was installed on our advice."""
+def _register_new_fonts() -> None:
+    """Add the fonts that were installed after matplotlib cached its list, such as one that our warning advised."""
     known = len(fontManager.ttflist)
     for path in sorted(set(findSystemFonts()) - {entry.fname for entry in fontManager.ttflist}):
         with suppress(OSError, RuntimeError):  # Broken and bitmap fonts.
@@ -112,7 +112,7 @@ def _learn_of_new_fonts() -> None:
 
 
 def _fallbacks(characters: set[str]) -> list[str]:
-    """The families with a regular face, the most fitting first."""
+    """Return the families that have a regular face, the most suitable first."""
     scripts = {unicodedata.name(character, "").partition(" ")[0] for character in characters}
     # Chinese, Japanese and Korean share characters but shape them differently.
     region = " JP" if scripts & {"HIRAGANA", "KATAKANA"} else " KR" if "HANGUL" in scripts else " SC"
@@ -131,8 +131,8 @@ def _covered(family: str, characters: set[str]) -> set[str]:
     return {character for character in characters if font.get_char_index(ord(character))}
 
 
-def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...]:
-    """One note if no installed font can draw some of the names."""
+def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[Note, ...]:
+    """Return a warning if no installed font can draw some of the names."""
     if not options.figure_formats or options.figures == ("none",):
         return ()
     names = (*names, options.figure_title or "")
@@ -140,14 +140,17 @@ def font_notes(names: tuple[str, ...], options: FigureOptions) -> tuple[str, ...
     if not missing:
         return ()
     affected = [name for name in names if not set(name).isdisjoint(missing)]
-    advice = " and ".join(sorted({_font_for(character) for character in missing})[:3])
+    advice = " and ".join(sorted({_font_to_install(character) for character in missing})[:3])
     return (
-        f"No installed font can draw all of {counted(len(affected), 'name')}, such as '{printable(affected[0])}', so "
-        f"the figures show code points like [{ord(missing[0]):04X}]. Install {advice}, and run again.",
+        warning(
+            "missing-font",
+            f"No installed font can draw {counted(len(affected), 'name')}, such as '{printable(affected[0])}', so "
+            f"the figures show code points like [{ord(missing[0]):04X}]. Install {advice}, and run again.",
+        ),
     )
 
 
-def _font_for(character: str) -> str:
+def _font_to_install(character: str) -> str:
     script = unicodedata.name(character, "").replace("-", " ").partition(" ")[0]
     if script in _CJK_SCRIPTS:
         return "Noto Sans CJK (on Debian and Ubuntu, fonts-noto-cjk)"
@@ -157,36 +160,38 @@ def _font_for(character: str) -> str:
 
 
 @contextmanager
-def stand_ins(fonts: Iterable[FontProperties], text: str) -> Iterator[dict[FontProperties, FontProperties]]:
-    """Our settings, and for each font a small, real TrueType font that can set this text in a PDF.
+def _subset_fonts(fonts: Iterable[FontProperties], text: str) -> Iterator[dict[FontProperties, FontProperties]]:
+    """Use our settings, and map each font to a small TrueType subset that can set this text in a PDF.
 
-    matplotlib embeds every font as if it were TrueType. For one with PostScript outlines, such as Noto Sans CJK or
-    Latin Modern, that makes a faulty PDF. It also takes longer to cut glyphs out of a whole font than to draw.
+    matplotlib embeds every font as if it were TrueType, which makes a faulty PDF from one with PostScript outlines,
+    such as Noto Sans CJK or Latin Modern. A shared subset also saves 0.16 s a PDF, a quarter of a small `run -o`.
     """
     with own_settings(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        found = {font: font.copy() for font in fonts}
-        files = {font: [_file(font, family) for family in font.get_family()] for font in found}
-        for font, stand_in in found.items():
-            cut = dict(_cut_down(file, _USUAL_CHARACTERS.union(text)) for file in files[font])
-            stand_in.set_family(list(cut))
-            for family, content in cut.items():
+        replacements = {font: font.copy() for font in fonts}
+        files = {font: [_file(font, family) for family in font.get_family()] for font in replacements}
+        for font, replacement in replacements.items():
+            subsets = dict(_subset(file, _USUAL_CHARACTERS.union(text)) for file in files[font])
+            replacement.set_family(list(subsets))
+            for family, content in subsets.items():
                 if not (path := Path(folder, f"{family}.ttf")).exists():
                     path.write_bytes(content)
-                # A new name makes matplotlib forget its searches, but only by name can it fall back on another font.
-                add = stand_in.set_file if len(cut) == 1 else fontManager.addfont
-                add(path)
-        yield found
+                # Registering a font clears matplotlib's search cache, but it only falls back on registered fonts.
+                if len(subsets) == 1:
+                    replacement.set_file(path)
+                else:
+                    fontManager.addfont(path)
+        yield replacements
 
 
 @contextmanager
 def true_type_fonts(figure: Figure) -> Iterator[None]:
-    """Our settings, with the figure's plain text set in stand-ins."""
+    """Use our settings inside this block, and set the figure's plain text in TrueType subsets of its fonts."""
     texts = [text for text in figure.findobj(Text) if text.get_text() and not text.get_parse_math()]
     fonts = [text.get_fontproperties() for text in texts]
-    with stand_ins(fonts, "".join(text.get_text() for text in texts)) as stand_in:
+    with _subset_fonts(fonts, "".join(text.get_text() for text in texts)) as replacements:
         try:
             for text, font in zip(texts, fonts, strict=True):
-                text.set_fontproperties(stand_in[font])
+                text.set_fontproperties(replacements[font])
             yield
         finally:
             for text, font in zip(texts, fonts, strict=True):
@@ -200,8 +205,8 @@ def _file(font: FontProperties, family: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def _cut_down(file: str, characters: frozenset[str]) -> tuple[str, bytes]:
-    """The family name and the content of a TrueType font with only these characters of the file's."""
+def _subset(file: str, characters: frozenset[str]) -> tuple[str, bytes]:
+    """Return the family name and the content of a TrueType font that has only these characters of the file."""
     # Before 3.11, matplotlib uses only the first face of a collection.
     options = subset.Options(font_number=getattr(file, "face_index", 0), hinting=False, notdef_outline=True)
     # Without ligatures, a search in the PDF finds "Confidence" in every viewer.
@@ -213,9 +218,9 @@ def _cut_down(file: str, characters: frozenset[str]) -> tuple[str, bytes]:
         needed = _BASIC_TABLES | _OUTLINE_TABLES | (_SHAPING_TABLES if shaped else set())
         options.drop_tables = [table for table in font.reader.tables if table not in needed]
         options.legacy_kern = not shaped
-        cutter = subset.Subsetter(options)
-        cutter.populate(text=text)
-        cutter.subset(font)
+        subsetter = subset.Subsetter(options)
+        subsetter.populate(text=text)
+        subsetter.subset(font)
         if "glyf" not in font:
             _to_true_type(font)
         family = hashlib.sha256(f"{file!r}{text}".encode()).hexdigest()[:16]

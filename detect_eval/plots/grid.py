@@ -11,40 +11,49 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
 from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.messages import counted
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
-from detect_eval.plots.sheet import Entry, Sheet, label_depth, new_sheet
+from detect_eval.plots.legend import Entry
+from detect_eval.plots.sheet import Sheet, label_depth, new_sheet
 from detect_eval.plots.style import INK, Style, in_two_lines, line_count, shortened, wrapped
 
 _EMPTY, _BLUES, _ORANGES = "#f1f1f1", ("#e3eef8", "#5ba3d0", "#08407f"), ("#fdecdc", "#f59547", "#8f3200")
+_LUMINANCE_WEIGHTS = np.array([0.2126, 0.7152, 0.0722])  # Of linear red, green and blue (ITU-R BT.709).
+_MIN_LUMINANCE_FOR_BLACK_TEXT = 0.23
 _MISSED, _FALSE_ALARM = "background\n(missed)", "background\n(false alarm)"
-# Type sizes to try where the classes and the width are both given. Under the last, cells lose their numbers.
+# Font sizes to try if both the classes and the width are given. Below the last, cells lose their numbers.
 _SMALL_NUMBERS = (6.5, 6.0, 5.5, 5.0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Grid:
+    """What to draw. Functions take the indices of the classes that are shown, since the layout chooses those."""
+
     classes: Sequence[str]
     has_background: bool
     priority: Ints
-    """The classes worth showing if not all fit, the most first."""
+    """The indices of the classes worth showing if not all fit, the most important first."""
     fixed: bool = False
     """All of `priority` must be shown, however tight that is."""
     arrange: Callable[[Ints], Ints] = np.sort
     """Puts the shown classes in order."""
     table: Callable[[Ints], Floats | Ints]
-    """The values given the shown classes: theirs, the others' as one, the background's. 0 and NaN stay empty."""
+    """The values of the shown classes, then of the others merged, then of the background. 0 and NaN stay empty."""
     write: Callable[[float], str]
-    conditions: Callable[[Ints], str]
-    """Given the shown classes. It must say so if some are pooled."""
+    """Formats a cell's value."""
+    conditions: Callable[[Ints], Sequence[str]]
+    """The sentences for `Sheet.conditions`. They must say so if some classes are merged."""
+    x_title: str = "Ground truth"
+    y_title: str = "Predicted"
     signed: bool = False
     """A difference: blue above zero and orange below. Otherwise the background's cells are orange."""
     darkest: float | None = None
-    """The value of the darkest shade. Default: the largest outside the pooled classes."""
+    """The value of the darkest shade. Default: the largest outside the merged classes."""
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """Lengths are in points."""
+    """One way to fit a grid on a sheet. Lengths are in points."""
 
     style: Style
     shown: Ints
@@ -53,15 +62,16 @@ class _Layout:
     row_labels: list[str]
     column_labels: list[str]
     angle: int
+    """Of the column labels, in degrees."""
     widths: Floats
     heights: Floats
-    lacking: float
+    missing_width: float
     """How much more width it needs."""
     fits: bool
 
 
 def fitting_width(grid: Grid, ax: Axes | None, look: LookOptions, names: Sequence[str]) -> str | float:
-    """By default a column if that holds all; else a page, or more if the classes that were asked for need it."""
+    """Return the default width: a column if all classes fit, else a page, or more if the chosen classes need it."""
     if ax or look.figure_width:  # The user has set the width, so trials would be wasted.
         return "column"
     with new_sheet(None, look, names) as trial:
@@ -70,12 +80,12 @@ def fitting_width(grid: Grid, ax: Axes | None, look: LookOptions, names: Sequenc
     if not grid.fixed:
         return "page"
     with new_sheet(None, look, names, "page") as trial:
-        lacking = _layout(trial, grid, len(grid.priority), tight=True).lacking
-        return "page" if lacking <= 0 else np.ceil(4 * (trial.slot.width + lacking) / POINTS_PER_INCH) / 4
+        missing_width = _layout(trial, grid, len(grid.priority), tight=True).missing_width
+        return "page" if missing_width <= 0 else np.ceil(4 * (trial.slot.width + missing_width) / POINTS_PER_INCH) / 4
 
 
 def holds_all(sheet: Sheet, grid: Grid) -> bool:
-    """Whether the sheet has room for every class that is worth showing, with its numbers at full size."""
+    """Return whether the sheet has room for every class that is worth showing, with its numbers at full size."""
     layout = _best_layout(sheet, grid)
     return len(layout.shown) >= len(grid.priority) and layout.style is sheet.style
 
@@ -93,16 +103,16 @@ def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
     darkest = grid.darkest or float(np.abs(values[np.ix_(named, named)]).max(initial=0)) or 1
     colours = _shades(values / darkest, values < 0 if grid.signed else is_background | is_background[:, None])
     _draw_cells(sheet, starts, extents, values != 0, colours, grid.has_background)
-    is_dark = colours**2.2 @ [0.2126, 0.7152, 0.0722] < 0.23
+    is_dark = colours**2.2 @ _LUMINANCE_WEIGHTS < _MIN_LUMINANCE_FOR_BLACK_TEXT
     for (r, c), text in layout.texts.items():
-        type_ = style.text(colour="white" if is_dark[r, c] else INK)
-        ax.text(x[c], y[r], text, ha="center", va="center_baseline", in_layout=False, **type_)
+        font = style.text(colour="white" if is_dark[r, c] else INK)
+        ax.text(x[c], y[r], text, ha="center", va="center_baseline", in_layout=False, **font)
     if values.any() and not layout.texts:
         sheet.legend(_key(grid, darkest))
 
-    sheet.conditions(grid.conditions(layout.shown))
-    sheet.y_axis("Predicted", y.tolist(), layout.row_labels, style=style)
-    sheet.x_axis("Ground truth", x.tolist(), layout.column_labels, angle=layout.angle, style=style)
+    sheet.conditions(*grid.conditions(layout.shown))
+    sheet.y_axis(grid.y_title, y.tolist(), layout.row_labels, style=style)
+    sheet.x_axis(grid.x_title, x.tolist(), layout.column_labels, angle=layout.angle, style=style)
     width, height = (starts + extents).max(axis=0, initial=1)
     ax.set(xlim=(0, width), ylim=(height, 0), frame_on=False)
     return sheet.place(height, width)
@@ -111,14 +121,17 @@ def draw_grid(sheet: Sheet, grid: Grid) -> Axes:
 def _draw_cells(
     sheet: Sheet, starts: Floats, extents: Floats, filled: Bools, colours: Floats, background: bool
 ) -> None:
-    """`starts` and `extents` are (size, 2), across and down. Most cells are empty, so those are one grey ground."""
+    """Draw the cells. `starts` and `extents` are (size, 2), in x and y. Empty cells share a few grey rectangles."""
     ends, count = starts + extents, len(starts) - background
     (left, top), (right, bottom) = starts.T, ends.T
-    blocks = [(0, 0, count - 1, count - 1), *[(count, 0, count, count - 1), (0, count, count - 1, count)] * background]
+    # Rectangles are given by their first row and column, and their last.
+    blocks = [(0, 0, count - 1, count - 1)]
+    if background:
+        blocks += [(count, 0, count, count - 1), (0, count, count - 1, count)]
     cells = [(row, column, row, column) for row, column in np.argwhere(filled).tolist()]
     outlines = [
-        [(left[c], top[r]), (right[d], top[r]), (right[d], bottom[s]), (left[c], bottom[s])]
-        for r, c, s, d in blocks + cells
+        [(left[c0], top[r0]), (right[c1], top[r0]), (right[c1], bottom[r1]), (left[c0], bottom[r1])]
+        for r0, c0, r1, c1 in blocks + cells
     ]
     shades = [*[to_rgb(_EMPTY)] * len(blocks), *colours[filled]]
     sheet.ax.add_collection(PolyCollection(outlines, facecolors=shades, linewidths=0, clip_on=False), autolim=False)
@@ -129,17 +142,17 @@ def _draw_cells(
 
 
 def _best_layout(sheet: Sheet, grid: Grid) -> _Layout:
-    """With all classes if they fit, else with as many as do. Pooling a single class would gain nothing."""
-    count, most = len(grid.priority if grid.fixed else grid.classes), int(sheet.width / (2.1 * sheet.style.small))
-    if count <= max(most, 2):
+    """Return a layout with all classes if they fit, else with as many as do. At least two are then merged."""
+    count, max_count = len(grid.priority if grid.fixed else grid.classes), int(sheet.width / (2.1 * sheet.style.small))
+    if count <= max(max_count, 2):
         for roomy in (True, False):
             if (whole := _layout(sheet, grid, count, roomy=roomy)).fits:
                 return whole
     if grid.fixed or count <= 2:
         return _squeezed(sheet, grid, count)
-    if count <= 2 * most and (whole := _layout(sheet, grid, count, tight=True)).fits:
+    if count <= 2 * max_count and (whole := _layout(sheet, grid, count, tight=True)).fits:
         return whole
-    low, high = min(1, len(grid.priority)), min(most, count - 2, len(grid.priority))
+    low, high = min(1, len(grid.priority)), min(max_count, count - 2, len(grid.priority))
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if _layout(sheet, grid, middle).fits else (low, middle - 1)
@@ -147,7 +160,7 @@ def _best_layout(sheet: Sheet, grid: Grid) -> _Layout:
 
 
 def _squeezed(sheet: Sheet, grid: Grid, count: int) -> _Layout:
-    """So many classes, come what may: in tight rows, then in smaller type, and last without numbers."""
+    """Return a layout with `count` classes at any cost: tight rows, then a smaller font, and finally no numbers."""
     for style in (sheet.style, *(replace(sheet.style, small=size) for size in _SMALL_NUMBERS)):
         if (layout := _layout(sheet, grid, count, style, tight=True)).fits:
             return layout
@@ -161,68 +174,73 @@ def _squeezed(sheet: Sheet, grid: Grid, count: int) -> _Layout:
 def _layout(
     sheet: Sheet, grid: Grid, count: int, style: Style | None = None, *, roomy: bool = False, tight: bool = False
 ) -> _Layout:
-    """With `count` classes. If `roomy`, long names get more space; if `tight`, rows and columns get the least."""
+    """Lay out `count` classes. If `roomy`, long names get more space. If `tight`, cells get the minimum."""
     style, others = style or sheet.style, len(grid.classes) - count
     shown = grid.arrange(grid.priority[:count] if others or grid.fixed else np.arange(count))
     values = np.nan_to_num(np.asarray(grid.table(shown), np.float64))
     texts = {(r, c): grid.write(values[r, c]) for r, c in np.argwhere(values).tolist()}
     names, name_room = [grid.classes[label] for label in shown.tolist()], min(0.3 * sheet.width, 16 * style.small)
-    pool = [f"{others:,} other{'s' * (others > 1)}"] * (others > 0)
-    rows = (in_two_lines if roomy else shortened)(names, name_room, style) + pool + [_MISSED] * grid.has_background
-    columns = shortened(names, name_room * (1.4 if roomy else 1), style) + pool + [_FALSE_ALARM] * grid.has_background
-    around = (3 + grid.has_background) * sheet.gap + style.leading * style.size
+    rows = (in_two_lines if roomy else shortened)(names, name_room, style)
+    columns = shortened(names, name_room * (1.4 if roomy else 1), style)
+    if others:
+        rows.append(counted(others, "other"))
+        columns.append(rows[-1])
+    if grid.has_background:
+        rows.append(_MISSED)
+        columns.append(_FALSE_ALARM)
+    margins = (3 + grid.has_background) * sheet.gap + style.leading * style.size
 
-    least = np.array([line_count(label) for label in columns]) * style.line * (0.9 if tight else 1.2)
+    min_widths = np.array([line_count(label) for label in columns]) * style.line * (0.9 if tight else 1.2)
     for (_, column), text in texts.items():
-        least[column] = max(least[column], style.measure(text) + 0.45 * style.small)
+        min_widths[column] = max(min_widths[column], style.measure(text) + 0.45 * style.small)
     if others and not tight:
-        # Columns of uneven width are worth it only to show every class.
-        least[:count] = least[:count].max(initial=0)
-    room = sheet.width - around - max(map(style.measure, rows), default=0)
+        # Uneven columns are only worth it if they let every class fit.
+        min_widths[:count] = min_widths[:count].max(initial=0)
+    room = sheet.width - margins - max(map(style.measure, rows), default=0)
     enough = max(4, 32 / max(len(values), 4)) * style.small
-    widths, upright = _column_widths(least, room, enough, columns, sheet.gap, style)
+    widths, upright = _column_widths(min_widths, room, enough, columns, sheet.gap, style)
     angle = 0 if upright else 90 if tight else 45
 
-    sheet.conditions(grid.conditions(shown))
-    key = 3 * sheet.style.line * (not any(texts.values()))
-    height = sheet.plot_height - around - key - label_depth(upright or columns, angle, style)
-    lowest = np.array([line_count(label) for label in rows]) * style.line * (0.9 if tight else 1.1)
-    lowest[:count] = lowest[:count].max(initial=0)
+    sheet.conditions(*grid.conditions(shown))
+    key_height = 0 if any(texts.values()) else 3 * sheet.style.line
+    height = sheet.plot_height - margins - key_height - label_depth(upright or columns, angle, style)
+    min_heights = np.array([line_count(label) for label in rows]) * style.line * (0.9 if tight else 1.1)
+    min_heights[:count] = min_heights[:count].max(initial=0)
     # A figure of our own may grow to hold the classes that were asked for.
-    height = max(height, lowest.sum()) if grid.fixed and sheet.is_own else height
-    heights = _widened(lowest, height, widths.min(initial=np.inf))
-    lacking = float(least.sum() - room)
-    fits = lacking <= 0 and bool(lowest.sum() <= height)
-    return _Layout(style, shown, values, texts, rows, upright or columns, angle, widths, heights, lacking, fits)
+    height = max(height, min_heights.sum()) if grid.fixed and sheet.is_own else height
+    heights = _widened(min_heights, height, widths.min(initial=np.inf))
+    missing_width = float(min_widths.sum() - room)
+    fits = missing_width <= 0 and bool(min_heights.sum() <= height)
+    return _Layout(style, shown, values, texts, rows, upright or columns, angle, widths, heights, missing_width, fits)
 
 
 def _column_widths(
-    least: Floats, room: float, enough: float, labels: list[str], gap: float, style: Style
+    min_widths: Floats, room: float, enough: float, labels: list[str], gap: float, style: Style
 ) -> tuple[Floats, list[str] | None]:
-    """The widths; and the labels in at most two lines of whole words, if each then fits upright under its column."""
+    """Return the widths, and the labels in up to two lines of whole words if they then fit unrotated, else None."""
     words = (max(label.split("\n" if "\n" in label else " "), key=style.measure) for label in labels)
-    for_words = np.maximum(least, [style.measure(word) + gap for word in words])
+    for_words = np.maximum(min_widths, [style.measure(word) + gap for word in words])
     widths = _widened(for_words, room, enough)
     lines = [wrapped(label, width - 0.99 * gap, style) for label, width in zip(labels, widths, strict=True)]
     whole = all(line_count(new) <= 2 and new.split() == old.split() for new, old in zip(lines, labels, strict=True))
     # A long word may widen its column, but not so far that the cells look like bars.
     even = widths[:-1].max(initial=0) <= 1.5 * widths.min(initial=np.inf)
     if not (whole and even and for_words.sum() <= room):
-        return _widened(least, room, enough), None
+        return _widened(min_widths, room, enough), None
     # matplotlib sets the first of two lines lower than a line alone.
     return widths, [line + "\n" * (max(map(line_count, lines)) - line_count(line)) for line in lines]
 
 
-def _widened(least: Floats, room: float, enough: float) -> Floats:
-    """Widths that share the spare room, the narrowest first, and stop at `enough`."""
-    wider = np.sort(least)[::-1]
-    levels = (room - (np.cumsum(wider) - wider)) / np.arange(len(least), 0, -1)
-    widths: Floats = np.maximum(least, levels.min(initial=enough))
+def _widened(minimum: Floats, room: float, enough: float) -> Floats:
+    """Share out the spare room, to the narrowest first, until each is `enough` wide."""
+    wider = np.sort(minimum)[::-1]
+    levels = (room - (np.cumsum(wider) - wider)) / np.arange(len(minimum), 0, -1)
+    widths: Floats = np.maximum(minimum, levels.min(initial=enough))
     return widths
 
 
 def _shades(share: Floats, is_orange: Any) -> Floats:
-    """RGB for shares of the darkest value. It follows the square root, so small errors show beside a full diagonal."""
+    """Return RGB for shares of the darkest value, on a square-root scale so that small errors stay visible."""
     depth = np.sqrt(np.minimum(np.abs(share), 1))
 
     def shades(ramp: Sequence[str]) -> Floats:
@@ -233,10 +251,11 @@ def _shades(share: Floats, is_orange: Any) -> Floats:
 
 
 def _key(grid: Grid, darkest: float) -> list[Entry]:
-    """Some shades with their values, for cells that have no room for numbers."""
+    """Return legend entries for some shades and their values, for cells that have no room for numbers."""
     steps = np.unique(np.ceil(darkest * np.array([0.01, 0.1, 0.3, 1])))
     values = np.append(-steps[::-1], steps) if grid.signed else steps
     shades = _shades(values / darkest, values < 0)
     entries = [Entry(Patch(color=tuple(shade)), grid.write(value)) for shade, value in zip(shades, values, strict=True)]
-    orange = Entry(Patch(color=_ORANGES[1]), "background, on the same scale")
-    return entries + [orange] * (grid.has_background and not grid.signed)
+    if grid.has_background and not grid.signed:
+        entries.append(Entry(Patch(color=_ORANGES[1]), "background, on the same scale"))
+    return entries

@@ -1,20 +1,20 @@
-"""One plot at its printed size. Text is measured as it is added, and the plot is then placed once."""
+"""Lay out one plot at its printed size. Text is measured as it is added. Lengths are in points."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D, Bbox, Transform, offset_copy
 
@@ -22,39 +22,44 @@ from detect_eval.arrays import Floats
 from detect_eval.messages import InputError
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
 from detect_eval.plots.fonts import own_settings, true_type_fonts
+from detect_eval.plots.legend import Entry, add_legend
 from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes
-from detect_eval.plots.style import FAINT, INK, MUTED, Style, line_count, shortened, wrapped
+from detect_eval.plots.style import FAINT, INK, MUTED, Style, elided, line_count, wrapped
 from detect_eval.result import Result
-from detect_eval.text.words import printable
+from detect_eval.text.words import printable, sentences
 
+# The blank margin around a figure.
 _EDGE = 2.0
-_SLACK = 1.015
-"""Some fonts' kerning makes a long line a little wider than its characters."""
-# Of the legend, in font sizes.
-_HANDLE, _HANDLE_GAP, _COLUMN_GAP, _ROW_GAP = 2.2, 0.5, 1.0, 0.35
+# Some fonts' kerning makes a long line this much wider than the sum of its characters.
+_KERNING_SLACK = 1.015
+_PARENTHESES = re.compile(r" \([^()]*\)")
 
 Source = TypeVar("Source")
 
 
-class Entry(NamedTuple):
-    """A line of the legend. If it is too long the name is shortened, and the words are kept."""
-
-    handle: Artist | tuple[Artist, ...]
-    words: str
-    name: str = ""
-    """The user's, of a class or a model. It stands before the words."""
-
-
 def checked(source: Source, kind: type = Result) -> Source:
-    """What a figure is asked to draw, if it is of the right kind."""
+    """Return what a figure is asked to draw, or raise if it is not of this type."""
     if not isinstance(source, kind):
-        maker = "evaluate" if kind is Result else "compare"
-        raise InputError(f"This figure takes the {kind.__name__} of `{maker}`, not {type(source).__name__}.")
+        function = "evaluate" if kind is Result else "compare"
+        raise InputError(
+            f"This figure takes the {kind.__name__} of `{function}`, not {type(source).__name__}.", code="wrong-type"
+        )
     return source
 
 
 def caption(ax: Axes) -> str:
-    """The caption of a figure that one of these functions drew, as plain text."""
+    """Return the caption of a figure.
+
+    Parameters
+    ----------
+    ax : Axes
+        What one of the plotting functions returned.
+
+    Returns
+    -------
+    str
+        Plain text that says what the figure shows, how it was counted and what it leaves out.
+    """
     return str(ax.get_label())
 
 
@@ -67,21 +72,37 @@ class PrintFigure(Figure):
 
 
 class PrintAxes(Axes):
-    """Axes that show their figure in a notebook, since pyplot does not know of it."""
+    """The only Axes of a figure that was sized to fit it."""
+
+    def set_title(self, *args: Any, **keywords: Any) -> Text:
+        """Set a title as usual, and make the figure taller to hold it."""
+        title = super().set_title(*args, **keywords)
+        figure: Any = self.figure
+        headings = [text for text in self.texts if text.get_gid() in ("conditions", "title")]
+        with own_settings():
+            top = max(text.get_window_extent().y1 for text in (title, *headings))
+        needed = top / figure.dpi + 2 * _EDGE / POINTS_PER_INCH
+        if title.get_text() and needed > figure.get_figheight():
+            box = self.bbox.frozen()
+            figure.set_figheight(needed)
+            self.set_position(box.transformed(figure.transFigure.inverted()))
+            self.set_in_layout(True)
+        return title
 
     def _repr_svg_(self) -> str:
+        """Show the figure in a notebook, since pyplot does not know of it."""
         return figure_bytes(self, "svg").decode()
 
 
 def _new_axes() -> Axes:
-    """On a figure that pyplot does not keep, so that no backend starts and nothing has to be closed."""
+    """Return Axes on a figure that pyplot does not keep, so that no backend starts and nothing has to be closed."""
     figure = PrintFigure()
     FigureCanvasAgg(figure)
     return figure.add_axes((0, 0, 1, 1), axes_class=PrintAxes)
 
 
 def _box_in_points(ax: Axes) -> Bbox:
-    """The place that the user, or their layout engine, gave to the Axes."""
+    """Return the position that the user, or their layout engine, gave to the Axes."""
     return ax.get_position(original=True).transformed(_points_to_figure(ax).inverted())
 
 
@@ -91,10 +112,10 @@ def _points_to_figure(ax: Axes) -> Transform:
 
 @dataclass(frozen=True, eq=False)
 class Inset:
-    """An Axes locator that keeps room for labels and legend inside that place, wherever a layout moves it."""
+    """An Axes locator that keeps room for labels and legend inside the Axes' position, wherever a layout moves it."""
 
     shift: Floats
-    """Of the lower left and the upper right corner, in points."""
+    """Shape (2, 2): how far the lower left and the upper right corner move."""
     cell: SubplotSpec | None
 
     def get_subplotspec(self) -> SubplotSpec | None:
@@ -110,22 +131,27 @@ class Inset:
 def new_sheet(
     ax: Axes | None, options: LookOptions, names: Iterable[str], default_width: str | float = "column"
 ) -> Iterator["Sheet"]:
-    """Draw on the user's Axes, or on a new figure. `names` is all the users' text that may be shown."""
+    """Draw on the user's Axes, or on a new figure. `names` is the user's text that it may show."""
     with own_settings():
         yield Sheet(ax, Style.of(options, names, default_width))
 
 
 class Sheet:
-    """Draw on `ax`, describe the axes, add the conditions and a legend, and last call `place`."""
+    """A plot with its labels, heading and legend.
+
+    Draw on `ax`, set up the axes, add the conditions and a legend, and finally call `place`.
+    """
 
     def __init__(self, ax: Axes | None, style: Style) -> None:
         self.style, self.is_own = style, ax is None
         self.ax = ax = _new_axes() if ax is None else ax
-        self.slot = Bbox.from_bounds(0, 0, style.width, style.most_height) if self.is_own else _slot(ax, style)
-        self.left = self.right = self.bottom = _EDGE
-        self.headroom = 0.0
+        self.slot = Bbox.from_bounds(0, 0, style.width, style.max_height) if self.is_own else _slot(ax, style)
+        self.left = self.right = self.bottom = _EDGE  # The margins that the labels so far need.
+        self.headroom = 0.0  # For column headings above the plot.
         self.gap = style.small * 0.45
-        self._description = self._conditions = self._left_out = self._grey_line = ""
+        self._description = ""
+        self._conditions: list[str] = []
+        self._left_out: list[str] = []
         self._legends: list[tuple[Legend, float]] = []
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[:].set(linewidth=0.6 * style.stroke, edgecolor=MUTED)
@@ -133,7 +159,7 @@ class Sheet:
 
     @property
     def width(self) -> float:
-        """All the width there is, for the plot and its labels."""
+        """The whole width, for the plot and its labels."""
         return float(self.slot.width) - 2 * _EDGE
 
     @property
@@ -149,61 +175,65 @@ class Sheet:
     def y_axis(
         self,
         title: str,
-        indices: Sequence[float],
+        ticks: Sequence[float],
         labels: Sequence[str],
         *,
         grid: bool = False,
         style: Style | None = None,
     ) -> None:
+        """Set the y axis's title and ticks, and widen the left margin for them."""
         style, axis = style or self.style, self.ax.yaxis
-        reach = self._ticks(axis, grid) + _SLACK * max(map(style.measure, labels), default=0)
-        axis.set_ticks(indices, labels, **style.text())
+        label_extent = self._ticks(axis, grid) + _KERNING_SLACK * max(map(style.measure, labels), default=0)
+        axis.set_ticks(ticks, labels, **style.text())
         for text, label in zip(axis.get_majorticklabels(), labels, strict=True):
             text.set_verticalalignment("center" if "\n" in label else "center_baseline")
         axis.set_label_text(title, **style.text(style.size))
-        axis.set_label_coords(0, 0.5, self.shifted(-reach - self.gap, 0))
-        self.left = _EDGE + reach + bool(title) * (self.gap + style.size * style.leading)
+        axis.set_label_coords(0, 0.5, self.shifted(-label_extent - self.gap, 0))
+        self.left = _EDGE + label_extent + (self.gap + style.size * style.leading if title else 0)
 
     def x_axis(
         self,
         title: str,
-        indices: Sequence[float],
+        ticks: Sequence[float],
         labels: Sequence[str],
         *,
         grid: bool = False,
         angle: int = 0,
         style: Style | None = None,
     ) -> None:
+        """Set the x axis's title and ticks, with labels rotated by `angle`, and deepen the bottom margin for them."""
         style, axis = style or self.style, self.ax.xaxis
-        turned = {"rotation": angle, "rotation_mode": "anchor", "ha": "right", "va": "center"}
-        reach = self._ticks(axis, grid, style.small * 0.35 * (angle == 45)) + label_depth(labels, angle, style)
-        axis.set_ticks(indices, labels, **style.text(), **turned if angle else {"va": "top"})
+        rotated = {"rotation": angle, "rotation_mode": "anchor", "ha": "right", "va": "center"}
+        label_extent = self._ticks(axis, grid, 0.35 * style.small if angle == 45 else 0) + label_depth(
+            labels, angle, style
+        )
+        axis.set_ticks(ticks, labels, **style.text(), **rotated if angle else {"va": "top"})
         title = wrapped(title, self.plot_width + 2 * (min(self.left, self.right) - _EDGE), style, style.size)
         axis.set_label_text(title, **style.text(style.size))
-        axis.set_label_coords(0.5, 0, self.shifted(0, -reach - self.gap / 2))
-        self.bottom = _EDGE + reach + self.gap / 2 + line_count(title) * style.size * style.leading
+        axis.set_label_coords(0.5, 0, self.shifted(0, -label_extent - self.gap / 2))
+        self.bottom = _EDGE + label_extent + self.gap / 2 + line_count(title) * style.size * style.leading
 
     def y_scale(self, title: str) -> None:
-        """An axis from 0 to 1, with a little room so that a line along either end stays whole."""
+        """Set a y axis from 0 to 1, with a little room so that a line along either end stays whole."""
         self.y_axis(title, *_round_numbers(0, 1, 5), grid=True)
         self.ax.set_ylim(-0.012, 1.02)
 
     def x_scale(self, title: str, low: float = 0, high: float = 1, *, whole: bool = False) -> None:
-        """A numeric axis with as many round numbers as fit. Call it after the y axis."""
+        """Set a numeric x axis with as many round numbers as fit. Call it after the y axis."""
         for steps in (5, 4, 2, 1):
-            indices, labels = _round_numbers(low, high, steps, whole)
+            ticks, labels = _round_numbers(low, high, steps, whole)
             widest = max(map(self.style.measure, labels))
             if (widest + self.style.small) * (len(labels) + 0.5) <= self.plot_width:
                 break
         self.left, self.right = (max(margin, _EDGE + widest / 2) for margin in (self.left, self.right))
-        self.x_axis(title, indices, labels, grid=True)
+        self.x_axis(title, ticks, labels, grid=True)
         self.ax.set_xlim(low, high)
 
     def log_x_scale(self, title: str, low: float, high: float) -> None:
-        """From one power of ten to another. Call it after the y axis."""
-        indices = np.logspace(math.log10(low), math.log10(high), round(math.log10(high / low)) + 1).tolist()
-        step = math.ceil(len(indices) * self.style.measure("0.001  ") / self.plot_width)
-        labels = [f"{place:g}" * (number % step == 0) for number, place in enumerate(indices)]
+        """Set a logarithmic x axis between two powers of ten. Call it after the y axis."""
+        ticks = np.logspace(math.log10(low), math.log10(high), round(math.log10(high / low)) + 1).tolist()
+        step = math.ceil(len(ticks) * self.style.measure("0.001  ") / self.plot_width)
+        labels = ["" if index % step else f"{tick:g}" for index, tick in enumerate(ticks)]
         self.ax.set_xscale("log")
         self.ax.tick_params(
             axis="x",
@@ -214,38 +244,30 @@ class Sheet:
             labelbottom=False,
         )
         self.right = max(self.right, _EDGE + self.style.measure(labels[-1]) / 2)
-        self.x_axis(title, indices, labels, grid=True)
+        self.x_axis(title, ticks, labels, grid=True)
         self.ax.set_xlim(low, high)
 
-    def describe(self, *sentences: str) -> None:
-        """What the figure shows and how to read it: the start of its caption."""
-        self._description = " ".join(filter(None, sentences))
+    def describe(self, *parts: str) -> None:
+        """Set the start of the caption: what the figure shows and how to read it. Empty sentences are skipped."""
+        self._description = sentences(*parts)
 
-    def conditions(self, *sentences: str) -> None:
-        """How it was counted: the next part of its caption, and the grey line above it."""
-        self._conditions = " ".join(filter(None, sentences))
-        self._set_grey_line()
+    def conditions(self, *parts: str) -> None:
+        """Set the sentences on how it was counted, the most important first. They go into the caption and grey line."""
+        self._conditions = list(filter(None, parts))
 
-    def left_out(self, *sentences: str) -> None:
-        """What it does not show: the end of both."""
-        self._left_out = " ".join(filter(None, [self._left_out, *sentences]))
-        self._set_grey_line()
-
-    def _set_grey_line(self) -> None:
-        text = self.style.drawable(f"{self._conditions} {self._left_out}".strip()) * self.style.conditions
-        # A sentence starts a new line where that takes no more room.
-        choices = (text.replace(". ", ".\n"), text.replace(". ", ".\n", 1), text)
-        self._grey_line = min((wrapped(each, self.width / _SLACK, self.style) for each in choices), key=line_count)
+    def left_out(self, *parts: str) -> None:
+        """Add sentences on what the figure does not show. They follow the conditions."""
+        self._left_out += filter(None, parts)
 
     def legend(self, entries: Sequence[Entry]) -> None:
-        """A legend under the plot, where it hides nothing, in as many columns as fit. Another goes under it."""
+        """Add a legend under the plot, where it hides nothing. A second one goes under the first."""
         if entries:
-            legend = _legend_of(self.ax, entries, self.width, self.style, extra=bool(self._legends))
+            legend = add_legend(self.ax, entries, self.width, self.style, extra=bool(self._legends))
             height = legend.get_window_extent().height * POINTS_PER_INCH / self.ax.figure.dpi
             self._legends.append((legend, self.gap + height + _EDGE / 2))
 
     def point(self, x: Any, y: Any, colour: str = INK, size: float = 5, **look: Any) -> Line2D:
-        """A dot, or several, above the lines. `size` is in line widths."""
+        """Draw a dot, or several, above the lines. `size` is in line widths."""
         stroke = self.style.stroke
         dot: dict[str, Any] = {
             "marker": "o",
@@ -269,9 +291,9 @@ class Sheet:
         return self.place(3 * self.style.line)
 
     def place(self, height: float | None = None, width: float | None = None) -> Axes:
-        """Give the plot this size, by default that of a curve, and put the heading and legend around it."""
+        """Give the plot this size, by default that of a curve, and put the heading and legends around it."""
         ax, slot = self.ax, self.slot
-        ax.set_label(printable(" ".join(filter(None, [self._description, self._conditions, self._left_out]))))
+        ax.set_label(printable(sentences(self._description, *self._conditions, *self._left_out)))
         width = min(width or self.plot_width, self.plot_width)
         if height is None:
             height = min(width * (0.72 if width < 40 * self.style.size else 0.5), self.plot_height)
@@ -279,8 +301,8 @@ class Sheet:
         under = self.bottom + self._legend_height
         if self.is_own:
             slot = Bbox.from_bounds(0, 0, slot.width, math.ceil(under + height + self._top))
-            whole: Any = ax.figure
-            whole.set_size_inches(slot.width / POINTS_PER_INCH, slot.height / POINTS_PER_INCH)
+            figure: Any = ax.figure
+            figure.set_size_inches(slot.width / POINTS_PER_INCH, slot.height / POINTS_PER_INCH)
         else:
             height = min(height, self.plot_height)
         left = self.left + (self.plot_width - width) / 2
@@ -292,7 +314,7 @@ class Sheet:
             ax.set_axes_locator(Inset(box.get_points() - _box_in_points(ax).get_points(), ax.get_subplotspec()))
         # Over a narrow plot, which is centred, the heading moves in as far as its length allows.
         longest = max(self.style.measure(self._grey_line), self.style.measure(self._title, self._title_size))
-        self._draw_heading(_EDGE - left + max(min(left - self.left, self.width - _SLACK * longest), 0))
+        self._draw_heading(_EDGE - left + max(min(left - self.left, self.width - _KERNING_SLACK * longest), 0))
         drop = self.bottom - _EDGE
         for legend, legend_height in self._legends:
             legend.set_bbox_to_anchor((0, 0), self.shifted(_EDGE - left, -drop - self.gap))
@@ -301,7 +323,9 @@ class Sheet:
 
     @property
     def _title(self) -> str:
-        return wrapped(self.style.drawable(self.style.title or ""), self.width / _SLACK, self.style, self._title_size)
+        return wrapped(
+            self.style.drawable(self.style.title or ""), self.width / _KERNING_SLACK, self.style, self._title_size
+        )
 
     @property
     def _title_size(self) -> float:
@@ -319,13 +343,42 @@ class Sheet:
     def _legend_height(self) -> float:
         return sum(height for _, height in self._legends)
 
+    @property
+    def _grey_line(self) -> str:
+        """As many of the conditions as fit on one line. The caption has them all."""
+        parts = [self.style.drawable(part) for part in (*self._conditions, *self._left_out)]
+        if not parts or not self.style.conditions:
+            return ""
+        width = self.width / _KERNING_SLACK
+        for count in range(len(parts), 0, -1):
+            if self.style.measure(line := sentences(*parts[:count])) <= width:
+                return line
+        # Even the first sentence is too long: drop what is in brackets, and then its last clauses.
+        line = _PARENTHESES.sub("", parts[0])
+        clauses = line.split(", ")
+        while len(clauses) > 1 and self.style.measure(line) > width:
+            clauses.pop()
+            line = ", ".join([*clauses, "…"])
+        return elided(line, width, self.style)
+
     def _draw_heading(self, left: float) -> None:
-        style = self.style
-        above = self.shifted(left, self.headroom + 1.5 * self.gap)
-        self.ax.text(0, 1, self._grey_line, transform=above, va="bottom", gid="conditions", **style.text(colour=MUTED))
-        # Giving y spares matplotlib a search for the title's place at every draw.
-        title = self.ax.set_title(self._title, y=1, x=0, ha="left", va="bottom", **style.text(self._title_size))
-        title.set_transform(self.shifted(left, self._grey_height))
+        """Draw the grey line, and the figure's title above it, starting `left` of the plot's left edge."""
+        ax, style, usual = self.ax, self.style, self.shifted(left, self.headroom + 1.5 * self.gap)
+
+        def anchor(renderer: Any) -> Transform:
+            """Move the heading above any title that the user sets on the Axes, before or after we draw."""
+            x, y = usual.transform((0, 1))
+            titles = {child for child in ax.get_children() if isinstance(child, Text)}.difference(ax.texts)
+            tops = [title.get_window_extent(renderer).y1 for title in titles if title.get_text()]
+            return Affine2D().translate(x, max([y, *(top + renderer.points_to_pixels(self.gap) for top in tops)]))
+
+        def write(text: str, above: float, **look: Any) -> None:
+            if text:
+                position: dict[str, Any] = {"xycoords": anchor, "xytext": (0, above), "textcoords": "offset points"}
+                ax.annotate(text, (0, 0), va="bottom", annotation_clip=False, **position, **look)
+
+        write(self._grey_line, 0, gid="conditions", **style.text(colour=MUTED))
+        write(self._title, line_count(self._grey_line) * style.line, gid="title", **style.text(self._title_size))
 
     def _ticks(self, axis: Any, grid: bool, extra_pad: float = 0) -> float:
         """Set the ticks' look, and return how far from the plot their labels start."""
@@ -337,72 +390,33 @@ class Sheet:
         return length + pad
 
     def shifted(self, x: float, y: float, coordinates: Transform | None = None) -> Transform:
-        """Coordinates, by default from 0 to 1 across the plot, moved by so many points."""
+        """Return a transform, by default the Axes' own, shifted by `x` and `y` points."""
         figure: Any = self.ax.figure
         return offset_copy(coordinates or self.ax.transAxes, figure, x, y, units="points")
 
 
 def label_depth(labels: Sequence[str], angle: int, style: Style) -> float:
-    """How far labels that are turned by this angle hang under the plot."""
+    """Return how far labels that are rotated by this angle extend below the plot."""
     if not angle:
         return max(map(line_count, labels), default=0) * style.line
     along, across = math.sin(math.radians(angle)), math.cos(math.radians(angle))
-    depths = (_SLACK * style.measure(label) * along + line_count(label) * style.line / 2 * across for label in labels)
+    depths = (
+        _KERNING_SLACK * style.measure(label) * along + line_count(label) * style.line / 2 * across for label in labels
+    )
     return max(depths, default=0)
 
 
 def _slot(ax: Axes, style: Style) -> Bbox:
-    """The room of the user's Axes, in points: their box, and the margins that any axis labels would take."""
+    """Return the space of the user's Axes: their box, plus the margins that any axis labels would take."""
     box, margin = _box_in_points(ax), 3 * style.size
     return Bbox.from_extents(max(box.x0 - margin, 0), max(box.y0 - margin, 0), box.x1, box.y1)
 
 
 def _round_numbers(low: float, high: float, steps: int, whole: bool = False) -> tuple[list[float], list[str]]:
-    slack = (high - low) * 1e-9
-    found = MaxNLocator(steps, steps=[1, 2, 5, 10], integer=whole).tick_values(low, high)
-    indices = [float(place) for place in found if low - slack <= place <= high + slack] or [low]
-    digits = max(-math.floor(math.log10(found[1] - found[0]) + 1e-6), 0)
-    labels = [f"{place:z,.{digits}f}" if abs(place) < 1e9 and digits < 9 else f"{place:.3g}" for place in indices]
-    return indices, [label.replace("-", "−") for label in labels]
-
-
-def _legend_of(ax: Axes, entries: Sequence[Entry], width: float, style: Style, *, extra: bool) -> Legend:
-    """A legend in as few rows as the width allows, to be anchored by its upper left corner.
-
-    Axes have one legend of their own; an `extra` one is added beside that.
-    """
-    handle = (_HANDLE + _HANDLE_GAP) * style.small
-    labels = _labels(entries, width - handle, style)
-    for rows in range(1, len(labels) + 1):
-        # As matplotlib deals the entries: the first columns take one more.
-        columns = np.array_split(np.array(labels, object), math.ceil(len(labels) / rows))
-        gaps = (len(columns) - 1) * _COLUMN_GAP * style.small
-        if gaps + sum(handle + max(map(style.measure, column)) for column in columns) <= width:
-            break
-    make: Any = partial(Legend, ax) if extra else ax.legend
-    legend: Legend = make(
-        [entry.handle for entry in entries],
-        ["name"] * len(labels),  # matplotlib would drop a label that starts with an underscore.
-        loc="upper left",
-        ncols=len(columns),
-        prop=style.text()["fontproperties"],
-        frameon=False,
-        borderpad=0,
-        borderaxespad=0,
-        handlelength=_HANDLE,
-        handletextpad=_HANDLE_GAP,
-        columnspacing=_COLUMN_GAP,
-        labelspacing=_ROW_GAP,
-    )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, **style.text())
-    if extra:
-        ax.add_artist(legend).set_clip_on(False)
-    return legend
-
-
-def _labels(entries: Sequence[Entry], room: float, style: Style) -> list[str]:
-    beside_names = [style.measure(f" {entry.words}") for entry in entries if entry.name and entry.words]
-    name_room = max(room - max(beside_names, default=0), room / 2)
-    names = iter(shortened([entry.name for entry in entries if entry.name], name_room, style))
-    return [wrapped(f"{next(names) if entry.name else ''} {entry.words}".strip(), room, style) for entry in entries]
+    """Return the positions and labels of ticks at round numbers, with at most `steps` intervals between them."""
+    tolerance = (high - low) * 1e-9
+    candidates = MaxNLocator(steps, steps=[1, 2, 5, 10], integer=whole).tick_values(low, high)
+    ticks = [float(tick) for tick in candidates if low - tolerance <= tick <= high + tolerance] or [low]
+    digits = max(-math.floor(math.log10(candidates[1] - candidates[0]) + 1e-6), 0)
+    labels = [f"{tick:z,.{digits}f}" if abs(tick) < 1e9 and digits < 9 else f"{tick:.3g}" for tick in ticks]
+    return ticks, [label.replace("-", "−") for label in labels]

@@ -1,4 +1,4 @@
-"""Sizes, type and colours, and text that fits a width. Lengths are in points at the printed size."""
+"""Sizes, fonts and colours, and how to fit text to a width. Lengths are in points at the printed size."""
 
 import re
 from bisect import bisect_right
@@ -24,35 +24,39 @@ _DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.3, 1, 1.3), (8, 2), (2.2, 2.2), (4, 1.2
 
 
 def line_look(number: int) -> dict[str, Any]:
-    """Keywords for the line of this number: its own colour, and its own dashes for greyscale."""
-    turn, place = divmod(number, len(COLOURS))
-    dashes = _DASHES[(place + turn) % len(_DASHES)]
-    return {"color": COLOURS[place], "linestyle": (0, dashes) if dashes else "-"}
+    """Return the keywords for the nth line: its own colour, and its own dashes for printing in greyscale."""
+    cycle, index = divmod(number, len(COLOURS))
+    dashes = _DASHES[(index + cycle) % len(_DASHES)]
+    return {"color": COLOURS[index], "linestyle": (0, dashes) if dashes else "-"}
 
 
 @dataclass(frozen=True)
 class Style:
+    """The size and the fonts of one figure."""
+
     width: float
-    most_height: float
+    max_height: float
     size: float
-    """Of the axis titles."""
+    """The font size of the axis titles."""
     small: float
-    """The size of all other text."""
+    """The font size of all other text."""
     families: tuple[str, ...]
     missing: str
+    """The characters that no installed font has."""
     title: str | None
     conditions: bool
+    """Whether to draw the grey line that states the threshold and the rules."""
 
     @classmethod
     def of(cls, options: LookOptions, names: Iterable[str], default_width: str | float = "column") -> "Style":
-        """`names` is all the users' text that the figure may show."""
+        """Return the style for these options, with fonts that cover `names`: the user's text in the figure."""
         width, slide = options.width_in_points(default_width), options.figure_width == "slide"
         fonts = fonts_for(frozenset(printable("".join([*names, options.figure_title or ""]))), options.font)
         size = options.font_size or (16 if slide else 8)
-        most_height = width * 0.65 if slide else max(width, min(1.6 * width, 8 * POINTS_PER_INCH))
+        max_height = width * 0.65 if slide else max(width, min(1.6 * width, 8 * POINTS_PER_INCH))
         small = max(size * 7 / 8, SMALLEST_TEXT)
         title, conditions = options.figure_title, options.conditions
-        return cls(width, most_height, size, small, fonts.families, fonts.missing, title, conditions)
+        return cls(width, max_height, size, small, fonts.families, fonts.missing, title, conditions)
 
     @property
     def line(self) -> float:
@@ -61,7 +65,7 @@ class Style:
 
     @property
     def leading(self) -> float:
-        """The room that a line of text takes, in font sizes."""
+        """The distance between lines of text, in font sizes."""
         return _leading(self.families)
 
     @property
@@ -70,17 +74,17 @@ class Style:
         return self.size / 8
 
     def text(self, size: float | None = None, colour: Any = INK) -> dict[str, Any]:
-        """Keywords for a piece of text, small by default. Dollar signs in it are not mathematics."""
+        """Return the keywords for a piece of text, small by default. Dollar signs in it do not start mathematics."""
         font = _font(self.families, size or self.small)
         return {"fontproperties": font, "color": colour, "parse_math": False, "usetex": False}
 
     def measure(self, text: str, size: float | None = None) -> float:
-        """The width of the text's longest line."""
+        """Return the width of the text's longest line."""
         widths = _advances(self.families)
         return max(sum(map(widths, line)) for line in text.split("\n")) * (size or self.small)
 
     def drawable(self, text: str) -> str:
-        """Users' text on one line, with the characters that no font has spelled out as code points."""
+        """Return the user's text on one line, with code points in place of characters that no font has."""
         return "".join(f"[{ord(c):04X}]" if c in self.missing else c for c in printable(text))
 
 
@@ -89,7 +93,7 @@ _font = lru_cache(maxsize=32)(regular)
 
 @lru_cache(maxsize=32)
 def _advances(families: tuple[str, ...]) -> Callable[[str], float]:
-    """A character's width in font sizes. Their sum is quick to take, and errs on the wide side as it has no kerning."""
+    """Return a function that gives a character's width in font sizes. Without kerning, their sum errs wide."""
 
     def width(text: str) -> float:
         return float(text_to_path.get_text_width_height_descent(text, _font(families, 1), ismath=False)[0])
@@ -108,46 +112,58 @@ def _leading(families: tuple[str, ...]) -> float:
 _BREAK = re.compile(r"(?<=\S) |(?<=\w[_/])(?=\w)")
 
 
-def shortened(names: Sequence[str], room: float, style: Style) -> list[str]:
-    """Users' names, each at most `room` wide and no two alike. A long one loses its middle."""
+def shortened(names: Sequence[str], width: float, style: Style) -> list[str]:
+    """Return the user's names, each at most `width` wide and no two alike. A long one loses its middle."""
     whole = [style.drawable(name) for name in names]
-    short = [_cut(name, room, style, end_share=0.4) for name in whole]
+    short = [elided(name, width, style, end_share=0.4) for name in whole]
     for label in _repeated(short):
-        # These differ only in what was cut, so show them from where they part.
-        alike = [place for place, other in enumerate(short) if other == label]
-        shared = commonprefix([whole[place] for place in alike])  # noqa: RUF071 (names, not paths)
+        # These differ only in what was removed, so show them from where they start to differ.
+        alike = [index for index, other in enumerate(short) if other == label]
+        shared = commonprefix([whole[index] for index in alike])  # noqa: RUF071 (names, not paths)
         start = max(*(shared.rfind(mark) + 1 for mark in " _-/"), len(shared) - 4)
-        for place in alike:
-            short[place] = _cut("…" * (start > 0) + whole[place][start:], room, style)
+        for index in alike:
+            short[index] = elided(f"…{whole[index][start:]}" if start > 0 else whole[index], width, style)
     repeated = _repeated(short)
-    for place, label in enumerate(short):
+    for index, label in enumerate(short):
         if label in repeated:
-            number = f" ({place + 1})"
-            short[place] = _cut(label, room - style.measure(number), style) + number
+            number = f" ({index + 1})"
+            short[index] = elided(label, width - style.measure(number), style) + number
     return short
 
 
-def wrapped(text: str, room: float, style: Style, size: float | None = None) -> str:
-    """The text in lines at most `room` wide, broken between words where there are several."""
+def wrapped(text: str, width: float, style: Style, size: float | None = None) -> str:
+    """Return the text in lines at most `width` wide, broken between words where possible."""
     lines = []
     for rest in text.split("\n"):
-        while style.measure(rest, size) > room and len(rest) > 1:
+        while style.measure(rest, size) > width and len(rest) > 1:
             breaks = [found.start() for found in _BREAK.finditer(rest)]
-            ends = breaks if breaks and style.measure(rest[: breaks[0]], size) <= room else range(1, len(rest))
-            end = ends[max(bisect_right(ends, room, key=lambda end: style.measure(rest[:end], size)) - 1, 0)]
+            ends = breaks if breaks and style.measure(rest[: breaks[0]], size) <= width else range(1, len(rest))
+            end = ends[max(bisect_right(ends, width, key=lambda end: style.measure(rest[:end], size)) - 1, 0)]
             lines.append(rest[:end])
             rest = rest[end:].lstrip(" ")
         lines.append(rest)
     return "\n".join(lines)
 
 
-def in_two_lines(names: Sequence[str], room: float, style: Style) -> list[str]:
-    """As `shortened`, but a long name first takes a second line."""
+def in_two_lines(names: Sequence[str], width: float, style: Style) -> list[str]:
+    """Return the names as `shortened` does, but give a long one a second line first."""
     for length in (2, 1.8, 1.6, 1.4, 1.2):
-        labels = [wrapped(name, room, style) for name in shortened(names, length * room, style)]
+        labels = [wrapped(name, width, style) for name in shortened(names, length * width, style)]
         if max(map(line_count, labels), default=0) <= 2:
             return labels
-    return shortened(names, room, style)
+    return shortened(names, width, style)
+
+
+def elided(text: str, width: float, style: Style, end_share: float = 0) -> str:
+    """Return the text, with an ellipsis if it is too wide. `end_share` of the kept characters are from its end."""
+    if style.measure(text) <= width:
+        return text
+
+    def keeping(count: int) -> str:
+        end = int(count * end_share)
+        return f"{text[: count - end].rstrip()}…{text[len(text) - end :].lstrip()}"
+
+    return keeping(bisect_right(range(1, len(text)), width, key=lambda count: style.measure(keeping(count))))
 
 
 def line_count(text: str) -> int:
@@ -156,15 +172,3 @@ def line_count(text: str) -> int:
 
 def _repeated(labels: list[str]) -> list[str]:
     return [label for label, count in Counter(labels).items() if count > 1]
-
-
-def _cut(name: str, room: float, style: Style, end_share: float = 0) -> str:
-    """The name with an ellipsis if it is too wide. `end_share` of the letters that stay are from its end."""
-    if style.measure(name) <= room:
-        return name
-
-    def keeping(count: int) -> str:
-        end = int(count * end_share)
-        return f"{name[: count - end].rstrip()}…{name[len(name) - end :].lstrip()}"
-
-    return keeping(bisect_right(range(1, len(name)), room, key=lambda count: style.measure(keeping(count))))

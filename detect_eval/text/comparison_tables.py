@@ -1,4 +1,4 @@
-"""The tables of a comparison: models by scores, by classes and by data sets; their gains; and the CSV files."""
+"""The tables of a comparison: models by metric, by class and by data set; their gains; and the CSV files."""
 
 import math
 import re
@@ -7,21 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from detect_eval.arrays import Categorical, Floats
 from detect_eval.comparison import Comparison, Gain
 from detect_eval.comparison.result import score_named, scores_of
-from detect_eval.messages import InputError
+from detect_eval.messages import InputError, Option
 from detect_eval.options.compare import ColumnOptions
-from detect_eval.options.declare import expanded
 from detect_eval.result import Result
 from detect_eval.text.markup import Best, Table, latex, markdown, ranked
-from detect_eval.text.methods import ap_words, rules
+from detect_eval.text.methods import ap_iou_words, ap_rules, match_words, protocol_words, rules
+from detect_eval.text.saved_scores import saved_scores
 from detect_eval.text.spreadsheet import Column
-from detect_eval.text.tables import class_columns, matrix_names, overall_curve_columns, stated_csv, threshold_column
-from detect_eval.text.words import DASH, decimal, printable
+from detect_eval.text.tables import class_columns, overall_curve_columns, stated_csv, threshold_column
+from detect_eval.text.words import DASH, decimal, printable, sentences
 
 _HEADINGS = {
     "map": "mAP",
@@ -33,72 +32,104 @@ _HEADINGS = {
     "log_average_miss_rate": "LAMR",
 }
 _LOWER_IS_BETTER = {"MR", "log_average_miss_rate", "optimal_lrp"}
-# A page holds about this many letters beside the models' names.
-_MOST_LETTERS = 72
+_AT_THRESHOLD = {"threshold", "precision", "recall", "f1", "micro_precision", "micro_recall", "micro_f1"}
+# These are at the run's IoU too, but over all thresholds. Every other score is an AP or an average recall.
+_AT_RUN_IOU = _AT_THRESHOLD | _LOWER_IS_BETTER
+# Scores such as AP50 and AR75, but not AR100 or mAP50-95.
+_NAMES_ITS_IOU = re.compile(r"m?A[PR](50|75)", re.IGNORECASE)
+NO_VERDICT_WORDS = "A gap that is due to the files' different minimum scores has no interval."
+# A page holds about this many characters beside the models' names.
+_MAX_CHARACTERS_PER_ROW = 72
+# What `data_set_file` writes as LaTeX or as Markdown, or an empty file.
 _ONLY_A_TABLE = re.compile(
-    r"(% .*\n)+\\begin\{table\*\}\n.*\n.*\{tab:data-sets\}\n((?!\\end\{table).*\n)+\\end\{table\*\}"
-    r"|Each model on each data set .*\n(\n\|.*)+|"
+    r"(% .*\n)+\\begin\{table\*?\}\n.*\n.*\{tab:(\\labelprefix )?data-sets\}\n((?!\\end\{table).*\n)+\\end\{table\*?\}"
+    r"|Each model on each data set\b.*\n(\n\|.*)+|"
 )
 
 
 def point_words(comparison: Comparison, threshold: str = "threshold") -> str:
-    """Follows "each at"."""
+    """Return what follows "each model at", such as "its own best threshold"."""
     if comparison.options.thresholds:
         return f"the deployed {threshold}"
-    reasons = {run.details.threshold_reason for _, run in comparison._titled_runs if run.threshold is not None}
-    return f"its own {'best ' * (reasons <= {'best mean F1'})}{threshold}"
+    runs = (run for runs in comparison.runs.values() for run in runs if run.threshold is not None)
+    is_best = all(run.details.threshold_reason == "best mean F1" for run in runs)
+    return f"its own best {threshold}" if is_best else f"its own {threshold}"
+
+
+def model_threshold_words(comparison: Comparison) -> str:
+    """Return what follows "F1 at" in a caption."""
+    return "the deployed threshold" if comparison.options.thresholds else "each model's threshold"
 
 
 def interval_words(comparison: Comparison) -> str:
-    """Follows "intervals from"."""
-    seeds = " and from the seeds" * comparison.has_seeds
+    """Return what follows "intervals from", such as "200 paired resamples of the images"."""
+    seeds = " and from the seeds" if comparison.has_seeds else ""
     return f"{comparison.options.resamples:,} paired resamples of {unit_words(comparison)}{seeds}"
 
 
 def unit_words(comparison: Comparison) -> str:
-    """What was resampled."""
+    """Return what the bootstrap resamples: the images, or groups of them."""
     return "the images" if comparison.groups.by == "none" else str(comparison.groups).partition(",")[0]
 
 
 def how_many(runs: Iterable[int]) -> str:
-    """How many runs the models have: "3", or "2 to 5"."""
+    """Return how many runs the models have, such as "3" or "2 to 5"."""
     counts = list(runs)
     return f"{min(counts)} to {max(counts)}" if len(set(counts)) > 1 else str(counts[0])
 
 
 def seed_words(runs: Iterable[int]) -> str:
+    """Return the sentence that explains "±", given each model's number of runs."""
     return f"Scores are the mean ± standard deviation of {how_many(runs)} runs"
 
 
 def signed(value: float, percent: bool = False) -> str:
-    """A gain for a table. Only an exact zero has no sign."""
-    return "+" * bool(value > 0) + _number(value, percent)
+    """Format a gain. Only an exact zero has no sign."""
+    return ("+" if value > 0 else "") + _number(value, percent)
 
 
 def model_table(comparison: Comparison, shown: ColumnOptions | None = None) -> Table:
-    """`shown` takes the place of the comparison's own columns and percent."""
+    """Return a row of scores for each model. `shown` overrides the comparison's own `columns` and `percent`."""
     shown, baseline = shown or comparison.options, comparison.baseline
     scores = [comparison.scores(name) for name in comparison.names]
-    usual = ["threshold", "precision", "recall"] * (not comparison.has_seeds) + ["f1", "map"]
-    usual += [
-        name for name in ("AP50", "AP75") if name in scores[0] and baseline.details.matching.protocol.averages_ious
-    ]
-    names = _score_names(shown.columns or usual, scores, shown.percent)
-    at_threshold = any(name.removeprefix("micro_") in ("threshold", "precision", "recall", "f1") for name in names)
-    point = (
-        f"Each model at {point_words(comparison, 'confidence threshold')}" if at_threshold else "Each model's scores"
-    )
+    default = ["f1", "map"] if comparison.has_seeds else ["threshold", "precision", "recall", "f1", "map"]
+    if baseline.options.rules.averages_ious:
+        default += [name for name in ("AP50", "AP75") if name in scores[0]]
+    names = _score_names(shown.columns or default, scores, shown.percent)
+    notation = _notation([len(model["map"]) for model in scores], shown.percent)
     return Table(
-        caption=f"{point} ({rules(baseline)}), averaged over the classes that have objects. "
-        f"AP is {ap_words(baseline)}. {_reading([len(own['map']) for own in scores], shown.percent)}",
+        caption=sentences(
+            f"Results ({', '.join([protocol_words(baseline), *notation])}).",
+            _column_words(comparison, names),
+            _emphasis_words(len(scores)),
+        ),
         label="models",
         header=["Model", *map(_heading, names)],
-        body=_rows(comparison.names, [_cells([own[name] for own in scores], shown.percent, name) for name in names]),
+        body=_rows(comparison.names, [_cells([model[n] for model in scores], shown.percent, n) for n in names]),
     )
+
+
+def _column_words(comparison: Comparison, scores: Sequence[str]) -> str:
+    """Return a sentence that gives the threshold and the IoU of each column, unless its heading already does."""
+    baseline = comparison.baseline
+    headings: dict[str, list[str]] = {}
+    for score in scores:
+        if score in _AT_THRESHOLD:
+            condition = f"at {model_threshold_words(comparison)} and {match_words(baseline)}"
+        elif score in _AT_RUN_IOU:
+            condition = f"at {match_words(baseline)}"
+        else:
+            condition = ap_iou_words(baseline)
+        if score != "threshold" and not score.endswith("_uncapped") and not _NAMES_ITS_IOU.fullmatch(score):
+            headings.setdefault(condition, []).append(_heading(score))
+    clauses = "; ".join(f"{', '.join(names)} {condition}" for condition, names in headings.items())
+    # Without a column at the run's IoU, nothing above names the kind of shape.
+    shapes = "" if _AT_RUN_IOU.intersection(scores) else f"Matched by {baseline.details.measure.words}."
+    return sentences(f"{clauses}." if clauses else "", shapes)
 
 
 def model_class_table(comparison: Comparison) -> Table:
-    """Models by the classes that have objects; turned on its side if those are too many for a page."""
+    """Return one score for each model and each class that has objects. Classes are rows if they are too many."""
     score, percent, baseline = comparison.options.class_score or "ap", comparison.options.percent, comparison.baseline
     labels = np.flatnonzero(baseline.details.object_counts)
 
@@ -110,87 +141,108 @@ def model_class_table(comparison: Comparison) -> Table:
     tables = [np.array(list(map(by_class, runs))) for runs in comparison.runs.values()]
     names = [*(comparison.classes[label] for label in labels), "Mean"]
     cells = [_cells([table[:, column] for table in tables], percent) for column in range(len(names))]
-    point = "" if score.startswith("ap") else f", each model at {point_words(comparison, 'confidence threshold')}"
-    caption = f"{_heading(score)} by class{point} ({rules(baseline)}). {_reading(list(map(len, tables)), percent)}"
-    if sum(2 + max(map(len, [name, *column])) for name, column in zip(names, cells, strict=True)) <= _MOST_LETTERS:
+    if score in _AT_THRESHOLD:
+        subject = f"{_heading(score)} by class, each model at {point_words(comparison)} ({rules(baseline)})"
+    else:
+        subject = f"{_heading(score)} by class ({rules(baseline, 0.5) if score == 'ap50' else ap_rules(baseline)})"
+    caption = f"{', '.join([subject, *_notation(list(map(len, tables)), percent)])}. {_emphasis_words(len(tables))}"
+    width = sum(2 + max(map(len, [name, *column])) for name, column in zip(names, cells, strict=True))
+    if width <= _MAX_CHARACTERS_PER_ROW:
         return Table(caption=caption, label="classes", header=["Model", *names], body=_rows(comparison.names, cells))
     *body, mean = ([name, *row] for name, row in zip(names, cells, strict=True))
     return Table(caption=caption, label="classes", header=["Class", *comparison.names], body=body, footer=[mean])
 
 
-class _Standings(msgspec.Struct):
-    """What is read of a comparison's metrics.json."""
-
-    rules: str
-    scores: dict[str, dict[str, list[float | None]]]
-
-
 def data_set_table(data_sets: Mapping[str, Any], shown: ColumnOptions) -> Table:
-    """Side by side, by their titles: comparisons, or the folders that they were saved in. Models pair by name."""
-    standings = {str(title): _standings(source) for title, source in data_sets.items()}
-    models = list(dict.fromkeys(name for own in standings.values() for name in own.scores))
+    """Put comparisons, or the folders that they were saved in, side by side under their titles. Models pair by name."""
+    saved = {str(title): saved_scores(source) for title, source in data_sets.items()}
+    models = list(dict.fromkeys(name for data_set in saved.values() for name in data_set.scores))
     header, groups, columns = ["Model"], [("", 1)], []
-    for title, own in standings.items():
+    all_names: dict[str, None] = {}
+    for title, data_set in saved.items():
         try:
-            names = _score_names(shown.columns or ("f1", "map"), list(own.scores.values()), shown.percent)
+            names = _score_names(shown.columns or ("f1", "map"), list(data_set.scores.values()), shown.percent)
         except InputError as error:
             raise error.prefixed(f"{title}: ") from None
         for name in names:
-            values = [np.array(own.scores.get(model, {}).get(name, [None]), np.float64) for model in models]
+            values = [np.array(data_set.scores.get(model, {}).get(name, [None]), np.float64) for model in models]
             columns.append(_cells(values, shown.percent, name))
         header += map(_heading, names)
         groups.append((title, len(names)))
-    different = len({own.rules for own in standings.values()}) > 1
-    stated = "; ".join(dict.fromkeys(f"{title}: " * different + own.rules for title, own in standings.items()))
-    runs = [len(scores.get("map", ())) for own in standings.values() for scores in own.scores.values()]
-    caption = printable(f"Each model on each data set ({stated}). {_reading(runs, shown.percent, len(models))}")
-    return Table(caption=caption, label="data-sets", groups=groups, header=header, body=_rows(models, columns))
+        all_names |= dict.fromkeys(names)
+
+    def stated(scores: list[str], by_title: dict[str, str]) -> str:
+        """Say which rules hold for these scores: once, or for each data set if they differ."""
+        headings = ", ".join(dict.fromkeys(map(_heading, scores)))
+        distinct = set(by_title.values())
+        text = distinct.pop() if len(distinct) == 1 else "; ".join(f"{v} for {k}" for k, v in by_title.items())
+        return f"{headings}: {text}." if scores else ""
+
+    at_run_iou = [name for name in all_names if name in _AT_RUN_IOU]
+    others = [name for name in all_names if name not in _AT_RUN_IOU and not _NAMES_ITS_IOU.fullmatch(name)]
+    runs = [len(scores.get("map", ())) for data_set in saved.values() for scores in data_set.scores.values()]
+    caption = sentences(
+        f"{', '.join(['Each model on each data set', *_notation(runs, shown.percent)])}.",
+        stated(at_run_iou, {title: data_set.rules for title, data_set in saved.items()}),
+        stated(others, {title: data_set.ap_rules for title, data_set in saved.items()}),
+        ""
+        if at_run_iou or others
+        else stated([*all_names], {title: data_set.protocol for title, data_set in saved.items()}),
+        _emphasis_words(len(models)),
+    )
+    return Table(
+        caption=printable(caption), label="data-sets", groups=groups, header=header, body=_rows(models, columns)
+    )
 
 
 def data_set_file(table: Table, path: Path) -> bytes:
-    """The table as the path's suffix asks. Refused if a file there holds more than such a table, as a paper does."""
+    """Return the table as LaTeX or Markdown, by the path's suffix. Refuse to replace anything but such a table."""
     with suppress(OSError):
         if not _ONLY_A_TABLE.fullmatch(path.read_text("utf-8", "replace").strip()):
-            raise InputError(f"{path} holds more than such a table, so nothing was written. Give -o another name.")
+            raise InputError(
+                f"{path} holds more than such a table, so it was not overwritten. Give another name with ",
+                Option("output"),
+                ".",
+                code="output-exists",
+            )
     return (latex if path.suffix.lower() == ".tex" else markdown)(table).encode()
 
 
-def _standings(source: Comparison | str | Path) -> _Standings:
-    if isinstance(source, Comparison):
-        return msgspec.convert(source._standings(), _Standings)
-    advice = "Give a folder that `detect-eval compare -o` wrote, or in Python what `compare` returned."
-    try:
-        path = expanded(source)
-        return msgspec.json.decode((path / "metrics.json" if path.is_dir() else path).read_bytes(), type=_Standings)
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}. {advice}") from None
-    except (msgspec.MsgspecError, TypeError):
-        raise InputError(f"{source!s:.200}: this holds no comparison's scores. {advice}") from None
-
-
 def difference_table(comparison: Comparison) -> Table:
-    percent, tested = comparison.options.percent, comparison.is_tested
+    """Return each model's gain over the baseline in mean F1 and mAP, with intervals if the gains were tested."""
+    percent, baseline = comparison.options.percent, comparison.baseline
 
     def cells(gain: Gain) -> list[str]:
         value = signed(gain.value, percent)
+        if not comparison.is_tested:
+            return [value]
+        if gain.verdict == "score cut":
+            return [value, "no verdict"]
         interval = DASH if math.isnan(gain.low) else f"[{signed(gain.low, percent)}, {signed(gain.high, percent)}]"
-        interval = "score cut" if gain.verdict == "score cut" else interval
-        return [Best(value) if gain.verdict in ("better", "worse") else value, *[interval] * tested]
+        return [Best(value) if gain.verdict in ("better", "worse") else value, interval]
 
-    intervals = f" Intervals are from {interval_words(comparison)}, and bold marks those that exclude zero." * tested
-    if any("score cut" in (pair.f1.verdict, pair.map.verdict) for pair in comparison.against_baseline):
-        intervals += " A gap that does not stand with both models cut at the same score has none."
+    interval_heading = ["95% interval"] if comparison.is_tested else []
+    unit = " in points" if percent else ""
     return Table(
-        caption=f"Gain over {printable(comparison.names[0])}{', in points,' * percent} in mean F1, each model at "
-        f"{point_words(comparison)}, and in mAP ({rules(comparison.baseline)}).{intervals}",
+        caption=sentences(
+            f"Gain over {printable(comparison.names[0])}{unit} ({protocol_words(baseline)}).",
+            _column_words(comparison, ["f1", "map"]),
+            "Bold: significant." if comparison.is_tested else "",
+            NO_VERDICT_WORDS if depends_on_minimum_score(comparison) else "",
+        ),
         label="gains",
-        header=["Model", "ΔF1", *["95% interval"] * tested, "ΔmAP", *["95% interval"] * tested],
+        header=["Model", "ΔF1", *interval_heading, "ΔmAP", *interval_heading],
         body=[[gains.model, *cells(gains.f1), *cells(gains.map)] for gains in comparison.against_baseline],
     )
 
 
+def depends_on_minimum_score(comparison: Comparison) -> bool:
+    """Return whether some gain disappears when both models' predictions are filtered at the same minimum score."""
+    return any("score cut" in (pair.f1.verdict, pair.map.verdict) for pair in comparison.against_baseline)
+
+
 def _score_names(columns: Sequence[str], models: Sequence[Mapping[str, Any]], percent: bool) -> list[str]:
-    """The scores that the columns ask for. Where the protocol's cap changes one, its uncapped value follows it."""
+    """Return the scores that the columns ask for. One that max detections changes is followed by its uncapped value."""
 
     def printed(name: str) -> list[str]:
         return [_number(np.array(scores[name], np.float64).mean(), percent) for scores in models]
@@ -213,35 +265,41 @@ def _number(value: float, percent: bool) -> str:
 
 
 def mean_and_deviation(runs: Sequence[float] | Floats, *, percent: bool) -> str:
-    """ "0.812", or of several seeds "0.812 ± 0.004"."""
+    """Format one run's score as "0.812", and several runs' as "0.812 ± 0.004"."""
     mean = _number(float(np.mean(runs)), percent)
     return f"{mean} ± {_number(float(np.std(runs, ddof=1)), percent)}" if len(runs) > 1 and mean != DASH else mean
 
 
 def _cells(models: Sequence[Floats], percent: bool, score: str = "") -> list[str]:
-    """One score of each model's runs. All that print as the best are: bold must not part numbers that look the same."""
-    if score == "threshold" and all(len(runs) == 1 for runs in models):
-        return threshold_column([runs[0] for runs in models])
-    percent &= score != "threshold"
+    """Return one column, given the score of each run of each model, with the best cells marked."""
+    if score == "threshold":
+        if all(len(runs) == 1 for runs in models):
+            return threshold_column([runs[0] for runs in models])
+        return [mean_and_deviation(runs, percent=False) for runs in models]
+    sign = -1 if score in _LOWER_IS_BETTER else 1
     means = [_number(runs.mean(), percent) for runs in models]
     texts = [mean_and_deviation(runs, percent=percent) for runs in models]
-    sign = -1 if score in _LOWER_IS_BETTER else 1
-    return texts if score == "threshold" else ranked([math.nan if m == DASH else sign * float(m) for m in means], texts)
+    return ranked([math.nan if mean == DASH else sign * float(mean) for mean in means], texts)
 
 
 def _rows(names: Sequence[str], columns: Sequence[Sequence[str]]) -> list[Sequence[str]]:
     return list(zip(names, *columns, strict=True))
 
 
-def _reading(runs: Sequence[int], percent: bool, models: int | None = None) -> str:
-    """How to read a table, given how many runs each of its models has."""
-    seeds = seed_words(runs) + ", in per cent" * percent if max(runs) > 1 else "Scores are in per cent" * percent
-    second = " and the second best underlined" * ((models or len(runs)) > 2)
-    return f"{seeds}. " * bool(seeds) + f"The best is in bold{second}."
+def _notation(runs: Sequence[int], percent: bool) -> list[str]:
+    """Return phrases on how the numbers are written, given each model's number of runs."""
+    phrases = ["in %"] if percent else []
+    if max(runs) > 1:
+        phrases.append(f"mean ± SD of {how_many(runs)} runs")
+    return phrases
+
+
+def _emphasis_words(model_count: int) -> str:
+    return "Best in bold, next underlined." if model_count > 2 else "Best in bold."
 
 
 def comparison_table_files(comparison: Comparison, *, full_curves: bool) -> dict[str, bytes]:
-    """The LaTeX, Markdown and CSV files of the output folder, by name."""
+    """Return the LaTeX, Markdown and CSV files of the output folder, by name."""
     tables = {"models": model_table, "classes": model_class_table, "differences": difference_table}
     sheets = {
         "models": _by_run(comparison, _scores),
@@ -258,10 +316,10 @@ def comparison_table_files(comparison: Comparison, *, full_curves: bool) -> dict
 
 
 def _scores(result: Result) -> dict[str, Column]:
-    """COCO's numbers are columns under every protocol, empty where it does not have them."""
+    """Return one run's row of models.csv. COCO's metrics are columns under every protocol, empty if it lacks them."""
     scores = scores_of(result)
-    row = {**scores, **result.coco, **scores, "threshold": result.threshold}
-    return {name: [value] for name, value in row.items()}
+    row = {**scores, **{name: value for name, value in result.coco.items() if name not in scores}}
+    return {name: [value] for name, value in row.items()} | {"threshold": [result.threshold]}
 
 
 def _differences(comparison: Comparison) -> dict[str, Column]:
@@ -274,16 +332,16 @@ def _differences(comparison: Comparison) -> dict[str, Column]:
 
 
 def _classes(result: Result, comparison: Comparison) -> dict[str, Column]:
-    old = comparison.runs[comparison.names[0]]
-    f1_gain = result.per_class.f1 - np.mean([run.per_class.f1 for run in old], axis=0)
+    baseline_runs = comparison.runs[comparison.names[0]]
+    f1_gain = result.per_class.f1 - np.mean([run.per_class.f1 for run in baseline_runs], axis=0)
     return class_columns(result) | {
         "f1_gain": np.where(result.details.object_counts > 0, f1_gain, np.nan),
-        "ap_gain": result.ap.per_class - np.mean([run.ap.per_class for run in old], axis=0),
+        "ap_gain": result.ap.per_class - np.mean([run.ap.per_class for run in baseline_runs], axis=0),
     }
 
 
 def _matrix_cells(comparison: Comparison) -> dict[str, Column]:
-    names = np.array(matrix_names(comparison.baseline.confusion_matrix()), object)
+    names = np.array(comparison.baseline.confusion_matrix().names, object)
     parts: list[dict[str, Column]] = [
         {
             "baseline": [pair.baseline] * len(pair.matrix.values),
@@ -306,13 +364,13 @@ def _by_run(comparison: Comparison, columns: Callable[[Result], dict[str, Column
 
 
 def _stacked(keys: Mapping[str, Sequence[str]], parts: list[dict[str, Column]]) -> dict[str, Column]:
-    """Tables one under another, with the columns that they share, after those that say whose each is."""
+    """Concatenate tables, keeping the columns that all have. `keys` are leading columns with one value per table."""
 
     def stacked(columns: list[Any]) -> Column:
         is_array = isinstance(columns[0], np.ndarray)
         return np.concatenate(columns) if is_array else [cell for column in columns for cell in column]
 
-    whose = np.repeat(np.arange(len(parts)), [len(next(iter(part.values()))) for part in parts])
+    part_index = np.repeat(np.arange(len(parts)), [len(next(iter(part.values()))) for part in parts])
     shared = [name for name in parts[0] if all(name in part for part in parts)]
-    named: dict[str, Column] = {key: Categorical(names, whose) for key, names in keys.items()}
+    named: dict[str, Column] = {key: Categorical(names, part_index) for key, names in keys.items()}
     return named | {name: stacked([part[name] for part in parts]) for name in shared}

@@ -1,4 +1,4 @@
-"""A table for people, and the same as LaTeX, Markdown and HTML. Users' text stays text."""
+"""A table of text, and its LaTeX, Markdown and HTML forms. The user's text is escaped in each."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from itertools import accumulate
-from typing import Self
+from typing import NamedTuple, Self
 
 from rich.cells import cell_len
 
@@ -23,19 +23,21 @@ class Second(str):
 
 
 def ranked(values: Sequence[float], texts: Sequence[str]) -> list[str]:
-    """A column's cells, with the highest marked, and of three or more the next. Round `values` as they are printed.
+    """Return a column's cells with the highest marked as `Best` and, of three or more, the next as `Second`.
+
+    Pass `values` rounded as in `texts`, so that numbers that look the same get the same mark.
 
     >>> [type(cell).__name__ for cell in ranked([0.5, 0.7, 0.1, 0.7], ["0.5", "0.7", "0.1", "0.7"])]
     ['Second', 'Best', 'str', 'Best']
     """
-    top = sorted({value for value in values if not math.isnan(value)}, reverse=True)
-    kind = dict(zip(top, [Best, Second][: 1 + (len(values) > 2)], strict=False))
-    return [kind.get(value, str)(text) for value, text in zip(values, texts, strict=True)]
+    descending = sorted({value for value in values if not math.isnan(value)}, reverse=True)
+    mark = dict(zip(descending, [Best, Second] if len(values) > 2 else [Best], strict=False))
+    return [mark.get(value, str)(text) for value, text in zip(values, texts, strict=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """Cells are plain text: each writer escapes all of them for its own markup."""
+    """A table whose cells are plain text. Each writer escapes them for its own markup."""
 
     caption: str
     label: str = ""
@@ -46,39 +48,59 @@ class Table:
     body: Sequence[Sequence[str]]
     footer: Sequence[Sequence[str]] = ()
     left: int = 1
-    """How many columns hold names and are set flush left. The rest are flush right."""
+    """How many leading columns hold names and are left-aligned. The rest are right-aligned."""
 
     def printable(self) -> Self:
-        """With control characters spelled out, so that no name can end a row."""
+        """Return the table with control characters escaped, so that no name can end a row."""
         groups = [(printable(heading), span) for heading, span in self.groups]
         header, *body = (list(map(printable, row)) for row in (self.header, *self.body))
         return replace(self, groups=groups, header=header, body=body)
 
     @property
     def flat_header(self) -> list[str]:
-        """With each group's heading before those of its columns, for markup in which no cell can span."""
+        """The header with each group's heading in front of its columns', for markup whose cells cannot span."""
         above = [heading for heading, span in self.groups for _ in range(span)] or [""] * len(self.header)
         return [f"{group} {cell}" if group else cell for group, cell in zip(above, self.header, strict=True)]
 
     def lines(self) -> list[str]:
-        """As aligned plain text, without the caption. An asterisk stands in for bold."""
+        """Return the table as aligned plain text, without the caption. An asterisk stands in for bold."""
         starred = {column for row in self.body for column, cell in enumerate(row) if isinstance(cell, Best)}
-        rows = [
-            [printable(cell) + " *"[isinstance(cell, Best)] * (n in starred) for n, cell in enumerate(row)]
-            for row in (self.flat_header, *self.body, *self.footer)
-        ]
+
+        def text(column: int, cell: str) -> str:
+            if column not in starred:
+                return printable(cell)
+            return printable(cell) + ("*" if isinstance(cell, Best) else " ")
+
+        rows = [[text(*cell) for cell in enumerate(row)] for row in (self.flat_header, *self.body, *self.footer)]
         header, *lines = map("  ".join, padded(rows, self.left))
         rule, body, footer = "-" * cell_len(header), lines[: len(self.body)], lines[len(self.body) :]
         return [line.rstrip() for line in (header, rule, *body, *([rule, *footer] if footer else []))]
 
 
-_MOST_ROWS_ON_A_PAGE = 40
-# From the most generous setting to the tightest: the font size, the gap between columns, and the text block of
-# `article`, the narrowest in common use. Lengths are in em.
-_SETTINGS = ((r"\small", 1.3, 37.2), (r"\small", 1.0, 37.2), (r"\small", 0.7, 37.2), (r"\footnotesize", 0.7, 40.5))
-# A narrower table stays in one of two columns.
-_COLUMN_EM = 24.0
-_LEAST_NAME_EM, _AMPLE_NAME_EM = 4.0, 9.0
+class _Setting(NamedTuple):
+    """A way to set a LaTeX table. Lengths are in em of its font."""
+
+    font_size: str
+    column_gap: float
+    line_width: float
+    """That of the `article` class, the narrowest in common use."""
+
+
+# From the most generous to the tightest.
+_SETTINGS = (
+    _Setting(r"\small", 1.3, 37.2),
+    _Setting(r"\small", 1.0, 37.2),
+    _Setting(r"\small", 0.7, 37.2),
+    _Setting(r"\footnotesize", 0.7, 40.5),
+)
+# A table up to this wide fits one column of a two-column paper.
+_PAPER_COLUMN_EM = 24.0
+_MIN_NAME_EM, _AMPLE_NAME_EM = 4.0, 9.0
+_MAX_ROWS_PER_FLOAT = 40
+# Older versions of LaTeX fail with more than 18 floats waiting to be placed.
+_MAX_WAITING_FLOATS = 10
+# A paper that includes the files of several result folders defines \labelprefix, to keep their labels apart.
+_DEFAULT_LABEL_PREFIX = r"\providecommand{\labelprefix}{}"
 
 _ESCAPES = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
@@ -107,47 +129,58 @@ _NEEDS_UNICODE = re.compile(r"[^ -~ßæÆœŒøØłŁı°±×–—‘’“”�
 
 
 def latex(table: Table) -> str:
-    r"""A float to `\input`; or a longtable, if the rows need several pages."""
+    r"""Return a float to `\input`, or several if the rows need several pages.
+
+    A longtable would be simpler, but LaTeX refuses it in a two-column paper.
+    """
     table = table.printable()
-    style, name_column, room = _fit(table)
+    style, name_column, name_width = _fit(table)
     columns = "@{}" + name_column * table.left + "r" * (len(table.header) - table.left) + "@{}"
+    width = sum(_widths(table)) + _SETTINGS[0].column_gap * (len(table.header) - 1)
+    environment = "table" if width <= _PAPER_COLUMN_EM else "table*"
 
     def rows(cells: Sequence[Sequence[str]]) -> list[str]:
         return [
-            " & ".join([*(_name(cell, room) for cell in row[: table.left]), *map(_number, row[table.left :])]) + r" \\"
+            " & ".join([*(_name(cell, name_width) for cell in row[: table.left]), *map(_number, row[table.left :])])
+            + r" \\"
             for row in cells
         ]
 
-    caption = latex_caption(table.caption, f"tab:{table.label}")
-    head = [r"\toprule", *_group_lines(table), *rows([table.header]), r"\midrule"]
-    body = [*rows(table.body), *([r"\midrule", *rows(table.footer)] if table.footer else [])]
-    if len(table.body) <= _MOST_ROWS_ON_A_PAGE:
-        packages = "booktabs"
-        tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\bottomrule", r"\end{tabular}"]
-        kind = "table" if sum(_widths(table)) + _SETTINGS[0][1] * (len(table.header) - 1) <= _COLUMN_EM else "table*"
-        lines = [rf"\begin{{{kind}}}", r"\centering", caption, r"\smallskip" + style, *tabular, rf"\end{{{kind}}}"]
-    else:
-        packages = "booktabs,longtable"
-        repeated = [caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"]
-        longtable = [rf"\begin{{longtable}}{{{columns}}}", *repeated, *body, r"\end{longtable}"]
-        lines = [r"\begingroup" + style, *longtable, r"\endgroup"]
-    return "\n".join([rf"% Needs \usepackage{{{packages}}}.", *_script_advice(table), *lines, ""])
+    lines = [r"% Needs \usepackage{booktabs}.", *_engine_advice(table)]
+    floats = max(math.ceil(len(table.body) / _MAX_ROWS_PER_FLOAT), 1)
+    step = math.ceil(len(table.body) / floats)
+    for index in range(floats):
+        if index > 0 and index % _MAX_WAITING_FLOATS == 0:
+            lines.append(r"\clearpage")
+        heading = (
+            latex_caption(table.caption, "tab", table.label) if index == 0 else r"\tablename~\thetable, continued."
+        )
+        lines += [rf"\begin{{{environment}}}", r"\centering", heading, r"\par\smallskip" + style]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *_group_lines(table), *rows([table.header])]
+        lines += [r"\midrule", *rows(table.body[index * step : (index + 1) * step])]
+        if table.footer and index == floats - 1:
+            lines += [r"\midrule", *rows(table.footer)]
+        lines += [r"\bottomrule", r"\end{tabular}", rf"\end{{{environment}}}"]
+    return "\n".join([*lines, ""])
 
 
-def latex_caption(text: str, label: str) -> str:
-    return rf"\caption{{{latex_text(text)}}}\label{{{label}}}"
+def latex_caption(text: str, kind: str, label: str) -> str:
+    """Return a caption with a label such as "fig:f1-curve", where `kind` is "fig" or "tab"."""
+    return rf"{_DEFAULT_LABEL_PREFIX}\caption{{{latex_text(text)}}}\label{{{kind}:\labelprefix {label}}}"
 
 
 def _group_lines(table: Table) -> list[str]:
     cells, rules, start = [], [], 1
     for heading, span in table.groups:
         cells.append(rf"\multicolumn{{{span}}}{{c}}{{{latex_text(heading)}}}")
-        rules += [rf"\cmidrule(lr){{{start}-{start + span - 1}}}"] * bool(heading)
+        if heading:
+            rules.append(rf"\cmidrule(lr){{{start}-{start + span - 1}}}")
         start += span
     return [" & ".join(cells) + r" \\", "".join(rules)] if cells else []
 
 
-def _script_advice(table: Table) -> list[str]:
+def _engine_advice(table: Table) -> list[str]:
+    """Return a comment if some names have letters that pdfLaTeX cannot set."""
     names = "".join([*table.flat_header, *(cell for row in table.body for cell in row[: table.left])])
     if not _NEEDS_UNICODE.search(unicodedata.normalize("NFD", names)):
         return []
@@ -155,24 +188,24 @@ def _script_advice(table: Table) -> list[str]:
 
 
 def _fit(table: Table) -> tuple[str, str, float]:
-    """The commands for size and spacing, a name column's specification, and its width in em on a narrow page."""
+    """Return the commands for font size and spacing, the specification of a name column, and its width in em."""
     widths = _widths(table)
-    names = max(widths[: table.left], default=0)
-    for size, gap, line in _SETTINGS:
-        style = rf"{size}\setlength{{\tabcolsep}}{{{gap / 2}em}}"
-        numbers = sum(widths[table.left :]) + gap * (len(widths) - 1)
-        room = (line - numbers) / max(table.left, 1)
-        if room >= min(names, _AMPLE_NAME_EM):
+    longest_name = max(widths[: table.left], default=0)
+    for setting in _SETTINGS:
+        style = rf"{setting.font_size}\setlength{{\tabcolsep}}{{{setting.column_gap / 2}em}}"
+        numbers_width = sum(widths[table.left :]) + setting.column_gap * (len(widths) - 1)
+        available = (setting.line_width - numbers_width) / max(table.left, 1)
+        if available >= min(longest_name, _AMPLE_NAME_EM):
             break
-    if names <= max(room, _LEAST_NAME_EM):
-        return style, "l", names
-    if room < _LEAST_NAME_EM:
-        return style, f"p{{{_LEAST_NAME_EM}em}}", _LEAST_NAME_EM
-    return style, rf"p{{\dimexpr(\linewidth-{numbers:.1f}em)/{table.left}\relax}}", room
+    if longest_name <= max(available, _MIN_NAME_EM):
+        return style, "l", longest_name
+    if available < _MIN_NAME_EM:
+        return style, f"p{{{_MIN_NAME_EM}em}}", _MIN_NAME_EM
+    return style, rf"p{{\dimexpr(\linewidth-{numbers_width:.1f}em)/{table.left}\relax}}", available
 
 
 def _widths(table: Table) -> list[float]:
-    """Of each column, in em. The last of a group makes room for the group's heading."""
+    """Return each column's width in em. The last column of a group widens to make room for the group's heading."""
     widths = [max(map(_em, {*column})) for column in zip(table.header, *table.body, *table.footer, strict=True)]
     for (heading, span), end in zip(table.groups, accumulate(span for _, span in table.groups), strict=True):
         widths[end - 1] += max(_em(heading) - sum(widths[end - span : end]), 0)
@@ -180,20 +213,21 @@ def _widths(table: Table) -> list[float]:
 
 
 def _em(text: str) -> float:
-    """A little over the text's width in Computer Modern."""
+    """Estimate the text's width in Computer Modern, erring on the wide side."""
     tight = text.replace(" ± ", "±")
     width = sum(0.3 if c in " .,'[]ijl" else 0.85 if c.isupper() or c in "mw+-±%&#@<>" else 0.52 for c in tight)
-    return (width + 0.5 * (cell_len(text) - len(text))) * (1.15 if isinstance(text, Best) else 1)
+    double_width_characters = cell_len(text) - len(text)
+    return (width + 0.5 * double_width_characters) * (1.15 if isinstance(text, Best) else 1)
 
 
-def _name(name: str, room: float) -> str:
-    """A name that is wider than its room wraps: between words if it can, and else anywhere."""
+def _name(name: str, width: float) -> str:
+    """Return a name as LaTeX. If it is wider than `width` it wraps: between words if it can, and else anywhere."""
     name = unicodedata.normalize("NFC", name)
-    if _em(name) <= room:
+    if _em(name) <= width:
         return latex_text(name)
     pieces: list[str] = []
     for word in re.split(r"(?<=[ _/])", name):
-        step = len(word) if _em(word) <= room else int(room)
+        step = len(word) if _em(word) <= width else int(width)
         pieces += [word[start : start + step] for start in range(0, len(word), step or 1)]
     text = "".join(latex_text(piece) + ("" if piece.endswith(" ") else r"\allowbreak{}") for piece in pieces[:-1])
     return rf"\raggedright {text}{latex_text(pieces[-1])}"
@@ -206,7 +240,7 @@ def _number(cell: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    """Plain text that prints as it is."""
+    """Escape text so that LaTeX prints it as it is."""
     return _LIGATURE.sub(r"\1{}", text.translate(_ESCAPES))
 
 
@@ -215,10 +249,10 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
 
 def markdown(table: Table) -> str:
-    """The caption, and the table with its columns aligned in the source too."""
+    """Return the caption and the table as Markdown, with the columns aligned in the source too."""
     table = table.printable()
     rows = [[_cell(cell) for cell in row] for row in (table.flat_header, *table.body, *table.footer)]
-    header, *body = padded(rows, table.left, least=3)
+    header, *body = padded(rows, table.left, min_width=3)
     dashes = ["-" * (cell_len(cell) - 1) for cell in header]
     rule = [f":{line}" if column < table.left else f"{line}:" for column, line in enumerate(dashes)]
     lines = (f"| {' | '.join(row)} |" for row in (header, rule, *body))
@@ -235,10 +269,12 @@ def _markdown_text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", text)
 
 
-_CAPTION = "caption-side:bottom;text-align:left;font-size:smaller;color:inherit;opacity:.75"
+_CAPTION_STYLE = "caption-side:bottom;text-align:left;font-size:smaller;color:inherit;opacity:.75"
 
 
 def html(table: Table) -> str:
+    """Return the table as HTML for a notebook."""
+
     def row(cells: Sequence[str], tag: str) -> str:
         return "".join(html_cell(tag, cell, "left" if n < table.left else "right") for n, cell in enumerate(cells))
 
@@ -254,7 +290,7 @@ def html(table: Table) -> str:
 
 
 def html_caption(text: str) -> str:
-    return f'<caption style="{_CAPTION}">{escaped(text)}</caption>'
+    return f'<caption style="{_CAPTION_STYLE}">{escaped(text)}</caption>'
 
 
 def html_cell(tag: str, cell: str, align: str, style: str = "") -> str:

@@ -1,5 +1,9 @@
 """Models by scores, by classes and by data sets."""
 
+import json
+import re
+from functools import cache
+
 import pytest
 
 import detect_eval as de
@@ -41,7 +45,7 @@ def test_columns_follow_the_protocol(tmp_path):
     comparison.save(tmp_path, figure_formats="none")
     row = csv_records((tmp_path / "models.csv").read_bytes())[1]
     assert (float(row["AP50"]), row["APs"]) == (comparison.results["predictions"].map, "")
-    with refused("no score 'APs' here. Choose from .*f1"):
+    with refused("'APs'", code="unknown-metric"):
         de.compare(TRUTH, [OLD, NEW], protocol="voc", columns="APs")
 
 
@@ -51,7 +55,7 @@ def test_a_lower_miss_rate_is_the_better():
     assert Page.of_markdown(de.markdown_table(comparison)).bold == [f"{lowest:.3f}"]
 
 
-def test_where_the_cap_bites_the_uncapped_value_stands_beside():
+def test_a_score_that_max_detections_changes_is_followed_by_its_uncapped_value():
     corners = [(20 * (n % 15), 20 * (n // 15), 20 * (n % 15) + 9, 20 * (n // 15) + 9) for n in range(150)]
     truth, found = coco_pair([box("cat", *own) for own in corners], [box("cat", *own, 0.9) for own in corners])
     table = rows(de.compare(truth, {"all": found, "few": found[:75]}, columns="AP50,f1"))
@@ -79,6 +83,7 @@ def test_many_classes_turn_the_table_on_its_side():
     assert {type(cell) for cell in table.footer[0]} == {Best, Second, str}
 
 
+@cache
 def two_data_sets():
     first, second = with_seeds(40, 3, 2, 0.03, 0), on_images(40, 3, 1)
     del second["equal"]
@@ -112,16 +117,36 @@ def test_only_an_earlier_table_is_replaced(name, tmp_path):
     assert data_set_file(table, path) == written
     for paper in (b"Results\n" + written, written + b"We win.\n", written + b"We win.\n" + written):
         path.write_bytes(paper)
-        with refused("holds more than such a table"):
+        with refused(name, code="output-exists"):
             data_set_file(table, path)
+
+
+@pytest.mark.parametrize("absent", [("ap_rules",), ("ap_rules", "rules", "scores")], ids=["0.2", "0.1"])
+def test_the_folders_of_earlier_releases_give_the_same_table(absent, tmp_path):
+    comparison = de.compare(TRUTH, [OLD, NEW], resamples=0)
+    saved = {key: value for key, value in comparison.to_dict().items() if key not in absent}
+    (tmp_path / "metrics.json").write_text(json.dumps(saved))
+    columns = "threshold,precision,micro_f1,AP,AP50,APl"
+    assert rows({"a": tmp_path}, columns=columns) == rows({"a": comparison}, columns=columns)
+    assert "AP: COCO protocol." in de.markdown_table({"a": tmp_path})
+
+
+def test_captions_give_each_column_its_own_iou_and_threshold():
+    comparison = de.compare(TRUTH, [OLD, NEW], iou=0.6, resamples=0)
+    only_ap, both = (de.markdown_table(comparison, columns=c).partition("\n")[0] for c in ("AP,AP50", "AP,f1"))
+    assert "AP over IoU 0.5 to 0.95" in only_ap and "threshold" not in only_ap and "0.6" not in only_ap
+    assert "AP over IoU 0.5 to 0.95; F1 at each model's threshold and box IoU 0.6" in both
+    assert "AP by class (box IoU 0.5 to 0.95, COCO protocol)" in model_class_table(comparison).caption
+    caption = data_set_table({"a": comparison}, ColumnOptions()).caption
+    assert "F1: box IoU 0.6, COCO protocol. mAP: box IoU 0.5 to 0.95, COCO protocol." in caption
 
 
 def test_what_is_no_comparison_is_refused(tmp_path):
     de.evaluate(TRUTH, NEW).save(tmp_path, figure_formats="none")
-    for source, message in [(tmp_path, "no comparison's scores"), (tmp_path / "absent", "No such"), (7, "`compare`")]:
-        with refused(message):
+    for source, code in [(tmp_path, "not-a-comparison"), (tmp_path / "absent", "cannot-read"), (7, "not-a-comparison")]:
+        with refused(re.escape(str(source)), code=code):
             de.latex_table({"a": source})
-    with refused("Fog: --columns: there is no score 'APs'"):
+    with refused("Fog: .*'APs'", code="unknown-metric"):
         de.latex_table(two_data_sets(), columns="APs")
 
 

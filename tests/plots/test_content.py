@@ -11,16 +11,20 @@ from matplotlib.legend import Legend
 import detect_eval as de
 from detect_eval import plots
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.options.output import FIGURES_OF_A_RUN, FigureOptions, LookOptions
+from detect_eval.options.output import FigureOptions, LookOptions
 from detect_eval.options.run import Options
 from detect_eval.plots.catalogue import drawers
 from detect_eval.plots.lines import thinned
 from detect_eval.plots.style import COLOURS, Style, in_two_lines, line_look, shortened
+from tests.command import refused
 from tests.plots.legibility import faults, words
 from tests.plots.results import dataset, figures, legend, names, result
 from tests.scenes import box, coco_pair, evaluate
 
-USUAL = [name for name in FIGURES_OF_A_RUN if name != "benchmark_matrix"]
+DEFAULT = [
+    *("confusion_matrix", "confusion_matrix_normalised", "f1_curve", "precision_curve", "recall_curve"),
+    "precision_recall_curve",
+]
 
 
 def table(ax):
@@ -43,10 +47,10 @@ def test_the_matrix_shows_each_count_in_its_place():
 
 
 @pytest.mark.parametrize("classes", [80, 1203])
-def test_pooling_keeps_the_totals_and_the_largest_confusion(classes):
+def test_merging_keeps_the_totals_and_the_largest_confusion(classes):
     matrix = result(classes).confusion_matrix()
     ax = plots.confusion_matrix(result(classes))
-    cells = {place: int(text) for place, text in table(ax).items()}
+    cells = {cell: int(text) for cell, text in table(ax).items()}
     shown = {label.get_text() for label in ax.get_yticklabels()} & set(matrix.classes)
     assert sum(cells.values()) == matrix.total
     for name in shown:
@@ -57,7 +61,7 @@ def test_pooling_keeps_the_totals_and_the_largest_confusion(classes):
     assert cells[largest.predicted, largest.truth] == largest.boxes
     hidden = sum(cell.boxes for cell in matrix.largest_confusions() if not {cell.predicted, cell.truth} & shown)
     assert f"The {len(shown)} most confused of {classes:,} classes" in words(ax)
-    assert f"includes {hidden} confusion" in words(ax)
+    assert f"includes {hidden} confusion" in plots.caption(ax)
 
 
 def test_a_classifiers_matrix_normalises_either_way():
@@ -65,8 +69,8 @@ def test_a_classifiers_matrix_normalises_either_way():
     by_column, by_row = (plots.confusion_matrix(matrix, normalise=by) for by in ("column", "row"))
     assert table(by_column) == {("a", "a"): ">99%", ("b", "a"): "<1%", ("a", "b"): "75%", ("b", "b"): "25%"}
     assert table(by_row) == {("a", "a"): "97%", ("a", "b"): "3%", ("b", "a"): "9%", ("b", "b"): "91%"}
-    assert "each ground-truth column" in words(by_column)
-    assert "each predicted row" in words(by_row)
+    assert "Ground truth (% of column)" in words(by_column)
+    assert "Predicted (% of row)" in words(by_row)
     assert "missed" not in words(by_row)
     assert faults(by_row) == []
 
@@ -91,7 +95,7 @@ def test_the_legend_is_true_however_the_threshold_was_chosen(options):
 
 def test_the_bold_line_is_the_average_that_chose_the_threshold():
     evaluated = result(80, average="micro")
-    assert legend(plots.f1_curve(evaluated))[0] == f"pooled {evaluated.micro.f1:.2f} at {evaluated.threshold}"
+    assert legend(plots.f1_curve(evaluated))[0] == f"micro {evaluated.micro.f1:.2f} at {evaluated.threshold}"
 
 
 def test_the_f1_figure_marks_the_uncertainty_on_request():
@@ -110,6 +114,7 @@ def test_the_plain_f1_figure_has_the_mean_with_its_band_and_the_optimum():
     assert {*outline.vertices[:, 1]} == {*band.low, *band.high}
 
 
+@pytest.mark.slow
 def test_ultralytics_own_matrix_is_drawn_too():
     evaluated = result(4, protocol="ultralytics")
     ax = figures(evaluated)["benchmark_matrix"]
@@ -165,12 +170,11 @@ def test_classes_can_be_picked_out():
     assert "3 other classes" in all_legends(plots.f1_curve(with_comma, highlight=with_comma.classes[0]))
 
 
-@pytest.mark.parametrize("draw", [plots.precision_curve, plots.precision_recall_curve])
-def test_a_class_without_a_line_is_not_in_the_legend(draw):
+def test_a_class_without_a_line_is_not_in_the_legend():
     objects = [box("cat", 0, 0, 9, 9), box("cat", 20, 20, 29, 29), box("dog", 40, 40, 49, 49)]
-    ax = draw(evaluate(objects, [box("cat", 0, 0, 9, 9, 0.9), box("cat", 20, 20, 29, 29, 0.6)]))
+    ax = plots.precision_curve(evaluate(objects, [box("cat", 0, 0, 9, 9, 0.9), box("cat", 20, 20, 29, 29, 0.6)]))
     assert [text[:3] for text in all_legends(ax) if text[:3] in ("cat", "dog")] == ["cat"]
-    assert "Too few points for a line: 1 class." in words(ax)
+    assert "Too few points for a line: 1 class." in plots.caption(ax)
 
 
 def test_predictions_of_one_score_still_have_their_operating_point():
@@ -178,10 +182,10 @@ def test_predictions_of_one_score_still_have_their_operating_point():
     assert legend(plots.precision_curve(evaluated))[0] == f"mean 0.50 at {evaluated.threshold}"
 
 
-def test_the_precision_figure_shows_the_pooled_curve_too():
+def test_the_precision_figure_shows_the_micro_curve_too():
     evaluated = result(80)
     ax = plots.precision_curve(evaluated)
-    scores = {"mean": evaluated.mean, "pooled": evaluated.micro}
+    scores = {"mean": evaluated.mean, "micro": evaluated.micro}
     assert legend(ax)[:2] == [
         f"{name} {value.precision:.2f} at {evaluated.threshold}" for name, value in scores.items()
     ]
@@ -192,15 +196,17 @@ def test_the_precision_figure_shows_the_pooled_curve_too():
 @pytest.mark.parametrize("classes", [4, 20])
 def test_curves_start_at_the_lowest_score_and_say_so(classes):
     data = dataset(classes)
-    cut = evaluate_dataset(replace(data, predictions=data.predictions.take(data.predictions.score >= 0.25)), Options())
-    lowest = cut.details.ranking.score[-1]
+    data = replace(data, predictions=data.predictions.take(data.predictions.score >= 0.25))
+    evaluated = evaluate_dataset(data, Options(resamples=0))
+    lowest = evaluated.details.lowest_score
     for draw in (plots.f1_curve, plots.precision_curve, plots.recall_curve):
-        ax = draw(cut)
+        ax = draw(evaluated)
         starts = [line.get_xdata().min() for line in ax.lines if line.get_drawstyle() == "steps-post"]
         assert {*starts, *(path[:, 0].min() for path in faint_lines(ax))} == {lowest}
-        assert f"Curves start at the lowest score, {lowest:.3g}." in words(ax)
+        assert ax.get_xlabel() == f"Confidence threshold (lowest score {lowest:.3g})"
 
 
+@pytest.mark.slow
 def test_the_whole_matrix_on_request():
     matrix = result(80).confusion_matrix()
     ax = plots.confusion_matrix(result(80), matrix_classes="all")
@@ -211,6 +217,7 @@ def test_the_whole_matrix_on_request():
     assert faults(ax) == []
 
 
+@pytest.mark.slow
 def test_a_whole_matrix_without_room_for_numbers_has_a_key():
     ax = plots.confusion_matrix(result(100), matrix_classes="all", normalise="column", figure_width="page")
     assert ax.figure.get_figwidth() == 6.75
@@ -237,6 +244,7 @@ def test_the_order_by_confusion_puts_each_family_together():
     assert table(ax) == {(str(row), str(column)): f"{counts[row, column]:.0f}" for row, column in np.argwhere(counts)}
 
 
+@pytest.mark.slow
 def test_without_the_grey_line_the_caption_still_has_the_conditions():
     shown, hidden = figures(result(4)), figures(result(4), conditions=False)
     for name, ax in hidden.items():
@@ -251,8 +259,8 @@ def test_without_the_grey_line_the_caption_still_has_the_conditions():
     [
         ({"figures": "Per-Class, f1_curve"}, ["f1_curve", "per_class"]),
         ({"figures": ["none"]}, []),
-        ({"figures": "default,error_types"}, [*USUAL, "error_types"]),
-        ({"example_count": 2, "highlight": "dog"}, [*USUAL, "examples"]),
+        ({"figures": "default,error_types"}, [*DEFAULT, "error_types"]),
+        ({"example_count": 2, "highlight": "dog"}, [*DEFAULT, "examples"]),
     ],
 )
 def test_figures_can_be_chosen(options, expected):
@@ -263,14 +271,15 @@ def test_many_classes_name_the_worst_and_count_the_rest():
     evaluated = result(1203)
     counts = evaluated.per_class
     worst = evaluated.classes[np.where(counts.objects >= 10, counts.f1, 2).argmin()]
-    shown = words(plots.per_class(evaluated))
-    assert worst in shown
+    ax = plots.per_class(evaluated)
+    shown = plots.caption(ax)
+    assert worst in words(ax)
     assert f"Of {np.count_nonzero(counts.objects):,} classes" in shown
     assert f"Left out: {np.count_nonzero(counts.objects == 0):,} classes with no objects." in shown
-    *rows, mean = (label.get_text() for label in plots.per_class(evaluated).get_yticklabels())
+    *rows, mean = (label.get_text() for label in ax.get_yticklabels())
     assert mean == "mean"
-    pooled = [int(row.split()[0]) if re.fullmatch(r"\d+ others", row) else 1 for row in rows]
-    assert sum(pooled) == np.count_nonzero(counts.objects)
+    classes = [int(row.split()[0]) if re.fullmatch(r"\d+ others", row) else 1 for row in rows]
+    assert sum(classes) == np.count_nonzero(counts.objects)
 
 
 def test_bars_and_points_are_the_results_numbers():
@@ -291,10 +300,57 @@ def test_the_mean_row_counts_a_class_that_keeps_nothing():
     np.testing.assert_array_equal(precision, [1, np.nan, 0.5])
 
 
+@pytest.mark.slow
 def test_every_figure_states_its_conditions():
     evaluated = result(4, threshold=0.25, iou=0.6, protocol="voc", matching="class-blind")
-    for ax in figures(evaluated).values():
-        assert "Threshold 0.25 (as given), IoU 0.6, VOC protocol, class-blind matching." in words(ax)
+    for ax in figures(evaluated, all_outputs=True).values():
+        assert "Threshold 0.25 (as given), IoU 0.6, VOC protocol, class-blind matching." in plots.caption(ax)
+        assert grey_line(ax) == "Threshold 0.25, IoU 0.6, VOC protocol, class-blind matching."
+
+
+def grey_line(ax):
+    (text,) = (text.get_text() for text in ax.texts if text.get_gid() == "conditions")
+    return text
+
+
+def test_the_grey_line_keeps_what_fits_on_one_line():
+    evaluated = result(4, threshold=0.25, matching="class-blind", min_size=2)
+    whole = "Threshold 0.25 (as given), IoU 0.5, COCO protocol, class-blind matching, nothing under 2 px."
+    assert grey_line(plots.f1_curve(evaluated, figure_width="page")) == whole
+    assert grey_line(plots.f1_curve(evaluated, figure_width=2)) == "Threshold 0.25, IoU 0.5, …"
+
+
+@pytest.mark.parametrize("options", [{}, {"average": "micro"}, {"per_class": True}, {"protocol": "voc07"}])
+def test_the_bold_precision_recall_curve_encloses_the_map_in_its_legend(options):
+    evaluated = result(80, **options)
+    ax, ap = plots.precision_recall_curve(evaluated), np.nanmean(evaluated.ap.per_class_50)
+    recall, precision = ax.lines[0].get_data()
+    assert np.trapezoid(precision, recall) == pytest.approx(ap)
+    assert precision[0] > 0.8 and (np.diff(precision) <= 1e-12).all()
+    assert legend(ax)[0].endswith(f" {ap:.3f}")
+    scores = evaluated.micro if "average" in options else evaluated.mean
+    assert ax.lines[-1].get_xydata().tolist() == [[scores.recall, scores.precision]]
+
+
+def test_the_mean_precision_ends_where_classes_run_out_and_the_micro_average_goes_on():
+    evaluated = result(80)
+    mean, micro = (line for line in plots.precision_curve(evaluated).lines if line.get_drawstyle() == "steps-post")
+
+    def classes_without_predictions(threshold):
+        counts = evaluated.confusion_matrix(threshold).per_class
+        return np.count_nonzero((counts.tp + counts.fp == 0) & (counts.objects > 0))
+
+    end = mean.get_xdata().max()
+    allowed = classes_without_predictions(evaluated.threshold) + np.count_nonzero(evaluated.per_class.objects) // 20
+    assert classes_without_predictions(end) <= allowed < classes_without_predictions(np.nextafter(end, 1))
+    assert mean.get_ydata()[0] == pytest.approx(evaluated.confusion_matrix(end).per_class.mean.precision)
+    assert evaluated.curves.micro.threshold[0] in micro.get_xdata()
+
+
+def test_a_single_class_in_use_is_drawn_once():
+    evaluated = evaluate([box("cat", 0, 0, 9, 9)], [box("cat", 0, 0, 9, 9, 0.9), box("cat", 20, 20, 29, 29, 0.3)])
+    assert len(evaluated.classes) > 1
+    assert sum(line.get_drawstyle() == "steps-post" for line in plots.precision_curve(evaluated).lines) == 1
 
 
 def test_thinning_keeps_the_ends_and_the_extremes():
@@ -322,33 +378,35 @@ def test_lines_differ_in_greyscale():
 
 
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("call", "code", "named"),
     [
-        (lambda: plots.f1_curve(result(4).confusion_matrix()), "takes the Result"),
-        (lambda: plots.confusion_matrix(np.eye(2)), "from_counts"),
-        (lambda: plots.confusion_matrix(result(4), normalise="true"), "'column' or 'row'"),
-        (lambda: plots.confusion_matrix(result(4).confusion_matrix(), threshold=0.5), "already counted"),
-        (lambda: plots.f1_curve(result(4), figure_width="wide"), "column, page, slide"),
-        (lambda: plots.f1_curve(result(4), font_size=5), "at least 7"),
-        (lambda: plots.f1_curve(result(4), font_size=20, figure_width="column"), "leaves no room"),
-        (lambda: plots.f1_curve(result(4), font="DejaVu Serf"), "Did you mean 'DejaVu Serif'"),
-        (lambda: plots.save(plots.reliability(result(4)), "figure.jpg"), "file type"),
-        (lambda: FigureOptions.of({"figure_formats": "pdf,jpg"}), "pdf, svg and png"),
-        (lambda: plots.f1_curve(result(4), highlight="persn"), "Did you mean 'person'"),
-        (lambda: plots.f1_curve(result(20), highlight=result(20).classes[:9]), "8 colours"),
-        (lambda: plots.confusion_matrix(result(1203), matrix_classes="all"), "up to 120 classes"),
-        (lambda: plots.confusion_matrix(result(4), matrix_order="size"), "given, confusion"),
-        (lambda: figures(result(4), figures="f2_curve"), "no figure 'f2_curve'"),
-        (lambda: figures(result(4), figures="gains"), "not drawn by this command"),
-        (lambda: figures(result(4), figures="per_class", highlight="dog"), "shapes only f1_curve"),
-        (lambda: figures(result(4), figures="ap_curve", ap_class="dog", highlight="car"), "no effect"),
+        (lambda: plots.f1_curve(result(4).confusion_matrix()), "wrong-type", "ConfusionMatrix"),
+        (lambda: plots.confusion_matrix(np.eye(2)), "wrong-type", "ndarray"),
+        (lambda: plots.confusion_matrix(result(4), normalise="true"), "invalid-option", "--normalise"),
+        (lambda: plots.top_confusions(result(4).confusion_matrix(), threshold=0.5), "option-without-effect", "--thr"),
+        (lambda: plots.f1_curve(result(4), figure_width="wide"), "invalid-option", "wide"),
+        (lambda: plots.f1_curve(result(4), font_size=5), "invalid-option", "font.size"),
+        (lambda: plots.f1_curve(result(4), font_size=20, figure_width="column"), "conflicting-options", "--font-size"),
+        (lambda: plots.f1_curve(result(4), font="DejaVu Serf"), "unknown-font", "'DejaVu Serif'"),
+        (lambda: plots.save(plots.reliability(result(4)), "figure.jpg"), "unknown-file-type", "figure.jpg"),
+        (lambda: FigureOptions.of({"figure_formats": "pdf,jpg"}), "invalid-option", "jpg"),
+        (lambda: plots.f1_curve(result(4), highlight="persn"), "unknown-class", "--highlight.*'person'"),
+        (lambda: plots.f1_curve(result(20), highlight=result(20).classes[:9]), "too-many-classes", "--highlight"),
+        (lambda: plots.confusion_matrix(result(1203), matrix_classes="all"), "too-many-classes", "--matrix-classes"),
+        (lambda: plots.confusion_matrix(result(4), matrix_order="size"), "invalid-option", "size"),
+        (lambda: plots.benchmark_matrix(result(4)), "needs-ultralytics-protocol", "--protocol ultralytics"),
+        (lambda: figures(result(4), figures="f2_curve"), "unknown-figure", "f2_curve"),
+        (lambda: figures(result(4), figures="gains"), "unknown-figure", "gains"),
+        (lambda: figures(result(4), figures="per_class", highlight="dog"), "option-without-effect", "--highlight"),
+        (lambda: plots.ap_curve(result(4), ap_class="dog", highlight="car"), "option-without-effect", "--highlight"),
     ],
 )
-def test_bad_input_is_explained(call, message):
-    with pytest.raises(de.InputError, match=message):
+def test_bad_input_is_refused(call, code, named):
+    with refused(named, code=code):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("protocol", "absent", "says"), [("lvis", [], True), ("lvis", [2], False), ("coco", [], False)]
 )

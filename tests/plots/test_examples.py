@@ -13,6 +13,8 @@ from PIL import Image
 
 import detect_eval as de
 from detect_eval import plots
+from detect_eval.options.output import FigureOptions
+from detect_eval.plots.catalogue import figure_files
 from detect_eval.plots.saving import figure_bytes
 from tests.command import refused
 from tests.plots.legibility import faults, words
@@ -28,8 +30,8 @@ def sample():
     return de.evaluate(TRUTH, NEW, resamples=0)
 
 
-def headings(ax):
-    return [text.get_text() for text in ax.texts if text.get_text().endswith((".jpg", ".png"))]
+def file_names(ax):
+    return [image.get_label() for image in ax.images]
 
 
 def outlines(ax):
@@ -44,7 +46,8 @@ def outlines(ax):
 
 def test_worst_typical_and_best():
     ax, boxes = plots.examples(sample()), sample().explanation.boxes.records()
-    worst, typical, best = (heading.partition(": ")[2] for heading in headings(ax))
+    worst, typical, best = file_names(ax)
+    assert ".jpg" not in words(ax)
 
     def f1(image):
         outcomes = [row["outcome"] for row in boxes if row["image"] == image]
@@ -60,7 +63,7 @@ def test_worst_typical_and_best():
 
 def test_images_by_name_however_it_is_typed():
     ax = plots.examples(sample(), examples="coins_007.jpg, coins_012,images/COINS_003.JPG")
-    assert headings(ax) == ["coins_007.jpg", "coins_012.jpg", "coins_003.jpg"]
+    assert file_names(ax) == ["coins_007.jpg", "coins_012.jpg", "coins_003.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -70,10 +73,34 @@ def test_images_by_name_however_it_is_typed():
 def test_a_cell_labels_only_its_own_boxes(cell, label):
     ax = plots.examples(sample(), example_cell=cell, example_count=2)
     labels = [text.get_text() for text in ax.texts if text.get_zorder() == 5]
-    assert len(headings(ax)) == 2 <= len(labels)
+    assert len(file_names(ax)) == 2 <= len(labels)
     assert all(re.fullmatch(label, text) for text in labels)
 
 
+def test_labels_hide_next_to_nothing_of_any_box(tmp_path):
+    boxes = [[x, y, 30, 30] for x in range(20, 200, 32) for y in range(20, 200, 32)] + [[400, 100, 30, 30]]
+    Image.new("RGB", (600, 300)).save(tmp_path / "a.png")
+    truth = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 600, "height": 300}],
+        "categories": [{"id": 1, "name": "ampoule"}],
+        "annotations": [{"id": n + 1, "image_id": 1, "category_id": 1, "bbox": box} for n, box in enumerate(boxes)],
+    }
+    ax = plots.examples(de.evaluate(truth, [], images=tmp_path))
+    drawn = [shapely.Polygon(outline) for outline in ax.collections[1].get_segments()]
+    labels = shapely.union_all([shapely.box(*label.get_bbox().extents) for label in ax.patches])
+    assert len(drawn) == len(boxes) > len(ax.patches) > 0
+    assert max(box.intersection(labels).area / box.area for box in drawn) <= 0.05
+    assert labels.distance(drawn[-1]) < 1e-6  # The box that stands alone has room.
+
+
+def test_the_caption_file_lists_the_images():
+    files = figure_files(
+        sample(), FigureOptions.of({"figures": "examples", "examples": "coins_007", "figure_formats": "png"})
+    )
+    assert files["examples.caption.txt"].endswith(b"\ncoins_007.jpg\n")
+
+
+@pytest.mark.slow
 def test_a_comparison_has_a_row_for_each_model():
     ax = plots.examples(de.compare(TRUTH, {"old": OLD, "new": NEW}, resamples=0), example_count=2)
     assert len(ax.images) == 12
@@ -170,25 +197,25 @@ def test_points_are_drawn_as_dots(options, shape, points, tmp_path):
 def test_a_damaged_photo_is_named(tmp_path):
     evaluated = one_object(tmp_path, {})
     (tmp_path / "a.png").write_bytes(b"not a picture")
-    with refused("'a.png': the file is damaged"):
+    with refused("'a.png'", code="unreadable-image"):
         plots.examples(evaluated)
 
 
 @pytest.mark.parametrize(
-    ("keywords", "message"),
+    ("keywords", "code", "named"),
     [
-        ({"examples": "coins_999.jpg"}, "no image 'coins_999.jpg'"),
-        ({"example_cell": "dime"}, "takes two names"),
-        ({"example_cell": "dime,nickle"}, "Did you mean 'nickel'"),
-        ({"example_cell": "dime,penny", "examples": "worst"}, "Give one of them"),
-        ({"examples": "coins_007", "example_count": 2}, "no effect"),
+        ({"examples": "coins_999.jpg"}, "unknown-image", "'coins_999.jpg'"),
+        ({"example_cell": "dime"}, "invalid-option", "--example-cell"),
+        ({"example_cell": "dime,nickle"}, "unknown-class", "'nickel'"),
+        ({"example_cell": "dime,penny", "examples": "worst"}, "conflicting-options", "--examples"),
+        ({"examples": "coins_007", "example_count": 2}, "option-without-effect", "--example-count"),
     ],
 )
-def test_a_wrong_choice_is_explained(keywords, message):
-    with refused(message):
+def test_a_wrong_choice_is_refused(keywords, code, named):
+    with refused(named, code=code):
         plots.examples(sample(), **keywords)
 
 
 def test_without_images_it_names_the_option():
-    with refused("--images"):
+    with refused("--images", code="needs-images"):
         plots.examples(result(4))

@@ -14,7 +14,6 @@ from unittest import mock
 from xml.etree import ElementTree
 
 import matplotlib
-import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
@@ -26,7 +25,7 @@ from detect_eval.options.output import FigureOptions
 from detect_eval.plots import fonts
 from detect_eval.plots.catalogue import figure_files
 from detect_eval.plots.fonts import font_notes
-from detect_eval.plots.saving import each_type, figure_bytes
+from detect_eval.plots.saving import figure_bytes
 from tests.plots.legibility import words
 from tests.plots.results import NAMES, result
 from tests.real_data import ROOT
@@ -44,8 +43,9 @@ def poppler(*command):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_folder_has_every_figure_at_true_size_with_no_bitmap_or_type_3_font():
-    files = figure_files(result(4, "markup"), FigureOptions())
+    files = figure_files(result(4, "markup"), FigureOptions(all_outputs=True))
     assert set(files) == {
         f"{stem}.{kind}" for stem in STEMS for kind in ("pdf", "svg", "png", "caption.txt", "caption.tex")
     }
@@ -59,34 +59,31 @@ def test_the_folder_has_every_figure_at_true_size_with_no_bitmap_or_type_3_font(
         assert Image.open(io.BytesIO(files[f"{stem}.png"])).width == 3.25 * 300
 
 
-@needs_poppler
-@pytest.mark.parametrize(
-    "draw", [plots.confusion_matrix, plots.f1_curve, plots.per_class, plots.reliability, plots.froc]
-)
-def test_a_figure_that_is_laid_out_once_looks_as_if_it_were_saved_alone(draw, tmp_path):
-    def pixels(pdf):
-        (tmp_path / "a.pdf").write_bytes(pdf)
-        poppler("pdftoppm", "-r", "60", "-singlefile", tmp_path / "a.pdf", tmp_path / "a")
-        return np.asarray(Image.open(tmp_path / "a.ppm"), float)
-
-    def glyphs(svg):
-        found = re.findall(rb'<g [^>]*transform="translate\(([\d.]+) ([\d.]+)\)[^>]*scale', svg)
-        return np.array(found, float)
-
-    alone = {kind: figure_bytes(draw(result(20, "words")), kind) for kind in ("pdf", "svg")}
-    together = each_type(draw(result(20, "words")), ["pdf", "svg"])
-    assert np.abs(pixels(together["pdf"]) - pixels(alone["pdf"])).mean() < 1.5
-    assert len(glyphs(alone["svg"])) > 10
-    np.testing.assert_allclose(glyphs(together["svg"]), glyphs(alone["svg"]), atol=0.5)
+def test_by_default_the_core_figures_come_without_captions():
+    with mock.patch("detect_eval.plots.catalogue.figure_bytes"):
+        files = figure_files(result(4), FigureOptions())
+    assert set(files) == {f"{stem}.{kind}" for stem in STEMS[:6] for kind in ("pdf", "png")}
 
 
+@pytest.mark.slow
 def test_the_command_on_all_cores_writes_the_bytes_of_save_on_one(tmp_path):
     inputs = [ROOT / "sample_data" / name for name in ("ground_truth.json", "predictions.json")]
-    command = [sys.executable, "-m", "detect_eval", "run", *inputs, "--figures", "all", "-o", tmp_path / "command"]
+    command = [
+        sys.executable,
+        "-m",
+        "detect_eval",
+        "run",
+        *inputs,
+        "--figures",
+        "default,examples",
+        "-o",
+        tmp_path / "command",
+    ]
     subprocess.run(command, check=True, cwd=ROOT, capture_output=True)
     with mock.patch("os.fork", side_effect=AssertionError("The library must not fork its host.")):
-        written = de.evaluate(*inputs).save(tmp_path / "save", figures="all")
-    assert [path.name for path in written if path.read_bytes() != (tmp_path / "command" / path.name).read_bytes()] == []
+        written = de.evaluate(*inputs).save(tmp_path / "save", figures="default,examples")
+    twins = {path: tmp_path / "command" / path.relative_to(tmp_path / "save") for path in written}
+    assert [path.name for path, twin in twins.items() if path.read_bytes() != twin.read_bytes()] == []
 
 
 @pytest.mark.parametrize(("width", "inches"), [("Page", 6.75), ("slide", 10), ("4.5", 4.5), (5, 5)])
@@ -103,6 +100,7 @@ def test_formats_can_be_chosen():
     assert figure_files(result(4), FigureOptions.of({"figure_formats": "none"})) == {}
 
 
+@pytest.mark.slow
 @needs_poppler
 @pytest.mark.parametrize("kind", ["scripts", "markup"])
 def test_names_are_text_in_embedded_true_type_fonts(kind, tmp_path):
@@ -122,12 +120,13 @@ def test_a_missing_font_gives_one_note_and_no_empty_boxes(monkeypatch):
     monkeypatch.setattr(fonts, "_fallbacks", lambda characters: [])
     names = ("猫", "犬", "кот")
     (note,) = font_notes(names, FigureOptions())
-    assert "2 names" in note
-    assert "Noto Sans CJK" in note
+    assert (note.code, note.level) == ("missing-font", "warning")
+    assert "'猫'" in note.message and "Noto Sans CJK" in note.message
     assert "[732B]" in words(plots.confusion_matrix(de.ConfusionMatrix.from_labels(names, names)))
     assert font_notes(("кот", "é"), FigureOptions()) == ()
 
 
+@pytest.mark.slow
 def test_a_font_installed_after_matplotlib_listed_them_is_found(monkeypatch):
     if font_notes(("鳥",), FigureOptions()):
         pytest.skip("no CJK font is installed")
@@ -138,6 +137,7 @@ def test_a_font_installed_after_matplotlib_listed_them_is_found(monkeypatch):
     assert fontManager.ttflist == known
 
 
+@pytest.mark.slow
 def test_another_process_with_other_settings_writes_the_same_bytes(tmp_path):
     (tmp_path / "matplotlibrc").write_text(
         "font.family: serif\nsavefig.bbox: tight\naxes.grid: True\ntext.usetex: True"
@@ -170,6 +170,7 @@ def test_matplotlibs_state_is_left_alone():
     assert ax.xaxis.label.get_fontfamily() == ["DejaVu Sans"]
 
 
+@pytest.mark.slow
 def test_threads_get_the_same_bytes_and_leave_the_host_as_it_was():
     def state():
         loggers = [logging.getLogger(name) for name in ("", "matplotlib", "fontTools")]

@@ -10,10 +10,11 @@ from tests.scenes import box, evaluate
 
 
 def all_faults(evaluated, **options):
-    found = {name: faults(ax) for name, ax in figures(evaluated, **options).items()}
+    found = {name: faults(ax) for name, ax in figures(evaluated, all_outputs=True, **options).items()}
     return {name: listed for name, listed in found.items() if listed}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "names", "options"),
     [
@@ -34,6 +35,7 @@ def test_every_figure_is_legible(classes, names, options):
 CAT, FOUND = box("cat", 0, 0, 9, 9), box("cat", 0, 0, 9, 9, 0.8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("objects", "predictions", "figure", "sentence"),
     [
@@ -50,6 +52,7 @@ def test_an_empty_figure_says_why(objects, predictions, figure, sentence):
     assert all_faults(evaluated) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [None, "constrained", "tight"])
 def test_plots_share_the_users_figure(layout):
     figure = Figure(figsize=(8, 7), layout=layout)
@@ -58,6 +61,26 @@ def test_plots_share_the_users_figure(layout):
         assert draw(result(20, "markup"), ax=ax) is ax
     assert faults(figure) == []
     assert tuple(figure.get_size_inches()) == (8, 7)
+
+
+@pytest.mark.parametrize("draw", [plots.f1_curve, plots.confusion_matrix, plots.per_class])
+def test_a_title_collides_with_nothing_on_a_new_figure(draw):
+    ax = draw(result(4), figure_title="Ours")
+    ax.set_title("A title\nof two lines")
+    assert faults(ax) == []
+    assert all(text in words(ax) for text in ("Ours", "of two lines", "COCO protocol"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", [None, "constrained"])
+def test_a_title_collides_with_nothing_on_the_users_axes(layout):
+    figure = Figure(figsize=(8, 4), layout=layout)
+    before, after = figure.subplots(1, 2)
+    before.set_title("Set before", loc="left")
+    plots.f1_curve(result(4), before)
+    plots.confusion_matrix(result(4), after).set_title("Set after")
+    assert faults(figure) == []
+    assert "Set before" in words(figure)
 
 
 @pytest.mark.parametrize(

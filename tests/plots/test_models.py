@@ -48,7 +48,7 @@ def test_the_curve_of_one_class():
     ax, ap = plots.ap_curve(evaluated, ap_class="dog"), evaluated.ap.per_class_50[evaluated.classes.index("dog")]
     assert legend(ax) == [f"AP50 {ap:.3f}"]
     assert [area(line) for line in ax.lines] == pytest.approx([ap])
-    with refused("takes one class"):
+    with refused("--ap-class", code="invalid-option"):
         plots.ap_curve(evaluated, ap_class="dog,car")
 
 
@@ -59,15 +59,15 @@ def test_froc_passes_through_the_matrixs_counts():
     x, y = recall.lines[0].get_data()
     assert x[0] < x[1] and y[0] > 0
     for threshold in (0.6, 0.5, 0.2):
-        pooled = evaluated.confusion_matrix(threshold).per_class.pooled
-        at_that_rate = y[np.isclose(x, pooled.fp / 20)]
-        assert at_that_rate.min() - 1e-9 <= pooled.recall <= at_that_rate.max() + 1e-9
+        counts = evaluated.confusion_matrix(threshold).per_class
+        at_that_rate = y[np.isclose(x, counts.fp.sum() / 20)]
+        assert at_that_rate.min() - 1e-9 <= counts.micro.recall <= at_that_rate.max() + 1e-9
     np.testing.assert_allclose(missed.lines[0].get_ydata(), 1 - y, atol=1e-12)
     assert recall.lines[1].get_xydata()[0] == pytest.approx([evaluated.per_class.fp.sum() / 20, evaluated.micro.recall])
     assert legend(missed) == [f"log-average miss rate {evaluated.miss_rate.log_average:.3f}"]
 
 
-def test_froc_says_what_it_lacks_where_quiet_images_are_unknown():
+def test_froc_says_what_it_lacks_where_empty_images_are_unknown():
     data = dataset(4)
     # The first image is known only because something was predicted on it.
     objects = data.objects.take(np.flatnonzero(data.objects.image))
@@ -89,7 +89,7 @@ def test_they_are_legible_also_with_nothing_to_show(draw):
     sources = [result(80, "long"), evaluate([box("cat", 0, 0, 9, 9)], []), evaluate([], [box("cat", 0, 0, 9, 9, 0.5)])]
     assert [fault for source in sources for fault in faults(draw(source))] == []
     assert faults(draw(result(4, "markup"), figure_width=2)) == []
-    with refused("`evaluate` or `compare`"):
+    with refused(code="wrong-type"):
         draw("metrics.json")
 
 
@@ -100,18 +100,19 @@ def seeds():
     return de.compare(truth, {name: [de.evaluate(truth, path) for path in paths] for name, paths in runs.items()})
 
 
+@pytest.mark.slow
 def test_seeds_give_a_mean_curve_with_a_band_of_one_deviation():
     ax, runs = plots.f1_curves(seeds()), seeds().runs["ours"]
     x, y = ax.lines[1].get_data()
     outline = ax.collections[1].get_paths()[0].vertices
-    for place in range(10, len(x), 97):
-        f1 = [run.confusion_matrix(x[place]).per_class.mean.f1 for run in runs]
+    for index in range(10, len(x), 97):
+        f1 = [run.confusion_matrix(x[index]).per_class.mean.f1 for run in runs]
         # The drawn curves are thinned, and so may be off by a step.
-        assert y[place] == pytest.approx(np.mean(f1), abs=0.004)
-        assert np.ptp(outline[outline[:, 0] == x[place], 1]) == pytest.approx(2 * np.std(f1, ddof=1), abs=0.008)
+        assert y[index] == pytest.approx(np.mean(f1), abs=0.004)
+        assert np.ptp(outline[outline[:, 0] == x[index], 1]) == pytest.approx(2 * np.std(f1, ddof=1), abs=0.008)
     best = [run.mean.f1 for run in runs]
     assert legend(ax)[1] == f"ours {np.mean(best):.3f} ± {np.std(best, ddof=1):.3f}"
-    assert "means over 3 seeds" in plots.caption(ax)
+    assert "of 3 seeds" in plots.caption(ax)
 
 
 def test_the_area_under_the_seeds_mean_is_their_mean_ap():
@@ -120,6 +121,7 @@ def test_the_area_under_the_seeds_mean_is_their_mean_ap():
     assert [area(line) for line in ax.lines] == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_every_figure_of_seeds_is_legible():
     drawn = figures(seeds(), figures="all")
     assert len(drawn) == 10

@@ -18,7 +18,11 @@ AWKWARD = (
     *("$5 & $6", "a_b_c", "100%", "=1+1", "#1 {x}", "[box]", "*star*", "a|b", "<b>x</b>", "~^", r"\input{x}"),
     *("a--b", "`tick`", "&amp;", "www.a.org", "café"),
 )
-needs_latex = pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs TeX")
+
+
+def needs_latex(test):
+    has_tex = shutil.which("pdflatex") and shutil.which("pdftotext")
+    return pytest.mark.slow(pytest.mark.skipif(not has_tex, reason="needs TeX")(test))
 
 
 def dataset_with(classes, *, images=30, seed=0):
@@ -53,7 +57,8 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
-        self._open += [tag] * (tag != "br")
+        if tag != "br":
+            self._open.append(tag)
         if tag == "tr":
             self.rows.append([])
         if tag in ("td", "th"):
@@ -66,7 +71,8 @@ class Page(HTMLParser):
         self.text += data
         if {"td", "th"} & set(self._open):
             self.rows[-1][-1] += data
-            self.bold += [data] * ("strong" in self._open)
+            if "strong" in self._open:
+                self.bold.append(data)
 
 
 def compiled(folder, *tables):
@@ -80,7 +86,7 @@ def typeset(folder, source):
     """The text of a whole document's PDF."""
     (folder / "paper.tex").write_text(source, "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
-    for _ in range(2):  # A longtable settles its columns in the second pass.
+    for _ in range(2):  # References resolve in the second pass.
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=60)
     assert run.returncode == 0, run.stdout
     assert "Overfull" not in run.stdout and "too large" not in run.stdout, run.stdout

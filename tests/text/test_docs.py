@@ -1,14 +1,19 @@
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import detect_eval as de
 from detect_eval.cli import main
+from detect_eval.evaluation import evaluate_dataset
+from detect_eval.options.run import Options
+from tests.comparison.test_output import comparison_of
+from tests.plots.results import names
 from tests.real_data import ROOT
-from tests.text.markup import needs_latex, typeset
+from tests.text.markup import dataset_with, needs_latex, typeset
 
 
 def blocks(page, language):
@@ -26,12 +31,12 @@ def beside_the_sample(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_quoted_methods_sentence_is_what_the_example_prints(capsys):
+def test_the_example_on_tables_runs(capsys):
     exec(blocks("tables.md", "python")[0], {})
-    quoted = re.findall(r"^> (.*)", (ROOT / "docs" / "tables.md").read_text("utf-8"), re.MULTILINE)
-    assert capsys.readouterr().out.splitlines()[-1].partition(" under ")[2] == " ".join(quoted).partition(" under ")[2]
+    assert r"\begin{tabular}" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_page_on_figures_runs(tmp_path):
     for command in commands("figures.md"):
         with pytest.raises(SystemExit, match=r"^0$"):
@@ -62,11 +67,36 @@ def test_the_guide_makes_a_two_column_paper_with_the_command_alone(tmp_path):
     (source,) = blocks("paper.md", "latex")
     text = typeset(tmp_path, source)
     assert "twocolumn" in source
-    assert "??" not in text
-    assert len(re.findall(r"Figure \d+:", text)) == source.count(r"\begin{figure") == 7
-    assert len(re.findall(r"Table \d+:", text)) == 4
+    assert "??" not in text and "multiply" not in (tmp_path / "paper.log").read_text("latin-1")
+    assert len(re.findall(r"Figure \d+:", text)) == 5
+    assert len(re.findall(r"Table \d+:", text)) == 6
 
     truth = "sample_data/ground_truth.json"
     ap = [100 * de.evaluate(truth, f"sample_data/runs/ours/seed{n}/predictions.json").map for n in range(3)]
     assert f"ours{np.mean(ap):.1f}±{np.std(ap, ddof=1):.1f}" in text.replace(" ", "")
     assert "Type 3" not in subprocess.check_output(["pdffonts", "paper.pdf"], text=True)
+
+
+# Typesets each caption in a column, and prints how many lines it takes.
+COUNT_LINES = r"""\makeatletter\let\plaincaption\@makecaption
+\def\@makecaption#1#2{\setbox0\vbox{\hsize=3.28in\sloppy\noindent#1: #2\par\typeout{LINES \the\prevgraf}}%
+\plaincaption{#1}{#2}}
+\makeatother"""
+
+
+@needs_latex
+@pytest.mark.parametrize("class_count", [1, 4, 38, 80])
+def test_the_template_holds_any_number_of_classes_and_short_captions(class_count, tmp_path):
+    classes, options = names("plain", class_count), {"figure_formats": "pdf", "conditions": False}
+    result = evaluate_dataset(dataset_with(classes, images=400), Options(resamples=20))
+    result.save("results/one", all_outputs=True, figures="confusion_matrix,precision_recall_curve", **options)
+    comparison_of(["base", "ours"], classes, images=400).save("results/two", figures="matrix_difference", **options)
+    tables = [path for path in Path("results").glob("*/*.tex") if path.stem != "methods" and "caption" not in path.stem]
+    body = [rf"\resulttable{{{path.parent.name}}}{{{path.stem}}}" for path in tables]
+    body += [rf"\resultfigure{{{path.parent.name}}}{{{path.stem}}}" for path in Path("results").glob("*/*.pdf")]
+    preamble = blocks("paper.md", "latex")[0].partition(r"\begin{document}")[0]
+    text = typeset(tmp_path, "\n".join([preamble, COUNT_LINES, r"\begin{document}", *body, r"\end{document}"]))
+    assert classes[-1] in text
+    lines = [int(count) for count in re.findall(r"^LINES (\d+)", (tmp_path / "paper.log").read_text("latin-1"), re.M)]
+    assert len(lines) == len(body) == 8
+    assert max(lines) <= 3

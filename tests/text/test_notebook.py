@@ -25,7 +25,8 @@ def test_of_many_classes_the_worst_are_shown_and_that_is_said():
 
 
 def test_an_empty_result_shows_its_notes():
-    assert "Note: There are no predictions" in Page(evaluate([box("cat", 0, 0, 9, 9)], [])._repr_html_()).text
+    result = evaluate([box("cat", 0, 0, 9, 9)], [])
+    assert f"Note: {result.notes[0]}" in Page(result._repr_html_()).text
 
 
 def test_a_matrix_shows_its_counts_with_a_blank_corner():

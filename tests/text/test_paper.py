@@ -19,7 +19,7 @@ LONG = ("a very long name of a class that goes on and on", "snake_case_" * 5, "W
 def test_markdown_shows_names_as_they_are():
     result = result_with([*AWKWARD, "猫", "two\nlines"])
     page = Page.of_markdown(markdown_table(result))
-    assert [row[0] for row in page.rows] == ["Class", *AWKWARD, "猫", r"two\nlines", "mean", "pooled"]
+    assert [row[0] for row in page.rows] == ["Class", *AWKWARD, "猫", r"two\nlines", "mean", "micro"]
     assert page.tags == {"p", "table", "thead", "tbody", "tr", "th", "td"}
     assert [row[page.rows[0].index("F1")] for row in page.rows[1:3]] == [f"{f1:.3f}" for f1 in result.per_class.f1[:2]]
 
@@ -62,7 +62,10 @@ def test_latex_says_when_names_need_another_engine():
         ({"protocol": "voc07", "threshold": 0.3}, ["inclusive pixel ends", "threshold 0.3 (as given)", "11-point"]),
         ({"protocol": "dota"}, ["IoU above 0.5", "DOTA 11-point"]),
         ({"protocol": "voc", "per_class": True}, ["threshold for each class", "all-point"]),
-        ({"groups": "none"}, ["as means over the classes and pooled", "200 resamples of 30 independent images"]),
+        (
+            {"groups": "none"},
+            ["as means over the classes and as micro averages", "200 resamples of 30 independent images"],
+        ),
         ({"ap_ious": "0.25,0.5"}, ["over IoU 0.25, 0.5"]),
     ],
 )
@@ -83,7 +86,7 @@ def test_the_methods_name_the_groups_and_what_counts():
 
 
 @needs_latex
-def test_where_the_cap_bites_each_table_shows_ap_without_it_too(tmp_path):
+def test_where_max_detections_matter_each_table_shows_ap_without_them_too(tmp_path):
     result = result_with("ab", max_detections=1)
     free, files = result_with("ab", max_detections=1000), table_files(result)
     assert free.map > result.map + 0.05
@@ -114,5 +117,5 @@ def test_a_ranked_table_with_groups_in_each_markup(tmp_path):
 
 @pytest.mark.parametrize("write", [latex_table, markdown_table, methods_sentence])
 def test_anything_else_is_refused(write):
-    with refused("`evaluate` or `compare`"):
+    with refused(code="wrong-type"):
         write("metrics.json")
