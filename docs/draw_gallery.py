@@ -32,7 +32,7 @@ def gallery() -> dict[str, Axes]:
     eighty, many = (evaluate_dataset(generate(WORKLOADS[name]), Options()) for name in ("coco", "long-tail"))
     named = evaluate_dataset(replace(generate(Workload(100, len(NAMES), 8, 25)), classes=NAMES), Options())
     return {
-        **drawn(coins, figures="default,ap_curve,froc,error_types,examples"),
+        **drawn(coins, figures="default,ap_curve,froc,error_types,examples", all_outputs=True),
         **{f"compare_{name}": ax for name, ax in drawn(de.compare(truth, models)).items()},
         "f1_marks": plots.f1_curve(coins, uncertainty_marks=True),
         "many_confusion_matrix": plots.confusion_matrix(many, figure_width="column", normalise="column"),
