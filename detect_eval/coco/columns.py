@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from operator import attrgetter
 from typing import Any, Self
 
 import msgspec
@@ -75,7 +74,13 @@ class Columns:
                 names = names or [name for name in _FIELDS if getattr(records[0], name) not in (None, Raw())]
                 builder.add_ids([record.image_id for record in records], [record.category_id for record in records])
                 for name in names:
-                    builder.add(name, list(map(attrgetter(name), records)), width=4 if name == "bbox" else None)
+                    # Naming the attribute in a comprehension is three times as fast as `getattr`.
+                    if name == "bbox":
+                        builder.add(name, [record.bbox for record in records], width=4)
+                    elif name == "score":
+                        builder.add(name, [record.score for record in records])
+                    else:
+                        builder.add(name, [getattr(record, name) for record in records])
             return cls(*builder.finished())
         except (*DECODING_ERRORS, LookupError, TypeError, ValueError, OverflowError):
             raise Unsupported from None

@@ -16,6 +16,8 @@ from detect_eval.data.dataset import Dataset, Detections, Images, Objects
 from detect_eval.data.inputs import distinct_names
 
 _SHAPE_FIELDS = {"bbox": ["bbox"], "segm": ["segmentation"], "keypoints": ["bbox", "keypoints"]}
+# No `null`, `[]` or `[[]]` takes more bytes than this, however it is indented.
+_LONGEST_EMPTY_JSON = 100
 _DIGIT = re.compile(rb"\d")
 
 
@@ -106,7 +108,7 @@ def _check(fields: dict[str, NDArray[Any]], input_name: str, params: Any) -> Non
 
 def _is_filled(segmentation: Any) -> bool:
     if isinstance(segmentation, Raw):
-        return _DIGIT.search(memoryview(segmentation)) is not None
+        return len(segmentation) > _LONGEST_EMPTY_JSON or _DIGIT.search(memoryview(segmentation)) is not None
     return isinstance(segmentation, dict) or (isinstance(segmentation, list) and any(map(np.size, segmentation)))
 
 

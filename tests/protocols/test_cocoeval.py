@@ -448,3 +448,25 @@ def test_both_classes_in_place_of_pycocotools_own(tmp_path, monkeypatch):
     assert_same(evaluator, expected)
     np.testing.assert_equal(evaluator.evalImgs, expected.evalImgs)
     assert de.evaluate(evaluator.cocoGt, evaluator.cocoDt).map == pytest.approx(expected.stats[0])
+
+
+@needs_real_data
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:cocoGt has an annotation id below 1")
+@pytest.mark.parametrize(
+    ("folder", "truth", "results", "kind"),
+    [
+        ("cocoapi-fake100", "instances_val2014_100.json", "instances_val2014_fakebbox100_results.json", "bbox"),
+        ("cocoapi-fake100", "instances_val2014_100.json", "instances_val2014_fakesegm100_results.json", "segm"),
+        ("coco-keypoints", "gt_dataset.json", "dt_dataset.json", "keypoints"),
+        ("d2-medwaste", "data/test/_annotations.coco.json", "output/coco_instances_results.json", "bbox"),
+        ("d2-braintumor-segm", "valid/_annotations.coco.json", "coco_eval/coco_instances_results.json", "segm"),
+    ],
+)
+def test_real_files(folder, truth, results, kind):
+    evaluators = []
+    for dataset_type, evaluator_type in zip((COCO, coco.COCO), BOTH, strict=True):
+        objects = dataset_type(str(REAL / folder / truth))
+        evaluators.append(finished(evaluator_type(objects, objects.loadRes(str(REAL / folder / results)), kind)))
+    assert_same(*evaluators)
+    assert was_fast(evaluators[0]) == (0 not in objects.anns)
