@@ -84,7 +84,7 @@ class COCOeval(OriginalCOCOeval):  # type: ignore[misc]
         self.eval: dict[str, Any] = {}
         self._paramsEval = copy.deepcopy(params)
         for name in _BUILT_ON_DEMAND:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def accumulate(self, p: Any = None) -> None:
         """Fill `eval` with the arrays "precision", "recall" and "scores"."""

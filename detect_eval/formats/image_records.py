@@ -278,7 +278,8 @@ def _run_lengths(masks: Any, entry: Mapping[str, Any]) -> list[Any]:
 
 def _unpadded_size(pixel_mask: Any) -> tuple[int, int]:
     """Return the height and width of the image in a mask that is 0 in the padding, at the bottom and the right."""
-    return np.count_nonzero(to_array(pixel_mask[..., 0])), np.count_nonzero(to_array(pixel_mask[..., 0, :]))
+    first_column, first_row = to_array(pixel_mask[..., 0]), to_array(pixel_mask[..., 0, :])
+    return int(np.count_nonzero(first_column)), int(np.count_nonzero(first_row))
 
 
 def _resized_run_lengths(masks: NDArray[Any], height: int, width: int, *, letterboxed: bool) -> list[Any]:
