@@ -173,10 +173,6 @@ class Explanation:
     def _metadata(self) -> Metadata:
         return self._sample.metadata
 
-    def measure_slices(self, by: str, metric: str) -> Measured:
-        """Internal: see `details.measured`."""
-        return self._measured(by, metric)
-
     def _measured(self, by: str, metric: str) -> Measured:
         found = {name.casefold(): division for name, division in self.slices.items()}
         division = found.get(by.casefold()) or found.get(f"object {by.casefold()}")

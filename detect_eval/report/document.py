@@ -29,7 +29,7 @@ from detect_eval.text.comparison_tables import difference_table, model_table
 from detect_eval.text.deployment import gate_lines, requested_lines, span, verbose_lines
 from detect_eval.text.explanation import NO_RULES, NOT_GIVEN, error_type_table, slice_table
 from detect_eval.text.methods import rules
-from detect_eval.text.tables import background_name
+from detect_eval.metrics.matrix import background_name
 from detect_eval.text.words import decimal, printable
 
 # The page holds this many predictions by descending score, and any others that are kept or match an object.

@@ -116,7 +116,7 @@ def test_under_the_threshold_lists_every_prediction_or_says_how_many_it_lacks(sh
     monkeypatch.setattr("detect_eval.report.document.MAX_PREDICTIONS_PER_COMPARED_MODEL", limit)
     weak = [box("dog", 30 * number, 50, 30 * number + 9, 59, 0.1) for number in range(10)]
     truth, found = coco_pair([box("cat", 0, 0, 20, 20)], [box("cat", 0, 0, 20, 20, 0.9), *weak])
-    page = show(de.compare(truth, {"old": [], "new": found}, threshold=0.5, resamples=0))
+    page = show(de.compare(truth, {"old": [], "new": found}, resamples=0))
     page.click("#found-cards .open")
     page.check('[name="under"]')
     assert page.locator("#viewer-boxes .under").count() == min(10, limit - 1)

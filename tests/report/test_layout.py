@@ -117,7 +117,7 @@ def test_paper_keeps_the_lists_names_the_filters_and_repeats_table_headers(show,
         return subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stdout
 
     text = poppler("pdftotext", "-layout", "page.pdf", "-")
-    assert sorted(re.findall(r"frame \d+#.png", text)) == sorted(listed) and len(listed) == 36 + 24
+    assert sorted(re.findall(r"(?<!')frame \d+#.png", text)) == sorted(listed) and len(listed) == 36 + 24
     assert len(poppler("pdfimages", "-list", "page.pdf").splitlines()) - 2 >= len(listed)
     assert "Filtered by image name: “frame 01”; error: missed." in text
     assert "Threshold 0.4 " in text and "At threshold 0.3, not the slider's" in text

@@ -24,12 +24,15 @@ pytestmark = pytest.mark.slow
 EVERY_POSITION = """() => {
     const texts = rows => [...document.querySelectorAll(rows)].map(row => [...row.cells].map(cell => cell.textContent));
     const slider = document.getElementById("slider");
-    return Array.from({length: +slider.max + 1}, (_, position) => {
+    document.body.hidden = true;  // Laying the page out a hundred times would be most of the cost.
+    const numbers = Array.from({length: +slider.max + 1}, (_, position) => {
         slider.value = position;
         slider.dispatchEvent(new Event("input"));
         const threshold = document.getElementById("threshold").value;
         return [threshold, texts("#matrix tbody tr"), texts("#class-table tbody tr"), texts("#class-table tfoot tr")];
     });
+    document.body.hidden = false;
+    return numbers;
 }"""
 
 CARDS_IN_EVERY_CELL = """() => [...document.querySelectorAll("#matrix button")].map(({dataset}) => {

@@ -76,6 +76,8 @@ function sortedClasses(point) {
 }
 
 function columnHeading(column) {
+  // Chromium does not repeat buttons at the top of each printed page.
+  if (state.printing) return html("th", { scope: "col" }, column.title);
   const { by, sign } = sorting();
   const descends = column === by ? sign > 0 : !column.worstIsLow;
   const click = () => update({ sort: (descends ? "-" : "") + column.title });
