@@ -18,6 +18,7 @@ from detect_eval.explain.boxes import CORRECT, IGNORED, Changes
 from detect_eval.explain.error_types import ERROR_TYPES, MISSED
 from detect_eval.explain.slices import OBJECT_SIZE
 from detect_eval.messages import Note, counted, warnings_first
+from detect_eval.metrics.matrix import background_name
 from detect_eval.report.columns import RunColumns, dataset_of, packed
 from detect_eval.report.comparison_summary import class_f1_table, headline, shown_run_names
 from detect_eval.report.pictures import Pictures, PriorityBoxes, collect_pictures
@@ -29,7 +30,6 @@ from detect_eval.text.comparison_tables import difference_table, model_table
 from detect_eval.text.deployment import gate_lines, requested_lines, span, verbose_lines
 from detect_eval.text.explanation import NO_RULES, NOT_GIVEN, error_type_table, slice_table
 from detect_eval.text.methods import rules
-from detect_eval.metrics.matrix import background_name
 from detect_eval.text.words import decimal, printable
 
 # The page holds this many predictions by descending score, and any others that are kept or match an object.
