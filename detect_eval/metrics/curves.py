@@ -134,7 +134,7 @@ def mean_precision_end(ranking: Ranking, operating_point: float | Floats | None)
     ascending = np.sort(highest_score[in_mean])
     if len(ascending) == 0:
         return -math.inf
-    allowed = np.count_nonzero(is_empty & in_mean) + int(_MAX_SHARE_WITHOUT_PREDICTIONS * len(ascending))
+    allowed = int(np.count_nonzero(is_empty & in_mean)) + int(_MAX_SHARE_WITHOUT_PREDICTIONS * len(ascending))
     return float(ascending[min(allowed, len(ascending) - 1)])
 
 

@@ -10,7 +10,6 @@ from detect_eval.arrays import Bools, Categorical, Floats, Ints, defined_mean, r
 from detect_eval.messages import Note, info
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.matrix import ConfusionMatrix
-from detect_eval.metrics.matrix import background_name as background_name
 from detect_eval.options.threshold import SCORES
 from detect_eval.result import Result, differing_uncapped_ap
 from detect_eval.text.markup import Table, latex, latex_text, markdown

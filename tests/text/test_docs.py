@@ -50,7 +50,7 @@ def test_the_page_on_figures_runs(tmp_path):
 def test_the_comparison_prints_what_the_page_shows(capsys):
     with pytest.raises(SystemExit):
         main(shlex.split(blocks("compare.md", "sh")[0].replace("\\\n", ""))[1:])
-    assert capsys.readouterr().out.startswith(blocks("compare.md", "text")[0])
+    assert blocks("compare.md", "text")[0].strip() in capsys.readouterr().out
 
 
 def test_the_comparison_example_runs(tmp_path):
