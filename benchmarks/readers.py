@@ -1,4 +1,4 @@
-"""Each reader at two sizes, to show how its time grows."""
+"""Time each reader at two sizes, to show how its time grows."""
 
 import tempfile
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from detect_eval.data.dataset import Dataset
 from detect_eval.joining import join
 from detect_eval.options.reading import ReadingOptions
 from tests.formats import test_json_rows as tools
+from tests.formats.table_writers import ONE_CLASS_WRITERS
 from tests.formats.writers import BENCHMARK_WRITERS, PREDICTION_WRITERS, TRUTH_WRITERS
 
 Writer = Callable[[Dataset, Any, Path], Path]
@@ -27,7 +28,12 @@ PAIRS: dict[str, tuple[Writer, Writer]] = {
     **{
         name: (TRUTH_WRITERS["yolo" if name == "yolo" else "coco"], write) for name, write in PREDICTION_WRITERS.items()
     },
-    **{name: (write, write) for name, write in BENCHMARK_WRITERS.items()},
+    **{name: (write, write) for name, write in (BENCHMARK_WRITERS | ONE_CLASS_WRITERS).items()},
+    # This format holds only labels, so it is given the predictions' boxes, to have as many rows as the others.
+    "ultralytics-ndjson (as labels)": (
+        lambda data, _, folder: TRUTH_WRITERS["ultralytics-ndjson"](data, data.predictions, folder),
+        PREDICTION_WRITERS["coco from Ultralytics"],
+    ),
     **{tool.__name__: (TRUTH_WRITERS["coco"], tool_writer(tool)) for tool in (*tools.WHOLE, *tools.PER_IMAGE)},
 }
 
@@ -48,7 +54,7 @@ def time_format(name: str, data: Dataset, parent: Path) -> float:
 
 
 def readers(folder: Path, sizes: tuple[int, int] = (50_000, 500_000)) -> None:
-    """`sizes` count the predictions."""
+    """Time reading and joining a pair in each format. `sizes` are the two numbers of predictions."""
     seconds, workload = [], WORKLOADS["coco"]
     for size in sizes:
         data = generate(replace(workload, images=size // workload.predictions_per_image))

@@ -37,9 +37,9 @@ def read_cvat(source: Source) -> Contents:
             ".",
             code="unknown-format",
         )
-    video = {None: root.findtext("meta//source") or root.findtext("meta/*/name") or "video"}
+    videos = {None: root.findtext("meta//source") or root.findtext("meta/*/name") or "video"}
     for frame in _frames(root, path):
-        _add_image(frame, video, path, shapes)
+        _add_image(frame, videos, path, shapes)
     labels = [label for label in root.findall("meta/*/labels/label") if label.findtext("type") != "tag"]
     names = filter(None, (label.findtext("name") for label in labels))
     return shapes.contents(source, complete=True, listed_classes=names)

@@ -200,7 +200,7 @@ def _distinctive_tails(path: str, others: Collection[str]) -> Iterator[str]:
     parts = path.strip("/").split("/")
     for first in range(0 if path.startswith("/") else 1, len(parts)):
         tail = "/".join(parts[first:])
-        is_shared = any(other != path and other.rstrip("/").endswith(f"/{tail}") for other in others)
+        is_shared = any(other != path and f"/{other}".rstrip("/").endswith(f"/{tail}") for other in others)
         if is_shared or (tail == "images" and parts[first - 1].casefold() in _SPLIT_NAMES):
             return
         if tail:

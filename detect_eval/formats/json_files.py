@@ -130,7 +130,7 @@ def converted(value: Any, shape: type[Value], name: str, what: str, *, records: 
     try:
         try:
             return msgspec.convert(value, shape, strict=False)
-        except msgspec.ValidationError:
+        except (msgspec.ValidationError, AttributeError):  # Older msgspec takes an array for a mapping.
             plain = msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_to_list)
             return msgspec.convert(plain, shape, strict=False)
     except DECODING_ERRORS as error:

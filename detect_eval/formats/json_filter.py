@@ -14,7 +14,9 @@ from detect_eval.formats.source import Span, read_bytes
 from detect_eval.messages import InputError
 
 _KEY = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
-_OBJECT, _LIST, _LINES = (msgspec.json.Decoder(kind) for kind in (dict[str, Raw], list[Raw], Raw))
+_OBJECT = msgspec.json.Decoder(dict[str, Raw])
+_LIST = msgspec.json.Decoder(list[Raw])
+_LINES = msgspec.json.Decoder(Raw)
 
 
 class JsonText:
@@ -51,7 +53,7 @@ class JsonText:
             written_key = _KEY.match(self._text, offset)
             if not written_key or not self._text.startswith(memoryview(entry), written_key.end()):
                 raise InputError(
-                    f"{self._path}: an object has the key {key!r:.60} twice, or another key before it. Remove one.",
+                    f"{self._path}: an object has the same key twice, at or before {key!r:.60}. Remove one.",
                     code="invalid-json",
                 )
             offset = written_key.end() + len(entry)

@@ -63,6 +63,8 @@ def read_documents(
         rows = _scalabel_boxes(rows, is_truth)
     images, stated_roles = _images_of_parents(rows, name, fields, files)
     roles = find_roles(rows.columns, fields, named_elsewhere=images is not None)
+    if not roles.classes:  # Then a key called "name" is the class, and not the image.
+        roles = find_roles(rows.columns, fields, named_elsewhere=True)
     locations = [rows.names[index] for index in rows.document.tolist()]
     parents_are_documents = len(locations) == len(rows.names)
     if images is None and not roles.images and _is_list_of_images(rows, first_document):
@@ -74,7 +76,8 @@ def read_documents(
     unit = "box" if rows.path or rows.parallel else "record"
     if images is None and not roles.images and rows.parents:
         raise InputError(
-            f"{name}: among the keys around the boxes ({examples(list(rows.parents), 30)}), none is recognised as the image. Name it with ",
+            f"{name}: among the keys around the boxes ({examples(list(rows.parents), 30)}), none is recognised as "
+            "the image. Name it with ",
             Option("fields"),
             ", as in image=shot.",
             code="missing-column",
@@ -97,10 +100,13 @@ def _images_of_parents(
     rows: Rows, name: str, fields: Fields, files: Sequence[str] | None
 ) -> tuple[RowImages | None, tuple[str, ...]]:
     """Return each parent's image, if the parent or its file names one; and the roles that `fields` assigned."""
-    parents = rows.parents
-    if {"frame_id", "filename"} <= parents.keys():
-        # Darknet's frame_id only counts the files.
-        parents = {key: column for key, column in parents.items() if key != "frame_id"}
+    parents = dict(rows.parents)
+    if "filename" in parents:
+        parents.pop("frame_id", None)  # Darknet's only counts the files.
+    if len(rows.counts) > 1 and all(cell == parents["name"][0] for cell in parents.get("name", ())):
+        parents.pop("name", None)  # It belongs to the project or the run.
+    for key in ("image_details.width", "image_details.height"):
+        parents.pop(key, None)  # Azure writes "640px".
     starts = np.searchsorted(rows.document, np.arange(len(rows.names))).tolist()
     table, roles = Cells(parents, Origin(name, "record", rows.names, starts)), find_roles(parents, fields)
     if roles.images:

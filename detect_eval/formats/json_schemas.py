@@ -110,7 +110,9 @@ def typed_columns(rows: Sequence[TypedRow | None], kind: type[TypedRow]) -> Colu
     has_gaps = not all(rows)
     for field in msgspec.structs.fields(kind):
         attribute, key = field.name, field.encode_name
-        cells = [getattr(row, attribute, None) for row in rows] if has_gaps else list(map(attrgetter(attribute), rows))
+        cells: list[Any] = (
+            [getattr(row, attribute, None) for row in rows] if has_gaps else list(map(attrgetter(attribute), rows))
+        )
         first = next((cell for cell in cells if cell is not None), None)
         if isinstance(first, TypedRow):
             columns |= {f"{key}.{inner}": column for inner, column in typed_columns(cells, type(first)).items()}

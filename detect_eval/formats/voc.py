@@ -87,8 +87,8 @@ def _add_file(shapes: DrawnShapes, file: str, path: str) -> None:
             code="unknown-format",
         )
     size = root.find("size")
-    sides = (None, None) if size is None else (size.findtext("width"), size.findtext("height"))
-    shapes.start_image(image_name(file, root.findtext("filename")), *map(optional_number, sides), path)
+    width, height = (None if size is None else optional_number(size.findtext(side)) for side in ("width", "height"))
+    shapes.start_image(image_name(file, root.findtext("filename")), width, height, path)
     # Only direct children are objects: the parts of a person have boxes too.
     objects = root.findall("object")
     if next(root.iter("robndbox"), None) is not None or not _try_adding_boxes(objects, shapes):

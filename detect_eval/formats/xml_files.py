@@ -20,14 +20,15 @@ def read_xml(path: str | Path) -> Element:
     """Return the root element of a file."""
     data = _read(path)
     with _naming_errors(path, data):
-        return ElementTree.fromstring(data, _parser_for(data))
+        return DefusedTree.fromstring(data) if _may_have_entities(data) else ElementTree.fromstring(data)
 
 
 def xml_elements(path: str | Path) -> Iterator[Element]:
     """Yield each element as soon as it is complete, and so the root last. Clearing large ones saves memory and time."""
     data = _read(path)
     with _naming_errors(path, data):
-        for _, element in ElementTree.iterparse(io.BytesIO(data), parser=_parser_for(data)):
+        file = io.BytesIO(data)
+        for _, element in DefusedTree.iterparse(file) if _may_have_entities(data) else ElementTree.iterparse(file):
             yield element
 
 
@@ -38,9 +39,9 @@ def _read(path: str | Path) -> bytes:
     return data
 
 
-def _parser_for(data: bytes) -> ElementTree.XMLParser:
+def _may_have_entities(data: bytes) -> bool:
     """Entities need a DOCTYPE, which UTF-16 could hide. Without one, the standard parser is safe and much faster."""
-    return DefusedTree.XMLParser() if b"<!DOCTYPE" in data or b"\0" in data else ElementTree.XMLParser()
+    return b"<!DOCTYPE" in data or b"\0" in data
 
 
 @contextmanager

@@ -90,20 +90,19 @@ class Rows(NamedTuple):
 
     numbers: Floats
     """All rows, end to end."""
-    count: Ints
-    """The length of each row."""
+    lengths: Ints
     image: Ints
     origin: Origin
 
 
 def yolo_contents(rows: Rows, images: ImageTable, source: Source, pose: Pose | None) -> Contents:
     """Interpret rows that each have a class number and then a box, a polygon or a pose."""
-    start = offsets(rows.count)[:-1]
+    start = offsets(rows.lengths)[:-1]
     number = rows.numbers[start]
     faulty = ~((number >= 0) & (number < _LARGEST_CLASS) & (number == np.rint(number)))
     rows.origin.refuse(faulty, "the row does not start with a class number: 0, 1, 2 and so on. Correct it.")
     label, ids = factorise_integers(number.astype(np.int64))
-    shapes = _shapes(rows.numbers, start + 1, rows.count - 1, rows.origin, source, pose)
+    shapes = _shapes(rows.numbers, start + 1, rows.lengths - 1, rows.origin, source, pose)
     return Contents(
         origin=rows.origin,
         images=images,

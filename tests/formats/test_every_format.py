@@ -63,6 +63,8 @@ def test_a_byte_order_mark_and_windows_line_ends_change_nothing(name, tmp_path):
 def test_impossible_numbers_are_refused_with_their_record(name, fault, tmp_path):
     if fault == "negative width" and name in ("labelme", "dota", "geojson"):
         pytest.skip("points in any order are a shape")
+    if (fault, name) == ("infinite score", "xywhr"):
+        pytest.skip("these rows are recognised by their scores")
     box, score = DATA.predictions.box.copy(), DATA.predictions.score.copy()
     if fault == "infinite score":
         score[5] = float("inf")
@@ -150,7 +152,7 @@ def test_a_bare_nan_is_read_beside_the_same_word_in_a_string(text, tmp_path):
 
 def test_an_angle_unit_is_refused_where_there_is_no_angle(tmp_path):
     with refused("--predictions-layout", code="option-without-effect"):
-        de.read_predictions(writers.text(DATA, DATA.predictions, tmp_path), predictions_layout="degrees")
+        de.read_predictions(writers.csv(DATA, DATA.predictions, tmp_path), predictions_layout="degrees")
 
 
 def test_a_spreadsheet_is_called_that_wherever_it_is_given(tmp_path):
@@ -159,7 +161,7 @@ def test_a_spreadsheet_is_called_that_wherever_it_is_given(tmp_path):
         writers.yolo(DATA, DATA.objects, tmp_path / "truth"),
         writers.text(DATA, DATA.predictions, tmp_path / "found"),
     )
-    for options in ({"classes": sheet}, {"classes": CLASSES, "image_sizes": sheet}):
+    for options in ({"classes": sheet, "image_sizes": "640x480"}, {"classes": CLASSES, "image_sizes": sheet}):
         with refused("a.xlsx", code="binary-file"):
             joined(*pair, **options)
     for path, options in ((sheet.parent, {}), (sheet, {"truth_format": "csv"})):

@@ -78,14 +78,14 @@ def test_a_data_yaml_gives_the_sigmas_and_unlabelled_points(tmp_path):
     truth = de.read_ground_truth(save(tmp_path / "data.yaml", head + "[2, 2]\nkpt_oks_sigmas: [0.1, 0.2]"))
     assert truth.facts["keypoint_sigmas"] == (0.1, 0.2)
     assert truth.rows.keypoints[..., 2].tolist() == [[1, 0], [0, 0]]
-    with refused("line 1: the row does not have the 3 keypoints"):
+    with refused("a.txt, line 1.*kpt_shape", code="invalid-record"):
         de.read_ground_truth(save(tmp_path / "data.yaml", head + "[3, 2]"))
     for faulty in ("17", "[2, 4]", "[2, 2]\nkpt_oks_sigmas: [0.1]", "[2, 2]\nkpt_oks_sigmas: [0.1, 0]"):
-        with refused("kpt_shape or kpt_oks_sigmas"):
+        with refused("data.yaml.*kpt_shape", code="invalid-data-yaml"):
             de.read_ground_truth(save(tmp_path / "data.yaml", head + faulty))
 
 
 def test_poses_without_scores_are_refused(tmp_path):
     poses(17, 3, tmp_path)
-    with refused("save_conf"):
+    with refused("save_conf", code="no-scores"):
         de.read_predictions(tmp_path)
