@@ -53,9 +53,9 @@ def read_mot(source: Source) -> Contents:
     rows = TextFiles.of(source, files).read()
     table = rows.table(7, _MOT_ROW)
     # The eighth column is the class since MOT16. In MOT15 it is a world coordinate, or -1.
-    number = _optional_column(rows, _CLASS_COLUMN, -1)
-    has_classes = len(number) and np.all((number >= 0) & (number < 2**31) & (number == np.rint(number)))
-    number = number.astype(np.int64) if has_classes else np.ones(len(number), np.int64)
+    eighth = _optional_column(rows, _CLASS_COLUMN, -1)
+    has_classes = len(eighth) and np.all((eighth >= 0) & (eighth < 2**31) & (eighth == np.rint(eighth)))
+    number = eighth.astype(np.int64) if has_classes else np.ones(len(eighth), np.int64)
     sequences = [_sequence_of(source, name) for name in files]
     image, images = _frames_of(rows, table[:, 0], sequences, source)
     label, ids = factorise_integers(number)

@@ -11,6 +11,7 @@ import numpy as np
 
 from detect_eval.arrays import Floats
 from detect_eval.data.boxes import (
+    LARGEST_NORMALISED,
     class_is_at_other_end,
     envelope,
     guess_layout,
@@ -230,9 +231,12 @@ def is_xywhr(preview: Preview) -> bool:
     if not preview.most_rows(lambda words: trailing_numbers(words) == _XYWHR_PREDICTION.after):
         return False
     rows = [words for words in preview.rows if trailing_numbers(words) == _XYWHR_PREDICTION.after]
-    x, _, width, height, angle, score = np.array([words[-6:] for words in rows], np.float64).T
+    numbers = np.array([words[-6:] for words in rows], np.float64)
+    if preview.source.is_truth and np.median(numbers.max(axis=1)) <= LARGEST_NORMALISED:
+        return False  # YOLO's triangles, or its poses with one keypoint.
+    x, _, width, height, angle, score = numbers.T
     # YOLO's tracker ends its rows with a whole number. A class such as "limit 30" also adds a number to plain text.
-    has_scores = ((score >= 0) & (score <= 1)).all() and (score % 1).any()
+    has_scores = np.mean((score > 0) & (score < 1)) > 0.5
     if not has_scores or 2 * len(rows) <= len(preview.rows) or min(np.median(width), np.median(height)) <= 0:
         return False
     # MOT's rows have a frame and an id where these have the class and cx, and a height where these have the angle.

@@ -6,7 +6,7 @@ The labels are one file with all images. The results are a file for each image, 
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def read_wider_face(source: Source) -> Contents:
         counts += [len(block.rows) for block in blocks] or ([0] if source.is_folder else [])
     rows = files.read(load=texts.__getitem__)
     image_of_block, ids = factorise(names)
-    shared = {
+    shared: dict[str, Any] = {
         "origin": rows.origin,
         "images": ImageTable(ids=ids, known_by="name", complete=True, folder=source.images_beside(names)),
         "image": np.repeat(image_of_block, counts),

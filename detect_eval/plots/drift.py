@@ -7,7 +7,8 @@ from matplotlib.ticker import MaxNLocator
 from detect_eval.arrays import Floats
 from detect_eval.messages import counted
 from detect_eval.options.output import LookOptions
-from detect_eval.plots.sheet import Entry, new_sheet
+from detect_eval.plots.legend import Entry
+from detect_eval.plots.sheet import new_sheet
 from detect_eval.plots.style import BLUE, MUTED, VERMILION
 from detect_eval.thresholds.drift import Drift
 from detect_eval.thresholds.drift_reference import ScoreReference
@@ -28,7 +29,7 @@ def score_distributions(drift: Drift, reference: ScoreReference, scores: Floats)
     new_y = (len(ordered) - np.searchsorted(ordered, new_x)) / max(drift.images, 1)
     kept = max(drift.overall.kept_per_image, drift.overall.stored_kept_per_image)
     top = min(_HEADROOM * kept or np.inf, max(stored_y[0], new_y.max(initial=0)))
-    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, top).tolist()
+    ticks = list(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, top))
 
     with new_sheet(None, LookOptions(), []) as sheet:
         ax, stroke = sheet.ax, sheet.style.stroke

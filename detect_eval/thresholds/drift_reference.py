@@ -20,6 +20,7 @@ MAX_CLASSES = 20
 
 _DROPPED_BINS, _KEPT_BINS = 8, 16
 _EDGE_FORMAT = ".7g"
+_MAX_SAMPLE = 100_000
 _RUNS = 20
 """Consecutive images are split into this many runs, which reveal video that nothing declares."""
 _PROBED_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -135,10 +136,10 @@ def _histogram(
     ]
     edges = np.unique([*(float(format(edge, _EDGE_FORMAT)) for edge in quantiles), threshold])
     counts = bin_counts(score, edges)
-    index = np.searchsorted(edges, score, "right") - 1
+    reaching = np.append(np.cumsum(counts[::-1])[::-1], 0)  # Per edge, the number of scores at or above it.
     effects = []
     for band in band_bins(edges, counts, threshold).values():
-        inside = (index >= band.start) & (index < band.stop)
+        inside = slice(reaching[band.stop], reaching[band.start])
         effects.append(design_effect(score[inside], image[inside], group_of_image))
     return ScoreHistogram(
         threshold=threshold,
@@ -173,7 +174,7 @@ def band_bins(edges: Floats, counts: Floats | Ints, threshold: float) -> dict[st
 
 def rounding_step(score: Floats) -> float:
     """Estimate how coarsely scores are rounded, by the smallest gap between two of them."""
-    return float(f"{np.diff(np.unique(score)).min(initial=_LARGEST_ROUNDING_STEP):.3g}")
+    return float(f"{np.diff(np.unique(_sampled(score))).min(initial=_LARGEST_ROUNDING_STEP):.3g}")
 
 
 def lowest_comparable(lowest: float, step: float, threshold: float) -> float:
@@ -189,9 +190,9 @@ def design_effect(score: Floats, image: Ints, group_of_image: Ints) -> float:
     """
     if len(score) < 2:
         return 1.0
-    cuts = np.quantile(score, _PROBED_QUANTILES)
-    images, cells = len(group_of_image), len(cuts) + 1
-    cell = image.astype(np.int64) * cells + np.searchsorted(cuts, score)
+    probes = np.quantile(_sampled(score), _PROBED_QUANTILES)
+    images, cells = len(group_of_image), len(probes) + 1
+    cell = image.astype(np.int64) * cells + np.searchsorted(probes, score)
     at_most = np.bincount(cell, minlength=images * cells).reshape(images, cells).cumsum(axis=1)
     in_image, share = at_most[:, -1], at_most[:, :-1].sum(axis=0) / len(score)
     residuals = at_most[:, :-1] - in_image[:, None] * share  # (images, quantiles)
@@ -203,6 +204,10 @@ def design_effect(score: Floats, image: Ints, group_of_image: Ints) -> float:
             clustered = sum(np.square(np.bincount(cluster, column)).sum() for column in residuals.T)
             effect = max(effect, clustered * count / (count - 1) / independent)
     return float(effect)
+
+
+def _sampled(score: Floats) -> Floats:
+    return score[:: len(score) // _MAX_SAMPLE + 1]
 
 
 def scale_change(highest: float, threshold: float, reference: ScoreReference | None) -> str | None:
