@@ -63,11 +63,12 @@ function select(entry) {
     }
     const first = [chosen, extra].flatMap((drawn) => drawn?.tags ?? []).map((tag) => ({ ...tag, isOptional: false }));
     panel.tags = [...first, ...panel.listings.flatMap((listed) => (listed === chosen ? [] : listed.tags))];
-    if (chosen && isSame(chosen.entry, entry)) chosen.row.scrollIntoView({ block: "nearest" });
   }
-  placeAllTags();
   const subject = html("span", {}, entry ? claim(entry) : "This image");
   fill(byId("marking"), [subject, markButton(image, entry), noteBox(image, entry)]);
+  const selected = allListings().find((listed) => isSame(listed.entry, entry));
+  selected?.row.scrollIntoView({ block: "nearest" });
+  placeAllTags();
   record(linkTo(image, entry));
 }
 
