@@ -25,9 +25,7 @@ def with_stored_options(given: Mapping[str, Any]) -> dict[str, Any]:
     if "thresholds" not in given:
         return given
     path = Options.converted({"thresholds": given["thresholds"]}, Path())["thresholds"]
-    stored = read_thresholds(path).options
-    if stored.get("region") is True:  # Releases before 0.3 did not store the polygons.
-        del stored["region"]
+    stored = read_thresholds(path).inheritable_options
     if given.get("geometry", stored["geometry"]) != stored["geometry"]:
         dropped = (*_GEOMETRY_OPTIONS, "iou") if given["geometry"] == "centre" else _GEOMETRY_OPTIONS
         stored = {name: value for name, value in stored.items() if name not in dropped}

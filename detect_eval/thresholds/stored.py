@@ -170,6 +170,11 @@ class Thresholds(Frozen):
         rules = {"iou": self.iou, "matching": self.matching, "geometry": self.geometry, "protocol": self.protocol}
         return rules | {name: value for name, value in self.conditions.items() if name in CONDITIONS}
 
+    @property
+    def inheritable_options(self) -> dict[str, Any]:
+        """The same without a `region` that was stored only as true, as it was before 0.3."""
+        return {name: value for name, value in self.options.items() if name != "region" or value is not True}
+
     def for_classes(self, names: Names) -> Floats:
         """Return the thresholds of a model's classes, in its own class order.
 
@@ -379,7 +384,6 @@ def _check_values(stored: Thresholds, path: Path) -> None:
                 'use the single one, or set "per_class" to true.'
             )
     try:
-        # Before 0.3, "region" was stored as true.
-        Options.converted({name: value for name, value in stored.options.items() if name != "region"}, Path())
+        Options.converted(stored.inheritable_options, Path())
     except InputError as error:
         raise error.prefixed(f"{path}: the stored options are invalid. ") from None

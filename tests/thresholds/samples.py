@@ -35,7 +35,7 @@ def reference_counts(objects, predictions, threshold, **rule):
 
 
 def weighted_counts(ranking, kept, weight):
-    """The counts of the kept places if each image occurred `weight` times."""
+    """The counts of the kept predictions if each image occurred `weight` times."""
     classes = len(ranking.objects)
     tp, counted = (
         np.bincount(ranking.label, weight[ranking.image] * (kept & flags), classes)
@@ -45,12 +45,14 @@ def weighted_counts(ranking, kept, weight):
 
 
 def scene(images, **options):
-    """Evaluate a list of images, each a list of (class, score) for an object and its hit; a score of None is a miss,
+    """Evaluate a list of images, each a list of (class, score) for an object and its TP; a score of None is a miss,
     and a negative one a false alarm."""
     objects, predictions = [], []
     for image, entries in enumerate(images):
-        for place, (name, score) in enumerate(entries):
-            corners = 12 * place, 0, 12 * place + 9, 9
-            objects += [box(name, *corners, image=image)] * (score is None or score > 0)
-            predictions += [] if score is None else [box(name, *corners, abs(score), image=image)]
+        for index, (name, score) in enumerate(entries):
+            corners = 12 * index, 0, 12 * index + 9, 9
+            if score is None or score > 0:
+                objects.append(box(name, *corners, image=image))
+            if score is not None:
+                predictions.append(box(name, *corners, abs(score), image=image))
     return de.evaluate(*coco_pair(objects, predictions, len(images)), **{"groups": "none"} | options)

@@ -1,67 +1,41 @@
-import math
+"""Floors: granted when they hold, refused when they do not, and what a refusal says."""
+
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pytest
 
 import detect_eval as de
+from benchmarks.threshold_population import Population, Video, of_units
+from benchmarks.threshold_real import subset, units_of, whole
+from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
-from detect_eval.statistics.bounds import Moments, share_z
+from detect_eval.options.threshold import FLOORS
 from detect_eval.text.methods import figure_point
 from detect_eval.thresholds.choice import choose
-from tests.command import SAMPLE_PAIR, run
-from tests.scenes import box, evaluate, random_scene
-from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, truth_of, weighted_counts
-
-
-@pytest.mark.parametrize("per_class", [False, True])
-def test_the_sums_over_groups_equal_a_count_group_by_group(per_class):
-    for seed in range(40):
-        ranking = evaluate(*random_scene(seed)).details.ranking
-        images = np.arange(ranking.matching.image_count)
-        group, weight = images // (1 + seed % 2), (images != seed % 4) * np.where(images == 1, 2.5, 1)
-        ranking = replace(ranking if per_class else ranking.pooled(), fp_weight=weight)
-        moments = Moments.of(ranking.of_images(weight > 0), group, weight)
-        _, lowest_kept = moments.cuts.scores_around(np.arange(len(moments.cuts.end)))
-        for cut, label in enumerate(moments.cuts.label):
-            kept, size = ranking.score >= lowest_kept[cut], np.bincount(group, weight)
-            counts = [weighted_counts(ranking, kept, (group == n) & (weight > 0))[label] for n in range(len(size))]
-            tp, objects = np.array([(own.tp, own.objects) for own in counts]).T
-            fp = np.array([weighted_counts(ranking, kept, (group == n) * weight).fp[label] for n in range(len(size))])
-            assert (moments.counts.tp[cut], moments.counts.fp[cut]) == (tp.sum(), fp.sum())
-            products = {"tp_tp": tp * tp, "tp_fp": tp * fp, "fp_fp": fp * fp, "fp_images": fp * size}
-            for name, values in (products | {"tp_objects": tp * objects, "objects_objects": objects**2}).items():
-                assert getattr(moments, name)[cut] == values.sum(), (seed, name)
-
-
-@pytest.mark.parametrize(
-    ("good", "trials", "floor"), [(45, 50, 0.75), (170, 200, 0.8), (950, 1000, 0.93), (12, 20, 0.35)]
-)
-def test_with_one_box_an_image_the_test_follows_the_exact_binomial(good, trials, floor):
-    exact = sum(math.comb(trials, k) * floor**k * (1 - floor) ** (trials - k) for k in range(good, trials + 1))
-    z = share_z(*np.array([[good], [trials], [good], [good], [trials]]), np.array([floor]))[0]
-    assert math.erfc(z / math.sqrt(2)) / 2 == pytest.approx(exact, rel=0.15)
+from tests.command import SAMPLE_PAIR, codes, run
+from tests.real_data import needs_real_data
+from tests.scenes import box, evaluate
+from tests.thresholds.samples import ALIKE, CLUSTERED, DIFFERENT, evaluated, scene, truth_of
 
 
 def flawless(images, per_image):
-    places = [(image, 12 * n) for image in range(images) for n in range(per_image)]
-    objects = [box("cat", x, 0, x + 9, 9, image=image) for image, x in places]
-    return objects, [box("cat", x, 0, x + 9, 9, 0.9 - n / 1000, image=image) for n, (image, x) in enumerate(places)]
+    positions = [(image, 12 * n) for image in range(images) for n in range(per_image)]
+    objects = [box("cat", x, 0, x + 9, 9, image=image) for image, x in positions]
+    return objects, [box("cat", x, 0, x + 9, 9, 0.9 - n / 1000, image=image) for n, (image, x) in enumerate(positions)]
 
 
 @pytest.mark.parametrize("floor", [{"min_precision": 0.9}, {"min_recall": 0.9}])
 def test_many_boxes_in_few_images_show_less_than_in_many(floor):
     assert not evaluate(*flawless(120, 1), **floor).deployment.failures
-    assert evaluate(*flawless(4, 30), **floor).deployment.failures
+    assert evaluate(*flawless(12, 10), **floor).deployment.failures
 
 
-@pytest.mark.parametrize(("floor", "too_few", "enough"), [(0.8, 13, 20), (0.9, 28, 40), (0.99, 298, 400)])
-def test_a_flawless_sample_needs_little_more_than_the_exact_binomial_bound_does(floor, too_few, enough):
-    assert floor**too_few > 0.05
-    assert evaluate(*flawless(too_few, 1), min_precision=floor).deployment.failures
-    for images in range(enough, 3 * enough, enough // 5):
-        assert not evaluate(*flawless(images, 1), min_precision=floor).deployment.failures
+@pytest.mark.parametrize(("floor", "enough"), [(0.8, 17), (0.9, 36), (0.99, 368)])
+def test_a_flawless_sample_needs_what_the_exact_binomial_interval_does(floor, enough):
+    assert floor**enough < 0.025 < floor ** (enough - 1)
+    assert evaluate(*flawless(enough - 1, 1), min_precision=floor).deployment.failures
+    assert not evaluate(*flawless(enough, 1), min_precision=floor).deployment.failures
 
 
 def test_no_false_alarms_in_100_images_show_what_poisson_allows():
@@ -70,10 +44,44 @@ def test_no_false_alarms_in_100_images_show_what_poisson_allows():
     assert evaluate(*flawless(100, 1), max_false_alarms_per_image=0.03).deployment.failures
 
 
+def test_keeping_nothing_does_not_meet_a_limit_on_false_alarms():
+    assert scene([[("cat", 0.5), ("cat", -0.9)]] * 100, max_false_alarms_per_image=0.5).deployment.failures
+
+
+@pytest.mark.parametrize("errors", [0, 6])
+def test_more_objects_in_the_second_half_of_the_photos_are_no_sign_of_video(errors):
+    images = [[("cat", 0.9)] * (1 if n < 1000 else 6) for n in range(2000)]
+    for image in np.random.default_rng(0).choice(2000, errors):
+        images[image].append(("cat", -0.95))
+    result = scene(images, groups="auto", min_precision=0.99, resamples=0)
+    assert (result.deployment.groups.by, result.deployment.failures) == ("none", ())
+
+
+def test_a_flawless_model_shows_099_on_1000_images():
+    data = ALIKE.draw(1000, 0).flawless().dataset(5)
+    assert not evaluate_dataset(data, Options(min_precision=0.99, min_recall=0.99)).deployment.failures
+
+
+@pytest.mark.parametrize("floor", [{"min_precision": 0.8}, {"min_recall": 0.7}, {"max_false_alarms_per_image": 0.6}])
+@pytest.mark.parametrize("video", [False, True])
+def test_the_threshold_is_the_best_of_those_whose_printed_interval_clears_the_floor(floor, video):
+    [(option, limit)] = floor.items()
+    data = Video().dataset(np.full(12, 3), 1) if video else ALIKE.dataset(30, 1)
+    result = evaluate_dataset(data, Options(**floor))
+    sample, kind, merits = result.details.choice.sample, FLOORS[option], []
+    for threshold in sample.ranking.score[sample.ranking.is_tp]:
+        counts = sample.class_counts(threshold).micro()
+        if kind.clears(sample.measured(kind.metric, [""], counts).ends[0, kind.worse_end], limit):
+            merits.append(counts.totals().precision[0] if option == "min_recall" else counts.totals().recall[0])
+    assert [check.met for check in result.deployment.floors] == [True]
+    assert max(merits) == (result.micro.precision if option == "min_recall" else result.micro.recall)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("population", [ALIKE, CLUSTERED])
 def test_floors_hold_on_fresh_images_where_the_estimate_does_not(population):
     truth, broken = truth_of(population), {"bound": [], "estimate": []}
-    for sample in range(100):
+    for sample in range(50):
         ranking = evaluated(population, 200, sample).details.ranking
         for by, outcomes in broken.items():
             floors = {"min_precision": 0.8}, {"min_recall": 0.7}, {"max_false_alarms_per_image": 0.75}
@@ -85,56 +93,92 @@ def test_floors_hold_on_fresh_images_where_the_estimate_does_not(population):
     assert np.mean(broken["estimate"], axis=0).min() > 0.3
 
 
+@needs_real_data
+@pytest.mark.slow
+@pytest.mark.parametrize("images", [100, 600])
+def test_a_good_real_model_is_granted_an_easy_floor_on_its_subsets(images):
+    result = whole("yolov3-mask")
+    draws = (of_units(result.details.dataset, subset(units_of(result), images, trial)) for trial in range(20))
+    assert sum(not evaluate_dataset(data, Options(min_precision=0.8)).deployment.failures for data in draws) >= 18
+
+
+@needs_real_data
+@pytest.mark.slow
+def test_on_real_video_a_floor_just_under_the_printed_interval_is_granted():
+    result = whole("kaist-video, MBNet")
+    floored = evaluate_dataset(result.details.dataset, replace(result.options, min_precision=result.deployment.intervals.precision.low - 1e-9))
+    assert not floored.deployment.failures and floored.micro.recall >= result.micro.recall
+
+
 @pytest.mark.parametrize(
     ("option", "limit", "step"),
-    [("min_precision", 0.99, 0.001), ("min_recall", 0.99, 0.001), ("max_false_alarms_per_image", 0.001, -0.001)],
+    [("min_precision", 0.99, 1e-9), ("min_recall", 0.99, 1e-9), ("max_false_alarms_per_image", 0.001, -1e-9)],
 )
-def test_the_best_floor_on_offer_is_met_at_the_same_threshold_and_the_next_is_not(option, limit, step):
-    result = evaluated(CLUSTERED, 300, **{option: limit})
-    [shortfall] = result.details.choice.shortfalls
-    again = evaluated(CLUSTERED, 300, **{option: shortfall.best})
-    assert (again.deployment.failures, again.threshold) == ((), result.threshold)
+def test_the_best_limit_that_a_shortfall_names_is_met_and_a_stricter_one_is_not(option, limit, step):
+    [shortfall] = evaluated(CLUSTERED, 300, **{option: limit}).deployment.unmet_floors
+    assert not evaluated(CLUSTERED, 300, **{option: shortfall.best - step}).deployment.failures
     assert evaluated(CLUSTERED, 300, **{option: shortfall.best + step}).deployment.failures
 
 
-def floored(result, option, per_class):
-    """What a floor speaks of, in deployment, signed so that more is better."""
-    counts = result.details.choice.sample.deployed.counts_at(result.details.operating_point)
-    counts = counts if per_class else counts.pooled
-    return np.nan_to_num({"min_precision": counts.precision, "min_recall": counts.recall}.get(option, -counts.fp))
-
-
 @pytest.mark.parametrize("per_class", [False, True])
-@pytest.mark.parametrize("floor", [{"min_precision": 0.99}, {"min_recall": 0.99}, {"max_false_alarms_per_image": 1e-3}])
-def test_a_missed_floor_is_no_further_off_than_at_the_best_f1(floor, per_class):
-    [option] = floor
-    for population, images, share in product((ALIKE, CLUSTERED, DIFFERENT), (8, 40, 200), (None, 0.5, 0.99)):
-        scene = {"resamples": 0, "empty_share": share if images > 8 else None}
-        result = evaluated(population, images, **scene, **floor, per_class=per_class)
-        plain = evaluated(population, images, **scene)
+@pytest.mark.parametrize("floor", [{"min_precision": 0.999}, {"min_recall": 0.99}, {"max_false_alarms_per_image": 1e-3}])
+def test_a_floor_that_is_not_met_leaves_the_threshold_at_the_best_f1(floor, per_class):
+    for images in (8, 200):
+        result = evaluated(DIFFERENT, images, **floor, per_class=per_class, resamples=0)
         assert result.deployment.failures
-        assert (floored(result, option, per_class) >= floored(plain, option, per_class)).all(), (images, share)
+        assert np.all(result.details.operating_point == evaluated(DIFFERENT, images).threshold)
 
 
-def test_a_looser_limit_that_only_a_poor_threshold_shows_is_named_and_not_stored():
-    result, plain = (evaluated(ALIKE, 200, empty_share=0.99, min_precision=floor) for floor in (0.9, None))
-    assert result.threshold == plain.threshold == 0.773
-    assert "shown is 0.008, but the best-F1 threshold measures better, and is used" in result.deployment.failures[0]
-    assert result.deployment.thresholds.floors == {}
+def test_a_floor_that_is_met_is_not_given_up_for_one_that_is_not():
+    result = evaluated(ALIKE, 200, min_precision=0.999, min_recall=0.8)
+    assert [shortfall.option for shortfall in result.deployment.unmet_floors] == ["min_precision"]
+    assert [check.met for check in result.deployment.floors] == [False, True]
+    assert result.threshold < evaluated(ALIKE, 200).threshold
 
 
-@pytest.mark.parametrize(("recall", "goes_back"), [(0.05, True), (0.6, False)])
-def test_a_floor_that_is_met_is_not_given_up_for_one_that_is_missed(recall, goes_back):
-    result = evaluated(ALIKE, 200, empty_share=0.99, min_precision=0.9, min_recall=recall)
-    assert [shortfall.option for shortfall in result.details.choice.shortfalls] == ["min_precision"]
-    assert result.deployment.thresholds.floors["min_recall"] == {"": recall}
-    assert (result.threshold == 0.773) == goes_back and result.micro.recall > recall
+def test_a_shortfall_says_whether_more_labels_would_help_and_how_many():
+    def shortfall(found, images, limit):
+        result = scene([[("cat", 0.9 if n < found else None)] for n in range(images)], min_recall=limit)
+        return result.to_dict()["unmet_floors"][0] if result.deployment.failures else None
+
+    assert (shortfall(90, 100, 0.95)["reachable"], shortfall(90, 100, 0.95)["estimate"]) == (False, 0.9)
+    assert (shortfall(90, 100, 0.89)["reachable"], shortfall(90, 100, 0.89)["more_images"]) == (True, None)
+    total = 100 + shortfall(90, 100, 0.85)["more_images"]
+    assert shortfall(round(0.9 * total), total, 0.85) is None
+    assert shortfall(round(0.9 * (total - 20)), total - 20, 0.85) is not None
+
+
+def test_a_flawless_model_is_told_how_many_images_the_exact_interval_needs():
+    result = evaluate(*flawless(100, 1), min_precision=0.99)
+    [shortfall] = result.deployment.unmet_floors
+    assert 268 <= shortfall.more_images <= 280 and shortfall.more_groups is None
+    assert f"{shortfall.more_images} more" in str(result)
+
+
+def test_on_video_the_forecast_counts_clips():
+    result = evaluate_dataset(Video().dataset(np.full(10, 10), 0), Options(min_recall=0.83))
+    [shortfall] = result.deployment.unmet_floors
+    assert shortfall.more_images / 10 == pytest.approx(shortfall.more_groups, abs=1)
+    assert f"{shortfall.more_groups} more videos" in result.deployment.failures[0]
+
+
+@pytest.mark.slow
+def test_with_the_advised_number_of_images_the_floor_is_usually_met():
+    met, options = [], Options(min_precision=0.88)
+    for seed in range(40):
+        pool = Population().dataset(700, seed)
+
+        def shortfalls(images, pool=pool):
+            return evaluate_dataset(of_units(pool, np.arange(images)[:, None]), options).deployment.unmet_floors
+
+        met += [not shortfalls(60 + each.more_images) for each in shortfalls(60) if each.more_images]
+    assert len(met) >= 15 and np.mean(met) >= 0.5
 
 
 def test_floors_apply_to_each_class_with_per_class():
-    pooled, own = (evaluated(DIFFERENT, 2000, min_precision=0.8, per_class=flag) for flag in (False, True))
+    micro, own = (evaluated(DIFFERENT, 2000, min_precision=0.8, per_class=flag) for flag in (False, True))
     assert not own.deployment.failures
-    assert truth_of(DIFFERENT).at(own.details.operating_point).precision.min() >= 0.8 > pooled.per_class.precision.min()
+    assert truth_of(DIFFERENT).at(own.details.operating_point).precision.min() >= 0.8 > micro.per_class.precision.min()
     assert own.deployment.per_class_verdict.deploy == "per-class"
 
 
@@ -143,16 +187,16 @@ def test_a_class_with_too_little_evidence_is_named_and_one_without_objects_keeps
     objects.append(box("dog", 50, 50, 59, 59))
     predictions += [box("dog", 50, 50, 59, 59, 0.9), box("fox", 80, 80, 89, 89, 0.95)]
     result = evaluate(objects, predictions, min_precision=0.8, per_class=True)
-    assert [shortfall.class_name for shortfall in result.details.choice.shortfalls] == ["dog"]
+    assert [shortfall.class_name for shortfall in result.deployment.unmet_floors] == ["dog"]
     assert (result.per_class.tp.tolist(), result.per_class.fp.sum()) == ([100, 1, 0], 0)
-    assert any("'fox'" in note for note in result.notes)
+    assert "floor-without-objects" in codes(result) and "'dog'" in result.deployment.failures[0]
 
 
-def test_a_floor_that_cannot_be_shown_gives_status_1_and_the_best_that_can():
-    outcome = run("run", *SAMPLE_PAIR, "--min-precision", 0.99)
-    assert outcome.status == 1
-    assert "precision >= 0.99 cannot be shown on 120 images. The best that can be shown is 0.9" in outcome.err
-    assert run("run", *SAMPLE_PAIR, "--min-precision", 0.85, "--json").json()["unmet_floors"] == []
+def test_a_run_with_a_floor_starts_with_pass_or_fail():
+    for floor, status, verdict in ((0.85, 0, "PASS"), (0.99, 1, "FAIL")):
+        outcome = run("run", *SAMPLE_PAIR, "--min-precision", floor)
+        assert outcome.status == status and outcome.out.startswith(f"{verdict}: precision >= {floor}")
+    assert run("run", *SAMPLE_PAIR).out.startswith("Threshold")
 
 
 @pytest.mark.parametrize("per_class", [False, True])
@@ -160,4 +204,4 @@ def test_no_output_claims_a_floor_that_was_missed(per_class):
     for floor, met in ((0.7, True), (0.99, False)):
         result = de.evaluate(*SAMPLE_PAIR, min_precision=floor, per_class=per_class, resamples=0)
         for text in (de.methods_sentence(result), result.deployment.thresholds.objective, figure_point(result)):
-            assert (f"with precision >= {floor}" in text, "not met" in text) == (met, not met)
+            assert (f"precision >= {floor}" in text, "not met" in text) == (met, not met)

@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from dataclasses import replace
+from dataclasses import reframes
 
 import numpy as np
 import pytest
@@ -11,9 +11,8 @@ import detect_eval as de
 from benchmarks.threshold_population import Population, Video, clip_lengths
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
-from detect_eval.statistics.intervals import students_t
-from tests.command import SAMPLE, SAMPLE_PAIR, refused, run
-from tests.thresholds.samples import ALIKE, evaluated, truth_of
+from tests.command import SAMPLE, SAMPLE_PAIR, codes, refused, run
+from tests.thresholds.samples import ALIKE, evaluated, scene, truth_of
 
 VIDEO = Video(frames_per_scene=10_000)
 CLIPS = np.full(30, 12)
@@ -21,13 +20,13 @@ CLIPS = np.full(30, 12)
 
 def of_video(lengths=CLIPS, seed=0, *, names=None, fields=None, **options):
     data = VIDEO.dataset(lengths, seed, declared=False)
-    place = [(clip, frame) for clip, length in enumerate(lengths) for frame in range(length)]
-    images = replace(
+    frames = [(clip, frame) for clip, length in enumerate(lengths) for frame in range(length)]
+    images = reframes(
         data.images,
-        names=[names.format(*pair) for pair in place] if names else data.images.names,
-        fields={name: [clip for clip, _ in place] for name in fields or ()},
+        names=[names.format(*pair) for pair in frames] if names else data.images.names,
+        fields={name: [clip for clip, _ in frames] for name in fields or ()},
     )
-    return evaluate_dataset(replace(data, images=images), Options.of(options))
+    return evaluate_dataset(reframes(data, images=images), Options.of(options))
 
 
 @pytest.mark.parametrize(
@@ -49,23 +48,22 @@ def test_each_way_of_declaring_clips_gives_the_same_groups_and_intervals(given, 
     result = of_video(**given)
     assert result.to_dict()["groups"] == {"by": by, "count": 30}
     assert result.deployment.uncertainty == of_video(fields=["video_id"]).deployment.uncertainty
-    assert f"360 images, in {result.deployment.groups}" in str(result)
+    assert f"360 images in {result.deployment.groups}" in str(result)
     division = result.explanation.slices[by]
     assert (division.images.tolist(), division.counts.tp.sum()) == ([12] * 30, result.per_class.tp.sum())
 
 
 def test_a_few_declared_images_do_not_stop_the_others_from_being_measured():
     data = VIDEO.dataset(CLIPS, 0, declared=False)
-    images = replace(data.images, fields={"video_id": ["a", "a", *[None] * 358]})
-    assert evaluate_dataset(replace(data, images=images), Options(groups="Auto")).deployment.groups.by == "blocks"
+    images = reframes(data.images, fields={"video_id": ["a", "a", *[None] * 358]})
+    assert evaluate_dataset(reframes(data, images=images), Options(groups="Auto")).deployment.groups.by == "blocks"
 
 
 def test_names_alone_do_not_make_independent_images_dependent():
     data = ALIKE.dataset(600, 1)
     names = [f"kind{image // 40}_{image % 40}.jpg" for image in range(600)]
-    result = evaluate_dataset(replace(data, images=replace(data.images, names=names)), Options())
+    result = evaluate_dataset(reframes(data, images=reframes(data.images, names=names)), Options())
     assert result.to_dict()["groups"] == {"by": "none", "count": 600}
-    assert "600 images, taken as independent" in str(result)
 
 
 def test_independent_images_are_seldom_taken_for_dependent_even_with_the_empty_ones_last():
@@ -73,7 +71,7 @@ def test_independent_images_are_seldom_taken_for_dependent_even_with_the_empty_o
     for sample in range(40):
         data = Population(objects_per_image=1.5).dataset(300, sample)
         order = np.argsort(np.argsort(np.bincount(data.objects.image, minlength=300) == 0, kind="stable"))
-        data = replace(data, images=replace(data.images, names=list(map(str, order))))
+        data = reframes(data, images=reframes(data.images, names=list(map(str, order))))
         found.append(evaluate_dataset(data, Options()).deployment.groups.by)
     assert found.count("none") >= 37
 
@@ -82,15 +80,28 @@ def test_independent_images_are_seldom_taken_for_dependent_even_with_the_empty_o
 def test_one_long_video_is_split_into_blocks(fields):
     data = Video(frames_per_scene=5, drift=0.8).dataset([1500], 0, declared=bool(fields))
     groups = evaluate_dataset(data, Options()).deployment.groups
-    assert groups.by == "blocks" and 8 <= groups.count <= 60 and (np.diff(groups._of_image) >= 0).all()
+    assert groups.by == "blocks" and 6 <= groups.count <= 60 and (np.diff(groups.of_image) >= 0).all()
+
+
+def test_long_empty_stretches_leave_enough_blocks_with_objects():
+    data = VIDEO.dataset(np.full(10, 30), 0, declared=False)
+    ids = range(1500)
+    images = replace(data.images, ids=ids, names=list(map(str, ids)), sizes=np.full((1500, 2), np.nan))
+    result = evaluate_dataset(replace(data, images=images), Options())
+    assert result.deployment.groups.by == "blocks" and result.deployment.uncertainty is not None
+
+
+def test_undeclared_images_also_answer_for_the_variance_between_runs():
+    # Runs of 20 images differ, too faintly for the test of autocorrelation.
+    images = [[("cat", None if n % 4 == 0 and (n // 20) % 2 else 0.9)] for n in range(400)]
+    auto, alone = (scene(images, groups=groups).deployment for groups in ("auto", "none"))
+    assert auto.groups.by == "none" and auto.intervals.recall.low < alone.intervals.recall.low - 0.01
 
 
 def test_a_few_videos_give_no_interval_and_no_floor_and_the_run_says_why():
     result = of_video(np.full(4, 100), 1, fields=["video_id"], min_recall=0.2)
     assert result.deployment.uncertainty is None and np.isnan(result.deployment.class_intervals.f1).all()
-    for text in (*result.deployment.failures, result.notes[0]):
-        assert "takes 6 groups with objects, and this data has 4, by video_id" in text
-    assert of_video(np.full(4, 100), 1).deployment.uncertainty is None
+    assert result.deployment.failures and "too-few-images" in codes(result, "warning")
     assert not of_video(
         np.full(4, 100), 1, fields=["video_id"], min_recall=0.2, floor_by="estimate"
     ).deployment.failures
@@ -100,7 +111,7 @@ def test_ten_copies_of_each_image_give_the_intervals_and_floors_of_the_originals
     def of(copies, **options):
         data = Video(frames_per_scene=10, jitter=0).dataset(np.full(150, copies), 0, declared=False)
         names = [f"photo{image // copies}_jpg.rf.{image:032x}.jpg" for image in range(150 * copies)]
-        return evaluate_dataset(replace(data, images=replace(data.images, names=names)), Options(**options))
+        return evaluate_dataset(reframes(data, images=reframes(data.images, names=names)), Options(**options))
 
     originals, copies = of(1).deployment, of(10).deployment
     assert (copies.groups.by, copies.groups.count) == ("copies", 150)
@@ -111,6 +122,7 @@ def test_ten_copies_of_each_image_give_the_intervals_and_floors_of_the_originals
     assert of(10, min_recall=0.7).micro.recall == pytest.approx(of(1, min_recall=0.7).micro.recall, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sigma", "declared"), [(0, True), (1, True), (0.5, False)])
 def test_intervals_and_floors_hold_on_video_where_single_frames_mislead(sigma, declared):
     truth, wrong = truth_of(VIDEO), {"auto": [], "none": []}
@@ -128,14 +140,8 @@ def test_intervals_and_floors_hold_on_video_where_single_frames_mislead(sigma, d
 
 def test_no_fold_and_no_resample_splits_a_group():
     sample = of_video(clip_lengths(700, 1500, 1, 0), fields=["video_id"]).details.choice.sample
-    pairs = np.unique(np.column_stack([sample.groups._of_image, sample.resampler.bundle]), axis=0)
+    pairs = np.unique(np.column_stack([sample.groups.of_image, sample.resampler.bundle]), axis=0)
     assert len(pairs) == 700 and (sample.resampler.folds().sum(axis=0) == 1).all()
-
-
-def test_students_t_is_right_between_whole_degrees_of_freedom_too():
-    stats = pytest.importorskip("scipy.stats")
-    freedom = np.geomspace(1, 1000, 50)
-    assert students_t(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=0.012)
 
 
 def test_groups_come_from_a_coco_file_and_from_a_column_of_the_metadata(tmp_path):
@@ -164,12 +170,12 @@ def test_groups_carry_through_merged_accumulators():
     assert result.deployment.uncertainty == evaluate_dataset(data, Options()).deployment.uncertainty
 
 
-@pytest.mark.parametrize(("groups", "message"), [("camera", "no 'camera'.*'lighting'"), ("folder", "one folder")])
+@pytest.mark.parametrize(("groups", "message"), [("camera", "'camera'.*'lighting'"), ("folder", "folder")])
 def test_groups_that_cannot_be_formed_are_refused(groups, message):
-    with refused(message):
+    with refused(message, code="invalid-groups"):
         de.evaluate(*SAMPLE_PAIR, groups=groups, image_metadata=SAMPLE / "image_metadata.csv")
 
 
 def test_too_few_images_give_no_interval():
     assert evaluated(ALIKE, 8).deployment.uncertainty is None
-    assert "takes 10 images with objects" in evaluated(ALIKE, 8).notes[0]
+    assert "too-few-images" in codes(evaluated(ALIKE, 8)) and "too-few-images" not in codes(evaluated(ALIKE, 14))

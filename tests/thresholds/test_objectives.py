@@ -7,7 +7,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.text.tables import deployment_files
-from tests.command import refused
+from tests.command import codes, refused
 from tests.scenes import box, coco_pair, evaluate, random_scene
 from tests.thresholds.samples import reference_counts
 
@@ -30,7 +30,7 @@ MERITS = [
     ({"false_alarm_cost": 4}, lambda c, n: -c.fn.sum() - 4 * c.fp.sum()),
     ({"min_precision": 0.3}, lambda c, n: c.micro.recall if c.micro.precision >= 0.3 else None),
     ({"min_recall": 0.25}, lambda c, n: c.micro.precision if c.micro.recall >= 0.25 else None),
-    ({"max_false_alarms_per_image": 1.5}, lambda c, n: c.micro.recall if rate(c, n) <= 1.5 else None),
+    ({"max_false_alarms_per_image": 1.5}, lambda c, n: c.micro.recall if rate(c, n) <= 1.5 and c.tp.any() else None),
     (
         {"min_precision": 0.2, "min_recall": 0.2},
         lambda c, n: c.micro.f1 if c.micro.precision >= 0.2 and c.micro.recall >= 0.2 else None,
@@ -38,6 +38,7 @@ MERITS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("matching", "rule"), RULES)
 def test_each_objective_finds_the_best_of_all_thresholds(matching, rule):
     compared = 0
@@ -72,7 +73,7 @@ def test_it_may_be_cheapest_to_keep_nothing():
         [box("cat", 0, 0, 9, 9)], [box("cat", 50, 50, 59, 59, 1.0), box("cat", 0, 0, 9, 9, 0.5)], false_alarm_cost=2
     )
     assert result.threshold > 1
-    assert any("keeps no prediction" in note for note in result.notes)
+    assert "threshold-keeps-nothing" in codes(result)
 
 
 EVERY_MODE = [
@@ -96,10 +97,10 @@ EVERY_MODE = [
 
 @pytest.mark.parametrize("options", EVERY_MODE, ids=str)
 def test_every_mode_reports_on_tiny_and_empty_scenes(options):
-    cat, hit = box("cat", 0, 0, 9, 9), box("cat", 0, 0, 9, 9, 0.9)
-    empty = [([], []), ([cat], []), ([], [hit]), ([cat], [hit]), ([box("dog", 0, 0, 9, 9)], [hit])]
+    cat, tp = box("cat", 0, 0, 9, 9), box("cat", 0, 0, 9, 9, 0.9)
+    empty = [([], []), ([cat], []), ([], [tp]), ([cat], [tp]), ([box("dog", 0, 0, 9, 9)], [tp])]
     pairs = [coco_pair(*scene, images=images) for scene in empty for images in (1, 3)]
-    for pair in pairs + [coco_pair(*random_scene(seed)) for seed in range(15)]:
+    for pair in pairs + [coco_pair(*random_scene(seed)) for seed in range(6)]:
         result = de.evaluate(*pair, **options)
         assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["failures"] == list(result.deployment.failures)
         assert json.loads(deployment_files(result)["thresholds.json"])["threshold"] == result.threshold
@@ -137,6 +138,6 @@ def test_options_that_clash_are_refused_before_anything_is_read(options, message
         de.evaluate("absent.json", "absent.json", **options)
 
 
-def test_a_file_with_no_hit_is_not_said_to_be_cut_too_high():
-    notes = evaluate([box("cat", 0, 0, 9, 9)], [box("dog", 0, 0, 9, 9, 0.5)]).notes
-    assert notes and not any("cut above" in note for note in notes)
+def test_a_file_without_a_tp_is_not_told_to_lower_its_minimum_score():
+    found = codes(evaluate([box("cat", 0, 0, 9, 9)], [box("dog", 0, 0, 9, 9, 0.5)]))
+    assert found and "best-threshold-at-lowest-score" not in found

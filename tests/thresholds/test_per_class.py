@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from benchmarks.threshold_population import Population
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
-from detect_eval.report.document import report_html
+from detect_eval.report.document import report_files
 from tests.thresholds.samples import ALIKE, DIFFERENT, evaluated, truth_of
 
 
@@ -97,4 +98,4 @@ def test_what_is_advised_is_what_is_used_and_written():
 def test_the_report_page_gives_the_same_advice_as_the_summary():
     result = evaluated(replace(ALIKE, classes=1), 300, per_class=True, resamples=0)
     advice = "Per-class thresholds gain too little on F1, and are not used"
-    assert advice in str(result) and advice in report_html(result)
+    assert advice in str(result) and advice in report_files(result, Path(), 0)["report.html"].decode()

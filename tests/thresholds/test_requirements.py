@@ -11,8 +11,9 @@ from tests.scenes import box, evaluate
 def test_a_failed_requirement_gives_status_1_and_is_named():
     outcome = run("run", *SAMPLE_PAIR, "--require", "f1>=0.8", "--require", "recall[penny]>=0.9", "--json")
     metrics = json.loads(outcome.out)
-    failure = "recall[penny]>=0.9: recall of 'penny' is 0.8 (95%: 0.72 to 0.867)."
-    assert (outcome.status, outcome.err, metrics["failures"]) == (1, f"Not met: {failure}\n", [failure])
+    [failure] = metrics["failures"]
+    assert (outcome.status, outcome.err) == (1, f"FAIL: {failure}\n")
+    assert failure.startswith("recall[penny]>=0.9: recall of 'penny' is 0.8 (95% CI 0.7")
     assert [check["met"] for check in metrics["requirements"]] == [True, False]
 
 

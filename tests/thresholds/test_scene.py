@@ -1,4 +1,4 @@
-"""Numbers that could mislead: silent classes, cut files, unknown images, other shares of empty images, counting."""
+"""Numbers that could mislead: classes that keep nothing, minimum scores, unknown images, other shares of empty images, counting."""
 
 import json
 from dataclasses import replace
@@ -10,14 +10,13 @@ from sklearn.metrics import precision_score
 import detect_eval as de
 from benchmarks.threshold_population import Population
 from detect_eval.evaluation import evaluate_dataset
-from detect_eval.messages import Aside
 from detect_eval.options.run import Options
-from tests.command import SAMPLE_PAIR, refused
+from tests.command import SAMPLE_PAIR, codes, refused
 from tests.thresholds.samples import ALIKE, DIFFERENT, evaluated, scene
 
 
 def flat(result):
-    return " ".join(str(result).split())
+    return " ".join(str(replace(result, options=replace(result.options, verbose=True))).split())
 
 
 def test_a_class_that_keeps_nothing_counts_as_0_in_mean_precision():
@@ -38,11 +37,11 @@ def test_two_right_boxes_among_many_images_show_little_about_precision(average):
 def test_calibration_leads_with_the_kept_predictions():
     result = scene([[("cat", 0.7), *[("cat", -0.001)] * 29]] * 10)
     assert result.deployment.kept_calibration.error == pytest.approx(0.3)
-    assert "calibration error 0.300 of the kept predictions, 0.011 of all" in flat(result)
+    assert "0.300 for the kept predictions, 0.011 for all" in flat(result)
 
 
-def cut_sample(cut, **options):
-    predictions = [record for record in json.loads(SAMPLE_PAIR[1].read_text()) if record["score"] >= cut]
+def saved_above(minimum, **options):
+    predictions = [record for record in json.loads(SAMPLE_PAIR[1].read_text()) if record["score"] >= minimum]
     return de.evaluate(SAMPLE_PAIR[0], predictions, **options)
 
 
@@ -50,25 +49,26 @@ def cut_sample(cut, **options):
     ("options", "bounded", "free"),
     [({}, 0.5, 0.25), ({"resamples": 0}, 0.41, 0.3), ({"miss_cost": 5}, 0.5, 0.1), ({"min_precision": 0.7}, 0.5, 0.05)],
 )
-def test_the_cut_is_named_when_it_bounds_the_best_threshold(options, bounded, free):
-    result = cut_sample(bounded, **options)
-    assert any(f"cut at {bounded}," in note and not isinstance(note, Aside) for note in result.notes)
+def test_the_minimum_score_is_named_when_it_bounds_the_best_threshold(options, bounded, free):
+    result = saved_above(bounded, **options)
+    assert "best-threshold-at-lowest-score" in codes(result, "warning")
     assert result.to_dict()["lowest_score"] == result.curves.mean.threshold[-1] >= bounded
-    assert not any("cut at" in note for note in cut_sample(free, **options).notes)
+    assert "best-threshold-at-lowest-score" not in codes(saved_above(free, **options))
 
 
-def test_a_recall_floor_that_the_cut_defeats_is_not_blamed_on_the_images():
-    [failure] = cut_sample(0.7, min_recall=0.8).deployment.failures
-    most = cut_sample(0.7, threshold=0).micro.recall
-    assert f"with every prediction kept, recall is {most:.3f}. The predictions are cut at 0.7." in failure
-    assert "images" not in failure and "cut at" not in cut_sample(0, min_recall=0.95).deployment.failures[0]
+def test_a_recall_floor_that_the_minimum_score_defeats_is_not_blamed_on_the_images():
+    result = saved_above(0.7, min_recall=0.8)
+    [shortfall] = result.deployment.unmet_floors
+    assert not shortfall.reachable and shortfall.estimate == saved_above(0.7, threshold=0).micro.recall
+    assert "best-threshold-at-lowest-score" in codes(result, "warning")
+    assert "best-threshold-at-lowest-score" not in codes(saved_above(0, min_recall=0.95))
 
 
-def test_a_carried_threshold_under_the_cut_is_pointed_out(tmp_path):
-    (path := tmp_path / "t.json").write_bytes(cut_sample(0).deployment.thresholds.to_json())
-    for cut, noted in ((0.6, True), (0.25, False)):
-        assert any("lies under the lowest score" in note for note in cut_sample(cut, thresholds=path).notes) == noted
-    assert not any("lies under" in note for note in cut_sample(0.5, threshold=0.5).notes)
+def test_a_given_threshold_under_the_minimum_score_is_pointed_out(tmp_path):
+    (path := tmp_path / "t.json").write_bytes(saved_above(0).deployment.thresholds.to_json())
+    for minimum, noted in ((0.6, True), (0.25, False)):
+        assert ("threshold-below-lowest-score" in codes(saved_above(minimum, thresholds=path))) == noted
+    assert "threshold-below-lowest-score" not in codes(saved_above(0.5, threshold=0.5))
 
 
 def test_where_nothing_lists_the_images_rates_per_image_are_not_given(tmp_path):
@@ -82,8 +82,8 @@ def test_where_nothing_lists_the_images_rates_per_image_are_not_given(tmp_path):
     assert metrics["image_level"]["empty_images"] is metrics["scene"]["false_alarms_per_image"] is None
     assert metrics["image_level"]["per_class"][0]["specificity"] is metrics["scene"]["empty_share"] is None
     assert "left empty" not in flat(result) and "false alarms per image" not in flat(result)
-    assert "rates per image are unknown. Give all the images with" in flat(result)
-    with refused("--empty-share needs the images"):
+    assert "images-not-listed" in codes(result)
+    with refused(code="images-not-listed"):
         de.evaluate(truth, found, empty_share=0.5)
 
     (listed := tmp_path / "all.txt").write_text("\n".join(f"{n}.jpg" for n in range(100)))
@@ -95,15 +95,13 @@ TENTH_EMPTY = [[("cat", 0.9)]] * 90 + [[("cat", -0.95)]] * 10
 
 
 def test_precision_states_its_share_of_empty_images_and_is_reweighted_for_another():
-    assert "precision assumes that 10% of images are empty, as here; 0.1 false alarms per image" in flat(
-        scene(TENTH_EMPTY)
-    )
+    assert scene(TENTH_EMPTY).deployment.scene.empty_share == 0.1 and "0.1 false alarms per" in flat(scene(TENTH_EMPTY))
     result = scene(TENTH_EMPTY, empty_share=0.99, require="precision>=0.5")
     expected = result.deployment.scene
     assert (expected.micro.precision, expected.false_alarms_per_image) == pytest.approx((0.01, 0.99))
     assert result.mean.precision == 0.9 and expected.precision.low < 0.01 < expected.precision.high
     assert "Where 99% of images are empty" in flat(result) and "mean precision is 0.01" in result.deployment.failures[0]
-    with refused("needs images without objects"):
+    with refused(code="cannot-reweight"):
         scene(TENTH_EMPTY[:90], empty_share=0.5)
 
 
@@ -137,7 +135,7 @@ def test_a_few_quiet_empty_images_cannot_show_precision_among_many():
     images = [[("cat", 0.9)]] * 300 + [[]] * 30
     assert not scene(images, min_precision=0.9).deployment.failures
     result = scene(images, min_precision=0.9, empty_share=0.99)
-    # No alarm in 30 images still allows one in nine, and so eleven for each object.
+    # No FP in 30 images still allows one in nine, and so eleven for each object.
     assert result.deployment.failures and result.details.choice.shortfalls[0].best < 0.1
     assert scene(images, empty_share=0.99).deployment.scene.precision.low < 0.1
 
@@ -160,7 +158,7 @@ def test_the_counting_objective_finds_the_least_counting_error(seed):
     assert error.sum() == pytest.approx(
         min(counting_errors(result.details.dataset, t)[0].sum() for t in result.details.ranking.score)
     )
-    assert f"counting error {error.sum():.3g} per image" in flat(result)
+    assert f"Counting error {error.sum():.3g} per image" in flat(result)
 
 
 def test_counting_gains_from_a_threshold_for_each_class():
@@ -171,25 +169,6 @@ def test_counting_gains_from_a_threshold_for_each_class():
         < 0.95 * counting_errors(fresh, single.threshold)[0].sum()
     )
     assert own.deployment.uncertainty.cross_validated_f1 == pytest.approx(own.mean.f1, abs=0.01)
-
-
-def test_the_summary_opens_with_the_conclusion_and_ends_with_trivia():
-    result = replace(cut_sample(0.5), _added_notes=(Aside("A trifle."), "Take care."))
-    lines = str(result).splitlines()
-    tp, fp = result.per_class.tp.sum(), result.per_class.fp.sum()
-    assert lines[:2] == [
-        f"Threshold {result.threshold} (best mean F1)",
-        f"  It finds {tp} of 662 objects; {fp} of its {tp + fp} predictions are wrong.",
-    ]
-    assert lines[2].startswith("  On new images") and lines[4].startswith("Note: ")
-    assert lines.index("Note: Take care.") < lines.index("At this threshold") and lines[-1] == "Note: A trifle."
-
-
-def test_with_many_classes_the_summary_shows_the_best_and_the_worst():
-    result = evaluated(Population(classes=60, class_spread=1.0), 600)
-    shown = [float(line.split()[-6]) for line in str(result).splitlines() if line.startswith("class ")]
-    f1 = np.sort(result.per_class.f1)[::-1].round(3).tolist()
-    assert shown == f1[:5] + f1[-15:]
 
 
 def test_the_band_follows_the_curve_and_is_as_wide_as_the_interval():

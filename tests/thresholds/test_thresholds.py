@@ -8,7 +8,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.text.tables import deployment_files
-from tests.command import SAMPLE_PAIR, refused, run
+from tests.command import SAMPLE_PAIR, codes, refused, run
 from tests.formats.scenes import save
 from tests.scenes import box, evaluate
 
@@ -36,11 +36,11 @@ def test_stored_thresholds_give_the_same_counts(options, tmp_path):
     again = de.evaluate(*SAMPLE_PAIR, thresholds=path)
     assert np.array_equal(again.confusion_matrix().counts, chosen.confusion_matrix().counts)
     assert again.deployment.uncertainty.cross_validated_f1 == pytest.approx(again.mean.f1)
-    assert any("fell short" in note for note in again.notes) == bool(chosen.deployment.failures)
+    assert bool(again.deployment.failures) == bool(chosen.deployment.failures)
 
 
 def test_a_test_run_passes_the_file_on_unchanged_even_within_its_own_folder(tmp_path):
-    path, few_figures = tmp_path / "thresholds.json", ("--figure-formats", "svg")
+    path, few_figures = tmp_path / "thresholds.json", ("--figures", "none")
     assert run("run", *SAMPLE_PAIR, "--per-class", "-o", tmp_path, *few_figures).status == 0
     original, baseline = path.read_bytes(), SAMPLE_PAIR[1].with_name("predictions_baseline.json")
     assert run("run", SAMPLE_PAIR[0], baseline, "--thresholds", path, "-o", tmp_path, *few_figures).status == 0
@@ -49,20 +49,21 @@ def test_a_test_run_passes_the_file_on_unchanged_even_within_its_own_folder(tmp_
 
 @pytest.mark.parametrize(("option", "value"), [("iou", 0.75), ("protocol", "voc"), ("geometry", "rotated")])
 def test_other_matching_rules_are_pointed_out(option, value):
-    notes = de.evaluate(*SAMPLE_PAIR, thresholds=VERSION_1, **{option: value}).notes
-    assert sum(f"was chosen with --{option}" in note for note in notes) == sum("was chosen" in n for n in notes) == 1
+    notes = de.evaluate(*SAMPLE_PAIR, thresholds=VERSION_1, **{option: value}).diagnostics
+    [note] = [note for note in notes if note.code == "stored-options-overridden"]
+    assert note.with_flags.count("--") == note.with_flags.count(f"--{option}") == 1
 
 
 def test_per_class_thresholds_from_a_file_are_refused_with_class_blind_matching():
-    with refused("class-blind"):
+    with refused("class-blind", code="conflicting-options"):
         de.evaluate(*SAMPLE_PAIR, thresholds=VERSION_1, matching="class-blind")
 
 
 def test_classes_go_by_name_and_others_take_the_single_threshold(tmp_path):
     result = evaluate([box("cat", 0, 0, 9, 9)], [], thresholds=edited(tmp_path, thresholds={"FOX": 0.1, "cat": 0.2}))
     assert result.details.class_thresholds.tolist() == [0.2, 0.45, 0.1]
-    assert any("do not list 'dog'" in note for note in result.notes)
-    with refused("are for the classes 'penny'"):
+    assert "class-without-threshold" in codes(result)
+    with refused("'penny'", code="unknown-class"):
         evaluate([box("cat", 0, 0, 9, 9)], [], thresholds=VERSION_1)
 
 
@@ -98,23 +99,23 @@ def test_the_keep_mask_takes_names_or_numbers_in_any_shape(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("classes", "names", "message"),
+    ("classes", "names", "code"),
     [
-        (None, None, "differ by class"),
-        ([1, 2], None, "Pass the model's names"),
-        ([0, 4], COINS, "none for class 4"),
-        ([0, -1], COINS, "none for class -1"),
-        ([0, 1], ["cat", "dog"], "are for the classes"),
-        ([0], COINS, "shape"),
-        (["0", "1"], None, "Pass the model's names"),
-        ([0, np.nan], COINS, "has no class"),
-        ([[0], [1, 2]], COINS, "cannot be read"),
-        ([0, 1], {"penny": 0, "nickel": 1}, "a dict of them by number"),
-        ([0, 1], "data.yaml", "a list of class names"),
+        (None, None, "missing-class"),
+        ([1, 2], None, "unknown-class"),
+        ([0, 4], COINS, "unknown-class"),
+        ([0, -1], COINS, "unknown-class"),
+        ([0, 1], ["cat", "dog"], "unknown-class"),
+        ([0], COINS, "invalid-array"),
+        (["0", "1"], None, "unknown-class"),
+        ([0, np.nan], COINS, "missing-class"),
+        ([[0], [1, 2]], COINS, "invalid-array"),
+        ([0, 1], {"penny": 0, "nickel": 1}, "invalid-option"),
+        ([0, 1], "data.yaml", "invalid-option"),
     ],
 )
-def test_the_keep_mask_never_guesses_a_class(classes, names, message):
-    with refused(message):
+def test_the_keep_mask_never_guesses_a_class(classes, names, code):
+    with refused(code=code):
         de.read_thresholds(VERSION_1).keep([0.5, 0.5], classes, names=names)
 
 
@@ -140,14 +141,14 @@ def test_a_models_names_may_be_a_dict_and_its_numbers_text(tmp_path):
     stored = de.read_thresholds(edited(tmp_path, thresholds={"penny": 0.25, "dime": 0.75}))
     assert stored.for_classes({1: "penny", 0: "dime"}).tolist() == [0.75, 0.25]
     assert stored.keep([0.3, 0.7], ["0", "2"], names=COINS).tolist() == [True, False]
-    with refused("are for the classes"):
+    with refused(code="unknown-class"):
         stored.for_classes(["cat", "dog"])
 
 
 def test_a_given_threshold_above_every_score_is_noted(tmp_path):
     stored = edited(tmp_path, thresholds=dict.fromkeys(COINS, 50))
     for options, noted in (({"threshold": 50}, True), ({"thresholds": stored}, True), ({"threshold": 0.9937}, False)):
-        assert any("keeps no prediction" in note for note in de.evaluate(*SAMPLE_PAIR, **options).notes) == noted
+        assert ("threshold-keeps-nothing" in codes(de.evaluate(*SAMPLE_PAIR, **options))) == noted
 
 
 def test_a_path_that_only_looks_like_a_home_folder_is_bad_input():

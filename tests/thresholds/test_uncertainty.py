@@ -35,22 +35,22 @@ def search_of(result):
 def test_a_resample_chooses_as_a_weighted_count_would(options, merit, images):
     result = evaluated(Population(classes=12), images, **options)
     resampler = result.details.choice.sample.resampler
-    search, weights, place = search_of(result), resampler.bootstrap(6), np.arange(len(result.details.ranking))
+    search, weights, index = search_of(result), resampler.bootstrap(6), np.arange(len(result.details.ranking))
     for weight, chosen in zip(weights, search.choices(weights), strict=True):
         merits = [
-            merit(weighted_counts(result.details.ranking, place < cut, weight[resampler.bundle])) for cut in search.cuts
+            merit(weighted_counts(result.details.ranking, index < number, weight[resampler.bundle])) for number in search.candidates
         ]
         assert chosen == np.argmax(np.array(merits) > max(merits) - 1e-12)
 
 
 def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
     result, resampler = evaluated(ALIKE, 20), Resampler.of(np.arange(20), 0)
-    ranking, place, rounds = result.details.ranking, np.arange(len(result.details.ranking)), []
+    ranking, index, rounds = result.details.ranking, np.arange(len(result.details.ranking)), []
     for repeat in range(4):
-        fold, kept = resampler.folds(repeat).argmax(axis=0)[resampler.bundle], np.zeros(len(place), bool)
+        fold, kept = resampler.folds(repeat).argmax(axis=0)[resampler.bundle], np.zeros(len(index), bool)
         for left_out in range(FOLDS):
-            scores = [weighted_counts(ranking, place < cut, fold != left_out).mean.f1 for cut in ranking.cuts]
-            kept |= (place < ranking.cuts[np.argmax(scores)]) & (fold[ranking.image] == left_out)
+            scores = [weighted_counts(ranking, index < number, fold != left_out).mean.f1 for number in ranking.numbers_kept]
+            kept |= (index < ranking.numbers_kept[np.argmax(scores)]) & (fold[ranking.image] == left_out)
         rounds.append(weighted_counts(ranking, kept, np.ones(20)).mean.f1)
     assert cross_validated_f1(result.details.choice.sample, search_of(result)) == pytest.approx(np.mean(rounds))
     assert result.deployment.uncertainty.cross_validated_f1 < result.mean.f1
@@ -58,7 +58,7 @@ def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
 
 @pytest.mark.parametrize(("images", "average"), [(200, "mean"), (3000, "micro")])
 def test_intervals_agree_with_a_plain_bootstrap_of_the_images(images, average):
-    result = evaluated(CLUSTERED, images, threshold=0.5, average=average, resamples=1000)
+    result = evaluated(CLUSTERED, images, threshold=0.5, average=average, resamples=1000, groups="none")
     rng, kept = np.random.default_rng(5), result.details.ranking.score >= 0.5
     weights = rng.multinomial(images, np.full(images, 1 / images), 600)
     draws = [getattr(weighted_counts(result.details.ranking, kept, weight), average) for weight in weights]
@@ -68,6 +68,7 @@ def test_intervals_agree_with_a_plain_bootstrap_of_the_images(images, average):
         assert (found.low, found.high) == pytest.approx((low, high), abs=0.12 * (high - low))
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth():
     results = [evaluated(CLUSTERED, 150, sample) for sample in range(60)]
     spans = [(r.deployment.uncertainty.f1, truth_of(CLUSTERED).at(r.threshold).mean.f1) for r in results]
