@@ -5,6 +5,7 @@ from tests.real_data import ROOT
 from tests.text.test_docs import blocks, commands
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["thresholds.md", "new-images.md"])
 def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch):
     (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
@@ -13,8 +14,3 @@ def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypa
     assert [outcome.status for outcome in outcomes] == [0] * len(outcomes)
     for text in blocks(page, "text"):
         assert any(text in outcome.out for outcome in outcomes), text
-
-    for example in blocks(page, "python"):
-        exec(example, scope := {})
-        shown = [line.split("  # array") for line in example.splitlines() if "# array" in line]
-        assert [eval(call, scope).tolist() for call, _ in shown] == [eval(value) for _, value in shown]

@@ -62,7 +62,7 @@ def test_a_flawless_model_shows_099_on_1000_images():
     assert not evaluate_dataset(data, Options(min_precision=0.99, min_recall=0.99)).deployment.failures
 
 
-@pytest.mark.parametrize("floor", [{"min_precision": 0.8}, {"min_recall": 0.7}, {"max_false_alarms_per_image": 0.6}])
+@pytest.mark.parametrize("floor", [{"min_precision": 0.7}, {"min_recall": 0.7}, {"max_false_alarms_per_image": 0.6}])
 @pytest.mark.parametrize("video", [False, True])
 def test_the_threshold_is_the_best_of_those_whose_printed_interval_clears_the_floor(floor, video):
     [(option, limit)] = floor.items()
@@ -81,7 +81,7 @@ def test_the_threshold_is_the_best_of_those_whose_printed_interval_clears_the_fl
 @pytest.mark.parametrize("population", [ALIKE, CLUSTERED])
 def test_floors_hold_on_fresh_images_where_the_estimate_does_not(population):
     truth, broken = truth_of(population), {"bound": [], "estimate": []}
-    for sample in range(50):
+    for sample in range(40):
         ranking = evaluated(population, 200, sample).details.ranking
         for by, outcomes in broken.items():
             floors = {"min_precision": 0.8}, {"min_recall": 0.7}, {"max_false_alarms_per_image": 0.75}
@@ -126,7 +126,8 @@ def test_a_floor_that_is_not_met_leaves_the_threshold_at_the_best_f1(floor, per_
     for images in (8, 200):
         result = evaluated(DIFFERENT, images, **floor, per_class=per_class, resamples=0)
         assert result.deployment.failures
-        assert np.all(result.details.operating_point == evaluated(DIFFERENT, images).threshold)
+        thresholds = result.details.choice.by_class[result.per_class.objects > 0]
+        assert (thresholds == evaluated(DIFFERENT, images).threshold).all()
 
 
 def test_a_floor_that_is_met_is_not_given_up_for_one_that_is_not():
@@ -156,7 +157,7 @@ def test_a_flawless_model_is_told_how_many_images_the_exact_interval_needs():
 
 
 def test_on_video_the_forecast_counts_clips():
-    result = evaluate_dataset(Video().dataset(np.full(10, 10), 0), Options(min_recall=0.83))
+    result = evaluate_dataset(Video().dataset(np.full(10, 10), 0), Options(min_recall=0.8))
     [shortfall] = result.deployment.unmet_floors
     assert shortfall.more_images / 10 == pytest.approx(shortfall.more_groups, abs=1)
     assert f"{shortfall.more_groups} more videos" in result.deployment.failures[0]

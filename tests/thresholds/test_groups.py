@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from dataclasses import reframes
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,12 +21,12 @@ CLIPS = np.full(30, 12)
 def of_video(lengths=CLIPS, seed=0, *, names=None, fields=None, **options):
     data = VIDEO.dataset(lengths, seed, declared=False)
     frames = [(clip, frame) for clip, length in enumerate(lengths) for frame in range(length)]
-    images = reframes(
+    images = replace(
         data.images,
         names=[names.format(*pair) for pair in frames] if names else data.images.names,
         fields={name: [clip for clip, _ in frames] for name in fields or ()},
     )
-    return evaluate_dataset(reframes(data, images=images), Options.of(options))
+    return evaluate_dataset(replace(data, images=images), Options.of(options))
 
 
 @pytest.mark.parametrize(
@@ -55,14 +55,14 @@ def test_each_way_of_declaring_clips_gives_the_same_groups_and_intervals(given, 
 
 def test_a_few_declared_images_do_not_stop_the_others_from_being_measured():
     data = VIDEO.dataset(CLIPS, 0, declared=False)
-    images = reframes(data.images, fields={"video_id": ["a", "a", *[None] * 358]})
-    assert evaluate_dataset(reframes(data, images=images), Options(groups="Auto")).deployment.groups.by == "blocks"
+    images = replace(data.images, fields={"video_id": ["a", "a", *[None] * 358]})
+    assert evaluate_dataset(replace(data, images=images), Options(groups="Auto")).deployment.groups.by == "blocks"
 
 
 def test_names_alone_do_not_make_independent_images_dependent():
     data = ALIKE.dataset(600, 1)
     names = [f"kind{image // 40}_{image % 40}.jpg" for image in range(600)]
-    result = evaluate_dataset(reframes(data, images=reframes(data.images, names=names)), Options())
+    result = evaluate_dataset(replace(data, images=replace(data.images, names=names)), Options())
     assert result.to_dict()["groups"] == {"by": "none", "count": 600}
 
 
@@ -71,7 +71,7 @@ def test_independent_images_are_seldom_taken_for_dependent_even_with_the_empty_o
     for sample in range(40):
         data = Population(objects_per_image=1.5).dataset(300, sample)
         order = np.argsort(np.argsort(np.bincount(data.objects.image, minlength=300) == 0, kind="stable"))
-        data = reframes(data, images=reframes(data.images, names=list(map(str, order))))
+        data = replace(data, images=replace(data.images, names=list(map(str, order))))
         found.append(evaluate_dataset(data, Options()).deployment.groups.by)
     assert found.count("none") >= 37
 
@@ -111,7 +111,7 @@ def test_ten_copies_of_each_image_give_the_intervals_and_floors_of_the_originals
     def of(copies, **options):
         data = Video(frames_per_scene=10, jitter=0).dataset(np.full(150, copies), 0, declared=False)
         names = [f"photo{image // copies}_jpg.rf.{image:032x}.jpg" for image in range(150 * copies)]
-        return evaluate_dataset(reframes(data, images=reframes(data.images, names=names)), Options(**options))
+        return evaluate_dataset(replace(data, images=replace(data.images, names=names)), Options(**options))
 
     originals, copies = of(1).deployment, of(10).deployment
     assert (copies.groups.by, copies.groups.count) == ("copies", 150)

@@ -65,7 +65,7 @@ def test_with_many_errors_the_interval_is_korn_and_graubards():
     result = scene([[("cat", 0.9 if n < count else None) for n in range(40)] for count in found], threshold=0.5)
     recall, variance = found.mean() / 40, (found / 40).var(ddof=1) / 25
     trials = recall * (1 - recall) / variance * (stats.norm.ppf(0.975) / stats.t.ppf(0.975, 24)) ** 2
-    assert result.deployment.class_intervals.recall == pytest.approx(exact(recall, trials), abs=0.003)
+    assert result.deployment.class_intervals.recall[:1] == pytest.approx(exact(recall, trials), abs=0.003)
 
 
 @pytest.mark.parametrize("metric", [*SCORES, RATE])

@@ -34,6 +34,7 @@ def check_image_level(result):
     assert (found.empty_images, found.left_empty) == (len(empty), len(left_empty))
 
 
+@pytest.mark.slow
 def test_image_level_with_ties_and_ignored_objects():
     for seed in range(150):
         check_image_level(evaluate(*random_scene(seed)))
@@ -47,7 +48,7 @@ def test_a_misplaced_box_still_says_yes():
     objects = [box("cat", 0, 0, 9, 9), box("dog", 0, 0, 9, 9, image=2)]
     result = evaluate(objects, [box("cat", 50, 50, 59, 59, 0.9), box("cat", 0, 0, 9, 9, 0.6, image=1)], threshold=0.5)
     assert deployment_files(result)["image_level.csv"].splitlines()[1].startswith(b"cat,0.5,1,2,1,1,1.0,0.5,1.0,")
-    assert "0 of 1 empty image left empty" in str(result)
+    assert (result.deployment.image_level.left_empty, result.deployment.image_level.empty_images) == (0, 1)
 
 
 def test_calibration_equals_scikit_learn():

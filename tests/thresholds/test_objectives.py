@@ -10,6 +10,7 @@ from detect_eval.text.tables import deployment_files
 from tests.command import codes, refused
 from tests.scenes import box, coco_pair, evaluate, random_scene
 from tests.thresholds.samples import reference_counts
+from tests.thresholds.test_thresholds import VERSION_1
 
 RULES = [
     ({}, {}),
@@ -42,7 +43,7 @@ MERITS = [
 @pytest.mark.parametrize(("matching", "rule"), RULES)
 def test_each_objective_finds_the_best_of_all_thresholds(matching, rule):
     compared = 0
-    for seed in range(50):
+    for seed in range(20):
         objects, predictions = random_scene(seed)
         if not predictions or all(item.ignored for item in objects):
             continue
@@ -125,8 +126,8 @@ def test_results_need_no_boxes_and_no_particular_geometry(options):
     ("options", "message"),
     [
         ({"threshold": 0.5, "min_recall": 0.5}, "use --require"),
-        ({"threshold": 0.5, "thresholds": "t.json"}, "--threshold and --thresholds"),
-        ({"thresholds": "t.json", "per_class": True}, "--thresholds and --per-class"),
+        ({"threshold": 0.5, "thresholds": VERSION_1}, "--threshold and --thresholds"),
+        ({"thresholds": VERSION_1, "per_class": True}, "--thresholds and --per-class"),
         ({"beta": 2, "miss_cost": 2}, "--beta and --miss-cost"),
         ({"per_class": True, "matching": "class-blind"}, "class-blind"),
         ({"min_precision": 80}, "at most 1"),

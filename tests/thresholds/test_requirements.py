@@ -4,7 +4,7 @@ import pytest
 
 import detect_eval as de
 from detect_eval.options.threshold import CLASS_METRICS, METRICS
-from tests.command import SAMPLE_PAIR, run
+from tests.command import SAMPLE_PAIR, refused, run
 from tests.scenes import box, evaluate
 
 
@@ -21,7 +21,7 @@ def test_each_metric_is_the_number_in_metrics_json():
     tests = [f"{name}>=0" for name in (*METRICS, "ap75", "aps", "ar10")] + [
         f"{name}[dime]>=0" for name in (*CLASS_METRICS, "ap75")
     ]
-    result = de.evaluate(*SAMPLE_PAIR, require=tests)
+    result = de.evaluate(*SAMPLE_PAIR, require=tests, resamples=20)
     metrics = result.to_dict()
     rows, found = metrics["per_class"], {c["requirement"][:-3]: c["value"] for c in metrics["requirements"]}
     expected = {
@@ -63,22 +63,26 @@ def test_comparisons_and_undefined_values(requirement, failure):
 
 
 @pytest.mark.parametrize(
-    ("requirement", "message"),
+    ("requirement", "code", "named"),
     [
-        ("f1", "put it in quotes"),
-        ("f1=0.8", "takes a test"),
-        ("f1>=high", "takes a test"),
-        ("f1>=80", "from 0 to 1"),
-        ("f1>=nan", "from 0 to 1"),
-        ("accuracy>=0.8", "no metric 'accuracy'"),
-        ("micro_f1[penny]>=0.8", "for one class"),
-        ("apr>=0.8", "this run has no apr"),
-        ("recall[weather=rain]>=0.8", "no slices by 'weather'"),
-        ("recall[size=tiny]>=0.8", "no size is 'tiny'"),
-        ("recall[Penny]>=0.8", "Did you mean 'penny'"),
+        ("f1", "invalid-requirement", "f1"),
+        ("f1=0.8", "invalid-requirement", "f1=0.8"),
+        ("f1>=high", "invalid-option", "f1>=high"),
+        ("f1>=80", "invalid-requirement", "80"),
+        ("f1>=nan", "invalid-requirement", "nan"),
+        ("accuracy>=0.8", "invalid-requirement", "'accuracy'"),
+        ("micro_f1[penny]>=0.8", "invalid-requirement", "'micro_f1'"),
+        ("apr>=0.8", "invalid-requirement", "apr"),
+        ("recall[weather=rain]>=0.8", None, "'weather'"),
+        ("recall[size=tiny]>=0.8", "invalid-requirement", "'tiny'"),
+        ("recall[Penny]>=0.8", "unknown-class", "'penny'"),
     ],
 )
-def test_a_requirement_that_makes_no_sense_is_bad_input(requirement, message, tmp_path):
-    outcome = run("run", *SAMPLE_PAIR, "--require", requirement, "-o", tmp_path / "out")
-    assert outcome.status == 2 and message in outcome.err
+def test_a_requirement_that_makes_no_sense_is_bad_input(requirement, code, named):
+    with refused(named, code=code):
+        de.evaluate(*SAMPLE_PAIR, require=requirement)
+
+
+def test_a_bad_requirement_stops_the_command_before_anything_is_written(tmp_path):
+    assert run("run", *SAMPLE_PAIR, "--require", "recall[size=tiny]>=0.8", "-o", tmp_path / "out").status == 2
     assert not (tmp_path / "out").exists()

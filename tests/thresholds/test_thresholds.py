@@ -39,6 +39,7 @@ def test_stored_thresholds_give_the_same_counts(options, tmp_path):
     assert bool(again.deployment.failures) == bool(chosen.deployment.failures)
 
 
+@pytest.mark.slow
 def test_a_test_run_passes_the_file_on_unchanged_even_within_its_own_folder(tmp_path):
     path, few_figures = tmp_path / "thresholds.json", ("--figures", "none")
     assert run("run", *SAMPLE_PAIR, "--per-class", "-o", tmp_path, *few_figures).status == 0

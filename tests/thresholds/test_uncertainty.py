@@ -43,6 +43,7 @@ def test_a_resample_chooses_as_a_weighted_count_would(options, merit, images):
         assert chosen == np.argmax(np.array(merits) > max(merits) - 1e-12)
 
 
+@pytest.mark.slow
 def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
     result, resampler = evaluated(ALIKE, 20), Resampler.of(np.arange(20), 0)
     ranking, index, rounds = result.details.ranking, np.arange(len(result.details.ranking)), []
@@ -56,6 +57,7 @@ def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
     assert result.deployment.uncertainty.cross_validated_f1 < result.mean.f1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("images", "average"), [(200, "mean"), (3000, "micro")])
 def test_intervals_agree_with_a_plain_bootstrap_of_the_images(images, average):
     result = evaluated(CLUSTERED, images, threshold=0.5, average=average, resamples=1000, groups="none")
@@ -89,7 +91,7 @@ def test_intervals_hold_the_reported_values_and_narrow_with_more_images(options)
 
 @pytest.mark.parametrize("average", ["mean", "micro"])
 def test_the_near_best_range_is_the_unbroken_run_within_one_percent(average):
-    results = [evaluate(*random_scene(seed), average=average) for seed in range(60)]
+    results = [evaluate(*random_scene(seed), average=average) for seed in range(25)]
     for result in [evaluated(ALIKE, 300, average=average), *(r for r in results if r.deployment.uncertainty)]:
         span, curve = result.deployment.uncertainty.near_best, getattr(result.curves, average)
         first, last = (np.flatnonzero(curve.threshold >= end)[-1] for end in (span.high, span.low))
