@@ -96,10 +96,7 @@ TABLES = {
         with_seeds,
         ["Images", "Classes", "Seeds", "Their spread"],
         [
-            *(
-                (100, 4, runs, spread)
-                for runs, spread in ((3, 0), (2, 0.03), (3, 0.03), (5, 0.03))
-            ),
+            *((100, 4, runs, spread) for runs, spread in ((3, 0), (2, 0.03), (3, 0.03), (5, 0.03))),
             *((images, classes, 3, 0.03) for images, classes in ((500, 80), (300, 1_203))),
         ],
     ),

@@ -194,7 +194,11 @@ class Truth:
         """TPs and FPs as sorted keys of class and score; and each class's objects."""
         pool = self.population.draw(self.images, 2**31)
         key, is_tp = 2 * pool.label + pool.score, pool.target >= 0
-        return np.sort(key[is_tp]), np.sort(key[~is_tp]), np.bincount(pool.object_label, minlength=self.population.classes)
+        return (
+            np.sort(key[is_tp]),
+            np.sort(key[~is_tp]),
+            np.bincount(pool.object_label, minlength=self.population.classes),
+        )
 
     def at(self, threshold: float | np.ndarray) -> ClassCounts:
         *keys, objects = self._pool

@@ -132,7 +132,9 @@ def floors(trials: int) -> Iterator[Row]:
             yield row, is_safe and (met >= LEAST_MET or design.startswith("half"))
 
 
-def floor_trial(population: de.Result, units: list[np.ndarray], declared: bool, precision: float, recall: float) -> list:
+def floor_trial(
+    population: de.Result, units: list[np.ndarray], declared: bool, precision: float, recall: float
+) -> list:
     """Return whether each floor is met and broken, whether micro F1 is outside its interval, and the cost in recall."""
     options = replace(population.options, groups="auto", average="micro")
     result = evaluate_dataset(of_units(population.details.dataset, units, declared=declared), options)

@@ -106,12 +106,17 @@ def floors(trials: int) -> Iterator[Row]:
                     "Broken by the estimate": f"{naively_broken:.1%}",
                     "Recall against the estimate": f"{recall - naive_recall:+.3f}" if met > 0.9 else "-",
                 }
-                too_costly = (images, floor) == (300, WELL_UNDER_THE_CEILING) and naive_recall - recall > MOST_RECALL_LOST
+                too_costly = (images, floor) == (
+                    300,
+                    WELL_UNDER_THE_CEILING,
+                ) and naive_recall - recall > MOST_RECALL_LOST
                 yield row, broken <= MOST_BROKEN["declared"] and not too_costly
 
 
 def intervals(trials: int) -> Iterator[Row]:
-    for name, population in (POPULATIONS | {"80 classes": MANY_CLASSES, "1 class, clustered": Population(1, clustered=True)}).items():
+    for name, population in (
+        POPULATIONS | {"80 classes": MANY_CLASSES, "1 class, clustered": Population(1, clustered=True)}
+    ).items():
         truth = truth_of(population)
         best = max(np.arange(0.2, 0.8, 0.002), key=lambda threshold: truth.at(threshold).mean.f1)
         for images in SIZES:

@@ -77,7 +77,7 @@ class Requirement:
         if metric not in known and not _BENCHMARK_NUMBER.fullmatch(metric):
             scope = "" if class_name is None else " for one class or slice"
             raise invalid(
-                f"there is no metric {written!r}{scope}. Use {', '.join(known)}, or one of the protocol's, such as ap75."
+                f"there is no metric {written!r}{scope}. Use {', '.join(known)}, or the protocol's, such as ap75."
             )
         limit = float(f"{number}e-2" if percent else number)
         is_share = metric not in (*TALLIES, "counting_error")
@@ -131,7 +131,8 @@ FLOORS = {
 NOT_CLASS_BLIND: Text = (
     "That cannot be combined with ",
     mention("matching", "class-blind"),
-    ", where dropping one class's prediction changes another class's matches. Use the default matching, or one threshold.",
+    ", where dropping one class's prediction changes another class's matches. "
+    "Use the default matching, or one threshold.",
 )
 _PRICES = ("miss_cost", "false_alarm_cost")
 _NAMED_NUMBER = re.compile(r"\s*(?:([^\s,].*?)\s*=)??\s*([-+.\deE]+)\s*(?:,|$)", re.DOTALL)
@@ -195,8 +196,8 @@ class ResamplingOptions(OptionGroup):
         "auto",
         replace(TEXT, metavar="auto|none|folder|blocks|COLUMN"),
         (
-            "Which images depend on each other, as a video's frames do: none; those in one folder; those with one value "
-            "in a column of ",
+            "Which images depend on each other, as a video's frames do: none; those in one folder; those with one "
+            "value in a column of ",
             mention("image_metadata"),
             " or a field of COCO's images; or blocks of consecutive images, if their errors are correlated. auto uses "
             "what the files declare, and otherwise blocks.",

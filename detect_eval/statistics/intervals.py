@@ -16,8 +16,7 @@ from detect_eval.arrays import Floats, Ints, ratio, sort_with_rows, starts_run
 from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import Counts, Ranking
 from detect_eval.options.threshold import RATE
-from detect_eval.statistics.binomial import Z, clopper_pearson, poisson_interval
-from detect_eval.statistics.binomial import students_t as students_t
+from detect_eval.statistics.binomial import Z, clopper_pearson, poisson_interval, students_t
 
 RUNS = 20
 """Where no groups are declared, intervals also look at the variance between this many runs of consecutive images."""

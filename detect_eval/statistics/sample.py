@@ -78,10 +78,6 @@ class Sample(Struct, frozen=True, eq=False, dict=True):
         return SampleSize.of(self.ranking.matching, self.groups.of_image)
 
     @property
-    def lowest_score(self) -> float:
-        return minimum_score(self.ranking)
-
-    @property
     def has_minimum_score(self) -> bool:
         """Whether the predictions were saved only above a score that is high enough to have dropped TPs."""
         return minimum_score(self.ranking) > _NEGLIGIBLE_SCORE
@@ -107,7 +103,7 @@ class Sample(Struct, frozen=True, eq=False, dict=True):
         if empty.all() or (share > 0 and not empty.any()):
             raise InputError(
                 option,
-                f" needs images {'with' if empty.all() else 'without'} objects to reweight, and there are none. Add some.",
+                f" needs images {'with' if empty.all() else 'without'} objects, and there are none. Add some.",
                 code="cannot-reweight",
             )
         return np.where(empty, share / (1 - share) * int((~empty).sum()) / max(int(empty.sum()), 1), 1.0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from detect_eval.arrays import defined_mean
-from detect_eval.messages import Text, counted, with_flags
+from detect_eval.messages import Text, counted
 from detect_eval.result import Result
 from detect_eval.statistics.intervals import Interval
 from detect_eval.text.words import decimal
@@ -49,14 +49,6 @@ def requested_lines(result: Result) -> list[Text]:
 def verbose_lines(result: Result) -> list[Text]:
     """Return the rest of what is known about the operating point."""
     return [*_uncertainty(result), *_per_image(result), *_other_metrics(result)]
-
-
-def opening(result: Result) -> list[str]:
-    return list(map(with_flags, (*gate_lines(result), *requested_lines(result))))
-
-
-def detail_lines(result: Result) -> list[str]:
-    return list(map(with_flags, verbose_lines(result)))
 
 
 def span(low: float, high: float) -> str:

@@ -52,7 +52,7 @@ class Choice(Struct, frozen=True, eq=False, kw_only=True):
     notes: tuple[Note, ...] = ()
     tuned: bool = True
     """Whether it was chosen on these images, and not given."""
-    floors: Floors = {}  # noqa: RUF012 - msgspec copies it
+    floors: Floors = {}
     """The floors that it was to meet, whether or not it does."""
     shortfalls: tuple[Shortfall, ...] = ()
     source: ThresholdsFile | None = None
@@ -180,8 +180,8 @@ def _out_of_range_notes(sample: Sample, thresholds: float | Floats) -> tuple[Not
         return (warning("threshold-keeps-nothing", text),)
     if sample.has_minimum_score and lowest < decimal_between(None, minimum_score(sample.ranking)):
         text = (
-            f"The threshold {lowest} is below the file's lowest score, {score[-1]:g}, so predictions that it would keep "
-            f"may be missing. {LOWER_THE_MINIMUM_SCORE}"
+            f"The threshold {lowest} is below the file's lowest score, {score[-1]:g}, so predictions that it would "
+            f"keep may be missing. {LOWER_THE_MINIMUM_SCORE}"
         )
         return (warning("threshold-below-lowest-score", text),)
     return ()

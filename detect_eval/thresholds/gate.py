@@ -77,7 +77,7 @@ class Gate(Struct, frozen=True):
         known = {MICRO, *map(stored.listed_as, classes)}
         for option, limits in (stored.unmet_floors or {}).items():
             failures += [
-                f"the stored floor {FLOORS[option].words(limit)} was never met for {name!r}, and this run lacks the class."
+                f"the stored floor {FLOORS[option].words(limit)} was never met for {name!r}, which this run lacks."
                 for name, limit in limits.items()
                 if name not in known
             ]

@@ -39,7 +39,7 @@ class FBeta(Struct, frozen=True):
         return f"best {self.average} F{self.beta:g}"
 
     def value(self, counts: Counts, label: Any = slice(None)) -> Floats:
-        """Return F-beta for each entry of the counts, and 0 for a class without objects. `label` is each one's class."""
+        """Return F-beta for each entry of the counts, or 0 without objects. `label` is each entry's class."""
         found = (1.0 + self.beta**2) * counts.tp
         value: Floats = found / (self.beta**2 * counts.fn + _TINY + counts.fp + found)
         return value

@@ -146,7 +146,7 @@ class Measures(Struct, frozen=True, eq=False, dict=True):
         if self.sample.options.empty_share is not None and requirement.metric in ("precision", "f1", "fp", RATE):
             text: Text = (
                 (mention("require", str(requirement)), ": ", mention("empty_share")),
-                " is a share of all images, and the share within a slice is unknown. Test the slice in a run without it, ",
+                " is a share of all images, and the share within a slice is unknown. Test the slice without it, ",
                 ("or on its own images with ", Option("image_list"), "."),
             )
             raise InputError(text, code="conflicting-options")

@@ -46,7 +46,8 @@ def _sentence(shortfall: Shortfall, sample: Sample) -> str:
         return f"{start} Showing it would take more than {MAX_GROWTH} times as much data."
     more = counted(shortfall.more_images, "more labelled image")
     if shortfall.more_groups is not None:
-        more = f"{counted(shortfall.more_groups, f'more {sample.groups.noun}')} ({counted(shortfall.more_images, 'image')})"
+        groups = counted(shortfall.more_groups, f"more {sample.groups.noun}")
+        more = f"{groups} ({counted(shortfall.more_images, 'image')})"
     return f"{start} The model probably reaches it: about {more} would show that."
 
 

@@ -46,7 +46,7 @@ _MAX_BYTES = 256 * 2**20
 
 Names: TypeAlias = Sequence[str] | Mapping[int, str]
 """A model's class names: a list, or a dict by number."""
-# How "objective" states a floor in files from before 0.3: "recall >= 0.8" or "recall >= (0.8 for cat, 0.6 for the rest)".
+# How "objective" states a floor before 0.3: "recall >= 0.8" or "recall >= (0.8 for cat, 0.6 for the rest)".
 _NUMBER = r"\d[\d.]*(?:e[-+]\d+)?"
 _STATED_FLOOR = re.compile(
     rf"(precision|recall|false alarms per image) [<>]= (?:({_NUMBER})|\((.*?)\)(?= and | in each class))", re.DOTALL
@@ -94,7 +94,7 @@ class Thresholds(Frozen):
     unmet: tuple[str, ...] = ()
     """A sentence for each floor that it did not meet."""
     floors: Floors | None = None
-    """The floors that were asked for, by option name: the limit for each class, or under "" for all classes together."""
+    """The floors that were asked for, by option name: the limit for each class, or under "" for the micro counts."""
     unmet_floors: Floors | None = None
     """Those of `floors` that were not met. A later run fails until its data show them."""
     conditions: dict[str, Any] = field(default_factory=dict)
@@ -201,7 +201,7 @@ class Thresholds(Frozen):
         return self._model_names.get(name) or self._caseless_names.get(name.casefold())
 
     def unlisted_notes(self, names: Sequence[str], owner: str) -> list[Note]:
-        """Return a warning if some of `owner`'s classes have no threshold of their own. Raise InputError if none has."""
+        """Return a warning if some of `owner`'s classes have no threshold. Raise InputError if none has."""
         unlisted = [name for name in names if self.listed_as(name) is None]
         if not self.per_class or not unlisted:
             return []
@@ -226,7 +226,7 @@ class Thresholds(Frozen):
             # Classes may be named by their numbers, but a name such as "7" may also stand for another number.
             renumbered = labels is not None and any(name not in (key, None) for key, name in labels.classes.items())
             return list(keys) if set(keys) <= self.thresholds.keys() and not renumbered else None
-        # A new number is one of the classes that were never predicted. Which one is moot if all have the same threshold.
+        # A new number is one of the classes that were never predicted. Any will do if they share one threshold.
         never_predicted = self.thresholds.keys() - set(labels.classes.values())
         new = set(keys) - labels.classes.keys()
         if new and (len(new) > len(never_predicted) or {self.thresholds[n] for n in never_predicted} != {self.single}):

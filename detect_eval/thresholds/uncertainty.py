@@ -104,11 +104,11 @@ class Resampled(Struct, frozen=True, eq=False, dict=True):
         estimate, micro = counts.scores("mean"), counts.pooled
         pairs = zip(estimate, resampled.T, strict=True)
         ends = np.array([_percentile_interval(value, values, sample.size.widening) for value, values in pairs])
-        # A tuned threshold overfits by about as much as cross-validation takes off F1. Floors do not tune for the others.
+        # A tuned threshold overfits by about as much as cross-validation takes off F1. Under a floor, only F1 may.
         is_tuned = np.array([not sample.options.floors, not sample.options.floors, True])
         ends[is_tuned & (estimate < 1), 0] -= max(self._measured_f1 - self._expected_f1, 0)
 
-        # A bootstrap cannot draw errors that the sample lacks. Where that matters, the micro interval's width is the least.
+        # A bootstrap cannot draw errors that the sample lacks. With few, it is widened to the micro interval.
         errors = np.array([micro.fp, micro.fn, micro.fp + micro.fn])
         if (few := (np.minimum(errors, micro.tp) < _FEW_BOXES) | (ranking.fp_weight is not None)).any():
             by_group = GroupCounts.of_classes(ranking, threshold, sample.groups.of_image)
@@ -223,7 +223,7 @@ def _search_depth(ranking: Ranking, number_kept: int) -> int:
 
 
 def _candidates(ranking: Ranking, number_kept: int) -> Ints:
-    """Return numbers of kept predictions that end at a TP: every one near `number_kept`, and ever fewer further away."""
+    """Return numbers of kept predictions that end at a TP: all near `number_kept`, and fewer further away."""
     tp = np.flatnonzero(ranking.is_tp[: _search_depth(ranking, number_kept)])
     if len(tp) > _CANDIDATES:
         centre, step = np.searchsorted(tp, number_kept) - 1, np.linspace(-1, 1, _CANDIDATES)

@@ -106,7 +106,9 @@ def test_a_good_real_model_is_granted_an_easy_floor_on_its_subsets(images):
 @pytest.mark.slow
 def test_on_real_video_a_floor_just_under_the_printed_interval_is_granted():
     result = whole("kaist-video, MBNet")
-    floored = evaluate_dataset(result.details.dataset, replace(result.options, min_precision=result.deployment.intervals.precision.low - 1e-9))
+    floored = evaluate_dataset(
+        result.details.dataset, replace(result.options, min_precision=result.deployment.intervals.precision.low - 1e-9)
+    )
     assert not floored.deployment.failures and floored.micro.recall >= result.micro.recall
 
 
@@ -121,7 +123,9 @@ def test_the_best_limit_that_a_shortfall_names_is_met_and_a_stricter_one_is_not(
 
 
 @pytest.mark.parametrize("per_class", [False, True])
-@pytest.mark.parametrize("floor", [{"min_precision": 0.999}, {"min_recall": 0.99}, {"max_false_alarms_per_image": 1e-3}])
+@pytest.mark.parametrize(
+    "floor", [{"min_precision": 0.999}, {"min_recall": 0.99}, {"max_false_alarms_per_image": 1e-3}]
+)
 def test_a_floor_that_is_not_met_leaves_the_threshold_at_the_best_f1(floor, per_class):
     for images in (8, 200):
         result = evaluated(DIFFERENT, images, **floor, per_class=per_class, resamples=0)

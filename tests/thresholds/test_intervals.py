@@ -99,12 +99,19 @@ def test_with_one_class_the_headline_the_class_row_and_a_requirement_have_one_in
 
 def test_micro_precision_has_one_interval_in_the_headline_a_floor_and_a_requirement():
     deployment = evaluated(CLUSTERED, 200, average="micro", min_precision=0.7, require="micro_precision>=0").deployment
-    assert len({(each.low, each.high) for each in (deployment.intervals.precision, *deployment.floors, *deployment.checks)}) == 1
+    assert (
+        len(
+            {(each.low, each.high) for each in (deployment.intervals.precision, *deployment.floors, *deployment.checks)}
+        )
+        == 1
+    )
 
 
 def test_the_band_of_one_class_does_not_rise_where_almost_nothing_is_kept():
     data = Video(Population(classes=1, objects_per_image=8)).dataset(np.full(8, 40), 0)
     score = data.predictions.score / 2
     score[score.argmax()] = 1
-    band = evaluate_dataset(replace(data, predictions=replace(data.predictions, score=score)), Options()).deployment.f1_band
+    band = evaluate_dataset(
+        replace(data, predictions=replace(data.predictions, score=score)), Options()
+    ).deployment.f1_band
     assert band.threshold[0] == 1 and band.high[0] <= band.high[1] and (band.low <= band.high).all()

@@ -1,4 +1,4 @@
-"""Numbers that could mislead: classes that keep nothing, minimum scores, unknown images, other shares of empty images, counting."""
+"""Numbers that could mislead: classes that keep nothing, minimum scores, unlisted and empty images, counting."""
 
 import json
 from dataclasses import replace

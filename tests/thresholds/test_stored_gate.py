@@ -27,7 +27,10 @@ def scaled(scale):
 
 def shifted(share):
     """The sample's predictions with boxes that still match at IoU 0.5, but not at 0.75."""
-    return [record | {"bbox": [record["bbox"][0] + share * record["bbox"][2], *record["bbox"][1:]]} for record in PREDICTIONS]
+    return [
+        record | {"bbox": [record["bbox"][0] + share * record["bbox"][2], *record["bbox"][1:]]}
+        for record in PREDICTIONS
+    ]
 
 
 @pytest.mark.parametrize("without", [(), ("floors", "unmet_floors", "conditions", "scores")], ids=["new", "0.1"])
@@ -35,7 +38,9 @@ def shifted(share):
 def test_a_stored_floor_is_tested_on_the_new_data(per_class, without, tmp_path):
     path = stored(tmp_path, without=without, min_recall=0.6, per_class=per_class)
     same = de.evaluate(*SAMPLE_PAIR, thresholds=path)
-    assert str(same).startswith("PASS") and [check.met for check in same.deployment.floors] == [True] * (1 + 3 * per_class)
+    assert str(same).startswith("PASS") and [check.met for check in same.deployment.floors] == [True] * (
+        1 + 3 * per_class
+    )
     worse = de.evaluate(TRUTH, scaled(0.8), thresholds=path, resamples=0)
     assert str(worse).startswith("FAIL") and not all(check.met for check in worse.deployment.floors)
     assert "recall >= 0.6" in same.details.threshold_reason and "recall" not in worse.details.threshold_reason
@@ -152,7 +157,10 @@ EARLIER_FILES = {
         "objective": "precision >= 0.99 pooled over all classes was sought by a confidence bound, and not met",
         "floors": {"min_precision": {"": 0.661}},
     },
-    "0.1": {"objective": "highest recall with precision >= 0.99 over all classes, by a confidence bound", "floors": None},
+    "0.1": {
+        "objective": "highest recall with precision >= 0.99 over all classes, by a confidence bound",
+        "floors": None,
+    },
 }
 
 
@@ -168,7 +176,9 @@ def test_a_floor_that_was_missed_is_stored_as_asked_and_fails_until_data_show_it
 
 
 def test_floors_by_class_are_recovered_from_a_file_of_release_02(tmp_path):
-    objective = "recall >= (0.95 for quarter, 0.6 for the rest) in each class was sought by a confidence bound, and not met"
+    objective = (
+        "recall >= (0.95 for quarter, 0.6 for the rest) in each class was sought by a confidence bound, and not met"
+    )
     held = {"min_recall": {"penny": 0.6, "nickel": 0.6, "dime": 0.6, "quarter": 0.871}}
     path = stored(tmp_path, {"objective": objective, "floors": held, "unmet": ["..."]}, ["unmet_floors"])
     thresholds = de.read_thresholds(path)

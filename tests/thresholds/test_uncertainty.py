@@ -38,7 +38,8 @@ def test_a_resample_chooses_as_a_weighted_count_would(options, merit, images):
     search, weights, index = search_of(result), resampler.bootstrap(6), np.arange(len(result.details.ranking))
     for weight, chosen in zip(weights, search.choices(weights), strict=True):
         merits = [
-            merit(weighted_counts(result.details.ranking, index < number, weight[resampler.bundle])) for number in search.candidates
+            merit(weighted_counts(result.details.ranking, index < number, weight[resampler.bundle]))
+            for number in search.candidates
         ]
         assert chosen == np.argmax(np.array(merits) > max(merits) - 1e-12)
 
@@ -50,7 +51,9 @@ def test_cross_validation_counts_each_image_at_a_threshold_chosen_without_it():
     for repeat in range(4):
         fold, kept = resampler.folds(repeat).argmax(axis=0)[resampler.bundle], np.zeros(len(index), bool)
         for left_out in range(FOLDS):
-            scores = [weighted_counts(ranking, index < number, fold != left_out).mean.f1 for number in ranking.numbers_kept]
+            scores = [
+                weighted_counts(ranking, index < number, fold != left_out).mean.f1 for number in ranking.numbers_kept
+            ]
             kept |= (index < ranking.numbers_kept[np.argmax(scores)]) & (fold[ranking.image] == left_out)
         rounds.append(weighted_counts(ranking, kept, np.ones(20)).mean.f1)
     assert cross_validated_f1(result.details.choice.sample, search_of(result)) == pytest.approx(np.mean(rounds))
