@@ -243,10 +243,14 @@ def compare_scores(thresholds: Thresholds, new: NewScores, notes: Sequence[Note]
     def compare(stored: ScoreHistogram, own: NewScores, level: float) -> ClassDrift:
         threshold = thresholds.single if own.classes is None else thresholds.by_name(own.classes).take(own.label)
         lowest = lowest_comparable(new.score.min(initial=math.inf), step, stored.threshold)
+        kept = own.score >= threshold
+        if len(kept) and kept.all():
+            # The file may have been filtered by per-class thresholds, each of which is then a minimum score.
+            lowest = max(lowest, float(np.max(threshold)))
         shifts = _shifts(stored, own, lowest, step, images / reference.images, level / len(BANDS))
         return ClassDrift(
             threshold=stored.threshold,
-            kept_per_image=int(np.count_nonzero(own.score >= threshold)) / max(images, 1),
+            kept_per_image=int(np.count_nonzero(kept)) / max(images, 1),
             stored_kept_per_image=stored.kept / reference.images,
             shift=max(shifts, key=lambda shift: shift.distance / shift.limit, default=None),
         )

@@ -99,6 +99,15 @@ def test_scores_under_the_validation_minimum_are_drift_only_if_they_are_no_extra
     assert "in validation they ran" in checked(lambda score: score / 4, minimum=0.5, stored=stored).reasons[0]
 
 
+def test_a_file_that_per_class_thresholds_have_filtered_is_no_drift():
+    stored = replace(STORED, per_class=True, thresholds={"ant": 0.3, "bee": 0.85})
+    score, image, label, _ = detections(1)
+    kept = stored.keep(score, label, names=CLASSES)
+    assert not check_drift(
+        stored, score[kept], image[kept], image_count=300, classes=label[kept], names=CLASSES
+    ).overall.shift.drifted
+
+
 def test_a_small_shift_is_no_drift_however_much_data_shows_it():
     stored = thresholds_for(*detections(0, images=8000))
     found = checked(lambda score: score**1.1, stored=stored, images=8000)
