@@ -6,6 +6,7 @@ import pytest
 
 import detect_eval as de
 from tests.command import codes, refused
+from tests.joining.advice import advice, note, refusal
 from tests.real_data import REAL, needs_real_data
 
 pytestmark = needs_real_data
@@ -131,3 +132,24 @@ def test_predictions_of_another_split_are_noticed():
     folder = REAL / "d2-braintumor-segm"
     result = de.evaluate(folder / "valid/_annotations.coco.json", folder / "output/coco_instances_results.json")
     assert codes(result)[0] == "poor-fit"
+
+
+@pytest.mark.parametrize("name", ["person", "chair"])
+def test_cocos_80_classes_against_labels_of_one(name):
+    folder = REAL / "cocoapi-fake100"
+    truth = json.loads((folder / "instances_val2014_100.json").read_text())
+    predictions = folder / "instances_val2014_fakebbox100_results.json"
+    expected = de.evaluate(truth, predictions, only_classes=name, resamples=0).map
+    [class_id] = [category["id"] for category in truth["categories"] if category["name"] == name]
+    objects = [each | {"category_id": 1} for each in truth["annotations"] if each["category_id"] == class_id]
+    truth |= {"annotations": objects, "categories": [{"id": 1, "name": name}]}
+    fix = advice(refusal("unknown-class-number", de.evaluate, truth, predictions))
+    assert de.evaluate(truth, predictions, resamples=0, **fix).map == expected
+
+
+def test_cocos_names_for_vocs_classes_get_the_class_map(voc100):
+    in_coco = {"sofa": "couch", "aeroplane": "airplane", "motorbike": "motorcycle", "tvmonitor": "tv"}
+    names = [in_coco.get(name, name) for name in (VOC100 / "voc.names").read_text().split()]
+    pair = VOC100 / "gts/coco_format_v1/instances_default.json", VOC100 / "dets/abs_xywh"
+    result = de.evaluate(*pair, predictions_classes=names, resamples=0)
+    assert summary(*pair, predictions_classes=names, **advice(note(result, "class-names-differ")))[1] == voc100[1]
