@@ -175,7 +175,7 @@ def test_an_annotation_with_id_0():
     truth["annotations"][0]["id"] = 0
     result = de.evaluate(truth, results)
     assert result.coco["AP"] == 1
-    assert any("pycocotools" in note for note in result.notes)
+    assert "annotation-id-0" in codes(result)
 
 
 def test_annotations_that_share_an_id():
@@ -183,13 +183,13 @@ def test_annotations_that_share_an_id():
     truth["annotations"][1]["id"] = 1
     result = de.evaluate(truth, results)
     assert result.coco["AP"] == 1
-    assert any("pycocotools" in note for note in result.notes)
+    assert "repeated-annotation-ids" in codes(result)
 
 
 def test_the_ignore_flag():
     result = evaluate([CAT, box("cat", 200, 200, 300, 300, ignored=True)], [box("cat", 0, 0, 100, 100, 0.9)])
     assert result.coco["AP"] == 1
-    assert any("ignore" in note for note in result.notes)
+    assert "ignore-flag" in codes(result)
 
 
 def test_only_cocos_numbers_keep_its_max_detections():

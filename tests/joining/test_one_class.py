@@ -12,6 +12,7 @@ from tests.formats.scenes import joined, note_codes, save
 from tests.joining import weak_models as made
 from tests.joining.advice import advice, note, refusal, warnings
 from tests.real_data import REAL, needs_real_data
+from tests.test_real_data import PAIRS as LISTED_REAL_PAIRS
 
 PARENT = {"id": 0, "name": "things", "supercategory": "none"}
 # The ground truth's categories, and the id of the one in use.
@@ -86,14 +87,6 @@ OTHER_REAL_PAIRS = {
     "dota-task1": ("row_DOTA_labels", "result_classname"),
     "padilla-voc100": ("gts/coco_format_v1/instances_default.json", "dets/coco_format/coco_dets.json"),
 }
-LISTED_REAL_PAIRS = [
-    "d2-medwaste",
-    "d2-braintumor-segm",
-    "cocoapi-fake100",
-    "ultra-surveillance",
-    "ultra-deeplabscan",
-    "yolov3-mask",
-]
 
 
 @needs_real_data

@@ -9,7 +9,7 @@ from tests.command import codes, refused
 from tests.joining.advice import advice, note, refusal
 from tests.real_data import REAL, needs_real_data
 
-pytestmark = needs_real_data
+pytestmark = [needs_real_data, pytest.mark.slow]
 VOC100 = REAL / "padilla-voc100"
 MASK = REAL / "yolov3-mask"
 JOIN_WARNINGS = {"poor-fit", "box-layout", "image-order", "class-numbering", "class-order", "classes-at-chance"}

@@ -94,10 +94,8 @@ def diagnose_unknown_numbers(
     rows = unknown[predictions.rows.label]
     where = predictions.origin.locate(int(rows.argmax())) if rows.any() else predictions.origin.name
     numbers = [predictions.classes.keys[index] for index in np.flatnonzero(unknown).tolist()]
-    problem = (
-        f"There is no class with the number {examples(numbers)}, read as {MEANINGS[numbering.name]}; the classes are "
-        f"{examples(numbering.table.keys, 5) or 'none'}. "
-    )
+    known = examples(numbering.table.keys) or "none"
+    problem = f"No class has the number {examples(numbers)}, read as {MEANINGS[numbering.name]} (there are {known}). "
     others = agreement.interpretations(numberings.all_valid())
     best = max(others, key=lambda other: other.fit.score, default=None)
     fix: Text
@@ -106,10 +104,8 @@ def diagnose_unknown_numbers(
     elif rules := _rules_for_numbers(agreement):
         fix = "To keep only those that lie on the labelled classes, pass ", Option("class_map", f"{rules},*="), "."
     else:
-        fix = (
-            ("If the model has other classes, name them with ", Option("predictions_classes")),
-            ("; or drop them with ", Option("class_map", "*="), "; or pass ", Option("class_numbering"), "."),
-        )
+        renumber: Text = (", or ", Option("class_numbering")) if others else ""
+        fix = "Pass ", Option("predictions_classes"), renumber, ", or drop them with ", Option("class_map", "*="), "."
     return Suggestion(warning("unknown-class-number", problem, fix), where)
 
 
