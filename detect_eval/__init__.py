@@ -41,6 +41,7 @@ _NAMES = {
     "text.paper": "latex_table markdown_table methods_sentence",
     "thresholds.deployment": "Deployment Scene",
     "thresholds.drift": "ClassDrift Drift ScoreShift check_drift",
+    "thresholds.drift_reference": "ScoreHistogram ScoreReference",
     "thresholds.floors": "Shortfall",
     "thresholds.gate": "StoredScore",
     "thresholds.objectives": "ClassOptima",
@@ -101,6 +102,8 @@ if TYPE_CHECKING:
     from detect_eval.thresholds.drift import Drift as Drift
     from detect_eval.thresholds.drift import ScoreShift as ScoreShift
     from detect_eval.thresholds.drift import check_drift as check_drift
+    from detect_eval.thresholds.drift_reference import ScoreHistogram as ScoreHistogram
+    from detect_eval.thresholds.drift_reference import ScoreReference as ScoreReference
     from detect_eval.thresholds.floors import Shortfall as Shortfall
     from detect_eval.thresholds.gate import StoredScore as StoredScore
     from detect_eval.thresholds.objectives import ClassOptima as ClassOptima

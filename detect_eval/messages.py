@@ -11,46 +11,11 @@ Both files have masks. To compare them, pass `geometry="mask"`.
 """
 
 import json
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, Literal, TypeAlias
-
-# The words that are an option's value, and no English, when they follow a flag.
-_VALUES = (
-    "box|rotated|polygon|mask|class-blind|inclusive|exclusive|estimate|coco|voc|yolo|xyxy|xywh|cxcywh|yxyx|normalised"
-    "|pixels|score-second|score-last|index|id|name|train|val|valid|test|column|page|slide"
-    "|keypoints|centre|lvis|open-images|ultralytics|blocks|folder|none|position|bound"
-)
-_FLAG = re.compile(
-    rf"""(?<!\S)'[^']*'                                  # the user's own text
-    | (?<![^\s(]) --(?P<flag>[a-z]+(-[a-z]+)*) (?![\w/]|\.\w)
-      (\ (?P<literal>'[^']*' | -?\d+(\.\d+)?(?!\w|,\d))
-      |\ (?P<word>({_VALUES}|\d)\d*([,+x-]\w+)*) (?!\w))?""",
-    re.VERBOSE,
-)
-
-
-def in_keywords(text: str) -> str:
-    """A message with Python's keywords in place of the command's flags. Other quoted text is the user's, and stays.
-
-    >>> print(in_keywords("Pass --geometry mask, --iou 0.7 or --images to read 'a --b.json'."))
-    Pass `geometry="mask"`, `iou=0.7` or `images` to read 'a --b.json'.
-    """
-
-    def keyword(found: re.Match[str]) -> str:
-        if not found["flag"]:
-            return found[0]
-        name, value = found["flag"].replace("-", "_"), found["literal"] or (found["word"] and f'"{found["word"]}"')
-        return f"`{name}={value}`" if value else f"`{name}`"
-
-    return _FLAG.sub(keyword, text)
-
-
-def Aside(text: str) -> Any:
-    return info("uncoded", text)
 
 
 @dataclass(frozen=True)
@@ -70,9 +35,6 @@ class Option:
     name: str
     value: str | float | bool | None = None
     suggested: bool = field(default=True, kw_only=True)
-
-    def __str__(self) -> str:
-        return self.flag
 
     @property
     def flag(self) -> str:
@@ -117,7 +79,7 @@ def with_flags(text: Text) -> str:
 
 def with_keywords(text: Text) -> str:
     """Return a message as Python shows it."""
-    return "".join(in_keywords(part) if isinstance(part, str) else f"`{part.keyword}`" for part in _flattened(text))
+    return "".join(part if isinstance(part, str) else f"`{part.keyword}`" for part in _flattened(text))
 
 
 def separated(items: Iterable[Text], separator: str = ", ") -> Text:
@@ -190,7 +152,6 @@ def info(code: str, *parts: Text) -> Note:
 
 def warnings_first(notes: Iterable[Note]) -> tuple[Note, ...]:
     """Return the distinct notes, warnings first and otherwise in their order."""
-    notes = [warning("uncoded", note) if isinstance(note, str) else note for note in notes]  # type: ignore[unreachable,unused-ignore]
     return tuple(sorted(dict.fromkeys(notes), key=lambda note: note.level != "warning"))
 
 

@@ -69,7 +69,7 @@ def may_fork() -> bool:
     return is_safe and _open_pools.get() is not None and _CORES > 1
 
 
-def process_map(function: Callable[[Item], Value], items: Iterable[Item], *, uneven: bool = False) -> Iterator[Value]:
+def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
     """Return `map(function, items)`, computed in forked processes where that is allowed. They start at once.
 
     If the processes cannot be started, or one of them dies, the calling process does what is left.

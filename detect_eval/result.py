@@ -66,13 +66,6 @@ class Result:
     """AP by class."""
     details: Details
     """Internal: the matching and the choice of threshold, for the package's own use."""
-    _added_notes: tuple[Note, ...] = ()
-
-    @classmethod
-    def _of(
-        cls, matching: Matching, options: Options, dataset: Dataset | None, images: Images | None = None
-    ) -> "Result":
-        return build_result(matching, options, dataset, images)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -224,11 +217,10 @@ class Result:
     @property
     def diagnostics(self) -> tuple[Note, ...]:
         """What the user should know about this run, each with a code, a level and suggested options. Warnings first."""
-        notes: Any = (
+        notes = (
             *self.details.matching.notes,
             *self._counting_notes(),
             *self.deployment.diagnostics,
-            *self._added_notes,
             *self.details.added_notes,
         )
         return warnings_first(notes)
@@ -237,9 +229,6 @@ class Result:
     def notes(self) -> tuple[str, ...]:
         """The text of each of `diagnostics`."""
         return messages(self.diagnostics)
-
-    def _with_notes(self, notes: Iterable[Any]) -> "Result":
-        return with_notes(self, notes)
 
     def _counting_notes(self) -> Iterator[Note]:
         ranking = self.details.ranking

@@ -132,7 +132,7 @@ def wait(_):
     os.write(1, b"%d\\n" % os.getpid())
     time.sleep(0.5)
 
-evaluation.evaluate_sources = lambda *_: list(parallel.process_map(wait, range(1000), uneven=True))
+evaluation.evaluate_sources = lambda *_: list(parallel.process_map(wait, range(1000)))
 cli.main()
 """
 

@@ -108,7 +108,7 @@ def _check_output_options(options: RunOptions | CompareOptions, usual_figures: M
     """
     options.figure_names(usual_figures)
     if options.json and options.verbose:
-        warn("Warning: --json always prints everything, so --verbose has no effect.")
+        warn(f"Warning: {flag_name('json')} always prints everything, so {flag_name('verbose')} has no effect.")
     defaults = vars(FigureOptions())
     changed = [name for name, default in defaults.items() if getattr(options, name) != default]
     if changed and not options.output:

@@ -228,8 +228,7 @@ class Comparison(Frozen):
         if self.options.resamples and not self.is_tested:
             reason = why_too_few(self._sample_size, self.groups)
             notes.append(warning("too-few-images-to-compare", "Gains cannot be told from noise: ", reason))
-        output_notes: Any = self.output_notes
-        return warnings_first([*notes, *output_notes])
+        return warnings_first([*notes, *self.output_notes])
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -282,10 +281,10 @@ class Comparison(Frozen):
 
     @cached_property
     def _scores(self) -> dict[str, dict[str, Floats]]:
-        is_capped = any(run.ap.over_cap for _, run in self._titled_runs)
+        exceeds_max_detections = any(run.ap.over_cap for _, run in self._titled_runs)
 
         def row(run: Result) -> dict[str, float]:
-            uncapped = _ap_scores(run.ap.without_cap or run.ap) if is_capped else {}
+            uncapped = _ap_scores(run.ap.without_cap or run.ap) if exceeds_max_detections else {}
             return scores_of(run) | {f"{name}_uncapped": value for name, value in uncapped.items()}
 
         rows = {name: list(map(row, runs)) for name, runs in self.runs.items()}

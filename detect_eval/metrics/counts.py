@@ -226,13 +226,6 @@ class Ranking:
         """The number kept with each distinct score as the threshold, in ascending order."""
         return np.flatnonzero(np.append(starts_run(self.score), True))[1:]
 
-    @property
-    def cuts(self) -> Ints:
-        return self.numbers_kept
-
-    def pooled(self) -> "Ranking":
-        return self.as_one_class()
-
     def end_of_tie(self, indices: Ints) -> Ints:
         """Return the number kept if the threshold is the score at each of these indices."""
         end, tied = indices + 1, self.score.take(indices + 1, mode="clip") == self.score.take(indices)

@@ -8,7 +8,7 @@ import pytest
 
 import detect_eval as de
 from benchmarks.paired_bootstrap import compared, copied, on_images, on_video
-from tests.command import refused
+from tests.command import codes, refused
 from tests.comparison.test_compare import NEW, OLD, TRUTH
 from tests.comparison.test_output import command
 
@@ -46,7 +46,7 @@ def test_copies_in_their_groups_give_the_intervals_of_the_originals():
 def test_too_few_groups_give_no_verdict():
     comparison = compared(on_video(4, "equal", "still", "declared", 0))
     assert comparison.difference().f1.verdict == "not tested"
-    assert "this data has 4, by video_id" in " ".join(comparison.notes)
+    assert "too-few-images-to-compare" in codes(comparison, "warning") and comparison.groups.by == "video_id"
 
 
 def test_groups_may_come_from_the_metadata():
@@ -54,7 +54,7 @@ def test_groups_may_come_from_the_metadata():
     assert comparison.groups.by == "lighting" and not comparison.is_tested
     results = [de.evaluate(TRUTH, OLD), comparison.results["predictions"]]
     again = de.compare(results, groups="lighting")
-    assert again.groups.by == "lighting" and "by lighting" in " ".join(again.notes)
+    assert again.groups.by == "lighting" and "too-few-images-to-compare" in codes(again, "warning")
 
 
 @pytest.mark.parametrize(("score", "verdicts"), [(0.4, ["no difference", "score cut"]), (0.8, ["score cut"] * 2)])

@@ -48,7 +48,8 @@ def test_the_summary_says_what_is_more_than_noise():
 
 
 def test_notes_of_one_kind_are_given_once():
-    (note,) = [note for note in compare(TRUTH, {"old": OLD, "new": NEW}).notes if "no predictions for" in note]
+    notes = compare(TRUTH, {"old": OLD, "new": NEW}).diagnostics
+    (note,) = [note.message for note in notes if note.code == "images-without-predictions"]
     assert note.startswith("old: ") and note.endswith(" Likewise new.")
 
 
