@@ -1,12 +1,11 @@
-"""Measure the drift check's false alarms and its power, on random halves of a labelled data set.
+"""Measure the drift check's false alarms and its power, on random halves of real detectors' output.
 
-    python -m benchmarks.drift TRUTH PREDICTIONS [--splits 200] [options of `run` as NAME=VALUE]
+    DETECT_EVAL_REAL_DATA=FOLDER python -m benchmarks.drift [--trials N]
 
 One half is the validation set, whose own best mean F1 sets the threshold. The other half is the new data, as it is or
-changed. With --by-folder videos stay whole, and the check is not told the new half's groups.
+changed. Videos stay whole, and the check is not told the new half's groups.
 """
 
-import argparse
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,11 +13,15 @@ from dataclasses import replace
 import numpy as np
 
 import detect_eval as de
+from benchmarks.threshold_real import PAIRS, whole
+from benchmarks.threshold_simulation import SEED, Row, run_studies
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.thresholds.drift import check_drift
 from detect_eval.thresholds.drift_reference import summarise_scores
 
 SMALL_SAMPLE = 100
+MOST_FALSE_ALARMS = {"stills": 0.05, "video": 0.10}
+MUST_CATCH, LEAST_CAUGHT = ("x 0.75", "squared", "x 100"), 0.9
 
 
 def best_threshold(score: Floats, label: Ints, is_tp: Bools, is_fp: Bools, objects: Ints) -> float:
@@ -76,34 +79,29 @@ def one_split(result: de.Result, group: Ints, rng: np.random.Generator) -> Itera
         yield name, found.drifted
 
 
-def alarm_rates(result: de.Result, splits: int, *, by_folder: bool = False, seed: int = 0) -> dict[str, float]:
-    """Return the share of splits in which each change was reported as drift."""
-    assert result.details.dataset is not None
-    names = result.details.dataset.images.names
-    folders = np.unique([name.rpartition("/")[0] for name in names], return_inverse=True)[1]
-    group, rng = folders if by_folder else np.arange(len(names)), np.random.default_rng(seed)
-    alarms: Counter[str] = Counter()
+def drift_rates(name: str, splits: int) -> dict[str, float]:
+    """Return the share of a real pair's splits in which each change was reported as drift."""
+    result, rng = whole(name), np.random.default_rng(SEED)
+    group = result.deployment.groups.of_image if is_video(name) else np.arange(result.details.image_count)
+    reported: Counter[str] = Counter()
     for _ in range(splits):
-        alarms.update(dict(one_split(result, group, rng)))
-    return {name: count / splits for name, count in alarms.items()}
+        reported.update(dict(one_split(result, group, rng)))
+    return {change: count / splits for change, count in reported.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("truth")
-    parser.add_argument("predictions")
-    parser.add_argument("options", nargs="*", metavar="NAME=VALUE")
-    parser.add_argument("--splits", type=int, default=200)
-    parser.add_argument("--by-folder", action="store_true", help="Each folder of images is a video.")
-    parser.add_argument("--ignore-regions", action="store_true")
-    arguments = parser.parse_args()
-    options = dict(option.split("=", 1) for option in arguments.options)
-    result = de.evaluate(
-        arguments.truth, arguments.predictions, ignore_regions=arguments.ignore_regions or None, resamples=0, **options
-    )
-    for name, rate in alarm_rates(result, arguments.splits, by_folder=arguments.by_folder).items():
-        print(f"{name:16}{rate:6.0%}")
+def is_video(name: str) -> bool:
+    return whole(name).options.groups == "folder"
+
+
+def halves(trials: int) -> Iterator[Row]:
+    for name in PAIRS:
+        rates, images = drift_rates(name, trials), whole(name).details.image_count // 2
+        false_alarms = max(rates["unchanged"], rates["unchanged, 100"])
+        is_safe = false_alarms <= MOST_FALSE_ALARMS["video" if is_video(name) else "stills"]
+        is_useful = images < SMALL_SAMPLE or min(rates[change] for change in MUST_CATCH) >= LEAST_CAUGHT
+        row = {"Data": name, "Images in a half": images} | {change: f"{rate:.1%}" for change, rate in rates.items()}
+        yield row, is_safe and is_useful
 
 
 if __name__ == "__main__":
-    main()
+    run_studies([halves], __doc__)

@@ -30,7 +30,7 @@ POPULATIONS = {"independent": Population(), "clustered": Population(clustered=Tr
 MANY_CLASSES = Population(classes=80, objects_per_image=7)
 # Both populations have a ceiling of 0.94 on precision.
 FLOORS = [
-    *(("min_precision", floor) for floor in (0.8, 0.92, 0.942)),
+    *(("min_precision", floor) for floor in (0.8, 0.92, 0.942, 0.95)),
     ("min_recall", 0.7),
     ("max_false_alarms_per_image", 0.75),
 ]
@@ -56,7 +56,7 @@ OTHER_VIDEOS = {
     "20 classes, scenes of 8 frames": (Video(Population(20, 7, class_spread=0.5), 8, 0.5), 40, 0.7, 1500),
     "one class, crowded": (Video(Population(1, 20, misplaced=0.02), 25, 0.6, 0.8), 35, 1.2, 1000),
     "bad clips fail whole": (Video(Population(2, 2, misplaced=0.12, clustered=True), 10_000, 0.3), 50, 0.5, 800),
-    "faint likeness": (Video(Population(8, 3), 1, 0.25), 30, 0.5, 600),
+    "weak correlation": (Video(Population(8, 3), 1, 0.25), 30, 0.5, 600),
     "one long video": (Video(Population(4, 5), 5, 0.7, drift=0.95), 1, 0, 2000),
 }
 

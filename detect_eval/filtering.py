@@ -1,4 +1,4 @@
-"""Hold a predictions file against stored thresholds, without ground truth: for `apply` and `drift`."""
+"""Apply stored thresholds to a predictions file, without ground truth: for `apply` and `drift`."""
 
 from dataclasses import dataclass
 
@@ -33,9 +33,7 @@ def select(predictions: Predictions, thresholds: Thresholds, *, check_scale: boo
     """Decide which predictions to keep. With `check_scale`, scores on another scale are refused."""
     _check_score_column(predictions)
     rows, source, highest = predictions.rows, predictions.origin.name, predictions.score_range[1]
-    notes = [
-        warning("floor-not-met", f"The run that chose the thresholds failed: {unmet}") for unmet in thresholds.unmet
-    ]
+    notes = unmet_floor_notes(thresholds)
     if len(rows) == 0:
         return Selection(np.zeros(0, np.bool_), (*notes, warning("nothing-kept", f"{source} has no predictions.")))
     if check_scale:
@@ -51,6 +49,11 @@ def select(predictions: Predictions, thresholds: Thresholds, *, check_scale: boo
         problem = f"No prediction reaches its threshold: the highest score is {highest:.3g}"
         notes.append(warning("nothing-kept", f"{problem}. Check with `detect-eval drift` whether the scores moved."))
     return Selection(keep, tuple(notes))
+
+
+def unmet_floor_notes(thresholds: Thresholds) -> list[Note]:
+    """Return a warning for each floor that was not met when the thresholds were chosen."""
+    return [warning("floor-not-met", f"The run that chose the thresholds failed: {text}") for text in thresholds.unmet]
 
 
 def scores_to_check(

@@ -88,7 +88,7 @@ def image_level(ranking: Ranking, threshold: float | Floats, empty: Bools | None
     kept_end = ranking.class_edges[:-1] + np.diff(np.searchsorted(kept_indices, ranking.class_edges))
     keeps_any = np.bincount(image.take(kept_indices), minlength=matching.image_count) > 0
     true_negatives = negatives - (negatives_before.take(kept_end) - at_start[:-1])
-    known_negatives = negatives * (empty is not None)
+    known_negatives = np.zeros_like(negatives) if empty is None else negatives
     return ImageLevel(
         positives=positives,
         negatives=negatives,
@@ -132,6 +132,7 @@ class Counting(Frozen):
 
 
 def counting(ranking: Ranking, threshold: float | Floats, images: float) -> Counting:
+    """Return the counting errors at one threshold, or one for each class, averaged over this many images."""
     counts = by_count(ranking.top(ranking.number_kept(np.min(threshold, initial=np.inf)))).counts_at(threshold)
     return Counting((counts.fp + counts.fn) / images, (counts.fp - counts.fn) / images)
 

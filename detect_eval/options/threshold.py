@@ -261,7 +261,7 @@ class ThresholdOptions(ResamplingOptions):
     require_by: str = option(
         "estimate",
         choice("estimate", "bound"),
-        "Judge requirements by the measured value, or by the worse end of its 95% interval.",
+        "Test requirements by the measured value, or by the worse end of its 95% interval.",
     )
 
     @property

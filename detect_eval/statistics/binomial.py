@@ -24,6 +24,11 @@ def students_t(freedom: ArrayLike) -> Any:
     return np.exp(np.interp(1 / np.maximum(freedom, 1), 1 / _T_FREEDOM, np.log(_T_QUANTILE)))
 
 
+def small_sample_factor(freedom: ArrayLike) -> Any:
+    """Return Korn and Graubard's factor for a variance that was estimated with so few degrees of freedom."""
+    return (students_t(freedom) / Z) ** 2
+
+
 def clopper_pearson(proportion: Floats, trials: Floats, z: float = Z) -> Floats:
     """Return the Clopper-Pearson interval of each proportion, as rows of low and high. `trials` may be fractional.
 

@@ -25,7 +25,7 @@ def sums_at(points: OperatingPoints, metric: str, group: Ints, weight: Floats) -
 
     # The part of x that no threshold changes: in each prediction's cell, and summed for each class.
     if metric == RATE:
-        images = np.bincount(group, weight)
+        images = np.bincount(group, weight).astype(np.float64)
         fixed = images.take(prediction_group)
         fixed_x, fixed_xx = np.full(len(classes), images.sum()), np.full(len(classes), np.square(images).sum())
     elif metric == "precision":

@@ -71,7 +71,7 @@ def block_count(series: Floats) -> int:
 
     The window is doubled until the correlation between neighbouring windows is within one standard error of 0.
     """
-    count, width = series.shape[1], 1
+    count, width = int(series.shape[1]), 1
     while (blocks := count // (_BLOCK_LENGTH_PER_RANGE * width)) > FEWEST_GROUPS:
         sums = _window_sums(series, width)
         correlation = ratio((sums * np.roll(sums, width, axis=1)).sum(axis=1), np.square(sums).sum(axis=1))
@@ -84,4 +84,5 @@ def block_count(series: Floats) -> int:
 def _window_sums(series: Floats, width: int) -> Floats:
     """Return the sum of `width` entries from each one on, wrapping round at the end."""
     before = np.cumsum(np.hstack([np.zeros((len(series), 1)), series, series[:, : width - 1]]), axis=1)
-    return before[:, width:] - before[:, :-width]
+    sums: Floats = before[:, width:] - before[:, :-width]
+    return sums

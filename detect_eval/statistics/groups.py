@@ -203,5 +203,5 @@ def _blocks(count: int, has_objects: Bools) -> Ints:
     block = np.arange(len(has_objects)) * count // len(has_objects)
     if len(np.unique(block[has_objects])) < FEWEST_GROUPS <= count <= np.count_nonzero(has_objects):
         # Long empty stretches would leave too few blocks with objects, so only the groups with objects are counted.
-        return np.maximum(np.cumsum(has_objects) - 1, 0) * count // np.count_nonzero(has_objects)
+        block = np.maximum(np.cumsum(has_objects) - 1, 0) * count // np.count_nonzero(has_objects)
     return block

@@ -7,6 +7,7 @@ Rates use the Poisson interval in the same way.
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from msgspec import Struct
@@ -16,7 +17,7 @@ from detect_eval.arrays import Floats, Ints, ratio, sort_with_rows, starts_run
 from detect_eval.frozen import Frozen
 from detect_eval.metrics.counts import Counts, Ranking
 from detect_eval.options.threshold import RATE
-from detect_eval.statistics.binomial import Z, clopper_pearson, poisson_interval, students_t
+from detect_eval.statistics.binomial import Z, clopper_pearson, poisson_interval, small_sample_factor
 
 RUNS = 20
 """Where no groups are declared, intervals also look at the variance between this many runs of consecutive images."""
@@ -132,9 +133,10 @@ class Estimate(Struct, frozen=True):
 
     def interval(self, z: float = Z) -> Floats:
         """Return rows of low and high, `z` standard errors wide on each side. NaN where the value is undefined."""
-        variance = self.by_group.variance * _allowance(np.minimum(self.by_group.group_count - 1, self.freedom))
+        freedom = np.minimum(self.by_group.group_count - 1, self.freedom)
+        variance = self.by_group.variance * small_sample_factor(freedom)
         if self.by_run is not None:
-            variance = np.fmax(variance, self.by_run.variance * _allowance(RUNS - 1))
+            variance = np.fmax(variance, self.by_run.variance * small_sample_factor(RUNS - 1))
         if self.metric == RATE:
             return self._rate_interval(variance, z)
         return self._on_own_scale(self._proportion_interval(variance, z))
@@ -172,12 +174,6 @@ class Estimate(Struct, frozen=True):
 
     def _on_own_scale(self, value: Floats) -> Floats:
         return 2 * value / (1 + value) if self.metric == "f1" else value
-
-
-def _allowance(freedom: float | Floats) -> Floats:
-    """Return Korn and Graubard's factor for a variance that was estimated with so few degrees of freedom."""
-    factor: Floats = (students_t(freedom) / Z) ** 2
-    return factor
 
 
 TP, FP, OBJECT = range(3)
@@ -228,7 +224,8 @@ class GroupCounts(Struct, frozen=True):
         return self._merged(self.parts, self.part, new_group.take(self.group))
 
     def totals(self) -> Counts:
-        tp, fp, objects = map(self._sum, self.counts)
+        # With `empty_share` the FPs are weighted, and so need not be whole numbers.
+        tp, fp, objects = (cast(Ints, self._sum(row)) for row in self.counts)
         return Counts(tp, fp, objects - tp)
 
     def groups_with_objects(self) -> Floats:

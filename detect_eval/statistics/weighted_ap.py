@@ -52,7 +52,7 @@ class WeightedAP(Struct, frozen=True, eq=False, kw_only=True):
     lanes: int
     counted_image: Ints
     """The image of each prediction that AP may count, in class order."""
-    absorbed_image: Ints
+    ignored_image: Ints
     """Curve by curve, the image of each of those that are ignored in its lane."""
     tp_image: Ints
     """Curve by curve, the image of each true positive."""
@@ -65,9 +65,9 @@ class WeightedAP(Struct, frozen=True, eq=False, kw_only=True):
     counted_starts: Ints
     counted_stops: Ints
     """Per curve, where it starts and stops there."""
-    absorbed_ends: Ints
-    """Per run, where it ends in `absorbed_image`."""
-    absorbed_edges: Ints
+    ignored_ends: Ints
+    """Per run, where it ends in `ignored_image`."""
+    ignored_edges: Ints
     """(curves + 1): where each curve starts there."""
 
     @classmethod
@@ -76,7 +76,7 @@ class WeightedAP(Struct, frozen=True, eq=False, kw_only=True):
         ranked = LaneRanking.within_max_detections(ranking)
         numbers, counted = numbers or ranked.lanes.numbers(ALL), ranked.lanes.in_range(ranked.flags, ALL)
         is_tp = in_each(ranked.is_tp, numbers)
-        is_absorbed = ~is_tp & (in_each(ranked.matched, numbers) | ~counted.take(ranked.position))
+        is_ignored = ~is_tp & (in_each(ranked.matched, numbers) | ~counted.take(ranked.position))
         counted[ranked.position] = True
         counted_image, before = ranking.image.take(ranking.by_class[counted]).astype(np.intp), running_count(counted)
 
@@ -84,42 +84,42 @@ class WeightedAP(Struct, frozen=True, eq=False, kw_only=True):
         stride = len(counted_image) + 1
         first_cell = np.arange(len(numbers))[:, None] * stride
         cell = first_cell + before.take(ranked.position)
-        tp, absorbed = cell[is_tp], cell[is_absorbed]
+        tp, ignored = cell[is_tp], cell[is_ignored]
         curve_start = (first_cell + before.take(ranked.edges[:-1])).ravel()
 
         # This stays the same from one true positive to the next unless a false positive or a new curve comes between.
-        gaps = tp - np.arange(len(tp)) - np.searchsorted(absorbed, tp) + np.searchsorted(curve_start, tp, "right")
+        gaps = tp - np.arange(len(tp)) - np.searchsorted(ignored, tp) + np.searchsorted(curve_start, tp, "right")
         run_edges = np.append(np.flatnonzero(starts_run(gaps)), len(tp))
         last = tp.take(run_edges[1:] - 1)
         return cls(
             lanes=len(numbers),
             counted_image=counted_image,
-            absorbed_image=counted_image.take(absorbed % stride),
+            ignored_image=counted_image.take(ignored % stride),
             tp_image=counted_image.take(tp % stride),
             run_edges=run_edges,
             curve_edges=np.append(np.searchsorted(last, curve_start), len(last)),
             counted_ends=last % stride + 1,
             counted_starts=curve_start % stride,
             counted_stops=np.tile(before.take(ranked.edges[1:]), len(numbers)),
-            absorbed_ends=np.searchsorted(absorbed, last),
-            absorbed_edges=np.append(np.searchsorted(absorbed, curve_start), len(absorbed)),
+            ignored_ends=np.searchsorted(ignored, last),
+            ignored_edges=np.append(np.searchsorted(ignored, curve_start), len(ignored)),
         )
 
     def per_class(self, weights: Ints, integral: Integral) -> Floats:
         """Return each class's AP. `weights` is per image, and `integral` is for the objects under those weights."""
-        counted, absorbed, true_positives = (
-            offsets(weights.take(image)) for image in (self.counted_image, self.absorbed_image, self.tp_image)
+        counted, ignored, true_positives = (
+            offsets(weights.take(image)) for image in (self.counted_image, self.ignored_image, self.tp_image)
         )
         runs, true_positives = np.diff(self.curve_edges), true_positives.take(self.run_edges)
-        before = counted.take(self.counted_starts) - absorbed.take(self.absorbed_edges[:-1])
+        before = counted.take(self.counted_starts) - ignored.take(self.ignored_edges[:-1])
         tp = true_positives[1:] - np.repeat(true_positives.take(self.curve_edges[:-1]), runs)
-        kept = counted.take(self.counted_ends) - absorbed.take(self.absorbed_ends) - np.repeat(before, runs)
+        kept = counted.take(self.counted_ends) - ignored.take(self.ignored_ends) - np.repeat(before, runs)
         if not integral.protocol.trapezoids:
             curve = np.repeat(np.arange(len(runs)), runs)
             return np.asarray(integral.through_points(curve, tp, tp / np.maximum(kept, 1), self.lanes).mean(axis=0))
 
         per_curve = np.diff(true_positives.take(self.curve_edges))
-        in_all = counted.take(self.counted_stops) - absorbed.take(self.absorbed_edges[1:]) - before
+        in_all = counted.take(self.counted_stops) - ignored.take(self.ignored_edges[1:]) - before
         each = concatenated_ranges(np.ones_like(per_curve), per_curve)
         precision = each / (each + np.repeat(kept - tp, np.diff(true_positives)))
         curves = PrecisionAtTP(per_curve.reshape(self.lanes, -1), precision, in_all.reshape(self.lanes, -1))

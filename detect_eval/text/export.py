@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import yaml
 
 from detect_eval.data.inputs import number_or_text
-from detect_eval.filtering import check_not_renamed
+from detect_eval.filtering import check_not_renamed, unmet_floor_notes
 from detect_eval.messages import InputError, Note, Option, examples, mention, warning
 from detect_eval.text.words import printable
 from detect_eval.thresholds.stored import Thresholds
@@ -42,9 +42,7 @@ def export(thresholds: Thresholds, system: str, names: Mapping[int, str] | None 
 
     `names` holds the model's class names by class number.
     """
-    notes = [
-        warning("floor-not-met", f"The run that chose the thresholds failed: {unmet}") for unmet in thresholds.unmet
-    ]
+    notes = unmet_floor_notes(thresholds)
     if names is not None and thresholds.per_class:
         notes += thresholds.unlisted_notes(list(names.values()), "the model")
         check_not_renamed(list(names.values()), set(names.values()), thresholds)

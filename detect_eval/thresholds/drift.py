@@ -286,7 +286,7 @@ def of_evaluated_classes(new: NewScores, thresholds: Thresholds) -> NewScores:
 def _shifts(
     stored: ScoreHistogram, new: NewScores, lowest: float, step: float, image_ratio: float, level: float
 ) -> Iterator[ScoreShift]:
-    """Yield the test of each band that has enough scores on both sides.
+    """Yield the test of each band that has enough validation scores and new scores.
 
     Bins under `lowest` are left out. `step` is the scores' rounding, and `image_ratio` is new over validation images.
     """
@@ -311,12 +311,14 @@ def _shifts(
         inside = (new_bin >= bins.start) & (new_bin < bins.stop)
         new_effect = design_effect(new.score[inside], new.image[inside], new.group_of_image)
         variance = stored.band_design_effects[name] / old_count + new_effect / new_count
+        critical = math.sqrt(-math.log(level / 2) / 2 * variance)  # Smirnov's asymptotic value.
+        if critical >= 1:  # No distance could exceed it: the scores come from too few images or groups.
+            continue
         yield ScoreShift(
             band=name,
             direction="lower" if new_shares[edge] > old_shares[closest, edge] else "higher",
             distance=float(gaps[closest, edge]),
-            # Smirnov's asymptotic critical value.
-            limit=max(math.sqrt(-math.log(level / 2) / 2 * variance), LARGE_DISTANCE),
+            limit=max(critical, LARGE_DISTANCE),
             score=float(edges[bins][edge + 1]),
             stored_share=float(old_shares[closest, edge]),
             share=float(new_shares[edge]),

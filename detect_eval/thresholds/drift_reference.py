@@ -10,7 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from detect_eval.arrays import Bools, Floats, Ints
+from detect_eval.frozen import Frozen
 from detect_eval.messages import InputError, Option
+from detect_eval.statistics.binomial import small_sample_factor
+from detect_eval.statistics.intervals import RUNS
 
 BANDS = ("dropped", "kept", "confident")
 """The score ranges that are compared: under the threshold, at or above it, and the upper half of the latter."""
@@ -21,8 +24,6 @@ MAX_CLASSES = 20
 _DROPPED_BINS, _KEPT_BINS = 8, 16
 _EDGE_FORMAT = ".7g"
 _MAX_SAMPLE = 100_000
-_RUNS = 20
-"""Consecutive images are split into this many runs, which reveal video that nothing declares."""
 _PROBED_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 # Rounding a score distorts the histogram until the score is about this many rounding steps in size.
 _ROUNDING_STEPS = 10
@@ -32,8 +33,8 @@ _LARGEST_ROUNDING_STEP = 0.01
 _HIGHEST_ON_UNIT_SCALE = 2.0
 
 
-@dataclass(frozen=True)
-class ScoreHistogram:
+@dataclass(frozen=True, repr=False)
+class ScoreHistogram(Frozen):
     """The validation scores of one class, or of all. Its lists are text, so that each takes one line of the file."""
 
     threshold: float
@@ -71,21 +72,27 @@ class ScoreHistogram:
         return dict(zip(BANDS, map(float, self.design_effects.split()), strict=True))
 
 
-@dataclass(frozen=True)
-class ScoreReference:
+@dataclass(frozen=True, repr=False)
+class ScoreReference(Frozen):
     """The validation scores, as `check_drift` needs them."""
 
     images: int
+    """The number of validation images."""
     predictions: int
+    """The number of predictions in them."""
     lowest: float
+    """The lowest score."""
     highest: float
+    """The highest score."""
     rounding_step: float
     """Such as 0.001 for scores with three decimals."""
     overall: ScoreHistogram
+    """All classes together."""
     classes: dict[str, ScoreHistogram]
     """The most frequent classes, if they have enough kept predictions. Empty if only one class was predicted."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.images < 1:
             raise ValueError("the number of images is not positive")
 
@@ -185,11 +192,11 @@ def lowest_comparable(lowest: float, step: float, threshold: float) -> float:
 def design_effect(score: Floats, image: Ints, group_of_image: Ints) -> float:
     """Return by how much dependence inflates the variance of the scores' empirical distribution function.
 
-    This is Kish's design effect, pooled over five quantiles. The clusters are single images, runs of consecutive images
-    or the given groups, whichever gives the most.
+    This is Kish's design effect, averaged over five quantiles and raised where the clusters are few. The clusters are
+    single images, runs of consecutive images or the given groups, whichever gives the most.
     """
-    if len(score) < 2:
-        return 1.0
+    if len(score) < 2 or image.min() == image.max():
+        return max(len(score), 1)  # One image counts as one observation.
     probes = np.quantile(_sampled(score), _PROBED_QUANTILES)
     images, cells = len(group_of_image), len(probes) + 1
     cell = image.astype(np.int64) * cells + np.searchsorted(probes, score)
@@ -198,11 +205,11 @@ def design_effect(score: Floats, image: Ints, group_of_image: Ints) -> float:
     residuals = at_most[:, :-1] - in_image[:, None] * share  # (images, quantiles)
     independent = len(score) * np.sum(share * (1 - share))
     effect = 1.0
-    for cluster in (np.arange(images), np.arange(images) * _RUNS // images, group_of_image):
+    for cluster in (np.arange(images), np.arange(images) * RUNS // images, group_of_image):
         count = np.count_nonzero(np.bincount(cluster, in_image))
         if count > 1 and independent > 0:
             clustered = sum(np.square(np.bincount(cluster, column)).sum() for column in residuals.T)
-            effect = max(effect, clustered * count / (count - 1) / independent)
+            effect = max(effect, clustered * count / (count - 1) * small_sample_factor(count - 1) / independent)
     return float(effect)
 
 

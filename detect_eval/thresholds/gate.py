@@ -1,4 +1,4 @@
-"""Judge a run against a thresholds.json: its floors, the scores that it expects, and the options that it assumes."""
+"""Test a run against a thresholds.json: its floors, the scores that it expects, and the options that it assumes."""
 
 import math
 from dataclasses import dataclass
@@ -59,9 +59,9 @@ class Gate(Struct, frozen=True):
         overridden = overridden_options(stored, sample.options, sample.ranking.matching)
         notes, failures = [], []
         if overridden:
-            text = f"{file_name} was chosen ", separated(overridden.values(), " and ")
+            how = f"{file_name} was chosen ", separated(overridden.values(), " and ")
             notes.append(
-                warning("stored-options-overridden", text, ". Its scores and floors need not hold in this run.")
+                warning("stored-options-overridden", how, ". Its scores and floors need not hold in this run.")
             )
         if overridden and stored.floors:
             failures.append(f"the stored floors do not apply, since this run differs in {', '.join(overridden)}.")
@@ -71,9 +71,11 @@ class Gate(Struct, frozen=True):
             if check.met and np.isnan(check.value):
                 untested.add(name)
             elif not check.met and name in unmet.get(option, {}):
-                failures.append(f"the stored floor was never met, and is not shown here either. {check.outcome}")
+                failures.append(
+                    f"{check.outcome} This stored floor was never met, so the whole interval must clear it."
+                )
             elif not check.met:
-                failures.append(f"the stored floor is broken. {check.outcome}")
+                failures.append(f"{check.outcome} That breaks the stored floor.")
         known = {MICRO, *map(stored.listed_as, classes)}
         for option, limits in (stored.unmet_floors or {}).items():
             failures += [

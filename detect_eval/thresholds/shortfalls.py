@@ -41,7 +41,7 @@ def _sentence(shortfall: Shortfall, sample: Sample) -> str:
     start = f"{floor} is not reached with 95% confidence (best: {_rounded(shortfall.best, shortfall)})."
     if not shortfall.reachable:
         best = _rounded(shortfall.estimate, shortfall)
-        return f"{start} The model probably does not reach it at any threshold: it measures {best} at best."
+        return f"{start} The model probably does not reach it at any threshold: its best is about {best}."
     if shortfall.more_images is None:
         return f"{start} Showing it would take more than {MAX_GROWTH} times as much data."
     more = counted(shortfall.more_images, "more labelled image")

@@ -253,7 +253,7 @@ class Thresholds(Frozen):
         if unknown := [number for number in numbers if number not in known]:
             raise InputError(
                 f"The thresholds go by class name, and there is none for class {examples(unknown)}. "
-                "Pass the model's names, as a list or a dict by number: keep(scores, classes, names=...).",
+                "Pass the model's class names as `names`: a list, or a dict by number.",
                 code="unknown-class",
             )
         return [known[key] if isinstance(key, int) else key for key in keys]

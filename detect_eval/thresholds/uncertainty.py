@@ -304,7 +304,7 @@ def f1_band(sample: Sample) -> Band:
         one_class = ranking.as_one_class() if is_micro else ranking
         points = OperatingPoints.of(one_class, np.full(len(kept), one_class.objects.argmax()), kept)
         low, high = sample.estimate_at("f1", points).interval().T
-        # With a handful of TPs the interval widens again. But recall only falls as the threshold rises, and caps F1.
+        # With a handful of TPs the interval widens again. But recall only falls as the threshold rises, and limits F1.
         recall = np.minimum.accumulate(sample.estimate_at("recall", points).interval()[::-1, 1])[::-1]
         return Band(ranking.score.take(kept - 1), low, np.minimum(high, 2 * recall / (1 + recall)))
 

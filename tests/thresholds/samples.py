@@ -30,7 +30,7 @@ def reference_counts(objects, predictions, threshold, **rule):
     """TP, FP and FN of the three classes, from the loops that specify the engine."""
     cells = reference.matrix(objects, predictions, threshold, **rule)
     tp = np.array([cells[label, label] for label in range(3)])
-    kept, true = ([sum(n for cell, n in cells.items() if cell[side] == label) for label in range(3)] for side in (0, 1))
+    kept, true = ([sum(n for cell, n in cells.items() if cell[axis] == label) for label in range(3)] for axis in (0, 1))
     return ClassCounts(tp, kept - tp, true - tp)
 
 

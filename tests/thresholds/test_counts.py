@@ -27,5 +27,5 @@ def test_counts_at_any_thresholds_under_any_weights(seed):
             assert table(resampler.counter(ranking, point)(weights)[number]) == expected
 
     sweep = Sweep.over(ranking, ranking.numbers_kept[::2])
-    expected = [ranking.counts_at(ranking.score[cut - 1]).fp.sum() for cut in sweep.shared]
+    expected = [ranking.counts_at(ranking.score[kept - 1]).fp.sum() for kept in sweep.shared]
     assert sweep.sum_over_classes(sweep.counts().fp * 1.0).tolist() == expected

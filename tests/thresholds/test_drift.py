@@ -8,12 +8,14 @@ import pytest
 from PIL import Image
 
 import detect_eval as de
-from benchmarks.drift import alarm_rates
+from benchmarks.drift import drift_rates
+from detect_eval.statistics.binomial import small_sample_factor
+from detect_eval.statistics.intervals import RUNS
 from detect_eval.thresholds.drift import check_drift
 from detect_eval.thresholds.drift_reference import MAX_CLASSES, design_effect, summarise_scores
 from tests.command import SAMPLE, SAMPLE_PAIR, codes, refused, run
 from tests.formats.scenes import folder_of, save
-from tests.real_data import REAL, ROOT, needs_real_data
+from tests.real_data import ROOT, needs_real_data
 from tests.text.test_docs import blocks, commands
 
 CLASSES = ("ant", "bee")
@@ -125,8 +127,10 @@ def test_the_distance_is_kolmogorov_and_smirnovs():
 
 def test_the_design_effect_of_copies_is_their_number():
     score = np.random.default_rng(0).random(2000)
-    assert design_effect(score, np.arange(2000), np.arange(2000)) == pytest.approx(1, abs=0.35)
-    assert design_effect(score.repeat(5), np.arange(10_000), np.arange(2000).repeat(5)) == pytest.approx(5, rel=0.35)
+    alone = design_effect(score, np.arange(2000), np.arange(2000))
+    copied = design_effect(score.repeat(5), np.arange(10_000), np.arange(2000).repeat(5))
+    assert alone == pytest.approx(small_sample_factor(RUNS - 1), abs=0.35)
+    assert copied == pytest.approx(5 * alone)
 
 
 @pytest.mark.slow
@@ -140,6 +144,13 @@ def test_false_alarms_are_rare(clip_length, spread, most):
 def test_too_few_scores_give_no_verdict():
     for found in (checked(images=1), check_drift(STORED, [], [])):
         assert (found.drifted, found.overall.shift, codes(found, "warning")) == (False, None, ["too-few-scores"])
+
+
+@pytest.mark.parametrize("images", [1, 2])
+def test_many_scores_from_very_few_images_are_no_evidence_of_drift(images):
+    # All the scores of an image rise and fall together.
+    scene = {"images": images, "objects": 200, "clip_spread": 1.0}
+    assert sum(checked(seed=seed, **scene).drifted for seed in range(20)) <= 1
 
 
 def test_classes_that_were_not_evaluated_are_left_out():
@@ -225,21 +236,9 @@ def test_a_damaged_summary_is_refused(damage, stored, tmp_path):
 
 @pytest.mark.slow
 @needs_real_data
-@pytest.mark.parametrize(
-    ("truth", "predictions", "is_video"),
-    [
-        (
-            "d2-braintumor-segm/valid/_annotations.coco.json",
-            "d2-braintumor-segm/coco_eval/coco_instances_results.json",
-            False,
-        ),
-        ("kaist-video/truth.json", "kaist-video/mbnet.json", True),
-    ],
-    ids=["stills", "video"],
-)
-def test_halves_of_real_data(truth, predictions, is_video):
-    result = de.evaluate(REAL / truth, REAL / predictions, ignore_regions=is_video, resamples=0)
-    rates = alarm_rates(result, 20, by_folder=is_video)
+@pytest.mark.parametrize("pair", ["d2-braintumor-segm", "kaist-video, MBNet"])
+def test_halves_of_real_data(pair):
+    rates = drift_rates(pair, 20)
     assert rates["unchanged"] <= 0.1 and min(rates[name] for name in ("x 0.75", "squared", "x 100")) >= 0.9
 
 

@@ -81,7 +81,7 @@ def test_the_threshold_is_the_best_of_those_whose_printed_interval_clears_the_fl
 @pytest.mark.parametrize("population", [ALIKE, CLUSTERED])
 def test_floors_hold_on_fresh_images_where_the_estimate_does_not(population):
     truth, broken = truth_of(population), {"bound": [], "estimate": []}
-    for sample in range(40):
+    for sample in range(100):
         ranking = evaluated(population, 200, sample).details.ranking
         for by, outcomes in broken.items():
             floors = {"min_precision": 0.8}, {"min_recall": 0.7}, {"max_false_alarms_per_image": 0.75}

@@ -20,10 +20,10 @@ def check_image_level(result):
     applied = np.broadcast_to(-0.5 if result.threshold is None else result.details.operating_point, len(result.classes))
     for label in range(len(result.classes)):
         present = np.isin(images, objects.image[(objects.label == label) & ~objects.ignored])
-        judged = present | ~np.isin(images, objects.image[objects.label == label])
+        counted = present | ~np.isin(images, objects.image[objects.label == label])
         top = np.full(len(images), -1.0)
         np.maximum.at(top, rows.image[rows.label == label], rows.score[rows.label == label])
-        present, top = present[judged], top[judged]
+        present, top = present[counted], top[counted]
         said = top >= applied[label]
         counts = found.positives, found.negatives, found.true_positives, found.true_negatives
         assert [c[label] for c in counts] == [sum(f) for f in (present, ~present, present & said, ~present & ~said)]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import detect_eval as de
+from detect_eval.result import build_result
 from detect_eval.text.tables import deployment_files
 from tests.command import codes, refused
 from tests.scenes import box, coco_pair, evaluate, random_scene
@@ -43,7 +44,7 @@ MERITS = [
 @pytest.mark.parametrize(("matching", "rule"), RULES)
 def test_each_objective_finds_the_best_of_all_thresholds(matching, rule):
     compared = 0
-    for seed in range(20):
+    for seed in range(50):
         objects, predictions = random_scene(seed)
         if not predictions or all(item.ignored for item in objects):
             continue
@@ -101,7 +102,7 @@ def test_every_mode_reports_on_tiny_and_empty_scenes(options):
     cat, tp = box("cat", 0, 0, 9, 9), box("cat", 0, 0, 9, 9, 0.9)
     empty = [([], []), ([cat], []), ([], [tp]), ([cat], [tp]), ([box("dog", 0, 0, 9, 9)], [tp])]
     pairs = [coco_pair(*scene, images=images) for scene in empty for images in (1, 3)]
-    for pair in pairs + [coco_pair(*random_scene(seed)) for seed in range(6)]:
+    for pair in pairs + [coco_pair(*random_scene(seed)) for seed in range(15)]:
         result = de.evaluate(*pair, **options)
         assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["failures"] == list(result.deployment.failures)
         assert json.loads(deployment_files(result)["thresholds.json"])["threshold"] == result.threshold
@@ -115,7 +116,7 @@ def test_results_need_no_boxes_and_no_particular_geometry(options):
     truth, results = coco_pair(*random_scene(9))
     result = de.evaluate(truth, results, **options)
     expected = result.deployment.to_dict()
-    assert type(result)._of(result.details.matching, result.options, None).deployment.to_dict() == expected
+    assert build_result(result.details.matching, result.options, None).deployment.to_dict() == expected
     for geometry in ("rotated", "polygon"):
         assert de.evaluate(truth, results, geometry=geometry, iou=0.5001, **options).deployment.to_dict() == (
             de.evaluate(truth, results, iou=0.5001, **options).deployment.to_dict()
@@ -123,19 +124,19 @@ def test_results_need_no_boxes_and_no_particular_geometry(options):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "named", "code"),
     [
-        ({"threshold": 0.5, "min_recall": 0.5}, "use --require"),
-        ({"threshold": 0.5, "thresholds": VERSION_1}, "--threshold and --thresholds"),
-        ({"thresholds": VERSION_1, "per_class": True}, "--thresholds and --per-class"),
-        ({"beta": 2, "miss_cost": 2}, "--beta and --miss-cost"),
-        ({"per_class": True, "matching": "class-blind"}, "class-blind"),
-        ({"min_precision": 80}, "at most 1"),
-        ({"resamples": 5}, "too few"),
+        ({"threshold": 0.5, "min_recall": 0.5}, "--require", "conflicting-options"),
+        ({"threshold": 0.5, "thresholds": VERSION_1}, "--threshold .*--thresholds", "conflicting-options"),
+        ({"thresholds": VERSION_1, "per_class": True}, "--thresholds.*--per-class", "conflicting-options"),
+        ({"beta": 2, "miss_cost": 2}, "--beta.*--miss-cost", "conflicting-options"),
+        ({"per_class": True, "matching": "class-blind"}, "class-blind", "conflicting-options"),
+        ({"min_precision": 80}, "--min-precision", "invalid-option"),
+        ({"resamples": 5}, "--resamples", "invalid-option"),
     ],
 )
-def test_options_that_clash_are_refused_before_anything_is_read(options, message):
-    with refused(message):
+def test_options_that_clash_are_refused_before_anything_is_read(options, named, code):
+    with refused(named, code=code):
         de.evaluate("absent.json", "absent.json", **options)
 
 

@@ -1,6 +1,7 @@
 """A run with `thresholds`: which options it inherits, and when it passes and fails."""
 
 import json
+from pathlib import Path
 
 import pytest
 from scipy.stats import binomtest
@@ -12,6 +13,9 @@ from tests.thresholds.samples import scene
 
 TRUTH = SAMPLE_PAIR[0]
 PREDICTIONS = json.loads(SAMPLE_PAIR[1].read_text())
+HIGHEST_28 = sorted(PREDICTIONS, key=lambda record: -record["score"])[:28]
+# Earlier releases wrote these for the sample. Never write them again.
+EARLIER = Path(__file__).with_name("earlier")
 REGION = [[0, 0], [400, 0], [400, 900], [0, 900]]
 
 
@@ -123,13 +127,12 @@ def test_a_region_that_an_earlier_release_did_not_store_must_be_given_again(tmp_
 
 @pytest.mark.parametrize("changes", [{"iou": 50}, {"protocol": "kitti"}, {"conditions": {"region": [1]}}])
 def test_invalid_stored_options_name_the_file(changes, tmp_path):
-    with refused("thresholds.json"):
+    with refused("thresholds.json", code="invalid-option"):
         de.evaluate(*SAMPLE_PAIR, thresholds=stored(tmp_path, changes))
 
 
 def test_a_model_that_finds_almost_nothing_fails_a_precision_floor(tmp_path):
-    few = sorted(PREDICTIONS, key=lambda record: -record["score"])[:28]
-    deployment = de.evaluate(TRUTH, few, thresholds=stored(tmp_path, min_precision=0.8)).deployment
+    deployment = de.evaluate(TRUTH, HIGHEST_28, thresholds=stored(tmp_path, min_precision=0.8)).deployment
     assert deployment.floors[0].met and [score.fell for score in deployment.stored_scores] == [False, True]
     assert len(deployment.failures) == 1
 
@@ -150,24 +153,18 @@ def test_a_fall_must_be_both_large_and_beyond_noise(found, images, fell, tmp_pat
     assert result.deployment.stored_scores[1].fell == fell
 
 
-# As 0.2.1 and 0.1.0 wrote a precision floor of 0.99 that was not met.
-SENTENCE = "--min-precision: precision >= 0.99 cannot be shown on 120 images."
-EARLIER_FILES = {
-    "0.2": {
-        "objective": "precision >= 0.99 pooled over all classes was sought by a confidence bound, and not met",
-        "floors": {"min_precision": {"": 0.661}},
-    },
-    "0.1": {
-        "objective": "highest recall with precision >= 0.99 over all classes, by a confidence bound",
-        "floors": None,
-    },
-}
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.1"])
+def test_a_file_of_an_earlier_release_passes_on_its_iou_and_floor(release):
+    path = EARLIER / f"{release}-met.json"  # Precision 0.8 at IoU 0.75.
+    same, loose = (de.evaluate(TRUTH, found, thresholds=path) for found in (PREDICTIONS, shifted(0.2)))
+    assert (same.iou, same.deployment.failures) == (0.75, ())
+    assert [check.met for check in (*same.deployment.floors, *loose.deployment.floors)] == [True, False]
+    assert de.evaluate(TRUTH, HIGHEST_28, thresholds=path).deployment.failures
 
 
-@pytest.mark.parametrize("release", ["new", *EARLIER_FILES])
+@pytest.mark.parametrize("release", ["new", "0.1.0", "0.2.1"])
 def test_a_floor_that_was_missed_is_stored_as_asked_and_fails_until_data_show_it(release, tmp_path):
-    changes = None if release == "new" else EARLIER_FILES[release] | {"unmet": [SENTENCE], "unmet_floors": None}
-    path = stored(tmp_path, changes, min_precision=0.99)
+    path = stored(tmp_path, min_precision=0.99) if release == "new" else EARLIER / f"{release}-missed.json"
     thresholds = de.read_thresholds(path)
     assert thresholds.floors == thresholds.unmet_floors == {"min_precision": {"": 0.99}}
     for images, shown in ((100, False), (400, True)):
@@ -175,15 +172,10 @@ def test_a_floor_that_was_missed_is_stored_as_asked_and_fails_until_data_show_it
         assert (not result.deployment.failures) == shown
 
 
-def test_floors_by_class_are_recovered_from_a_file_of_release_02(tmp_path):
-    objective = (
-        "recall >= (0.95 for quarter, 0.6 for the rest) in each class was sought by a confidence bound, and not met"
-    )
-    held = {"min_recall": {"penny": 0.6, "nickel": 0.6, "dime": 0.6, "quarter": 0.871}}
-    path = stored(tmp_path, {"objective": objective, "floors": held, "unmet": ["..."]}, ["unmet_floors"])
-    thresholds = de.read_thresholds(path)
-    assert thresholds.floors == {"min_recall": held["min_recall"] | {"quarter": 0.95}}
-    assert thresholds.unmet_floors == {"min_recall": {"quarter": 0.95}}
+def test_floors_by_class_are_recovered_from_a_file_of_release_02():
+    thresholds = de.read_thresholds(EARLIER / "0.2.1-by-class.json")  # It holds 0.899 for quarter.
+    assert thresholds.floors == {"min_recall": {"penny": 0.6, "nickel": 0.6, "dime": 0.6, "quarter": 0.97}}
+    assert thresholds.unmet_floors == {"min_recall": {"quarter": 0.97}}
 
 
 @pytest.mark.parametrize(("floor", "fails"), [(0.6, False), (0.99, True)])

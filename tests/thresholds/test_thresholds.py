@@ -69,19 +69,19 @@ def test_classes_go_by_name_and_others_take_the_single_threshold(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("changes", "message"),
+    ("changes", "named", "code"),
     [
-        ({"format_version": 2, "threshold": {"new": 1}}, "format version 2.*Upgrade"),
-        ({"format_version": None}, "format_version"),
-        ({"format": None}, "not a thresholds file"),
-        ({"threshold": None}, "holds no threshold"),
-        ({"thresholds": {"penny": float("nan")}}, "'penny' is not a finite number"),
-        ({"thresholds": {"penny": "high"}}, "thresholds"),
-        ({"per_class": False}, "Make them agree"),
+        ({"format_version": 2, "threshold": {"new": 1}}, "version 2", "newer-format-version"),
+        ({"format_version": None}, "format_version", "invalid-record"),
+        ({"format": None}, "format", "invalid-thresholds-file"),
+        ({"threshold": None}, "json", "no-threshold"),
+        ({"thresholds": {"penny": float("nan")}}, "'penny'", "invalid-thresholds-file"),
+        ({"thresholds": {"penny": "high"}}, "thresholds", "invalid-record"),
+        ({"per_class": False}, "per_class", "invalid-thresholds-file"),
     ],
 )
-def test_a_file_that_cannot_be_used_is_refused(changes, message, tmp_path):
-    with refused(message):
+def test_a_file_that_cannot_be_used_is_refused(changes, named, code, tmp_path):
+    with refused(named, code=code):
         de.read_thresholds(edited(tmp_path, **changes))
 
 
@@ -153,7 +153,7 @@ def test_a_given_threshold_above_every_score_is_noted(tmp_path):
 
 
 def test_a_path_that_only_looks_like_a_home_folder_is_bad_input():
-    with refused("no such file"):
+    with refused("no-such-user", code="no-such-file"):
         de.read_thresholds("~no-such-user/thresholds.json")
 
 

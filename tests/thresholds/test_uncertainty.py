@@ -94,7 +94,7 @@ def test_intervals_hold_the_reported_values_and_narrow_with_more_images(options)
 
 @pytest.mark.parametrize("average", ["mean", "micro"])
 def test_the_near_best_range_is_the_unbroken_run_within_one_percent(average):
-    results = [evaluate(*random_scene(seed), average=average) for seed in range(25)]
+    results = [evaluate(*random_scene(seed), average=average) for seed in range(60)]
     for result in [evaluated(ALIKE, 300, average=average), *(r for r in results if r.deployment.uncertainty)]:
         span, curve = result.deployment.uncertainty.near_best, getattr(result.curves, average)
         first, last = (np.flatnonzero(curve.threshold >= end)[-1] for end in (span.high, span.low))
