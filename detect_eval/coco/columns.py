@@ -22,7 +22,10 @@ from detect_eval.formats.json_files import BETWEEN_RECORDS, DECODING_ERRORS
 # Each column is one pass over the records, so they are taken in batches that stay in the processor's cache.
 _RECORDS_PER_BATCH = 2048
 _BYTES_PER_BATCH = 1 << 17
-_FIELDS = ("id", "score", "area", "iscrowd", "num_keypoints", "bbox", "keypoints", "segmentation")
+_ARRAY_TYPES = (np.float64, np.float32, np.int64)
+ANNOTATION_FIELDS = ("id", "score", "area", "iscrowd", "num_keypoints", "bbox", "keypoints", "segmentation")
+# In results, pycocotools overwrites or disregards the others.
+RESULT_FIELDS = ("score", "bbox", "keypoints", "segmentation")
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -38,6 +41,8 @@ class _Record(msgspec.Struct, gc=False):
     iscrowd: int | bool = 0
     keypoints: list[float] | None = None
     num_keypoints: int | None = None
+    caption: None = None
+    """A caption fails to decode, since pycocotools loads such results differently."""
 
 
 _RECORDS = msgspec.json.Decoder(list[_Record])
@@ -66,12 +71,12 @@ class Columns:
     """By COCO's key, such as "bbox". Only the fields that were read from every record."""
 
     @classmethod
-    def of_json(cls, text: bytes | Raw) -> Self:
-        """Read a JSON list, with the fields that its first record has."""
+    def of_json(cls, text: bytes | Raw, wanted: Sequence[str]) -> Self:
+        """Read a JSON list, with those of the `wanted` fields that its first record has."""
         builder, names = _Builder(), None
         try:
             for records in _decoded_batches(memoryview(text)):
-                names = names or [name for name in _FIELDS if getattr(records[0], name) not in (None, Raw())]
+                names = names or [name for name in wanted if getattr(records[0], name) not in (None, Raw())]
                 builder.add_ids([record.image_id for record in records], [record.category_id for record in records])
                 for name in names:
                     # Naming the attribute in a comprehension is three times as fast as `getattr`.
@@ -95,9 +100,13 @@ class Columns:
                 builder.add_ids([record["image_id"] for record in batch], [record["category_id"] for record in batch])
                 for name in names:
                     if name == "iscrowd":
-                        builder.add(name, [record.get(name, 0) for record in batch])
+                        values = [record.get(name, 0) for record in batch]
                     else:
-                        builder.add(name, [record[name] for record in batch])
+                        values = [record[name] for record in batch]
+                    # NumPy would convert "0" to 0, but to pycocotools it is true.
+                    if name in ("iscrowd", "num_keypoints") and str in set(map(type, values)):
+                        raise Unsupported
+                    builder.add(name, values)
             return cls(*builder.finished())
         except (LookupError, TypeError, ValueError, OverflowError):
             raise Unsupported from None
@@ -105,12 +114,13 @@ class Columns:
     @classmethod
     def of_array(cls, rows: Floats) -> Self:
         """Read an (N, 7) array of image id, x, y, width, height, score and category id."""
-        if rows.shape[1:] != (7,) or rows.dtype.kind not in "fi" or not np.isfinite(rows).all():
+        if rows.shape[1:] != (7,) or not len(rows) or rows.dtype not in _ARRAY_TYPES or not np.isfinite(rows).all():
             raise Unsupported
         builder, numbers = _Builder(), rows.astype(np.float64)
         builder.add_ids(rows[:, 0].astype(np.int64).tolist(), rows[:, 6].astype(np.int64).tolist())
         images, categories, _ = builder.finished()
-        return cls(images, categories, {"bbox": numbers[:, 1:5].copy(), "score": numbers[:, 5].copy()})
+        area = (rows[:, 3] * rows[:, 4]).astype(np.float64)  # As in pycocotools, it is rounded to the array's type.
+        return cls(images, categories, {"bbox": numbers[:, 1:5].copy(), "score": numbers[:, 5].copy(), "area": area})
 
 
 def _decoded_batches(text: memoryview) -> Iterator[list[_Record]]:

@@ -3,9 +3,7 @@
 import copy
 import json
 import os
-from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,32 +13,33 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detect_eval.coco.columns import Columns
+from detect_eval.coco.columns import ANNOTATION_FIELDS, RESULT_FIELDS, Columns
 from detect_eval.coco.original import OriginalCOCO, Unsupported, overrides, quietly
 from detect_eval.formats.json_files import DECODING_ERRORS
 
 _BUILT_ON_DEMAND = ("dataset", "anns", "imgToAnns", "catToImgs")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Pending:
-    """What was loaded, before any annotation dict has been built."""
+    """What was loaded, before any annotation dict has been built. Shallow copies of a `COCO` share it."""
 
     header: dict[str, Any]
-    """The `dataset` to be, with None for its annotations."""
+    """The future `dataset`, with None for its annotations."""
     source: Any
-    """The annotations as JSON text, or results as a list or an array. Files may be deleted, so the text is kept."""
+    """The annotations as JSON text, or results as an array. The text is kept, since the file may be deleted."""
     columns: Columns | None
-    """None for a list, whose dicts the caller can still change."""
+    """None once the dicts have been built."""
     is_results: bool
 
-    def build(self) -> Any:
-        """Return the pycocotools object for the same input."""
-        records = json.loads(bytes(self.source)) if isinstance(self.source, bytes | msgspec.Raw) else self.source
+    @cached_property
+    def built(self) -> Any:
+        """The pycocotools object for the same input."""
         built = OriginalCOCO()
         with quietly():
+            is_array = isinstance(self.source, np.ndarray)
+            records = built.loadNumpyAnnotations(self.source) if is_array else json.loads(bytes(self.source))
             if self.is_results:
-                records = built.loadNumpyAnnotations(records) if isinstance(records, np.ndarray) else records
                 # The image ids were checked on loading.
                 built.dataset, built.imgs = self.header, dict.fromkeys(record["image_id"] for record in records)
                 built = OriginalCOCO.loadRes(built, records)
@@ -48,6 +47,7 @@ class _Pending:
             else:
                 built.dataset = self.header | {"annotations": records}
                 built.createIndex()
+        self.source = self.columns = None
         return built
 
 
@@ -63,7 +63,7 @@ class COCO(OriginalCOCO):  # type: ignore[misc]
         A COCO annotation file. Without one the object is empty.
     """
 
-    _pending: _Pending | None = None
+    _pending: _Pending
 
     def __init__(self, annotation_file: str | os.PathLike[str] | None = None) -> None:
         OriginalCOCO.__init__(self)
@@ -81,8 +81,7 @@ class COCO(OriginalCOCO):  # type: ignore[misc]
         Parameters
         ----------
         resFile : str, path, list of dict or ndarray of shape (N, 7)
-            COCO results. pycocotools adds "id", "area" and other keys to the dicts of a list. Here that happens when
-            the returned object's dicts are first used.
+            COCO results. A file or an array is fastest. A list is loaded by pycocotools, which adds keys to its dicts.
 
         Returns
         -------
@@ -107,29 +106,22 @@ class COCO(OriginalCOCO):  # type: ignore[misc]
     @cached_property
     def dataset(self) -> Any:
         """The content of the file."""
-        return self._built.dataset
+        return self._pending.built.dataset
 
     @cached_property
     def anns(self) -> Any:
         """The annotations by id."""
-        return self._built.anns
+        return self._pending.built.anns
 
     @cached_property
     def imgToAnns(self) -> Any:
         """The annotations of each image id."""
-        return self._built.imgToAnns
+        return self._pending.built.imgToAnns
 
     @cached_property
     def catToImgs(self) -> Any:
         """For each category id, the image id of each of its annotations."""
-        return self._built.catToImgs
-
-    @cached_property
-    def _built(self) -> Any:
-        if self._pending is None:
-            return SimpleNamespace(dataset={}, anns={}, imgToAnns=defaultdict(list), catToImgs=defaultdict(list))
-        built, self._pending = self._pending.build(), None
-        return built
+        return self._pending.built.catToImgs
 
     def _defer(self, pending: _Pending) -> None:
         self._pending = pending
@@ -142,37 +134,22 @@ class COCO(OriginalCOCO):  # type: ignore[misc]
 def annotation_columns(coco: Any, image_ids: Sequence[Any], names: Sequence[str]) -> Columns:
     """Return the named fields of the annotations that pycocotools would evaluate for these images, and perhaps others.
 
-    Results that were never built have no "id", and an "area" only if it is that of their "bbox".
+    Results that were never built have no "id", and no "area" if it is that of their masks.
     """
     if overrides(coco, "getAnnIds", "loadAnns", "annToRLE"):
         raise Unsupported
-    if pending := _untouched(coco):
-        with suppress(Unsupported):
-            return _pending_columns(pending, names)
+    if (pending := _untouched(coco)) and (columns := pending.columns):
+        missing = set(names) - columns.fields.keys()
+        if missing <= ({"id", "area"} if pending.is_results else set()):
+            return replace(columns, fields={name: columns.fields[name] for name in names if name not in missing})
     return Columns.of_dicts(coco.loadAnns(coco.getAnnIds(imgIds=image_ids)) if len(image_ids) else [], names)
 
 
-def _pending_columns(pending: _Pending, names: Sequence[str]) -> Columns:
-    needed = set(names)
-    if pending.is_results:
-        # As in `loadRes`: the first result decides whether areas are those of the boxes or of the masks.
-        first = pending.source[0] if pending.columns is None else pending.columns.fields
-        needed -= {"id", "area"}
-        if "bbox" in first or "segmentation" not in needed:
-            needed.add("bbox")
-    columns = pending.columns or Columns.of_dicts(pending.source, needed)
-    if not needed <= columns.fields.keys():
-        raise Unsupported
-    fields = {name: columns.fields[name] for name in needed}
-    if pending.is_results and "bbox" in fields:
-        if fields["bbox"].shape[1] != 4:
-            raise Unsupported
-        fields["area"] = fields["bbox"][:, 2] * fields["bbox"][:, 3]
-    return replace(columns, fields=fields)
-
-
 def _untouched(coco: Any) -> _Pending | None:
-    return coco._pending if isinstance(coco, COCO) and vars(coco).keys().isdisjoint(_BUILT_ON_DEMAND) else None
+    """Return what was loaded, unless the dicts have been read or assigned."""
+    pending: _Pending | None = getattr(coco, "_pending", None)
+    is_untouched = isinstance(pending, _Pending) and pending.columns and vars(coco).keys().isdisjoint(_BUILT_ON_DEMAND)
+    return pending if is_untouched else None
 
 
 def _header(coco: Any) -> Any:
@@ -189,7 +166,7 @@ def _read_annotations(path: str | os.PathLike[str]) -> _Pending:
         raise Unsupported from None
     if not parts.keys() >= {"images", "categories", "annotations"}:
         raise Unsupported
-    columns = Columns.of_json(parts["annotations"])
+    columns = Columns.of_json(parts["annotations"], ANNOTATION_FIELDS)
     # pycocotools looks annotations up by id, so of two with one id it evaluates the second twice.
     if "id" not in columns.fields or has_repeats(columns.fields["id"]):
         raise Unsupported
@@ -197,20 +174,15 @@ def _read_annotations(path: str | os.PathLike[str]) -> _Pending:
 
 
 def _read_results(source: Any, truth: dict[str, Any], image_ids: set[Any]) -> _Pending:
-    columns = None
     if isinstance(source, str | os.PathLike):
         source = Path(source).read_bytes()
-        columns = Columns.of_json(source)
+        columns = _with_derived_fields(Columns.of_json(source, RESULT_FIELDS))
     elif type(source) is np.ndarray:
         source = source.copy()
         columns = Columns.of_array(source)
-    elif type(source) is list and source and "caption" not in source[0]:
-        source = list(source)
     else:
         raise Unsupported
-    used = set(columns.images.distinct) if columns else {result["image_id"] for result in source}
-    keys = columns.fields if columns else source[0]
-    if not (used and used <= image_ids and "categories" in truth and ("bbox" in keys or "segmentation" in keys)):
+    if not image_ids.issuperset(columns.images.distinct) or "categories" not in truth:
         raise Unsupported
     header = {
         "info": copy.deepcopy(truth.get("info", {})),
@@ -219,6 +191,19 @@ def _read_results(source: Any, truth: dict[str, Any], image_ids: set[Any]) -> _P
         "annotations": None,
     }
     return _Pending(header, source, columns, is_results=True)
+
+
+def _with_derived_fields(results: Columns) -> Columns:
+    """Add what pycocotools' `loadRes` derives from the first of a box, a mask and keypoints that the results have."""
+    fields = dict(results.fields)
+    if "bbox" not in fields and "segmentation" not in fields:
+        if "keypoints" not in fields:
+            raise Unsupported
+        x, y = fields["keypoints"][:, 0::3], fields["keypoints"][:, 1::3]
+        fields["bbox"] = np.column_stack([x.min(axis=1), y.min(axis=1), np.ptp(x, axis=1), np.ptp(y, axis=1)])
+    if "bbox" in fields:
+        fields["area"] = fields["bbox"][:, 2] * fields["bbox"][:, 3]
+    return replace(results, fields=fields)
 
 
 def has_repeats(ids: Any) -> bool:

@@ -33,11 +33,25 @@ class _Evaluation:
     @cached_property
     def by_pycocotools(self) -> Any:
         """pycocotools' own evaluator, after its `evaluate()` of the same inputs."""
+        if self._inputs_have_changed():
+            warnings.warn(
+                "The annotations have changed since evaluate(), and `evalImgs` is computed from the changed ones. "
+                "Read it before changing them, or call evaluate() again.",
+                stacklevel=2,
+            )
         original = OriginalCOCOeval(None, self.predictions, self.matched.params.iouType)
         original.cocoGt, original.params = self.truth, copy.deepcopy(self.matched.params)
         with quietly():
             original.evaluate()
         return original
+
+    def _inputs_have_changed(self) -> bool:
+        try:
+            return not select(self.truth, self.predictions, self.matched.params).has_same_numbers(
+                self.matched.selection
+            )
+        except Unsupported:
+            return True
 
 
 class COCOeval(OriginalCOCOeval):  # type: ignore[misc]

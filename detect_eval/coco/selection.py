@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,11 @@ _SHAPE_FIELDS = {"bbox": ["bbox"], "segm": ["segmentation"], "keypoints": ["bbox
 # No `null`, `[]` or `[[]]` takes more bytes than this, however it is indented.
 _LONGEST_EMPTY_JSON = 100
 _DIGIT = re.compile(rb"\d")
+_COMPARED = (
+    "images.sizes",
+    *(f"objects.{name}" for name in ("image", "label", "box", "keypoints", "crowd", "ignored", "area")),
+    *(f"predictions.{name}" for name in ("image", "label", "box", "keypoints", "score")),
+)
 
 
 class Malformed(Unsupported):
@@ -35,6 +41,14 @@ class Selection:
     miscounted_ids: str | None
     """The input that has annotation ids which pycocotools miscounts, if there is one."""
 
+    def has_same_numbers(self, other: "Selection") -> bool:
+        """Return whether both hold the same annotations. Masks are not compared, since pycocotools rewrites them."""
+        for column in map(attrgetter, _COMPARED):
+            own, others = column(self.dataset), column(other.dataset)
+            if (own is None) != (others is None) or not (own is None or np.array_equal(own, others, equal_nan=True)):
+                return False
+        return True
+
 
 def select(truth: Any, predictions: Any, params: Any) -> Selection:
     """Return the annotations of the images and categories in `params`. Raises `Unsupported`."""
@@ -49,10 +63,12 @@ def select(truth: Any, predictions: Any, params: Any) -> Selection:
     ignored = crowd | (true["num_keypoints"] == 0) if params.iouType == "keypoints" else crowd
     images = [truth.imgs.get(key, {}) for key in params.imgIds]
     names = [str(truth.cats.get(key, {}).get("name", key)) for key in params.catIds] if params.useCats else ["object"]
-    try:
-        sizes = np.array([(image.get("width"), image.get("height")) for image in images], np.float64).reshape(-1, 2)
-    except (TypeError, ValueError):
-        raise Unsupported from None
+    sizes = _sizes(images)
+    if params.iouType == "segm":
+        # pycocotools rasterises each input's polygons at that input's own image sizes.
+        own_images = [predictions.imgs.get(key, image) for key, image in zip(params.imgIds, images, strict=True)]
+        if not np.array_equal(sizes, _sizes(own_images), equal_nan=True):
+            raise Unsupported
     dataset = Dataset(
         classes=tuple(distinct_names(names, params.catIds)),
         images=Images(
@@ -66,6 +82,13 @@ def select(truth: Any, predictions: Any, params: Any) -> Selection:
     ids = {"cocoGt": true["id"], "cocoDt": predicted.get("id", np.zeros(0))}
     miscounted = next((name for name, own in ids.items() if (own <= 0).any() or has_repeats(own)), None)
     return Selection(dataset, predicted.get("area"), miscounted)
+
+
+def _sizes(images: list[dict[str, Any]]) -> Floats:
+    try:
+        return np.array([(image.get("width"), image.get("height")) for image in images], np.float64).reshape(-1, 2)
+    except (TypeError, ValueError):
+        raise Unsupported from None
 
 
 def _selected(coco: Any, input_name: str, params: Any, names: list[str]) -> dict[str, NDArray[Any]]:
@@ -94,6 +117,8 @@ def _check(fields: dict[str, NDArray[Any]], input_name: str, params: Any) -> Non
 
     if "bbox" in fields and fields["bbox"].shape[1] != 4:
         raise Unsupported
+    if "iscrowd" in fields and not np.isin(fields["iscrowd"], (0, 1)).all():
+        raise Unsupported
     if "keypoints" in fields and fields["keypoints"].shape[1] != 3 * np.size(params.kpt_oks_sigmas):
         raise Unsupported
     # For a missing mask the matcher would use the box, where pycocotools fails.
@@ -104,6 +129,8 @@ def _check(fields: dict[str, NDArray[Any]], input_name: str, params: Any) -> Non
             refuse(name, ~np.isfinite(fields[name]), "is missing, NaN or infinite")
     if "bbox" in fields:
         refuse("bbox", np.minimum(fields["bbox"][:, 2], fields["bbox"][:, 3]) < 0, "has a negative width or height")
+    if "area" in fields:
+        refuse("area", fields["area"] < 0, "is negative")
 
 
 def _is_filled(segmentation: Any) -> bool:

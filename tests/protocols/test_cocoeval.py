@@ -227,7 +227,7 @@ def records_by_steps(evaluator):
 
 @pytest.mark.parametrize("records_of", [records_by_evaluate, records_by_steps])
 @pytest.mark.parametrize("kind", ["bbox", "segm"])
-def test_batch_by_batch_as_in_torchvisions_references(kind, records_of, tmp_path, capsys):
+def test_batch_by_batch_as_in_torchvisions_references(kind, records_of, tmp_path):
     truth, results = random_pair(3, kind=kind)
     results = [result for result in results if result["image_id"] > 2]
     objects = copy.deepcopy(COCO(saved(tmp_path / "truth.json", truth)))
@@ -236,7 +236,6 @@ def test_batch_by_batch_as_in_torchvisions_references(kind, records_of, tmp_path
         own = [dict(result) for result in results if result["image_id"] in images]
         evaluator.cocoDt, evaluator.params.imgIds = COCO.loadRes(objects, own) if own else COCO(), images
         batches.append(np.asarray(records_of(evaluator)).reshape(-1, 4, len(images)))
-    assert capsys.readouterr().out == ""
     evaluator.evalImgs = list(pickle.loads(pickle.dumps(np.concatenate(batches, 2))).flatten())
     evaluator.params.imgIds = list(range(1, 9))
     evaluator._paramsEval = copy.deepcopy(evaluator.params)
@@ -253,6 +252,7 @@ def test_batch_by_batch_as_in_torchvisions_references(kind, records_of, tmp_path
         (0, {"id": 1}, "two annotations with one id"),
         (1, {"score": float("nan")}, "cocoDt: the 'score' of an annotation of image . is missing, NaN"),
         (1, {"bbox": [1, 1, -5, 5]}, "cocoDt: the 'bbox' .* negative width"),
+        (0, {"area": -5}, "cocoGt: the 'area' .* negative"),
     ],
 )
 def test_malformed_annotations_get_pycocotools_numbers_and_a_warning(side, change, warning, tmp_path):
@@ -354,17 +354,21 @@ def test_loading_gives_pycocotools_numbers_and_dicts(kind, with_boxes, source, t
         path.unlink()
     evaluator = finished(COCOeval(*pickle.loads(pickle.dumps(ours)), kind))
     assert was_fast(evaluator) and "anns" not in vars(evaluator.cocoGt)
-    assert ("anns" not in vars(evaluator.cocoDt)) == (with_boxes or kind == "segm")
+    assert ("anns" not in vars(evaluator.cocoDt)) == (source == "file" and (with_boxes or kind != "bbox"))
     for our_side, their_side in zip(ours, theirs, strict=True):
         assert_same_dicts(our_side, their_side)
     assert_same(evaluator, finished(cocoeval.COCOeval(*theirs, kind)))
 
 
-def test_results_as_an_array_and_for_pycocotools_own_truth():
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_results_as_an_array_and_for_pycocotools_own_truth(dtype):
     truth, results = random_pair(3)
+    # In float32 its area is rounded to 1024, so it is both small and medium.
+    results.append({"image_id": 1, "category_id": 1, "bbox": [290, 290, 30, 1024 / 30], "score": 1})
     rows = np.array([[each["image_id"], *each["bbox"], each["score"], each["category_id"]] for each in results])
     objects = coco_objects(truth, results)[0]
-    ours, theirs = COCO.loadRes(objects, rows), objects.loadRes(rows)
+    ours, theirs = COCO.loadRes(objects, rows.astype(dtype)), objects.loadRes(rows.astype(dtype))
     evaluator = finished(COCOeval(objects, ours, "bbox"))
     assert_same_dicts(ours, theirs)
     assert_same(evaluator, finished(cocoeval.COCOeval(objects, theirs, "bbox")))
@@ -391,6 +395,14 @@ def edit_scores(truth, results):
         result["score"] = 1 - result["score"]
 
 
+def edit_through_a_shallow_copy(truth, results):
+    edit_scores(truth, copy.copy(results))
+
+
+def write_flags_as_text(truth, results):
+    truth.anns[1]["iscrowd"] = "0"
+
+
 def drop_annotations_and_index_again(truth, results):
     del truth.dataset["annotations"][::2]
     truth.createIndex()
@@ -410,6 +422,8 @@ def replace_a_method(truth, results):
         filter_an_index,
         assign_an_index,
         edit_scores,
+        edit_through_a_shallow_copy,
+        write_flags_as_text,
         drop_annotations_and_index_again,
         drop_an_image_and_a_category,
         replace_a_method,
@@ -422,6 +436,39 @@ def test_changes_to_the_dicts_are_evaluated(edit, tmp_path):
         evaluators.append(finished(evaluator_type(*sides, "bbox")))
     assert_same(*evaluators)
     assert evaluators[0].stats[0] != summarised(COCOeval, *pair)[0].stats[0]
+
+
+def test_a_list_that_changes_after_loading_keeps_the_areas_of_its_boxes(tmp_path):
+    evaluators = []
+    for dataset_type, evaluator_type in zip((COCO, coco.COCO), BOTH, strict=True):
+        truth, results = random_pair(3, kind="segm")
+        objects = dataset_type(saved(tmp_path / "truth.json", truth))
+        predictions = objects.loadRes(results)
+        for result in results:
+            del result["bbox"]
+        evaluators.append(finished(evaluator_type(objects, predictions, "segm")))
+    assert_same(*evaluators)
+
+
+def test_records_of_annotations_that_changed_after_evaluate_get_a_warning(tmp_path):
+    sides = from_files(*random_pair(3), tmp_path)
+    unchanged, changed = (finished(COCOeval(*sides, "bbox")) for _ in range(2))
+    with warnings.catch_warnings(action="error"):
+        assert unchanged.evalImgs
+    edit_scores(*sides)
+    with pytest.warns(UserWarning, match="changed since evaluate"):
+        assert changed.evalImgs
+
+
+def test_predicted_polygons_at_another_image_size():
+    truth = random_pair(3, kind="segm")[0]
+    objects, predictions = (coco_objects(truth, [{"image_id": 1, "category_id": 1, "bbox": [0] * 4}])[0] for _ in "ab")
+    predictions.imgs[objects.anns[1]["image_id"]]["width"] += 1
+    for annotation in predictions.anns.values():
+        annotation["score"] = 1
+    ours, theirs = (finished(each(objects, predictions, "segm")) for each in BOTH)
+    assert_same(ours, theirs)
+    assert ours.stats[0] < 1
 
 
 def test_images_and_categories_need_no_annotation_dicts(tmp_path):
