@@ -64,7 +64,7 @@ class _Hooks:
         self.validator = validator
         self.callbacks: dict[UltralyticsCallback, Options] = {}
         self._labels: dict[str, Any] = {}
-        self._mask_inputs: list[tuple[Any, ...]] = []
+        self._mask_inputs: list[tuple[Any, Any]] = []
         names = ("init_metrics", "update_metrics", "gather_stats", "get_stats")
         self._wrapped = {name: getattr(validator, name) for name in names}
         vars(validator).update({name: getattr(self, name) for name in names})
@@ -75,22 +75,29 @@ class _Hooks:
         self._labels = {label["im_file"]: label for label in validator.dataloader.dataset.labels}
         self._mask_inputs.clear()
         if validator.args.task == "segment":
-            # By default the validator makes masks at a quarter of the size. From their inputs, full ones can be made.
-            make_masks = validator.process
+            self._record_mask_inputs()
 
-            def process(prototypes: Any, coefficients: Any, boxes: Any, **keywords: Any) -> Any:
+    def _record_mask_inputs(self) -> None:
+        """By default the validator makes masks at a quarter of the size. From their inputs, full ones can be made."""
+        from ultralytics.utils.ops import process_mask_native
+
+        make_masks = self.validator.process
+
+        def process(prototypes: Any, coefficients: Any, boxes: Any, **keywords: Any) -> Any:
+            if len(boxes):  # Some versions skip an image without predictions.
                 self._mask_inputs.append((prototypes, coefficients))
-                return make_masks(prototypes, coefficients, boxes, **keywords)
+            return make_masks(prototypes, coefficients, boxes, **keywords)
 
-            validator.process = process
+        # That function makes full masks, and must stay in place: the validator tests for it to size the true masks.
+        if make_masks is not process_mask_native:
+            self.validator.process = process
 
     def update_metrics(self, predictions: Any, batch: Any) -> None:
         self._wrapped["update_metrics"](predictions, batch)
-        mask_inputs, self._mask_inputs = self._mask_inputs or [()] * len(predictions), []
-        images = [
-            ValidatedImage(self.validator, batch, index, predictions[index], self._labels[path], mask_inputs[index])
-            for index, path in enumerate(batch["im_file"])
-        ]
+        images = []
+        for index, (path, own) in enumerate(zip(batch["im_file"], predictions, strict=True)):
+            mask_inputs = self._mask_inputs.pop(0) if self._mask_inputs and len(own["bboxes"]) else None
+            images.append(ValidatedImage(self.validator, batch, index, own, self._labels[path], mask_inputs))
         for callback, options in self.callbacks.items():
             predicted, true = zip(*(image.records(options) for image in images), strict=True)
             callback.update(predicted, true, image_ids=batch["im_file"])

@@ -27,8 +27,8 @@ class ValidatedImage:
     predictions: dict[str, Any]
     label: dict[str, Any]
     """The image's labels as the data set read them, normalised to the original image."""
-    mask_inputs: tuple[Any, ...]
-    """For a segmentation model, the prototype masks and each prediction's coefficients."""
+    mask_inputs: tuple[Any, Any] | None
+    """The prototype masks and each prediction's coefficients, if the validator's own masks are of reduced size."""
 
     def records(self, options: Options) -> tuple[ImageRecord, ImageRecord]:
         """Return the predictions and the targets."""
@@ -73,12 +73,15 @@ class ValidatedImage:
     def _full_size_masks(self) -> list[Any]:
         from ultralytics.utils import ops
 
-        (prototypes, coefficients), boxes = self.mask_inputs, self.predictions["bboxes"]
+        boxes, input_shape = self.predictions["bboxes"], self.batch["img"].shape[2:]
         shape, ratio_pad = self.batch["ori_shape"][self.index], self.batch["ratio_pad"][self.index]
         encoded: list[Any] = []
         for start in range(0, len(boxes), _MASKS_PER_STEP):
             rows = slice(start, start + _MASKS_PER_STEP)
-            masks = ops.process_mask_native(prototypes, coefficients[rows], boxes[rows], self.batch["img"].shape[2:])
+            masks = self.predictions["masks"][rows]
+            if self.mask_inputs:
+                prototypes, coefficients = self.mask_inputs
+                masks = ops.process_mask_native(prototypes, coefficients[rows], boxes[rows], input_shape)
             encoded += encode_masks(to_array(ops.scale_masks(masks[None], shape, ratio_pad=ratio_pad)[0] > 0.5))
         return encoded
 

@@ -72,7 +72,7 @@ def validated(request, ultralytics, tmp_path_factory):
         patch.chdir(folder)
         exec(blocks("training.md", "python")[4], scope)
     results = {name: callback.result for name, callback in (callbacks | {"manual": scope["callback"]}).items()}
-    return SimpleNamespace(folder=folder, geometry=geometry, results=results, metrics=model.metrics)
+    return SimpleNamespace(folder=folder, geometry=geometry, results=results, metrics=model.metrics, **scope)
 
 
 def test_the_ultralytics_protocol_gives_the_validators_own_numbers(validated):
@@ -98,6 +98,37 @@ def test_by_default_it_gives_the_numbers_of_the_saved_predictions(validated):
         assert ours.map == pytest.approx(saved.map, abs=2e-3)
     assert ours.confusion_matrix().cells() == saved.confusion_matrix().cells()
     assert validated.results["manual"].to_dict()["predictions"] == ours.to_dict()["predictions"]
+
+
+def validated_again(validated, **settings):
+    """The results of a default callback and of one with Ultralytics' protocol, and the validator's own mAP."""
+    model, geometry = validated.model, validated.geometry
+    callbacks = [de.UltralyticsCallback(geometry=geometry, protocol=protocol) for protocol in ("coco", "ultralytics")]
+    model.clear_callback("on_val_start")
+    for callback in callbacks:
+        model.add_callback("on_val_start", callback)
+    metrics = model.val(data=validated.folder / "data.yaml", **validated.settings | settings)
+    theirs = getattr(metrics, {"mask": "seg", "keypoints": "pose"}.get(geometry, "box"))
+    return *(callback.result for callback in callbacks), theirs.map
+
+
+def test_a_validator_that_saves_its_predictions(validated):
+    """It then makes masks at another size."""
+    own, as_ultralytics, expected = validated_again(validated, save_txt=True)
+    assert own.map == validated.results["own"].map
+    assert as_ultralytics.map == pytest.approx(expected, abs=1e-6)
+
+
+def test_images_without_predictions(validated):
+    before = validated.results["own"].details.dataset.predictions
+    best = np.sort([before.score[before.image == image].max() for image in range(4)])
+    own, as_ultralytics, expected = validated_again(validated, conf=float(best[1:3].mean()))
+    after = own.details.dataset.predictions
+    assert len(set(after.image)) == 2
+    kept = before.take(before.score > best[1:3].mean())
+    np.testing.assert_array_equal(after.box, kept.box)
+    assert validated.geometry != "mask" or after.segments.tolist() == kept.segments.tolist()
+    assert as_ultralytics.map == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_threshold_and_f1_of_each_epoch_are_logged(ultralytics, tmp_path, monkeypatch):
