@@ -16,7 +16,7 @@ MIN_WINDOWS = 12
 # Independent images reach this z-score in about 3% of runs, since several window lengths are tried.
 _CRITICAL_Z = 2.7
 # A block is this many times as long as the autocorrelation reaches.
-_BLOCK_LENGTH_PER_RANGE = 4
+_BLOCK_LENGTH_PER_RANGE = 8
 
 
 def image_errors(ranking: Ranking) -> Floats:
@@ -50,8 +50,8 @@ def error_series(errors: Floats, strata: Sequence[Ints]) -> Floats:
     return np.nan_to_num(ratio(residuals, residuals.std(axis=1, keepdims=True).round(9)))
 
 
-def is_autocorrelated(series: Floats) -> bool:
-    """Test whether sums over 2, 4, 8, ... neighbours vary more than those of independent images would.
+def correlated_window(series: Floats) -> int | None:
+    """Return the least of 2, 4, 8, ... neighbours whose sums vary more than those of independent images, or None.
 
     This is the variance ratio test (Lo and MacKinlay, 1988).
     """
@@ -62,16 +62,17 @@ def is_autocorrelated(series: Floats) -> bool:
         # For independent images its cube root is close to normal, with this variance (Wilson and Hilferty).
         variance = 2 * (2 * width - 1) * (width - 1) / (27 * width * count)
         if np.cbrt(variance_ratio) - 1 + variance > _CRITICAL_Z * np.sqrt(variance):
-            return True
-    return False
+            return int(width)
+    return None
 
 
-def block_count(series: Floats) -> int:
+def block_count(series: Floats, window: int) -> int:
     """Return into how many equal blocks to split an autocorrelated series, as in the method of batch means.
 
-    The window is doubled until the correlation between neighbouring windows is within one standard error of 0.
+    `window` is from `correlated_window`. It is doubled until the correlation between its two halves is within one
+    standard error of 0.
     """
-    count, width = int(series.shape[1]), 1
+    count, width = int(series.shape[1]), window // 2
     while (blocks := count // (_BLOCK_LENGTH_PER_RANGE * width)) > FEWEST_GROUPS:
         sums = _window_sums(series, width)
         correlation = ratio((sums * np.roll(sums, width, axis=1)).sum(axis=1), np.square(sums).sum(axis=1))

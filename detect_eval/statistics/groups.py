@@ -13,7 +13,7 @@ from detect_eval.frozen import Frozen
 from detect_eval.joining.frames import videos_of
 from detect_eval.joining.metadata import NOT_GIVEN, Column
 from detect_eval.messages import InputError, counted, examples, mention
-from detect_eval.statistics.dependence import MIN_WINDOWS, block_count, error_series, is_autocorrelated
+from detect_eval.statistics.dependence import MIN_WINDOWS, block_count, correlated_window, error_series
 from detect_eval.statistics.dependence import image_errors as image_errors
 from detect_eval.statistics.intervals import RUNS
 from detect_eval.statistics.resampling import FEWEST_GROUPS
@@ -185,7 +185,7 @@ def _merged_if_dependent(groups: Groups, image_names: Sequence[str], errors: Flo
     rank = np.argsort(order)
     sums = np.array([np.bincount(groups.of_image, row) for row in errors], np.float64).take(order, axis=1)
     series = error_series(sums, [stratum.take(first_image.take(order)) for stratum in strata])
-    if not is_autocorrelated(series):
+    if (window := correlated_window(series)) is None:
         return groups if groups.by == "names" else replace(groups, _runs=rank * RUNS // groups.count)
 
     if groups.by != "names":
@@ -193,7 +193,7 @@ def _merged_if_dependent(groups: Groups, image_names: Sequence[str], errors: Flo
         if FEWEST_GROUPS <= clips.count <= groups.count / 2:
             clips = replace(clips, _of_image=clips.of_image.take(groups.of_image))
             return _merged_if_dependent(clips, image_names, errors, strata)
-    block = _blocks(block_count(series), has_objects=sums[0] > 0)
+    block = _blocks(block_count(series, window), has_objects=sums[0] > 0)
     block_names = tuple(f"from {names[group]}" for group in order[starts_run(block)].tolist())
     return Groups("blocks", len(block_names), block.take(rank).take(groups.of_image), block_names)
 

@@ -26,8 +26,9 @@ MAX_GROWTH = 10
 """No forecast is made beyond this many times the data at hand."""
 _MIN_GROWTH = 0.02
 _BISECTION_STEPS = 8
-# The threshold with the best precision owes part of it to luck, so a forecast expects this many standard errors less.
-_LUCK_Z = 0.75
+# A forecast is made only where the measured value clears the floor, which is partly luck. So new data should do
+# this many standard errors worse. Precision is also the best of many thresholds, and so owes more to luck.
+_RECALL_LUCK_Z, _PRECISION_LUCK_Z = 0.25, 0.75
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +184,9 @@ def _growth_needed(search: FloorSearch) -> Floats:
     if floor.metric == "precision":
         # The precision at the lowest threshold was not picked for being high, so no less than that is expected.
         at_lowest = estimate.value.take(points.edges[1:] - 1).take(points.label)
-        luck = np.maximum(estimate.value - np.maximum(estimate.interval(_LUCK_Z)[:, 0], at_lowest), 0)
+        luck = np.maximum(estimate.value - np.maximum(estimate.interval(_PRECISION_LUCK_Z)[:, 0], at_lowest), 0)
+    elif floor.metric == "recall":
+        luck = _RECALL_LUCK_Z * np.sqrt(estimate.by_group.variance) / np.maximum(estimate.by_group.x, 1)
 
     def is_enough(growth: Floats) -> Bools:
         factor = 1 + growth.take(points.label)

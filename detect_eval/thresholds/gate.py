@@ -53,7 +53,7 @@ class Gate(Struct, frozen=True):
     @classmethod
     def of(cls, sample: Sample, threshold: float | Floats, stored: Thresholds, file_name: str) -> "Gate":
         counts, classes = sample.class_counts(threshold), sample.ranking.classes
-        floors, unmet = (_renamed(each or {}, stored, classes) for each in (stored.floors, stored.unmet_floors))
+        floors, unmet = stored.floors_for(classes), stored.floors_for(classes, unmet=True)
         checks = check_floors(sample, counts, floors, must_show=unmet)
         scores = _stored_scores(sample, counts.micro(), stored)
         overridden = overridden_options(stored, sample.options, sample.ranking.matching)
@@ -134,15 +134,6 @@ def check_floors(
             )
             checks.append((option, name, check))
     return checks
-
-
-def _renamed(floors: Floors, stored: Thresholds, classes: tuple[str, ...]) -> Floors:
-    """Return stored floors under this run's class names, without those of classes that it lacks."""
-    listed = {MICRO: MICRO} | {name: stored.listed_as(name) for name in classes}
-    return {
-        option: {name: limits[known] for name, known in listed.items() if known is not None and known in limits}
-        for option, limits in floors.items()
-    }
 
 
 def _stored_scores(sample: Sample, micro: GroupCounts, stored: Thresholds) -> tuple[StoredScore, ...]:

@@ -189,6 +189,27 @@ class Thresholds(Frozen):
         """
         return self.by_name(list(self._names_by_number(names).values()))
 
+    def floors_for(self, classes: Sequence[str], *, unmet: bool = False) -> Floors:
+        """Return the floors under these class names, without those of other classes.
+
+        Parameters
+        ----------
+        classes : list of str
+            Class names, which may be the model's own or differ in letter case.
+        unmet : bool, default False
+            Return only `unmet_floors`.
+
+        Returns
+        -------
+        dict
+            In the form of `floors`.
+        """
+        listed = {MICRO: MICRO} | {name: self.listed_as(name) for name in classes}
+        return {
+            option: {name: limits[known] for name, known in listed.items() if known is not None and known in limits}
+            for option, limits in ((self.unmet_floors if unmet else self.floors) or {}).items()
+        }
+
     def by_name(self, names: Sequence[str | None]) -> Floats:
         """Return the threshold of each class name. A class that is not listed gets the single threshold."""
         listed = (self.thresholds.get(known) if (known := self.listed_as(name)) else None for name in names)

@@ -80,6 +80,7 @@ def test_the_verdict_follows_the_interval(value, verdict):
     assert independent(100).gain(value, value + np.tile([-0.01, 0.01, np.nan], 50)).verdict == verdict
 
 
+@pytest.mark.slow
 def test_equally_good_models_are_seldom_told_apart_and_a_better_one_is():
     def verdicts(seed):
         dataset = generate(Workload(40, 3, 6, 15), seed)
@@ -92,6 +93,7 @@ def test_equally_good_models_are_seldom_told_apart_and_a_better_one_is():
     assert (found[:, 2:] == "better").mean() > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images_of_class", [1, 2, 3, 8])
 def test_the_allowance_for_rare_classes_is_what_resampling_misses(images_of_class):
     rng = np.random.default_rng(0)

@@ -149,8 +149,9 @@ def test_a_shortfall_says_whether_more_labels_would_help_and_how_many():
     assert (shortfall(90, 100, 0.95)["reachable"], shortfall(90, 100, 0.95)["estimate"]) == (False, 0.9)
     assert (shortfall(90, 100, 0.89)["reachable"], shortfall(90, 100, 0.89)["more_images"]) == (True, None)
     total = 100 + shortfall(90, 100, 0.85)["more_images"]
-    assert shortfall(round(0.9 * total), total, 0.85) is None
-    assert shortfall(round(0.9 * (total - 20)), total - 20, 0.85) is not None
+    # New images are expected to do a quarter of a standard error worse, and the error is 0.03.
+    enough, fewer = (shortfall(90 + round(0.8925 * (n - 100)), n, 0.85) for n in (total, total - 20))
+    assert enough is None and fewer is not None
 
 
 def test_a_flawless_model_is_told_how_many_images_the_exact_interval_needs():

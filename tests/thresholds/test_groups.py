@@ -11,6 +11,7 @@ import detect_eval as de
 from benchmarks.threshold_population import Population, Video, clip_lengths
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
+from detect_eval.statistics.dependence import block_count, correlated_window
 from tests.command import SAMPLE, SAMPLE_PAIR, codes, refused, run
 from tests.thresholds.samples import ALIKE, evaluated, scene, truth_of
 
@@ -81,6 +82,12 @@ def test_one_long_video_is_split_into_blocks(fields):
     data = Video(frames_per_scene=5, drift=0.8).dataset([1500], 0, declared=bool(fields))
     groups = evaluate_dataset(data, Options()).deployment.groups
     assert groups.by == "blocks" and 6 <= groups.count <= 60 and (np.diff(groups.of_image) >= 0).all()
+
+
+def test_blocks_are_long_where_errors_are_correlated_over_long_stretches_but_not_between_neighbours():
+    frame = np.arange(960)
+    series = (np.where(frame // 120 % 2, 1, -1) + np.where(frame % 2, 1, -1))[None] / np.sqrt(2)
+    assert correlated_window(series) == 4 and block_count(series, 4) == 6
 
 
 def test_long_empty_stretches_leave_enough_blocks_with_objects():

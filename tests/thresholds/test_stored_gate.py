@@ -176,6 +176,7 @@ def test_floors_by_class_are_recovered_from_a_file_of_release_02():
     thresholds = de.read_thresholds(EARLIER / "0.2.1-by-class.json")  # It holds 0.899 for quarter.
     assert thresholds.floors == {"min_recall": {"penny": 0.6, "nickel": 0.6, "dime": 0.6, "quarter": 0.97}}
     assert thresholds.unmet_floors == {"min_recall": {"quarter": 0.97}}
+    assert thresholds.floors_for(["Quarter", "peso"]) == {"min_recall": {"Quarter": 0.97}}
 
 
 @pytest.mark.parametrize(("floor", "fails"), [(0.6, False), (0.99, True)])
