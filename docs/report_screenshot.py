@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import detect_eval as de
 from detect_eval.report.document import report_files
-from tests.report.browser import chromium, loaded_pictures, write_files
+from tests.report.browser import chromium, loaded_pictures, open_page, write_files
 
 DOCS = Path(__file__).parent
 SAMPLE = DOCS.parent / "sample_data"
@@ -19,7 +19,7 @@ def main() -> None:
     result = de.evaluate(SAMPLE / "ground_truth.json", SAMPLE / "predictions.json")
     with chromium() as browser, TemporaryDirectory() as folder:
         page = browser.new_page(viewport={"width": WIDTH, "height": 1200}, offline=True)
-        page.goto(write_files(report_files(result, Path(folder), 0), Path(folder)))
+        open_page(page, write_files(report_files(result, Path(folder), 0), Path(folder)))
         page.get_by_role("button", name="quarter called nickel").first.click()
         page.mouse.move(0, 0)
         page.evaluate("scrollTo(0, 0)")

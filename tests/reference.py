@@ -126,7 +126,9 @@ def crowdhuman(objects, predictions, images, side):
     objects, predictions = [clipped(o) for o in reversed(objects)], by_score(map(clipped, predictions))
     partner, total = first_pass(objects, predictions, math.nextafter(0.5, 1)), sum(not o.ignored for o in objects)
     is_tp = [partner[p] is not None for p in predictions if not (partner[p] and partner[p].ignored)]
-    curve = [(sum(is_tp[:n]) / total, sum(is_tp[:n]) / n, (n - sum(is_tp[:n])) / images) for n in range(1, len(is_tp) + 1)]
+    curve = [
+        (sum(is_tp[:n]) / total, sum(is_tp[:n]) / n, (n - sum(is_tp[:n])) / images) for n in range(1, len(is_tp) + 1)
+    ]
     ap = sum((r2 - r1) * (p1 + p2) / 2 for (r1, p1, _), (r2, p2, _) in pairwise(curve))
     rates = [0.01, 0.0178, 0.0316, 0.0562, 0.1, 0.1778, 0.3162, 0.5623, 1]
     missed = [1 - next((r for r, _, fp_rate in curve if fp_rate >= rate), sum(is_tp) / total) for rate in rates]

@@ -51,11 +51,11 @@ class BoxTable(Frozen):
         """Build the table, ordered by image and then by descending score, with each image's misses last."""
         pairs = (assignment.true_positives, assignment.confusions, assignment.absorbed)
         ignored = np.flatnonzero(~errors.ranking.matching.object_counts)
-        alarms = assignment.false_alarms
+        false_alarms = assignment.false_alarms
         alone = np.concatenate([assignment.missed, np.setdiff1d(ignored, assignment.absorbed.object)])
-        prediction = np.concatenate([*(p.prediction for p in pairs), alarms, np.full(len(alone), NO_ROW)])
-        objects = np.concatenate([*(p.object for p in pairs), np.full(len(alarms), NO_ROW), alone])
-        iou = np.concatenate([*(p.iou for p in pairs), np.full(len(alarms) + len(alone), np.nan)])
+        prediction = np.concatenate([*(p.prediction for p in pairs), false_alarms, np.full(len(alone), NO_ROW)])
+        objects = np.concatenate([*(p.object for p in pairs), np.full(len(false_alarms), NO_ROW), alone])
+        iou = np.concatenate([*(p.iou for p in pairs), np.full(len(false_alarms) + len(alone), np.nan)])
         error = take_or_fill(errors.types_at(assignment), prediction, NO_ROW)
         error[prediction < 0] = errors.object_errors(assignment).take(alone)
         table = cls(dataset, errors, prediction, objects, iou, error)
@@ -172,7 +172,7 @@ class BoxTable(Frozen):
             "truth": Categorical(dataset.classes, self.truth),
             "score": self.score,
             "iou": self.iou,
-            **{f"{side}_{name}": box[:, axis] for side, box in boxes.items() for axis, name in enumerate(_BOX_COLUMNS)},
+            **{f"{kind}_{name}": box[:, axis] for kind, box in boxes.items() for axis, name in enumerate(_BOX_COLUMNS)},
             "nearest_truth": Categorical(dataset.classes, take_or_fill(dataset.objects.label, self.nearest, NO_ROW)),
             "nearest_iou": self.nearest_iou,
             "found_at": self.found_at,
@@ -287,12 +287,12 @@ def _objects(boxes: BoxTable, images: Ints) -> Ints:
 
 def _false_alarms(boxes: BoxTable, images: Ints) -> tuple[Ints, Rows]:
     rows = boxes.take(boxes.outcome == FALSE_ALARM).by_score().prediction
-    alarms = boxes._dataset.predictions.take(rows)
+    predictions = boxes._dataset.predictions.take(rows)
     # When centres are compared, each becomes a square as wide as the matching distance in every direction.
     if radius := boxes._errors.ranking.matching.measure.radius:
-        corner = alarms.box[:, :2] + alarms.box[:, 2:] / 2 - radius
-        alarms = replace(alarms, box=np.hstack([corner, np.full_like(corner, 2 * radius)]))
-    return rows, replace(alarms, image=images.take(alarms.image))
+        corner = predictions.box[:, :2] + predictions.box[:, 2:] / 2 - radius
+        predictions = replace(predictions, box=np.hstack([corner, np.full_like(corner, 2 * radius)]))
+    return rows, replace(predictions, image=images.take(predictions.image))
 
 
 def _match_false_alarms(old: Rows, new: Rows) -> tuple[Ints, Ints]:

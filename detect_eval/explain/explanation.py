@@ -128,8 +128,8 @@ class Explanation:
     def rules(self) -> tuple[Rule, ...]:
         """Conditions under which misses, and then false alarms, are frequent. All are confirmed on held-out images."""
         _ = self._rule_groups, self._areas  # Computed once, before both threads need them.
-        misses, alarms = thread_map(lambda find: find(), (self._rules_for_misses, self._rules_for_false_alarms))
-        return (*misses, *alarms)
+        found = thread_map(lambda find: find(), (self._rules_for_misses, self._rules_for_false_alarms))
+        return tuple(rule for rules in found for rule in rules)
 
     @property
     def diagnostics(self) -> tuple[Note, ...]:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from detect_eval.arrays import Ints, defined_mean
 from detect_eval.comparison import Comparison, Difference
+from detect_eval.messages import counted
 from detect_eval.options.declare import takes_options
 from detect_eval.options.output import LookKeywords, LookOptions
 from detect_eval.plots.classes import (
@@ -166,7 +167,9 @@ def matrix_difference(
             return [minus]
         if counts.fixed:
             return [minus, f"{len(shown)} chosen of {total:,} classes."]
-        return [minus, f"The {len(shown)} of {total:,} classes whose confusions changed most."]
+        if len(shown) == len(counts.priority):
+            return [minus, f"Left out: {counted(total - len(shown), 'unchanged class')}."]
+        return [minus, f"The {len(shown)} of {total:,} classes that changed most."]
 
     grid = replace(counts, write=lambda count: f"{count:+,.0f}".replace("-", "−"), conditions=stated, signed=True)
     names = source_text(comparison)

@@ -32,13 +32,13 @@ class Grid:
     classes: Sequence[str]
     has_background: bool
     priority: Ints
-    """The indices of the classes worth showing if not all fit, the most important first."""
+    """The indices of the classes worth showing, the most important first."""
     fixed: bool = False
     """All of `priority` must be shown, however tight that is."""
     arrange: Callable[[Ints], Ints] = np.sort
     """Puts the shown classes in order."""
     table: Callable[[Ints], Floats | Ints]
-    """The values of the shown classes, then of the others merged, then of the background. 0 and NaN stay empty."""
+    """The values of the shown classes, of the others merged (if they have any), and of the background."""
     write: Callable[[float], str]
     """Formats a cell's value."""
     conditions: Callable[[Ints], Sequence[str]]
@@ -142,8 +142,8 @@ def _draw_cells(
 
 
 def _best_layout(sheet: Sheet, grid: Grid) -> _Layout:
-    """Return a layout with all classes if they fit, else with as many as do. At least two are then merged."""
-    count, max_count = len(grid.priority if grid.fixed else grid.classes), int(sheet.width / (2.1 * sheet.style.small))
+    """Return a layout with all classes worth showing, or with as many as fit. At least two are then merged."""
+    count, max_count = len(grid.priority), int(sheet.width / (2.1 * sheet.style.small))
     if count <= max(max_count, 2):
         for roomy in (True, False):
             if (whole := _layout(sheet, grid, count, roomy=roomy)).fits:
@@ -152,7 +152,7 @@ def _best_layout(sheet: Sheet, grid: Grid) -> _Layout:
         return _squeezed(sheet, grid, count)
     if count <= 2 * max_count and (whole := _layout(sheet, grid, count, tight=True)).fits:
         return whole
-    low, high = min(1, len(grid.priority)), min(max_count, count - 2, len(grid.priority))
+    low, high = 1, min(max_count, count - 2)
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if _layout(sheet, grid, middle).fits else (low, middle - 1)
@@ -175,15 +175,15 @@ def _layout(
     sheet: Sheet, grid: Grid, count: int, style: Style | None = None, *, roomy: bool = False, tight: bool = False
 ) -> _Layout:
     """Lay out `count` classes. If `roomy`, long names get more space. If `tight`, cells get the minimum."""
-    style, others = style or sheet.style, len(grid.classes) - count
-    shown = grid.arrange(grid.priority[:count] if others or grid.fixed else np.arange(count))
+    style, shown = style or sheet.style, grid.arrange(grid.priority[:count])
     values = np.nan_to_num(np.asarray(grid.table(shown), np.float64))
+    has_others = len(values) > count + grid.has_background
     texts = {(r, c): grid.write(values[r, c]) for r, c in np.argwhere(values).tolist()}
     names, name_room = [grid.classes[label] for label in shown.tolist()], min(0.3 * sheet.width, 16 * style.small)
     rows = (in_two_lines if roomy else shortened)(names, name_room, style)
     columns = shortened(names, name_room * (1.4 if roomy else 1), style)
-    if others:
-        rows.append(counted(others, "other"))
+    if has_others:
+        rows.append(counted(len(grid.classes) - count, "other"))
         columns.append(rows[-1])
     if grid.has_background:
         rows.append(_MISSED)
@@ -193,7 +193,7 @@ def _layout(
     min_widths = np.array([line_count(label) for label in columns]) * style.line * (0.9 if tight else 1.2)
     for (_, column), text in texts.items():
         min_widths[column] = max(min_widths[column], style.measure(text) + 0.45 * style.small)
-    if others and not tight:
+    if has_others and not tight:
         # Uneven columns are only worth it if they let every class fit.
         min_widths[:count] = min_widths[:count].max(initial=0)
     room = sheet.width - margins - max(map(style.measure, rows), default=0)

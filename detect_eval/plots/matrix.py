@@ -48,7 +48,7 @@ def confusion_matrix(
     threshold : float or dict, optional
         Count a result at this threshold, or at one for each class name, instead of its own.
     matrix_classes : str or sequence of str, optional
-        The classes to show, or "all". By default as many as fit. The others are merged, so the totals hold.
+        The classes to show, or "all". By default those with counts, as far as they fit. The others are merged.
     matrix_order : {"given", "confusion"}, default "given"
         With "confusion", classes that are confused with each other become neighbours.
 
@@ -82,7 +82,7 @@ def benchmark_matrix(
     ax : Axes, optional
         Where to draw. By default, on a new figure.
     matrix_classes : str or sequence of str, optional
-        The classes to show, or "all". By default as many as fit. The others are merged, so the totals hold.
+        The classes to show, or "all". By default those with counts, as far as they fit. The others are merged.
     matrix_order : {"given", "confusion"}, default "given"
         With "confusion", classes that are confused with each other become neighbours.
 
@@ -118,9 +118,9 @@ def _draw_matrix(
     width = fitting_width(grid if grid.fixed else counts, ax, look, names)
     with new_sheet(ax, look, names, width) as sheet:
         sheet.describe(f"Confusion matrix, {_PERCENT_OF[by] if by else 'as counts'}.")
-        if not matrix.classes:
+        if len(grid.priority) == 0:
             sheet.conditions(*conditions)
-            return sheet.blank("There are no classes.")
+            return sheet.blank("There is nothing to count.")
         with_sign = replace(grid, write=lambda value: f"{_percent(value)}%")
         return draw_grid(sheet, with_sign if by and holds_all(sheet, with_sign) else grid)
 
@@ -278,9 +278,14 @@ def _confused_together(matrix: ConfusionMatrix, shown: Ints) -> Ints:
     return shown.take(np.array([*dict.fromkeys(index for chain in chains for index in chain)], np.intp))
 
 
+def _others_have_counts(matrix: ConfusionMatrix, shown: Ints) -> bool:
+    in_use = np.union1d(matrix.rows, matrix.columns)
+    return not np.isin(in_use[in_use < len(matrix.classes)], shown).all()
+
+
 def _merged(matrix: ConfusionMatrix, shown: Ints) -> Ints:
-    """Return the counts of the shown classes, then of any others merged into one, then of the background."""
-    classes = len(shown) + (len(shown) < len(matrix.classes))
+    """Return the counts of the shown classes, of the others merged (if they have any), and of the background."""
+    classes = len(shown) + _others_have_counts(matrix, shown)
     new_index = np.full(len(matrix.classes) + 1, len(shown))
     new_index[shown], new_index[-1] = np.arange(len(shown)), classes
     table = np.zeros((classes + matrix.has_background,) * 2, np.int64)
@@ -293,11 +298,10 @@ def _merged_words(matrix: ConfusionMatrix, shown: Ints, chosen: bool) -> list[st
     total, count = len(matrix.classes), len(shown)
     if count == total:
         return []
-    table = _merged(matrix, shown)
-    if not (table[count].any() or table[:, count].any()):
-        return [f"The other {total - count:,} of {total:,} classes are empty."]
+    if not _others_have_counts(matrix, shown):
+        return [f"Left out: {counted(total - count, 'empty class')}."]
     which = f"{count} chosen of {total:,} classes." if chosen else f"The {count} most confused of {total:,} classes."
-    hidden = int(table[count, count] - np.delete(matrix.per_class.tp, shown).sum())
+    hidden = int(_merged(matrix, shown)[count, count] - np.delete(matrix.per_class.tp, shown).sum())
     return [which, f"The others' diagonal cell includes {counted(hidden, 'confusion')}." if hidden else ""]
 
 

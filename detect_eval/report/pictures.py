@@ -278,6 +278,6 @@ def _patch(photo: Image.Image, corners: Ints, side: int) -> _Patch:
     small = photo.resize((width, height), Image.Resampling.BILINEAR, tuple(corners.tolist()), reducing_gap=1.0)
     small.info.clear()
     file = io.BytesIO()
-    small.save(file, "JPEG", quality=_JPEG_QUALITY)
+    small.save(file, "JPEG", quality=_JPEG_QUALITY, optimize=True)
     region = 100 * np.append(corners[:2], extent) / np.tile(photo.size, 2)
     return _Patch(file.getvalue(), region.round(4).tolist())

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -25,6 +26,26 @@ _FOLDERS = re.compile(r"""(?<![^\s'"(=])(?!/m/)(?:[A-Za-z]:|\\)?[/\\](?:[^\s/\\'
 def render_page(name: str, context: dict[str, Any], data: dict[str, Any]) -> bytes:
     """Fill the template `name`.html with `context`, and embed the script `name`.js with the `data` that it reads."""
     style, script = "".join(map(_asset, _STYLES)), _bundle(f"{name}.js", set())
+    html = (
+        _environment()
+        .get_template(f"{name}.html")
+        .render(
+            context,
+            # Only this script and these styles may run, and only local pictures may load.
+            policy=f"default-src 'none'; img-src data: file: 'self'; style-src {_policy_hash(style)}; "
+            f"script-src {_policy_hash(script)}; base-uri 'none'; form-action 'none'",
+            style=style,
+            script=script,
+            # Without any "<", a name in the data cannot close the element that holds it.
+            data=msgspec.json.encode(data).replace(b"<", b"\\u003c").decode(),
+            version=__version__,
+        )
+    )
+    return utf8(html)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -34,18 +55,7 @@ def render_page(name: str, context: dict[str, Any], data: dict[str, Any]) -> byt
     )
     environment.filters["shareable"] = shareable
     environment.filters["cell_class"] = lambda cell: _CELL_CLASSES.get(type(cell), "")
-    html = environment.get_template(f"{name}.html").render(
-        context,
-        # Only this script and these styles may run, and only local pictures may load.
-        policy=f"default-src 'none'; img-src data: file: 'self'; style-src {_policy_hash(style)}; "
-        f"script-src {_policy_hash(script)}; base-uri 'none'; form-action 'none'",
-        style=style,
-        script=script,
-        # Without any "<", a name in the data cannot close the element that holds it.
-        data=msgspec.json.encode(data).replace(b"<", b"\\u003c").decode(),
-        version=__version__,
-    )
-    return utf8(html)
+    return environment
 
 
 def shareable(text: Text) -> str:

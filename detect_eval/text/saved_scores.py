@@ -63,9 +63,10 @@ def saved_scores(source: Comparison | str | Path) -> SavedScores:
     except (msgspec.MsgspecError, TypeError):
         raise InputError(f"{source!s:.200}: this holds no comparison. {advice}", code="not-a-comparison") from None
     protocol = f"{PROTOCOLS[file.protocol].title if file.protocol in PROTOCOLS else file.protocol} protocol"
+    matching = ", class-blind matching" if file.matching == "class-blind" else ""
     return SavedScores(
         protocol=protocol,
-        rules=file.rules or f"{file.geometry} IoU {file.iou:g}, {protocol}, {file.matching} matching",
+        rules=file.rules or f"{file.geometry} IoU {file.iou:g}, {protocol}{matching}",
         ap_rules=file.ap_rules or protocol,
         scores=file.scores or {model.name: _scores_of(model) for model in file.models},
     )

@@ -128,7 +128,7 @@ def test_the_folders_of_earlier_releases_give_the_same_table(absent, tmp_path):
     (tmp_path / "metrics.json").write_text(json.dumps(saved))
     columns = "threshold,precision,micro_f1,AP,AP50,APl"
     assert rows({"a": tmp_path}, columns=columns) == rows({"a": comparison}, columns=columns)
-    assert "AP: COCO protocol." in de.markdown_table({"a": tmp_path})
+    assert "F1: box IoU 0.5, COCO protocol. mAP: COCO protocol." in de.markdown_table({"a": tmp_path})
 
 
 def test_captions_give_each_column_its_own_iou_and_threshold():

@@ -35,9 +35,9 @@ class World:
 
     def evaluate(self, folder, missed, false_alarm=None):
         """Each object that is not `missed` is found exactly. One flagged in `false_alarm` has a stray box too."""
-        images, place = len(self.night), np.arange(len(self.image)) % 6
-        box = np.column_stack([100.0 * place + 5, self.rng.uniform(0, 500, len(place)), self.side, self.side])
-        none = np.zeros(len(place), bool)
+        images, column = len(self.night), np.arange(len(self.image)) % 6
+        box = np.column_stack([100.0 * column + 5, self.rng.uniform(0, 500, len(column)), self.side, self.side])
+        none = np.zeros(len(column), bool)
         image, label = self.image.astype(np.int32), self.label.astype(np.int32)
         strays = np.flatnonzero(none if false_alarm is None else false_alarm)
         rows = np.concatenate([np.flatnonzero(~missed), strays])

@@ -1,5 +1,6 @@
 """Find what would spoil a printed figure: text that overlaps, is cut, is too small, or spills from its cell."""
 
+from functools import cache
 from unittest import mock
 
 import matplotlib
@@ -11,6 +12,13 @@ from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
 
+@cache
+def ink_corners(text, font):
+    path = TextPath((0, 0), text.replace("$", r"\$"), prop=font)
+    points = path.vertices[path.codes != path.CLOSEPOLY]
+    return np.array(shapely.box(*points.min(axis=0), *points.max(axis=0)).exterior.coords)
+
+
 def drawn_text(figure):
     """Each line of text that a real draw puts down: (text, size in points, the outline of its ink in pixels)."""
     lines = []
@@ -18,11 +26,9 @@ def drawn_text(figure):
     def record(renderer, gc, x, y, text, font, angle, ismath=False, mtext=None):
         assert not ismath, f"{text!r} was drawn as mathematics"
         if text.strip():
-            path = TextPath((0, 0), text.replace("$", r"\$"), prop=font)
-            points = path.vertices[path.codes != path.CLOSEPOLY]
-            corners = shapely.box(*points.min(axis=0), *points.max(axis=0)).exterior.coords
+            corners = ink_corners(text, font.copy())
             to_pixels = Affine2D().scale(figure.dpi / 72).rotate_deg(angle).translate(x, renderer.height - y)
-            lines.append((text, font.get_size_in_points(), shapely.Polygon(to_pixels.transform(np.array(corners)))))
+            lines.append((text, font.get_size_in_points(), shapely.Polygon(to_pixels.transform(corners))))
 
     # Unhinted, as in the saved files; all other settings are the user's.
     with matplotlib.rc_context({"text.hinting": "no_hinting"}), mock.patch.object(RendererAgg, "draw_text", record):

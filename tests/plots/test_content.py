@@ -35,7 +35,7 @@ def table(ax):
     return {(rows[text.get_position()[1]], columns[text.get_position()[0]]): text.get_text() for text in cells}
 
 
-def test_the_matrix_shows_each_count_in_its_place():
+def test_the_matrix_shows_each_count_in_its_cell():
     ax = plots.confusion_matrix(result(4))
     cells = result(4).confusion_matrix().cells()
     assert table(ax) == {
@@ -232,6 +232,15 @@ def test_chosen_classes_keep_their_order_and_the_totals():
     assert sum(map(int, table(ax).values())) == result(20).confusion_matrix().total
 
 
+def test_empty_classes_are_left_out_unless_all_are_asked_for():
+    evaluated = evaluate([box("dog", 0, 0, 9, 9)], [box("dog", 0, 0, 9, 9, 0.9)])
+    ax, whole = plots.confusion_matrix(evaluated), plots.confusion_matrix(evaluated, matrix_classes="all")
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["dog", "background\n(missed)"]
+    assert table(ax) == table(whole) == {("dog", "dog"): "1"}
+    assert "Left out: 2 empty classes." in plots.caption(ax)
+    assert len(whole.get_yticks()) == 4
+
+
 def test_the_order_by_confusion_puts_each_family_together():
     rng = np.random.default_rng(0)
     family = rng.permutation(np.arange(18) // 3)
@@ -410,7 +419,7 @@ def test_bad_input_is_refused(call, code, named):
 @pytest.mark.parametrize(
     ("protocol", "absent", "says"), [("lvis", [], True), ("lvis", [2], False), ("coco", [], False)]
 )
-def test_figures_that_count_errors_say_which_lvis_cannot_judge(protocol, absent, says):
+def test_figures_that_count_errors_say_which_lvis_ignores(protocol, absent, says):
     truth, found = coco_pair(
         [box("cat", 0, 0, 50, 50)], [box("cat", 0, 0, 50, 50, 0.7), box("dog", 60, 0, 90, 50, 0.8)]
     )

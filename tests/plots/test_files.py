@@ -68,18 +68,10 @@ def test_by_default_the_core_figures_come_without_captions():
 @pytest.mark.slow
 def test_the_command_on_all_cores_writes_the_bytes_of_save_on_one(tmp_path):
     inputs = [ROOT / "sample_data" / name for name in ("ground_truth.json", "predictions.json")]
-    command = [
-        sys.executable,
-        "-m",
-        "detect_eval",
-        "run",
-        *inputs,
-        "--figures",
-        "default,examples",
-        "-o",
-        tmp_path / "command",
-    ]
-    subprocess.run(command, check=True, cwd=ROOT, capture_output=True)
+    options = ["--figures", "default,examples", "-o", tmp_path / "command"]
+    subprocess.run(
+        [sys.executable, "-m", "detect_eval", "run", *inputs, *options], check=True, cwd=ROOT, capture_output=True
+    )
     with mock.patch("os.fork", side_effect=AssertionError("The library must not fork its host.")):
         written = de.evaluate(*inputs).save(tmp_path / "save", figures="default,examples")
     twins = {path: tmp_path / "command" / path.relative_to(tmp_path / "save") for path in written}

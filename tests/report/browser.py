@@ -53,6 +53,12 @@ def write_files(files, folder):
     return (folder / "report.html").as_uri()
 
 
+def open_page(page, address):
+    """Load a report in a Playwright page, and wait until it is drawn."""
+    page.goto(address)
+    ChromiumTab(page).wait_until_drawn()
+
+
 def table(page, rows):
     return page.eval_on_selector_all(rows, "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))")
 
@@ -100,6 +106,9 @@ class Tab:
             assert time.monotonic() < deadline, expression
             time.sleep(0.02)
 
+    def wait_until_drawn(self):
+        self.wait_for("document.querySelector('body.ready')")
+
     def texts(self, selector):
         return self.value(f"[...document.querySelectorAll({selector!r})].map(one => one.value || one.textContent)")
 
@@ -109,11 +118,11 @@ class Tab:
     def open(self, address):
         self.navigate("about:blank")
         self.navigate(address)
-        self.wait_for("document.querySelector('body.ready')")
+        self.wait_until_drawn()
 
     def reload(self):
         self.refresh()
-        self.wait_for("document.querySelector('body.ready')")
+        self.wait_until_drawn()
 
     def address(self, **choices):
         """The address, once it holds these choices."""

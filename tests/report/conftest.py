@@ -16,6 +16,7 @@ from tests.report.browser import (
     FirefoxTab,
     chromium,
     firefox,
+    open_page,
     write_files,
 )
 
@@ -88,8 +89,7 @@ def show(page, publish):
 
     def open_report(result, width=1280, **how):
         page.set_viewport_size({"width": width, "height": 800})
-        page.goto(publish(result, **how))
-        page.wait_for_selector("body.ready")
+        open_page(page, publish(result, **how))
         return page
 
     return open_report

@@ -93,6 +93,18 @@ def test_when_the_slider_moves_nothing_stale_looks_current(show, average):
     page.wait_for_selector(".readout", state="visible")
 
 
+def test_the_mean_precision_line_ends_where_a_class_runs_out_and_the_micro_line_goes_on(show):
+    objects = [box("cat", 0, 0, 9, 9), box("dog", 20, 0, 29, 9)]
+    predictions = [box("cat", 0, 0, 9, 9, 0.9), box("dog", 20, 0, 29, 9, 0.5), box("dog", 50, 0, 59, 9, 0.1)]
+    page = show(evaluate(objects, predictions))
+    mean, micro = (
+        page.eval_on_selector(f"#curve polyline.{name}", "line => line.getBBox().width")
+        for name in ("precision", "micro")
+    )
+    assert mean / micro == pytest.approx((0.5 - 0.1) / (0.9 - 0.1), abs=0.01)
+    assert page.is_visible("#precision-end")
+
+
 def test_a_typed_threshold_goes_to_the_nearest_step_and_says_so(show):
     page = show(sample())
     for typed, shown, hint in (("0,70", "0.7", ""), ("0.437", "0.44", "nearest"), ("high", "0.44", "not a number")):
@@ -119,9 +131,9 @@ def test_classes_without_objects_or_kept_predictions_are_left_out(show):
 def test_a_classes_fp_and_fn_open_all_its_errors(show):
     result = sample()
     page, rows = show(result), result.explanation.boxes.records()
-    for column, side, counts in (("FP", "predicted", result.per_class.fp), ("FN", "truth", result.per_class.fn)):
+    for column, key, counts in (("FP", "predicted", result.per_class.fp), ("FN", "truth", result.per_class.fn)):
         page.click(f'#class-table [data-key="{column}/1"]')
-        errors = [row for row in rows if row[side] == "nickel" and row["outcome"] != "correct"]
+        errors = [row for row in rows if row[key] == "nickel" and row["outcome"] != "correct"]
         assert "confused" in {row["outcome"] for row in errors} and len(errors) == counts[1]
         assert sorted(listed_files(page)) == sorted(row["image"] for row in errors)
         assert sum(map(int, page.locator('#matrix [aria-pressed="true"]').all_inner_texts())) == counts[1]

@@ -65,7 +65,19 @@ BROKEN_WORDS = """selector => [...document.querySelectorAll(selector)].flatMap(e
 })"""
 
 
+# The smallest gap, in pixels, between the texts of two neighbouring cells on one line.
+SMALLEST_GAP = """() => Math.min(...[...document.querySelectorAll(".numbers td + td")].map(cell => {
+    const [left, right] = [cell.previousElementSibling, cell].map(one => {
+        const range = new Range();
+        range.selectNodeContents(one);
+        return range.getBoundingClientRect();
+    });
+    return left.width && right.width && right.top < left.bottom - 2 ? right.left - left.right : Infinity;
+}))"""
+
+
 def assert_fits_a_phone(page):
+    assert page.evaluate(SMALLEST_GAP) >= 4
     assert overflowing(page, "html, .scroll") == 0
     cells = page.eval_on_selector_all(
         ".numbers td:visible, #matrix td:last-child", "all => all.map(cell => cell.getBoundingClientRect().toJSON())"

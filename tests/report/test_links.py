@@ -87,7 +87,7 @@ def test_a_reload_stays_where_it_was(reader, publish):
     reader.click("#cell-more")
     reader.click("#worst-more")
     reader.value("scrollBy(0, 37)")
-    reader.wait_for("history.state.scrollY === scrollY")
+    reader.wait_for("history.state?.scrollY === scrollY")
     position, text = top_of(reader, "#worst"), reader.value("document.body.innerText")
     reader.reload()
     assert top_of(reader, "#worst") == pytest.approx(position, abs=1)

@@ -118,11 +118,11 @@ def test_the_lists_at_another_threshold_are_those_of_a_run_there(show):
 @pytest.mark.parametrize("options", RUNS, ids=str)
 def test_under_every_protocol_the_cells_and_error_types_are_pythons(show, options):
     scenes = [random_scene(seed) for seed in range(12)]
-    sides = (
-        [replace(item, image=4 * number + item.image) for number, scene in enumerate(scenes) for item in scene[side]]
-        for side in (0, 1)
+    objects, predictions = (
+        [replace(item, image=4 * number + item.image) for number, scene in enumerate(scenes) for item in scene[part]]
+        for part in (0, 1)
     )
-    result = evaluate(*sides, resamples=0, **options)
+    result = evaluate(objects, predictions, resamples=0, **options)
     page, rows = show(result), result.explanation.boxes.records()
     _, cells = in_use(result.confusion_matrix())
     assert matrix_counts(page) == cells.tolist()
@@ -158,8 +158,8 @@ def test_all_label_mistakes_can_be_reached(show, generated):
 
 
 def test_the_slider_starts_at_the_lowest_score(show):
-    cut = [box("cat", 0, 0, 9, 9, 0.25), box("cat", 20, 0, 29, 9, 0.8)]
-    page = show(evaluate([box("cat", 20, 0, 29, 9)], cut))
+    predictions = [box("cat", 0, 0, 9, 9, 0.25), box("cat", 20, 0, 29, 9, 0.8)]
+    page = show(evaluate([box("cat", 20, 0, 29, 9)], predictions))
     page.press("#slider", "Home")
     assert page.input_value("#threshold") == "0.25"
     assert "start at 0.25" in page.inner_text("#lowest-score")
@@ -185,9 +185,9 @@ def test_a_coco_sized_run_fits_in_eight_megabytes_with_every_error(show, tmp_pat
     assert (tmp_path / "results" / "report.html").stat().st_size < 8_000_000
     page.press("#slider", "Home")
     page.click('#matrix [data-key="0/80"]')
-    alarms = result.confusion_matrix(float(page.input_value("#threshold"))).counts[0, -1]
-    assert alarms > 50_000
-    assert page.inner_text("#cell-paging span") == f"12 of {alarms:,} are shown."
+    false_alarms = result.confusion_matrix(float(page.input_value("#threshold"))).counts[0, -1]
+    assert false_alarms > 50_000
+    assert page.inner_text("#cell-paging span") == f"12 of {false_alarms:,} are shown."
 
 
 def test_a_larger_run_says_what_it_leaves_out(show, monkeypatch):

@@ -13,7 +13,7 @@ import detect_eval as de
 from detect_eval.report.document import report_files
 from tests.command import run
 from tests.real_data import needs_real_data
-from tests.report.browser import listed_files, loaded_pictures, write_files
+from tests.report.browser import listed_files, loaded_pictures, open_page, write_files
 from tests.report.runs import SAMPLE, photos, sample
 from tests.scenes import box, coco_pair
 
@@ -113,8 +113,7 @@ def test_the_command_writes_a_page_that_finds_the_images(tab, tmp_path, models):
     assert run(command, *files, *options).status == 0
     assert not (tmp_path / "out" / "pictures").exists()
     assert "data:image" not in (tmp_path / "out" / "report.html").read_text("utf-8")
-    tab.goto((tmp_path / "out" / "report.html").as_uri())
-    tab.wait_for_selector("body.ready")
+    open_page(tab, (tmp_path / "out" / "report.html").as_uri())
     assert loaded_pictures(tab, ".cards") == tab.locator(".cards .scene").count() > 30
 
 
@@ -122,13 +121,11 @@ def test_a_copied_folder_shows_its_pictures_until_they_are_deleted(page, tmp_pat
     files = report_files(sample(), tmp_path / "results", None)
     assert b"data:image/jpeg" not in files["report.html"]
     copy = tmp_path / "some" / "where" / "else"
-    page.goto(write_files(files, copy))
-    page.wait_for_selector("body.ready")
+    open_page(page, write_files(files, copy))
     assert page.get_attribute("#cell img", "src").startswith("pictures/")
     assert loaded_pictures(page, ".cards") == page.locator(".cards .scene").count()
     shutil.rmtree(copy / "pictures")
-    page.goto(write_files({"report.html": files["report.html"]}, copy / "alone"))
-    page.wait_for_selector("body.ready")
+    open_page(page, write_files({"report.html": files["report.html"]}, copy / "alone"))
     assert page.locator(".cards img").count() == 0 < page.locator(".cards .plain").count()
     assert page.inner_text("#away").startswith("Neither")
 

@@ -15,8 +15,8 @@ from tests.scenes import box, coco_pair, evaluate
 pytestmark = pytest.mark.slow
 
 
-def drawn(page, side, part="lines"):
-    return page.get_attribute(f"#cell-cards .{side} .ink.{part}", "d")
+def drawn(page, kind, part="lines"):
+    return page.get_attribute(f"#cell-cards .{kind} .ink.{part}", "d")
 
 
 def sheet_width(page):
@@ -93,8 +93,8 @@ def test_a_centre_is_drawn_with_its_reach(show):
 
 def test_a_false_alarms_card_says_what_is_there(show):
     objects = [box("cat", 0, 0, 100, 100), box("cat", 300, 0, 304, 4)]
-    places = [(10, 10, 20, 20), (0, 0, 100, 30), (200, 200, 220, 220), (280, 0, 380, 100)]
-    predictions = [box("dog", *place, 0.9 - rank / 10) for rank, place in enumerate(places)]
+    corners = [(10, 10, 20, 20), (0, 0, 100, 30), (200, 200, 220, 220), (280, 0, 380, 100)]
+    predictions = [box("dog", *own, 0.9 - rank / 10) for rank, own in enumerate(corners)]
     assert [lines[1] for lines in captions(show(evaluate(objects, predictions, threshold=0.1)))] == [
         "inside a label of cat",
         "wrong class and poor localisation: IoU 0.30 with cat",

@@ -77,9 +77,10 @@ def test_the_guide_makes_a_two_column_paper_with_the_command_alone(tmp_path):
     assert "Type 3" not in subprocess.check_output(["pdffonts", "paper.pdf"], text=True)
 
 
-# Typesets each caption in a column, and prints how many lines it takes.
+# Typesets each caption in a column, and prints how many lines it takes. Directly inside \typeout, \prevgraf is 0.
 COUNT_LINES = r"""\makeatletter\let\plaincaption\@makecaption
-\def\@makecaption#1#2{\setbox0\vbox{\hsize=3.28in\sloppy\noindent#1: #2\par\typeout{LINES \the\prevgraf}}%
+\def\@makecaption#1#2{\setbox0\vbox{\hsize=3.28in\sloppy\noindent#1: #2\par
+\edef\lines{\the\prevgraf}\typeout{LINES \lines}}%
 \plaincaption{#1}{#2}}
 \makeatother"""
 
@@ -99,4 +100,4 @@ def test_the_template_holds_any_number_of_classes_and_short_captions(class_count
     assert classes[-1] in text
     lines = [int(count) for count in re.findall(r"^LINES (\d+)", (tmp_path / "paper.log").read_text("latin-1"), re.M)]
     assert len(lines) == len(body) == 8
-    assert max(lines) <= 3
+    assert 1 <= min(lines) and max(lines) <= 3, dict(zip(body, lines, strict=True))

@@ -57,8 +57,11 @@ def test_a_worked_example():
         "dog,cat,1,0.5,0.5,0.25,0.6,coco",
         "dog,background,1,1.0,0.5,0.25,0.6,coco",
     ]
-    for name in ("confusion_matrix.csv", "confusion_matrix_normalised.csv", "per_class.tex", "per_class.md"):
+    for name in ("confusion_matrix.csv", "confusion_matrix_normalised.csv"):
         assert "confidence threshold 0.25 (box IoU 0.6, COCO protocol)" in files[name].decode()
+    for name in ("per_class.tex", "per_class.md"):
+        for phrase in ("(COCO protocol)", "F1 at threshold 0.25 and box IoU 0.6", "AP over IoU 0.5 to 0.95"):
+            assert phrase in files[name].decode()
 
 
 def test_classes_named_background_stay_apart_from_the_background():
@@ -74,9 +77,9 @@ def test_past_the_limit_the_cells_are_listed_and_a_note_says_so(monkeypatch):
     result = result_with("abc")
     whole = table_files(result)
     assert table_notes(result) == ()
-    monkeypatch.setattr(tables, "MOST_CLASSES_IN_A_SQUARE", 2)
+    monkeypatch.setattr(tables, "MAX_CLASSES_IN_SQUARE_CSV", 2)
     assert table_files(result) == {name: file for name, file in whole.items() if "confusion_matrix" not in name}
-    assert "confusion_cells.csv" in table_notes(result)[0]
+    assert [note.code for note in table_notes(result)] == ["matrix-too-large"]
 
 
 @pytest.mark.parametrize("objects", [[], [box("cat", 0, 0, 10, 10)]])
@@ -89,7 +92,8 @@ def test_without_predictions_there_is_no_threshold_and_no_curve(objects):
 
 def test_the_boxes_are_not_needed():
     result = result_with("abc")
-    assert table_files(build_result(result.details.matching, result.options, None)) == table_files(result)
+    without_boxes = build_result(result.details.matching, result.options, None, result.details.dataset.images)
+    assert table_files(without_boxes) == table_files(result)
 
 
 def test_every_file_names_the_runs_conditions_alike(tmp_path):
@@ -104,7 +108,7 @@ def test_every_file_names_the_runs_conditions_alike(tmp_path):
         assert "VOC 2007 protocol" in files[name], name
 
 
-def test_long_curves_keep_every_hit_and_the_operating_point():
+def test_long_curves_keep_every_tp_and_the_operating_point():
     result = evaluate_dataset(generate(Workload(500, 5, 4, 100)), Options.of({"threshold": 0.05, "resamples": 0}))
     thin, full = table_files(result), table_files(result, full_curves=True)
     assert len(csv_rows(full["curves.csv"])) == len(result.curves.mean) + 1
@@ -113,11 +117,11 @@ def test_long_curves_keep_every_hit_and_the_operating_point():
         assert len(some) < 0.5 * len(every)
         assert {*every[:2], every[-1]} <= set(some) <= set(every)
 
-    def best_by_hits(files):
+    def best_by_tp(files):
         rows = reversed(csv_records(files["curves_per_class.csv"]))
         return {(row["class"], row["tp"]): row["precision"] for row in rows}
 
-    assert best_by_hits(thin) == best_by_hits(full)
+    assert best_by_tp(thin) == best_by_tp(full)
     kept = [row for row in csv_records(thin["curves_per_class.csv"]) if float(row["threshold"]) >= 0.05]
     assert [*{row["class"]: int(row["fp"]) for row in kept}.values()] == result.per_class.fp.tolist()
     *_, last = (row for row in csv_records(thin["curves.csv"]) if float(row["threshold"]) >= 0.05)

@@ -13,19 +13,21 @@ const classValue = (name, position, label) => data.perClass[name][label * data.t
 /** The matrix's non-zero cells. They come from Python's counts, since the page may not hold every false alarm. */
 function cellsOf(outcomes, position) {
   const confusions = new Map();
-  const [alarms, misses] = ["fp", "fn"].map((name) => everyClass.map((label) => classValue(name, position, label)));
+  const [falseAlarms, misses] = ["fp", "fn"].map((name) =>
+    everyClass.map((label) => classValue(name, position, label)),
+  );
   for (const entry of outcomes.entries) {
     if (entry.object < 0 || entry.outcome !== "confused") continue;
     const [row, column] = [entry.predicted, entry.truth];
     const key = row * BACKGROUND + column;
     if (!confusions.has(key)) confusions.set(key, { row, column, count: 0 });
     confusions.get(key).count++;
-    alarms[row]--;
+    falseAlarms[row]--;
     misses[column]--;
   }
   const others = everyClass.flatMap((label) => [
     { row: label, column: label, count: classValue("tp", position, label) },
-    { row: label, column: BACKGROUND, count: alarms[label] },
+    { row: label, column: BACKGROUND, count: falseAlarms[label] },
     { row: BACKGROUND, column: label, count: misses[label] },
   ]);
   return [...others, ...confusions.values()].filter((cell) => cell.count > 0);
