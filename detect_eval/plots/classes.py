@@ -47,16 +47,16 @@ def class_indices(classes: Sequence[str], texts: Sequence[str], option: str) -> 
 
 
 def class_rows(value: Floats, objects: Ints, max_rows: int, top_share: float) -> tuple[list[Ints], str]:
-    """Return the class indices of each row, by descending value, and a sentence if some classes share a row.
+    """Return the class indices of each row, by descending value, and a sentence on what is left out, if any is.
 
     A last row holds all classes, for their mean. If there are more than `max_rows` classes, `top_share` of the rows go
     to the highest, one row to the others, and the rest to the lowest.
     """
     present = np.flatnonzero(objects)
     if len(present) <= 1:
-        return [present], ""
+        return [present], _without_objects(objects)
     if len(present) <= max_rows:
-        return [*present[np.argsort(-value[present], kind="stable"), None], present], ""
+        return [*present[np.argsort(-value[present], kind="stable"), None], present], _without_objects(objects)
     is_common = objects >= _MIN_OBJECTS
     skips_rare = _MIN_COMMON_CLASSES <= is_common.sum() < len(present) - 1
     # An undefined value counts as 0. Among equal values, the larger class is the worse.
@@ -66,12 +66,11 @@ def class_rows(value: Floats, objects: Ints, max_rows: int, top_share: float) ->
     high = ascending[::-1][: max(int(shown * top_share), 1)]
     low = ascending[: shown - len(high)][::-1]
     others = np.setdiff1d(present, np.append(high, low))
-    among = f" with {_MIN_OBJECTS} or more objects" if skips_rare else ""
-    which = f"Of {len(present):,} classes, the {len(high)} highest and {len(low)} lowest{among}, and the others' mean."
-    return [*high[:, None], others, *low[:, None], present], which
+    among = f" ({_MIN_OBJECTS}+ objects)" if skips_rare else ""
+    return [*high[:, None], others, *low[:, None], present], f"Best and worst of {len(present):,} classes{among}."
 
 
-def without_objects(objects: Ints) -> str:
+def _without_objects(objects: Ints) -> str:
     """Return a sentence on the classes without objects, which have no recall and are not drawn, if there are any."""
     count = int(np.count_nonzero(objects == 0))
     return f"Left out: {counted(count, 'class')} with no objects." if count else ""
@@ -184,9 +183,6 @@ def per_class(result: Result, ax: Axes | None = None, **options: Unpack[LookKeyw
         name_rows(sheet, labels, columns)
         sheet.x_scale("")
         sheet.legend(entries)
-        sheet.describe(
-            "F1, precision and recall by class, at the threshold.",
-            f"AP is {ap_iou_words(result)}." if "AP" in columns else "",
-        )
-        sheet.conditions(figure_point(result), sentence, without_objects(counts.objects))
+        sheet.describe(f"By class; AP {ap_iou_words(result)}." if "AP" in columns else "Scores by class.")
+        sheet.conditions(figure_point(result), sentence)
         return sheet.place(rows_height(sheet, labels))

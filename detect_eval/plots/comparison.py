@@ -21,7 +21,6 @@ from detect_eval.plots.classes import (
     row_capacity,
     rows_height,
     unverified_words,
-    without_objects,
 )
 from detect_eval.plots.grid import draw_grid, fitting_width
 from detect_eval.plots.legend import Entry
@@ -122,10 +121,10 @@ def class_gains(
         name_rows(sheet, labels, columns)
         _gain_scale(sheet, "Gain in F1", np.array(f1))
         sheet.describe(
-            "Gain in F1 by class, as a mean over the seeds." if comparison.has_seeds else "Gain in F1 by class.",
-            f"AP is {ap_iou_words(comparison.baseline)}." if "ΔAP" in columns else "",
+            "Mean gain of the seeds." if comparison.has_seeds else "Gain by class.",
+            f"AP {ap_iou_words(comparison.baseline)}." if "ΔAP" in columns else "",
         )
-        sheet.conditions(_minus(comparison, difference), sentence, without_objects(objects))
+        sheet.conditions(_minus(comparison, difference), sentence)
         return sheet.place(rows_height(sheet, labels))
 
 
@@ -175,8 +174,8 @@ def matrix_difference(
     names = source_text(comparison)
     with new_sheet(ax, look, names, fitting_width(grid, ax, look, names)) as sheet:
         sheet.describe(
-            "Difference of the confusion matrices.",
-            "Each model's seed with the median F1 is used." if comparison.has_seeds else "",
+            "Difference of confusion matrices.",
+            "Seeds with the median F1." if comparison.has_seeds else "",
         )
         sheet.left_out(unverified_words(comparison.results.values()))
         if len(difference.matrix.values):
@@ -186,11 +185,11 @@ def matrix_difference(
 
 
 def _minus(comparison: Comparison, difference: Difference) -> str:
-    """Return a sentence such as "b (threshold 0.4) minus a (threshold 0.3); IoU 0.5, COCO protocol."."""
+    """Return a sentence such as "b at 0.4 minus a at 0.3; IoU 0.5, COCO protocol."."""
 
     def model(name: str) -> str:
         threshold = short_threshold(comparison.results[name].details.operating_point).lower()
-        return name if comparison.has_seeds else f"{name} ({threshold})"
+        return name if comparison.has_seeds else f"{name} at {threshold.removeprefix('threshold ')}"
 
     return f"{model(difference.model)} minus {model(difference.baseline)}; {conditions(comparison.baseline)}."
 

@@ -151,7 +151,7 @@ def precision_recall_curve(
         classes = lines.draw_interpolated(sheet, curves)
         sheet.legend(entries)
         sheet.legend(classes)
-        sheet.describe(f"Interpolated precision against recall, by class and as a mean. Areas are {curves.name}.")
+        sheet.describe(f"Interpolated precision against recall. Areas are {curves.name}.")
         sheet.conditions(figure_point(result))
         sheet.y_scale("Precision")
         sheet.x_scale(axis_title("Recall", [result]))
@@ -194,9 +194,7 @@ def _against_threshold(
                 sheet.point(class_thresholds[label], values[label], colour, 4, zorder=4)
         sheet.legend(entries)
         sheet.legend(classes)
-        sheet.describe(
-            f"{MEASURES[measure]} against the confidence threshold. The legend gives values at the threshold."
-        )
+        sheet.describe(f"{MEASURES[measure]} against threshold. Legend: values at the dot.")
         sheet.conditions(figure_point(result))
         sheet.y_scale(MEASURES[measure])
         sheet.x_scale(axis_title("Confidence threshold", [result]), *limits)

@@ -22,7 +22,6 @@ from detect_eval.text.methods import matrix_point, users_text
 
 _MAX_CLASSES = 120
 _MAX_CONFUSIONS = 15
-_PERCENT_OF = {"column": "in % of each ground-truth column", "row": "in % of each predicted row"}
 
 
 @takes_options(LookOptions)
@@ -117,7 +116,7 @@ def _draw_matrix(
     # The counts decide, so that the normalised figure has the same width, unless its own numbers must all fit.
     width = fitting_width(grid if grid.fixed else counts, ax, look, names)
     with new_sheet(ax, look, names, width) as sheet:
-        sheet.describe(f"Confusion matrix, {_PERCENT_OF[by] if by else 'as counts'}.")
+        sheet.describe("Confusion matrix in %." if by else "Confusion matrix.")
         if len(grid.priority) == 0:
             sheet.conditions(*conditions)
             return sheet.blank("There is nothing to count.")
@@ -152,7 +151,7 @@ def top_confusions(
     objects = dict(zip(matrix.classes, matrix.per_class.objects.tolist(), strict=True))
     with new_sheet(ax, LookOptions.of(options), users_text(source)) as sheet:
         cells = confusions[: min(row_capacity(sheet), _MAX_CONFUSIONS)]
-        sheet.describe("The most frequent confusions, with their share of the true class.")
+        sheet.describe("Top confusions, with share of true class.")
         if not cells:
             sheet.conditions(*conditions)
             return sheet.blank("No class was taken for another.")
@@ -167,7 +166,7 @@ def top_confusions(
         name_rows(sheet, labels[:shown], {heading: column[:shown] for heading, column in columns.items()})
         sheet.x_scale("Truth → predicted", 0, counts[0], whole=True)
         share = _percent(100 * sum(counts) / sum(cell.boxes for cell in confusions))
-        left_out = f"The {shown} largest of {len(confusions):,} pairs, with {share}% of all confusions."
+        left_out = f"{shown} of {len(confusions):,} pairs ({share}% of confusions)."
         sheet.conditions(*conditions, left_out if len(confusions) > shown else "")
         return sheet.place(rows_height(sheet, labels[:shown]))
 
@@ -300,9 +299,9 @@ def _merged_words(matrix: ConfusionMatrix, shown: Ints, chosen: bool) -> list[st
         return []
     if not _others_have_counts(matrix, shown):
         return [f"Left out: {counted(total - count, 'empty class')}."]
-    which = f"{count} chosen of {total:,} classes." if chosen else f"The {count} most confused of {total:,} classes."
+    which = f"{count} chosen of {total:,} classes." if chosen else f"{count} most confused of {total:,} classes."
     hidden = int(_merged(matrix, shown)[count, count] - np.delete(matrix.per_class.tp, shown).sum())
-    return [which, f"The others' diagonal cell includes {counted(hidden, 'confusion')}." if hidden else ""]
+    return [which, f"{counted(hidden, 'confusion')} in the rest." if hidden else ""]
 
 
 def _percent(value: float) -> str:

@@ -68,7 +68,7 @@ def test_the_figures_show_the_comparisons_numbers():
 
 def test_captions_say_when_classes_are_merged():
     comparison = comparison_of("ab", [f"c{number}" for number in range(80)], images=200)
-    assert "and the others' mean" in plots.caption(plots.class_gains(comparison))
+    assert "Best and worst of " in plots.caption(plots.class_gains(comparison))
     assert "of 80 classes" in plots.caption(plots.matrix_difference(comparison))
 
 
@@ -81,5 +81,5 @@ def test_a_model_against_itself_has_nothing_to_shade():
 
 def test_of_several_models_each_gets_its_own_figures():
     figures = all_figures(comparison_of(["first", "second", "third"]))
-    assert plots.caption(figures["class_gains_2"]).count("second (threshold") == 1
-    assert plots.caption(figures["matrix_difference_3"]).count("third (threshold") == 1
+    assert plots.caption(figures["class_gains_2"]).count("second at 0.") == 1
+    assert plots.caption(figures["matrix_difference_3"]).count("third at 0.") == 1

@@ -11,6 +11,7 @@ from matplotlib.legend import Legend
 import detect_eval as de
 from detect_eval import plots
 from detect_eval.evaluation import evaluate_dataset
+from detect_eval.messages import counted
 from detect_eval.options.output import FigureOptions, LookOptions
 from detect_eval.options.run import Options
 from detect_eval.plots.catalogue import drawers
@@ -60,8 +61,8 @@ def test_merging_keeps_the_totals_and_the_largest_confusion(classes):
     largest = matrix.largest_confusions(1)[0]
     assert cells[largest.predicted, largest.truth] == largest.boxes
     hidden = sum(cell.boxes for cell in matrix.largest_confusions() if not {cell.predicted, cell.truth} & shown)
-    assert f"The {len(shown)} most confused of {classes:,} classes" in words(ax)
-    assert f"includes {hidden} confusion" in plots.caption(ax)
+    assert f"{len(shown)} most confused of {classes:,} classes" in words(ax)
+    assert f"{counted(hidden, 'confusion')} in the rest." in plots.caption(ax)
 
 
 def test_a_classifiers_matrix_normalises_either_way():
@@ -283,8 +284,7 @@ def test_many_classes_name_the_worst_and_count_the_rest():
     ax = plots.per_class(evaluated)
     shown = plots.caption(ax)
     assert worst in words(ax)
-    assert f"Of {np.count_nonzero(counts.objects):,} classes" in shown
-    assert f"Left out: {np.count_nonzero(counts.objects == 0):,} classes with no objects." in shown
+    assert f"Best and worst of {np.count_nonzero(counts.objects):,} classes (10+ objects)." in shown
     *rows, mean = (label.get_text() for label in ax.get_yticklabels())
     assert mean == "mean"
     classes = [int(row.split()[0]) if re.fullmatch(r"\d+ others", row) else 1 for row in rows]
@@ -305,8 +305,9 @@ def test_bars_and_points_are_the_results_numbers():
 
 def test_the_mean_row_counts_a_class_that_keeps_nothing():
     objects = [box("cat", 0, 0, 9, 9), box("dog", 40, 40, 49, 49)]
-    precision = plots.per_class(evaluate(objects, [box("cat", 0, 0, 9, 9, 0.9)])).lines[0].get_xdata()
-    np.testing.assert_array_equal(precision, [1, np.nan, 0.5])
+    ax = plots.per_class(evaluate(objects, [box("cat", 0, 0, 9, 9, 0.9)]))
+    np.testing.assert_array_equal(ax.lines[0].get_xdata(), [1, np.nan, 0.5])
+    assert "Left out: 1 class with no objects." in plots.caption(ax)
 
 
 @pytest.mark.slow

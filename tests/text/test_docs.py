@@ -90,8 +90,10 @@ COUNT_LINES = r"""\makeatletter\let\plaincaption\@makecaption
 def test_the_template_holds_any_number_of_classes_and_short_captions(class_count, tmp_path):
     classes, options = names("plain", class_count), {"figure_formats": "pdf", "conditions": False}
     result = evaluate_dataset(dataset_with(classes, images=400), Options(resamples=20))
-    result.save("results/one", all_outputs=True, figures="confusion_matrix,precision_recall_curve", **options)
-    comparison_of(["base", "ours"], classes, images=400).save("results/two", figures="matrix_difference", **options)
+    # Captions are longest where classes are merged, so the largest case draws every figure.
+    one, two = ("default", "default") if class_count == 80 else ("confusion_matrix,f1_curve", "matrix_difference")
+    result.save("results/one", all_outputs=True, figures=one, **options)
+    comparison_of(["base", "ours"], classes, images=400).save("results/two", figures=two, **options)
     tables = [path for path in Path("results").glob("*/*.tex") if path.stem != "methods" and "caption" not in path.stem]
     body = [rf"\resulttable{{{path.parent.name}}}{{{path.stem}}}" for path in tables]
     body += [rf"\resultfigure{{{path.parent.name}}}{{{path.stem}}}" for path in Path("results").glob("*/*.pdf")]
@@ -99,5 +101,5 @@ def test_the_template_holds_any_number_of_classes_and_short_captions(class_count
     text = typeset(tmp_path, "\n".join([preamble, COUNT_LINES, r"\begin{document}", *body, r"\end{document}"]))
     assert classes[-1] in text
     lines = [int(count) for count in re.findall(r"^LINES (\d+)", (tmp_path / "paper.log").read_text("latin-1"), re.M)]
-    assert len(lines) == len(body) == 8
-    assert 1 <= min(lines) and max(lines) <= 3, dict(zip(body, lines, strict=True))
+    assert len(lines) == len(body) == (19 if class_count == 80 else 8)
+    assert [item for item, count in zip(body, lines, strict=True) if not 1 <= count <= 3] == []
