@@ -21,7 +21,7 @@ from detect_eval.formats.drawn_shapes import skipped_shapes
 from detect_eval.formats.format import Copies, Format, Preview, all_but, dropped_by_file
 from detect_eval.formats.json_files import read_records
 from detect_eval.formats.json_filter import JsonText
-from detect_eval.formats.source import Source
+from detect_eval.formats.source import Source, read_head
 from detect_eval.formats.tables import RowImages, files_as_images, images_of, rows_of
 from detect_eval.messages import InputError, info
 from detect_eval.options.reading import PIXEL_XYXY
@@ -54,6 +54,9 @@ def read_geojson(source: Source) -> Contents:
     if not files:
         raise InputError(f"{source.path}: the folder has no .geojson files. Check the path.", code="no-files")
     paths = list(map(source.path_of, files))
+    if source.is_truth and (empty := [path for path in paths if not read_head(path)]):
+        problem = "the file is empty. Write it again; an image without objects has a collection without features."
+        raise InputError(f"{empty[0]}: {problem}", code="empty-file")
     collections = list(map(_read_collection, paths))
     features = [feature for collection in collections for feature in collection.features or ()]
     counts = np.array([len(collection.features or ()) for collection in collections])

@@ -32,7 +32,7 @@ _KINDS = {
     ".txt": ".txt",
     ".xml": ".xml",
 }
-# In these, an empty file is an empty list of rows.
+# In these, an empty file is an empty list of predictions.
 _MAY_BE_EMPTY = (".txt", ".jsonl", ".ndjson")
 
 
@@ -79,7 +79,7 @@ def filtered_files(predictions: Predictions, keep: Bools) -> Copies:
 
 
 def recognise(source: Source) -> str:
-    """Return the name of the source's format, judged from its content."""
+    """Return the name of the source's format, recognised from its content."""
     # A detector that finds nothing writes no files.
     found_nothing = not (source.is_truth or source.listing or (source.path / MANIFEST).exists())
     if source.is_yaml or found_nothing:
@@ -164,8 +164,11 @@ def _syntax_of(preview: Preview) -> str:
         return "xml"
     refuse_binary(path, head)
     is_json = _KINDS.get(preview.suffix) == ".json"
-    is_folder_of_predictions = preview.source.is_folder and not preview.source.is_truth
-    if not (head or is_folder_of_predictions or preview.suffix in _MAY_BE_EMPTY):
-        advice = " An empty list of results is `[]`." if is_json else ""
+    if preview.source.is_truth:
+        may_be_empty = preview.suffix == ".txt"
+    else:
+        may_be_empty = preview.source.is_folder or preview.suffix in _MAY_BE_EMPTY
+    if not head and not may_be_empty:
+        advice = " An empty list of results is `[]`." if is_json and not preview.source.is_truth else ""
         raise InputError(f"{path}: the file is empty. Write it again.{advice}", code="empty-file")
     return "json" if is_json or head.startswith((b"[", b"{")) else "text"

@@ -218,7 +218,7 @@ def images_of(table: Table, roles: Roles) -> RowImages:
     heading = table.header[roles.images[0]]
     image, keys = table.keys(roles.images[0])
     if "" in keys:
-        table.origin.refuse(image == keys.index(""), f"{heading} is empty. Name the image on each row.")
+        table.origin.refuse(image == keys.index(""), f"the value of {heading} is empty. Name the image on each row.")
     index, ids = factorise([_number_unless_padded(key) if isinstance(key, str) else key for key in keys])
     by_name = plain_name(heading) in (*IMAGE_NAMES, "name") and plain_name(heading) not in _NAMES_OR_IDS
     image, images = renumbered(image, index), ImageTable(ids=ids, known_by="name" if by_name else "id")

@@ -1,6 +1,7 @@
 """The VGG Image Annotator (VIA), versions 1 and 2: its JSON export, its project file and its CSV export."""
 
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -54,12 +55,12 @@ class _Image(msgspec.Struct, gc=False):
 
 
 class _Project(msgspec.Struct):
-    images: dict[str, _Image] = msgspec.field(name="_via_img_metadata")
+    images: dict[str, msgspec.Raw] = msgspec.field(name="_via_img_metadata")
 
 
 def is_via(preview: Preview) -> bool:
     if not preview.head.startswith((b"{", b"[")):
-        return b"region_shape_attributes" in preview.head
+        return b"regionshapeattributes" in re.sub(rb"[ _-]", b"", preview.head.lower())
     # The first images may have no regions.
     return bool(preview.keys & {"_via_settings", "shape_attributes"}) or preview.keys >= {"regions", "file_attributes"}
 
@@ -81,11 +82,14 @@ def read_via(source: Source) -> Contents:
 
 def _read_json(path: str) -> list[_Image]:
     text = json_text(path)
-    if b'"_via_img_metadata"' in text:
-        return list(decode_or_explain(text, _Project, path, _WHAT).images.values())
     if text.lstrip().startswith(b"["):
         return decode_or_explain(text, list[_Image], path, _WHAT)
-    return list(decode_or_explain(text, dict[str, _Image], path, _WHAT).values())
+    if b'"_via_img_metadata"' in text:
+        images = decode_or_explain(text, _Project, path, _WHAT).images
+    else:
+        images = decode_or_explain(text, dict[str, msgspec.Raw], path, _WHAT)
+    # Each image is decoded apart, since msgspec's errors do not say which key of an object they are about.
+    return [decode_or_explain(bytes(image), _Image, f"{path}, entry {key!r}", _WHAT) for key, image in images.items()]
 
 
 def _read_csv(path: Path) -> list[_Image]:
@@ -95,14 +99,14 @@ def _read_csv(path: Path) -> list[_Image]:
     columns = [table.columns[index] for index in find_columns(table.header, _CSV_COLUMNS)]
     regions: dict[str, list[_Region]] = {}
     for row, (name, shape, attributes) in enumerate(zip(*columns, strict=True)):
+        if not name or not shape:
+            problem = "the filename or the shape is empty. Remove the row, or write the shape `{}` if there is none."
+            raise InputError(f"{table.origin.locate(row)}: {problem}", code="invalid-record")
         try:
-            region = _Region(decode(shape.encode() or b"{}", _Shape), decode(attributes.encode() or b"{}", dict))
+            region = _Region(decode(shape.encode(), _Shape), decode(attributes.encode() or b"{}", dict))
         except DECODING_ERRORS as error:
             problem = f"the region cannot be read ({error}). Export the annotations again."
             raise InputError(f"{table.origin.locate(row)}: {problem}", code="invalid-record") from None
-        if not name:
-            problem = "the filename is empty. Name the image on each row."
-            raise InputError(f"{table.origin.locate(row)}: {problem}", code="invalid-record")
         of_image = regions.setdefault(name, [])
         if shape.strip("{} "):
             of_image.append(region)

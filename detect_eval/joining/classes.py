@@ -91,8 +91,9 @@ class ClassJoiner:
         classes, used = self.predictions.classes, classes_in_use(self.predictions)
         if self.rules or lacks_class_column(self.predictions) or not len(used):
             return self.model.labels[0] if self.model and len(self.model) == 1 and not self.rules else None
-        if len(used) > 1:
-            raise _no_class_column_error(self.truth, [classes.labels[index] for index in used.tolist()])
+        names = [classes.labels[index] for index in used.tolist()]
+        if len(set(map(loosely, names))) > 1:
+            raise _no_class_column_error(self.truth, names)
         if self.model is None or classes.ids is None:
             return None if classes.names is None else classes.names[used[0]]
         by_number = dict(zip(self.model.keys, self.model.labels, strict=True))

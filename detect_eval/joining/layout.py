@@ -1,4 +1,4 @@
-"""Which box layouts an input may have, judged only by its format, its own numbers and its images' sizes."""
+"""Which box layouts an input may have, given only its format, its own numbers and its images' sizes."""
 
 from dataclasses import replace
 

@@ -115,7 +115,8 @@ def _unlabelled_files(images: ImageTable, source: str) -> list[str] | None:
 
 def _numbers_against_names(pairing: Pairing, predicted: ImageTable) -> bool:
     """Return whether the predicted images are numbers and most labelled ones are not, so any match is an accident."""
-    if pairing.by != "name" or (pairing.of_predictions >= 0).all() or image_numbers(predicted) is None:
+    are_numbers = predicted.names is None and image_numbers(predicted) is not None
+    if pairing.by != "name" or not are_numbers or (pairing.of_predictions >= 0).all():
         return False
     stems = [without_suffix(name).rpartition("/")[2] for name in pairing.images.labels]
     return 2 * sum(isinstance(number_or_text(stem), int) for stem in stems) < len(stems)

@@ -208,6 +208,13 @@ def test_a_folder_with_only_a_list_of_classes_is_no_ground_truth(name, tmp_path)
         de.read_ground_truth(save(tmp_path / "classes.txt", "cat").parent, truth_format=name)
 
 
+@pytest.mark.parametrize("name", ["a.ndjson", "a.jsonl"])
+def test_empty_json_lines_may_hold_no_predictions_but_are_no_ground_truth(name, tmp_path):
+    assert len(de.read_predictions(save(tmp_path / name, ""))) == 0
+    with refused(name, code="empty-file"):
+        de.read_ground_truth(tmp_path / name)
+
+
 def test_missing_paths_and_empty_folders(tmp_path):
     with refused("absent.json", code="no-such-file"):
         de.read_predictions(tmp_path / "absent.json")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import detect_eval as de
+from tests.command import codes
 from tests.formats import writers
 from tests.formats.scenes import CLASSES, joined, save, scene
 
@@ -54,7 +55,7 @@ def damaged_value(value, rng):
 
 
 def damaged(data, suffix, rng):
-    kind, place = rng.random(), rng.randrange(len(data) + 1)
+    kind, offset = rng.random(), rng.randrange(len(data) + 1)
     if suffix == ".json" and kind < 0.5:
         return json.dumps(damaged_value(json.loads(data), rng)).encode()
     if kind < 0.75 and (words := list(re.finditer(rb"[\w.]+", data))):
@@ -62,8 +63,8 @@ def damaged(data, suffix, rng):
         new = rng.choice(WORDS).encode()
         return data.replace(word[0], new) if rng.random() < 0.2 else data[: word.start()] + new + data[word.end() :]
     if kind < 0.8:
-        return data[:place]
-    return data[:place] + rng.randbytes(rng.randrange(3)) + data[place + rng.randrange(8) :]
+        return data[:offset]
+    return data[:offset] + rng.randbytes(rng.randrange(3)) + data[offset + rng.randrange(8) :]
 
 
 def assert_read_or_refused(truth, predictions, **options):
@@ -74,7 +75,9 @@ def assert_read_or_refused(truth, predictions, **options):
         return
     assert len(set(data.classes)) == len(data.classes)
     for rows in (data.objects, data.predictions):
-        assert np.isfinite(rows.box).all() and (rows.box[:, 2:] >= 0).all()
+        assert np.isfinite(rows.box).all()
+        if (rows.box[:, 2:] < 0).any():
+            assert "negative-size" in codes(de.evaluate(truth, predictions, resamples=0, **options), "warning")
         assert (np.diff(rows.image) >= 0).all() and set(rows.image) <= set(range(len(data.images)))
         assert set(rows.label) <= set(range(-1, len(data.classes)))
     assert np.isfinite(data.predictions.score).all()

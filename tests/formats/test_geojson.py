@@ -130,6 +130,14 @@ def test_map_coordinates_give_the_same_ap_but_no_size_ranges(scale, offset, memb
     assert any(value is not None and value >= 0 for value in by_size) == (units is None)
 
 
+def test_an_empty_file_may_hold_no_predictions_but_is_no_ground_truth(tmp_path):
+    save(tmp_path / "a.geojson", collection(feature(score=0.5)))
+    save(tmp_path / "b.geojson", "")
+    assert len(de.read_predictions(tmp_path)) == 1
+    with refused("b.geojson", code="empty-file"):
+        de.read_ground_truth(tmp_path)
+
+
 def test_an_open_ring_is_named(tmp_path):
     open_ring = feature() | {"geometry": {"type": "Polygon", "coordinates": [[[0, 0], [5, 0], [5, 5], [0, 5]]]}}
     with refused("a.geojson, feature 2", code="bad-segmentation"):

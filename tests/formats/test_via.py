@@ -42,6 +42,7 @@ FORMS = {
     "list.json": lambda images: list(images.values()),
     "project.json": lambda images: {"_via_settings": {}, "_via_img_metadata": images, "_via_image_id_list": [*images]},
     "export.csv": via_csv_text,
+    "capitals.csv": lambda images: via_csv_text(images).replace("region_shape_attributes", "Region Shape Attributes"),
     "version_1.csv": lambda images: "#" + via_csv_text(images),
 }
 ALL_SHAPES = export(SHAPES, [{"animal": name} for name in ("cat", "dog", "ant", "cat", "dog")])
@@ -111,6 +112,16 @@ def test_regions_without_a_class(tmp_path):
 def test_a_faulty_region_is_named(shape, attributes, code, tmp_path):
     with refused("a.json, image 'b, c.jpg', region 2", code=code):
         de.read_ground_truth(save(tmp_path / "a.json", export([RECT, shape], [{"kind": "cat"}, attributes])))
+
+
+def test_a_value_of_the_wrong_type_is_named_with_its_image(tmp_path):
+    with refused("a.json, entry 'b, c.jpg9'"):
+        de.read_ground_truth(save(tmp_path / "a.json", export([RECT | {"x": None}], [{}])))
+
+
+def test_a_row_of_totals_is_no_image(tmp_path):
+    with refused("a.csv, line 8", code="invalid-record"):
+        de.read_ground_truth(save(tmp_path / "a.csv", via_csv_text(ALL_SHAPES) + "Total,54,,25,10,,\n"))
 
 
 @pytest.mark.parametrize("name", ["project.json", "export.csv"])

@@ -96,6 +96,14 @@ def test_an_image_without_a_label_file_is_a_negative_unless_nothing_is_shared(tm
     )
 
 
+def test_a_coco_file_with_names_may_predict_images_that_have_no_label_file(tmp_path):
+    truth = folder_of(tmp_path / "truth", b="cat 0 0 10 10")
+    images = [{"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": "b.jpg"}]
+    predictions = coco_truth({"score": 0.9}, {"image_id": 2, "score": 0.8}, images=images)
+    data = joined(truth, save(tmp_path / "found.json", predictions))
+    assert (data.objects.image.tolist(), data.predictions.image.tolist()) == ([1], [0, 1])
+
+
 def test_images_without_predictions_are_counted_and_can_be_left_out(tmp_path):
     truth = writers.coco(DATA, DATA.objects, tmp_path)
     predictions = writers.coco_results(DATA, DATA.predictions.take(DATA.predictions.image < 3), tmp_path)

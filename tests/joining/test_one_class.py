@@ -210,6 +210,12 @@ def test_ground_truth_without_a_class_column_takes_the_predicted_class(written, 
     assert (data.classes, warnings(data)) == ((name,), [])
 
 
+def test_two_spellings_of_the_only_predicted_class_are_one_class(tmp_path):
+    true, found = scene("good")
+    spellings = np.resize(["wheat", "Wheat"], len(found.box))
+    assert len(joined(table(tmp_path / "a.csv", true), table(tmp_path / "b.csv", found, spellings)).classes) == 1
+
+
 @pytest.mark.parametrize("form", CATEGORIES)
 def test_predictions_without_a_class_column_take_the_class_in_use(form, tmp_path):
     true, found = scene("good")
