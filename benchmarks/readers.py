@@ -13,7 +13,7 @@ from detect_eval.data.dataset import Dataset
 from detect_eval.joining import join
 from detect_eval.options.reading import ReadingOptions
 from tests.formats import test_json_rows as tools
-from tests.formats.table_writers import ONE_CLASS_WRITERS
+from tests.formats.table_writers import SELF_PAIRED_WRITERS
 from tests.formats.writers import BENCHMARK_WRITERS, PREDICTION_WRITERS, TRUTH_WRITERS
 
 Writer = Callable[[Dataset, Any, Path], Path]
@@ -28,7 +28,7 @@ PAIRS: dict[str, tuple[Writer, Writer]] = {
     **{
         name: (TRUTH_WRITERS["yolo" if name == "yolo" else "coco"], write) for name, write in PREDICTION_WRITERS.items()
     },
-    **{name: (write, write) for name, write in (BENCHMARK_WRITERS | ONE_CLASS_WRITERS).items()},
+    **{name: (write, write) for name, write in (BENCHMARK_WRITERS | SELF_PAIRED_WRITERS).items()},
     # This format holds only labels, so it is given the predictions' boxes, to have as many rows as the others.
     "ultralytics-ndjson (as labels)": (
         lambda data, _, folder: TRUTH_WRITERS["ultralytics-ndjson"](data, data.predictions, folder),

@@ -209,8 +209,10 @@ def _mostly_inside(box: Floats, image: Ints, is_region: Bools) -> Bools:
 def _flagged_zero(flag: Floats, rows: TextRows) -> Bools:
     """Return which objects have the flag 0, meaning "ignore". In ground truth, the flag replaces the score."""
     faulty = ~np.isin(flag, (-1, 0, 1))
-    advice = f"These look like scores. {SWAPPED}" if (flag[faulty] % 1 > 0).any() else "Correct it."
-    rows.origin.refuse(faulty, f"the flag after the box is neither 1 (counted) nor 0 (ignored). {advice}")
+    problem = "the flag after the box is neither 1 (counted) nor 0 (ignored). "
+    if (flag[faulty] % 1 > 0).any():
+        rows.origin.refuse(faulty, problem, f"These look like scores. {SWAPPED}", code="swapped-inputs")
+    rows.origin.refuse(faulty, problem, "Correct it.")
     zero: Bools = flag == 0
     return zero
 

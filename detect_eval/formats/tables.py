@@ -279,9 +279,7 @@ def image_sizes(table: Table, roles: Roles, image: Ints, count: int) -> Floats |
 
 def label_files(source: Source, *suffixes: str) -> list[str]:
     if not (files := source.files(*suffixes)):
-        raise InputError(
-            f"{source.path}: the folder has no {suffixes[0]} files. Check the path.", code="no-label-files"
-        )
+        raise InputError(f"{source.path}: the folder has no {suffixes[0]} files. Check the path.", code="no-files")
     return files
 
 

@@ -36,7 +36,7 @@ from detect_eval.formats.text_rows import (
     scores_in_truth,
     trailing_numbers,
 )
-from detect_eval.messages import InputError, Option, counted, info
+from detect_eval.messages import InputError, counted, info
 from detect_eval.options.reading import PIXEL_XYWH, PIXEL_XYXY, Layout
 
 _LABEL = Form("name x1 y1 x2 y2", after=4, mark="difficult")
@@ -298,29 +298,6 @@ def _angle_unit(angle: Floats, source: Source) -> str:
 
 def _turned(box: Floats, radians: Floats) -> Floats:
     return rotated_corners(box, radians, box[:, :2] + box[:, 2:] / 2)
-
-
-def scaled_corners(corners: Floats, sizes: Floats | None) -> Floats:
-    """Convert the corners of normalised rotated rows, of shape (N, 4, 2), to pixels with each row's image size.
-
-    The file gives the width as a fraction of the image's width, the height as one of its height, and an angle in the
-    image itself. So the box must be scaled before it is turned, which the reader cannot do without the sizes.
-    """
-    across, down = corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]
-    if sizes is None:
-        if across[:, 1].any():
-            raise InputError(
-                "Normalised rotated boxes can only be turned in images of a known size. Pass ",
-                Option("image_sizes"),
-                " or ",
-                Option("images"),
-                ".",
-                code="needs-image-sizes",
-            )
-        return corners
-    sides = np.column_stack([np.hypot(*across.T), np.hypot(*down.T)]) * sizes
-    box = np.hstack([corners.mean(axis=1) * sizes - sides / 2, sides])
-    return _turned(box, np.arctan2(across[:, 1], across[:, 0]))
 
 
 TEXT = Format(recognise=is_text, read=read_text_boxes, filter=filter_text)

@@ -294,7 +294,7 @@ def label_files(source: Source, *, needed: bool = True) -> list[str]:
     if needed and source.is_truth and len(companions) == len(files):
         raise InputError(
             f"{source.path}: the folder has no labels, only files such as {files[0]}. Check the path.",
-            code="no-label-files",
+            code="no-files",
         )
     return [name for name in files if name not in companions] if companions else files
 

@@ -117,4 +117,6 @@ def check_rules(rules: Mapping[str, str | None], known: set[str]) -> Iterator[No
         if close := get_close_matches(name.casefold(), unmapped, n=1, cutoff=_TYPO_SIMILARITY):
             problem = f" names the class {name!r}, which neither input has. Did you mean {unmapped[close[0]]!r}?"
             raise InputError(mention("class_map"), problem, code="unknown-class")
-    yield warning("option-has-no-effect", mention("class_map"), f" names {examples(unknown)}, which neither input has.")
+    yield warning(
+        "option-without-effect", mention("class_map"), f" names {examples(unknown)}, which neither input has."
+    )

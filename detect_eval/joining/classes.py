@@ -228,7 +228,7 @@ class ClassJoiner:
         """A list of names that names nothing is a mistake, unless it merely repeats the ground truth's."""
         if self.options.class_numbering and numbering is None:
             reason = " has no effect, since the classes join by name."
-            yield warning("option-has-no-effect", mention("class_numbering"), reason)
+            yield warning("option-without-effect", mention("class_numbering"), reason)
         if self.model is None or (numbering and numbering.table is self.model):
             return
         option = mention("classes" if self.options.predictions_classes is None else "predictions_classes")
@@ -244,9 +244,9 @@ class ClassJoiner:
                 "; and if the predictions' numbers are indices into the list, ",
                 Option("class_numbering", "index"),
                 ".",
-                code="option-has-no-effect",
+                code="option-without-effect",
             )
-        yield info("option-has-no-effect", option, " has no effect, since the classes have their names already.")
+        yield info("option-without-effect", option, " has no effect, since the classes have their names already.")
 
 
 def _no_class_column_error(source: Input, other_classes: list[str]) -> InputError:

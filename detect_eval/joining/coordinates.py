@@ -10,6 +10,7 @@ from detect_eval.arrays import Floats, Ints
 from detect_eval.data.boxes import envelope, move_score, to_xywh
 from detect_eval.data.dataset import Detections, Objects, Rows
 from detect_eval.data.inputs import GroundTruth, Input
+from detect_eval.messages import InputError, Option
 from detect_eval.options.reading import Layout, ReadingOptions
 
 AnyRows = TypeVar("AnyRows", bound=Rows)
@@ -58,9 +59,7 @@ def in_common_coordinates(rows: AnyRows, layout: Layout, sizes: Floats | None) -
         return replace(rows, **changes)
     scale = np.ones((len(rows), 2)) if sizes is None else sizes.take(rows.image, axis=0)
     if rows.corners is not None and layout.angle:
-        from detect_eval.formats.text import scaled_corners  # The text readers are loaded only for text.
-
-        changes["corners"] = scaled_corners(rows.corners, None if sizes is None else scale)
+        changes["corners"] = _scaled_corners(rows.corners, None if sizes is None else scale)
         changes["box"] = envelope(changes["corners"])
     elif rows.corners is not None:
         changes["corners"] = rows.corners * scale[:, None]
@@ -71,6 +70,29 @@ def in_common_coordinates(rows: AnyRows, layout: Layout, sizes: Floats | None) -
     if area is not None:
         changes["area"] = np.where(area <= 1, area * scale[:, 0] * scale[:, 1], area)
     return replace(rows, **changes)
+
+
+def _scaled_corners(corners: Floats, sizes: Floats | None) -> Floats:
+    """Convert the corners of normalised rotated rows, of shape (N, 4, 2), to pixels with each row's image size.
+
+    The file gives the width as a fraction of the image's width, the height as one of its height, and an angle in the
+    image itself. So the box must be scaled before it is turned, which the reader cannot do without the sizes.
+    """
+    across, down = corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]
+    if sizes is None:
+        if across[:, 1].any():
+            raise InputError(
+                "Normalised rotated boxes can only be turned in images of a known size. Pass ",
+                Option("image_sizes"),
+                " or ",
+                Option("images"),
+                ".",
+                code="needs-image-sizes",
+            )
+        return corners
+    sides = np.column_stack([np.hypot(*across.T), np.hypot(*down.T)]) * sizes
+    box = np.hstack([corners.mean(axis=1) * sizes - sides / 2, sides])
+    return _turned(box, np.arctan2(across[:, 1], across[:, 0]))
 
 
 def _scaled_outline(segment: Any, size: Floats) -> Any:

@@ -141,7 +141,7 @@ def number_notes(alignment: Alignment) -> Iterator[Note]:
 def option_notes(alignment: Alignment) -> Iterator[Note]:
     """Yield a note for each option that has no effect, and refuse one that would mislead."""
     _refuse_misplaced_options(alignment)
-    options, code = alignment.options, "option-has-no-effect"
+    options, code = alignment.options, "option-without-effect"
     sources: tuple[Input, Input] = alignment.truth, alignment.predictions
     for source, keyword in zip(sources, ("truth_format", "predictions_format"), strict=True):
         if getattr(options, keyword) not in (None, source.format):
@@ -168,7 +168,7 @@ def _sizes_are_declared(alignment: Alignment) -> bool:
 
 
 def _refuse_misplaced_options(alignment: Alignment) -> None:
-    options, truth, code = alignment.options, alignment.truth, "option-has-no-effect"
+    options, truth, code = alignment.options, alignment.truth, "option-without-effect"
     if options.split and truth.format == "memory":
         reason = " chooses within a data.yaml or a folder, and this ground truth is in memory."
         raise InputError(mention("split"), reason, code=code)

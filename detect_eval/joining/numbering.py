@@ -169,14 +169,7 @@ class PossibleNumberings(Struct, frozen=True, kw_only=True):
         valid = self._valid(names)
         if not valid or valid[0].name != names[0]:
             basis = "none"
-        if basis in ("stated", "rule"):
-            return valid[:1], basis
-        if basis == "none" and not (self.model or self.truth).declared:
-            # No list says which numbers are classes, so those that have objects are the likeliest.
-            labelled = [numbering for numbering in valid if (self.true_classes(numbering) >= 0).all()]
-            if len(labelled) == 1:
-                return [*labelled, *(other for other in valid if other is not labelled[0])], "default"
-        return valid, basis
+        return valid[:1] if basis in ("stated", "rule") else valid, basis
 
     def all_valid(self) -> list[Numbering]:
         """Return every valid numbering, whether or not such files usually have it."""

@@ -113,7 +113,7 @@ class Scope(Struct, frozen=True, kw_only=True):
                 " or ",
                 Option("image_sizes"),
                 ".",
-                code="no-image-sizes",
+                code="needs-image-sizes",
             )
         return cls(
             class_agnostic=bool(options.class_agnostic),
@@ -167,7 +167,7 @@ class Scope(Struct, frozen=True, kw_only=True):
             yield warning("images-without-region", mention("region"), problem)
         if self.ignore_regions and not objects.ignored.any():
             reason = " has no effect, since the ground truth marks no object as ignored or as a crowd."
-            yield warning("option-has-no-effect", mention("ignore_regions"), reason)
+            yield warning("option-without-effect", mention("ignore_regions"), reason)
         if not self.ignore_regions and (objects.ignored != objects.crowd).any():
             yield from _suggest_ignore_regions(objects, predictions)
 

@@ -32,7 +32,7 @@ def select_images(pairing: Pairing, truth: GroundTruth, predictions: Predictions
     if options.images not in (None, pairing.images.folder):
         if not Path(str(options.images)).is_dir():
             problem = f"{options.images}: there is no such folder. Give "
-            raise InputError(problem, Option("images"), " the folder that holds the image files.", code="not-found")
+            raise InputError(problem, Option("images"), " the folder that holds the image files.", code="no-such-file")
         pairing = replace(pairing, images=dataclasses.replace(pairing.images, folder=options.images))
     if not truth.images.complete and pairing.by != "position":
         pairing = _with_empty_images(pairing, truth, predictions)

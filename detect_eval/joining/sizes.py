@@ -75,7 +75,7 @@ def image_sizes(truth: GroundTruth, predictions: Predictions, pairing: Pairing, 
             ", or their sizes with ",
             Option("image_sizes"),
             " (a CSV file of file_name, width and height, or one size such as 640x480).",
-            code="no-image-sizes",
+            code="needs-image-sizes",
         )
     return Sizes(sizes, not missing.any() and not has_map_units(truth, predictions), conflict, notes)
 
@@ -155,6 +155,6 @@ def _stated_sizes(stated: ImageSizes, images: ImageTable) -> Floats:
             source,
             f": no size is for an evaluated image. It names {examples(keys) or 'none'}, and the ground truth has "
             f"{examples(images.labels)}. Write the images' names or ids as the ground truth does.",
-            code="no-image-sizes",
+            code="needs-image-sizes",
         )
     return np.concatenate([sizes, [[np.nan, np.nan]]])[found]

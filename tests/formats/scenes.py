@@ -39,8 +39,8 @@ def scene(images=12, classes=CLASSES, seed=0):
 
 
 def joined(truth, predictions, keep_segments=False, **options):
-    sides = de.read_ground_truth(truth, **options), de.read_predictions(predictions, **options)
-    return join(*sides, ReadingOptions.of(options), keep_segments=keep_segments)
+    inputs = de.read_ground_truth(truth, **options), de.read_predictions(predictions, **options)
+    return join(*inputs, ReadingOptions.of(options), keep_segments=keep_segments)
 
 
 def listed(data, rows):
@@ -85,7 +85,3 @@ def result(**fields):
 def note_codes(data):
     """The codes of the notes of a joined data set."""
     return [note.code for note in data.notes]
-
-
-def has_note(data, words):
-    return any(words in getattr(note, "with_flags", note) for note in data.notes)

@@ -1,7 +1,9 @@
-"""Write a data set as a Kaggle submission, as WIDER FACE, as rotated rows, and as a table without classes.
+"""Write a data set as Kaggle's tables, WIDER FACE, rotated rows, a table without classes, or torchmetrics' dicts.
 
 Every writer takes a `Dataset`, its objects or its predictions, and a folder. It returns the path to read.
 """
+
+import json
 
 import numpy as np
 
@@ -57,6 +59,28 @@ def csv_one_class(data, rows, folder):
     return _write(folder / "boxes.csv", [header, *lines])
 
 
+def wheat(data, rows, folder):
+    """Each box is a list in one cell, as in the labels of Global Wheat Detection."""
+    header = "image_id,bbox,score" if hasattr(rows, "score") else "image_id,bbox"
+    lines = (
+        _words(_stem(name), f'"{box}"', score, separator=",")
+        for name, boxes in _by_image(data, rows)
+        for _, *box, score in boxes
+    )
+    return _write(folder / "train.csv", [header, *lines])
+
+
+def torchmetrics_json(data, rows, folder):
+    """A dict of lists for each image, which has no name."""
+    edges = np.searchsorted(rows.image, np.arange(1, len(data.images)))
+    columns = {"boxes": np.hstack([rows.box[:, :2], rows.box[:, :2] + rows.box[:, 2:]]), "labels": rows.label}
+    if hasattr(rows, "score"):
+        columns["scores"] = rows.score
+    images = zip(*(np.split(column, edges) for column in columns.values()), strict=True)
+    records = [{key: part.tolist() for key, part in zip(columns, parts, strict=True)} for parts in images]
+    return _write(folder / "boxes.json", [json.dumps(records)])
+
+
 def wider_face(data, rows, folder):
     if hasattr(rows, "score"):
         for name, boxes in _by_image(data, rows):
@@ -81,5 +105,10 @@ def xywhr(data, rows, folder):
 # These keep the classes, and are recognised without an option. The first word of a name is the format.
 TRUTH_WRITERS = {"kaggle": kaggle}
 PREDICTION_WRITERS = {"kaggle": kaggle, "xywhr": xywhr}
-# These have a single class, so each is paired with itself.
-ONE_CLASS_WRITERS = {"wider-face": wider_face, "csv without classes": csv_one_class}
+# These lose the classes or their names, so each is paired with itself.
+SELF_PAIRED_WRITERS = {
+    "wider-face": wider_face,
+    "csv without classes": csv_one_class,
+    "csv with bbox lists": wheat,
+    "torchmetrics json": torchmetrics_json,
+}

@@ -56,9 +56,9 @@ def test_a_pair_is_recognised_and_read(name, change, tmp_path):
 
 
 @each_format
-def test_swapped_sides_are_refused(name, tmp_path):
+def test_swapped_inputs_are_refused(name, tmp_path):
     truth, predictions = pair_of(name, tmp_path)
-    with refused("swapped"):
+    with refused(code="swapped-inputs"):
         de.read_ground_truth(predictions)
     with refused("swapped"):
         de.read_predictions(truth)
@@ -78,10 +78,10 @@ def test_apply_keeps_the_right_rows_as_written(name, threshold, tmp_path):
 
 
 @each_format
-@pytest.mark.parametrize("side", [0, 1])
-def test_damaged_files(name, side, tmp_path):
+@pytest.mark.parametrize("which", [0, 1])
+def test_damaged_files(name, which, tmp_path):
     pair = pair_of(name, tmp_path)
-    for _ in damage_repeatedly(files_in(pair[side])[0], name):
+    for _ in damage_repeatedly(files_in(pair[which])[0], name):
         assert_read_or_refused(*pair)
 
 
@@ -90,14 +90,14 @@ def mot_rows(*endings):
     return "".join(f"2,{n},{100 * n},0,50,80,{ending}\n" for n, ending in enumerate(endings, 1))
 
 
-@pytest.mark.parametrize(("sequence", "false_alarms"), [("MOT17-02", 3), ("MOT20-01", 2)])
-def test_mots_distractors_are_ignored_and_its_vehicles_are_not(sequence, false_alarms, tmp_path):
+@pytest.mark.parametrize(("sequence", "false_positives"), [("MOT17-02", 3), ("MOT20-01", 2)])
+def test_mots_distractors_are_ignored_and_its_vehicles_are_not(sequence, false_positives, tmp_path):
     labels = ["1,1,1", "0,1,1", *(f"0,{number},1" for number in (2, 3, 6, 7, 8, 9, 12))]
     save(tmp_path / sequence / "gt/gt.txt", mot_rows(*labels))
     save(tmp_path / sequence / "det/det.txt", mot_rows(*["0.9"] * len(labels)))
     for folder in (tmp_path, tmp_path / sequence):
         result = de.evaluate(folder, folder, threshold=0.5)
-        assert result.confusion_matrix().counts.tolist() == [[1, false_alarms], [0, 0]]
+        assert result.confusion_matrix().counts.tolist() == [[1, false_positives], [0, 0]]
         assert "mot-ignored-objects" in codes(result)
 
 
@@ -125,7 +125,7 @@ def test_seqinfo_lists_the_frames_and_their_size(tmp_path):
     assert (images.folder, images.fields["video_id"][0]) == (tmp_path / "a/img1", "a")
     for text, cause in (("[Sequence]\nseqLength=1", "labels in frame 2"), ("seqLength=3", "under .Sequence")):
         save(tmp_path / "a/seqinfo.ini", text)
-        with refused(cause):
+        with refused(cause, code="invalid-settings"):
             de.read_ground_truth(truth)
 
 
@@ -187,7 +187,7 @@ def test_crowdhumans_masks_and_ignored_people_are_crowds(tmp_path):
     heads = de.read_ground_truth(path, fields={"box": "hbox"}).rows
     assert heads.crowd.all() and heads.box[0].tolist() == [2, 0, 6, 6]
     assert joined(path, [], fields="box=vbox").objects.box[0].tolist() == [0, 0, 10, 20]
-    with refused("vbx"):
+    with refused("vbx", code="option-without-effect"):
         joined(path, [], fields="box=vbx")
 
 

@@ -204,7 +204,7 @@ def test_images_are_found_beside_the_labels_though_the_first_is_absent(tmp_path)
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_folder_with_only_a_list_of_classes_is_no_ground_truth(name, tmp_path):
-    with refused(r"has no|no \.?\w+ files"):
+    with refused(r"has no|no \.?\w+ files", code="no-files"):
         de.read_ground_truth(save(tmp_path / "classes.txt", "cat").parent, truth_format=name)
 
 

@@ -8,7 +8,7 @@ from pycocotools import mask as coco_mask
 
 import detect_eval as de
 from tests.command import codes, refused
-from tests.formats.scenes import has_note, joined, note_codes, result, save
+from tests.formats.scenes import joined, note_codes, result, save
 
 
 def read(tmp_path, name, content):
@@ -295,4 +295,4 @@ def test_each_files_shapes_stay_with_their_rows(tmp_path):
     assert (objects.label.tolist(), objects.ignored.tolist()) == ([1, 1, 0, 0], [False, False, True, True])
     assert objects.segments.tolist() == [[[0, 0, 2, 0, 0, 2]], None] * 2
     assert objects.corners[1::2].tolist() == [diamond] * 2
-    assert has_note(data, "2 of type point")
+    assert "shapes-left-out" in note_codes(data)

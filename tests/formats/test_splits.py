@@ -154,7 +154,7 @@ def test_a_voc_root_is_not_scored_on_splits_that_have_no_predictions(voc_root, t
     rows = DATA.predictions.take(DATA.predictions.image < 4)
     only_test = writers.voc_results(replace(DATA, predictions=rows), rows, tmp_path / "found")
     assert de.evaluate(voc_root, everything).to_dict()["mean"]["recall"] == 1
-    with refused("--split test"):
+    with refused("--split test", code="wrong-split"):
         de.evaluate(voc_root, only_test)
     assert de.evaluate(voc_root, only_test, split="test").to_dict()["mean"]["recall"] == 1
 

@@ -92,7 +92,7 @@ def test_predictions_without_classes_take_the_only_class_of_the_labels(form, tmp
     pd.read_csv(path).to_parquet(tmp_path / "a.parquet")
     source = {"csv": path, "frame": pd.read_csv(path), "parquet": tmp_path / "a.parquet"}[form]
     assert_same(joined(writers.coco(data, data.objects, tmp_path), source), data)
-    with refused("--class-agnostic"):
+    with refused("--class-agnostic", code="no-class-column"):
         joined(writers.coco(DATA, DATA.objects, tmp_path), source)
 
 

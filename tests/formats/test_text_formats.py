@@ -16,7 +16,7 @@ from detect_eval.formats.source import Source
 from detect_eval.options.reading import ReadingOptions
 from tests.command import refused
 from tests.formats import writers
-from tests.formats.scenes import assert_same, folder_of, has_note, joined, save, scene
+from tests.formats.scenes import assert_same, folder_of, joined, note_codes, save, scene
 
 BOX = "0 0.5 0.5 0.2 0.4"
 
@@ -143,16 +143,16 @@ def test_a_data_yaml_finds_its_images_and_their_labels(entry, data_set):
 def test_splits(data_set):
     save(data_set / "data.yaml", "val: valid/images\ntest: test/images\nnc: 1")
     assert de.read_ground_truth(data_set, split="test").images.ids == ["c.png"]
-    with refused("--split: val, test"):
+    with refused("--split: val, test", code="unknown-split"):
         de.read_ground_truth(data_set / "data.yaml", split="train")
-    with refused("no split 'holdout'"):
+    with refused("no split 'holdout'", code="unknown-split"):
         de.read_ground_truth(data_set / "valid/labels", split="holdout")
 
 
 def test_images_beside_a_labels_folder_give_sizes_and_negatives(data_set):
     data = joined(data_set / "valid", [])
     assert (len(data.images), data.images.sizes[0].tolist()) == (2, [100, 50])
-    assert has_note(data, "no labels for 1 image")
+    assert "unlabelled-images" in note_codes(data)
 
 
 @pytest.mark.parametrize(
@@ -284,7 +284,7 @@ def test_rotated_rows_are_told_from_other_rows_of_seven(text, name, tmp_path):
 
 def test_rows_that_end_with_their_class_are_refused(tmp_path):
     rows = "237 91 413 232 0\n40 60 90 200 1\n141 20 300 90 0"
-    with refused(r"class last.*--truth-layout"):
+    with refused(r"class last.*--truth-layout", code="class-column-last"):
         truth_of(tmp_path, rows)
     assert len(truth_of(tmp_path, rows, truth_layout="xywh")) == 3
     assert len(truth_of(tmp_path, "0 10 10 50 50\n1 60 10 90 50")) == 2
@@ -309,7 +309,7 @@ def test_headers_comments_and_numbers_in_a_list_of_classes_are_no_names(text, ex
 
 
 def test_a_tensorflow_label_map_is_not_read_as_one_name_a_line(tmp_path):
-    with refused("one name a line"):
+    with refused("one name a line", code="invalid-class-names"):
         class_names(save(tmp_path / "map.pbtxt", "item {\n id: 1\n name: 'cat'\n}"))
 
 
@@ -338,7 +338,7 @@ def test_a_broken_link_is_no_empty_image(link, given, data_set):
     save(data_set / "data.yaml", "val: valid/images\nnc: 1")
     save(data_set / "valid/images/night/n.png", "")
     (data_set / "valid/labels" / link).symlink_to(data_set / "unmounted")
-    with refused(f"{link}: this is a link to .*unmounted, which does not exist"):
+    with refused(f"{link}: this is a link to .*unmounted, which does not exist", code="no-such-file"):
         de.read_ground_truth(data_set / given)
 
 
@@ -347,7 +347,7 @@ def test_a_validation_run_gives_its_json_before_its_labels(tmp_path):
     writers.yolo(data, data.objects, tmp_path / "labels")
     writers.ultralytics_json(data, data.predictions, tmp_path)
     assert len(de.read_predictions(tmp_path)) == len(data.predictions)
-    with refused("save_conf"):
+    with refused("save_conf", code="no-scores"):
         de.read_predictions(tmp_path, predictions_format="yolo")
 
 
@@ -369,6 +369,6 @@ def test_rows_are_parsed_as_python_would(piece, tmp_path, monkeypatch):
         save(tmp_path / f"{file:02}.txt", rng.choice(["\n", "\r\n"]).join(lines) + rng.choice(["", "\n"]))
     files = text_rows.TextFiles.of(Source(tmp_path, True, ReadingOptions()))
     rows = files.read(text_rows.Form("", after=3, mark="hard"))
-    places = [Path(rows.origin.locate(row)).name for row in range(len(rows.name))]
-    names = [rows.names[place] for place in rows.name]
-    assert list(zip(places, names, rows.numbers.reshape(-1, 3).tolist(), rows.marked, strict=True)) == expected
+    locations = [Path(rows.origin.locate(row)).name for row in range(len(rows.name))]
+    names = [rows.names[index] for index in rows.name]
+    assert list(zip(locations, names, rows.numbers.reshape(-1, 3).tolist(), rows.marked, strict=True)) == expected

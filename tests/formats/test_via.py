@@ -115,7 +115,7 @@ def test_a_faulty_region_is_named(shape, attributes, code, tmp_path):
 
 
 def test_a_value_of_the_wrong_type_is_named_with_its_image(tmp_path):
-    with refused("a.json, entry 'b, c.jpg9'"):
+    with refused("a.json, entry 'b, c.jpg9'", code="invalid-record"):
         de.read_ground_truth(save(tmp_path / "a.json", export([RECT | {"x": None}], [{}])))
 
 

@@ -46,7 +46,7 @@ def poses(count, width, folder, *ending, spread=0.5):
 
 @pytest.mark.parametrize("ending", [(0.9,), (0.9, 1), (0.9, 4)])
 @pytest.mark.parametrize(("count", "width"), [(1, 3), (2, 2), (3, 2), (4, 3), (17, 3), (17, 2), (24, 3), (24, 2)])
-def test_kpt_shape_says_how_both_sides_are_read(count, width, ending, tmp_path):
+def test_kpt_shape_says_how_both_inputs_are_read(count, width, ending, tmp_path):
     points = poses(count, width, tmp_path / "labels")
     poses(count, width, tmp_path / "found", *ending)
     settings = save(tmp_path / "data.yaml", f"val: images\nnames: [dog]\nkpt_shape: [{count}, {width}]")

@@ -347,7 +347,7 @@ def crowdhuman(data, rows, folder):
 
 # These formats have their own classes, or their own names for images, so each is paired with itself.
 BENCHMARK_WRITERS = {"mot": mot, "visdrone": visdrone, "visdrone video": visdrone_video, "crowdhuman": crowdhuman}
-_EITHER_SIDE = {
+_EITHER_INPUT = {
     "coco": coco,
     "yolo": yolo,
     "text": text,
@@ -364,12 +364,12 @@ _EITHER_SIDE = {
     "open-images": open_images,
     "parquet": parquet,
 }
-TRUTH_WRITERS = {**_EITHER_SIDE, "dota": dota, "ultralytics-ndjson": ultralytics_ndjson, **table_writers.TRUTH_WRITERS}
+TRUTH_WRITERS = {**_EITHER_INPUT, "dota": dota, "ultralytics-ndjson": ultralytics_ndjson, **table_writers.TRUTH_WRITERS}
 PREDICTION_WRITERS = {
     "coco results": coco_results,
     "coco lines": json_lines,
     "coco from Ultralytics": ultralytics_json,
-    **_EITHER_SIDE,
+    **_EITHER_INPUT,
     "voc-results": voc_results,
     "dota": dota_results,
     **table_writers.PREDICTION_WRITERS,

@@ -239,7 +239,7 @@ def test_a_rule_for_the_number_of_a_named_class_is_refused(new):
 
 def test_false_drops_a_class_and_a_list_is_no_name():
     assert joined(coco_truth({}), [], class_map={"dog": False}).classes == ("cat",)
-    with refused("--class-map takes"):
+    with refused("--class-map takes", code="invalid-option"):
         joined(coco_truth({}), [], class_map={"pet": ["cat", "dog"]})
 
 

@@ -135,7 +135,7 @@ def test_sizes_from_every_source(tmp_path):
         writers.yolo(DATA, DATA.objects, tmp_path / "truth"),
         writers.text(DATA, DATA.predictions, tmp_path / "found"),
     )
-    with refused(code="no-image-sizes"):
+    with refused(code="needs-image-sizes"):
         joined(*pair, classes=CLASSES)
     (tmp_path / "photos").mkdir()
     for name in DATA.images.names:
@@ -149,7 +149,7 @@ def test_sizes_from_every_source(tmp_path):
         assert_same(joined(*pair, classes=CLASSES, image_sizes=sizes), DATA)
 
 
-def test_two_normalised_sides_need_no_sizes(tmp_path):
+def test_two_normalised_inputs_need_no_sizes(tmp_path):
     pair = (
         writers.yolo(DATA, DATA.objects, tmp_path / "truth"),
         writers.yolo(DATA, DATA.predictions, tmp_path / "found"),
@@ -199,9 +199,9 @@ def test_file_names_in_a_column_called_image_need_no_note():
 
 @pytest.mark.parametrize("sort", [list, sorted])
 def test_a_list_without_ids_may_count_its_images_as_numbers_or_as_text(sort, tmp_path):
-    place = {f"im{number}": number for number in range(12)}
-    truth = folder_of(tmp_path, **{name: f"0 {50 * n} 0 {50 * n + 40} 40" for name, n in place.items()})
-    found = [[[50 * place[name], 0, 50 * place[name] + 40, 40, 0.9, 0]] for name in sort(place)]
+    number_of = {f"im{number}": number for number in range(12)}
+    truth = folder_of(tmp_path, **{name: f"0 {50 * n} 0 {50 * n + 40} 40" for name, n in number_of.items()})
+    found = [[[50 * number_of[name], 0, 50 * number_of[name] + 40, 40, 0.9, 0]] for name in sort(number_of)]
     data = joined(truth, found)
     assert data.predictions.box.tolist() == data.objects.box.tolist()
     assert note(data, "image-order").level == "info"
@@ -301,7 +301,7 @@ def test_a_list_of_some_images_says_which_it_lacks_but_not_which_are_empty():
     assert warnings(joined(truth, found[:1])) == ["images-without-predictions"]
 
 
-def test_listed_images_that_neither_side_has_are_empty(tmp_path):
+def test_listed_images_that_neither_input_has_are_empty(tmp_path):
     pair = folder_of(tmp_path / "truth", b=BOX), folder_of(tmp_path / "found", b=f"{BOX} 0.9")
     data = joined(*pair, image_list=["a.jpg", "b.jpg"])
     assert (list(data.images.names), data.objects.image.tolist()) == (["a.jpg", "b"], [1])
@@ -320,7 +320,7 @@ def test_normalised_predictions_take_the_files_size_unless_the_labels_cannot_fit
     assert warnings(data) == ["sizes-differ"]
 
 
-def test_two_sides_that_declare_different_sizes_are_refused():
+def test_two_inputs_that_declare_different_sizes_are_refused():
     truth = coco_truth({}, images=[{"id": 1, "width": 640, "height": 480}])
     found = coco_truth({"score": 0.9}, images=[{"id": 1, "width": 640, "height": 640}])
     with refused("640x480, 640x640", code="sizes-differ"):

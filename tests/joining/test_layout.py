@@ -64,7 +64,7 @@ def test_text_ground_truth_is_read_by_its_own_numbers_or_as_stated(order, units,
     assert_same(joined(*pair, truth_layout=order), DATA)
 
 
-def test_two_text_sides_that_may_both_be_centres_need_the_option(tmp_path):
+def test_two_text_inputs_that_may_both_be_centres_need_the_option(tmp_path):
     truth = text_files(DATA.objects, Layout("cxcywh"), tmp_path / "truth")
     predictions = text_files(DATA.predictions, Layout("cxcywh", score="score-second"), tmp_path / "found")
     assert [option.value for option in refusal("box-layout", joined, truth, predictions).options] == ["xywh", "cxcywh"]
@@ -72,10 +72,10 @@ def test_two_text_sides_that_may_both_be_centres_need_the_option(tmp_path):
 
 
 @pytest.mark.parametrize("words", ["xyxy,pixels", "cxcywh,pixels", "yxyx,pixels", "xywh,normalised"])
-@pytest.mark.parametrize("side", ["truth", "predictions"])
-def test_coco_in_another_layout_is_refused_with_the_fix(words, side, tmp_path):
+@pytest.mark.parametrize("role", ["truth", "predictions"])
+def test_coco_in_another_layout_is_refused_with_the_fix(words, role, tmp_path):
     layout, objects, found = Layout.parse(words), DATA.objects, DATA.predictions
-    if side == "truth":
+    if role == "truth":
         objects = replace(objects, box=written(objects, layout))
     else:
         found = replace(found, box=written(found, layout))
@@ -100,7 +100,7 @@ def test_a_small_scene_is_not_doubted():
     assert (data.predictions.box.tolist(), data.notes) == ([[20, 20, 30, 30]], ())
 
 
-def test_two_sides_that_both_look_normalised_get_a_note():
+def test_two_inputs_that_both_look_normalised_get_a_note():
     boxes = [{"bbox": [n / 10, 0.1, 0.1, 0.1]} for n in range(5)]
     assert warnings(joined(coco_truth(*boxes), [result(**box) for box in boxes])) == ["box-units"]
 
@@ -116,7 +116,7 @@ def test_unrelated_random_boxes_are_never_refused(seed):
 
 @pytest.mark.parametrize("words", ["xyxy,xywh", "ltrb", "", 3])
 def test_a_faulty_layout_lists_the_words(words):
-    with refused("xyxy, xywh, cxcywh or yxyx"):
+    with refused("xyxy, xywh, cxcywh or yxyx", code="invalid-option"):
         ReadingOptions.of({"truth_layout": words})
 
 

@@ -185,6 +185,17 @@ def test_detrs_ids_without_names_are_refused_with_coco91():
     assert predicted_names(joined(*pair, **fix)) == {"0", "15", "56"}
 
 
+@pytest.mark.parametrize(("numbers", "may_drop"), [([1, 2, 3], True), ([6, 1, 32], False)])
+def test_dropping_unknown_numbers_is_advised_only_if_the_known_ones_are_right(numbers, may_drop):
+    true, found = scene("good")
+    true = replace(true, label=np.minimum(np.arange(len(true.label)), 2))
+    written = np.array(numbers)[true.label]
+    written[-1] = 60
+    error = refusal("unknown-class-number", joined, made.coco_truth(true), entries(found, written))
+    assert advice(error) == {"predictions_classes": None}
+    assert ("class_map" in advice(error, 3)) == may_drop
+
+
 def table(path, boxes, label=None, **more):
     columns = {"image": [f"im{image:03}.jpg" for image in boxes.image]}
     columns |= dict(zip(("xmin", "ymin", "xmax", "ymax"), made.corners(boxes.box).T, strict=True))

@@ -65,13 +65,13 @@ def test_an_option_with_nothing_to_act_on_is_refused_or_noted(name, tmp_path):
 def test_an_option_that_only_repeats_the_files_is_noted(classes, options, idle, tmp_path):
     data = scene(classes=classes)
     pair = writers.coco(data, data.objects, tmp_path), writers.coco_results(data, data.predictions, tmp_path)
-    assert ("option-has-no-effect" in note_codes(joined(*pair, **options))) == idle
+    assert ("option-without-effect" in note_codes(joined(*pair, **options))) == idle
 
 
 def test_names_for_classes_that_have_names(tmp_path):
     pair = writers.coco(DATA, DATA.objects, tmp_path), writers.coco_results(DATA, DATA.predictions, tmp_path)
-    assert "only_classes" in advice(refusal("option-has-no-effect", joined, *pair, classes=["ant", "bee"]))
-    assert note_codes(joined(*pair, classes=CLASSES)) == ["option-has-no-effect"]
+    assert "only_classes" in advice(refusal("option-without-effect", joined, *pair, classes=["ant", "bee"]))
+    assert note_codes(joined(*pair, classes=CLASSES)) == ["option-without-effect"]
 
 
 @pytest.mark.parametrize(("area", "is_noted"), [(0, True), (1, True), (5000, True), (700, False), (1600, False)])

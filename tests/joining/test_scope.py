@@ -126,7 +126,7 @@ def test_a_region_for_each_camera(tmp_path):
 def test_pixels_and_normalised_boxes_need_sizes(tmp_path):
     pair = scenes.folder_of(tmp_path / "a", x="0 .2 .5 .2 .2"), scenes.folder_of(tmp_path / "b", x="0 .8 .5 .2 .2 .9")
     for options in ({"min_size": 9}, {"region": LEFT_HALF}):
-        with refused(code="no-image-sizes"):
+        with refused(code="needs-image-sizes"):
             joined(*pair, **options)
     assert counts(*pair, region=np.array(LEFT_HALF) / 100) == (0, 0, 1)
 

@@ -47,6 +47,27 @@ def test_a_weak_model_gets_pycocotools_numbers_and_the_same_ground_truth(scene, 
                 assert not warnings(data)
 
 
+@pytest.mark.parametrize(("model", "seed", "images"), [("shifted", 5, 50), ("shifted", 3, 24), ("lagging", 3, 24)])
+@pytest.mark.parametrize("form", ["coco", "yolo"])
+def test_large_boxes_that_stick_out_of_their_images_keep_their_layout(form, model, seed, images, tmp_path):
+    true, found = pair("large", model, seed, images)
+    expected = made.pycocotools(coco_truth(true), coco_results(found))[0]
+    assert evaluate_as(form, true, found, tmp_path).map == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_coco_labels_are_not_blamed_for_boxes_that_are_too_tight(seed):
+    true, found = pair("large", "shrunken", seed)
+    assert "box-layout" not in warnings(joined(coco_truth(true), coco_results(found)))
+
+
+def test_shifted_class_numbers_are_noticed_although_one_class_dominates():
+    true, found = pair("scattered", "good")
+    label = np.where(np.arange(len(true.label)) % 36, 0, 1)
+    inputs = coco_truth(replace(true, label=label)), coco_results(replace(found, label=label + 1))
+    assert advice(refusal("class-numbering", joined, *inputs)) == {"class_numbering": "id+1"}
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("scene", SCENES)
 def test_shuffled_images_and_another_split_are_called_out_first(scene, form, tmp_path):
@@ -98,7 +119,7 @@ def test_the_accumulator_takes_an_untrained_models_background_for_false_positive
     assert warnings(result)[0] == "unknown-class-number"
 
 
-def test_points_against_boxes_are_judged_by_their_centres():
+def test_points_against_boxes_are_compared_by_their_centres():
     true, found = pair("scattered", "good")
     points = coco_truth(replace(true, box=np.hstack([true.box[:, :2] + true.box[:, 2:] / 2, true.box[:, 2:] * 0])))
     for boxes, is_noted in ((found, False), (replace(found, image=(found.image + 7) % 24), True)):

@@ -122,8 +122,8 @@ def evaluate_as(form, true, found, folder):
         accumulator = de.Accumulator(classes=CLASSES, **options)
         for image in range(true.image.max() + 1):
             ours, theirs = (
-                {"boxes": corners(side.box[side.image == image]), "labels": side.label[side.image == image]}
-                for side in (true, found)
+                {"boxes": corners(boxes.box[boxes.image == image]), "labels": boxes.label[boxes.image == image]}
+                for boxes in (true, found)
             )
             accumulator.update([{**theirs, "scores": found.score[found.image == image]}], [ours])
         return accumulator.compute()

@@ -14,6 +14,7 @@ from detect_eval.formats import load_ground_truth
 from detect_eval.joining.alignment import Alignment
 from detect_eval.joining.classes import ClassJoiner, JoinedClasses
 from detect_eval.joining.diagnosis.fit import (
+    FAR_BETTER_RATIO,
     GOOD_SCORE,
     MIN_BOXES,
     MIN_GAIN,
@@ -38,8 +39,8 @@ from detect_eval.options.reading import ReadingOptions
 
 # Above this kappa, only a neighbouring frame could fit much better. Another layout could not.
 _FAIR_KAPPA = 0.55
-# The kappa under which a fit is poor: that of the few images that a shuffle leaves in place, within two limits.
-_IMAGES_LEFT_IN_PLACE, _POOR_KAPPA_LIMITS = 4, (0.15, 0.45)
+# A shuffle leaves a few images where they were. A fit is poor under the kappa that these give, within two limits.
+_UNMOVED_IMAGES, _POOR_KAPPA_LIMITS = 4, (0.15, 0.45)
 # Fewer than `MIN_BOXES` predictions are called poor only if they are at least so many, and miss the objects.
 _MIN_BOXES_THAT_MISS, _MISSING_IOU = 3, 0.2
 _MIN_RESIZE = 0.05
@@ -179,11 +180,10 @@ def _other_layouts(alignment: Alignment, sample: Sample) -> Iterator[Alternative
     for layouts in inputs:
         source = layouts.source
         for layout in layouts.alternatives():
-            # Labels lie within their images, so a layout that makes more of them stick out is wrong.
-            if layouts is truth and layouts.share_outside(layout) > layouts.share_outside(layouts.current):
-                continue
             other = Sample.of(alignment.with_layout(source, layout))
-            if other.mean_iou > sample.mean_iou:
+            # Labels that obey their format's rule must not be blamed for predictions that are merely too tight.
+            factor = FAR_BETTER_RATIO if layouts is truth and not truth.is_open else 1
+            if other.mean_iou > factor * sample.mean_iou:
                 interpretation = Interpretation(layouts.describe(layout), other.fit, (layout_option(source, layout),))
                 confirmation = layout_option(source, layouts.current)
                 yield Alternative("box-layout", interpretation, confirmation, must_double_score=not layouts.is_open)
@@ -215,7 +215,7 @@ def _is_poor(sample: Sample) -> bool:
     fit = sample.fit
     if fit.is_good or fit.count < (MIN_BOXES if fit.score > _MISSING_IOU else _MIN_BOXES_THAT_MISS):
         return False
-    by_chance = _IMAGES_LEFT_IN_PLACE / sample.image_count + 2 * fit.standard_error
+    by_chance = _UNMOVED_IMAGES / sample.image_count + 2 * fit.standard_error
     if fit.kappa >= np.clip(by_chance, *_POOR_KAPPA_LIMITS):
         return False
     return not sample.fits_static_scene

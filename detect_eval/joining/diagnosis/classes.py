@@ -104,8 +104,12 @@ def diagnose_unknown_numbers(
     elif rules := _rules_for_numbers(agreement):
         fix = "To keep only those that lie on the labelled classes, pass ", Option("class_map", f"{rules},*="), "."
     else:
-        renumber: Text = (", or ", Option("class_numbering")) if others else ""
-        fix = "Pass ", Option("predictions_classes"), renumber, ", or drop them with ", Option("class_map", "*="), "."
+        # Dropping the unknown numbers is safe only if the known ones mean what they are taken for.
+        [current] = agreement.interpretations([numbering])
+        may_drop = not current.fit.count or current.fit.score > _MIN_SYNONYM_SHARE
+        drop: Text = (", or drop them with ", Option("class_map", "*=")) if may_drop else ""
+        renumber: Text = (", or pass ", Option("class_numbering")) if others else ""
+        fix = "Give the model's own class names with ", Option("predictions_classes"), renumber, drop, "."
     return Suggestion(warning("unknown-class-number", problem, fix), where)
 
 

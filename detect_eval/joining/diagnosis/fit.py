@@ -13,12 +13,13 @@ MIN_BOXES = 10
 """A fit on fewer boxes never stops a run."""
 GOOD_SCORE = 0.85
 """A mean IoU or class accuracy this high is good, whatever chance would give."""
+FAR_BETTER_RATIO = 2
+"""A fit is far better than another if its kappa or its score is so many times as high."""
 MIN_GAIN = 0.05
 """Scores that differ by less are treated as equal."""
 
 # Each pair is a minimum kappa and a minimum number of standard errors.
 _ABOVE_CHANCE, _FAR_ABOVE_CHANCE, _CLEAR_DIFFERENCE = (0.05, 3), (0.2, 4), (0.1, 2)
-_FAR_BETTER_RATIO = 2
 # Keeps kappa finite where chance alone is nearly perfect.
 _MIN_ROOM_ABOVE_CHANCE = 0.02
 # Added to the variance, for coincidences that are too rare to show up in the sample.
@@ -78,12 +79,12 @@ class Fit(Struct, frozen=True):
 
         Layouts need `must_double_score`: on large objects, boxes that are merely too tight are at chance too.
         """
-        doubles_score = self.score >= _FAR_BETTER_RATIO * other.score
+        doubles_score = self.score >= FAR_BETTER_RATIO * other.score
         if not self.is_better_than(other) or (must_double_score and not doubles_score):
             return False
         is_far_above_chance = _exceeds(self.kappa, self.standard_error, _FAR_ABOVE_CHANCE)
         return (self.is_good and doubles_score) or (
-            is_far_above_chance and self.kappa >= _FAR_BETTER_RATIO * other.kappa
+            is_far_above_chance and self.kappa >= FAR_BETTER_RATIO * other.kappa
         )
 
     def against(self, other: "Fit") -> str:
