@@ -121,7 +121,7 @@ def class_gains(
         name_rows(sheet, labels, columns)
         _gain_scale(sheet, "Gain in F1", np.array(f1))
         sheet.describe(
-            "Mean gain of the seeds." if comparison.has_seeds else "Gain by class.",
+            "Mean gains of the seeds." if comparison.has_seeds else "Class gains.",
             f"AP {ap_iou_words(comparison.baseline)}." if "ΔAP" in columns else "",
         )
         sheet.conditions(_minus(comparison, difference), sentence)
@@ -185,11 +185,11 @@ def matrix_difference(
 
 
 def _minus(comparison: Comparison, difference: Difference) -> str:
-    """Return a sentence such as "b at 0.4 minus a at 0.3; IoU 0.5, COCO protocol."."""
+    """Return a sentence such as "b (at 0.4) minus a (at 0.3); IoU 0.5, COCO protocol."."""
 
     def model(name: str) -> str:
         threshold = short_threshold(comparison.results[name].details.operating_point).lower()
-        return name if comparison.has_seeds else f"{name} at {threshold.removeprefix('threshold ')}"
+        return name if comparison.has_seeds else f"{name} (at {threshold.removeprefix('threshold ')})"
 
     return f"{model(difference.model)} minus {model(difference.baseline)}; {conditions(comparison.baseline)}."
 

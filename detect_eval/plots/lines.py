@@ -48,7 +48,9 @@ def axis_title(title: str, results: Iterable[Result]) -> str:
     low, high = min(scores), max(scores)
     if low >= 0 and high < _VISIBLE_SCORE:
         return title
-    return f"{title} (lowest score {low:g})" if low == high else f"{title} (lowest scores {low:g} to {high:g})"
+    if high - low < _VISIBLE_SCORE:
+        return f"{title} (lowest score {low:g})"
+    return f"{title} (lowest scores {low:g} to {high:g})"
 
 
 def value_above_all_scores(curve: Curve, measure: str) -> float:

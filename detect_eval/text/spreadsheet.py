@@ -65,8 +65,8 @@ def _cell(value: Value) -> bytes:
 
 
 def _number_cells(numbers: list[Any]) -> list[bytes]:
-    # msgspec formats floats far faster than the csv module. For boxes.csv and curves.csv of 5 million predictions, this
-    # takes 1.7 s and that 6.1 s. It writes NaN and None as null.
+    # msgspec formats floats far faster than `repr`, which the csv module uses: with `full_curves`, a whole run of
+    # 500,000 predictions takes 4.2 s instead of 6.6 s. It writes NaN and None as null.
     return msgspec.json.Encoder().encode_lines(numbers).replace(b"null", b"").splitlines()
 
 

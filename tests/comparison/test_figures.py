@@ -81,5 +81,5 @@ def test_a_model_against_itself_has_nothing_to_shade():
 
 def test_of_several_models_each_gets_its_own_figures():
     figures = all_figures(comparison_of(["first", "second", "third"]))
-    assert plots.caption(figures["class_gains_2"]).count("second at 0.") == 1
-    assert plots.caption(figures["matrix_difference_3"]).count("third at 0.") == 1
+    assert plots.caption(figures["class_gains_2"]).count("second (at 0.") == 1
+    assert plots.caption(figures["matrix_difference_3"]).count("third (at 0.") == 1
