@@ -28,6 +28,7 @@ def results(options, seeds=25):
     return (evaluate(*random_scene(seed), resamples=0, **options) for seed in range(seeds))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", RUNS, ids=str)
 def test_every_count_agrees_with_the_matrix(options):
     for result in results(options):
