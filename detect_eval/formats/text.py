@@ -259,7 +259,7 @@ def read_xywhr(source: Source) -> Contents:
     problem = "the box has a negative width or height. Correct it, or give the rows' layout with "
     rows.origin.refuse((box[:, 2:] < 0).any(axis=1), problem, source.layout_option, ".", code="negative-size")
     unit = stated.angle or _angle_unit(angle, source)
-    corners = _turned(box, np.radians(angle) if unit == "degrees" else angle)
+    corners = rotated_corners(box, np.radians(angle) if unit == "degrees" else angle, box[:, :2] + box[:, 2:] / 2)
     units = stated.units or ("normalised" if share_normalised(thinned(numbers[:, :4])) > 0.5 else "pixels")
     label, classes = classes_from(rows.name, rows.names)
     assumed = f"Read the rows of {files.name} as `{form.expected}`, with the angle clockwise in {unit}."
@@ -294,10 +294,6 @@ def _angle_unit(angle: Floats, source: Source) -> str:
         ". If the rows are something else, remove that column, or save them with scores (`save_conf=True`).",
         code="ambiguous-layout",
     )
-
-
-def _turned(box: Floats, radians: Floats) -> Floats:
-    return rotated_corners(box, radians, box[:, :2] + box[:, 2:] / 2)
 
 
 TEXT = Format(recognise=is_text, read=read_text_boxes, filter=filter_text)

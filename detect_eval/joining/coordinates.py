@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
-from detect_eval.data.boxes import envelope, move_score, to_xywh
+from detect_eval.data.boxes import envelope, move_score, rotated_corners, to_xywh
 from detect_eval.data.dataset import Detections, Objects, Rows
 from detect_eval.data.inputs import GroundTruth, Input
 from detect_eval.messages import InputError, Option
@@ -90,9 +90,9 @@ def _scaled_corners(corners: Floats, sizes: Floats | None) -> Floats:
                 code="needs-image-sizes",
             )
         return corners
-    sides = np.column_stack([np.hypot(*across.T), np.hypot(*down.T)]) * sizes
-    box = np.hstack([corners.mean(axis=1) * sizes - sides / 2, sides])
-    return _turned(box, np.arctan2(across[:, 1], across[:, 0]))
+    centre = corners.mean(axis=1) * sizes
+    extent = np.column_stack([np.hypot(*across.T), np.hypot(*down.T)]) * sizes
+    return rotated_corners(np.hstack([centre - extent / 2, extent]), np.arctan2(across[:, 1], across[:, 0]), centre)
 
 
 def _scaled_outline(segment: Any, size: Floats) -> Any:
