@@ -60,6 +60,8 @@ class COCOeval(OriginalCOCOeval):  # type: ignore[misc]
     Whatever that matcher cannot reproduce is done by pycocotools' own code, at its speed: a subclass's steps, such as
     `computeIoU`; the per-image records in `evalImgs`; and unusual annotations or parameters.
 
+    Unlike pycocotools', `evaluate()` leaves the annotations as they are, and does not replace polygons with RLEs.
+
     Parameters
     ----------
     cocoGt : COCO, optional

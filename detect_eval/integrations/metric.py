@@ -62,6 +62,11 @@ class Metric(EpochMetric):
     Call `update` with each batch, and `compute` at the end of the epoch. Calling the metric itself also adds a batch,
     and returns the numbers of that batch alone, which takes longer.
 
+    Parameters
+    ----------
+    **options
+        The options of `evaluate`.
+
     Examples
     --------
     >>> metric = Metric()

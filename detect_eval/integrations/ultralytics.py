@@ -88,7 +88,7 @@ class _Hooks:
                 self._mask_inputs.append((prototypes, coefficients))
             return make_masks(prototypes, coefficients, boxes, **keywords)
 
-        # That function makes full masks, and must stay in place: the validator tests for it to size the true masks.
+        # That function already makes full masks. The validator tests for its identity, so it cannot be wrapped.
         if make_masks is not process_mask_native:
             self.validator.process = process
 

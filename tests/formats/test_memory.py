@@ -213,9 +213,9 @@ def test_keypoints_with_or_without_flags_or_boxes():
     assert de.read_ground_truth([flat]).rows.keypoints.tolist() == [[[1, 2, 2], [7, 9, 0]]]
 
 
-def test_a_slightly_inverted_prediction_is_a_false_alarm_and_another_layout_is_refused():
-    truth, hit = [[[10, 10, 50, 50, 0]]], [10, 10, 50, 50, 0.5, 0]
-    result = de.evaluate(truth, [[hit, [70, 20, 69.5, 40, 0.9, 0]]])
+def test_a_slightly_inverted_prediction_is_an_fp_and_another_layout_is_refused():
+    truth, correct = [[[10, 10, 50, 50, 0]]], [10, 10, 50, 50, 0.5, 0]
+    result = de.evaluate(truth, [[correct, [70, 20, 69.5, 40, 0.9, 0]]])
     assert result.coco["AP"] == 0.5 and any("image 0, box 2" in note for note in result.notes)
     assert "negative-size" in codes(result)
     sized = [[[60, 60, 59, 59, 0.5, 0], [70, 70, 20, 20, 0.5, 0]]]

@@ -18,7 +18,7 @@ torch = pytest.importorskip("torch")
 def per_image(truth, results):
     """Each image's objects, and its predictions by falling score, as dicts of tensors."""
 
-    def columns(records, image):
+    def tensors(records, image):
         own = [record for record in records if record["image_id"] == image["id"]]
         own.sort(key=lambda record: -record.get("score", 0))
         box = torch.tensor([record["bbox"] for record in own], dtype=torch.float64).reshape(-1, 4)
@@ -30,12 +30,12 @@ def per_image(truth, results):
             "scores": torch.tensor([record.get("score", 0) for record in own], dtype=torch.float64),
         }
 
-    return [(columns(truth["annotations"], image), columns(results, image)) for image in truth["images"]]
+    return [(tensors(truth["annotations"], image), tensors(results, image)) for image in truth["images"]]
 
 
-def turned(side):
-    """Ultralytics' centre, size and angle. The angle follows the place, so that neighbours are turned alike."""
-    box = side["xywh"]
+def rotated(columns):
+    """Ultralytics' centre, size and angle. The angle depends on x, so that neighbours have similar angles."""
+    box = columns["xywh"]
     return torch.hstack([box[:, :2] + box[:, 2:] / 2, box[:, 2:], box[:, :1] / 100])
 
 
@@ -43,27 +43,27 @@ def ultralytics_numbers(images, geometry):
     from ultralytics.engine.validator import BaseValidator
     from ultralytics.utils import metrics
 
-    def points(side):
-        return torch.tensor([record["keypoints"] for record in side["records"]]).reshape(-1, 17, 3)
+    def points(columns):
+        return torch.tensor([record["keypoints"] for record in columns["records"]]).reshape(-1, 17, 3)
 
     validator, matrix = (
         SimpleNamespace(iouv=torch.linspace(0.5, 0.95, 10)),
         metrics.ConfusionMatrix(names=dict(enumerate("abcd"))),
     )
-    hits = []
+    is_tp = []
     for true, found in images:
-        boxes = [turned(side) if geometry == "rotated" else side["boxes"] for side in (true, found)]
+        boxes = [rotated(columns) if geometry == "rotated" else columns["boxes"] for columns in (true, found)]
         iou = (metrics.batch_probiou if geometry == "rotated" else metrics.box_iou)(*boxes)
         if geometry == "keypoints":
             iou = metrics.kpt_iou(points(true), points(found), 0.53 * true["xywh"][:, 2:].prod(1), metrics.OKS_SIGMA)
-        hits.append(BaseValidator.match_predictions(validator, found["labels"], true["labels"], iou))
+        is_tp.append(BaseValidator.match_predictions(validator, found["labels"], true["labels"], iou))
         detections = {"bboxes": boxes[1], "cls": found["labels"], "conf": found["scores"]}
         matrix.process_batch(detections, {"bboxes": boxes[0], "cls": true["labels"]}, conf=0.001)
-    columns = (
-        torch.cat([sides[side][name] for sides in images]).numpy()
-        for side, name in [(1, "scores"), (1, "labels"), (0, "labels")]
+    arrays = (
+        torch.cat([inputs[index][name] for inputs in images]).numpy()
+        for index, name in [(1, "scores"), (1, "labels"), (0, "labels")]
     )
-    _, _, precision, recall, _, ap, *_ = metrics.ap_per_class(torch.cat(hits).numpy(), *columns)
+    _, _, precision, recall, _, ap, *_ = metrics.ap_per_class(torch.cat(is_tp).numpy(), *arrays)
     return [precision.mean(), recall.mean(), ap[:, 0].mean(), ap.mean()], matrix.matrix
 
 
@@ -74,10 +74,10 @@ def test_the_ultralytics_protocol_equals_its_own_functions(geometry):
         kind = "keypoints" if geometry == "keypoints" else "bbox"
         truth, results = random_pair(seed, kind=kind, crowds=0, skill=[0.8, 0.8, 0.1][seed % 3])
         images = per_image(truth, results)
-        for side in [side for sides in images for side in sides if geometry == "rotated"]:
-            shape = turned(side).numpy()
-            corners = rotated_corners(side["xywh"].numpy(), shape[:, 4], shape[:, :2])
-            for record, outline in zip(side["records"], corners.reshape(-1, 1, 8).tolist(), strict=True):
+        for columns in [columns for inputs in images for columns in inputs if geometry == "rotated"]:
+            shape = rotated(columns).numpy()
+            corners = rotated_corners(columns["xywh"].numpy(), shape[:, 4], shape[:, :2])
+            for record, outline in zip(columns["records"], corners.reshape(-1, 1, 8).tolist(), strict=True):
                 record["segmentation"] = outline
         result = de.evaluate(truth, results, protocol="ultralytics", geometry=geometry)
         numbers, matrix = ultralytics_numbers(images, geometry)
@@ -99,13 +99,15 @@ def test_the_ultralytics_protocol_equals_its_own_functions(geometry):
 def test_torchmetrics_gives_equal_numbers_on_top(settings, monkeypatch):
     detection = pytest.importorskip("torchmetrics.detection")
     images = per_image(*random_pair(2, kind="segm"))
-    for side in [side for sides in images for side in sides]:
-        records = side.pop("records")
+    for columns in [columns for inputs in images for columns in inputs]:
+        records = columns.pop("records")
         codes = [
             coco_mask.frPyObjects(s, SIDE, SIDE)[0] if isinstance(s := r["segmentation"], list) else s for r in records
         ]
-        side["masks"] = torch.tensor(np.array([coco_mask.decode(code) for code in codes], bool).reshape(-1, SIDE, SIDE))
-        side["iscrowd"] = torch.tensor([record.get("iscrowd", 0) for record in records], dtype=torch.int64)
+        columns["masks"] = torch.tensor(
+            np.array([coco_mask.decode(code) for code in codes], bool).reshape(-1, SIDE, SIDE)
+        )
+        columns["iscrowd"] = torch.tensor([record.get("iscrowd", 0) for record in records], dtype=torch.int64)
 
     def computed():
         metric = detection.MeanAveragePrecision(backend="pycocotools", **settings)
@@ -114,7 +116,7 @@ def test_torchmetrics_gives_equal_numbers_on_top(settings, monkeypatch):
         return metric.compute()
 
     expected, calls = computed(), []
-    monkeypatch.setattr(cocoeval, "COCOeval", lambda *sides, **kind: calls.append(1) or COCOeval(*sides, **kind))
+    monkeypatch.setattr(cocoeval, "COCOeval", lambda *inputs, **kind: calls.append(1) or COCOeval(*inputs, **kind))
     found = computed()
     assert calls
     torch.testing.assert_close(found, expected, atol=1e-9, rtol=0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import detect_eval as de
-from tests.command import SAMPLE
+from tests.command import SAMPLE, codes
 from tests.formats.scenes import save
 from tests.frameworks.sample import FOUND, about, corners_of, of_image, truth_of
 
@@ -58,7 +58,7 @@ def test_one_slightly_inverted_box_does_not_end_a_validation():
     accumulator = de.Accumulator()
     accumulator.update(found[:1], [{"boxes": torch.tensor([[30, 30, 60, 60]]), "labels": torch.ones(1)}])
     result = accumulator.compute()
-    assert result.to_dict()["predictions"] == 1 and any("negative width" in note for note in result.notes)
+    assert result.to_dict()["predictions"] == 1 and "negative-size" in codes(result)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

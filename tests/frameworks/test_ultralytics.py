@@ -8,6 +8,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 import detect_eval as de
+from tests.command import codes
 from tests.formats.scenes import joined, save
 from tests.frameworks.sample import FOUND, NAMES, about, corners_of, of_image, path_of, truth_of
 
@@ -46,8 +47,8 @@ def test_results_join_by_file_name(results):
     assert de.evaluate(TRUTH, ([entry] for entry in results)).coco == about(EXPECTED)
 
 
-def test_results_for_some_images_draw_a_note(results):
-    assert any("30 of" in note for note in de.evaluate(TRUTH, results[:10]).notes)
+def test_results_for_some_images_get_a_warning(results):
+    assert "images-without-predictions" in codes(de.evaluate(TRUTH, results[:10]), "warning")
 
 
 @pytest.mark.parametrize("normalize", [False, True])

@@ -95,11 +95,11 @@ def test_the_full_result_is_that_of_evaluate(kind):
 
 
 def test_it_leaves_the_annotations_alone_and_survives_copying():
-    sides = coco_objects(*random_pair(0, kind="segm"))
-    before = copy.deepcopy([side.dataset for side in sides])
-    evaluator = COCOeval(*sides)
+    inputs = coco_objects(*random_pair(0, kind="segm"))
+    before = copy.deepcopy([each.dataset for each in inputs])
+    evaluator = COCOeval(*inputs)
     evaluator.evaluate()
-    assert [side.dataset for side in sides] == before
+    assert [each.dataset for each in inputs] == before
     for each in (evaluator, twin := pickle.loads(pickle.dumps(evaluator))):
         each.accumulate()
     assert_close(twin.eval["precision"], evaluator.eval["precision"])
@@ -107,11 +107,11 @@ def test_it_leaves_the_annotations_alone_and_survives_copying():
 
 @pytest.mark.parametrize("kind", ["bbox", "segm", "keypoints"])
 @pytest.mark.parametrize("empty", [0, 1])
-def test_an_empty_side(kind, empty):
-    sides = coco_objects(*random_pair(0, kind=kind))
-    sides[empty].dataset["annotations"] = []
-    sides[empty].createIndex()
-    evaluator = COCOeval(*sides, kind)
+def test_an_empty_input(kind, empty):
+    inputs = coco_objects(*random_pair(0, kind=kind))
+    inputs[empty].dataset["annotations"] = []
+    inputs[empty].createIndex()
+    evaluator = COCOeval(*inputs, kind)
     evaluator.evaluate()
     evaluator.accumulate()
     evaluator.summarize()
@@ -246,7 +246,7 @@ def test_batch_by_batch_as_in_torchvisions_references(kind, records_of, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("side", "change", "warning"),
+    ("index", "change", "warning"),
     [
         (0, {"id": 0}, "cocoGt has an annotation id below 1"),
         (0, {"id": 1}, "two annotations with one id"),
@@ -255,13 +255,13 @@ def test_batch_by_batch_as_in_torchvisions_references(kind, records_of, tmp_path
         (0, {"area": -5}, "cocoGt: the 'area' .* negative"),
     ],
 )
-def test_malformed_annotations_get_pycocotools_numbers_and_a_warning(side, change, warning, tmp_path):
+def test_malformed_annotations_get_pycocotools_numbers_and_a_warning(index, change, warning, tmp_path):
     truth, results = random_pair(3)
-    (truth["annotations"], results)[side][2] |= change
+    (truth["annotations"], results)[index][2] |= change
     theirs = summarised(cocoeval.COCOeval, truth, results)[0]
-    for sides in (coco_objects(truth, results), from_files(truth, results, tmp_path)):
+    for inputs in (coco_objects(truth, results), from_files(truth, results, tmp_path)):
         with pytest.warns(UserWarning, match=warning):
-            assert_same(finished(COCOeval(*sides, "bbox")), theirs)
+            assert_same(finished(COCOeval(*inputs, "bbox")), theirs)
 
 
 def test_the_full_result_counts_an_annotation_with_id_0():
@@ -317,11 +317,11 @@ def test_unusual_masks(segmentation, tmp_path):
 def test_what_pycocotools_fails_on_gives_no_number(change, error, tmp_path):
     truth, results = random_pair(3, kind="segm", crowds=0)
     truth["annotations"][2] |= change
-    for evaluator_type, sides in zip(
+    for evaluator_type, inputs in zip(
         BOTH, (from_files(truth, results, tmp_path), coco_objects(truth, results)), strict=False
     ):
         with pytest.raises(error), warnings.catch_warnings(action="ignore"):
-            finished(evaluator_type(*sides, "segm"))
+            finished(evaluator_type(*inputs, "segm"))
 
 
 def saved(path, content, **style):
@@ -355,8 +355,8 @@ def test_loading_gives_pycocotools_numbers_and_dicts(kind, with_boxes, source, t
     evaluator = finished(COCOeval(*pickle.loads(pickle.dumps(ours)), kind))
     assert was_fast(evaluator) and "anns" not in vars(evaluator.cocoGt)
     assert ("anns" not in vars(evaluator.cocoDt)) == (source == "file" and (with_boxes or kind != "bbox"))
-    for our_side, their_side in zip(ours, theirs, strict=True):
-        assert_same_dicts(our_side, their_side)
+    for our_input, their_input in zip(ours, theirs, strict=True):
+        assert_same_dicts(our_input, their_input)
     assert_same(evaluator, finished(cocoeval.COCOeval(*theirs, kind)))
 
 
@@ -432,8 +432,8 @@ def replace_a_method(truth, results):
 def test_changes_to_the_dicts_are_evaluated(edit, tmp_path):
     pair, evaluators = random_pair(3), []
     for dataset_type, evaluator_type in zip((COCO, coco.COCO), BOTH, strict=True):
-        edit(*(sides := from_files(*pair, tmp_path, dataset_type)))
-        evaluators.append(finished(evaluator_type(*sides, "bbox")))
+        edit(*(inputs := from_files(*pair, tmp_path, dataset_type)))
+        evaluators.append(finished(evaluator_type(*inputs, "bbox")))
     assert_same(*evaluators)
     assert evaluators[0].stats[0] != summarised(COCOeval, *pair)[0].stats[0]
 
@@ -451,11 +451,11 @@ def test_a_list_that_changes_after_loading_keeps_the_areas_of_its_boxes(tmp_path
 
 
 def test_records_of_annotations_that_changed_after_evaluate_get_a_warning(tmp_path):
-    sides = from_files(*random_pair(3), tmp_path)
-    unchanged, changed = (finished(COCOeval(*sides, "bbox")) for _ in range(2))
+    inputs = from_files(*random_pair(3), tmp_path)
+    unchanged, changed = (finished(COCOeval(*inputs, "bbox")) for _ in range(2))
     with warnings.catch_warnings(action="error"):
         assert unchanged.evalImgs
-    edit_scores(*sides)
+    edit_scores(*inputs)
     with pytest.warns(UserWarning, match="changed since evaluate"):
         assert changed.evalImgs
 

@@ -22,19 +22,20 @@ def scenes(count, **kinds):
             yield objects, predictions, [4, 10, 100][seed % 3]
 
 
+@pytest.mark.slow
 def test_log_average_miss_rate_follows_the_reference():
     for objects, predictions, images in scenes(60):
         result = de.evaluate(*coco_pair(objects, predictions, images), iou=0.3)
         found = result.miss_rate
         assert_close(found.log_average, reference.log_average_miss_rate(objects, predictions, images, 0.3))
         for label in {item.label for item in objects if not item.ignored}:
-            own = ([item for item in side if item.label == label] for side in (objects, predictions))
+            own = ([item for item in rows if item.label == label] for rows in (objects, predictions))
             assert_close(found.per_class[label], reference.log_average_miss_rate(*own, images, 0.3))
         counts = result.curves.micro.counts
         assert_close([found.false_alarms_per_image, found.miss_rate], [counts.fp / images, 1 - counts.recall])
 
 
-def test_a_log_average_of_0_that_is_not_flawless_is_called_out():
+def test_a_log_average_of_0_that_is_not_flawless_gets_a_note():
     found = [box("cat", 50, 50, 60, 60, 0.9), box("cat", 0, 0, 10, 10, 0.8)]
     flawed, flawless = (de.evaluate(*coco_pair([box("cat", 0, 0, 10, 10)], found[n:], 4)).miss_rate for n in (0, 1))
     assert (flawed.log_average, flawless.log_average, flawless.diagnostics) == (0, 0, ())
@@ -51,11 +52,12 @@ def test_the_miss_rate_is_undefined_where_quiet_images_are_unknown(tmp_path):
     assert np.isnan(result.miss_rate.false_alarms_per_image).all()
 
 
+@pytest.mark.slow
 def test_crowdhuman_follows_the_reference_from_its_own_files(tmp_path):
     for objects, predictions, images in scenes(60):
         objects, predictions = (
-            [replace(item, label=0, xywh=(item.xywh[0] - 2, *item.xywh[1:])) for item in side]
-            for side in (objects, sorted(predictions, key=lambda item: item.image))
+            [replace(item, label=0, xywh=(item.xywh[0] - 2, *item.xywh[1:])) for item in rows]
+            for rows in (objects, sorted(predictions, key=lambda item: item.image))
         )
         if not float(objects[0].xywh[1] + objects[0].xywh[2]).is_integer():
             continue

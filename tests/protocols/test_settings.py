@@ -112,7 +112,7 @@ def test_optimal_lrp_equals_vernier(iou, limit):
     for seed in range(12):
         truth, results = random_pair(seed, skill=[0.8, 0.1][seed % 2])
         theirs = vernier.optimal_lrp(
-            *(json.dumps(side).encode() for side in (truth, results)),
+            *(json.dumps(each).encode() for each in (truth, results)),
             tp_threshold=iou,
             max_dets_per_image=limit,
             tau_grid=sorted(result["score"] for result in results),

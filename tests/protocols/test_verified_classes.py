@@ -153,7 +153,7 @@ def tensorflow_ap(boxes, labels, predictions):
     ap = {}
     for label, name in enumerate(NAMES):
         if objects := sum(row[2] == name for row in boxes):
-            ranked = (np.concatenate([each[label] for each in side]).astype(float) for side in (scores, is_tp))
+            ranked = (np.concatenate([each[label] for each in column]).astype(float) for column in (scores, is_tp))
             ap[name] = metrics.compute_average_precision(*metrics.compute_precision_recall(*ranked, objects))
     return ap
 

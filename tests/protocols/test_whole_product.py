@@ -35,8 +35,8 @@ def test_the_matrix_agrees_with_the_curves_and_with_a_file_filtered_at_the_thres
         result = de.evaluate(truth, results, resamples=0, **options)
         counts = result.curves.micro.counts
         for point, threshold in enumerate(result.curves.micro.threshold):
-            pooled = result.confusion_matrix(threshold).per_class.pooled
-            assert (pooled.tp, pooled.fp, pooled.fn) == (counts.tp[point], counts.fp[point], counts.fn[point])
+            micro = result.confusion_matrix(threshold).per_class.pooled
+            assert (micro.tp, micro.fp, micro.fn) == (counts.tp[point], counts.fp[point], counts.fn[point])
         kept = [each for each in results if each["score"] >= result.threshold]
         filtered = de.evaluate(truth, kept, threshold=-1, resamples=0, **options)
         assert filtered.confusion_matrix().cells() == result.confusion_matrix().cells()
@@ -102,7 +102,7 @@ def test_the_command_the_comparison_and_the_accumulator_agree(protocol, tmp_path
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("empty", ["objects", "predictions", "both"])
-def test_an_empty_side(protocol, empty):
+def test_an_empty_input(protocol, empty):
     truth, results = pair(0)
     truth["annotations"] *= empty == "predictions"
     result = de.evaluate(truth, results * (empty == "objects"), protocol=protocol, explain=True)
