@@ -172,13 +172,13 @@ def minimum_score(ranking: Ranking) -> float:
 def why_too_few(size: SampleSize, groups: Groups) -> Text:
     """Return the end of a sentence: why the sample is too small for intervals, and what to do about it."""
     if size.images < FEWEST_IMAGES:
-        return f"that needs {FEWEST_IMAGES} images with objects, and there are {size.images}."
+        return f"that needs {FEWEST_IMAGES} images with objects, and the data have {size.images}."
     if groups.by == "blocks":
         return (
             f"the objects lie in only {counted(size.groups, 'block')} of consecutive images with correlated errors. ",
             ("If the images are independent, pass ", Option("groups", "none"), "."),
         )
     return (
-        f"that needs {FEWEST_GROUPS} groups with objects, and there are {size.groups} (by {groups.by}). ",
+        f"that needs {FEWEST_GROUPS} groups with objects, and the data have {size.groups} (by {groups.by}). ",
         ("If new images will come from these same groups, pass ", Option("groups", "blocks"), "."),
     )
