@@ -140,9 +140,6 @@ def boxes_of_segmentations(segments: Sequence[Any] | Anything, locate: Callable[
     return box
 
 
-measures: Any = None  # Until the report has moved to `Masks`.
-
-
 def encode_masks(masks: NDArray[Any]) -> list[Any]:
     """Return an RLE dict for each of (N, height, width) masks, or of torchvision's (N, 1, height, width) scores."""
     from pycocotools import mask as coco_mask
