@@ -77,7 +77,7 @@ def compare_sources(
     given = [entry.name for entry in fields(ReadingOptions) if getattr(options, entry.name) is not None]
     if given and not unread:
         fix = "Give ", mention(given[0]), " when evaluating them."
-        raise InputError("These results have been read already. ", fix, code="option-has-no-effect")
+        raise InputError("These results have been read already. ", fix, code="option-without-effect")
     options = with_rules_of([source for key, source in sources.items() if key not in unread], options)
     if unread:
         titled = [(run_title(models, *key), source) for key, source in unread.items()]

@@ -91,7 +91,7 @@ def _runs(source: Any) -> list[Any]:
     if _is_absent_path(source) and _WILDCARD.search(os.fspath(source)):
         if not (found := _matches(source)):
             raise InputError(
-                f"{source}: no file or folder matches this pattern. Check it with `ls`.", code="file-not-found"
+                f"{source}: no file or folder matches this pattern. Check it with `ls`.", code="no-such-file"
             )
         return found
     kinds = (str, os.PathLike, Predictions, Result)

@@ -275,9 +275,9 @@ class Comparison(Frozen):
 
     def _standings(self) -> dict[str, Any]:
         """The keys of metrics.json from which a table of several data sets is made."""
-        from detect_eval.text.methods import rules
+        from detect_eval.text.methods import rule_records
 
-        return {"rules": rules(self.baseline), "scores": plain(self._scores)}
+        return {**rule_records(self.baseline), "scores": plain(self._scores)}
 
     @cached_property
     def _scores(self) -> dict[str, dict[str, Floats]]:

@@ -37,7 +37,7 @@ def _as_in_run(name: str, description: str | None = None) -> Any:
     return option(entry.default, entry.metadata["kind"], description or entry.metadata["description"])
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelOptions(OptionGroup):
     """Models"""
 
@@ -48,7 +48,7 @@ class ModelOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GateOptions(OptionGroup):
     """Release gate"""
 
@@ -88,7 +88,7 @@ class GateOptions(OptionGroup):
             )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ColumnOptions(OptionGroup):
     """Tables"""
 
@@ -105,7 +105,7 @@ class ColumnKeywords(TypedDict, total=False):
     percent: bool
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TableOptions(ColumnOptions):
     """Tables"""
 
@@ -116,7 +116,7 @@ class TableOptions(ColumnOptions):
     )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ComparisonOptions(TableOptions, GateOptions, ResamplingOptions, InputOptions, ModelOptions, SummaryOptions):
     """The keywords of `compare`."""
 
@@ -133,12 +133,12 @@ class ComparisonKeywords(ColumnKeywords, ResamplingKeywords, MatchingKeywords, R
     class_score: Literal["ap", "ap50", "f1", "precision", "recall"] | None
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CompareOptions(FigureOptions, ComparisonOptions, OutputOptions):
     """The flags of `detect-eval compare`, which are also the keys of its TOML file."""
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DataSetTableOptions(ColumnOptions):
     """Output"""
 

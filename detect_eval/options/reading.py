@@ -225,7 +225,7 @@ _LAYOUT = Kind(
 )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FileOptions(OptionGroup):
     """Reading"""
 
@@ -279,7 +279,7 @@ class FileOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ScopeOptions(OptionGroup):
     """What counts"""
 
@@ -300,7 +300,7 @@ class ScopeOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ReadingOptions(ScopeOptions, FileOptions):
     """All options for turning two inputs into one data set. None stands for an option that was not given."""
 

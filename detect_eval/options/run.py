@@ -13,7 +13,7 @@ from detect_eval.options.threshold import ThresholdKeywords, ThresholdOptions
 from detect_eval.protocols import Protocol
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ClusterOptions(OptionGroup):
     """Cluster"""
 
@@ -22,12 +22,12 @@ class ClusterOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class InputOptions(MatchingOptions, ReadingOptions):
     """The options for reading, aligning and matching the two inputs."""
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Options(ClusterOptions, ExplainOptions, ThresholdOptions, InputOptions, SummaryOptions):
     """The keywords of `evaluate`."""
 
@@ -42,7 +42,7 @@ class Keywords(ExplainKeywords, ThresholdKeywords, MatchingKeywords, ReadingKeyw
     verbose: bool
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OutputOptions(OptionGroup):
     """Output"""
 
@@ -59,6 +59,6 @@ class OutputOptions(OptionGroup):
             )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RunOptions(FigureOptions, Options, OutputOptions):
     """The flags of `detect-eval run`, which are also the keys of its TOML file."""

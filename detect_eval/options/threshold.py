@@ -188,7 +188,7 @@ def _requirements(value: Any, _: Path) -> tuple[Requirement, ...]:
     return tuple(entry if isinstance(entry, Requirement) else Requirement.parse(entry) for entry in entries)
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ResamplingOptions(OptionGroup):
     """Uncertainty"""
 
@@ -219,7 +219,7 @@ class ResamplingKeywords(TypedDict, total=False):
     seed: int
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ThresholdOptions(ResamplingOptions):
     """Threshold"""
 

@@ -13,7 +13,7 @@ from detect_eval.result import Result, differing_uncapped_ap
 from detect_eval.text.console import WIDTH, Console, paragraphs
 from detect_eval.text.deployment import gate_lines, requested_lines, verbose_lines
 from detect_eval.text.methods import ap_words, rules
-from detect_eval.text.tables import matrix_names, threshold_column
+from detect_eval.text.tables import threshold_column
 from detect_eval.text.words import decimal, padded, printable
 
 # A table with more classes than this shows only the largest and the worst ones.
@@ -168,7 +168,7 @@ def _matrix(result: Result, console: Console) -> list[str]:
     classes, matrix = _classes_in_use(result), result.confusion_matrix()
     if not 0 < len(classes) <= _MAX_MATRIX_CLASSES:
         return []
-    shown, names = [*classes.tolist(), len(result.classes)], matrix_names(matrix)
+    shown, names = [*classes.tolist(), len(result.classes)], matrix.names
     counts = dict(zip(zip(matrix.rows.tolist(), matrix.columns.tolist(), strict=True), matrix.values, strict=True))
     rows = [["predicted \\ true", *(names[column] for column in shown)]]
     for row in shown:

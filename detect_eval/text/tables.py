@@ -9,7 +9,6 @@ import numpy as np
 from detect_eval.arrays import Bools, Categorical, Floats, Ints, defined_mean, ratio, starts_run
 from detect_eval.messages import Note, info
 from detect_eval.metrics.average_precision import AveragePrecision
-from detect_eval.metrics.matrix import ConfusionMatrix
 from detect_eval.options.threshold import SCORES
 from detect_eval.result import Result, differing_uncapped_ap
 from detect_eval.text.markup import Table, latex, latex_text, markdown
@@ -150,11 +149,6 @@ def stated_csv(columns: dict[str, Column], result: Result) -> bytes:
     # The name "iou" is taken by a box's own overlap in boxes.csv.
     conditions: dict[str, Value] = {"iou_threshold": result.iou, "protocol": result.options.protocol}
     return csv_bytes(columns | {name: repeated(value, columns) for name, value in conditions.items()})
-
-
-def matrix_names(matrix: ConfusionMatrix) -> list[str]:
-    """Return the name of each row and column."""
-    return list(matrix.names)
 
 
 def class_columns(result: Result) -> dict[str, Column]:

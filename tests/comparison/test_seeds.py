@@ -75,7 +75,7 @@ def test_a_path_may_hold_an_equals_sign_or_brackets(tmp_path):
 
 
 def test_patterns_that_cannot_be_used_are_refused(runs):
-    with refused(r"runs/none\*", code="file-not-found"):
+    with refused(r"runs/none\*", code="no-such-file"):
         de.compare(TRUTH, [runs[0], "ours=runs/none*"])
     with refused(code="invalid-model-names"):
         de.compare(TRUTH, [runs[0], runs[0]])
