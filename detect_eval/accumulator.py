@@ -131,11 +131,11 @@ class Accumulator:
 
     def gathered(self) -> Self:
         """Return a copy with the images of all ranks of `torch.distributed`, if it is in use. Call it on every rank."""
-        own = copy.copy(self)
-        own._truth = None  # Every rank has it already.
-        ranks = [own] * rank_count()
+        this_rank = copy.copy(self)
+        this_rank._truth = None  # Every rank has it already.
+        ranks = [this_rank] * rank_count()
         if len(ranks) > 1:
-            sys.modules["torch.distributed"].all_gather_object(ranks, own)
+            sys.modules["torch.distributed"].all_gather_object(ranks, this_rank)
         merged = copy.copy(self)
         merged.reset()
         return merged.merge(*ranks)
@@ -230,8 +230,8 @@ def _invalid_batch(message: str) -> InputError:
 def _options_for(geometry: str, geometries: Sequence[str], options: Mapping[str, Any]) -> Options:
     """Return the options for one geometry, without those that belong to the others."""
     of_others = {_GEOMETRY_OPTIONS.get(other) for other in geometries if other != geometry}
-    own = {name: value for name, value in options.items() if name not in of_others}
-    return Options.of(with_stored_options(own | {"geometry": geometry}))
+    applicable = {name: value for name, value in options.items() if name not in of_others}
+    return Options.of(with_stored_options(applicable | {"geometry": geometry}))
 
 
 def _paired(true: list[ImageRecord], predicted: list[ImageRecord], image_ids: Any) -> list[_Image]:
@@ -256,13 +256,13 @@ def _paired(true: list[ImageRecord], predicted: list[ImageRecord], image_ids: An
         raise _invalid_batch(f"There are {len(given_ids)} image_ids for {len(true)} images. Give one for each.")
     images = list(map(_Image, true, predicted))
     for image_id, (targets, predictions) in zip(given_ids, images, strict=True):
-        own_ids = [key for key in (targets.image_id, predictions.image_id) if key is not None]
-        if image_id is None and len(set(own_ids)) > 1:
+        stated_ids = [key for key in (targets.image_id, predictions.image_id) if key is not None]
+        if image_id is None and len(set(stated_ids)) > 1:
             raise _invalid_batch(
-                f"The targets of image {own_ids[0]!r} are paired with the predictions for image {own_ids[1]!r}. "
+                f"The targets of image {stated_ids[0]!r} are paired with the predictions for image {stated_ids[1]!r}. "
                 "List both in the same order."
             )
-        targets.image_id = predictions.image_id = next(iter(own_ids), None) if image_id is None else image_id
+        targets.image_id = predictions.image_id = next(iter(stated_ids), None) if image_id is None else image_id
     return images
 
 

@@ -90,14 +90,14 @@ def _listed_classes(predictions: Predictions, thresholds: Thresholds) -> list[st
 
 def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str | None]:
     """Return the name of each class in the file. None stands for a class that has no threshold of its own."""
-    theirs, options = predictions.classes, predictions.options
-    if theirs.ids is not None and options.classes is not None:
-        model = class_names(options.classes)
-        listed = [model[number] for number in _numbers_in_list(predictions, named_classes(model))]
-        check_not_renamed(listed, set(model.values()), thresholds)
+    file_classes, options = predictions.classes, predictions.options
+    if file_classes.ids is not None and options.classes is not None:
+        name_of_number = class_names(options.classes)
+        listed = [name_of_number[number] for number in _numbers_in_list(predictions, named_classes(name_of_number))]
+        check_not_renamed(listed, set(name_of_number.values()), thresholds)
         return list(listed)
-    if theirs.names is not None or theirs.ids is None:
-        return list(theirs.labels)
+    if file_classes.names is not None or file_classes.ids is None:
+        return list(file_classes.labels)
     if options.class_numbering:
         raise InputError(
             mention("class_numbering"),
@@ -106,11 +106,11 @@ def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str |
             ".",
             code="option-without-effect",
         )
-    names = thresholds.names_of_numbers(theirs.ids, predictions.format, theirs.numbering)
+    names = thresholds.names_of_numbers(file_classes.ids, predictions.format, file_classes.numbering)
     if names is None:
         raise InputError(
-            f"{predictions.origin.name}: the classes are only numbers ({examples(theirs.ids)}), and the thresholds "
-            "were chosen on a file that was numbered differently. Name the numbers with ",
+            f"{predictions.origin.name}: the classes are only numbers ({examples(file_classes.ids)}), and the "
+            "thresholds were chosen on a file that was numbered differently. Name the numbers with ",
             Option("classes"),
             ": a data.yaml, a COCO file or one name a line.",
             code="needs-class-names",
@@ -118,21 +118,21 @@ def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str |
     return names
 
 
-def _numbers_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
+def _numbers_in_list(predictions: Predictions, class_list: ClassTable) -> list[int]:
     """Return the number that each class in the file has in the user's list. Exactly one numbering must fit."""
-    theirs, stated = predictions.classes, predictions.options.class_numbering
-    has_own_ids = list(model.keys) != list(range(len(model)))
+    file_classes, stated = predictions.classes, predictions.options.class_numbering
+    list_states_ids = list(class_list.keys) != list(range(len(class_list)))
     if stated:
         allowed = [stated]
-    elif theirs.numbering == "index":
+    elif file_classes.numbering == "index":
         allowed = ["index", "id"]
-    elif has_own_ids and theirs.numbering == "id":
+    elif list_states_ids and file_classes.numbering == "id":
         allowed = ["id"]
-    elif len(model) == _COCO_CLASS_COUNT:
+    elif len(class_list) == _COCO_CLASS_COUNT:
         allowed = ["index", "index+1", "id", "coco91"]
     else:
         allowed = ["index", "index+1", "id"]
-    numberings = [Numbering.of(name, np.array(theirs.ids, np.int64), model, model) for name in allowed]
+    numberings = [Numbering.of(name, np.array(file_classes.ids, np.int64), class_list, class_list) for name in allowed]
     outcomes = {
         tuple(numbering.ids.tolist()): numbering.name for numbering in reversed(numberings) if numbering.valid.all()
     }
@@ -146,7 +146,7 @@ def _numbers_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
             ".",
             code="ambiguous-numbering",
         )
-    unknown = [number for number, valid in zip(theirs.keys, numberings[0].valid, strict=True) if not valid]
+    unknown = [number for number, valid in zip(file_classes.keys, numberings[0].valid, strict=True) if not valid]
     raise InputError(
         f"{predictions.origin.name}: the list of names has none for class {examples(unknown)}, if the numbers are "
         f"{MEANINGS[allowed[0]]}. Give the model's full list with ",
@@ -158,12 +158,14 @@ def _numbers_in_list(predictions: Predictions, model: ClassTable) -> list[int]:
     )
 
 
-def check_not_renamed(used: list[str], model: set[str], thresholds: Thresholds) -> None:
+def check_not_renamed(used: list[str], model_names: set[str], thresholds: Thresholds) -> None:
     """Refuse a name that has no threshold, if the validation run may have evaluated that class under another name."""
     unlisted = [name for name in used if thresholds.listed_as(name) is None]
     labels = thresholds.model_labels
     evaluated = [name for name in labels.classes.values() if name is not None] if labels else []
-    if unlisted and (len(set(evaluated)) < len(evaluated) or set(evaluated) - set(map(thresholds.listed_as, model))):
+    if unlisted and (
+        len(set(evaluated)) < len(evaluated) or set(evaluated) - set(map(thresholds.listed_as, model_names))
+    ):
         raise InputError(
             f"The thresholds do not list {examples(unlisted)}, and the run that chose them renamed or merged classes. "
             "In ",

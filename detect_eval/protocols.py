@@ -118,7 +118,7 @@ class Protocol:
 
     def lanes_at(self, iou: float | None) -> list[int]:
         """Return the index of this IoU in `ious` as a list, which is empty if it is absent. For None, all indices."""
-        return [index for index, own in enumerate(self.ious) if iou is None or math.isclose(own, iou)]
+        return [index for index, lane_iou in enumerate(self.ious) if iou is None or math.isclose(lane_iou, iou)]
 
     def least_overlap(self, iou: float) -> float:
         """Return the lowest overlap that matches at this IoU."""

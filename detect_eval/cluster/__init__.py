@@ -96,8 +96,8 @@ def _match_all(
         for index, partition in enumerate(partitions):
             parts[partition].append(submit(getitem, rows, index))
     matched = [
-        submit(tasks.match_partition, dataset, own, range(*edges[index : index + 2]), options)
-        for index, own in enumerate(parts)
+        submit(tasks.match_partition, dataset, partition_rows, range(*edges[index : index + 2]), options)
+        for index, partition_rows in enumerate(parts)
     ]
     del parts, rows, planned, surveys  # Workers keep whatever the client still refers to.
     return [future.result() for future in matched], submit(getattr, dataset, "images").result()

@@ -122,7 +122,7 @@ def plan(
     edges = np.array([0, *(block.stop for block in blocks(offsets(work), rows_per_partition))])
     partition = np.searchsorted(edges, image, side="right") - 1
     by_piece = np.split(partition, np.cumsum([len(each.rows_per_image) for each in surveys])[:-1])
-    partitioning = Partitioning(edges, [np.unique(own[own >= 0]).tolist() for own in by_piece])
+    partitioning = Partitioning(edges, [np.unique(of_piece[of_piece >= 0]).tolist() for of_piece in by_piece])
     return join_plan, join_plan.apply(truth, sample, keep_segments=options.needs_segments), partitioning
 
 

@@ -21,7 +21,7 @@ from detect_eval.matching.second_pass import Assignment
 from detect_eval.messages import InputError, Note, Option, examples, mention, messages, warnings_first
 from detect_eval.metrics.counts import Ranking
 from detect_eval.options.run import Options
-from detect_eval.options.threshold import SCORES, TALLIES
+from detect_eval.options.threshold import COUNT_METRICS, SCORES
 from detect_eval.parallel import thread_map
 from detect_eval.plain import note_records, plain
 from detect_eval.statistics.groups import named_column
@@ -118,18 +118,18 @@ class Explanation:
         sample, columns = self._sample, {column.name: column for column in self._metadata.columns}
         if sample.groups.by != "none":
             columns.setdefault(sample.groups.by, sample.groups.as_column())
-        found = [slices.by_column(self.boxes, sample, column) for column in columns.values()]
+        divisions = [slices.by_column(self.boxes, sample, column) for column in columns.values()]
         if self._dataset.in_pixels:
             sides = self._options.size_ranges or slices.COCO_SIDES
-            found.insert(0, slices.by_size(self.boxes, sample, *self._areas, sides))
-        return read_only({division.by: division for division in found})
+            divisions.insert(0, slices.by_size(self.boxes, sample, *self._areas, sides))
+        return read_only({division.by: division for division in divisions})
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
         """Conditions under which misses, and then false alarms, are frequent. All are confirmed on held-out images."""
         _ = self._rule_groups, self._areas  # Computed once, before both threads need them.
-        found = thread_map(lambda find: find(), (self._rules_for_misses, self._rules_for_false_alarms))
-        return tuple(rule for rules in found for rule in rules)
+        rule_lists = thread_map(lambda find: find(), (self._rules_for_misses, self._rules_for_false_alarms))
+        return tuple(rule for rules in rule_lists for rule in rules)
 
     @property
     def diagnostics(self) -> tuple[Note, ...]:
@@ -174,8 +174,8 @@ class Explanation:
         return self._sample.metadata
 
     def _measured(self, by: str, metric: str) -> Measured:
-        found = {name.casefold(): division for name, division in self.slices.items()}
-        division = found.get(by.casefold()) or found.get(f"object {by.casefold()}")
+        by_name = {name.casefold(): division for name, division in self.slices.items()}
+        division = by_name.get(by.casefold()) or by_name.get(f"object {by.casefold()}")
         if division is None and (column := named_column(by, self._dataset.images, ())):
             division = slices.by_column(self.boxes, self._sample, column)
         if division is None:
@@ -190,11 +190,11 @@ class Explanation:
         names = [value or "(not given)" for value in division.values]
         if metric == "ap" and self._options.require_by == "estimate":
             return Measured(names, division.ap, np.full((len(names), 2), np.nan), division.counts.objects)
-        if metric not in (*SCORES, *TALLIES):
+        if metric not in (*SCORES, *COUNT_METRICS):
             raise InputError(
                 mention("require"),
                 f": a slice has no {metric}, or no confidence bound for it. "
-                f"Use one of {', '.join((*SCORES, *TALLIES))}.",
+                f"Use one of {', '.join((*SCORES, *COUNT_METRICS))}.",
                 code="unknown-metric",
             )
         details = division.details

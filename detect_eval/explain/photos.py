@@ -35,12 +35,14 @@ def locate(images: Images, wanted: list[int]) -> list[Path | Unusable]:
     try:
         files = list_files(folder, IMAGE_SUFFIXES)
         # Match all names, not just the wanted ones, so that a/1.jpg is not shown in place of an absent b/1.jpg.
-        found = match_names(images.names, files, folder.name).take(wanted).tolist() if files else [-1] * len(wanted)
+        file_indices = (
+            match_names(images.names, files, folder.name).take(wanted).tolist() if files else [-1] * len(wanted)
+        )
     except InputError:
         return paths
     return [
         path if isinstance(path, Path) or file < 0 else _file_inside(folder, files[file])
-        for path, file in zip(paths, found, strict=True)
+        for path, file in zip(paths, file_indices, strict=True)
     ]
 
 

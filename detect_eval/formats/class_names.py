@@ -104,7 +104,7 @@ def _lines(path: Path) -> list[str]:
 def _numbered(lines: list[str]) -> dict[str, str] | None:
     """Return the names by number, if all lines look like `0: cat` or `cat,0` and count upwards from 0 or 1."""
     for pattern in _NUMBERED_LINES:
-        rows = [found for line in lines if (found := pattern.fullmatch(line))]
+        rows = [match for line in lines if (match := pattern.fullmatch(line))]
         if len(rows) < max(len(lines), 2):
             continue
         numbers = [int(row["number"]) for row in rows]

@@ -110,7 +110,9 @@ def plain_name(name: str) -> str:
 def find_columns(header: Sequence[str], wanted: Iterable[Sequence[str]]) -> list[int]:
     """Return a column index for each list of alternative plain names. A list that matches no column is skipped."""
     names = list(map(plain_name, header))
-    return _present(*(next((names.index(name) for name in own if name in names), None) for own in wanted))
+    return _present(
+        *(next((names.index(name) for name in alternatives if name in names), None) for alternatives in wanted)
+    )
 
 
 def find_roles(header: Iterable[object], fields: Fields = None, *, named_elsewhere: bool = False) -> Roles:

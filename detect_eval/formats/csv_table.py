@@ -200,14 +200,17 @@ def _piece(data: bytes, heading: Heading, roles: Roles) -> dict[int, Any]:
     row = np.dtype([(str(column), types.get(column, "U1")) for column in range(len(heading.cells))])
     # The converters replace each text by its index among the column's distinct texts.
     indices: dict[int, dict[str, int]] = {column: defaultdict(count().__next__) for column in roles.textual}
-    numbering: dict[Any, Any] = {column: own.__getitem__ for column, own in indices.items()}
+    numbering: dict[Any, Any] = {column: index_of_text.__getitem__ for column, index_of_text in indices.items()}
     has_odd_quotes = '"' in text and (text.count('"') % 2 or ' "' in text)
     if not text or text.isspace() or "\0" in text or BYTE_ORDER_MARK in text or has_odd_quotes:
         raise ValueError
     rows = np.loadtxt(lines, row, None, heading.separator, numbering, quotechar='"', ndmin=1)
     if len(rows) != len(lines):
         raise ValueError
-    keys = {column: (rows[str(column)].copy(), list(map(str.strip, own))) for column, own in indices.items()}
+    keys = {
+        column: (rows[str(column)].copy(), list(map(str.strip, index_of_text)))
+        for column, index_of_text in indices.items()
+    }
     return {column: rows[str(column)].copy() for column in roles.numeric} | keys
 
 
@@ -245,14 +248,16 @@ def _parsed(tables: Iterator[Table], name: str, fields: Fields, by_file: bool) -
     roles = find_roles(first.header, fields, named_elsewhere=by_file)
     pieces, origins = [], []
     for table in chain([first], tables):
-        own = find_roles(table.header, fields, named_elsewhere=by_file)
-        if [table.header[column] for column in own.used] != [first.header[column] for column in roles.used]:
+        table_roles = find_roles(table.header, fields, named_elsewhere=by_file)
+        if [table.header[column] for column in table_roles.used] != [first.header[column] for column in roles.used]:
             problem = f"the columns differ from those of {first.origin.name}"
             raise InputError(
                 f"{table.origin.name}: {problem}. Make them agree, or name the one file to read.", code="columns-differ"
             )
-        values = [(table.lists if [column] == own.box else table.numbers)(column) for column in own.numeric]
-        pieces.append(dict(zip(roles.used, [*values, *map(table.keys, own.textual)], strict=True)))
+        values = [
+            (table.lists if [column] == table_roles.box else table.numbers)(column) for column in table_roles.numeric
+        ]
+        pieces.append(dict(zip(roles.used, [*values, *map(table.keys, table_roles.textual)], strict=True)))
         origins.append(table.origin)
     lines = [origin.numbers for origin in origins if origin.numbers is not None]
     starts = offsets(np.array(list(map(len, lines))))[:-1].tolist()

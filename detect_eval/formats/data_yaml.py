@@ -91,9 +91,9 @@ def read_split(path: Path, split: str | None) -> Split:
     label_of_image: dict[str, str] = {}
     has_images = True
     for entry in splits[name]:
-        found = finder.split_entry(entry)
-        images = _images_in(found, finder)
-        label_of_image |= {image: _label_of(image) for image in images} or _labels_without_images(found)
+        location = finder.split_entry(entry)
+        images = _images_in(location, finder)
+        label_of_image |= {image: _label_of(image) for image in images} or _labels_without_images(location)
         has_images &= bool(images)
     labels = list(label_of_image.values())
     # An image without a label file has no objects. A broken link is kept, to be refused when it is read.
@@ -147,8 +147,8 @@ class _PathFinder:
         roots = [here / self._root, Path(self._root).absolute()] if self._root else []
         # Roboflow starts each split with a needless `../`.
         candidates = [*(root / entry for root in roots), here / entry.removeprefix("../"), here / entry]
-        if found := self._find(entry, [*candidates, here.parent / entry], self._all_entries):
-            return found
+        if location := self._find(entry, [*candidates, here.parent / entry], self._all_entries):
+            return location
         raise InputError(
             f"{self._yaml_path}: {entry!r} was not found, as {candidates[0]} or beside the file. Correct the path in "
             "the file, or give the labels folder as the ground truth and pass ",
@@ -163,7 +163,7 @@ class _PathFinder:
         names_by_folder: dict[str, list[str]] = {}
         for folder, slash, name in lines:
             names_by_folder.setdefault(folder + slash, []).append(name)
-        found = {}
+        location_of = {}
         for folder, names in names_by_folder.items():
             candidates = [base / folder for base in (image_list.parent, self._here, Path.cwd())]
             with_labels = (
@@ -171,18 +171,18 @@ class _PathFinder:
             )
             # Comparing each of very many folders with all others would be slow, and a few show the pattern.
             others = list(islice(names_by_folder, _FOLDERS_TO_COMPARE))
-            found[folder] = next(with_labels, None) or self._find(folder, candidates, others) or candidates[0]
-        return [normpath(f"{found[folder + slash]}/{name}") for folder, slash, name in lines]
+            location_of[folder] = next(with_labels, None) or self._find(folder, candidates, others) or candidates[0]
+        return [normpath(f"{location_of[folder + slash]}/{name}") for folder, slash, name in lines]
 
     def _find(self, written: str, candidates: Sequence[Path], others: Collection[str]) -> Path | None:
         """Return the first candidate that exists, or else the longest end of `written` that is beside the file."""
-        if found := next(filter(_is_present, (Path(normpath(path)) for path in candidates)), None):
-            return found
+        if location := next(filter(_is_present, (Path(normpath(path)) for path in candidates)), None):
+            return location
         for tail in _distinctive_tails(written, others):
-            if _is_present(found := self._here / tail):
+            if _is_present(location := self._here / tail):
                 text = f"{self._yaml_path.name} refers to {written!r}, which does not exist. Used {tail!r} beside it."
                 self.notes.append(info("path-relocated", text))
-                return found
+                return location
         return None
 
 
@@ -215,8 +215,8 @@ def _images_in(path: Path, finder: _PathFinder) -> list[str]:
 
 def _label_of(image: str) -> str:
     """Return the path of an image's label file by Ultralytics' rule: the last `images` folder becomes `labels`."""
-    before, found, after = image.rpartition(f"{os.sep}images{os.sep}")
-    path = f"{before}{os.sep}labels{os.sep}{after}" if found else image
+    before, separator, after = image.rpartition(f"{os.sep}images{os.sep}")
+    path = f"{before}{os.sep}labels{os.sep}{after}" if separator else image
     return f"{path.rpartition('.')[0]}.txt"
 
 

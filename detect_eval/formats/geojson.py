@@ -97,11 +97,11 @@ def read_geojson(source: Source) -> Contents:
 
 def _read_collection(path: str) -> _Feature:
     """Return a file's features as a collection. They may also be a plain list, one on each line, or just one."""
-    found: Any = read_records(path, list[_Feature] | _Feature, "GeoJSON")  # type: ignore[arg-type]
-    if isinstance(found, _Feature) and found.features is not None:
-        collection = found
+    document: Any = read_records(path, list[_Feature] | _Feature, "GeoJSON")  # type: ignore[arg-type]
+    if isinstance(document, _Feature) and document.features is not None:
+        collection = document
     else:
-        collection = _Feature("FeatureCollection", features=found if isinstance(found, list) else [found])
+        collection = _Feature("FeatureCollection", features=document if isinstance(document, list) else [document])
     for number, feature in enumerate(collection.features or (), 1):
         if feature.type.casefold() != "feature":
             problem = f'its type is {feature.type!r:.60}, not "Feature". Export the shapes as a FeatureCollection.'
@@ -172,10 +172,12 @@ def _map_units(box: Floats, collections: Sequence[_Feature]) -> str | None:
     """Return what the coordinates are in, such as "degrees" or "EPSG:32633", or None for pixels."""
     if not len(box):
         return None
-    systems = {found[1] for own in collections if (found := re.search(r"EPSG:(?:[\d.]*:)?(\d+)", str(own.crs)))}
+    systems = {
+        match[1] for collection in collections if (match := re.search(r"EPSG:(?:[\d.]*:)?(\d+)", str(collection.crs)))
+    }
     # By the standard, coordinates without a `crs` are degrees. In practice many are pixels.
     is_on_globe = (np.abs(box) <= (180, 90, 180, 90)).all()
-    says_degrees = "4326" in systems or any("CRS84" in str(own.crs) for own in collections)
+    says_degrees = "4326" in systems or any("CRS84" in str(collection.crs) for collection in collections)
     if is_on_globe and (says_degrees or np.median(box[:, 2:] - box[:, :2]) < _MAX_SIDE_IN_DEGREES):
         return "degrees"
     if projected := sorted(systems - {"4326"}):

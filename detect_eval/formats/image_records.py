@@ -216,8 +216,10 @@ def _boxes_of_dict(entry: Mapping[str, Any], keep_masks: bool) -> ImageRecord:
     boxes, labels = entry.get("boxes", entry.get("bboxes")), entry.get("labels", entry.get("class_labels"))
     masks, keypoints = entry.get("masks"), entry.get("keypoints")
     if labels is None or (boxes is None and masks is None and keypoints is None):
-        found = ", ".join(map(repr, list(entry)[:8]))
-        raise ValueError(f"the dict has the keys {found}. Give it 'boxes' and 'labels', and 'scores' for predictions")
+        key_list = ", ".join(map(repr, list(entry)[:8]))
+        raise ValueError(
+            f"the dict has the keys {key_list}. Give it 'boxes' and 'labels', and 'scores' for predictions"
+        )
     labels = to_array(labels).reshape(-1)
     record = ImageRecord(
         np.zeros((0, 4)) if boxes is None else to_array(boxes, np.float64),

@@ -59,10 +59,10 @@ def find_rows(documents: Mapping[str, Any], fields: Fields, is_truth: bool) -> R
         raise InputError(f"{name}: {problem}", code="unknown-format")
     name = names[int(np.argmax(counts > 0))]
     top = Rows(names, _as_columns(records), {}, counts, np.arange(len(names)))
-    found = list(_search(top, fields, needs_class=True))
-    if not any(rows.counts.any() for rows in found):
-        found += _search(top, fields, needs_class=False)
-    if not found:
+    candidates = list(_search(top, fields, needs_class=True))
+    if not any(rows.counts.any() for rows in candidates):
+        candidates += _search(top, fields, needs_class=False)
+    if not candidates:
         keys = list(dict.fromkeys(islice(_keys_in(records, _MAX_DEPTH + 1), 1000)))
         raise InputError(
             f"{name}: no rows with a class and a box were recognised among the keys {examples(keys, 30)}. "
@@ -77,8 +77,8 @@ def find_rows(documents: Mapping[str, Any], fields: Fields, is_truth: bool) -> R
         roles = find_roles(rows.columns, fields, named_elsewhere=True)
         return bool(rows.counts.any()), (roles.score is None) == is_truth, len(roles.box) != 2
 
-    best_rank = max(map(rank, found))
-    best = [rows for rows in found if rank(rows) == best_rank]
+    best_rank = max(map(rank, candidates))
+    best = [rows for rows in candidates if rank(rows) == best_rank]
     if len(best) > 1 and best[0].counts.any():
         paths = examples([".".join(rows.path) for rows in best])
         problem = f"there are boxes in several lists ({paths}). Put those to evaluate in one list."

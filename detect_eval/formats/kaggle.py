@@ -132,11 +132,11 @@ def _find_group(words: list[list[str]], source: Source, column: str) -> _Group:
     """Return the group that most cells fit. One faulty cell does not hide it, and is named later."""
     filled = list(filter(None, words))
     sample, is_score_stated = filled[:: len(filled) // _SAMPLED_CELLS + 1], bool(source.stated_layout.score)
-    own, others = (_LABELLED, _PREDICTED) if source.is_truth else (_PREDICTED, _LABELLED)
-    fitting = {group: sum(group.fits(cell, is_score_stated) for cell in sample) for group in (*own, *others)}
+    expected, others = (_LABELLED, _PREDICTED) if source.is_truth else (_PREDICTED, _LABELLED)
+    fitting = {group: sum(group.fits(cell, is_score_stated) for cell in sample) for group in (*expected, *others)}
     best = max(fitting, key=fitting.__getitem__)
-    if best in own or not fitting[best]:
-        return best if fitting[best] else _by_length(sample, own)
+    if best in expected or not fitting[best]:
+        return best if fitting[best] else _by_length(sample, expected)
     if source.is_truth:
         raise InputError(f"{source.path}: {column} holds scores, as predictions do. {SWAPPED}", code="swapped-inputs")
     raise InputError(
@@ -152,39 +152,39 @@ def _by_length(cells: list[list[str]], groups: Sequence[_Group]) -> _Group:
 
 
 def read_kaggle(source: Source) -> Contents:
-    found = _read_submission(source)
-    image, images = images_of(found.table, _image_roles(found, source.options.fields))
-    rows = np.flatnonzero(found.is_box)
-    numbers = found.numbers[rows]
-    layout = _layout(numbers, found.group, source.stated_layout)
+    submission = _read_submission(source)
+    image, images = images_of(submission.table, _image_roles(submission, source.options.fields))
+    rows = np.flatnonzero(submission.is_box)
+    numbers = submission.numbers[rows]
+    layout = _layout(numbers, submission.group, source.stated_layout)
     box, score = split_score(numbers, layout.score)
-    label, classes = classes_from(*keys_of(factorise(found.names), rows))
+    label, classes = classes_from(*keys_of(factorise(submission.names), rows))
     notes = []
-    if placeholders := len(found.row) - len(rows):
+    if placeholders := len(submission.row) - len(rows):
         text = f"Left out {counted(placeholders, 'placeholder')} with the box `0 0 1 1`, which means no object."
         notes.append(info("placeholder-boxes", text))
     contents = Contents(
-        origin=replace(found.origin, numbers=found.table.lines[found.row[rows]]),
+        origin=replace(submission.origin, numbers=submission.table.lines[submission.row[rows]]),
         images=replace(images, complete=True),
         classes=classes,
-        image=image[found.row[rows]],
+        image=image[submission.row[rows]],
         label=label,
         box=box,
         score=score,
         layout=layout,
         layout_is="guessed",
-        facts={} if found.group.has_class else without_classes(),
+        facts={} if submission.group.has_class else without_classes(),
         notes=tuple(notes),
     )
     return finished(contents, source)
 
 
-def _image_roles(found: _Submission, fields: Fields) -> Roles:
+def _image_roles(submission: _Submission, fields: Fields) -> Roles:
     """Return roles with an image column. If no name is known, as `patientId` is not, it is the first named column."""
-    header = found.table.header
+    header = submission.table.header
     if (roles := find_roles(header, fields)).images:
         return roles
-    first = next(name for column, name in enumerate(header) if name and column != found.column)
+    first = next(name for column, name in enumerate(header) if name and column != submission.column)
     return find_roles(header, {"image": first})
 
 
@@ -200,21 +200,25 @@ def _layout(numbers: Floats, group: _Group, stated: Layout) -> Layout:
 
 def filter_kaggle(predictions: Predictions, keep: Bools) -> Copies:
     """Rewrite each cell that loses a box. Every image keeps its row."""
-    found = _read_submission(Source(Path(predictions.origin.name), False, predictions.options))
-    keep_group = ~found.is_box
-    keep_group[found.is_box] = keep
-    first_group = offsets(np.bincount(found.row, minlength=len(found.words)))
-    data, parts, done = read_bytes(found.table.path), [], 0
-    for row, cell in enumerate(found.table.columns[found.column]):
-        if not found.words[row]:
+    submission = _read_submission(Source(Path(predictions.origin.name), False, predictions.options))
+    keep_group = ~submission.is_box
+    keep_group[submission.is_box] = keep
+    first_group = offsets(np.bincount(submission.row, minlength=len(submission.words)))
+    data, parts, done = read_bytes(submission.table.path), [], 0
+    for row, cell in enumerate(submission.table.columns[submission.column]):
+        if not submission.words[row]:
             continue
-        own, words, length = keep_group[first_group[row] : first_group[row + 1]], found.words[row], len(found.group)
-        groups = [" ".join(words[start : start + length]) for start in (np.flatnonzero(own) * length).tolist()]
-        rewritten = cell if own.all() else (";" if ";" in cell else " ").join(groups)
+        is_kept, words, length = (
+            keep_group[first_group[row] : first_group[row + 1]],
+            submission.words[row],
+            len(submission.group),
+        )
+        groups = [" ".join(words[start : start + length]) for start in (np.flatnonzero(is_kept) * length).tolist()]
+        rewritten = cell if is_kept.all() else (";" if ";" in cell else " ").join(groups)
         start = data.index(cell.encode(), done)
         parts += [data[done:start], rewritten.encode()]
         done = start + len(cell.encode())
-    yield found.table.path, b"".join([*parts, data[done:]])
+    yield submission.table.path, b"".join([*parts, data[done:]])
 
 
 KAGGLE = Format(recognise=is_kaggle, read=read_kaggle, filter=filter_kaggle)

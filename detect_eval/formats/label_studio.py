@@ -99,8 +99,8 @@ def is_label_studio(preview: Preview) -> bool:
 def read_label_studio(source: Source) -> Contents:
     tasks: dict[str, _Task] = {}
     for path in map(source.path_of, source.files(".json")):
-        found: Any = read_json(path, list[_Task] | _Task, "Label Studio's full JSON export")  # type: ignore[arg-type]
-        for number, task in enumerate(found if isinstance(found, list) else [found], 1):
+        document: Any = read_json(path, list[_Task] | _Task, "Label Studio's full JSON export")  # type: ignore[arg-type]
+        for number, task in enumerate(document if isinstance(document, list) else [document], 1):
             tasks[f"{path}, task {number}"] = task
     candidates = [task.candidates(source.is_truth) for task in tasks.values()]
     if candidates and not any(candidates):

@@ -49,22 +49,22 @@ def is_mot(preview: Preview) -> bool:
 
 
 def read_mot(source: Source) -> Contents:
-    files = _own_files(source)
+    files = _files_to_read(source)
     rows = TextFiles.of(source, files).read()
     table = rows.table(7, _MOT_ROW)
     # The eighth column is the class since MOT16. In MOT15 it is a world coordinate, or -1.
     eighth = _optional_column(rows, _CLASS_COLUMN, -1)
     has_classes = len(eighth) and np.all((eighth >= 0) & (eighth < 2**31) & (eighth == np.rint(eighth)))
-    number = eighth.astype(np.int64) if has_classes else np.ones(len(eighth), np.int64)
+    class_id = eighth.astype(np.int64) if has_classes else np.ones(len(eighth), np.int64)
     sequences = [_sequence_of(source, name) for name in files]
     image, images = _frames_of(rows, table[:, 0], sequences, source)
-    label, ids = factorise_integers(number)
+    label, ids = factorise_integers(class_id)
     # MOT numbers its classes from 1, so a 0 means that these are the detector's own class indices.
     numbered = ClassTable(ids=ids.tolist(), numbering="index" if 0 in ids else "id")
     classes = numbered if has_classes else ClassTable(names=_PEDESTRIAN.names)
     contents = Contents(origin=rows.origin, images=images, classes=classes, image=image, label=label, box=table[:, 2:6])
     if source.is_truth:
-        return _mot_truth(contents, table[:, 6], number, rows)
+        return _mot_truth(contents, table[:, 6], class_id, rows)
     return replace(contents, score=table[:, 6])
 
 
@@ -72,10 +72,10 @@ def _optional_column(rows: TextRows, column: int, default: float) -> Floats:
     return np.where(rows.count > column, rows.numbers.take(offsets(rows.count)[:-1] + column, mode="clip"), default)
 
 
-def _own_files(source: Source) -> list[str]:
+def _files_to_read(source: Source) -> list[str]:
     """Return the files to read. A sequence's folder holds both gt/gt.txt and det/det.txt."""
     files = label_files(source)
-    labels, found = ([file for file in files if Path(file).name.lower() == name] for name in ("gt.txt", "det.txt"))
+    labels, detections = ([file for file in files if Path(file).name.lower() == name] for name in ("gt.txt", "det.txt"))
     if source.is_truth:
         return labels or files
     if labels and len(labels) == len(files):
@@ -83,30 +83,30 @@ def _own_files(source: Source) -> list[str]:
             f"{source.path_of(labels[0])}: this is MOT's ground truth, which has no scores. {SWAPPED}",
             code="swapped-inputs",
         )
-    return found or sorted(set(files) - set(labels))
+    return detections or sorted(set(files) - set(labels))
 
 
-def _mot_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows) -> Contents:
+def _mot_truth(contents: Contents, flag: Floats, class_id: Ints, rows: TextRows) -> Contents:
     ignored = _flagged_zero(flag, rows)
     contents = replace(contents, ignored=ignored)
     # CVAT's export lists its own classes, which count from 1.
     if (listed := Path(rows.origin.parts[0]).with_name("labels.txt")).is_file():
         classes = named_classes(dict(enumerate(class_names(listed).values(), 1)))
-        label = find_keys(number.tolist(), classes.keys)
+        label = find_keys(class_id.tolist(), classes.keys)
         rows.origin.refuse(label < 0, f"the class is not one of the {len(classes):,} in {listed}. Correct it.")
         return replace(contents, classes=classes, label=label)
     # The challenge counts only pedestrians. A file that counts other classes is not the challenge's.
-    if (number[~ignored] != 1).any():
-        return replace(contents, classes=ClassTable(ids=np.unique(number).tolist()))
+    if (class_id[~ignored] != 1).any():
+        return replace(contents, classes=ClassTable(ids=np.unique(class_id).tolist()))
     is_mot20 = np.array(["MOT20-" in video for video in contents.images.fields["video_id"]], np.bool_)[contents.image]
-    kept = np.isin(number, (1, *_DISTRACTORS)) | (is_mot20 & (number == _DISTRACTOR_IN_MOT20))
+    kept = np.isin(class_id, (1, *_DISTRACTORS)) | (is_mot20 & (class_id == _DISTRACTOR_IN_MOT20))
     visibility = _optional_column(rows, _VISIBILITY_COLUMN, -1)
     hidden = ~ignored & (visibility >= 0) & (visibility < np.where(is_mot20, _MIN_VISIBILITY_IN_MOT20, _MIN_VISIBILITY))
     notes = []
     if ignored.any():
-        flagged = np.count_nonzero(ignored & (number == 1))
+        flagged = np.count_nonzero(ignored & (class_id == 1))
         text = (
-            f"Distractors ({np.count_nonzero(kept & (number != 1)):,}) and pedestrians with the flag 0 ({flagged:,}) "
+            f"Distractors ({np.count_nonzero(kept & (class_id != 1)):,}) and pedestrians with the flag 0 ({flagged:,}) "
             f"are ignored, and vehicles and occluders ({np.count_nonzero(~kept):,}) are left out. Unlike here, "
             "TrackEval counts a prediction on a pedestrian with the flag 0 as a false positive."
         )
@@ -130,15 +130,15 @@ def is_visdrone(preview: Preview) -> bool:
     def fits(words: list[str]) -> bool:
         if len(words) not in (8, 10) or not all(map(is_number, words)):
             return False
-        score, number, *levels = map(float, words[-4:])
+        score, class_id, *levels = map(float, words[-4:])
         # MOT's ground truth may end with a class and -1, -1.
         least = 0 if preview.source.is_truth and len(words) == 10 and score in (0, 1) else -1
-        return score <= 1 and number in range(_OTHERS + 1) and all(level in range(least, 3) for level in levels)
+        return score <= 1 and class_id in range(_OTHERS + 1) and all(level in range(least, 3) for level in levels)
 
-    is_mots = preview.path.lower().rpartition("/")[2] in ("gt.txt", "det.txt")
+    looks_like_mot = preview.path.lower().rpartition("/")[2] in ("gt.txt", "det.txt")
     # Some trackers fill MOT's last three columns with zeros.
-    is_mots |= all(words[7:] == ["0"] * 3 for words in preview.rows)
-    return not is_mots and preview.most_rows(fits)
+    looks_like_mot |= all(words[7:] == ["0"] * 3 for words in preview.rows)
+    return not looks_like_mot and preview.most_rows(fits)
 
 
 def read_visdrone(source: Source) -> Contents:
@@ -152,14 +152,14 @@ def read_visdrone(source: Source) -> Contents:
     else:
         table, image, images = rows.table(8, _VISDRONE_ROW), rows.file, files.images(source)
     rows.origin.refuse(rows.count != rows.count[:1], "some files are for images and some for video. Keep them apart.")
-    score, number = table[:, 4], table[:, 5]
-    known = np.isin(number, range(_OTHERS + 1))
+    score, class_id = table[:, 4], table[:, 5]
+    known = np.isin(class_id, range(_OTHERS + 1))
     rows.origin.refuse(~known, f"the class is not one of VisDrone's, 0 to {_OTHERS}. Correct it.")
-    label, ids = factorise_integers(number.astype(np.int64))
+    label, ids = factorise_integers(class_id.astype(np.int64))
     classes = ClassTable(ids=ids.tolist())
     contents = Contents(origin=rows.origin, images=images, classes=classes, image=image, label=label, box=table[:, :4])
     if source.is_truth:
-        return _visdrone_truth(contents, score, number.astype(np.int32), rows)
+        return _visdrone_truth(contents, score, class_id.astype(np.int32), rows)
     if len(score) and np.isin(score, (0, 1)).all() and (table[:, 6:] >= 0).all():
         raise InputError(
             f"{files.name}: the rows have flags in place of scores, as ground truth has. {SWAPPED}",
@@ -168,11 +168,11 @@ def read_visdrone(source: Source) -> Contents:
     return replace(contents, score=score)
 
 
-def _visdrone_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRows) -> Contents:
-    is_region = number == _REGION
-    crowd = _flagged_zero(flag, rows) | is_region | (number == _OTHERS)
+def _visdrone_truth(contents: Contents, flag: Floats, class_id: Ints, rows: TextRows) -> Contents:
+    is_region = class_id == _REGION
+    crowd = _flagged_zero(flag, rows) | is_region | (class_id == _OTHERS)
     covered = _mostly_inside(contents.box, contents.image, is_region) & ~crowd
-    names = (*_VISDRONE_CLASSES, "others") if (number == _OTHERS).any() else _VISDRONE_CLASSES
+    names = (*_VISDRONE_CLASSES, "others") if (class_id == _OTHERS).any() else _VISDRONE_CLASSES
     note = info(
         "visdrone-ap-differs",
         f"Objects that lie half inside an ignored region ({covered.sum():,}) are ignored, as in VisDrone's toolkit. "
@@ -182,7 +182,7 @@ def _visdrone_truth(contents: Contents, flag: Floats, number: Ints, rows: TextRo
     return replace(
         contents,
         classes=named_classes(dict(enumerate(names, 1))),
-        label=np.where(is_region, ANY_CLASS, number - 1),
+        label=np.where(is_region, ANY_CLASS, class_id - 1),
         crowd=crowd,
         ignored=covered,
         notes=(note,),
@@ -199,10 +199,10 @@ def _mostly_inside(box: Floats, image: Ints, is_region: Bools) -> Bools:
     rows = np.arange(len(box))
     for rank in range(count.max(initial=0)):
         rows = rows[count[rows] > rank]
-        own, region = box[rows], box[regions[first[rows] + rank]]
-        far_corner = np.minimum(own[:, :2] + own[:, 2:], region[:, :2] + region[:, 2:])
-        sides = far_corner - np.maximum(own[:, :2], region[:, :2])
-        inside[rows] |= (sides > 0).all(axis=1) & (2 * sides.prod(axis=1) >= own[:, 2:].prod(axis=1))
+        inner, region = box[rows], box[regions[first[rows] + rank]]
+        far_corner = np.minimum(inner[:, :2] + inner[:, 2:], region[:, :2] + region[:, 2:])
+        sides = far_corner - np.maximum(inner[:, :2], region[:, :2])
+        inside[rows] |= (sides > 0).all(axis=1) & (2 * sides.prod(axis=1) >= inner[:, 2:].prod(axis=1))
     return inside
 
 
@@ -234,12 +234,12 @@ def _video_of(source: Source, file: str) -> _Video:
 
 def _sequence_of(source: Source, file: str) -> _Video:
     """Return the MOT sequence of a file. A gt.txt or det.txt is named after its folder, which may hold seqinfo.ini."""
-    found = re.fullmatch(r"(.*?/)??((gt|det)/)?(gt|det)\.txt", file, re.IGNORECASE)
-    if not found:
+    match = re.fullmatch(r"(.*?/)??((gt|det)/)?(gt|det)\.txt", file, re.IGNORECASE)
+    if not match:
         return _video_of(source, file)
     folder = Path(source.path_of(file)).absolute().parent
     folder = folder.parent if folder.name.lower() in ("gt", "det") else folder
-    video = _Video((found[1] or folder.name).rstrip("/"), found[1] or "")
+    video = _Video((match[1] or folder.name).rstrip("/"), match[1] or "")
     if not source.is_truth or not (path := folder / "seqinfo.ini").is_file():
         return video
     settings = configparser.ConfigParser(interpolation=None, strict=False)
@@ -266,9 +266,9 @@ def _frames_of(
     if source.is_truth:
         listed = _all_frames(keys, videos, source)
         image, keys = renumbered(image, np.searchsorted(listed, keys)), listed
-    file, number = np.divmod(keys, MAX_FRAMES + 1)
+    file, frame_number = np.divmod(keys, MAX_FRAMES + 1)
     of_image = [videos[index] for index in file.tolist()]
-    ids = [f"{video.prefix}{frame:0{digits}d}" for video, frame in zip(of_image, number.tolist(), strict=True)]
+    ids = [f"{video.prefix}{frame:0{digits}d}" for video, frame in zip(of_image, frame_number.tolist(), strict=True)]
     return image, ImageTable(
         ids=ids,
         known_by="name",
@@ -283,16 +283,16 @@ def _all_frames(labelled: Ints, videos: Sequence[_Video], source: Source) -> Int
     """Return the keys of all frames: from 1 to the stated length, or else from the first labelled one to the last."""
     bases = np.arange(len(videos)) * (MAX_FRAMES + 1)
     by_video, spans = np.split(labelled, labelled.searchsorted(bases[1:])), []
-    for video, base, own in zip(videos, bases.tolist(), by_video, strict=True):
-        frames = (own - base).tolist()
+    for video, base, video_keys in zip(videos, bases.tolist(), by_video, strict=True):
+        frames = (video_keys - base).tolist()
         if video.length and frames and frames[-1] > video.length:
             raise InputError(
                 f"{source.path}: {video.name} has labels in frame {frames[-1]:,}, but its seqinfo.ini says that it has "
                 f"{video.length:,} frames. Correct one of the two.",
                 code="invalid-settings",
             )
-        if ends := [*frames[:1], *frames[-1:], *((1, video.length) if video.length else ())]:
-            spans.append(range(base + min(ends), base + max(ends) + 1))
+        if limits := [*frames[:1], *frames[-1:], *((1, video.length) if video.length else ())]:
+            spans.append(range(base + min(limits), base + max(limits) + 1))
     if sum(map(len, spans)) > MAX_FRAMES:
         raise InputError(
             f"{source.path}: there are more than {MAX_FRAMES:,} frames. Evaluate fewer sequences at once.",

@@ -66,10 +66,12 @@ def _with_image_labels(truth: Contents, path: Path) -> Contents:
         )
     images = truth.images
     if not images.complete and len(new := np.flatnonzero(index < 0)):
-        images, (own, added) = merge_images([images, ImageTable(ids=[labelled.ids[row] for row in new.tolist()])])
-        index = np.append(own, -1)[index]
+        images, (renumbering, added) = merge_images(
+            [images, ImageTable(ids=[labelled.ids[row] for row in new.tolist()])]
+        )
+        index = np.append(renumbering, -1)[index]
         index[new] = added
-        truth = replace(truth, image=own[truth.image])
+        truth = replace(truth, image=renumbering[truth.image])
     # Absent and present classes by image; the last list takes those of images that are not evaluated.
     lists: list[list[list[str]]] = [[[] for _ in range(len(images) + 1)] for _ in range(2)]
     for flag, row, name in zip(present.tolist(), index[image].tolist(), table.columns[roles.classes[0]], strict=True):
@@ -86,18 +88,18 @@ class _Class(msgspec.Struct, rename={"name": "LabelName", "children": "Subcatego
 def _ancestors(path: Path, truth: Contents) -> dict[str, list[str]]:
     """Return each class's ancestors, without the root. A class may have several parents. "Part" links are ignored."""
     root = read_json(path, _Class, "Open Images' class hierarchy")
-    found: dict[str, set[str]] = {}
+    ancestors: dict[str, set[str]] = {}
     waiting: list[tuple[_Class, tuple[str, ...]]] = [(child, ()) for child in root.children]
     for node, above in waiting:
-        found.setdefault(node.name, set()).update(above)
+        ancestors.setdefault(node.name, set()).update(above)
         waiting += [(child, (*above, node.name)) for child in node.children]
-    if found.keys().isdisjoint(truth.classes.labels):
+    if ancestors.keys().isdisjoint(truth.classes.labels):
         raise InputError(
-            f"{path}: none of its classes ({examples(list(found))}) is in {truth.origin.name}, which has "
+            f"{path}: none of its classes ({examples(list(ancestors))}) is in {truth.origin.name}, which has "
             f"{examples(truth.classes.labels)}. Call the classes the same in both.",
             code="no-common-classes",
         )
-    return {name: sorted(above - {name}) for name, above in found.items()}
+    return {name: sorted(above - {name}) for name, above in ancestors.items()}
 
 
 def _with_labels_copied(images: ImageTable, ancestors: dict[str, list[str]]) -> ImageTable:

@@ -117,8 +117,8 @@ def read_parquet(source: Source) -> Contents:
             code="too-large",
         )
     roles = [find_roles(header, source.options.fields) for header in headers]
-    used = [[header[column] for column in own.used] for header, own in zip(headers, roles, strict=True)]
-    if others := [path for path, own in zip(paths, used, strict=True) if own != used[0]]:
+    used = [[header[column] for column in file_roles.used] for header, file_roles in zip(headers, roles, strict=True)]
+    if others := [path for path, file_columns in zip(paths, used, strict=True) if file_columns != used[0]]:
         raise InputError(
             f"{others[0]}: the columns differ from those of {paths[0]}. Make them agree.", code="columns-differ"
         )

@@ -39,8 +39,8 @@ _MAY_BE_EMPTY = (".txt", ".jsonl", ".ndjson")
 def format_named(name: str) -> Format:
     """Return the format with this name in `FORMATS`, importing its module."""
     module, constant = FORMATS[name].definition.split(".")
-    found: Format = getattr(import_module(f"detect_eval.formats.{module}"), constant)
-    return found
+    definition: Format = getattr(import_module(f"detect_eval.formats.{module}"), constant)
+    return definition
 
 
 def located(source: Source) -> tuple[Source, str]:

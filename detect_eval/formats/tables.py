@@ -122,9 +122,9 @@ def check_roles(header: Sequence[str], roles: Roles, name: str, *, needs_images:
     """Raise InputError if a necessary column is missing, or if a column that is used appears twice."""
     present = {"the image": roles.images or not needs_images, "the box": roles.box}
     if lacking := [role for role, columns in present.items() if not columns]:
-        found = ", ".join(map(repr, header[:20]))
+        column_list = ", ".join(map(repr, header[:20]))
         raise InputError(
-            f"{name}: among the columns ({found:.300}), none is recognised as {' or '.join(lacking)}. "
+            f"{name}: among the columns ({column_list:.300}), none is recognised as {' or '.join(lacking)}. "
             f"Name {EXPECTED}; ",
             OR_FIELDS,
             ".",
@@ -200,15 +200,15 @@ def _one_for_each(group: Ints, count: int, values: Ints) -> Ints | None:
 
 def _classes(columns: list[Keys]) -> tuple[Ints, ClassTable]:
     """Return each row's label, and the classes. They get both numbers and names if two columns agree on them."""
-    found = [classes_from(*column) for column in columns]
-    named = next((entry for entry in found if entry[1].names is not None and "" not in entry[1].names), None)
-    numbered = next((entry for entry in found if entry[1].ids is not None), None)
+    candidates = [classes_from(*column) for column in columns]
+    named = next((entry for entry in candidates if entry[1].names is not None and "" not in entry[1].names), None)
+    numbered = next((entry for entry in candidates if entry[1].ids is not None), None)
     if named is None or numbered is None:
-        return found[0]
+        return candidates[0]
     label, table = numbered
     chosen = _one_for_each(label, len(table), named[0])
     if chosen is None:
-        return found[0]
+        return candidates[0]
     names = distinct_names([named[1].labels[row] for row in chosen.tolist()], table.keys)
     return label, replace(table, names=names)
 

@@ -98,10 +98,10 @@ def read_text_boxes(source: Source) -> Contents:
 def _check_length(files: TextFiles, is_truth: bool) -> None:
     """Refuse predictions that have no score, and ground truth that has one."""
     sample = files.sample()
-    found = set(map(trailing_numbers, sample))
-    if found == {4} and not is_truth:
+    number_counts = set(map(trailing_numbers, sample))
+    if number_counts == {4} and not is_truth:
         raise no_scores(files.name)
-    if found == {5} and is_truth:
+    if number_counts == {5} and is_truth:
         ends = np.array([(row[-5], row[-1]) for row in sample], np.float64)
         if ((ends.min(axis=0) >= 0) & (ends.max(axis=0) <= 1) & (ends % 1).any(axis=0)).any():
             raise scores_in_truth(files.name)
@@ -207,7 +207,7 @@ def read_class_results(source: Source) -> Contents:
     numbers = rows.numbers.reshape(-1, form.after)
     stems = [stem.rpartition("/")[2] for stem in files.stems]
     label, classes = classes_from(
-        rows.file, [stem[found.end() :] if (found := _CLASS_PREFIX.match(stem)) else stem for stem in stems]
+        rows.file, [stem[match.end() :] if (match := _CLASS_PREFIX.match(stem)) else stem for stem in stems]
     )
     corners = np.ascontiguousarray(numbers[:, 1:]).reshape(-1, 4, 2) if rotated else None
     return Contents(

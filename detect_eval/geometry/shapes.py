@@ -151,11 +151,11 @@ class Regions(Geometry):
         return self._touching(axis)
 
     def similarity(self, minimum: float) -> Floats:
-        own, other, minimum = self.predictions.area, self.objects.area, minimum * (1 - _SLACK)
-        upper_bound = np.minimum(self._envelope_intersection(), np.minimum(own, other))
-        needed = minimum * np.where(self.crowd, own, (own + other) / (1 + minimum))
+        prediction_area, object_area, minimum = self.predictions.area, self.objects.area, minimum * (1 - _SLACK)
+        upper_bound = np.minimum(self._envelope_intersection(), np.minimum(prediction_area, object_area))
+        needed = minimum * np.where(self.crowd, prediction_area, (prediction_area + object_area) / (1 + minimum))
         possible = np.flatnonzero((upper_bound >= needed) & (upper_bound > 0))
-        shared = np.zeros(len(own))
+        shared = np.zeros(len(prediction_area))
         shared[possible] = self.take(possible, possible).intersection(needed.take(possible))
         return np.minimum(self._overlap_from(shared), 1)
 
@@ -213,7 +213,7 @@ def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: In
 
     y_by_x = y.centre.take(by_x)
     y_span = y.high - y.low
-    found, kept = [], 0
+    pair_blocks, kept = [], 0
     for block in blocks(edges, _PAIRS_AT_ONCE):
         index = concatenated_ranges(start[block], count[block])
         # The numbers are unsigned, so a centre before the window wraps around: one comparison tests both ends.
@@ -223,11 +223,11 @@ def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: In
         objects = np.repeat(np.arange(block.start, block.stop, dtype=np.int32), count[block]).take(near)
         predictions, objects = by_x.take(index.take(near)), objects.astype(np.int64)
         similarity = geometry.take(predictions, objects).similarity(min_iou)
-        found.append(Pairs(predictions, objects, similarity).take(similarity >= min_iou))
-        kept += len(found[-1])
+        pair_blocks.append(Pairs(predictions, objects, similarity).take(similarity >= min_iou))
+        kept += len(pair_blocks[-1])
         if kept > MAX_PAIRS_KEPT:
             raise _too_dense(f"{MAX_PAIRS_KEPT:,} pairs of a prediction and an object overlap")
-    return Pairs.concatenate(found)
+    return Pairs.concatenate(pair_blocks)
 
 
 def _too_dense(cause: str) -> InputError:

@@ -95,9 +95,9 @@ class _Hooks:
     def update_metrics(self, predictions: Any, batch: Any) -> None:
         self._wrapped["update_metrics"](predictions, batch)
         images = []
-        for index, (path, own) in enumerate(zip(batch["im_file"], predictions, strict=True)):
-            mask_inputs = self._mask_inputs.pop(0) if self._mask_inputs and len(own["bboxes"]) else None
-            images.append(ValidatedImage(self.validator, batch, index, own, self._labels[path], mask_inputs))
+        for index, (path, output) in enumerate(zip(batch["im_file"], predictions, strict=True)):
+            mask_inputs = self._mask_inputs.pop(0) if self._mask_inputs and len(output["bboxes"]) else None
+            images.append(ValidatedImage(self.validator, batch, index, output, self._labels[path], mask_inputs))
         for callback, options in self.callbacks.items():
             predicted, true = zip(*(image.records(options) for image in images), strict=True)
             callback.update(predicted, true, image_ids=batch["im_file"])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from detect_eval.arrays import Floats
 from detect_eval.data.inputs import GroundTruth, Input, Predictions
-from detect_eval.joining.coordinates import default_layout
+from detect_eval.joining.coordinates import initial_layout
 from detect_eval.joining.pairing import Pairing
 from detect_eval.joining.selection import select_images
 from detect_eval.joining.sizes import Sizes, image_sizes
@@ -44,8 +44,8 @@ class Alignment(Struct, frozen=True, kw_only=True):
             options=options,
             pairing=pairing,
             sizes=image_sizes(truth, predictions, pairing, options),
-            truth_layout=default_layout(truth, options),
-            predictions_layout=default_layout(predictions, options),
+            truth_layout=initial_layout(truth, options),
+            predictions_layout=initial_layout(predictions, options),
             max_distance=max_distance,
         )
 

@@ -67,7 +67,7 @@ class TrueClasses:
         outcomes: dict[str, set[str | None]] = {}
         for name in (*self.table.labels, *self.index_of):
             outcomes.setdefault(loosely(name), set()).add(self._renamed(name))
-        return {name: found.pop() for name, found in outcomes.items() if len(found) == 1}
+        return {name: targets.pop() for name, targets in outcomes.items() if len(targets) == 1}
 
     def evaluated_name(self, predicted: str) -> str | None:
         """Return a predicted name after the class map, in the ground truth's spelling. None if it is dropped."""
@@ -83,7 +83,7 @@ class TrueClasses:
         """Return the evaluated class that a predicted name stands for, or `ABSENT` if it is no labelled class."""
         return self.index_of.get(self.evaluated_name(predicted) or "", ABSENT)
 
-    def behind(self, numbering: Numbering) -> Ints:
+    def of_numbers(self, numbering: Numbering) -> Ints:
         """Return the evaluated class behind each of the predictions' numbers; negative if it is no labelled class."""
         of_table = self.of_table
         if numbering.table is not self.table:

@@ -81,7 +81,7 @@ class ClassJoiner:
                 alignment=alignment,
                 truth=table,
                 model=self.model,
-                true_classes=self.true_classes.behind,
+                true_classes=self.true_classes.of_numbers,
                 mapped=self._mapped,
                 has_wildcard="*" in self.rules,
             )
@@ -167,7 +167,7 @@ class ClassJoiner:
         return labelled
 
     def _names_under(self, numbering: Numbering) -> list[str]:
-        names, labelled = numbering.names(), self.true_classes.behind(numbering)
+        names, labelled = numbering.names(), self.true_classes.of_numbers(numbering)
         # A rule for a number applies only to the predictions, so the objects of that class would all be missed.
         targets = set(map(self.true_classes.index_of_predicted, compress(self._written, self._mapped)))
         for index in np.flatnonzero(self._mapped & (labelled >= 0)).tolist():
@@ -195,11 +195,13 @@ class ClassJoiner:
         index_of, used = dict(self.true_classes.index_of), self._predicted.has_boxes
         spelling_of: dict[str, str] = {}
         of_predictions = np.full(len(self._predicted), DROPPED)
-        for own, name in enumerate(map(self.true_classes.evaluated_name, self.predicted_names(numbering))):
+        for input_class, name in enumerate(map(self.true_classes.evaluated_name, self.predicted_names(numbering))):
             if name in index_of:
-                of_predictions[own] = index_of[name]
-            elif name is not None and (used is None or used[own]):
-                of_predictions[own] = index_of.setdefault(spelling_of.setdefault(loosely(name), name), len(index_of))
+                of_predictions[input_class] = index_of[name]
+            elif name is not None and (used is None or used[input_class]):
+                of_predictions[input_class] = index_of.setdefault(
+                    spelling_of.setdefault(loosely(name), name), len(index_of)
+                )
         names = tuple(index_of)
         if not self._truth_has_names and self._predicted.names and self._predicted.ids:
             # Only the predictions name the numbers, so both inputs take those names.
@@ -269,19 +271,23 @@ def _no_class_column_error(source: Input, other_classes: list[str]) -> InputErro
 
 def _named_by_list(truth: GroundTruth, listed: ClassTable | None) -> tuple[ClassTable, Ints]:
     """Return the ground truth's classes, named by the user's list if they are bare numbers; and the index of each."""
-    own = truth.classes
-    if listed is None or own.ids is None or (own.names is not None and not own.guessed_names):
-        return own, np.arange(len(own))
-    if truth.labels_may_be_names and own.numbering == "id" and set(own.labels) <= set(listed.labels):
-        return listed, find_keys(own.labels, listed.labels)
-    indices = find_keys(own.ids, listed.keys)
-    if own.guessed_names:
+    file_classes = truth.classes
+    if (
+        listed is None
+        or file_classes.ids is None
+        or (file_classes.names is not None and not file_classes.guessed_names)
+    ):
+        return file_classes, np.arange(len(file_classes))
+    if truth.labels_may_be_names and file_classes.numbering == "id" and set(file_classes.labels) <= set(listed.labels):
+        return listed, find_keys(file_classes.labels, listed.labels)
+    indices = find_keys(file_classes.ids, listed.keys)
+    if file_classes.guessed_names:
         # The list that the reader found nearby may be longer than the user's.
-        unused = ~np.isin(np.arange(len(own)), classes_in_use(truth))
+        unused = ~np.isin(np.arange(len(file_classes)), classes_in_use(truth))
         indices[unused & (indices < 0)] = 0
     if (indices < 0).any():
         faulty = np.flatnonzero(np.append(indices < 0, False)[truth.rows.label])
-        number = own.ids[truth.rows.label[faulty[0]] if len(faulty) else int(np.argmin(indices))]
+        number = file_classes.ids[truth.rows.label[faulty[0]] if len(faulty) else int(np.argmin(indices))]
         where = truth.origin.locate(int(faulty[0])) if len(faulty) else truth.origin.name
         raise InputError(
             f"{where}: class {number} has no name: ",
@@ -290,4 +296,4 @@ def _named_by_list(truth: GroundTruth, listed: ClassTable | None) -> tuple[Class
             "one that states each number, such as `names: {1: cat, 2: dog}`.",
             code="no-class-names",
         )
-    return replace(listed, numbering=own.numbering), indices
+    return replace(listed, numbering=file_classes.numbering), indices

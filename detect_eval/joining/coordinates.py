@@ -21,7 +21,7 @@ def stated_layout(source: Input, options: ReadingOptions) -> Layout:
     return (options.truth_layout if isinstance(source, GroundTruth) else options.predictions_layout) or Layout()
 
 
-def default_layout(source: Input, options: ReadingOptions) -> Layout:
+def initial_layout(source: Input, options: ReadingOptions) -> Layout:
     """Return the layout that the reader found, overridden by the user's where the format allows that."""
     stated = stated_layout(source, options)
     order = None if source.layout_is == "certain" else stated.order

@@ -50,8 +50,8 @@ def parse_frame(name: Key) -> FrameName | None:
     """
     path = without_suffix(name)
     for style, pattern in _COMPILED:
-        if found := pattern.fullmatch(path):
-            return FrameName(found["video"] or "", int(found["number"]), style, path[: found.start("number")])
+        if match := pattern.fullmatch(path):
+            return FrameName(match["video"] or "", int(match["number"]), style, path[: match.start("number")])
     return None
 
 
@@ -149,5 +149,5 @@ def neighbouring_frames(images: ImageTable, wanted: Ints, shift: int) -> Ints:
         padded, plain = (name[:start] + digits + after for digits in (number.zfill(width), number))
         return index_of.get(padded, index_of.get(plain, -1))
 
-    found = {image: neighbour(str(images.ids[image])) for image in set(wanted.tolist())}
-    return np.array([found[image] for image in wanted.tolist()], np.int64)
+    neighbour_of = {image: neighbour(str(images.ids[image])) for image in set(wanted.tolist())}
+    return np.array([neighbour_of[image] for image in wanted.tolist()], np.int64)

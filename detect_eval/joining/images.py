@@ -98,25 +98,25 @@ def match_names(wanted: Sequence[Key], among: Sequence[Key], source: Text) -> In
     Names match whatever their folder, suffix, letter case and leading zeros, and also as labelling tools rewrite them.
     The closest spelling wins. A name that fits two images equally raises an InputError that starts with `source`.
     """
-    found = find_keys(wanted, among) if len(set(among)) == len(among) else np.full(len(wanted), _ABSENT)
+    indices = find_keys(wanted, among) if len(set(among)) == len(among) else np.full(len(wanted), _ABSENT)
     # If both lists use the same folders, these tell images apart: frame 3 of one video is not frame 3 of another.
-    folders = _parent_folders(among) if _ABSENT in found else set()
+    folders = _parent_folders(among) if _ABSENT in indices else set()
     folders_must_match = bool(folders) and not folders.isdisjoint(_parent_folders(wanted))
 
     def match_rest(
         spell_wanted: Callable[[Key], str], spell_among: Callable[[Key], str], *, unmatched_only: bool = False
     ) -> None:
-        rest = np.flatnonzero(found == _ABSENT)
+        rest = np.flatnonzero(indices == _ABSENT)
         if not len(rest):
             return
-        targets = np.setdiff1d(np.arange(len(among)), found).tolist() if unmatched_only else range(len(among))
+        targets = np.setdiff1d(np.arange(len(among)), indices).tolist() if unmatched_only else range(len(among))
         names = [spell_wanted(wanted[row]) for row in rest.tolist()]
         others = [spell_among(among[index]) for index in targets]
         matches = _match_endings(names, others, folders_must_match=folders_must_match)
         # The two extra entries are those that the negative indices select.
-        found[rest] = np.array([*targets, _AMBIGUOUS, _ABSENT])[matches]
-        if _AMBIGUOUS in found:
-            name = wanted[int(np.argmax(found == _AMBIGUOUS))]
+        indices[rest] = np.array([*targets, _AMBIGUOUS, _ABSENT])[matches]
+        if _AMBIGUOUS in indices:
+            name = wanted[int(np.argmax(indices == _AMBIGUOUS))]
             stem = _endings(spell_wanted(name))[-1]
             fits = [repr(among[i]) for i, other in zip(targets, others, strict=True) if _endings(other)[-1] == stem]
             raise InputError(
@@ -132,21 +132,21 @@ def match_names(wanted: Sequence[Key], among: Sequence[Key], source: Text) -> In
     match_rest(_without_punctuation, _without_punctuation, unmatched_only=True)
     match_rest(_without_punctuation, _without_hashes, unmatched_only=True)
     match_rest(_without_hashes, _without_punctuation, unmatched_only=True)
-    if (found < 0).all():  # Two exports of one Roboflow project.
+    if (indices < 0).all():  # Two exports of one Roboflow project.
         match_rest(_without_roboflow_hash, _without_roboflow_hash)
-    return _keep_closest(found, wanted, among)
+    return _keep_closest(indices, wanted, among)
 
 
-def _keep_closest(found: Ints, wanted: Sequence[Key], among: Sequence[Key]) -> Ints:
+def _keep_closest(indices: Ints, wanted: Sequence[Key], among: Sequence[Key]) -> Ints:
     """Where several names matched one image, keep the closest. `b/1.jpg` loses `a/1.jpg` to `a/1.jpg`."""
-    matches_per_image = np.bincount(found[found >= 0], minlength=len(among))
-    competing = np.flatnonzero(np.append(matches_per_image, 0)[found] > 1).tolist()
-    closeness = {row: _closeness(wanted[row], among[found[row]]) for row in competing}
+    matches_per_image = np.bincount(indices[indices >= 0], minlength=len(among))
+    competing = np.flatnonzero(np.append(matches_per_image, 0)[indices] > 1).tolist()
+    closeness = {row: _closeness(wanted[row], among[indices[row]]) for row in competing}
     best: dict[int, tuple[int, bool]] = {}
     for row, value in closeness.items():
-        best[found[row]] = max(value, best.get(found[row], value))
-    found[[row for row, value in closeness.items() if value < best[found[row]]]] = _ABSENT
-    return found
+        best[indices[row]] = max(value, best.get(indices[row], value))
+    indices[[row for row, value in closeness.items() if value < best[indices[row]]]] = _ABSENT
+    return indices
 
 
 def _closeness(name: Key, other: Key) -> tuple[int, bool]:
@@ -159,12 +159,12 @@ def match_ids(wanted: ImageTable, among: ImageTable) -> Ints:
     """Return the index of the image with the same id as each wanted one; -1 where it is absent. "000042" equals 42."""
     if wanted.numbers is not None and among.numbers is not None:
         return find_integers(wanted.numbers, among.numbers)
-    found = find_keys(wanted.ids, among.ids)
-    if (found < 0).any():
-        indices = _index_by_key((str(number_or_text(key)), index) for index, key in enumerate(among.ids))
-        as_numbers = [max(indices.get(str(number_or_text(key)), _ABSENT), _ABSENT) for key in wanted.ids]
-        found = np.where(found < 0, as_numbers, found)
-    return found
+    indices = find_keys(wanted.ids, among.ids)
+    if (indices < 0).any():
+        index_of = _index_by_key((str(number_or_text(key)), index) for index, key in enumerate(among.ids))
+        as_numbers = [max(index_of.get(str(number_or_text(key)), _ABSENT), _ABSENT) for key in wanted.ids]
+        indices = np.where(indices < 0, as_numbers, indices)
+    return indices
 
 
 def find_images(wanted: Sequence[Key], ids: Sequence[Key], names: Sequence[str], source: Text) -> Ints:

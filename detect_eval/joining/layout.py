@@ -9,7 +9,7 @@ from detect_eval.data.boxes import LARGEST_NORMALISED, looks_normalised, share_n
 from detect_eval.data.dataset import Detections, Rows
 from detect_eval.data.inputs import GroundTruth, Input, Predictions
 from detect_eval.joining.alignment import Alignment
-from detect_eval.joining.coordinates import default_layout, has_map_units, stated_layout, with_score_column
+from detect_eval.joining.coordinates import has_map_units, initial_layout, stated_layout, with_score_column
 from detect_eval.joining.pairing import LEFT_OUT
 from detect_eval.messages import InputError, Note, Option, warning
 from detect_eval.options.reading import ORDERS, Layout, ReadingOptions
@@ -143,7 +143,7 @@ def check_units(truth: GroundTruth, predictions: Predictions, options: ReadingOp
         return []
     suspects, others = [], []
     for source in (truth, predictions):
-        layout = default_layout(source, options)
+        layout = initial_layout(source, options)
         box = with_score_column(source.rows, source.layout, layout).box
         largest = _LARGEST_UNCLIPPED if source is predictions else LARGEST_NORMALISED
         if layout.normalised and box.max(initial=0) > largest:

@@ -35,11 +35,11 @@ class Lookup(Struct, frozen=True):
         """Return the indices for the keys of the input that was planned for, or of any part of it."""
         if keys is self.keys:
             return self.indices
-        found = find_keys(keys, self.keys)
-        if (found < 0).any():
-            problem = f"{keys[int(np.argmin(found))]!r} was not there when the data was first read. Run again."
+        positions = find_keys(keys, self.keys)
+        if (positions < 0).any():
+            problem = f"{keys[int(np.argmin(positions))]!r} was not there when the data was first read. Run again."
             raise InputError(f"{source.origin.name}: {problem}", code="input-changed")
-        return self.indices[found]
+        return self.indices[positions]
 
 
 class InputPlan(Struct, frozen=True):

@@ -71,8 +71,8 @@ def camera_of_each_image(cameras: list[str | None], images: Images, metadata: Pa
     for level in range(1, _FOLDER_LEVELS + 1):
         sources.append([path[-1 - level] if len(path) > level else "" for path in paths])
     sources.append([_camera_at_start(path[-1], cameras) for path in paths])
-    found = max(map(indices, sources), key=lambda each: len(set(each.tolist()) - {-1}))
-    if len(images) and (found < 0).all():
+    camera_of_image = max(map(indices, sources), key=lambda each: len(set(each.tolist()) - {-1}))
+    if len(images) and (camera_of_image < 0).all():
         raise InputError(
             mention("region"),
             f" names the cameras {examples(cameras)}, and no image belongs to one. A camera is the image's folder, "
@@ -82,7 +82,7 @@ def camera_of_each_image(cameras: list[str | None], images: Images, metadata: Pa
             ".",
             code="invalid-region",
         )
-    return found
+    return camera_of_image
 
 
 def _camera_key(camera: object) -> str:

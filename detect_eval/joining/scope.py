@@ -44,7 +44,7 @@ def _index_of_class(name: str, joined: JoinedClasses, truth: ClassTable) -> int:
     if name in joined.names:
         return joined.names.index(name)
     indices = [index for index, other in enumerate(joined.names) if loosely(other) == loosely(name)]
-    indices = indices or [int(joined.of_truth[own]) for own, id_ in enumerate(truth.ids or ()) if str(id_) == name]
+    indices = indices or [int(joined.of_truth[label]) for label, id_ in enumerate(truth.ids or ()) if str(id_) == name]
     if len(indices) != 1 or indices[0] < 0:
         hint = did_you_mean(name, joined.names) or f"The classes are {examples(joined.names, 5)}."
         problem = f" names {name!r}, which is not an evaluated class. {hint}"
@@ -71,8 +71,8 @@ def with_joined_names(
         """A merged class is known to be absent from an image only if all its parts are."""
         if names is None:
             return None
-        found = dict.fromkeys(new_name[name] for name in names if name in new_name)
-        return [name for name in found if not are_absent or merged_from[name] <= set(names)]
+        evaluated = dict.fromkeys(new_name[name] for name in names if name in new_name)
+        return [name for name in evaluated if not are_absent or merged_from[name] <= set(names)]
 
     columns = {
         field: [renamed(names, are_absent=field.startswith("neg")) for names in image_fields[field]]

@@ -81,8 +81,8 @@ def _with_empty_images(pairing: Pairing, truth: GroundTruth, predictions: Predic
     unpaired = np.flatnonzero(indices < 0)
     empty: Sequence[Key] | None = _unlabelled_files(images, truth.origin.name)
     if empty is not None:
-        found = match_names([predicted.labels[row] for row in unpaired.tolist()], empty, predictions.origin.name)
-        indices[unpaired] = np.where(found < 0, LEFT_OUT, found + len(images))
+        empty_index = match_names([predicted.labels[row] for row in unpaired.tolist()], empty, predictions.origin.name)
+        indices[unpaired] = np.where(empty_index < 0, LEFT_OUT, empty_index + len(images))
         pairing = replace(pairing, images=dataclasses.replace(images, complete=True))
     elif len(images) and (len(unpaired) == len(indices) or _numbers_against_names(pairing, predicted)):
         return pairing  # These are not empty images, but images that are called something else.
@@ -156,13 +156,13 @@ def _only_listed(pairing: Pairing, image_list: ImageList) -> Pairing:
     images = pairing.images
     source: Text = str(image_list) if isinstance(image_list, Path) else Option("image_list")
     wanted = read_image_list(image_list) if isinstance(image_list, Path) else image_list
-    found = find_images(wanted, images.ids, images.labels, source)
-    absent = list(dict.fromkeys(wanted[row] for row in np.flatnonzero(found < 0).tolist()))
-    if (found < 0).all() or (absent and images.complete):
+    indices = find_images(wanted, images.ids, images.labels, source)
+    absent = list(dict.fromkeys(wanted[row] for row in np.flatnonzero(indices < 0).tolist()))
+    if (indices < 0).all() or (absent and images.complete):
         problem = f"the ground truth lacks {examples(absent)}" if absent else "the list is empty"
         fix = f"List images such as {examples(images.labels)}, one a line."
         raise InputError(source, f": {problem}. {fix}", code="unknown-listed-images")
-    kept = np.unique(found[found >= 0])
+    kept = np.unique(indices[indices >= 0])
     new_index = np.full(len(images), LEFT_OUT)
     new_index[kept] = np.arange(len(kept))
     listed = _reindexed(pairing, dataclasses.replace(take_images(images, kept), complete=True), new_index)

@@ -10,7 +10,7 @@ from detect_eval.data.boxes import to_xywh
 from detect_eval.data.inputs import GroundTruth, ImageTable, Key, Predictions
 from detect_eval.formats.image_files import read_image_sizes, size_of_image
 from detect_eval.formats.source import IMAGE_SUFFIXES, list_files
-from detect_eval.joining.coordinates import default_layout, has_map_units
+from detect_eval.joining.coordinates import has_map_units, initial_layout
 from detect_eval.joining.images import match_ids, match_names
 from detect_eval.joining.pairing import Pairing
 from detect_eval.messages import InputError, Note, Option, Text, counted, examples, warning
@@ -37,7 +37,7 @@ def image_sizes(truth: GroundTruth, predictions: Predictions, pairing: Pairing, 
     """Find the sizes. Raises InputError if normalised boxes must be converted to pixels, and a size is missing."""
     images = pairing.images
     sources = [source for source in (truth, predictions) if len(source)]
-    normalised = [source for source in sources if default_layout(source, options).normalised]
+    normalised = [source for source in sources if initial_layout(source, options).normalised]
     needed = np.zeros(len(images), np.bool_)
     for source in normalised:
         needed |= pairing.has_boxes_of(source)
@@ -121,8 +121,8 @@ def _reconciled(
 
 def _sizes_of_files(images: ImageTable, folder: Path, wanted: Ints) -> Floats:
     files, sizes = list_files(folder, IMAGE_SUFFIXES), np.full((len(images), 2), np.nan)
-    found = match_names([images.labels[image] for image in wanted.tolist()], files, str(folder))
-    for image, file in zip(wanted.tolist(), found.tolist(), strict=True):
+    file_indices = match_names([images.labels[image] for image in wanted.tolist()], files, str(folder))
+    for image, file in zip(wanted.tolist(), file_indices.tolist(), strict=True):
         if file >= 0:
             sizes[image] = size_of_image(folder / files[file])
     return sizes
@@ -147,14 +147,16 @@ def _stated_sizes(stated: ImageSizes, images: ImageTable) -> Floats:
         source, keys = str(stated), list(names)
     else:
         source, keys, sizes = Option("image_sizes"), list(stated), np.reshape(list(stated.values()), (-1, 2))
-    found = match_names(images.labels, keys, source)
+    size_index = match_names(images.labels, keys, source)
     if images.known_by != "name":
-        found = max(match_ids(images, ImageTable(ids=keys)), found, key=lambda indices: np.count_nonzero(indices >= 0))
-    if len(images) and (found < 0).all():
+        size_index = max(
+            match_ids(images, ImageTable(ids=keys)), size_index, key=lambda indices: np.count_nonzero(indices >= 0)
+        )
+    if len(images) and (size_index < 0).all():
         raise InputError(
             source,
             f": no size is for an evaluated image. It names {examples(keys) or 'none'}, and the ground truth has "
             f"{examples(images.labels)}. Write the images' names or ids as the ground truth does.",
             code="needs-image-sizes",
         )
-    return np.concatenate([sizes, [[np.nan, np.nan]]])[found]
+    return np.concatenate([sizes, [[np.nan, np.nan]]])[size_index]

@@ -125,9 +125,9 @@ def takes_options(group: type[OptionGroup]) -> Callable[[Function], Function]:
 
     def describe(function: Function) -> Function:
         signature = inspect.signature(function)
-        own = [entry for entry in signature.parameters.values() if entry.kind is not entry.VAR_KEYWORD]
+        explicit = [entry for entry in signature.parameters.values() if entry.kind is not entry.VAR_KEYWORD]
         added = [inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default) for f in fields(group)]
-        vars(function).update(__signature__=signature.replace(parameters=own + added), option_group=group)
+        vars(function).update(__signature__=signature.replace(parameters=explicit + added), option_group=group)
         lines = [f"{f.name}\n    {with_keywords(description(f))}" for f in fields(group)]
         function.__doc__ = "\n".join(
             [inspect.cleandoc(function.__doc__ or ""), "", "Other Parameters\n----------------", *lines]

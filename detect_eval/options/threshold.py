@@ -25,12 +25,12 @@ from detect_eval.options.declare import (
 EXAMPLES = "'f1>=0.8', 'recall[person]>=0.9' or 'recall[lighting=dim]>=0.7'"
 SCORES = ("precision", "recall", "f1")
 RATE = "false_alarms_per_image"
-TALLIES = ("tp", "fp", "fn", RATE)
-CLASS_METRICS = (*SCORES, "ap", "ap50", *TALLIES, "counting_error")
+COUNT_METRICS = ("tp", "fp", "fn", RATE)
+CLASS_METRICS = (*SCORES, "ap", "ap50", *COUNT_METRICS, "counting_error")
 _OVERALL_METRICS = ("calibration_error", "kept_calibration_error", "log_average_miss_rate", "optimal_lrp")
 METRICS = (*CLASS_METRICS, *(f"micro_{name}" for name in SCORES), *_OVERALL_METRICS)
 # Which of these there are depends on the protocol: ap75, apr, ar300, mr, p.
-_BENCHMARK_NUMBER = re.compile(r"a[pr](\d[\d_]*|[a-z])?|mr|p|r")
+BENCHMARK_METRIC = re.compile(r"a[pr](\d[\d_]*|[a-z])?|mr|p|r")
 WITH_INTERVALS = (*SCORES, *(f"micro_{name}" for name in SCORES), RATE, "ap", "ap50", "ap75")
 EVERY_CLASS = "*"
 
@@ -68,19 +68,19 @@ class Requirement:
         def invalid(problem: str) -> InputError:
             return InputError(mention("require", text[:80]), f": {problem}", code="invalid-requirement")
 
-        found = _FORM.fullmatch(text.replace("≥", ">=").replace("≤", "<="))
-        if not found:
+        match = _FORM.fullmatch(text.replace("≥", ">=").replace("≤", "<="))
+        if not match:
             raise invalid(f"write a test such as {EXAMPLES}. In a shell, put it in quotes, since > redirects output.")
-        written, class_name, comparison, number, percent = found.groups()
+        written, class_name, comparison, number, percent = match.groups()
         metric = metric_name(written)
         known = METRICS if class_name is None else CLASS_METRICS
-        if metric not in known and not _BENCHMARK_NUMBER.fullmatch(metric):
+        if metric not in known and not BENCHMARK_METRIC.fullmatch(metric):
             scope = "" if class_name is None else " for one class or slice"
             raise invalid(
                 f"there is no metric {written!r}{scope}. Use {', '.join(known)}, or the protocol's, such as ap75."
             )
         limit = float(f"{number}e-2" if percent else number)
-        is_share = metric not in (*TALLIES, "counting_error")
+        is_share = metric not in (*COUNT_METRICS, "counting_error")
         if not 0 <= limit < math.inf or (limit > 1 and is_share):
             span = "from 0 to 1" if is_share else "0 or more"
             raise invalid(f"{metric} is {span}, so {number} cannot be a limit for it. Correct the number.")

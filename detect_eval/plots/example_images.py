@@ -276,7 +276,7 @@ def _draw(sheet: Sheet, models: Mapping[str, _Model], chosen: list[_Example]) ->
     ax.set(xlim=(0, sheet.plot_width), ylim=(top - gap, 0))
     ax.set_axis_off()
     # The user's Axes cannot grow, so there the photos shrink equally in both directions.
-    shrink = 1 if sheet.is_own else min(sheet.plot_height / (top - gap), 1)
+    shrink = 1 if sheet.owns_figure else min(sheet.plot_height / (top - gap), 1)
     return sheet.place(shrink * (top - gap), shrink * sheet.plot_width)
 
 

@@ -49,7 +49,7 @@ _FAMILY_NAME_IDS = (1, 16, 21)
 
 
 @contextmanager
-def own_settings() -> Iterator[None]:
+def package_settings() -> Iterator[None]:
     """Use matplotlib's defaults and our settings inside this block, whatever the user has set."""
     with _LOCK, matplotlib.rc_context({key: value for key, value in _SETTINGS.items() if rcParams[key] != value}):
         known = len(fontManager.ttflist)
@@ -69,7 +69,7 @@ class Fonts:
 
 
 @lru_cache(maxsize=32)
-@own_settings()
+@package_settings()
 def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
     """Return the chosen family, followed by as few others as will cover the characters."""
     families = list(dict.fromkeys([_installed(family or DEFAULT_FAMILY), DEFAULT_FAMILY]))
@@ -79,7 +79,7 @@ def fonts_for(characters: frozenset[str], family: str | None) -> Fonts:
     if missing:
         _register_new_fonts()
         coverage = {name: _covered(name, missing) for name in _fallbacks(missing)}
-        while any(found & missing for found in coverage.values()):
+        while any(covered & missing for covered in coverage.values()):
             families.append(max(coverage, key=lambda name: len(coverage[name] & missing)))
             missing -= coverage[families[-1]]
     return Fonts(tuple(families), "".join(sorted(missing)))
@@ -166,7 +166,7 @@ def _subset_fonts(fonts: Iterable[FontProperties], text: str) -> Iterator[dict[F
     matplotlib embeds every font as if it were TrueType, which makes a faulty PDF from one with PostScript outlines,
     such as Noto Sans CJK or Latin Modern. A shared subset also saves 0.16 s a PDF, a quarter of a small `run -o`.
     """
-    with own_settings(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with package_settings(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         replacements = {font: font.copy() for font in fonts}
         files = {font: [_file(font, family) for family in font.get_family()] for font in replacements}
         for font, replacement in replacements.items():

@@ -207,7 +207,7 @@ def _layout(
     min_heights = np.array([line_count(label) for label in rows]) * style.line * (0.9 if tight else 1.1)
     min_heights[:count] = min_heights[:count].max(initial=0)
     # A figure of our own may grow to hold the classes that were asked for.
-    height = max(height, min_heights.sum()) if grid.fixed and sheet.is_own else height
+    height = max(height, min_heights.sum()) if grid.fixed and sheet.owns_figure else height
     heights = _widened(min_heights, height, widths.min(initial=np.inf))
     missing_width = float(min_widths.sum() - room)
     fits = missing_width <= 0 and bool(min_heights.sum() <= height)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from detect_eval.messages import InputError
 from detect_eval.options.declare import expanded
-from detect_eval.plots.fonts import own_settings, true_type_fonts
+from detect_eval.plots.fonts import package_settings, true_type_fonts
 from detect_eval.writing import write_file
 
 DOTS_PER_INCH = 300
@@ -26,7 +26,7 @@ def figure_bytes(drawn: Axes | Figure, file_type: str) -> bytes:
     """Return the whole figure as a "pdf", "svg" or "png" file."""
     figure: Any = drawn.figure.figure
     buffer = BytesIO()
-    with true_type_fonts(figure) if file_type == "pdf" else own_settings():
+    with true_type_fonts(figure) if file_type == "pdf" else package_settings():
         Figure.savefig(figure, buffer, format=file_type, dpi=DOTS_PER_INCH, **_SAVEFIG_KEYWORDS[file_type])
     return buffer.getvalue()
 

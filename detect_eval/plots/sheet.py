@@ -21,7 +21,7 @@ from matplotlib.transforms import Affine2D, Bbox, Transform, offset_copy
 from detect_eval.arrays import Floats
 from detect_eval.messages import InputError
 from detect_eval.options.output import POINTS_PER_INCH, LookOptions
-from detect_eval.plots.fonts import own_settings, true_type_fonts
+from detect_eval.plots.fonts import package_settings, true_type_fonts
 from detect_eval.plots.legend import Entry, add_legend
 from detect_eval.plots.saving import DOTS_PER_INCH, figure_bytes
 from detect_eval.plots.style import FAINT, INK, MUTED, Style, elided, line_count, wrapped
@@ -79,7 +79,7 @@ class PrintAxes(Axes):
         title = super().set_title(*args, **keywords)
         figure: Any = self.figure
         headings = [text for text in self.texts if text.get_gid() in ("conditions", "title")]
-        with own_settings():
+        with package_settings():
             top = max(text.get_window_extent().y1 for text in (title, *headings))
         needed = top / figure.dpi + 2 * _EDGE / POINTS_PER_INCH
         if title.get_text() and needed > figure.get_figheight():
@@ -132,7 +132,7 @@ def new_sheet(
     ax: Axes | None, options: LookOptions, names: Iterable[str], default_width: str | float = "column"
 ) -> Iterator["Sheet"]:
     """Draw on the user's Axes, or on a new figure. `names` is the user's text that it may show."""
-    with own_settings():
+    with package_settings():
         yield Sheet(ax, Style.of(options, names, default_width))
 
 
@@ -143,9 +143,9 @@ class Sheet:
     """
 
     def __init__(self, ax: Axes | None, style: Style) -> None:
-        self.style, self.is_own = style, ax is None
+        self.style, self.owns_figure = style, ax is None
         self.ax = ax = _new_axes() if ax is None else ax
-        self.slot = Bbox.from_bounds(0, 0, style.width, style.max_height) if self.is_own else _slot(ax, style)
+        self.slot = Bbox.from_bounds(0, 0, style.width, style.max_height) if self.owns_figure else _slot(ax, style)
         self.left = self.right = self.bottom = _EDGE  # The margins that the labels so far need.
         self.headroom = 0.0  # For column headings above the plot.
         self.gap = style.small * 0.45
@@ -297,9 +297,9 @@ class Sheet:
         width = min(width or self.plot_width, self.plot_width)
         if height is None:
             height = min(width * (0.72 if width < 40 * self.style.size else 0.5), self.plot_height)
-            height = max(height, 8 * self.style.line) if self.is_own else self.plot_height
+            height = max(height, 8 * self.style.line) if self.owns_figure else self.plot_height
         under = self.bottom + self._legend_height
-        if self.is_own:
+        if self.owns_figure:
             slot = Bbox.from_bounds(0, 0, slot.width, math.ceil(under + height + self._top))
             figure: Any = ax.figure
             figure.set_size_inches(slot.width / POINTS_PER_INCH, slot.height / POINTS_PER_INCH)
@@ -307,7 +307,7 @@ class Sheet:
             height = min(height, self.plot_height)
         left = self.left + (self.plot_width - width) / 2
         box = Bbox.from_bounds(slot.x0 + left, slot.y1 - self._top - height, width, height)
-        if self.is_own:
+        if self.owns_figure:
             ax.set_position(box.transformed(_points_to_figure(ax)))
             ax.set_in_layout(True)
         else:

@@ -136,7 +136,7 @@ def wrapped(text: str, width: float, style: Style, size: float | None = None) ->
     lines = []
     for rest in text.split("\n"):
         while style.measure(rest, size) > width and len(rest) > 1:
-            breaks = [found.start() for found in _BREAK.finditer(rest)]
+            breaks = [match.start() for match in _BREAK.finditer(rest)]
             ends = breaks if breaks and style.measure(rest[: breaks[0]], size) <= width else range(1, len(rest))
             end = ends[max(bisect_right(ends, width, key=lambda end: style.measure(rest[:end], size)) - 1, 0)]
             lines.append(rest[:end])

@@ -133,8 +133,12 @@ def comparison_report_files(comparison: Comparison, folder: Path, embed_pictures
         for run in results
     ]
     runs = [
-        {"name": printable(name), "point": _operating_point(own.result), **own.data(indices, len(images))}
-        for name, own, indices in zip(shown_run_names(comparison), columns, image_indices, strict=True)
+        {
+            "name": printable(name),
+            "point": _operating_point(run_columns.result),
+            **run_columns.data(indices, len(images)),
+        }
+        for name, run_columns, indices in zip(shown_run_names(comparison), columns, image_indices, strict=True)
     ]
     changed_boxes = []
     for model in range(1, len(results)):

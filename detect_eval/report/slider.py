@@ -40,7 +40,7 @@ class Slider:
     result: Result
     values: Floats
     """The threshold at each position, ascending. Per-class thresholds are one position, at the best single one."""
-    own: int
+    run_position: int
     """The position of the run's own operating point."""
     lowest_score: float | None
     """The lowest score of any prediction, rounded down to four significant digits."""
@@ -54,8 +54,8 @@ class Slider:
         threshold = -math.inf if result.threshold is None else result.threshold
         if result.details.class_thresholds is None:
             values = values[values != threshold]
-        own = int(np.searchsorted(values, threshold))
-        return cls(result, np.insert(values, own, threshold), own, lowest)
+        run_position = int(np.searchsorted(values, threshold))
+        return cls(result, np.insert(values, run_position, threshold), run_position, lowest)
 
     @property
     def thresholds(self) -> Floats:
@@ -63,7 +63,7 @@ class Slider:
         per_class = self.result.details.class_thresholds
         if per_class is None:
             return self.values[:, None]
-        return np.where(np.arange(len(self.values))[:, None] == self.own, per_class, self.values[:, None])
+        return np.where(np.arange(len(self.values))[:, None] == self.run_position, per_class, self.values[:, None])
 
     def data(self) -> dict[str, Any]:
         """Return what slider.js, classes.js and curve.js read."""
@@ -71,9 +71,9 @@ class Slider:
         counts = result.details.ranking.counts_at(self.thresholds)
         labels = [str(value) if math.isfinite(value) else "none" for value in self.values.tolist()]
         if per_class is not None:
-            labels[self.own] = "per class"
+            labels[self.run_position] = "per class"
         return {
-            "ownPosition": self.own,
+            "ownPosition": self.run_position,
             "average": result.options.average,
             "thresholds": [
                 {"label": label, "value": value, **totals}

@@ -136,22 +136,25 @@ def _objective(result: Result) -> list[str]:
 
 
 def _uncertainty(result: Result) -> list[str]:
-    found, choice, options = result.deployment.uncertainty, result.details.choice, result.options
-    if found is None:
+    uncertainty, choice, options = result.deployment.uncertainty, result.details.choice, result.options
+    if uncertainty is None:
         return []
-    scores, groups = getattr(result, found.average), result.deployment.groups
-    precision, recall = _with_interval(scores.precision, found.precision), _with_interval(scores.recall, found.recall)
-    lines = [f"{found.average.capitalize()} precision {precision}, recall {recall}"]
+    scores, groups = getattr(result, uncertainty.average), result.deployment.groups
+    precision, recall = (
+        _with_interval(scores.precision, uncertainty.precision),
+        _with_interval(scores.recall, uncertainty.recall),
+    )
+    lines = [f"{uncertainty.average.capitalize()} precision {precision}, recall {recall}"]
     if choice.tuned:
-        lines.append(
-            f"Cross-validated {found.average} F1 {decimal(found.cross_validated_f1)}: expect this on new images"
-        )
+        f1 = decimal(uncertainty.cross_validated_f1)
+        lines.append(f"Cross-validated {uncertainty.average} F1 {f1}: expect this on new images")
     subject = (
         "Best threshold here" if not choice.tuned else "Threshold" if choice.per_class is None else "Single threshold"
     )
-    line = f"{subject}: 95% CI {found.threshold.low} to {found.threshold.high}"
-    if not (np.isnan(found.near_best.low) or options.prices or options.counting):
-        line += f"; F{options.beta:g} is within 1% of its best from {found.near_best.low} to {found.near_best.high}"
+    line = f"{subject}: 95% CI {uncertainty.threshold.low} to {uncertainty.threshold.high}"
+    near_best = uncertainty.near_best
+    if not (np.isnan(near_best.low) or options.prices or options.counting):
+        line += f"; F{options.beta:g} is within 1% of its best from {near_best.low} to {near_best.high}"
     return [*lines, line, f"The intervals are based on {groups}"]
 
 

@@ -104,8 +104,8 @@ def _by_name(thresholds: Thresholds, names: Mapping[int, str] | None) -> dict[st
         listed = list(names.values())
     else:
         # The validation predictions may have had names of their own, which were mapped to those evaluated.
-        own = {key: name for key, name in (labels.classes if labels else {}).items() if _is_a_name(key)}
-        listed = [*own, *(name for name in thresholds.thresholds if name not in own.values())]
+        evaluated_as = {key: name for key, name in (labels.classes if labels else {}).items() if _is_a_name(key)}
+        listed = [*evaluated_as, *(name for name in thresholds.thresholds if name not in evaluated_as.values())]
         if not any(map(_is_a_name, listed)):
             raise InputError(
                 "Frigate's filters go by class name, and the thresholds have none. Pass ",

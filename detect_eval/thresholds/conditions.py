@@ -45,14 +45,14 @@ def conditions(options: Options) -> dict[str, Any]:
 
 def overridden_options(stored: Thresholds, options: Options, matching: Matching) -> dict[str, Text]:
     """Return each option in which a run differs from stored thresholds, with a phrase for its stored value."""
-    theirs, ours = stored.options, conditions(options)
-    ours |= {"iou": options.iou, "matching": options.matching}
-    ours |= {"geometry": matching.geometry, "protocol": matching.protocol.name}
-    if theirs.get("region") is True and "region" in ours:
-        ours["region"] = True
-    if set(ours.get("only_classes", ())) == set(theirs.get("only_classes", ())):
-        ours["only_classes"] = theirs.get("only_classes")
-    return {name: _setting(name, theirs.get(name)) for name in theirs | ours if theirs.get(name) != ours.get(name)}
+    saved, current = stored.options, conditions(options)
+    current |= {"iou": options.iou, "matching": options.matching}
+    current |= {"geometry": matching.geometry, "protocol": matching.protocol.name}
+    if saved.get("region") is True and "region" in current:
+        current["region"] = True
+    if set(current.get("only_classes", ())) == set(saved.get("only_classes", ())):
+        current["only_classes"] = saved.get("only_classes")
+    return {name: _setting(name, saved.get(name)) for name in saved | current if saved.get(name) != current.get(name)}
 
 
 def _setting(name: str, value: Any) -> Text:

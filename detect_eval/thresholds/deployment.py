@@ -161,7 +161,7 @@ class Deployment:
             return ()
         errors = {"calibration_error": self.calibration.error, "kept_calibration_error": self.kept_calibration.error}
         threshold, overall = self._choice.effective_threshold, errors | self._numbers()
-        measures = Measures(self._sample, threshold, self._ap, overall, self._interval_ends, self._by_slice)
+        measures = Measures(self._sample, threshold, self._ap, overall, self._interval_bounds, self._by_slice)
         return tuple(map(measures.check, self._options.require))
 
     @cached_property
@@ -281,12 +281,12 @@ class Deployment:
         is_possible = self._options.resamples and len(self._ranking) and self._sample.size.is_enough
         return Resampled(self._choice, self._best_number_kept) if is_possible else None
 
-    def _interval_ends(self, average: str, *, deployed: bool = True) -> Floats:
+    def _interval_bounds(self, average: str, *, deployed: bool = True) -> Floats:
         return self._resampled.intervals(average, deployed=deployed) if self._resampled else np.full((3, 2), np.nan)
 
     def _score_intervals(self, *, deployed: bool) -> ScoreIntervals:
-        ends = self._interval_ends(self._options.average, deployed=deployed)
-        return ScoreIntervals(*(Interval(*pair) for pair in ends.tolist()))
+        bounds = self._interval_bounds(self._options.average, deployed=deployed)
+        return ScoreIntervals(*(Interval(*pair) for pair in bounds.tolist()))
 
     @cached_property
     def _best_number_kept(self) -> int:

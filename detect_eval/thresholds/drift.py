@@ -240,14 +240,16 @@ def compare_scores(thresholds: Thresholds, new: NewScores, notes: Sequence[Note]
     images = len(new.group_of_image)
     step = max(rounding_step(new.score), reference.rounding_step)
 
-    def compare(stored: ScoreHistogram, own: NewScores, level: float) -> ClassDrift:
-        threshold = thresholds.single if own.classes is None else thresholds.by_name(own.classes).take(own.label)
+    def compare(stored: ScoreHistogram, subset: NewScores, level: float) -> ClassDrift:
+        threshold = (
+            thresholds.single if subset.classes is None else thresholds.by_name(subset.classes).take(subset.label)
+        )
         lowest = lowest_comparable(new.score.min(initial=math.inf), step, stored.threshold)
-        kept = own.score >= threshold
+        kept = subset.score >= threshold
         if len(kept) and kept.all():
             # The file may have been filtered by per-class thresholds, each of which is then a minimum score.
             lowest = max(lowest, float(np.max(threshold)))
-        shifts = _shifts(stored, own, lowest, step, images / reference.images, level / len(BANDS))
+        shifts = _shifts(stored, subset, lowest, step, images / reference.images, level / len(BANDS))
         return ClassDrift(
             threshold=stored.threshold,
             kept_per_image=int(np.count_nonzero(kept)) / max(images, 1),
@@ -368,9 +370,9 @@ def _reasons(
         )
     if overall.shift and overall.shift.drifted:
         yield str(overall.shift)
-    for name, own in classes.items():
-        if own.shift and own.shift.drifted:
-            yield f"{name}: {own.shift}"
+    for name, class_drift in classes.items():
+        if class_drift.shift and class_drift.shift.drifted:
+            yield f"{name}: {class_drift.shift}"
 
 
 def _lies_outside(score: Floats, reference: ScoreReference) -> bool:
@@ -401,7 +403,7 @@ def _harmless_changes(
         yield warning("too-few-scores", "There are too few comparable scores to detect drift. Check more images.")
         return
     named = {"all classes": overall, **classes}
-    changed = [name for name, own in named.items() if _has_other_rate(own)]
+    changed = [name for name, class_drift in named.items() if _has_other_rate(class_drift)]
     if changed:
         yield info(
             "kept-rate-changed",
@@ -423,6 +425,6 @@ def _harmless_changes(
         )
 
 
-def _has_other_rate(found: ClassDrift) -> bool:
-    low, high = sorted((found.kept_per_image, found.stored_kept_per_image))
+def _has_other_rate(class_drift: ClassDrift) -> bool:
+    low, high = sorted((class_drift.kept_per_image, class_drift.stored_kept_per_image))
     return high > _NOTABLE_RATE_FACTOR * low

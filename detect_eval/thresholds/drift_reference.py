@@ -115,8 +115,8 @@ def summarise_scores(
     """
     if threshold is None or not len(score):
         return None
-    own_threshold = np.full(len(classes), threshold) if class_thresholds is None else class_thresholds
-    kept = np.bincount(label[score >= own_threshold.take(label)], minlength=len(classes))
+    threshold_of_class = np.full(len(classes), threshold) if class_thresholds is None else class_thresholds
+    kept = np.bincount(label[score >= threshold_of_class.take(label)], minlength=len(classes))
     frequent = [index for index in np.argsort(-kept, kind="stable")[:MAX_CLASSES] if kept[index] >= MIN_KEPT_PER_CLASS]
     step = rounding_step(score)
 
@@ -125,7 +125,7 @@ def summarise_scores(
         return _histogram(score[rows], image[rows], is_tp[rows], group_of_image, lowest, float(threshold), int(kept))
 
     by_class = {
-        classes[index]: histogram(np.flatnonzero(label == index), own_threshold[index], kept[index])
+        classes[index]: histogram(np.flatnonzero(label == index), threshold_of_class[index], kept[index])
         for index in (sorted(frequent) if label.min() < label.max() else ())
     }
     overall = histogram(slice(None), threshold, kept.sum())

@@ -105,15 +105,15 @@ def check_floors(
     checks = []
     for option, limits in floors.items():
         floor, is_micro = FLOORS[option], MICRO in limits
-        names, own_counts = ([MICRO], counts.micro()) if is_micro else (sample.ranking.classes, counts)
-        found, wide = (
-            sample.measured(floor.metric, names, own_counts),
-            sample.measured(floor.metric, names, own_counts, z),
+        names, tested_counts = ([MICRO], counts.micro()) if is_micro else (sample.ranking.classes, counts)
+        measured, corrected = (
+            sample.measured(floor.metric, names, tested_counts),
+            sample.measured(floor.metric, names, tested_counts, z),
         )
-        worst_case = found.values if sample.options.floor_by == "estimate" else found.ends[:, floor.worse_end]
-        best_case = np.where(np.isnan(wide.ends[:, 0]), found.values, wide.ends[:, 1 - floor.worse_end])
+        worst_case = measured.values if sample.options.floor_by == "estimate" else measured.ends[:, floor.worse_end]
+        best_case = np.where(np.isnan(corrected.ends[:, 0]), measured.values, corrected.ends[:, 1 - floor.worse_end])
         # Keeping nothing is no way to hold a precision, but a class of a few objects may do so by chance.
-        too_rare = np.isnan(found.values) & (found.objects < FEWEST_IMAGES) & (not is_micro)
+        too_rare = np.isnan(measured.values) & (measured.objects < FEWEST_IMAGES) & (not is_micro)
         words = metric_words(floor.metric, sample)
         for index, name in enumerate(names):
             if name not in limits:
@@ -126,10 +126,10 @@ def check_floors(
                 requirement=floor.words(limits[name]),
                 class_name=None if is_micro else name,
                 subject=metric_words(f"micro_{floor.metric}", sample) if is_micro else f"{words} of {name!r}",
-                value=float(found.values[index]),
-                low=float(found.ends[index, 0]),
-                high=float(found.ends[index, 1]),
-                margin=margin_over(float(found.values[index]), floor.sign, limits[name]),
+                value=float(measured.values[index]),
+                low=float(measured.ends[index, 0]),
+                high=float(measured.ends[index, 1]),
+                margin=margin_over(float(measured.values[index]), floor.sign, limits[name]),
                 met=bool(met),
             )
             checks.append((option, name, check))
@@ -157,10 +157,10 @@ def _stored_scores(sample: Sample, micro: GroupCounts, stored: Thresholds) -> tu
 
 def _expected_number(stored: Thresholds, *keys: str) -> float:
     """Return a number nested in "expected", or NaN if the file has none there."""
-    found: object = stored.expected
+    entry: object = stored.expected
     for key in keys:
-        found = found.get(key) if isinstance(found, dict) else None
-    return float(found) if isinstance(found, int | float) else math.nan
+        entry = entry.get(key) if isinstance(entry, dict) else None
+    return float(entry) if isinstance(entry, int | float) else math.nan
 
 
 def _fall_sentence(score: StoredScore) -> str:

@@ -40,8 +40,8 @@ class FBeta(Struct, frozen=True):
 
     def value(self, counts: Counts, label: Any = slice(None)) -> Floats:
         """Return F-beta for each entry of the counts, or 0 without objects. `label` is each entry's class."""
-        found = (1.0 + self.beta**2) * counts.tp
-        value: Floats = found / (self.beta**2 * counts.fn + _TINY + counts.fp + found)
+        weighted_tp = (1.0 + self.beta**2) * counts.tp
+        value: Floats = weighted_tp / (self.beta**2 * counts.fn + _TINY + counts.fp + weighted_tp)
         return value
 
     def of(self, counts: ClassCounts) -> float:

@@ -68,10 +68,10 @@ def floors_verdict(sample: Sample, best_f1: float) -> PerClassVerdict | None:
         return None
     singles, per_class = [], []
     for held_out in sample.resampler.folds().take(sample.resampler.bundle, axis=1) == 1:
-        single, own, _ = choose_by_floors(sample, best_f1, used=~held_out)
+        single, class_thresholds, _ = choose_by_floors(sample, best_f1, used=~held_out)
         test = sample.deployed.of_images(held_out)
         singles.append(test.counts_at(single))
-        per_class.append(test.counts_at(own))
+        per_class.append(test.counts_at(class_thresholds))
     return _verdict(ClassCounts.total(singles), ClassCounts.total(per_class), sample, True)
 
 

@@ -13,10 +13,10 @@ from detect_eval.messages import InputError, Option, Text, did_you_mean, example
 from detect_eval.metrics.average_precision import AveragePrecision
 from detect_eval.metrics.image_level import counting
 from detect_eval.options.threshold import (
+    COUNT_METRICS,
     EVERY_CLASS,
     RATE,
     SCORES,
-    TALLIES,
     ByClass,
     Requirement,
     ThresholdOptions,
@@ -31,7 +31,7 @@ from detect_eval.thresholds.floors import MICRO
 Value = TypeVar("Value")
 
 _AP_IOUS = {"ap": None, "ap50": 0.5, "ap75": 0.75}
-_NO_ENDS = np.full(2, np.nan)
+_NO_BOUNDS = np.full(2, np.nan)
 # Three decimals say too little about a value under this, such as a low rate of false alarms.
 _SMALL_VALUE = 0.01
 
@@ -120,17 +120,17 @@ class Measures(Struct, frozen=True, eq=False, dict=True):
         words = metric_words(metric, self.sample)
         if name is None:
             subject = f"mean {words}" if metric in (*SCORES, *_AP_IOUS) else words
-            value, ends = self._overall(metric)
+            value, bounds = self._overall(metric)
         elif "=" in name and name not in self.sample.ranking.classes:
             self._check_slice_needs_no_weights(requirement)
             column, wanted = (part.strip() for part in name.split("=", 1))
-            wanted, value, ends = self._select(self.by_slice(column, metric), wanted, requirement, column)
+            wanted, value, bounds = self._select(self.by_slice(column, metric), wanted, requirement, column)
             name = f"{column}={wanted}"
             subject = f"{f'micro {words}' if metric in SCORES else words} where {column} is {wanted}"
         else:
-            name, value, ends = self._select(self._by_class(metric), name, requirement, "class")
+            name, value, bounds = self._select(self._by_class(metric), name, requirement, "class")
             subject = f"{words} of {name!r}"
-        low, high = (ends if self.sample.options.resamples else _NO_ENDS).tolist()
+        low, high = (bounds if self.sample.options.resamples else _NO_BOUNDS).tolist()
         return Check(
             requirement=str(requirement),
             class_name=name,
@@ -139,7 +139,7 @@ class Measures(Struct, frozen=True, eq=False, dict=True):
             low=low,
             high=high,
             margin=margin_over(float(value), requirement.comparison, requirement.limit),
-            met=requirement.holds(self._tested_values(requirement, np.array([value]), ends[None])[0]),
+            met=requirement.holds(self._tested_values(requirement, np.array([value]), bounds[None])[0]),
         )
 
     def _check_slice_needs_no_weights(self, requirement: Requirement) -> None:
@@ -151,31 +151,31 @@ class Measures(Struct, frozen=True, eq=False, dict=True):
             )
             raise InputError(text, code="conflicting-options")
 
-    def _tested_values(self, requirement: Requirement, values: Floats, ends: Floats) -> Floats:
+    def _tested_values(self, requirement: Requirement, values: Floats, bounds: Floats) -> Floats:
         """Return the values themselves or, with `require_by="bound"`, the worse ends of their intervals."""
-        return values if self.sample.options.require_by == "estimate" else ends[:, int("<" in requirement.comparison)]
+        return values if self.sample.options.require_by == "estimate" else bounds[:, int("<" in requirement.comparison)]
 
-    def _select(self, found: Measured, name: str, requirement: Requirement, noun: str) -> tuple[str, float, Floats]:
+    def _select(self, measured: Measured, name: str, requirement: Requirement, noun: str) -> tuple[str, float, Floats]:
         """Return the name, value and interval of one class or slice. For "*", that is the worst."""
-        if name == EVERY_CLASS and name not in found.names:
-            tested = np.flatnonzero((found.objects > 0) | (requirement.metric in ("fp", RATE)))
+        if name == EVERY_CLASS and name not in measured.names:
+            tested = np.flatnonzero((measured.objects > 0) | (requirement.metric in ("fp", RATE)))
             if len(tested) == 0:
-                return name, np.nan, _NO_ENDS
+                return name, np.nan, _NO_BOUNDS
             # argmin and argmax both take NaN first.
             worst = np.argmin if ">" in requirement.comparison else np.argmax
-            index = tested[worst(self._tested_values(requirement, found.values, found.ends)[tested])]
+            index = tested[worst(self._tested_values(requirement, measured.values, measured.ends)[tested])]
         else:
             # A slice of sizes, such as "small, under 32 px", also goes by its first word.
-            indices = {known.casefold().partition(",")[0]: n for n, known in enumerate(found.names)}
-            index = found.names.index(name) if name in found.names else indices.get(name.casefold())
+            indices = {known.casefold().partition(",")[0]: n for n, known in enumerate(measured.names)}
+            index = measured.names.index(name) if name in measured.names else indices.get(name.casefold())
             if index is None:
-                text = f": no {noun} is {name!r}. {_hint(name, found.names)}"
+                text = f": no {noun} is {name!r}. {_hint(name, measured.names)}"
                 raise InputError(mention("require", str(requirement)), text, code="invalid-requirement")
-        return found.names[index], found.values[index], found.ends[index]
+        return measured.names[index], measured.values[index], measured.ends[index]
 
     def _by_class(self, metric: str) -> Measured:
         ranking = self.sample.ranking
-        if metric in (*SCORES, *TALLIES):
+        if metric in (*SCORES, *COUNT_METRICS):
             return self.sample.measured(metric, ranking.classes, self._counts)
         if metric == "counting_error":
             values = counting(self.sample.deployed, self.threshold, self.sample.known_images).error
@@ -184,26 +184,28 @@ class Measures(Struct, frozen=True, eq=False, dict=True):
         return Measured(ranking.classes, values, self._class_ap_intervals(metric, values), ranking.objects)
 
     def _overall(self, metric: str) -> tuple[float, Floats]:
-        if (score := metric.removeprefix("micro_")) in SCORES:
-            average, index = "mean" if score == metric else "micro", SCORES.index(score)
+        if (base_metric := metric.removeprefix("micro_")) in SCORES:
+            average, index = "mean" if base_metric == metric else "micro", SCORES.index(base_metric)
             return self.sample.deployed.counts_at(self.threshold).scores(average)[index], self.intervals(average)[index]
-        if metric in TALLIES:
-            found = self.sample.measured(metric, [MICRO], self._counts.micro())
-            return found.values[0], found.ends[0]
+        if metric in COUNT_METRICS:
+            measured = self.sample.measured(metric, [MICRO], self._counts.micro())
+            return measured.values[0], measured.ends[0]
         if metric == "counting_error":
-            return self._by_class(metric).values.sum(), _NO_ENDS
+            return self._by_class(metric).values.sum(), _NO_BOUNDS
         means = {"ap": self.ap.mean, "ap50": defined_mean(self.ap.per_class_50)}
         value = _looked_up(metric, {**self.ap.coco, **self.overall, **means})
         if np.count_nonzero(has_objects := self.sample.ranking.objects > 0) == 1 and metric in _AP_IOUS:
             return value, self._class_ap_intervals(metric, np.full(len(has_objects), value))[has_objects][0]
-        margin = self.sample.size.margin(np.array(list(map(defined_mean, self._resampled_ap(metric)))))
-        return value, np.array([value - margin, value + margin]).clip(0, 1)
+        half_width = self.sample.size.margin(np.array(list(map(defined_mean, self._resampled_ap(metric)))))
+        return value, np.array([value - half_width, value + half_width]).clip(0, 1)
 
     def _class_ap_intervals(self, metric: str, values: Floats) -> Floats:
-        margins = np.array([self.sample.size.margin(column) for column in self._resampled_ap(metric).T])
+        half_widths = np.array([self.sample.size.margin(column) for column in self._resampled_ap(metric).T])
         # A bootstrap of a few objects shows little, so the interval is at least that of so many trials.
         low, high = clopper_pearson(values, self._counts.groups_with_objects()).T
-        return np.column_stack([np.minimum(values - margins, low), np.maximum(values + margins, high)]).clip(0, 1)
+        return np.column_stack([np.minimum(values - half_widths, low), np.maximum(values + half_widths, high)]).clip(
+            0, 1
+        )
 
     def _resampled_ap(self, metric: str) -> Floats:
         """Return each class's AP on each resample. There are no rows if the metric has no interval."""

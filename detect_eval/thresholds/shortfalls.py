@@ -15,9 +15,9 @@ def shortfall_sentences(shortfalls: Sequence[Shortfall], sample: Sample) -> list
     """Return what is not met and what would help, for each floor and for its first few classes."""
     sentences = []
     for option in dict.fromkeys(shortfall.option for shortfall in shortfalls):
-        own = [shortfall for shortfall in shortfalls if shortfall.option == option]
-        sentences += [_sentence(shortfall, sample) for shortfall in own[:_CLASSES_NAMED]]
-        if (more := len(own) - _CLASSES_NAMED) > 0:
+        of_floor = [shortfall for shortfall in shortfalls if shortfall.option == option]
+        sentences += [_sentence(shortfall, sample) for shortfall in of_floor[:_CLASSES_NAMED]]
+        if (more := len(of_floor) - _CLASSES_NAMED) > 0:
             classes = counted(more, "more class")
             sentences.append(
                 f'the {FLOORS[option].name} floor is not met for {classes}: see "unmet_floors" in metrics.json.'

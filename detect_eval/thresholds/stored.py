@@ -355,8 +355,8 @@ def _with_asked_floors(stored: Thresholds) -> Thresholds:
     asked: Floors = {}
     for metric, limit, by_class in _STATED_FLOOR.findall(stored.objective):
         limits = {name: number for number, name in _STATED_CLASS_LIMIT.findall(by_class)} or {"the rest": limit}
-        own = {name: limits.get(name, limits.get("the rest")) for name in names}
-        asked[options[metric]] = {name: float(number) for name, number in own.items() if number}
+        limit_of_class = {name: limits.get(name, limits.get("the rest")) for name in names}
+        asked[options[metric]] = {name: float(number) for name, number in limit_of_class.items() if number}
     held = (stored.floors or {}) if stored.unmet else asked
     unmet = {
         option: missed

@@ -103,18 +103,18 @@ class Resampled(Struct, frozen=True, eq=False, dict=True):
         counts = ranking.counts_at(threshold)
         estimate, micro = counts.scores("mean"), counts.pooled
         pairs = zip(estimate, resampled.T, strict=True)
-        ends = np.array([_percentile_interval(value, values, sample.size.widening) for value, values in pairs])
+        bounds = np.array([_percentile_interval(value, values, sample.size.widening) for value, values in pairs])
         # A tuned threshold overfits by about as much as cross-validation takes off F1. Under a floor, only F1 may.
         is_tuned = np.array([not sample.options.floors, not sample.options.floors, True])
-        ends[is_tuned & (estimate < 1), 0] -= max(self._measured_f1 - self._expected_f1, 0)
+        bounds[is_tuned & (estimate < 1), 0] -= max(self._measured_f1 - self._expected_f1, 0)
 
         # A bootstrap cannot draw errors that the sample lacks. With few, it is widened to the micro interval.
         errors = np.array([micro.fp, micro.fn, micro.fp + micro.fn])
         if (few := (np.minimum(errors, micro.tp) < _FEW_BOXES) | (ranking.fp_weight is not None)).any():
             by_group = GroupCounts.of_classes(ranking, threshold, sample.groups.of_image)
             shifted = _rows(sample.intervals(by_group.micro()), 0) + (estimate - counts.scores("micro"))[:, None]
-            ends[few] = np.column_stack([np.fmin(ends, shifted)[:, 0], np.fmax(ends, shifted)[:, 1]])[few]
-        return ends.clip(0, 1)
+            bounds[few] = np.column_stack([np.fmin(bounds, shifted)[:, 0], np.fmax(bounds, shifted)[:, 1]])[few]
+        return bounds.clip(0, 1)
 
     @property
     def _most_kept(self) -> int:
@@ -242,8 +242,8 @@ def cross_validated_f1(sample: Sample, search: Search) -> float:
     kept, choice_of_fold = np.unique(search.candidates.take(search.choices(1 - folds)), return_inverse=True)
     ranking = sample.deployed.top(kept[-1])
     grid = OperatingPoints.of(ranking, np.arange(classes).repeat(len(kept)), np.tile(kept, classes))
-    own_points = np.arange(len(folds))[:, None], choice_of_fold[:, None] + np.arange(classes) * len(kept)
-    held_out = grid.weighted(resampler.bundle)(folds)[own_points]
+    chosen_points = np.arange(len(folds))[:, None], choice_of_fold[:, None] + np.arange(classes) * len(kept)
+    held_out = grid.weighted(resampler.bundle)(folds)[chosen_points]
     rounds = ClassCounts.total([held_out[fold::FOLDS] for fold in range(FOLDS)])
     return float(rounds.scores(sample.options.average)[:, 2].mean())
 

@@ -18,7 +18,7 @@ def test_the_pairs_at_each_position_are_those_of_the_matcher(options):
     for result in results(options, seeds=8):
         slider = Slider.of(result)
         run = RunColumns.of(result, slider.thresholds, MAX_PREDICTIONS)
-        for position in {*range(0, len(slider.values), 7), slider.own, len(slider.values) - 1}:
+        for position in {*range(0, len(slider.values), 7), slider.run_position, len(slider.values) - 1}:
             fates = assign(result.details.matching, np.broadcast_to(slider.thresholds[position], len(result.classes)))
             here = (run.first <= position) & (position <= run.last) & np.isin(run.pairs.prediction, fates.kept)
             expected = [

@@ -102,7 +102,7 @@ def explain_unknown_images(
     with suppress(InputError):
         for pairing in by_position(truth, predictions, "position", None):
             sample = Sample.of(Alignment.of(truth, predictions, options, pairing, max_distance))
-            if sample.fit.count >= MIN_BOXES and sample.lies_on_objects:
+            if sample.fit.count >= MIN_BOXES and sample.overlaps_objects:
                 orders.append((pairing, sample))
     if not orders:
         return None

@@ -46,8 +46,8 @@ class ClassAgreement:
         self._few_pairs = self._pairs_of(sample)
 
     def _pairs_of(self, sample: Sample) -> tuple[Ints, Ints]:
-        predicted, own_true = sample.class_pairs()
-        true = self.joiner.of_truth[own_true]
+        predicted, true_in_file = sample.class_pairs()
+        true = self.joiner.of_truth[true_in_file]
         return predicted[true >= 0], true[true >= 0]
 
     @cached_property
@@ -74,7 +74,7 @@ class ClassAgreement:
         return fit
 
     def interpretations(self, numberings: Sequence[Numbering]) -> list[Interpretation]:
-        fits = self.fits(list(map(self.joiner.true_classes.behind, numberings))) if numberings else []
+        fits = self.fits(list(map(self.joiner.true_classes.of_numbers, numberings))) if numberings else []
         return [
             Interpretation(each.assumption, fit, (each.option,)) for each, fit in zip(numberings, fits, strict=True)
         ]
@@ -83,7 +83,9 @@ class ClassAgreement:
         """Return the true class that each of the predictions' own classes mostly lies on, the most frequent first."""
         predicted, true = (column.tolist() for column in self.pairs)
         totals, counts = Counter(predicted), Counter(zip(predicted, true, strict=True)).most_common()
-        return {own: other for (own, other), count in counts if count >= min_count and count > min_share * totals[own]}
+        return {
+            label: other for (label, other), count in counts if count >= min_count and count > min_share * totals[label]
+        }
 
 
 def diagnose_unknown_numbers(
@@ -135,9 +137,9 @@ def _synonyms(agreement: ClassAgreement, classes: JoinedClasses, numbering: Numb
     if not never_predicted or lookup.max(initial=-1) < first_unlabelled or joiner.true_classes.table.names is None:
         return None
     names, synonym_of = joiner.predicted_names(numbering), {}
-    for own, true in agreement.usual_true_classes(_MIN_SYNONYM_OVERLAPS, _MIN_SYNONYM_SHARE).items():
-        if lookup[own] >= first_unlabelled and true in never_predicted and true not in synonym_of:
-            synonym_of[true] = names[own]
+    for label, true in agreement.usual_true_classes(_MIN_SYNONYM_OVERLAPS, _MIN_SYNONYM_SHARE).items():
+        if lookup[label] >= first_unlabelled and true in never_predicted and true not in synonym_of:
+            synonym_of[true] = names[label]
     if not synonym_of:
         return None
     rules = [f"{synonym_of[true]}={classes.names[true]}" for true in sorted(synonym_of)]
@@ -147,7 +149,7 @@ def _synonyms(agreement: ClassAgreement, classes: JoinedClasses, numbering: Numb
     shares_no_class = predicted.isdisjoint(joiner.labelled)
     problem = "No predicted class has the name of a labelled one" if shares_no_class else "Some classes have two names"
     note = warning("class-names-differ", problem, ". By the overlaps, pass ", options, ".")
-    stops = shares_no_class and len(agreement.pairs[0]) >= MIN_BOXES and agreement.sample.lies_on_objects
+    stops = shares_no_class and len(agreement.pairs[0]) >= MIN_BOXES and agreement.sample.overlaps_objects
     return Suggestion(note, joiner.predictions.origin.name if stops and not joiner.rules else None)
 
 
@@ -158,7 +160,7 @@ def diagnose_classes(
     joiner, lookup = agreement.joiner, classes.of_predictions
     [fit] = agreement.fits([lookup])
     # The classes of boxes that lie at random say nothing about the files.
-    if fit.is_good or not fit.count or not agreement.sample.lies_on_objects:
+    if fit.is_good or not fit.count or not agreement.sample.overlaps_objects:
         return _synonyms(agreement, classes, numbering)
     source = joiner.predictions.origin.name
     is_stated = joiner.numberings is not None and joiner.numberings.by_convention()[1] == "stated"
@@ -183,13 +185,13 @@ def _reordered(
     """The model may list its classes in another order."""
     lookup = classes.of_predictions
     usual = agreement.usual_true_classes(_MIN_CONFUSIONS, _MIN_CONFUSED_SHARE)
-    confused = {own: true for own, true in usual.items() if 0 <= lookup[own] != true}
+    confused = {label: true for label, true in usual.items() if 0 <= lookup[label] != true}
     if not confused or agreement.is_collapsed:
         return
     reordered = lookup.copy()
     reordered[list(confused)] = list(confused.values())
-    own, true = next(iter(confused.items()))
-    example = f"{classes.names[lookup[own]]!r} for {classes.names[true]!r}"
+    label, true = next(iter(confused.items()))
+    example = f"{classes.names[lookup[label]]!r} for {classes.names[true]!r}"
     assumption = f"the model's classes have another order or other names, as {example}"
     interpretation = Interpretation(
         assumption, agreement.fits([lookup, reordered])[1], (Option("predictions_classes"),)

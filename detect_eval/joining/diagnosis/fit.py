@@ -156,11 +156,11 @@ def suggest_alternative(current: Fit, alternatives: Iterable[Alternative], sourc
         return None
     top_score = max(each.interpretation.fit.score for each in better)
     best = next(each for each in better if each.interpretation.fit.score > top_score - MIN_GAIN)
-    found, fit = best.interpretation, best.interpretation.fit
-    evidence = f"It seems that {found.assumption} ({fit.against(current)})."
-    if not found.options:
+    interpretation, fit = best.interpretation, best.interpretation.fit
+    evidence = f"It seems that {interpretation.assumption} ({fit.against(current)})."
+    if not interpretation.options:
         return Suggestion(warning(best.code, evidence, " If so, correct the predictions."))
-    advice = (" If so, pass ", found.options_text)
+    advice = (" If so, pass ", interpretation.options_text)
     is_far_better = fit.is_far_better_than(current, must_double_score=best.must_double_score)
     if best.confirmed_by and fit.count >= MIN_BOXES and is_far_better:
         return Suggestion(warning(best.code, evidence, advice, "; if not, ", best.confirmed_by, "."), source)

@@ -129,7 +129,7 @@ class Sample(Struct, frozen=True, dict=True):
         return Fit("mean IoU", count, self.mean_iou, float(mean.sum()) / count, variance)
 
     @property
-    def lies_on_objects(self) -> bool:
+    def overlaps_objects(self) -> bool:
         """Whether the predictions find objects, so that their classes say something about the files."""
         return self.fit.is_convincing or self.fits_static_scene
 
