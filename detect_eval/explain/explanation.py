@@ -191,10 +191,10 @@ class Explanation:
         if metric == "ap" and self._options.require_by == "estimate":
             return Measured(names, division.ap, np.full((len(names), 2), np.nan), division.counts.objects)
         if metric not in (*SCORES, *COUNT_METRICS):
+            lacking = "confidence bound for ap" if metric == "ap" else metric
             raise InputError(
                 mention("require"),
-                f": a slice has no {metric}, or no confidence bound for it. "
-                f"Use one of {', '.join((*SCORES, *COUNT_METRICS))}.",
+                f": a slice has no {lacking}. Use one of {', '.join((*SCORES, *COUNT_METRICS))}.",
                 code="unknown-metric",
             )
         details = division.details

@@ -29,7 +29,7 @@ COUNT_METRICS = ("tp", "fp", "fn", RATE)
 CLASS_METRICS = (*SCORES, "ap", "ap50", *COUNT_METRICS, "counting_error")
 _OVERALL_METRICS = ("calibration_error", "kept_calibration_error", "log_average_miss_rate", "optimal_lrp")
 METRICS = (*CLASS_METRICS, *(f"micro_{name}" for name in SCORES), *_OVERALL_METRICS)
-# Which of these there are depends on the protocol: ap75, apr, ar300, mr, p.
+# The name of a metric that only some protocols report, such as ap75, apr, ar300, mr or p.
 BENCHMARK_METRIC = re.compile(r"a[pr](\d[\d_]*|[a-z])?|mr|p|r")
 WITH_INTERVALS = (*SCORES, *(f"micro_{name}" for name in SCORES), RATE, "ap", "ap50", "ap75")
 EVERY_CLASS = "*"
@@ -42,7 +42,7 @@ _ALIASES = {
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _FORM = re.compile(r"\s*([\w.-]+)\s*(?:\[(.+)\])?\s*([<>]=?)\s*([^\s%]+)\s*(%?)\s*", re.DOTALL)
 # Wider than the rounding error of a mean, so that a mean of exactly 0.8 passes ">=0.8".
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
 
 
 def metric_name(written: str) -> str:
@@ -77,7 +77,8 @@ class Requirement:
         if metric not in known and not BENCHMARK_METRIC.fullmatch(metric):
             scope = "" if class_name is None else " for one class or slice"
             raise invalid(
-                f"there is no metric {written!r}{scope}. Use {', '.join(known)}, or the protocol's, such as ap75."
+                f"there is no metric {written!r}{scope}. Use {', '.join(known)}, "
+                "or a metric of the protocol, such as ap75."
             )
         limit = float(f"{number}e-2" if percent else number)
         is_share = metric not in (*COUNT_METRICS, "counting_error")
@@ -89,7 +90,7 @@ class Requirement:
     def holds(self, value: float) -> bool:
         """Return whether a value passes. An undefined value fails."""
         return bool(
-            _COMPARISONS[self.comparison](self.limit if abs(value - self.limit) < _ROUNDING else value, self.limit)
+            _COMPARISONS[self.comparison](self.limit if abs(value - self.limit) < ROUNDING else value, self.limit)
         )
 
     def __str__(self) -> str:

@@ -19,8 +19,9 @@ from detect_eval.thresholds.floors import MICRO, Floors
 from detect_eval.thresholds.requirements import Check, margin_over, metric_words, with_interval
 from detect_eval.thresholds.stored import Thresholds
 
-# A fall in precision or recall is large if it exceeds the first, or the second as a share of the stored value.
-_LARGE_FALL, _LARGE_RELATIVE_FALL = 0.1, 0.5
+# A fall in precision or recall is large if it exceeds either of these.
+_LARGE_FALL = 0.1
+_LARGE_RELATIVE_FALL = 0.5  # As a share of the stored value.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +86,9 @@ class Gate(Struct, frozen=True):
             ]
         untested |= {name for limits in (stored.floors or {}).values() for name in limits} - known
         if untested:
-            text = f"The stored floors of {examples(sorted(untested))} are not tested: this run has too few such boxes."
+            text = (
+                f"The stored floors of {examples(sorted(untested))} are not tested: their classes have too few boxes."
+            )
             notes.append(warning("floor-not-tested", text))
         if stored.floors:
             failures += [_fall_sentence(score) for score in scores if score.fell]
@@ -164,4 +167,4 @@ def _expected_number(stored: Thresholds, *keys: str) -> float:
 
 
 def _fall_sentence(score: StoredScore) -> str:
-    return f"micro {score.metric} fell from {score.stored:.3f} to {with_interval(score.value, score.low, score.high)}."
+    return f"micro {score.metric} fell from {score.stored:.3g} to {with_interval(score.value, score.low, score.high)}."

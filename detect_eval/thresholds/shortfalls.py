@@ -7,6 +7,7 @@ from detect_eval.messages import counted
 from detect_eval.options.threshold import FLOORS
 from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.floors import MAX_GROWTH, Shortfall
+from detect_eval.thresholds.requirements import rounded_against
 
 _CLASSES_NAMED = 5
 
@@ -53,6 +54,4 @@ def _sentence(shortfall: Shortfall, sample: Sample) -> str:
 
 def _rounded(value: float, shortfall: Shortfall) -> str:
     """Return a value that misses the limit with three significant digits, or more if it would then seem to meet it."""
-    floor = FLOORS[shortfall.option]
-    texts = (f"{value:.{digits}g}" for digits in range(3, 17))
-    return next((text for text in texts if not floor.clears(float(text), shortfall.limit)), repr(value))
+    return rounded_against(value, shortfall.limit, 3)

@@ -1,4 +1,5 @@
 import json
+from math import nan
 
 import pytest
 
@@ -72,7 +73,8 @@ def test_comparisons_and_undefined_values(requirement, failure):
         ("f1>=nan", "invalid-requirement", "nan"),
         ("accuracy>=0.8", "invalid-requirement", "'accuracy'"),
         ("micro_f1[penny]>=0.8", "invalid-requirement", "'micro_f1'"),
-        ("apr>=0.8", "invalid-requirement", "apr"),
+        ("apr>=0.8", "invalid-requirement", "apr>=0.8"),
+        ("apr[penny]>=0.8", "invalid-requirement", r"apr\[penny\]>=0.8"),
         ("recall[weather=rain]>=0.8", None, "'weather'"),
         ("recall[size=tiny]>=0.8", "invalid-requirement", "'tiny'"),
         ("recall[Penny]>=0.8", "unknown-class", "'penny'"),
@@ -86,3 +88,41 @@ def test_a_requirement_that_makes_no_sense_is_bad_input(requirement, code, named
 def test_a_bad_requirement_stops_the_command_before_anything_is_written(tmp_path):
     assert run("run", *SAMPLE_PAIR, "--require", "recall[size=tiny]>=0.8", "-o", tmp_path / "out").status == 2
     assert not (tmp_path / "out").exists()
+
+
+def test_only_a_size_slice_goes_by_its_first_word(tmp_path):
+    (tmp_path / "facts.csv").write_text('image,city\n1.jpg,"Paris, France"\n2.jpg,"Paris, Texas"\n')
+    objects = [box("cat", 0, 0, 9, 9, image=image) for image in (0, 1)]
+
+    def checks(*tests):
+        options = {"image_metadata": tmp_path / "facts.csv", "require": tests}
+        return evaluate(objects, [box("cat", 0, 0, 9, 9, 0.9)], **options).deployment.checks
+
+    tests = "recall[city=paris, france]>=0", "recall[city=Paris, Texas]>=0", "recall[size=Small]>=0"
+    assert [check.value for check in checks(*tests)] == [1, 0, 0.5]
+    with refused("'Paris'", code="invalid-requirement"):
+        checks("recall[city=Paris]>=0")
+
+
+@pytest.mark.parametrize(
+    ("requirement", "numbers", "shown"),
+    [
+        ("recall>=0.9", (0.89996, 0.85, 0.95), "0.89996 (95% CI 0.850-0.950)"),
+        ("recall>0.9", (0.9000001, nan, nan), "0.9000001"),
+        ("precision >= 0.9", (0.93, 0.89996, 0.95), "0.93 (95% CI 0.89996-0.950)"),
+        ("false alarms per image <= 0.005", (0.004, 0.003, 0.00501), "0.004 (95% CI 0.003-0.00501)"),
+        ("f1[a<b]>=0.3", (0.1 + 0.2, nan, nan), "0.3"),
+        ("fp<1000", (1234567, nan, nan), "1,234,567"),
+    ],
+)
+def test_rounding_never_hides_which_side_of_the_limit_a_number_is_on(requirement, numbers, shown):
+    value, low, high = numbers
+    check = de.Check(
+        requirement=requirement, class_name=None, subject="it", value=value, low=low, high=high, margin=0, met=False
+    )
+    assert check.outcome.endswith(f" {shown}.")
+
+
+def test_a_long_abbreviation_is_in_capitals_too():
+    result = de.evaluate(*SAMPLE_PAIR, max_detections=[1, 10, 1000], require=["ar1000>=0", "recall>=0"], resamples=0)
+    assert [check.subject for check in result.deployment.checks] == ["AR1000", "mean recall"]
