@@ -15,6 +15,7 @@ from detect_eval.formats.format import Copies, Format, Preview
 from detect_eval.formats.json_files import as_list, decode_or_explain
 from detect_eval.formats.json_filter import JsonText
 from detect_eval.formats.source import Source, read_bytes
+from detect_eval.messages import Note, examples, warning
 
 _SUFFIXES = (".odgt", ".json", ".jsonl")
 _NO_BOX = (nan,) * 4
@@ -53,7 +54,8 @@ def is_crowdhuman(preview: Preview) -> bool:
 def read_crowdhuman(source: Source) -> Contents:
     path = source.only_file(_SUFFIXES)
     records = decode_or_explain(as_list(read_bytes(path)), list[_Image], str(path), "CrowdHuman's .odgt")
-    # A file may have both lists. If it has only the wrong one, that is read, so that the error says what it holds.
+    # A file may have both `gtboxes` and `dtboxes`. If it lacks the list that this input needs, the other list is read,
+    # so that a later check can report that ground truth and predictions were swapped.
     has_truth, has_results = (any(getattr(r, key) is not None for r in records) for key in ("gtboxes", "dtboxes"))
     are_results = has_results and not (source.is_truth and has_truth)
     lists = [(record.dtboxes if are_results else record.gtboxes) or () for record in records]
@@ -80,7 +82,20 @@ def read_crowdhuman(source: Source) -> Contents:
         crowd=None if are_results else np.array([_is_ignored(box, part) for box in boxes], np.bool_),
         facts={"fields": ("box",)} if part == chosen else {},
         only_predictions=are_results,
+        notes=() if are_results else _unknown_tag_notes(boxes, path),
     )
+
+
+def _unknown_tag_notes(labels: Sequence[_Box], path: Path) -> tuple[Note, ...]:
+    """Warn of tags that CrowdHuman's ground truth does not use. Their boxes are ignored, like those tagged "mask"."""
+    tags = [box.tag for box in labels if box.tag not in ("person", "mask")]
+    if not tags:
+        return ()
+    text = (
+        f"{path.name}: boxes with the tag {examples(list(dict.fromkeys(tags)))} ({len(tags):,} of {len(labels):,}) are "
+        "ignored as crowds. If they are people, change their tag to 'person'."
+    )
+    return (warning("unknown-tags", text),)
 
 
 def _is_ignored(box: _Box, part: str) -> bool:

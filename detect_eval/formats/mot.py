@@ -30,11 +30,14 @@ _MIN_VISIBILITY, _MIN_VISIBILITY_IN_MOT20 = 0.5, 0.25
 _PEDESTRIAN = ClassTable(ids=[1], names=["pedestrian"])
 # A person on a vehicle, a static person, a distractor and a reflection. MOT20 adds vehicles without a motor.
 _DISTRACTORS, _DISTRACTOR_IN_MOT20 = (2, 7, 8, 12), 6
+# Only the name of a sequence shows that it is from MOT20.
+_MOT20_MARK = "MOT20-"
 _VISDRONE_ROW = "left,top,width,height,score,class,truncation,occlusion"
 _VISDRONE_CLASSES = (
     *("pedestrian", "people", "bicycle", "car", "van"),
     *("truck", "tricycle", "awning-tricycle", "bus", "motor"),
 )
+# VisDrone's class ids for an ignored region, and for an object of none of its ten classes.
 _REGION, _OTHERS = 0, 11
 
 
@@ -95,10 +98,12 @@ def _mot_truth(contents: Contents, flag: Floats, class_id: Ints, rows: TextRows)
         label = find_keys(class_id.tolist(), classes.keys)
         rows.origin.refuse(label < 0, f"the class is not one of the {len(classes):,} in {listed}. Correct it.")
         return replace(contents, classes=classes, label=label)
-    # The challenge counts only pedestrians. A file that counts other classes is not the challenge's.
+    # MOTChallenge gives the flag 0 to every class but 1, pedestrians. If another class is not flagged, this is some
+    # other data set in MOT's format: all its classes are kept, and MOTChallenge's rules do not apply.
     if (class_id[~ignored] != 1).any():
         return replace(contents, classes=ClassTable(ids=np.unique(class_id).tolist()))
-    is_mot20 = np.array(["MOT20-" in video for video in contents.images.fields["video_id"]], np.bool_)[contents.image]
+    videos = contents.images.fields["video_id"]
+    is_mot20 = np.array([_MOT20_MARK in video for video in videos], np.bool_)[contents.image]
     kept = np.isin(class_id, (1, *_DISTRACTORS)) | (is_mot20 & (class_id == _DISTRACTOR_IN_MOT20))
     visibility = _optional_column(rows, _VISIBILITY_COLUMN, -1)
     hidden = ~ignored & (visibility >= 0) & (visibility < np.where(is_mot20, _MIN_VISIBILITY_IN_MOT20, _MIN_VISIBILITY))
@@ -110,7 +115,7 @@ def _mot_truth(contents: Contents, flag: Floats, class_id: Ints, rows: TextRows)
             f"are ignored, and vehicles and occluders ({np.count_nonzero(~kept):,}) are left out. Unlike here, "
             "TrackEval counts a prediction on a pedestrian with the flag 0 as a false positive."
         )
-        notes.append(info("mot-ignored-objects", text))
+        notes.append(info("mot-ignored-objects", text, " ", _rules_applied(set(videos))))
     if hidden.any():
         text = (
             f"Pedestrians with a visibility under {_MIN_VISIBILITY} (in MOT20, {_MIN_VISIBILITY_IN_MOT20}) count here: "
@@ -123,6 +128,20 @@ def _mot_truth(contents: Contents, flag: Floats, class_id: Ints, rows: TextRows)
         classes=_PEDESTRIAN,
         label=np.zeros(np.count_nonzero(kept), np.int32),
         notes=tuple(notes),
+    )
+
+
+def _rules_applied(sequences: set[str]) -> str:
+    """Return a sentence that says which edition's rules were applied to the sequences with these names."""
+    mot20_count = sum(_MOT20_MARK in name for name in sequences)
+    rules = "MOT20's rules, which count non-motorised vehicles as distractors,"
+    if mot20_count == 0:
+        return f"Applied MOT17's rules: {rules} apply only to a sequence with {_MOT20_MARK!r} in its name."
+    if mot20_count == len(sequences):
+        return f"Applied {rules} since every sequence has {_MOT20_MARK!r} in its name."
+    return (
+        f"Applied {rules} to the sequences with {_MOT20_MARK!r} in their name ({mot20_count:,} of {len(sequences):,}), "
+        "and MOT17's rules to the others."
     )
 
 
@@ -151,10 +170,14 @@ def read_visdrone(source: Source) -> Contents:
         table = table[:, 2:]
     else:
         table, image, images = rows.table(8, _VISDRONE_ROW), rows.file, files.images(source)
-    rows.origin.refuse(rows.count != rows.count[:1], "some files are for images and some for video. Keep them apart.")
+    rows.origin.refuse(
+        rows.count != rows.count[:1],
+        "this row's length differs from the first row's. VisDrone has 8 columns for still images and 10 for video: "
+        "put the two kinds of file in separate folders, and evaluate each folder.",
+    )
     score, class_id = table[:, 4], table[:, 5]
     known = np.isin(class_id, range(_OTHERS + 1))
-    rows.origin.refuse(~known, f"the class is not one of VisDrone's, 0 to {_OTHERS}. Correct it.")
+    rows.origin.refuse(~known, f"the class id is outside VisDrone's range, 0 to {_OTHERS}. Correct it.")
     label, ids = factorise_integers(class_id.astype(np.int64))
     classes = ClassTable(ids=ids.tolist())
     contents = Contents(origin=rows.origin, images=images, classes=classes, image=image, label=label, box=table[:, :4])
@@ -175,9 +198,9 @@ def _visdrone_truth(contents: Contents, flag: Floats, class_id: Ints, rows: Text
     names = (*_VISDRONE_CLASSES, "others") if (class_id == _OTHERS).any() else _VISDRONE_CLASSES
     note = info(
         "visdrone-ap-differs",
-        f"Objects that lie half inside an ignored region ({covered.sum():,}) are ignored, as in VisDrone's toolkit. "
-        "Its AP still differs: it drops every prediction half inside those regions, allows 500 predictions an image, "
-        "uses all-point AP, and weights each class by the number of images that hold it.",
+        f"Objects with at least half their area in an ignored region ({covered.sum():,}) are ignored, as in VisDrone's "
+        "toolkit. The toolkit's AP still differs: it also drops predictions with half their area in such a region, "
+        "allows 500 predictions per image, uses all-point AP, and weights each class by its number of images.",
     )
     return replace(
         contents,
@@ -242,17 +265,35 @@ def _sequence_of(source: Source, file: str) -> _Video:
     video = _Video((match[1] or folder.name).rstrip("/"), match[1] or "")
     if not source.is_truth or not (path := folder / "seqinfo.ini").is_file():
         return video
+    return _with_seqinfo(video, path)
+
+
+def _with_seqinfo(video: _Video, path: Path) -> _Video:
+    """Return the video with the number of frames and the frame size that its seqinfo.ini states."""
+
+    def invalid(problem: str) -> InputError:
+        return InputError(f"{path}: {problem}. Correct the file, or remove it.", code="invalid-settings")
+
     settings = configparser.ConfigParser(interpolation=None, strict=False)
     try:
         settings.read_string(read_text(path, MAX_SETTINGS_BYTES))
-        stated = settings["Sequence"]
-        size = float(stated.get("imWidth") or "nan"), float(stated.get("imHeight") or "nan")
-        return replace(video, length=int(stated["seqLength"]), size=size)
-    except (configparser.Error, KeyError, ValueError):
-        raise InputError(
-            f"{path}: no seqLength can be read under [Sequence]. Correct the file, or remove it.",
-            code="invalid-settings",
-        ) from None
+    except configparser.Error:
+        raise invalid("its lines must have the form name=value, and stand under [Sequence]") from None
+    if not settings.has_option("Sequence", "seqLength"):
+        raise invalid("there is no seqLength under [Sequence]")
+    stated = settings["Sequence"]
+
+    def side(key: str) -> float:
+        try:
+            return float(stated.get(key) or "nan")
+        except ValueError:
+            raise invalid(f"{key} is {stated[key]!r:.60}, which is not a number") from None
+
+    try:
+        length = int(stated["seqLength"])
+    except ValueError:
+        raise invalid(f"seqLength is {stated['seqLength']!r:.60}, which is not a whole number") from None
+    return replace(video, length=length, size=(side("imWidth"), side("imHeight")))
 
 
 def _frames_of(

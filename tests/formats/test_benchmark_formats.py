@@ -129,6 +129,24 @@ def test_seqinfo_lists_the_frames_and_their_size(tmp_path):
             de.read_ground_truth(truth)
 
 
+@pytest.mark.parametrize("setting", ["imWidth=1920px", "imHeight=tall", "seqLength=3.5"])
+def test_the_faulty_setting_in_seqinfo_is_named(setting, tmp_path):
+    save(tmp_path / "a/seqinfo.ini", f"[Sequence]\nseqLength=3\n{setting}\n")
+    with refused("{}.*{}".format(*setting.split("=")), code="invalid-settings"):
+        de.read_ground_truth(save(tmp_path / "a/gt/gt.txt", mot_rows("1,1,1")))
+
+
+@pytest.mark.parametrize(
+    ("sequences", "rules"),
+    [(["MOT20-01"], "Applied MOT20's rules"), (["renamed"], "Applied MOT17's"), (["MOT20-01", "b"], "1 of 2")],
+)
+def test_mots_note_says_whose_rules_were_applied(sequences, rules, tmp_path):
+    for sequence in sequences:
+        save(tmp_path / sequence / "gt/gt.txt", mot_rows("1,1,1", "0,6,1"))
+    truth = de.read_ground_truth(tmp_path)
+    assert codes(truth) == ["mot-ignored-objects"] and rules in truth.notes[0]
+
+
 def test_mot15_has_positions_where_later_years_have_classes(tmp_path):
     truth = de.read_ground_truth(save(tmp_path / "gt.txt", mot_rows("1,-4.15,7.3,0", "1,3,2.5,0", "0,-1,-1,-1")))
     assert (truth.classes.names, truth.rows.ignored.tolist()) == (["pedestrian"], [False, False, True])
@@ -189,6 +207,13 @@ def test_crowdhumans_masks_and_ignored_people_are_crowds(tmp_path):
     assert joined(path, [], fields="box=vbox").objects.box[0].tolist() == [0, 0, 10, 20]
     with refused("vbx", code="option-without-effect"):
         joined(path, [], fields="box=vbx")
+
+
+@pytest.mark.parametrize(("tag", "notes"), [(1, ["unknown-tags"]), ("Person", ["unknown-tags"]), ("mask", [])])
+def test_crowdhuman_warns_of_unknown_tags_in_the_ground_truth(tag, notes, tmp_path):
+    path = odgt(tmp_path / "a.odgt", {"ID": "a", "gtboxes": [{"tag": tag, "fbox": [0, 0, 10, 30]}]})
+    assert de.read_ground_truth(path).rows.crowd.all()
+    assert [code for code in codes(de.evaluate(path, []), "warning") if code == "unknown-tags"] == notes
 
 
 def test_crowdhumans_results_give_the_sizes(tmp_path):
