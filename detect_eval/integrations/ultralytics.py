@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import warnings
 from typing import Any, Unpack
 
 from detect_eval.integrations.metric import EpochMetric
@@ -13,7 +14,7 @@ from detect_eval.options.run import Keywords, Options
 from detect_eval.thresholds.conditions import with_stored_options
 
 MINIMUM_VERSION = (8, 4, 0)
-# Ultralytics marks its own metrics with these letters, and those of boxes with "B".
+# The letter that Ultralytics appends to a metric's name, by geometry. For boxes it is "B".
 _LETTERS = {"mask": "M", "polygon": "M", "keypoints": "P"}
 
 
@@ -118,10 +119,17 @@ class _Hooks:
             f1 = callback.result.mean.f1
             added[f"metrics/F1({mark})"] = 0.0 if math.isnan(f1) else f1
             added[f"metrics/threshold({mark})"] = callback.result.threshold or 0.0
-        return stats | added if self._log_has_columns(set(added)) else stats
+        if self._log_has_columns(set(added)):
+            return stats | added
+        warnings.warn(
+            f"{self.validator.save_dir / 'results.csv'} already has a header without {', '.join(added)}, so these are "
+            "not logged. Read them from the callback's `result`, or start a new run with the callback and `val=True`.",
+            stacklevel=2,
+        )
+        return stats
 
     def _log_has_columns(self, names: set[str]) -> bool:
-        """Return whether results.csv can take these. Its header is written once, perhaps before any validation."""
+        """Return whether results.csv has or will have these columns. Its header is written once, after epoch 1."""
         path = self.validator.save_dir / "results.csv"
         if not (self.validator.training and path.exists()):
             return True
