@@ -58,7 +58,7 @@ class Table:
 
     @property
     def flat_header(self) -> list[str]:
-        """The header with each group's heading in front of its columns', for markup whose cells cannot span."""
+        """The header as one row, for markup whose cells cannot span columns. Each cell starts with its group's name."""
         above = [heading for heading, span in self.groups for _ in range(span)] or [""] * len(self.header)
         return [f"{group} {cell}" if group else cell for group, cell in zip(above, self.header, strict=True)]
 
@@ -83,7 +83,7 @@ class _Setting(NamedTuple):
     font_size: str
     column_gap: float
     line_width: float
-    """That of the `article` class, the narrowest in common use."""
+    """The text width of LaTeX's `article` class, which is the narrowest in common use."""
 
 
 # From the most generous to the tightest.
@@ -95,7 +95,10 @@ _SETTINGS = (
 )
 # A table up to this wide fits one column of a two-column paper.
 _PAPER_COLUMN_EM = 24.0
-_MIN_NAME_EM, _AMPLE_NAME_EM = 4.0, 9.0
+# A column of names is never wrapped to less than this width.
+_MIN_NAME_EM = 4.0
+# Once the names have this much room, long ones wrap and the table is set no tighter.
+_AMPLE_NAME_EM = 9.0
 _MAX_ROWS_PER_FLOAT = 40
 # Older versions of LaTeX fail with more than 18 floats waiting to be placed.
 _MAX_WAITING_FLOATS = 10
@@ -124,8 +127,9 @@ _ESCAPES = str.maketrans(
 )
 _LIGATURE = re.compile(r"([-',])(?=\1)")
 _SIGN = re.compile(r"(?<![^ \[])[-+](?=\d)")
-# Letters that pdfLaTeX sets with no package: Latin ones with the accents of its default encoding.
-_NEEDS_UNICODE = re.compile(r"[^ -~ßæÆœŒøØłŁı°±×–—‘’“”Δ†\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
+# Finds a character in escaped text that pdfLaTeX cannot set without a package. It can set Latin letters, the accents
+# of its default encoding, and a few symbols.
+_NEEDS_UNICODE = re.compile(r"[^ -~ßæÆœŒøØłŁı°×–—‘’“”\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
 
 
 def latex(table: Table) -> str:
@@ -182,7 +186,7 @@ def _group_lines(table: Table) -> list[str]:
 def _engine_advice(table: Table) -> list[str]:
     """Return a comment if some names have letters that pdfLaTeX cannot set."""
     names = "".join([*table.flat_header, *(cell for row in table.body for cell in row[: table.left])])
-    if not _NEEDS_UNICODE.search(unicodedata.normalize("NFD", names)):
+    if not _NEEDS_UNICODE.search(unicodedata.normalize("NFD", latex_text(names))):
         return []
     return [r"% Some names need XeLaTeX or LuaLaTeX, with \usepackage{fontspec} and a \setmainfont that has them."]
 

@@ -51,7 +51,7 @@ def test_latex_fits_the_page_whatever_the_classes(tmp_path):
 
 def test_latex_says_when_names_need_another_engine():
     assert "XeLaTeX" in latex_table(result_with(["кот", "cat"]))
-    assert "XeLaTeX" not in latex_table(result_with(["Łódź", "café"]))
+    assert "XeLaTeX" not in latex_table(result_with(["Łódź", "café", "a→b", "−1", "Δ†±"]))
 
 
 @pytest.mark.parametrize(
