@@ -9,14 +9,16 @@ from detect_eval.data.boxes import move_score, share_that_fits, thinned
 from detect_eval.data.inputs import ClassTable, Predictions, factorise, named_classes
 from detect_eval.formats.class_names import class_names
 from detect_eval.joining.numbering import MEANINGS, Numbering
-from detect_eval.messages import InputError, Note, Option, examples, info, mention, separated, warning
+from detect_eval.messages import InputError, Note, Option, counted, examples, info, mention, separated, warning
 from detect_eval.options.reading import ORDERS, Layout
 from detect_eval.thresholds.drift import NewScores, with_empty_images
 from detect_eval.thresholds.drift_reference import refuse_other_scale
 from detect_eval.thresholds.stored import Thresholds
 
-# The score could be in the other column if, among this many rows or more, this share then has a plausible box.
-_MIN_ROWS, _PLAUSIBLE_SHARE = 10, 0.9
+# With fewer rows than this, the score's column is not questioned.
+_MIN_ROWS = 10
+# The score could be in the other column if this share of the rows would then have a plausible box.
+_PLAUSIBLE_SHARE = 0.9
 _COCO_CLASS_COUNT = 80
 
 
@@ -46,14 +48,15 @@ def select(predictions: Predictions, thresholds: Thresholds, *, check_scale: boo
     else:
         keep = rows.score >= thresholds.single
     if not keep.any():
-        problem = f"No prediction reaches its threshold: the highest score is {highest:.3g}"
+        problem = f"No prediction reaches its threshold: the highest score is {highest:g}"
         notes.append(warning("nothing-kept", f"{problem}. Check with `detect-eval drift` whether the scores moved."))
     return Selection(keep, tuple(notes))
 
 
 def unmet_floor_notes(thresholds: Thresholds) -> list[Note]:
     """Return a warning for each floor that was not met when the thresholds were chosen."""
-    return [warning("floor-not-met", f"The run that chose the thresholds failed: {text}") for text in thresholds.unmet]
+    start = "A floor was not met when these thresholds were chosen: "
+    return [warning("floor-not-met", start, text) for text in thresholds.unmet]
 
 
 def scores_to_check(
@@ -64,10 +67,16 @@ def scores_to_check(
     rows, images, notes = predictions.rows, predictions.images, []
     classes = _listed_classes(predictions, thresholds)
     if classes is None and len(thresholds.thresholds) > 1 and len(rows):
-        text = "The file's classes do not match the thresholds', so only all classes together were compared. Name them"
-        notes.append(warning("classes-not-compared", f"{text} with ", Option("classes"), "."))
+        text = (
+            "The predictions' classes do not match those in the thresholds file, so drift was not checked class by "
+            "class. Give the model's class names with "
+        )
+        notes.append(warning("classes-not-compared", text, Option("classes"), "."))
     if image_count is None and len(rows) and not images.complete and np.all(images.has_boxes):
-        text = f"Rates are per image that the file names ({len(images):,}). If others have no prediction, pass "
+        text = (
+            f"Rates per image count only the {counted(len(images), 'image')} with a prediction. If the model ran on "
+            "more images, give the total with "
+        )
         notes.append(info("image-count-unknown", text, Option("image_count"), "."))
     videos = images.fields.get("video_id")
     groups = with_empty_images(np.arange(len(images)) if videos is None else factorise(videos)[0], image_count)
@@ -76,7 +85,11 @@ def scores_to_check(
 
 
 def _listed_classes(predictions: Predictions, thresholds: Thresholds) -> list[str | None] | None:
-    """Return the thresholds' name for each class in the file. A single threshold does without them: then None."""
+    """Return, for each class in the predictions, its name in the thresholds file, or None if it is not listed there.
+
+    A single threshold needs no class names. In that case, if no class can be matched, the result is None and not an
+    error, unless the user gave an option about classes.
+    """
     options = predictions.options
     are_needed = thresholds.per_class or options.classes is not None or options.class_numbering is not None
     try:
@@ -112,7 +125,7 @@ def _class_names(predictions: Predictions, thresholds: Thresholds) -> list[str |
             f"{predictions.origin.name}: the classes are only numbers ({examples(file_classes.ids)}), and the "
             "thresholds were chosen on a file that was numbered differently. Name the numbers with ",
             Option("classes"),
-            ": a data.yaml, a COCO file or one name a line.",
+            ", which takes a data.yaml, a COCO file or a text file with one name per line.",
             code="needs-class-names",
         )
     return names
@@ -148,8 +161,8 @@ def _numbers_in_list(predictions: Predictions, class_list: ClassTable) -> list[i
         )
     unknown = [number for number, valid in zip(file_classes.keys, numberings[0].valid, strict=True) if not valid]
     raise InputError(
-        f"{predictions.origin.name}: the list of names has none for class {examples(unknown)}, if the numbers are "
-        f"{MEANINGS[allowed[0]]}. Give the model's full list with ",
+        f"{predictions.origin.name}: the class list has no name for the class number {examples(unknown)} (read as "
+        f"{MEANINGS[allowed[0]]}). Give the model's full list with ",
         Option("classes"),
         ", or say how it is numbered with ",
         Option("class_numbering"),

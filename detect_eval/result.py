@@ -16,7 +16,7 @@ from detect_eval.details import Details
 from detect_eval.frozen import read_only
 from detect_eval.matching.lanes import Matching
 from detect_eval.matching.second_pass import assign
-from detect_eval.messages import InputError, Note, counted, info, messages, warning, warnings_first
+from detect_eval.messages import InputError, Note, counted, info, mention, messages, warning, warnings_first
 from detect_eval.metrics.average_precision import AveragePrecision, average_precision
 from detect_eval.metrics.benchmarks import MissRate, OptimalLRP, benchmark_matrix, benchmark_numbers, optimal_lrp
 from detect_eval.metrics.counts import ClassCounts, Ranking, Scores
@@ -201,7 +201,10 @@ class Result:
 
         if self.details.dataset is None:
             raise InputError(
-                "Explaining errors needs the boxes, which a result from a cluster does not keep.", code="boxes-not-kept"
+                "Explaining errors needs the boxes, which a result from a cluster does not keep. Evaluate without ",
+                mention("scheduler"),
+                ".",
+                code="boxes-not-kept",
             )
         return Explanation(
             self.details.dataset,

@@ -126,13 +126,21 @@ class COCOeval(OriginalCOCOeval):  # type: ignore[misc]
     @property
     def result(self) -> "Result":
         """The full result for the same inputs: confusion matrix, curves, threshold, figures and report."""
-        if self._evaluation is None or not _equal(self._paramsEval, self._evaluation.matched.params):
-            raise InputError(
-                "`result` needs one call to evaluate() for all images, with valid annotations and pycocotools' own "
-                "steps. Otherwise use detect_eval.evaluate(cocoGt, cocoDt), or an Accumulator for batches.",
-                code="no-result",
-            )
-        return self._evaluation.matched.result
+        if self._evaluation is not None and _equal(self._paramsEval, self._evaluation.matched.params):
+            return self._evaluation.matched.result
+        fix = "Use detect_eval.evaluate(cocoGt, cocoDt), or an Accumulator for batches."
+        if not self._paramsEval:
+            cause, fix = "evaluate() has not been called", "Call it first."
+        elif self._evaluation is not None:
+            cause = "the parameters differ from those of the last evaluate(), as when batches are merged"
+            fix = "Call evaluate() once for all images, or use an Accumulator for batches."
+        elif overrides(self, *_STEPS):
+            cause = f"{', '.join(step for step in _STEPS if overrides(self, step))} is overridden"
+        elif iou_is_patched():
+            cause = "pycocotools' IoU function has been replaced"
+        else:
+            cause = "pycocotools did the matching, since evaluate() was bypassed or the inputs are invalid or unusual"
+        raise InputError(f"There is no `result`: {cause}. {fix}", code="no-result")
 
     @cached_property
     def ious(self) -> Any:

@@ -87,7 +87,7 @@ class Slices(Frozen):
 def by_size(
     boxes: BoxTable, sample: Sample, prediction_area: Floats, object_area: Floats, sides: tuple[float, ...]
 ) -> Slices:
-    """Slice at the given square roots of area. A TP or FN counts by its object's size, and an FP by its own."""
+    """Slice at the given square roots of area. A TP or FN is sized by its object, and an FP by its prediction."""
     values = [f"{text} px" for text in _range_names(sides)]
     if sides == COCO_SIDES:
         values = [f"{name}, {value}" for name, value in zip(_COCO_NAMES, values, strict=True)]

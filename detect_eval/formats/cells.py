@@ -130,6 +130,7 @@ def first_filled(column: Any) -> Any:
 def shapes_of(columns: Columns, origin: Origin) -> dict[str, NDArray[Any]]:
     """Return the masks, polygons and keypoints in flattened columns from MMDetection, Roboflow or Ultralytics."""
     shapes: dict[str, Any] = {}
+    kind = "masks" if "masks.counts" in columns else "polygons"
     try:
         if "masks.counts" in columns:
             codes = zip(columns["masks.size"], columns["masks.counts"], strict=True)
@@ -141,11 +142,12 @@ def shapes_of(columns: Columns, origin: Origin) -> dict[str, NDArray[Any]]:
             outlines = ([point[axis] for point in ring or () for axis in "xy"] for ring in columns["points"])
             shapes["segments"] = segment_column([[ring] if ring else None for ring in outlines])
         if "keypoints.x" in columns:
+            kind = "keypoints"
             x, y = (np.array(columns[f"keypoints.{axis}"], np.float64, ndmin=2) for axis in "xy")
             flags = np.array(columns.get("keypoints.visible", np.ones_like(x)), np.float64)
             shapes["keypoints"] = np.stack([x, y, flags], axis=2)
     except (KeyError, TypeError, ValueError, OverflowError):
         raise InputError(
-            f"{origin.name}: some polygons or keypoints are incomplete. Write them again.", code="bad-segmentation"
+            f"{origin.name}: some {kind} are incomplete or are not numbers. Write them again.", code="bad-segmentation"
         ) from None
     return shapes

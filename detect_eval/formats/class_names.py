@@ -89,7 +89,7 @@ def _named_in_lines(path: Path) -> dict[str, str] | list[str]:
     is_table = path.suffix.lower() in (".csv", ".tsv") and any(re.search(r"[,;\t]", line) for line in lines)
     if not numbered and (is_table or any(line.endswith("{") for line in lines)):
         raise InputError(
-            f"{path}: this is not a plain list. Write one name a line, or a table headed `id,name`.",
+            f"{path}: this is not a plain list. Write one name per line, or a table headed `id,name`.",
             code="invalid-class-names",
         )
     return numbered or lines
@@ -140,7 +140,7 @@ def names_in(document: Any, path: Path) -> dict[int, str]:
     }
     if not numbered or len(numbered) < len(listed):
         raise InputError(
-            f"{path}: no list of class names was found. Write one name a line, or `names: [cat, dog]`.",
+            f"{path}: no list of class names was found. Write one name per line, or `names: [cat, dog]`.",
             code="invalid-class-names",
         )
     if isinstance(count, int) and count != len(numbered):

@@ -86,7 +86,7 @@ class _Image:
     name: str
     location: str
     score: float | None
-    """The score of the whole prediction, for regions without their own."""
+    """The score of the whole prediction, for regions that have no score."""
     size: Point | None = None
     regions: list[_Region] = field(default_factory=list)
 
@@ -144,7 +144,11 @@ def _of_one_model(candidates: list[list[_Annotation]], source: Source) -> tuple[
             code="several-models",
         )
     chosen = on_all_tasks[-1]
-    note = warning("several-models", f"Only {chosen!r:.60} is evaluated, of several model versions ({listed}).")
+    note = warning(
+        "several-models",
+        f"Only {chosen!r:.60} is evaluated, of several model versions ({listed}). ",
+        "To evaluate another, export only that version's predictions.",
+    )
     return [[entry for entry in of_task if entry.model_version == chosen] for of_task in candidates], [note]
 
 

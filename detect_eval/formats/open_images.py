@@ -54,7 +54,7 @@ def _with_image_labels(truth: Contents, path: Path) -> Contents:
     table = read_table(path, is_header, "ImageID, LabelName and Confidence, and no box")
     roles = find_roles(table.header)
     present = table.numbers(roles.score or 0)
-    problem = "the confidence is neither 1 nor 0. Give the labels that people verified, not a machine's."
+    problem = "the confidence is neither 1 nor 0. Give the labels that people verified, not machine-generated ones."
     table.origin.refuse((present != 0) & (present != 1), problem)
     image, labelled = images_of(table, roles)
     index = find_keys(list(map(str, labelled.ids)), [Path(name).stem for name in truth.images.labels])

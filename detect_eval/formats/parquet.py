@@ -111,9 +111,9 @@ def read_parquet(source: Source) -> Contents:
     headers, counts = zip(*map(_header_and_length, paths), strict=True)
     if sum(counts) > MAX_ROWS:
         raise InputError(
-            f"{name}: more than {MAX_ROWS:,} rows do not fit one process. Use ",
-            Option("scheduler"),
-            ".",
+            f"{name}: more than {MAX_ROWS:,} rows do not fit in one process. To split the work, pass ",
+            Option("scheduler", "local"),
+            ", or the address of a Dask scheduler.",
             code="too-large",
         )
     roles = [find_roles(header, source.options.fields) for header in headers]

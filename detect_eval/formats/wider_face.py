@@ -21,14 +21,15 @@ from detect_eval.messages import InputError, counted, examples, info
 
 _LABEL_ROW = "x y w h blur expression illumination invalid occlusion pose"
 _RESULT_ROW = "x y w h score"
-_LABEL_LENGTH, _INVALID_COLUMN = 10, 7
+_LABEL_LENGTH = len(_LABEL_ROW.split())
+_INVALID_COLUMN = _LABEL_ROW.split().index("invalid")
 _PADDING = b' \t\r\n,;"'
 _NUMBER, _GAP = rb"-?[\d.]+(?:e[-+]?\d+)?", rb'[ \t,;"]+'
 _ROW = re.compile(rb'[ \t"]*(?:%b%b){3}%b' % (_NUMBER, _GAP, _NUMBER))
 _NO_SUBSETS = info(
     "wider-face-subsets",
     "All faces count, except those marked invalid. WIDER FACE's easy, medium and hard sets are defined in its .mat "
-    "files, which are not read, so these numbers differ from the benchmark's.",
+    "files, which are not read, so these numbers differ from the official ones.",
 )
 
 

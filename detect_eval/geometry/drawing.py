@@ -44,6 +44,7 @@ def drawings(measure: Measure, rows: Rows) -> Drawings:
     uses_corners = measure.draws == "corners" and rows.corners is not None
     is_outlined = measure.draws in ("corners", "outlines")
     segments = rows.segments if is_outlined and not uses_corners else None
+    # The evaluation has already parsed these segments, and has refused a bad one with its location.
     given = Segments.of(segments, lambda _: InputError(BAD_SEGMENT, code="bad-segmentation"))
     outlines = given.outlines
     if is_outlined and rows.corners is not None:

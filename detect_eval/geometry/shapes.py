@@ -115,7 +115,7 @@ class Geometry:
         return replace(self, predictions=shapes[0], objects=shapes[1], crowd=self.crowd[objects])
 
     def _touching(self, axis: int) -> Floats:
-        """Return the `reach` at which the longest prediction's envelope just touches each object's."""
+        """Return the `reach` at which the longest prediction's envelope just touches that of each object."""
         reach: Floats = (self.objects.box[:, axis + 2] + self.predictions.box[:, axis + 2].max()) / 2
         return reach
 
@@ -209,7 +209,9 @@ def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: In
     by_x, start, count = _runs_in_window(x, prediction_group, object_group)
     edges = offsets(count)
     if edges[-1] > MAX_PAIRS_TRIED:
-        raise _too_dense(f"{MAX_PAIRS_TRIED:,} pairs of a prediction and an object lie side by side")
+        raise _too_dense(
+            f"{MAX_PAIRS_TRIED:,} pairs of a prediction and an object are horizontally close enough to need comparing"
+        )
 
     y_by_x = y.centre.take(by_x)
     y_span = y.high - y.low
@@ -232,7 +234,7 @@ def candidate_pairs(geometry: Geometry, prediction_group: Ints, object_group: In
 
 def _too_dense(cause: str) -> InputError:
     return InputError(
-        f"More than {cause} in one image or a few consecutive images, which is past the limit. "
+        f"The boxes are too dense: in one image or a few consecutive images, more than {cause}. "
         "Apply non-maximum suppression or a minimum score to the predictions, or split the images into tiles.",
         code="too-dense",
     )

@@ -68,7 +68,7 @@ class TrainerMetrics(EpochMetric):
             return target, original
         size = np.array(label["size"].tolist())
         unpadded = np.array(self._resized_size(original)) if getattr(self._processor, "do_pad", False) else size
-        if (unpadded > size).any():  # The labels were made with other settings than the processor's own.
+        if (unpadded > size).any():  # The labels were made with settings other than those of this processor.
             return target, original
         # Only the extent of the ones is read.
         target["pixel_mask"] = np.broadcast_to(True, unpadded)

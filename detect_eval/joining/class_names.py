@@ -84,7 +84,7 @@ class TrueClasses:
         return self.index_of.get(self.evaluated_name(predicted) or "", ABSENT)
 
     def of_numbers(self, numbering: Numbering) -> Ints:
-        """Return the evaluated class behind each of the predictions' numbers; negative if it is no labelled class."""
+        """Return the evaluated class of each predicted class number; negative if the ground truth lacks that class."""
         of_table = self.of_table
         if numbering.table is not self.table:
             of_table = np.array(list(map(self.index_of_predicted, numbering.table.labels)), np.int64)
@@ -118,5 +118,7 @@ def check_rules(rules: Mapping[str, str | None], known: set[str]) -> Iterator[No
             problem = f" names the class {name!r}, which neither input has. Did you mean {unmapped[close[0]]!r}?"
             raise InputError(mention("class_map"), problem, code="unknown-class")
     yield warning(
-        "option-without-effect", mention("class_map"), f" names {examples(unknown)}, which neither input has."
+        "option-without-effect",
+        mention("class_map"),
+        f" names {examples(unknown)}, which neither input has. Check the spelling, or remove the rule.",
     )

@@ -17,7 +17,7 @@ from detect_eval.messages import InputError, Note, Option, Text, examples, info,
 
 
 class JoinedClasses(Struct, frozen=True):
-    """The evaluated classes: the ground truth's, and then those that are only predicted."""
+    """The evaluated classes: those of the ground truth, and then those that are only predicted."""
 
     names: tuple[str, ...]
     of_truth: Ints
@@ -27,7 +27,7 @@ class JoinedClasses(Struct, frozen=True):
 
 
 def classes_in_use(source: Input) -> Ints:
-    """Return the indices of an input's own classes that have boxes."""
+    """Return the indices of the classes in an input's class table that have boxes."""
     if source.classes.has_boxes is not None:
         return np.flatnonzero(source.classes.has_boxes)
     if not isinstance(source, GroundTruth):
@@ -227,7 +227,7 @@ class ClassJoiner:
             yield from self._check_unused_options(numbering)
 
     def _check_unused_options(self, numbering: Numbering | None) -> Iterator[Note]:
-        """A list of names that names nothing is a mistake, unless it merely repeats the ground truth's."""
+        """A list of names that names nothing is a mistake, unless it merely repeats the ground truth's names."""
         if self.options.class_numbering and numbering is None:
             reason = " has no effect, since the classes join by name."
             yield warning("option-without-effect", mention("class_numbering"), reason)
@@ -282,7 +282,7 @@ def _named_by_list(truth: GroundTruth, listed: ClassTable | None) -> tuple[Class
         return listed, find_keys(file_classes.labels, listed.labels)
     indices = find_keys(file_classes.ids, listed.keys)
     if file_classes.guessed_names:
-        # The list that the reader found nearby may be longer than the user's.
+        # The list that the reader found nearby may be longer than the user's list.
         unused = ~np.isin(np.arange(len(file_classes)), classes_in_use(truth))
         indices[unused & (indices < 0)] = 0
     if (indices < 0).any():

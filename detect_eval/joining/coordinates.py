@@ -68,6 +68,7 @@ def in_common_coordinates(rows: AnyRows, layout: Layout, sizes: Floats | None) -
     if rows.segments is not None:
         changes["segments"] = np.fromiter(map(_scaled_outline, rows.segments, scale), object, len(rows))
     if area is not None:
+        # An area above 1 cannot be a fraction of the image, so it is taken to be in pixels already.
         changes["area"] = np.where(area <= 1, area * scale[:, 0] * scale[:, 1], area)
     return replace(rows, **changes)
 
@@ -75,14 +76,15 @@ def in_common_coordinates(rows: AnyRows, layout: Layout, sizes: Floats | None) -
 def _scaled_corners(corners: Floats, sizes: Floats | None) -> Floats:
     """Convert the corners of normalised rotated rows, of shape (N, 4, 2), to pixels with each row's image size.
 
-    The file gives the width as a fraction of the image's width, the height as one of its height, and an angle in the
-    image itself. So the box must be scaled before it is turned, which the reader cannot do without the sizes.
+    The file gives the box's width and height as fractions of the image's width and height, but its angle as measured
+    in pixels. So the box must be scaled first and rotated second. The reader, which lacks the image sizes, has rotated
+    the unscaled box. This function recovers its centre, size and angle, scales them, and rotates it again.
     """
     across, down = corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]
     if sizes is None:
         if across[:, 1].any():
             raise InputError(
-                "Normalised rotated boxes can only be turned in images of a known size. Pass ",
+                "The rotated boxes are normalised, and their corners cannot be computed without the image sizes. Pass ",
                 Option("image_sizes"),
                 " or ",
                 Option("images"),

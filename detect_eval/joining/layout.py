@@ -19,9 +19,10 @@ _SAMPLE_ROWS = 300
 _MIN_ROWS_FOR_UNITS, _MIN_ROWS_FOR_ORDER, _MIN_ROWS_FOR_CENTRES = 3, 10, 20
 # Among millions of unclipped predictions, a few are several times the size of their image.
 _LARGEST_UNCLIPPED = 10.0
-# How far a box reaches outside its image, as a share of the image's side: noticeably; further than a trained model's
-# unclipped boxes do; and further than an untrained model's do.
-_OUTSIDE, _FAR_OUTSIDE, _VERY_FAR_OUTSIDE = 0.03, 0.08, 0.2
+# How far a box reaches outside its image, as a share of the image's side.
+_OUTSIDE = 0.03  # Noticeably.
+_FAR_OUTSIDE = 0.08  # Further than the unclipped boxes of a trained model.
+_VERY_FAR_OUTSIDE = 0.2  # Further than the unclipped boxes of an untrained model.
 # Shares of the boxes.
 _MOST, _HARDLY_ANY = 0.5, 0.05
 _YOLO_LABELS, _YOLO_PREDICTIONS = Layout("cxcywh", "normalised"), Layout("cxcywh", "normalised", "score-last")

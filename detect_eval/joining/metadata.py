@@ -80,10 +80,10 @@ def read_metadata(path: Path, images: Images) -> Metadata:
     if absent := np.count_nonzero(row_of_image < 0):
         example = images.names[int(np.argmin(row_of_image))]
         text = f"{path.name} has no row for {absent:,} of the {len(images):,} images, such as {example!r}."
-        notes.append(warning("metadata-lacks-images", text))
+        notes.append(warning("metadata-lacks-images", text, ' They form the slice "(not given)". Add a row for each.'))
     if unused := np.count_nonzero(image_of_row < 0):
         example = table.columns[key][int(np.argmin(image_of_row))]
-        text = f"{path.name}: no evaluated image fits {unused:,} of its rows, such as {example!r}."
+        text = f"{path.name}: ignored rows that match no evaluated image ({unused:,}), such as {example!r}."
         notes.append(info("metadata-unused-rows", text))
     columns = tuple(_column(table, index, image_of_row, row_of_image) for index in facts)
     return Metadata(columns, (*notes, *(note for column in columns for note in _text_among_numbers(column, path))))

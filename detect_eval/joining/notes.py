@@ -16,13 +16,20 @@ from detect_eval.messages import InputError, Note, Option, counted, examples, in
 
 # Something that affects a smaller share of the images or boxes is only information.
 _NOTABLE_SHARE = 0.05
-# With a minimum score, a model may find nothing in many images. One that gives many boxes per image hardly ever does.
-_MANY_EMPTY_SHARE, _MANY_PREDICTIONS_PER_IMAGE = 0.25, 10
+# With a minimum score, a model may predict nothing in up to this share of the images.
+_MANY_EMPTY_SHARE = 0.25
+# A model that predicts this many boxes per image hardly ever leaves an image empty.
+_MANY_PREDICTIONS_PER_IMAGE = 10
 # Any model may fail to predict rare classes, so they deserve a warning only if they hold this share of the objects.
 _NEVER_PREDICTED_SHARE = 0.1
-# An object's area may be far below its box's, but not below this share, and hardly above it.
+# The plausible range of an object's stated area, as a share of the area of its box.
 _MIN_AREA_SHARE, _MAX_AREA_SHARE = 0.005, 1.5
-_AREAS_TO_CHECK, _MIN_AREAS_TO_CHECK, _MIN_BOX_AREA_TO_CHECK = 200, 3, 4
+# Stated areas are checked on a sample of at most this many objects.
+_AREAS_TO_CHECK = 200
+# With fewer objects than this, they are not checked.
+_MIN_AREAS_TO_CHECK = 3
+# A box of at most this many square pixels may state any area.
+_MIN_BOX_AREA_TO_CHECK = 4
 # These say why classes are missing from one input, and what to do.
 _CLASS_DIAGNOSES = ("class-names-differ", "class-numbering", "class-order", "unknown-class-number")
 
@@ -133,8 +140,8 @@ def number_notes(alignment: Alignment) -> Iterator[Note]:
         row = int(is_odd.argmax())
         yield warning(
             "implausible-areas",
-            f"Most objects state an area that is not their box's, such as {area[row]:g} for {box_area[row]:g}. It "
-            "decides which are small, medium and large, so correct it or leave it out.",
+            f"Most objects state an implausible area, such as {area[row]:g} for a box of area {box_area[row]:g}. The "
+            "area decides which objects are small, medium and large, so correct it or leave it out.",
         )
 
 

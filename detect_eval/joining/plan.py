@@ -26,7 +26,7 @@ _ROWS_PER_CLASS = 2**40
 
 
 class Lookup(Struct, frozen=True):
-    """The index in the joined data of each of an input's own images or classes."""
+    """The index in the joined data of each image or class of one input."""
 
     keys: Sequence[Key]
     indices: Ints
@@ -156,7 +156,7 @@ class JoinPlan(Struct, frozen=True, kw_only=True):
 
 
 def _sorted_by_class(rows: AnyRows, source: Input, plan: InputPlan) -> AnyRows:
-    """Sort rows by their own class, which is how pycocotools breaks ties between scores when it ignores classes."""
+    """Sort rows by their class in the input. pycocotools breaks ties in score this way when it ignores classes."""
     rows = rows.take(stable_order(rows.label + 1))
     if not isinstance(rows, Detections) or rows.file_row is None:
         return rows

@@ -20,9 +20,13 @@ from detect_eval.options.reading import ScopeOptions
 
 # LVIS's classes are rare, common or frequent.
 _FREQUENCIES = "rcf"
-# The sample in which false positives inside ignored objects are counted.
-_SAMPLE_OBJECTS, _SAMPLE_PAIRS, _SAMPLE_IOU = 2000, 200_000, 0.5
-# `ignore_regions` is suggested if at least so many of them, and this share, would then be ignored.
+# FPs inside ignored objects are counted in a sample: the first images, up to about this many objects.
+_SAMPLE_OBJECTS = 2000
+# The sample has few enough predictions to make at most this many pairs with objects.
+_SAMPLE_PAIRS = 200_000
+# The overlap at which a sampled prediction matches an object, or is inside an ignored one.
+_SAMPLE_IOU = 0.5
+# `ignore_regions` is suggested if it would ignore at least this number, and this share, of the sampled FPs.
 _MIN_INSIDE_IGNORED, _MIN_SHARE_INSIDE_IGNORED = 5, 0.2
 
 

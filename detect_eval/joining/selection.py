@@ -25,7 +25,7 @@ _USUAL_EMPTY_SHARE = 0.25
 
 
 def select_images(pairing: Pairing, truth: GroundTruth, predictions: Predictions, options: ReadingOptions) -> Pairing:
-    """Turn a pairing with the ground truth's own images into one with the evaluated images.
+    """Turn a pairing with the images of the ground truth file into one with the evaluated images.
 
     Raises an InputError with the code "unknown-images" if predictions are for images that the ground truth lacks.
     """
@@ -160,7 +160,7 @@ def _only_listed(pairing: Pairing, image_list: ImageList) -> Pairing:
     absent = list(dict.fromkeys(wanted[row] for row in np.flatnonzero(indices < 0).tolist()))
     if (indices < 0).all() or (absent and images.complete):
         problem = f"the ground truth lacks {examples(absent)}" if absent else "the list is empty"
-        fix = f"List images such as {examples(images.labels)}, one a line."
+        fix = f"List images such as {examples(images.labels)}, one per line."
         raise InputError(source, f": {problem}. {fix}", code="unknown-listed-images")
     kept = np.unique(indices[indices >= 0])
     new_index = np.full(len(images), LEFT_OUT)

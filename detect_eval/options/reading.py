@@ -239,7 +239,7 @@ class FileOptions(OptionGroup):
     split: str | None = option(
         None, TEXT, "The split to evaluate, of a data.yaml or NDJSON file (default: val), or of a data set's folder."
     )
-    classes: ClassNames | None = option(None, _CLASSES, "Names for class numbers: a data.yaml, or one name a line.")
+    classes: ClassNames | None = option(None, _CLASSES, "Names for class numbers: a data.yaml, or one name per line.")
     predictions_classes: ClassNames | None = option(
         None, _CLASSES, ("The model's own class names, if its order differs from that of ", mention("classes"), ".")
     )
@@ -258,7 +258,7 @@ class FileOptions(OptionGroup):
     image_sizes: ImageSizes | None = option(
         None, _SIZES, "Sizes for normalised boxes: a CSV of name, width and height, or one size such as 640x480."
     )
-    image_list: ImageList | None = option(None, _IMAGE_LIST, "Evaluate only these images: one name or id a line.")
+    image_list: ImageList | None = option(None, _IMAGE_LIST, "Evaluate only these images: one name or id per line.")
     join_by: str | None = option(
         None,
         replace(choice("id", "name", "position", "list-order", "id-order", "name-order"), metavar="HOW"),
@@ -266,7 +266,7 @@ class FileOptions(OptionGroup):
         "id-order or name-order (position chooses among the three). Default: the formats' rule.",
     )
     frame_shift: int | None = option(
-        None, whole_number(-(10**9), 10**9), "Add this to the predictions' frame numbers to get the ground truth's."
+        None, whole_number(-(10**9), 10**9), "Add this to the predictions' frame numbers to match the ground truth."
     )
     truth_layout: Layout | None = option(
         None, _LAYOUT, "How boxes are written: xyxy, xywh, cxcywh or yxyx, and pixels or normalised."

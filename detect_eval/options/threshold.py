@@ -239,7 +239,7 @@ class ThresholdOptions(ResamplingOptions):
     )
     min_recall: PerClass | None = option(None, _SHARE, "Choose the highest precision with at least this recall.")
     max_false_alarms_per_image: PerClass | None = option(
-        None, _per_class(number(0)), "Choose the highest recall with at most this many false alarms an image."
+        None, _per_class(number(0)), "Choose the highest recall with at most this many false alarms per image."
     )
     floor_by: str = option(
         "bound",

@@ -206,7 +206,7 @@ def _layout(
     height = sheet.plot_height - margins - key_height - label_depth(upright or columns, angle, style)
     min_heights = np.array([line_count(label) for label in rows]) * style.line * (0.9 if tight else 1.1)
     min_heights[:count] = min_heights[:count].max(initial=0)
-    # A figure of our own may grow to hold the classes that were asked for.
+    # A figure that we created may grow to hold the classes that were asked for.
     height = max(height, min_heights.sum()) if grid.fixed and sheet.owns_figure else height
     heights = _widened(min_heights, height, widths.min(initial=np.inf))
     missing_width = float(min_widths.sum() - room)

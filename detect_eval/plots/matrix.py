@@ -113,7 +113,7 @@ def _draw_matrix(
     """Draw the counts, or percentages if `by` is "column" or "row"."""
     counts = replace(counts, conditions=lambda shown: [*conditions, *_merged_words(matrix, shown, counts.fixed)])
     grid = _in_percent(counts, by) if by else counts
-    # The counts decide, so that the normalised figure has the same width, unless its own numbers must all fit.
+    # The counts decide, so that the normalised figure has the same width, unless all its shares must fit.
     width = fitting_width(grid if grid.fixed else counts, ax, look, names)
     with new_sheet(ax, look, names, width) as sheet:
         sheet.describe("Confusion matrix in %." if by else "Confusion matrix.")

@@ -295,7 +295,9 @@ def runs_of(source: Result | Comparison) -> Mapping[str, Sequence[Result]]:
     """Return each model's results by name, one for each seed. A single result has an empty name."""
     if not isinstance(source, Result | Comparison):
         raise InputError(
-            f"This figure takes what `evaluate` or `compare` returned, not {type(source).__name__}.", code="wrong-type"
+            f"This figure takes a Result or a Comparison, not {type(source).__name__}. "
+            "Pass what `evaluate` or `compare` returned.",
+            code="wrong-type",
         )
     return source.runs if isinstance(source, Comparison) else {"": (source,)}
 

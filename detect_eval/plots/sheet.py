@@ -42,7 +42,8 @@ def checked(source: Source, kind: type = Result) -> Source:
     if not isinstance(source, kind):
         function = "evaluate" if kind is Result else "compare"
         raise InputError(
-            f"This figure takes the {kind.__name__} of `{function}`, not {type(source).__name__}.", code="wrong-type"
+            f"This figure takes a {kind.__name__}, not {type(source).__name__}. Pass what `{function}` returned.",
+            code="wrong-type",
         )
     return source
 

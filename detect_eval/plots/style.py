@@ -16,6 +16,8 @@ from detect_eval.options.output import POINTS_PER_INCH, SMALLEST_TEXT, LookOptio
 from detect_eval.plots.fonts import fonts_for, regular
 from detect_eval.text.words import printable
 
+# The least height of a line, in font sizes.
+_MIN_LEADING = 1.3
 INK, MUTED, FAINT = "#1a1a1a", "#555555", "#e4e4e4"
 # Okabe and Ito's palette, which stays distinct under colour blindness; its yellow is too pale for a line.
 BLUE, VERMILION, GREEN, ORANGE, PINK, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
@@ -105,8 +107,10 @@ def _advances(families: tuple[str, ...]) -> Callable[[str], float]:
 
 @lru_cache(maxsize=32)
 def _leading(families: tuple[str, ...]) -> float:
-    text = Figure(dpi=POINTS_PER_INCH).text(0, 0, "Ály\nÁly", fontproperties=_font(families, 50), usetex=False)
-    return max(float(text.get_window_extent().height) / 100, 1.3)
+    """Return the height of a line in font sizes, measured on two lines with tall and deep letters."""
+    size, lines = 50, ["Ály", "Ály"]
+    text = Figure(dpi=POINTS_PER_INCH).text(0, 0, "\n".join(lines), fontproperties=_font(families, size), usetex=False)
+    return max(float(text.get_window_extent().height) / (len(lines) * size), _MIN_LEADING)
 
 
 _BREAK = re.compile(r"(?<=\S) |(?<=\w[_/])(?=\w)")

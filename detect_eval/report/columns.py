@@ -24,6 +24,7 @@ _MAX_MAGNITUDE = 2**29
 _SCORE_DIGITS = 3
 # The most that JavaScript's toFixed allows.
 _MAX_DECIMALS = 100
+# The precision with which the page stores IoUs, pixel coordinates and normalised coordinates.
 _IOU_UNIT, _PIXEL_UNIT, _NORMALISED_UNIT = 0.01, 0.25, 0.0001
 
 
@@ -102,7 +103,7 @@ class RunColumns:
         return index.take(rows)
 
     def data(self, image_indices: Ints, image_count: int) -> dict[str, Any]:
-        """Return what outcomes.js and shapes.js read. `image_indices` maps the data set's images to the page's."""
+        """Return what outcomes.js and shapes.js read. `image_indices` maps the data set's images to page indices."""
         explanation, ranking = self.result.explanation, self.result.details.ranking
         dataset, errors, rows = dataset_of(self.result), explanation.details.prediction_errors, self.rows
         predictions, by_size = dataset.predictions.take(rows), explanation.slices.get(OBJECT_SIZE)

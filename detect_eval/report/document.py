@@ -195,7 +195,7 @@ def _all_images(parts: list[Images], indices: list[Ints]) -> Images:
 
 
 def _shared_data(result: Result, image_indices: Ints, image_count: int) -> dict[str, Any]:
-    """Return what the scripts of both pages read. `image_indices` maps the result's images to the page's."""
+    """Return what the scripts of both pages read. `image_indices` maps the result's images to page indices."""
     measure, by_image = result.details.measure, dict(result.explanation.slices)
     by_size, image_slices = by_image.pop(OBJECT_SIZE, None), []
     for by, slices in by_image.items():

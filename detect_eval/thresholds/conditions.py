@@ -39,7 +39,7 @@ def conditions(options: Options) -> dict[str, Any]:
         polygons = region_polygons(options.region)
         values["region"] = polygons.get(None, polygons)
     if options.inclusive_ends == options.rules.inclusive_ends:
-        values["pixel_ends"] = None  # The protocol's own rule.
+        values["pixel_ends"] = None  # The protocol's default need not be stored.
     return {name: plain(value) for name, value in values.items() if value is not None and value is not False}
 
 

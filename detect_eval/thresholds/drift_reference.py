@@ -21,6 +21,7 @@ MIN_KEPT_PER_CLASS = 30
 MAX_CLASSES = 20
 """Keeps the file small. The other classes count only in the histogram of all classes."""
 
+# The number of histogram bins for the scores below the threshold, and for those that reach it.
 _DROPPED_BINS, _KEPT_BINS = 8, 16
 _EDGE_FORMAT = ".7g"
 _MAX_SAMPLE = 100_000

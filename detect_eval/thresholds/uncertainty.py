@@ -29,12 +29,16 @@ from detect_eval.thresholds.objectives import (
 
 # How many thresholds a resample chooses among.
 _CANDIDATES = 96
-# With many classes, a few pilot resamples drop the candidates that lie so many standard deviations below the best.
-_MANY_CLASSES, _PILOT_RESAMPLES, _HOPELESS_Z = 20, 12, 4
+# With at least this many classes, a few pilot resamples first narrow down the candidate thresholds.
+_MANY_CLASSES = 20
+_PILOT_RESAMPLES = 12
+# The pilot rules out a candidate that is more than this many standard deviations below the best.
+_HOPELESS_Z = 4
 _CROSS_VALIDATION_ROUNDS = 4
 _NEAR_BEST = 0.99
 # With fewer errors than this, or fewer TPs, resamples look too much like the sample.
 _FEW_BOXES = 5
+# The confidence band around a curve is computed at this many thresholds, from this many resamples.
 _BAND_THRESHOLDS, _BAND_RESAMPLES = 80, 40
 
 
@@ -254,7 +258,7 @@ def _threshold_range(score: Floats, candidates: Ints, chosen: Ints) -> Interval:
     first, last = np.sort(chosen)[[tail, -1 - tail]].tolist()
 
     def below(index: int) -> float:
-        """Return a threshold between this candidate's lowest kept score and the next one's."""
+        """Return a threshold between the lowest scores that this candidate and the next one keep."""
         if index < 1 or index == len(candidates) - 1:
             return threshold_at(score, int(candidates[max(index, 0)]))
         return decimal_between(float(score[candidates[index + 1] - 1]), float(score[candidates[index] - 1]))

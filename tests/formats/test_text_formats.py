@@ -309,7 +309,7 @@ def test_headers_comments_and_numbers_in_a_list_of_classes_are_no_names(text, ex
 
 
 def test_a_tensorflow_label_map_is_not_read_as_one_name_a_line(tmp_path):
-    with refused("one name a line", code="invalid-class-names"):
+    with refused("one name per line", code="invalid-class-names"):
         class_names(save(tmp_path / "map.pbtxt", "item {\n id: 1\n name: 'cat'\n}"))
 
 

@@ -163,7 +163,7 @@ def test_a_subclasses_step_is_used(name):
     ours, theirs = (summarised(changed_step(base, name), *pair, kind)[0] for base in BOTH)
     assert_same(ours, theirs)
     assert ours.stats[0] != summarised(COCOeval, *pair, kind)[0].stats[0]
-    with refused(code="no-result"):
+    with refused(name, code="no-result"):
         _ = ours.result
 
 
@@ -241,7 +241,7 @@ def test_batch_by_batch_as_in_torchvisions_references(kind, records_of, tmp_path
     evaluator._paramsEval = copy.deepcopy(evaluator.params)
     evaluator.accumulate()
     assert_same(evaluator, summarised(cocoeval.COCOeval, truth, results, kind)[0])
-    with refused(code="no-result"):
+    with refused("Accumulator", code="no-result"):
         _ = evaluator.result
 
 

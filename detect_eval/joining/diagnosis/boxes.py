@@ -1,4 +1,4 @@
-"""Diagnose predictions that do not lie on the objects: other images, another split or layout, or a bad model."""
+"""Diagnose predictions that do not overlap the objects: other images, another split or layout, or a bad model."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -39,10 +39,14 @@ from detect_eval.options.reading import ReadingOptions
 
 # Above this kappa, only a neighbouring frame could fit much better. Another layout could not.
 _FAIR_KAPPA = 0.55
-# A shuffle leaves a few images where they were. A fit is poor under the kappa that these give, within two limits.
-_UNMOVED_IMAGES, _POOR_KAPPA_LIMITS = 4, (0.15, 0.45)
-# Fewer than `MIN_BOXES` predictions are called poor only if they are at least so many, and miss the objects.
-_MIN_BOXES_THAT_MISS, _MISSING_IOU = 3, 0.2
+# Even if the images are shuffled, up to this many may stay in place. A fit is poor if they could explain its kappa.
+_UNMOVED_IMAGES = 4
+# The kappa below which a fit is poor is clipped to this range.
+_POOR_KAPPA_LIMITS = (0.15, 0.45)
+# Predictions miss the objects if their mean IoU is at most this.
+_MISSING_IOU = 0.2
+# If they miss, this many predictions are enough to call the fit poor. Otherwise it takes `MIN_BOXES`.
+_MIN_BOXES_THAT_MISS = 3
 _MIN_RESIZE = 0.05
 
 

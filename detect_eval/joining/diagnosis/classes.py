@@ -1,4 +1,4 @@
-"""Diagnose predictions that lie on objects of another class: another numbering, order or name, or a bad model."""
+"""Diagnose predictions that overlap objects of another class: another numbering, order or name, or a bad model."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,22 +23,33 @@ from detect_eval.joining.diagnosis.sample import Sample, confident_predictions
 from detect_eval.joining.numbering import MEANINGS, Numbering, PossibleNumberings
 from detect_eval.messages import Option, Text, examples, separated, warning
 
-# Large enough to meet most classes.
-_LARGE_SAMPLE_SIZE, _LARGE_SAMPLE_PER_OBJECT = 1500, 2
-# A predicted class is taken for another class if it lies on that at least so often, and in this share of its overlaps.
-_MIN_CONFUSIONS, _MIN_CONFUSED_SHARE = 3, 0.7
-# The same, where the predicted class is never labelled and the other is never predicted, which is evidence already.
-_MIN_SYNONYM_OVERLAPS, _MIN_SYNONYM_SHARE = 2, 0.5
-# Classes are at chance under this kappa, on so many boxes, unless one class is so dominant that kappa means little.
-_CHANCE_KAPPA, _MIN_BOXES_FOR_CHANCE, _DOMINANT_CHANCE = 0.1, 30, 0.8
+# The size of the sample that is drawn when classes are in doubt: large enough to include most classes.
+_LARGE_SAMPLE_SIZE = 1500
+# It is drawn from the highest-scoring predictions, this many for each object.
+_LARGE_SAMPLE_PER_OBJECT = 2
+# A predicted class is confused with a true class if it overlaps at least `_MIN_CONFUSIONS` objects of the true class,
+# and these are more than `_MIN_CONFUSED_SHARE` of all the objects that it overlaps.
+_MIN_CONFUSIONS = 3
+_MIN_CONFUSED_SHARE = 0.7
+# The same two limits for taking two classes as synonyms. They are lower because there is other evidence: the predicted
+# class is never labelled, and the true class is never predicted.
+_MIN_SYNONYM_OVERLAPS = 2
+_MIN_SYNONYM_SHARE = 0.5
+_MAJORITY = 0.5
+# Below this kappa, the predicted classes are no better than chance.
+_CHANCE_KAPPA = 0.1
+# The warning about that needs at least this many sampled boxes.
+_MIN_BOXES_FOR_CHANCE = 30
+# If chance alone gives this accuracy, one class dominates. Kappa then means little, and there is no such warning.
+_DOMINANT_CHANCE = 0.8
 _MAX_SUGGESTED_NUMBER_RULES = 5
 
 
 class ClassAgreement:
-    """How often a prediction has the class of the object that it lies on.
+    """How often a prediction has the class of the object that it overlaps.
 
-    A `lookup` is one interpretation of the classes: the evaluated class for each of the predictions' own, or a negative
-    number.
+    A `lookup` is one interpretation of the predicted classes. It is an array, indexed by a class of the predictions
+    file, that gives the index of the evaluated class, or a negative number if there is none.
     """
 
     def __init__(self, alignment: Alignment, sample: Sample, joiner: ClassJoiner) -> None:
@@ -52,7 +63,7 @@ class ClassAgreement:
 
     @cached_property
     def pairs(self) -> tuple[Ints, Ints]:
-        """For each sampled object with a prediction on it: the prediction's own class, and the evaluated true class."""
+        """For each sampled overlap: the prediction's class as in its file, and the object's evaluated class."""
         rows = confident_predictions(self.alignment, _LARGE_SAMPLE_SIZE, _LARGE_SAMPLE_PER_OBJECT)
         return self._pairs_of(Sample.in_images(self.alignment, rows, self.alignment.pairing.of_predictions[rows.image]))
 
@@ -80,7 +91,7 @@ class ClassAgreement:
         ]
 
     def usual_true_classes(self, min_count: int, min_share: float) -> dict[int, int]:
-        """Return the true class that each of the predictions' own classes mostly lies on, the most frequent first."""
+        """Map each class of the predictions file to the true class that it mostly overlaps, the most frequent first."""
         predicted, true = (column.tolist() for column in self.pairs)
         totals, counts = Counter(predicted), Counter(zip(predicted, true, strict=True)).most_common()
         return {
@@ -91,46 +102,47 @@ class ClassAgreement:
 def diagnose_unknown_numbers(
     numberings: PossibleNumberings, numbering: Numbering, agreement: ClassAgreement
 ) -> Suggestion:
-    """Explain class numbers that are no class under `numbering`: another numbering, or a model with more classes."""
+    """Explain numbers that name no class under `numbering`: it may be wrong, or the model may have more classes."""
     predictions, unknown = agreement.alignment.predictions, ~numbering.valid
     rows = unknown[predictions.rows.label]
     where = predictions.origin.locate(int(rows.argmax())) if rows.any() else predictions.origin.name
     numbers = [predictions.classes.keys[index] for index in np.flatnonzero(unknown).tolist()]
-    known = examples(numbering.table.keys) or "none"
-    problem = f"No class has the number {examples(numbers)}, read as {MEANINGS[numbering.name]} (there are {known}). "
+    known = f"The known class ids are {examples(numbering.table.keys)}" if len(numbering.table) else "No class is known"
+    problem = f"No class has the number {examples(numbers)} (read as {MEANINGS[numbering.name]}). {known}. "
     others = agreement.interpretations(numberings.all_valid())
     best = max(others, key=lambda other: other.fit.score, default=None)
     fix: Text
     if best and best.fit.score:
-        fix = f"If they are {MEANINGS[str(best.options[0].value)]}, pass ", best.options_text, "."
+        fix = f"If the numbers are {MEANINGS[str(best.options[0].value)]}, pass ", best.options_text, "."
     elif rules := _rules_for_numbers(agreement):
-        fix = "To keep only those that lie on the labelled classes, pass ", Option("class_map", f"{rules},*="), "."
+        advice = "To name the numbers whose boxes mostly overlap a labelled class, and drop the other numbers, pass "
+        fix = advice, Option("class_map", f"{rules},*="), "."
     else:
         # Dropping the unknown numbers is safe only if the known ones mean what they are taken for.
         [current] = agreement.interpretations([numbering])
-        may_drop = not current.fit.count or current.fit.score > _MIN_SYNONYM_SHARE
-        drop: Text = (", or drop them with ", Option("class_map", "*=")) if may_drop else ""
+        may_drop = not current.fit.count or current.fit.score > _MAJORITY
+        drop: Text = (", or drop the unknown numbers with ", Option("class_map", "*=")) if may_drop else ""
         renumber: Text = (", or pass ", Option("class_numbering")) if others else ""
         fix = "Give the model's own class names with ", Option("predictions_classes"), renumber, drop, "."
     return Suggestion(warning("unknown-class-number", problem, fix), where)
 
 
 def _rules_for_numbers(agreement: ClassAgreement) -> str:
-    """Return class map rules such as "3=car", if each of a few labelled classes has a number that mostly lies on it."""
+    """Return class map rules such as "3=car", if each of a few labelled classes is mostly predicted as one number."""
     joiner, (predicted, true) = agreement.joiner, agreement.pairs
     if not 0 < len(joiner.labelled) <= _MAX_SUGGESTED_NUMBER_RULES or joiner.true_classes.table.names is None:
         return ""
     names, rules = list(joiner.true_classes.index_of), {}
     for label in joiner.labelled:
         counts = np.bincount(predicted[true == label], minlength=1)
-        if counts.max() < _MIN_CONFUSIONS or counts.max() <= _MIN_SYNONYM_SHARE * counts.sum():
+        if counts.max() < _MIN_CONFUSIONS or counts.max() <= _MAJORITY * counts.sum():
             return ""
         rules[joiner.predictions.classes.keys[int(counts.argmax())]] = names[label]
     return ",".join(f"{number}={name}" for number, name in rules.items()) if len(rules) == len(joiner.labelled) else ""
 
 
 def _synonyms(agreement: ClassAgreement, classes: JoinedClasses, numbering: Numbering | None) -> Suggestion | None:
-    """Look for predicted classes that the labels lack and that lie on labelled classes that are never predicted."""
+    """Look for predicted classes that the labels lack and that overlap labelled classes that are never predicted."""
     joiner, lookup = agreement.joiner, classes.of_predictions
     predicted = set(lookup[classes_in_use(joiner.predictions)].tolist())
     never_predicted, first_unlabelled = set(joiner.labelled) - predicted, len(joiner.true_classes.index_of)
@@ -147,8 +159,12 @@ def _synonyms(agreement: ClassAgreement, classes: JoinedClasses, numbering: Numb
     values = rules if "," in "".join(rules) else [",".join(rules)]
     options = separated([Option("class_map", value) for value in values], " ")
     shares_no_class = predicted.isdisjoint(joiner.labelled)
-    problem = "No predicted class has the name of a labelled one" if shares_no_class else "Some classes have two names"
-    note = warning("class-names-differ", problem, ". By the overlaps, pass ", options, ".")
+    problem = (
+        "The predictions and the ground truth share no class name"
+        if shares_no_class
+        else "The predictions and the ground truth seem to name some classes differently"
+    )
+    note = warning("class-names-differ", problem, ". To pair the classes whose boxes overlap, pass ", options, ".")
     stops = shares_no_class and len(agreement.pairs[0]) >= MIN_BOXES and agreement.sample.overlaps_objects
     return Suggestion(note, joiner.predictions.origin.name if stops and not joiner.rules else None)
 
@@ -182,7 +198,7 @@ def diagnose_classes(
 def _reordered(
     agreement: ClassAgreement, classes: JoinedClasses, fit: Fit, confirmation: Option | None
 ) -> Iterator[Alternative]:
-    """The model may list its classes in another order."""
+    """Yield the alternative that the model lists its classes in another order, if the overlaps suggest it."""
     lookup = classes.of_predictions
     usual = agreement.usual_true_classes(_MIN_CONFUSIONS, _MIN_CONFUSED_SHARE)
     confused = {label: true for label, true in usual.items() if 0 <= lookup[label] != true}
@@ -191,8 +207,8 @@ def _reordered(
     reordered = lookup.copy()
     reordered[list(confused)] = list(confused.values())
     label, true = next(iter(confused.items()))
-    example = f"{classes.names[lookup[label]]!r} for {classes.names[true]!r}"
-    assumption = f"the model's classes have another order or other names, as {example}"
+    example = f"it predicts {classes.names[lookup[label]]!r} where the label is {classes.names[true]!r}"
+    assumption = f"the model's classes have another order or other names: {example}"
     interpretation = Interpretation(
         assumption, agreement.fits([lookup, reordered])[1], (Option("predictions_classes"),)
     )

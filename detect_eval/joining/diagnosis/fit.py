@@ -14,12 +14,14 @@ MIN_BOXES = 10
 GOOD_SCORE = 0.85
 """A mean IoU or class accuracy this high is good, whatever chance would give."""
 FAR_BETTER_RATIO = 2
-"""A fit is far better than another if its kappa or its score is so many times as high."""
+"""A fit is far better than another if its kappa or its score is at least this multiple of the other's."""
 MIN_GAIN = 0.05
 """Scores that differ by less are treated as equal."""
 
-# Each pair is a minimum kappa and a minimum number of standard errors.
-_ABOVE_CHANCE, _FAR_ABOVE_CHANCE, _CLEAR_DIFFERENCE = (0.05, 3), (0.2, 4), (0.1, 2)
+# Each pair is a minimum kappa, or difference in kappa, and a minimum number of standard errors. Both must be reached.
+_ABOVE_CHANCE = (0.05, 3)
+_FAR_ABOVE_CHANCE = (0.2, 4)
+_CLEAR_DIFFERENCE = (0.1, 2)
 # Keeps kappa finite where chance alone is nearly perfect.
 _MIN_ROOM_ABOVE_CHANCE = 0.02
 # Added to the variance, for coincidences that are too rare to show up in the sample.

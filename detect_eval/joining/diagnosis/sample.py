@@ -21,8 +21,10 @@ FAIR_IOU = 0.5
 """Predictions with this mean IoU are on the objects, even where chance would give the same."""
 # A lower IoU counts as no overlap.
 _MIN_IOU = 0.25
-# Where images are crowded, fewer predictions are sampled, down to the second limit, so that the pairs stay few.
-_PAIRS_PER_SAMPLED_BOX, _MIN_CROWDED_SAMPLE = 40, 30
+# If images have this many objects or more, the sampled predictions are thinned, to limit the number of pairs.
+_PAIRS_PER_SAMPLED_BOX = 40
+# Thinning leaves roughly this many predictions at least.
+_MIN_CROWDED_SAMPLE = 30
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -47,12 +49,12 @@ class Sample(Struct, frozen=True, dict=True):
     """For each prediction, its index among the sampled images."""
     box: Floats
     label: Ints
-    """Indexes the predictions' own classes."""
+    """Indexes the classes of the predictions file."""
     object_offsets: Ints
     """Where each sampled image's objects start, and last where they all end."""
     object_box: Floats
     object_label: Ints
-    """Indexes the ground truth's own classes."""
+    """Indexes the classes of the ground truth file."""
 
     @classmethod
     def of(cls, alignment: Alignment) -> Self:
@@ -145,7 +147,7 @@ class Sample(Struct, frozen=True, dict=True):
 
     @cached_property
     def best_class_fit(self) -> Fit:
-        """The class accuracy if each predicted class stands for the true class that it most often lies on."""
+        """The class accuracy if each predicted class stands for the true class that it most often overlaps."""
         predicted, true = self.class_pairs()
         rarest_first = reversed(Counter(zip(predicted.tolist(), true.tolist(), strict=True)).most_common())
         usual = dict(pair for pair, _ in rarest_first)
