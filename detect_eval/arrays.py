@@ -1,6 +1,7 @@
 """Array types, and sorting and grouping of whole columns."""
 
 import re
+import struct
 from collections.abc import Iterable, Sequence
 from itertools import pairwise, repeat
 from typing import Any, TypeAlias
@@ -21,7 +22,11 @@ _DIGITS = re.compile(r"(\d+)")
 
 def packed(numbers: Sequence[Any]) -> Floats:
     """Convert a flat list of numbers to an array. None becomes NaN."""
-    return np.fromiter(numbers, np.float64, len(numbers))
+    try:
+        # `struct` converts Python floats in under half the time that NumPy takes.
+        return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers)).copy()
+    except struct.error:
+        return np.fromiter(numbers, np.float64, len(numbers))
 
 
 def packed_rows(rows: Iterable[Iterable[Any]]) -> Floats:

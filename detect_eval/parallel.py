@@ -30,7 +30,6 @@ _MAX_PROCESSES = 16
 # Enough for the workers to finish at about the same time, even if the items' costs differ.
 _MAX_BATCHES = 64
 _PR_SET_PDEATHSIG = 1  # From <linux/prctl.h>.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From <malloc.h>.
 
 _open_pools: ContextVar[ExitStack | None] = ContextVar("open_pools", default=None)
 """Shuts down the process pools when the command ends. None where forking is not allowed."""
@@ -114,7 +113,6 @@ class _Pool(Generic[Item, Value]):
     def start(self) -> None:
         import multiprocessing  # Only large jobs need it.
 
-        _keep_freed_memory()
         for _ in self._batches:
             self._files.append(self._clean_up.enter_context(os.fdopen(os.memfd_create("results"), "w+b")))
         workers, others = min(_CORES, _MAX_PROCESSES, len(self._batches)), set(multiprocessing.active_children())
@@ -169,19 +167,6 @@ class _Pool(Generic[Item, Value]):
             file.seek(0)
             results: list[Value] = pickle.load(file)
         return results
-
-
-def _keep_freed_memory() -> None:
-    """Make glibc reuse the memory of freed arrays, in the command's process and the workers that it forks.
-
-    By default it returns each batch's temporary arrays to the system, and faults the pages in again for the next batch.
-    That adds up to a fifth to a run on 100,000 masks.
-    """
-    import ctypes
-
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _start_worker(pool: _Pool[Any, Any]) -> None:

@@ -23,7 +23,9 @@ def options_page() -> Iterator[str]:
     yield "Each flag of `run` and `compare` is also a key of the [configuration file](command.md#a-configuration-file),"
     yield "and a keyword in Python: `--min-precision 0.9` is `min_precision=0.9`.\n"
     described = set()
-    for name, command in app.commands.items():
+    context = click.Context(app)
+    for name in app.list_commands(context):
+        command = app.get_command(context, name)
         yield f"## detect-eval {name}\n\n{inspect.cleandoc(command.help)}\n"
         sections, shared = {}, []
         for flag in (flag for flag in command.params if isinstance(flag, click.Option)):

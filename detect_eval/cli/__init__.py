@@ -7,20 +7,25 @@ import signal
 import sys
 import traceback
 import warnings
+from importlib import import_module
 from types import FrameType
 
 import click
 
-from detect_eval.cli.apply import apply
-from detect_eval.cli.commands import compare, run, table
-from detect_eval.cli.drift import drift
-from detect_eval.cli.export import export
 from detect_eval.cli.terminal import warn
 from detect_eval.messages import InputError
 from detect_eval.parallel import allow_forking
 from detect_eval.text.words import printable
 from detect_eval.version import __version__
 
+_MODULE_OF_COMMAND = {
+    "run": "run",
+    "compare": "compare",
+    "table": "compare",
+    "export": "export",
+    "apply": "apply",
+    "drift": "drift",
+}
 _BAD_INPUT, _CRASHED = 2, 3
 # Shells report a process that a signal ended as this plus the signal's number.
 _SIGNAL_BASE = 128
@@ -30,8 +35,21 @@ class _Terminated(KeyboardInterrupt):
     """Raised on SIGTERM, so that the command cleans up as it does after Ctrl-C."""
 
 
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULE_OF_COMMAND)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For an unknown name all are loaded, so that click can suggest the nearest.
+        for name in [cmd_name] if cmd_name in _MODULE_OF_COMMAND else _MODULE_OF_COMMAND:
+            self.add_command(getattr(import_module(f"detect_eval.cli.{_MODULE_OF_COMMAND[name]}"), name))
+        return super().get_command(ctx, cmd_name)
+
+
 @click.group(
-    commands=[run, compare, table, export, apply, drift],
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")

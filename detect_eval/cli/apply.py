@@ -21,7 +21,7 @@ _READING_FLAGS = (
     click.option(
         "--classes",
         metavar="FILE",
-        help="Names for class numbers: a data.yaml, a COCO file or one name a line. Needed if the thresholds were "
+        help="Names for class numbers: a data.yaml, a COCO file or one name per line. Needed if the thresholds were "
         "chosen on predictions in another format.",
     ),
     click.option(

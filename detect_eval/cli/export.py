@@ -22,8 +22,8 @@ from detect_eval.text.words import printable
     "--classes",
     type=ANY_PATH,
     metavar="FILE",
-    help="The model's class list: a data.yaml, a config.json or one name a line. Needed for per-class thresholds that "
-    "were not chosen on the model's own class numbers.",
+    help="The model's class list: a data.yaml, a config.json or one name per line. Needed for per-class thresholds "
+    "that were not chosen on the model's own class numbers.",
 )
 def export(thresholds: Path, system: str, classes: Path | None) -> None:
     """Print the thresholds as the configuration of the system that runs the model. Warnings go to standard error."""

@@ -100,7 +100,7 @@ def _read_config(path: Path, group: type[OptionGroup]) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.", code="not-utf8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
-            f"{path} is not valid TOML: {error}. Write one `key = value` a line.", code="invalid-toml"
+            f"{path} is not valid TOML: {error}. Write one `key = value` per line.", code="invalid-toml"
         ) from None
     except InputError as error:
         raise error.prefixed(f"{path}: ") from None

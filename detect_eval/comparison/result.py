@@ -25,6 +25,7 @@ from detect_eval.result import FORMAT_VERSION, Result, cell_records, named_metri
 from detect_eval.statistics.groups import Groups
 from detect_eval.statistics.resampling import Gain, SampleSize
 from detect_eval.statistics.sample import minimum_score, why_too_few
+from detect_eval.thresholds.requirements import rounded_against
 from detect_eval.version import __version__
 
 if TYPE_CHECKING:
@@ -207,7 +208,8 @@ class Comparison(Frozen):
         for pair in self.against_baseline if limit is not None else ():
             for score, gain in self._gated_gains(pair).items():
                 if not -gain <= (limit or 0) + _ROUNDING:
-                    loss = "undefined" if np.isnan(gain) else f"{-gain:.4g} under that of {pair.baseline}"
+                    shown = rounded_against(-gain, limit or 0, 4)
+                    loss = "undefined" if np.isnan(gain) else f"{shown} under that of {pair.baseline}"
                     failures.append(f"{pair.model}: {score} is {loss}, and a loss of {limit:g} is allowed.")
         if self.options.require or self.options.thresholds:
             later = self._titled_runs[len(self.runs[self.names[0]]) :]

@@ -1,7 +1,7 @@
 """Ground truth and predictions as they were read: each with its own images, classes and box layout."""
 
 import re
-from array import array
+import struct
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -140,13 +140,17 @@ class Input:
 
     rows: Rows
     images: ImageTable
+    """The images' `ids`, `names` and `sizes`, as far as the source gives them."""
     classes: ClassTable
+    """The classes' `ids` and `names`, as far as the source gives them."""
     layout: Layout
     """The layout of `rows.box`. Its `score` is set only for text formats."""
     layout_is: Certainty
+    """How firmly `layout` is known."""
     format: str
     """A value of the option `truth_format` or `predictions_format`, or "memory"."""
     origin: Origin
+    """The source's name, and where in it each row was read."""
     options: ReadingOptions
     """The options given when reading. They also apply when the input is evaluated."""
     facts: Mapping[str, Any] = field(default_factory=dict)
@@ -190,6 +194,7 @@ class GroundTruth(Input):
     layout_option = Option("truth_layout")
 
     rows: Objects
+    """The objects as columns, such as `box`, `image` and `label`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -203,7 +208,9 @@ class Predictions(Input):
     layout_option = Option("predictions_layout")
 
     rows: Detections
+    """The predictions as columns, such as `box`, `score`, `image` and `label`."""
     score_range: tuple[float, float] = (0.0, 1.0)
+    """The lowest and the highest score."""
 
 
 # In a `KeyColumn`, an integer key of smaller magnitude is its own code. Text keys get codes from this one upwards.
@@ -236,10 +243,11 @@ def factorise_integers(values: Ints) -> tuple[Ints, Ints]:
         return np.zeros(0, np.int32), np.zeros(0, np.int64)
     low, high = int(values.min()), int(values.max())
     if high - low <= 4 * len(values):
-        shifted = np.subtract(values, low, dtype=np.int64)
+        shifted = np.subtract(values, low, dtype=np.int32 if -(2**30) < low <= high < 2**30 else np.int64)
         present = np.zeros(high - low + 1, np.bool_)
         present[shifted] = True
-        return (np.cumsum(present, dtype=np.int32) - 1).take(shifted), np.flatnonzero(present) + low
+        index = shifted if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[shifted]
+        return index.astype(np.int32, copy=False), np.flatnonzero(present) + low
     # The rows of an image are mostly adjacent, so few runs are left to sort.
     starts = np.flatnonzero(starts_run(values))
     distinct, index = np.unique(values[starts], return_inverse=True)
@@ -283,8 +291,8 @@ class KeyColumn:
 
     def extend(self, keys: Sequence[Any] | NDArray[Any]) -> None:
         if not isinstance(keys, np.ndarray):
-            with suppress(OverflowError, TypeError):  # Most ids are small integers. `array` refuses anything else.
-                self._parts.append(np.asarray(array("I", keys)))
+            with suppress(struct.error, TypeError):  # Most ids are small integers. `struct` refuses anything else.
+                self._parts.append(np.frombuffer(struct.pack(f"{len(keys)}i", *keys), np.int32))
                 return
         if isinstance(keys, np.ndarray) and _are_integers(keys):
             self._parts.append(keys.astype(np.int64, copy=False))

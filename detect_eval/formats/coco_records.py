@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, repeat
+from itertools import compress, groupby, repeat
 from math import nan
 from operator import attrgetter
 from typing import Any, Self
@@ -195,8 +195,8 @@ class RecordColumns:
         scores: list[Any] = [None] * len(records) if type(records[0]) is _Annotation else [r.score for r in records]
         self.has_scores = self.has_scores or any(score is not None for score in scores)
         self.parts["score"].append(packed(scores))
-        if hasattr(records[0], "file_name") and any(names := [record.file_name for record in records]):
-            self.file_names |= dict.fromkeys(zip(image_ids, names, strict=True))
+        if hasattr(records[0], "file_name"):
+            self._add_file_names(image_ids, [record.file_name for record in records])
         if isinstance(records[0], CocoRecord):
             box = self._add_shapes(records)
         elif isinstance(records[0], _MaskResult):
@@ -211,6 +211,14 @@ class RecordColumns:
             self.parts["ignored"].append(np.array([record.ignore for record in records], np.bool_))
             self.parts["area"].append(packed([record.area for record in records]))
         self.count += len(records)
+
+    def _add_file_names(self, image_ids: list[Id], names: list[str | None]) -> None:
+        start = 0
+        for name, run in groupby(names):  # The records of an image are mostly adjacent.
+            stop = start + len(list(run))
+            if name:
+                self.file_names |= dict.fromkeys(zip(dict.fromkeys(image_ids[start:stop]), repeat(name)))
+            start = stop
 
     def _add_masks(self, records: Sequence[_MaskResult]) -> Floats:
         """Check and measure the masks in the process that read them. Return the boxes."""
@@ -239,9 +247,11 @@ class RecordColumns:
         """Return each record's segmentation, or None if it has none or an empty one, as exporters write."""
         if not (self._reads_segments and hasattr(records[0], "segmentation")):
             return repeat(None, len(records))
-        segments = map(attrgetter("segmentation"), records)
-        if type(records[0].segmentation) is not msgspec.Raw:
+        segments = [record.segmentation for record in records]
+        if type(segments[0]) is not msgspec.Raw:
             return map(_unless_empty, segments)
+        if not any(segments):
+            return repeat(None, len(records))
         return (raw if raw and (len(raw) > _LONGEST_EMPTY_SHAPE or _has_content(raw)) else None for raw in segments)
 
     def _add_segments(self, records: Sequence[Any], box: Floats, boxless: list[int]) -> None:

@@ -9,6 +9,7 @@ from itertools import compress, pairwise
 from pathlib import Path
 from typing import TypeAlias
 
+import msgspec
 import numpy as np
 
 from detect_eval.arrays import Bools, Ints
@@ -49,8 +50,7 @@ class Preview:
         return 2 * sum(map(fits, self.rows)) >= len(self.rows) > 0
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Format:
+class Format(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     """Each format's module defines one, and `options.formats.FORMATS` lists it."""
 
     recognise: Callable[[Preview], bool]

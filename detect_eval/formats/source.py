@@ -29,8 +29,10 @@ Span = tuple[int, int]
 PIECE_BYTES = 2**19
 # How far to search for a boundary between two pieces.
 _BOUNDARY_SEARCH_BYTES = 4096
-# Starting a process takes as long as parsing a megabyte or two, so smaller inputs are parsed in this process.
+# Smaller inputs are parsed in this process, since starting and ending a process pool takes about 20 ms.
 BYTES_FOR_A_PROCESS = 4_000_000
+# A file that can be split into spans is parsed this many times as fast as other input.
+_SPEED_OF_SPANS = 3
 # Opening a file takes as long as parsing this many bytes.
 _OPENING_COST_BYTES = 2000
 # Many small files are read in about this many batches, of a limited size.
@@ -229,7 +231,8 @@ def pays_to_share(size: int) -> bool:
 
 def map_spans(read: Callable[[Span], Value], spans: Sequence[Span]) -> Iterator[Value]:
     """Return `map(read, spans)`. If the spans are large, other processes start on them at once."""
-    return (process_map if spans and pays_to_share(spans[-1][1] - spans[0][0]) else map)(read, spans)
+    size = spans[-1][1] - spans[0][0] if spans else 0
+    return (process_map if pays_to_share(size // _SPEED_OF_SPANS) else map)(read, spans)
 
 
 def image_name(label_file: str, stated: str | None) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, Self
@@ -35,8 +35,7 @@ _SAMPLED_FILES = _SAMPLED_ROWS = 20
 _NUMBERS = msgspec.json.Decoder(list[float])
 
 
-@dataclass(frozen=True, eq=False)
-class Form:
+class Form(msgspec.Struct, frozen=True, eq=False):
     """The form of a row: `before` numbers, then a name that may contain spaces, then `after` numbers."""
 
     expected: str
@@ -47,8 +46,7 @@ class Form:
     """A word that may end a row."""
 
 
-@dataclass(frozen=True, eq=False)
-class TextRows:
+class TextRows(msgspec.Struct, frozen=True, eq=False):
     """The parsed rows of some text files."""
 
     origin: Origin
@@ -74,8 +72,7 @@ class TextRows:
         return columns(self.numbers, offsets(self.count)[:-1], least)
 
 
-@dataclass(frozen=True, eq=False)
-class TextFiles:
+class TextFiles(msgspec.Struct, frozen=True, eq=False):
     """The text files of a source."""
 
     name: str

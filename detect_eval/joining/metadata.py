@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
+import msgspec
 import numpy as np
 
 from detect_eval.arrays import Floats, Ints
@@ -29,8 +29,7 @@ _CHARACTERS_BEFORE_HEADER = 2**20
 _INVALID = "invalid-metadata"
 
 
-@dataclass(frozen=True, eq=False)
-class Column:
+class Column(msgspec.Struct, frozen=True, eq=False):
     """One column of the table, with a value for every evaluated image."""
 
     name: str
@@ -42,8 +41,7 @@ class Column:
     """Per image, its value or NaN, if the column holds numbers."""
 
 
-@dataclass(frozen=True, eq=False)
-class Metadata:
+class Metadata(msgspec.Struct, frozen=True, eq=False):
     """The columns of the table, other than the one that names the images."""
 
     columns: tuple[Column, ...] = ()

@@ -36,8 +36,11 @@ class Scores:
     """Precision, recall and F1; NaN where undefined."""
 
     precision: float
+    """The share of kept predictions that are true positives."""
     recall: float
+    """The share of objects that are found."""
     f1: float
+    """The harmonic mean of precision and recall; for a mean over classes, the mean of the classes' F1."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,23 +55,30 @@ class Counts(Frozen):
     """
 
     tp: Ints
+    """True positives."""
     fp: Ints
+    """False positives."""
     fn: Ints
+    """False negatives."""
 
     @property
     def objects(self) -> Ints:
+        """TP + FN."""
         return self.tp + self.fn
 
     @property
     def precision(self) -> Floats:
+        """TP / (TP + FP)."""
         return ratio(self.tp, self.tp + self.fp)
 
     @property
     def recall(self) -> Floats:
+        """TP / (TP + FN)."""
         return ratio(self.tp, self.objects)
 
     @property
     def f1(self) -> Floats:
+        """The harmonic mean of precision and recall."""
         return self.fbeta(1.0)
 
     def fbeta(self, beta: float) -> Floats:
@@ -114,10 +124,12 @@ class ClassCounts(Counts):
 
     @property
     def mean(self) -> Scores:
+        """The unweighted means over the classes that have objects."""
         return Scores(*self.scores("mean").tolist())
 
     @property
     def micro(self) -> Scores:
+        """The scores of all classes' counts added up."""
         return Scores(*self.scores("micro").tolist())
 
     def scores(self, average: str) -> Floats:

@@ -9,6 +9,8 @@ from detect_eval.arrays import (
     Floats,
     Ints,
     concatenated_ranges,
+    descending_order,
+    offsets,
     ratio,
     running_count,
     sort_with_rows,
@@ -16,8 +18,10 @@ from detect_eval.arrays import (
 )
 from detect_eval.data.inputs import find_integers
 from detect_eval.frozen import Frozen
-from detect_eval.matching.lanes import TP
+from detect_eval.matching.lanes import TP, Matching
 from detect_eval.metrics.counts import Ranking
+
+_PREDICTIONS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,21 +66,25 @@ def image_level(ranking: Ranking, threshold: float | Floats, empty: Bools | None
     positives = np.bincount(positive_cells % classes, minlength=classes)
     negatives = matching.image_count - np.bincount(labelled_cells % classes, minlength=classes)
 
-    # The rest works in class order, where each class's scores descend.
-    score, image = ranking.score.take(ranking.by_class), ranking.image.take(ranking.by_class)
-    kept = score >= ranking.per_prediction(np.broadcast_to(threshold, classes))
-    cells, top = _top_predictions(ranking, image)
-    positive, negative = _among(top, cells, positive_cells), np.zeros(len(score), np.bool_)
-    negative[top] = True
-    negative[_among(top, cells, labelled_cells)] = False
-    positive.sort()
-    label = np.searchsorted(ranking.class_edges, positive, side="right") - 1
-    negatives_before = running_count(negative)
-    at_start = negatives_before.take(ranking.class_edges)
+    # The rest works on the cells that have predictions, by class and then by their top score, descending.
+    cells, score = _top_scores(matching)
+    is_positive, is_negative = _among(cells, positive_cells), ~_among(cells, labelled_cells)
+    image, label = np.divmod(cells, classes)
+    kept = score >= np.broadcast_to(threshold, classes).take(label)
+    keeps_any = np.bincount(image[kept], minlength=matching.image_count) > 0
+    true_positives, false_positives = (
+        np.bincount(label[kept & kind], minlength=classes) for kind in (is_positive, is_negative)
+    )
+    order, score = descending_order(score, label)
+    class_edges = offsets(np.bincount(label, minlength=classes))
+    positive = np.flatnonzero(is_positive.take(order))
+    label = label.take(order.take(positive))
+    negatives_before = running_count(is_negative.take(order))
+    at_start = negatives_before.take(class_edges)
 
     # AUC is the share of (positive, negative) pairs in which the positive scores higher. A tie counts as half.
     starts_tie = np.append(starts_run(score), True)
-    starts_tie[ranking.class_edges] = True
+    starts_tie[class_edges] = True
     tie_edges = np.flatnonzero(starts_tie)
     tie = np.searchsorted(tie_edges, positive, side="right")
     above, through = (negatives_before.take(tie_edges.take(edge)) for edge in (tie - 1, tie))
@@ -84,15 +92,12 @@ def image_level(ranking: Ranking, threshold: float | Floats, empty: Bools | None
     wins = np.bincount(label, negatives.take(label) - lost, classes)
     unscored_pairs = (positives - np.bincount(label, minlength=classes)) * (negatives - np.diff(at_start))
 
-    kept_indices = np.flatnonzero(kept)
-    kept_end = ranking.class_edges[:-1] + np.diff(np.searchsorted(kept_indices, ranking.class_edges))
-    keeps_any = np.bincount(image.take(kept_indices), minlength=matching.image_count) > 0
-    true_negatives = negatives - (negatives_before.take(kept_end) - at_start[:-1])
+    true_negatives = negatives - false_positives
     known_negatives = np.zeros_like(negatives) if empty is None else negatives
     return ImageLevel(
         positives=positives,
         negatives=negatives,
-        true_positives=np.bincount(label[kept.take(positive)], minlength=classes),
+        true_positives=true_positives,
         true_negatives=true_negatives,
         specificity=ratio(true_negatives, known_negatives),
         auc=ratio(wins + unscored_pairs / 2, positives * known_negatives),
@@ -106,19 +111,29 @@ def _distinct(values: Ints) -> Ints:
     return ordered[starts_run(ordered)]
 
 
-def _top_predictions(ranking: Ranking, image: Ints) -> tuple[Ints, Ints]:
-    """Return the cells that have predictions, ascending, and the index in class order of each one's top prediction."""
-    ordered_image, order = sort_with_rows(image)
-    classes = len(ranking.classes)
-    label = ranking.per_prediction(np.arange(classes, dtype=np.min_scalar_type(classes))).take(order)
-    first = np.flatnonzero(starts_run(ordered_image) | starts_run(label))
-    return ordered_image.take(first) * np.int64(classes) + label.take(first), order.take(first)
+def _top_scores(matching: Matching) -> tuple[Ints, Floats]:
+    """Return the cells that have predictions, ascending, and the highest score in each."""
+
+    def of_block(start: int) -> tuple[Ints, Floats]:
+        rows = slice(start, start + _PREDICTIONS_AT_ONCE)
+        cell = matching.image[rows] * np.int64(len(matching.classes)) + matching.label[rows]
+        return _maximum_by_key(cell, matching.score[rows])
+
+    cells, scores = zip(*map(of_block, range(0, len(matching.score) + 1, _PREDICTIONS_AT_ONCE)), strict=True)
+    return _maximum_by_key(np.concatenate(cells), np.concatenate(scores))
 
 
-def _among(top: Ints, cells: Ints, wanted: Ints) -> Ints:
-    """Return the top prediction of each wanted cell that has one."""
-    found = find_integers(wanted, cells)
-    return top.take(found[found >= 0])
+def _maximum_by_key(key: Ints, value: Floats) -> tuple[Ints, Floats]:
+    key, order = sort_with_rows(key)
+    first = np.flatnonzero(starts_run(key))
+    return key.take(first).astype(np.int64), np.maximum.reduceat(value.take(order), first)
+
+
+def _among(cells: Ints, wanted: Ints) -> Bools:
+    """Return whether each of the cells is wanted."""
+    index, is_wanted = find_integers(wanted, cells), np.zeros(len(cells), np.bool_)
+    is_wanted[index[index >= 0]] = True
+    return is_wanted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
