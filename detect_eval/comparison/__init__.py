@@ -99,7 +99,7 @@ def compare_runs(models: Models, options: ComparisonOptions) -> Comparison:
     in_order = zip(results, indices, strict=True)
     indexed = {name: [next(in_order) for _ in runs] for name, runs in models.items()}
     groups = common_groups(list(indexed.values()), options, image_count)
-    size = SampleSize.of(results[0].details.matching, groups.of_image.take(indices[0]))
+    size = SampleSize.of(results[0].details.matching, groups.of_image.take(indices[0]), groups.variance_inflation)
     resampler = Resampler.of(groups.of_image, options.seed)
     weights = resampler.bootstrap(options.resamples) if image_count else np.zeros((0, 0), np.int64)
     comparison = Comparison(

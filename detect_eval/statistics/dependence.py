@@ -57,8 +57,7 @@ def correlated_window(series: Floats) -> int | None:
     """
     count = series.shape[1]
     for width in (2**power for power in range(1, (count // MIN_WINDOWS).bit_length())):
-        variance_ratio = np.square(_window_sums(series, width)).mean(axis=1).max() / width
-        variance_ratio *= (count - 1) / (count - width)
+        variance_ratio = _long_run_variance(series, width).max()
         # For independent images its cube root is close to normal, with this variance (Wilson and Hilferty).
         variance = 2 * (2 * width - 1) * (width - 1) / (27 * width * count)
         if np.cbrt(variance_ratio) - 1 + variance > _CRITICAL_Z * np.sqrt(variance):
@@ -80,6 +79,24 @@ def block_count(series: Floats, window: int) -> int:
             return blocks
         width *= 2
     return FEWEST_GROUPS
+
+
+def variance_inflation(series: Floats, blocks: int) -> float:
+    """Return the factor by which the variance between equal blocks is too low, since neighbours are correlated.
+
+    This is the lugsail correction to batch means (Vats and Flegal, arXiv:1809.04541): twice the variance at the blocks'
+    length, less that at a third of it. The factor is about 1 if the autocorrelation dies out sooner, and at most 2.
+    """
+    length = series.shape[1] // blocks
+    short, full = (_long_run_variance(series, width) for width in (max(length // 3, 1), length))
+    return float(np.fmax.reduce(2 - ratio(short, full), initial=1))
+
+
+def _long_run_variance(series: Floats, width: int) -> Floats:
+    """Return each row's variance per entry, estimated from overlapping windows. It is 1 for independent entries."""
+    count = series.shape[1]
+    variance: Floats = np.square(_window_sums(series, width)).mean(axis=1) / width * (count - 1) / (count - width)
+    return variance
 
 
 def _window_sums(series: Floats, width: int) -> Floats:

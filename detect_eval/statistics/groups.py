@@ -13,7 +13,13 @@ from detect_eval.frozen import Frozen
 from detect_eval.joining.frames import videos_of
 from detect_eval.joining.metadata import NOT_GIVEN, Column
 from detect_eval.messages import InputError, counted, examples, mention
-from detect_eval.statistics.dependence import MIN_WINDOWS, block_count, correlated_window, error_series
+from detect_eval.statistics.dependence import (
+    MIN_WINDOWS,
+    block_count,
+    correlated_window,
+    error_series,
+    variance_inflation,
+)
 from detect_eval.statistics.dependence import image_errors as image_errors
 from detect_eval.statistics.intervals import RUNS
 from detect_eval.statistics.resampling import FEWEST_GROUPS
@@ -41,6 +47,7 @@ class Groups(Frozen):
     _names: tuple[str, ...] = ()
     """The names of the first groups. Each later group is a single image."""
     _runs: Ints | None = None
+    _inflation: float = 1.0
 
     @classmethod
     def single_images(cls, count: int) -> "Groups":
@@ -56,6 +63,11 @@ class Groups(Frozen):
     def run_of_group(self) -> Ints | None:
         """Where independence was assumed and not declared, each group's run of consecutive groups. Otherwise None."""
         return self._runs
+
+    @property
+    def variance_inflation(self) -> float:
+        """The factor by which the variance between the groups is too low. It is 1 unless they are blocks."""
+        return self._inflation
 
     @property
     def noun(self) -> str:
@@ -76,7 +88,7 @@ class Groups(Frozen):
         of_image, others = np.full(image_count, -1), image_count - len(indices)
         of_image[indices] = self._of_image
         of_image[of_image < 0] = self.count + np.arange(others)
-        return Groups(self.by, self.count + others, of_image, self._names)
+        return replace(self, count=self.count + others, _of_image=of_image, _runs=None)
 
     def __str__(self) -> str:
         if self.by == "blocks":
@@ -195,7 +207,8 @@ def _merged_if_dependent(groups: Groups, image_names: Sequence[str], errors: Flo
             return _merged_if_dependent(clips, image_names, errors, strata)
     block = _blocks(block_count(series, window), has_objects=sums[0] > 0)
     block_names = tuple(f"from {names[group]}" for group in order[starts_run(block)].tolist())
-    return Groups("blocks", len(block_names), block.take(rank).take(groups.of_image), block_names)
+    of_image, inflation = block.take(rank).take(groups.of_image), variance_inflation(series, len(block_names))
+    return Groups("blocks", len(block_names), of_image, block_names, _inflation=inflation)
 
 
 def _blocks(count: int, has_objects: Bools) -> Ints:

@@ -126,6 +126,8 @@ class Estimate(Struct, frozen=True):
     extra_fp: float = 0.0
     """With `empty_share`, by how much the heaviest FP outweighs 1. The unfavourable end allows for one such FP that the
     sample lacks by chance, as Fay and Feuer (1997) do for weighted rates."""
+    inflation: float = 1.0
+    """See `Groups.variance_inflation`."""
 
     @property
     def value(self) -> Floats:
@@ -134,7 +136,7 @@ class Estimate(Struct, frozen=True):
     def interval(self, z: float = Z) -> Floats:
         """Return rows of low and high, `z` standard errors wide on each side. NaN where the value is undefined."""
         freedom = np.minimum(self.by_group.group_count - 1, self.freedom)
-        variance = self.by_group.variance * small_sample_factor(freedom)
+        variance = self.by_group.variance * self.inflation * small_sample_factor(freedom)
         if self.by_run is not None:
             variance = np.fmax(variance, self.by_run.variance * small_sample_factor(RUNS - 1))
         if self.metric == RATE:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from detect_eval.arrays import Floats, Ints, starts_run
 from detect_eval.matching.lanes import Matching
 from detect_eval.metrics.counts import ClassCounts, OperatingPoints, Ranking
-from detect_eval.parallel import may_fork, process_map, thread_map
+from detect_eval.parallel import fork_or_thread_map, thread_map
 from detect_eval.statistics.binomial import Z, students_t
 
 FOLDS = 5
@@ -74,8 +74,8 @@ def in_blocks(
 ) -> NDArray[Any]:
     """Return `function(weights)`, computed a few rows at a time so that its tables stay in the processor's cache."""
     rows = max(_CELLS_AT_ONCE // max(cells_per_row, 1), 1)
-    parallel_map = process_map if forks and may_fork() else thread_map
-    return np.concatenate(list(parallel_map(function, (weights[n : n + rows] for n in range(0, len(weights), rows)))))
+    parallel_map = fork_or_thread_map if forks else thread_map
+    return np.concatenate(parallel_map(function, (weights[n : n + rows] for n in range(0, len(weights), rows))))
 
 
 Verdict = Literal["better", "worse", "within noise", "no difference", "not tested", "score cut"]
@@ -116,8 +116,11 @@ class SampleSize(Struct, frozen=True):
     """A further factor for a mean over classes. It is under 1 where classes are rare."""
 
     @classmethod
-    def of(cls, matching: Matching, group: Ints | None = None) -> "SampleSize":
-        """Measure a matching's ground truth. `group` is per image; by default the images are independent."""
+    def of(cls, matching: Matching, group: Ints | None = None, inflation: float = 1.0) -> "SampleSize":
+        """Measure a matching's ground truth.
+
+        `group` is per image; by default the images are independent. `inflation` is `Groups.variance_inflation`.
+        """
         label, image = (column[matching.object_counts] for column in (matching.object_label, matching.object_image))
         if len(image) == 0:
             return cls(0, 0, 0, 1)
@@ -139,7 +142,7 @@ class SampleSize(Struct, frozen=True):
             groups=int(np.count_nonzero(share)),
             freedom=(squares**3 / cubes**2 if has_clips else 1 / squares) - 1,
             # A large group pulls the estimate towards itself, which shrinks its own residual.
-            variance_share=max(1 - 2 * cubes / squares + squares, 0.01),
+            variance_share=max(1 - 2 * cubes / squares + squares, 0.01) / inflation,
             class_variance_share=float(np.average(shown, weights=1 / groups_of_class)),
         )
 

@@ -75,7 +75,7 @@ class Sample(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def size(self) -> SampleSize:
-        return SampleSize.of(self.ranking.matching, self.groups.of_image)
+        return SampleSize.of(self.ranking.matching, self.groups.of_image, self.groups.variance_inflation)
 
     @property
     def has_minimum_score(self) -> bool:
@@ -133,15 +133,17 @@ class Sample(Struct, frozen=True, eq=False, dict=True):
 
         group, runs = self.groups.of_image, self.groups.run_of_group
         by_run = None if runs is None else sums(counts.regrouped(runs), runs.take(group))
-        return Estimate(metric, sums(counts, group), self.size.freedom, by_run, counts.extra_fp)
+        return self._estimate(metric, sums(counts, group), by_run, counts.extra_fp)
 
     def estimate_at(self, metric: str, points: OperatingPoints, used: Bools | None = None) -> Estimate:
         """Return what `estimate` would at each of many operating points. `used` marks the images in their ranking."""
         weight = self.weight if used is None else self.weight * used
         group, runs = self.groups.of_image, self.groups.run_of_group
         by_run = None if runs is None else sums_at(points, metric, runs.take(group), weight)
-        by_group = sums_at(points, metric, group, weight)
-        return Estimate(metric, by_group, self.size.freedom, by_run, extra_fp_weight(points.ranking))
+        return self._estimate(metric, sums_at(points, metric, group, weight), by_run, extra_fp_weight(points.ranking))
+
+    def _estimate(self, metric: str, by_group: RatioSums, by_run: RatioSums | None, extra_fp: float) -> Estimate:
+        return Estimate(metric, by_group, self.size.freedom, by_run, extra_fp, self.groups.variance_inflation)
 
     def intervals(self, counts: GroupCounts) -> Intervals:
         """Return the intervals of each part's precision, recall and F1."""

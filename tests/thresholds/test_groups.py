@@ -11,7 +11,7 @@ import detect_eval as de
 from benchmarks.threshold_population import Population, Video, clip_lengths
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
-from detect_eval.statistics.dependence import block_count, correlated_window
+from detect_eval.statistics.dependence import block_count, correlated_window, variance_inflation
 from tests.command import SAMPLE, SAMPLE_PAIR, codes, refused, run
 from tests.thresholds.samples import ALIKE, evaluated, scene, truth_of
 
@@ -88,6 +88,27 @@ def test_blocks_are_long_where_errors_are_correlated_over_long_stretches_but_not
     frame = np.arange(960)
     series = (np.where(frame // 120 % 2, 1, -1) + np.where(frame % 2, 1, -1))[None] / np.sqrt(2)
     assert correlated_window(series) == 4 and block_count(series, 4) == 6
+
+
+@pytest.mark.parametrize(("clip_length", "low", "high"), [(1, 1, 1.2), (100, 1.4, 2)])
+def test_the_variance_between_blocks_is_inflated_only_where_clips_are_about_as_long_as_blocks(clip_length, low, high):
+    rng = np.random.default_rng(0)
+    draws = [rng.normal(size=600 // clip_length).repeat(clip_length) for _ in range(100)]
+    factors = [variance_inflation((series - series.mean())[None], blocks=6) for series in draws]
+    assert low <= np.mean(factors) <= high and min(factors) >= 1 and max(factors) <= 2
+
+
+def test_blocks_that_split_clips_widen_the_intervals_of_means_and_of_proportions(monkeypatch):
+    corrected = of_video(np.full(10, 60)).deployment
+    widths = [
+        corrected.intervals.f1.high - corrected.intervals.f1.low,
+        *np.ptp(corrected.class_intervals.recall, axis=1),
+    ]
+    monkeypatch.setattr("detect_eval.statistics.groups.variance_inflation", lambda series, blocks: 1.0)
+    plain = of_video(np.full(10, 60)).deployment
+    plain_widths = [plain.intervals.f1.high - plain.intervals.f1.low, *np.ptp(plain.class_intervals.recall, axis=1)]
+    assert corrected.groups.by == "blocks" and (np.array(widths) >= plain_widths).all()
+    assert widths[0] > plain_widths[0] and widths[1] > plain_widths[1]
 
 
 def test_long_empty_stretches_leave_enough_blocks_with_objects():
