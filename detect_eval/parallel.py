@@ -88,6 +88,15 @@ def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Ite
     return pool.results()
 
 
+def fork_or_thread_map(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """Return `[function(item) for item in items]`: in processes where forking is allowed, and otherwise on threads.
+
+    This is for long NumPy jobs with small results that hold the GIL much of the time, as `cumsum` and `reduceat` do.
+    """
+    work = list(items)
+    return list(process_map(function, work)) if len(work) > 1 and may_fork() else thread_map(function, work)
+
+
 def in_background(function: Callable[[], Value]) -> Callable[[], Value]:
     """Start `function` in a forked process, where it may fork again. Return a function that waits for its result."""
     if not may_fork():

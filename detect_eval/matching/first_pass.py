@@ -21,7 +21,7 @@ from detect_eval.matching.lanes import (
     lanes_of,
 )
 from detect_eval.options.matching import MatchingOptions
-from detect_eval.parallel import thread_map
+from detect_eval.parallel import fork_or_thread_map, thread_map
 from detect_eval.protocols import Protocol
 
 _PREDICTIONS_AT_ONCE = 1 << 16
@@ -62,7 +62,8 @@ def match(
         return flags, rank, in_lanes, matches.shifted(rows.start, object_rows.start)
 
     image_blocks = blocks(prediction_edges, _PREDICTIONS_AT_ONCE)
-    flags, rank, in_lanes, matches = zip(*thread_map(match_images, image_blocks), strict=True)
+    parallel_map = fork_or_thread_map if geometry.name == "mask" else thread_map
+    flags, rank, in_lanes, matches = zip(*parallel_map(match_images, image_blocks), strict=True)
     return Matching(
         options=options,
         lanes=lanes,

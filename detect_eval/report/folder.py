@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from detect_eval.messages import InputError, Note, warning
 from detect_eval.options.output import FIGURES_OF_A_COMPARISON, FIGURES_OF_A_RUN, FigureOptions
 from detect_eval.parallel import in_background
 from detect_eval.plain import json_bytes
-from detect_eval.report.document import comparison_report_files, report_files
 from detect_eval.result import Result, with_notes
 from detect_eval.text.comparison import comparison_methods
 from detect_eval.text.comparison_tables import comparison_table_files
@@ -24,32 +24,33 @@ def save_result(result: Result, folder: Path, options: FigureOptions) -> tuple[R
     """Write a run's folder. Return the result with any notes on the files, such as a missing font, and the paths."""
     if notes := (*_font_notes(result.classes, options), *table_notes(result)):
         result = with_notes(result, notes)
-    # Computed before the figures' process starts, since both need the intervals and the curves.
-    metrics, _ = result.to_dict(), result.curves.mean
-    figures = _start_figures(result, options)
+    metrics = result.to_dict()  # Computed before the other process starts, since both need the intervals.
+    tables = partial(table_files, result, full_curves=options.full_curves, all_outputs=options.all_outputs)
+    figures_and_tables = _start_figures(result, options, tables)
+    from detect_eval.report.document import report_files  # Jinja and Pillow load while matplotlib does.
 
     files = {"metrics.json": json_bytes(metrics)}
-    files |= table_files(result, full_curves=options.full_curves, all_outputs=options.all_outputs)
     files |= deployment_files(result, all_outputs=options.all_outputs or result.options.counting)
     if result.details.dataset is not None:  # A cluster keeps no boxes.
         files["boxes.csv"] = box_csv(result.explanation.boxes, result)
         if options.all_outputs or result.options.wants_explanation:
             files |= explanation_files(result)
         files |= report_files(result, folder, options.embed_pictures)
-    return result, write_folder(folder, files | figures(), "run")
+    return result, write_folder(folder, files | figures_and_tables(), "run")
 
 
 def save_comparison(comparison: Comparison, folder: Path, options: FigureOptions) -> tuple[Comparison, list[Path]]:
     """Write a comparison's folder. Return the comparison with any notes on the files, and the paths."""
     comparison = replace(comparison, output_notes=_font_notes((*comparison.names, *comparison.classes), options))
     metrics = comparison.to_dict()
-    figures = _start_figures(comparison, options)
+    tables = partial(comparison_table_files, comparison, full_curves=options.full_curves)
+    figures_and_tables = _start_figures(comparison, options, tables)
+    from detect_eval.report.document import comparison_report_files
 
     files = {"metrics.json": json_bytes(metrics), **methods_files(comparison_methods(comparison))}
-    files |= comparison_table_files(comparison, full_curves=options.full_curves)
     if all(result.details.dataset is not None for result in comparison.results.values()):
         files |= comparison_report_files(comparison, folder, options.embed_pictures)
-    return comparison, write_folder(folder, files | figures(), "compare")
+    return comparison, write_folder(folder, files | figures_and_tables(), "compare")
 
 
 def replaced_floor_notes(result: Result, folder: Path) -> list[Note]:
@@ -68,17 +69,22 @@ def replaced_floor_notes(result: Result, folder: Path) -> list[Note]:
     return [warning("stored-floor-replaced", message)]
 
 
-def _start_figures(evaluated: Result | Comparison, options: FigureOptions) -> Callable[[], dict[str, bytes]]:
-    """Start drawing, on other cores where that is allowed. Return a function that waits for the files."""
+def _start_figures(
+    evaluated: Result | Comparison, options: FigureOptions, tables: Callable[[], dict[str, bytes]]
+) -> Callable[[], dict[str, bytes]]:
+    """Start on the figures and the tables, which share the curves, on other cores where that is allowed.
+
+    Return a function that waits for their files.
+    """
     if not options.figure_names(FIGURES_OF_A_RUN if isinstance(evaluated, Result) else FIGURES_OF_A_COMPARISON):
-        return dict
+        return in_background(tables)
     # Without a writable settings folder, this import makes a temporary one that only the main process would remove.
     import_module("matplotlib")
 
     def draw() -> dict[str, bytes]:
         from detect_eval.plots.catalogue import figure_files
 
-        return figure_files(evaluated, options)
+        return tables() | figure_files(evaluated, options)
 
     return in_background(draw)
 

@@ -168,7 +168,7 @@ def _quantile_edges(descending: Floats, bins: int) -> Floats:
 
 def bin_counts(score: Floats, edges: Floats) -> Ints:
     """Count the scores in each bin. Those under the first edge are in none."""
-    return np.bincount(np.searchsorted(edges, score, "right"), minlength=len(edges) + 1)[1:]
+    return np.diff(np.searchsorted(np.sort(score), edges), append=len(score))
 
 
 def band_bins(edges: Floats, counts: Floats | Ints, threshold: float) -> dict[str, range]:
