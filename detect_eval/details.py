@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from detect_eval.arrays import Floats, Ints
 from detect_eval.data.dataset import Dataset
 from detect_eval.geometry.shapes import Measure
@@ -52,6 +54,11 @@ class Details:
     def object_counts(self) -> Ints:
         """The number of objects of each class, without ignored ones."""
         return self.ranking.objects
+
+    @property
+    def ignored_objects(self) -> int:
+        """The number of labels that need not be found, such as crowds and difficult objects."""
+        return int(np.count_nonzero(~self.matching.object_counts))
 
     @property
     def lowest_score(self) -> float | None:

@@ -38,7 +38,7 @@ from detect_eval.formats.format import Copies, Format, Preview, all_but, dropped
 from detect_eval.formats.json_files import DECODING_ERRORS
 from detect_eval.formats.json_filter import JsonText
 from detect_eval.formats.source import LINE_BREAK, Source, Span, map_spans, mapped, read_head, read_span, spans_of
-from detect_eval.messages import InputError, Note, counted, info, warning
+from detect_eval.messages import InputError, Note, Option, counted, info, warning
 from detect_eval.options.reading import Layout
 
 Annotation = TypeVar("Annotation")
@@ -386,7 +386,8 @@ def _differences_from_pycocotools(contents: Contents, ids: list[Id]) -> list[Not
         notes.append(info("repeated-annotation-ids", text))
     if flagged := int(np.count_nonzero(contents.ignored & ~contents.crowd)):
         text = f"Ignored {counted(flagged, 'annotation')} marked `ignore`; pycocotools would disregard that flag."
-        notes.append(info("ignore-flag", text))
+        advice = " If they are regions in which no prediction should count, pass ", Option("ignore_regions", True), "."
+        notes.append(info("ignore-flag", text, advice))
     return notes
 
 

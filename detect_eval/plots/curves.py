@@ -151,7 +151,7 @@ def precision_recall_curve(
         classes = lines.draw_interpolated(sheet, curves)
         sheet.legend(entries)
         sheet.legend(classes)
-        sheet.describe(f"Interpolated precision against recall. Areas are {curves.name}.")
+        sheet.describe(f"Interpolated curves; areas are {curves.name}. The dot averages at one threshold.")
         sheet.conditions(figure_point(result))
         sheet.y_scale("Precision")
         sheet.x_scale(axis_title("Recall", [result]))

@@ -15,10 +15,11 @@ from detect_eval.text.comparison_tables import (
     unit_words,
 )
 from detect_eval.text.console import Console, paragraphs
-from detect_eval.text.methods import ap_words, matching_words, rules
+from detect_eval.text.methods import ap_words, ignored_sentence, matching_words, rules
 from detect_eval.text.words import printable
 
 _CHANGES_SHOWN = 3
+_SMALLEST_CHANGE = 0.0005  # Less would be printed as 0.
 
 
 def comparison_summary(comparison: Comparison, console: Console) -> str:
@@ -88,7 +89,7 @@ def comparison_methods(comparison: Comparison) -> str:
     sentences = [
         f"{matching_words(comparison.baseline, comparison.image_count)}; precision, recall and F1 are reported for "
         f"each {'run' if comparison.has_seeds else 'model'} at {operating_point}, "
-        f"and AP is {ap_words(comparison.baseline)}."
+        f"and AP is {ap_words(comparison.baseline)}.{ignored_sentence(comparison.baseline)}"
     ]
     if comparison.has_seeds:
         sentences.append(f"{_seed_counts(comparison)}.".replace("±", "and"))
@@ -97,7 +98,7 @@ def comparison_methods(comparison: Comparison) -> str:
         method = (
             "The 95 per cent intervals of differences are Student's t intervals with the standard error from a paired "
             f"bootstrap over {unit_words(comparison)} ({comparison.options.resamples:,} resamples, thresholds held "
-            "fixed), widened for classes that occur in few images and not adjusted for multiple comparisons"
+            "fixed), widened for any classes that occur in few images and not adjusted for multiple comparisons"
         )
         if comparison.has_seeds:
             method += "; the variance between seeds is added, with Welch and Satterthwaite's degrees of freedom"
@@ -141,7 +142,7 @@ def _class_changes(difference: Difference, percent: bool) -> list[str]:
     """List the classes whose F1 rose and fell the most."""
     change, names, lines = np.nan_to_num(difference.class_f1), difference.matrix.classes, []
     for direction, size in (("up", change), ("down", -change)):
-        if count := int(np.count_nonzero(size > 0)):
+        if count := int(np.count_nonzero(size >= _SMALLEST_CHANGE)):
             largest = np.argsort(-size, kind="stable")[: min(count, _CHANGES_SHOWN)]
             listed = [f"{names[label]} {signed(change[label], percent)}" for label in largest]
             if count > len(listed):

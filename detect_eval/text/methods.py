@@ -21,6 +21,7 @@ def result_methods(result: Result) -> str:
         f"{matching_words(result, result.details.image_count)}; precision, recall and F1 are reported {threshold}, "
         f"as means over the classes and as micro averages, and AP is {ap_words(result)}."
     )
+    text += ignored_sentence(result)
     if result.deployment.uncertainty:
         # A per cent sign would start a comment where this is pasted into LaTeX.
         text += f" The 95 per cent intervals come from {resampling_words(result)}."
@@ -41,6 +42,13 @@ def matching_words(result: Result, images: int) -> str:
         f"{options.rules.title} protocol, matching predictions in order of descending confidence, one to one, "
         f"to objects {objects} at {criterion}"
     )
+
+
+def ignored_sentence(result: Result) -> str:
+    """Return a space and a sentence on the labels that were ignored, or nothing if none were."""
+    if not (count := result.details.ignored_objects):
+        return ""
+    return f" Of the labels, {count:,} {'was' if count == 1 else 'were'} ignored, such as crowds or difficult objects."
 
 
 def ap_words(result: Result) -> str:
@@ -96,7 +104,7 @@ def _scope(result: Result) -> list[str]:
     phrases = {
         f"only {counted(len(options.only_classes or ()), 'chosen class')}": options.only_classes,
         "all classes taken as one": options.class_agnostic,
-        "ignored regions apply to every class": options.ignore_regions,
+        "no false positives in ignored regions": options.ignore_regions,
         f"nothing under {options.min_size or 0:g} px": options.min_size,
         "nothing outside a given region": options.region,
     }

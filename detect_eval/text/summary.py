@@ -94,6 +94,8 @@ def _data_line(result: Result) -> str:
     facts = [counted(details.image_count, "image"), counted(int(details.object_counts.sum()), "object")]
     if groups.by not in ("none", "blocks"):
         facts[0] += f" in {groups}"
+    if details.ignored_objects:
+        facts[1] += f" ({details.ignored_objects:,} more ignored)"
     if details.lowest_score is not None:
         facts.append(f"lowest score {details.lowest_score:.3g}")
     return ", ".join([*facts, rules(result)])

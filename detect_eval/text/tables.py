@@ -185,9 +185,8 @@ def _square_files(result: Result, *, all_outputs: bool) -> dict[str, bytes]:
         return csv_bytes({corner: names, **dict(zip(names, cells.T, strict=True))})
 
     files = {"confusion_matrix.csv": square(matrix.counts, f"counts at {point}")}
-    if not all_outputs:
-        return files
-    files["confusion_matrix_normalised.csv"] = square(matrix.normalised(), f"share of each column at {point}")
+    if all_outputs:
+        files["confusion_matrix_normalised.csv"] = square(matrix.normalised(), f"share of each column at {point}")
     if (benchmark := result.benchmark_matrix) is not None:
         point = f"confidence threshold {benchmark.threshold} and IoU {benchmark.iou}"
         content = f"counts as {result.options.rules.title} makes them, at {point}"

@@ -75,9 +75,12 @@ class ScoreShift:
         return self.distance > self.limit
 
     def __str__(self) -> str:
+        side, share, stored_share = "under", self.share, self.stored_share
+        if self.direction == "higher":
+            side, share, stored_share = "at or above", 1 - share, 1 - stored_share
         return (
-            f"{_BAND_WORDS[self.band]} are {self.direction}: {self.share:.0%} of them lie under {self.score:.3g}, "
-            f"against {self.stored_share:.0%} in validation"
+            f"{_BAND_WORDS[self.band]} are {self.direction}: {share:.0%} of them lie {side} {self.score:.3g}, "
+            f"against {stored_share:.0%} in validation"
         )
 
 
@@ -365,8 +368,8 @@ def _reasons(
         )
     elif len(score) >= _MIN_SCORES and _fell_under_minimum(score, images, reference):
         yield (
-            f"{np.mean(score < reference.lowest):.0%} of the scores lie under the validation minimum of "
-            f"{reference.lowest:.3g}, but there are too few predictions for a lower minimum score to explain that"
+            f"the scores seem to have fallen: {np.mean(score < reference.lowest):.0%} lie under the validation minimum "
+            f"of {reference.lowest:.3g}, and fewer per image lie above it than in validation"
         )
     if overall.shift and overall.shift.drifted:
         yield str(overall.shift)

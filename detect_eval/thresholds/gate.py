@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from detect_eval.arrays import Floats
-from detect_eval.messages import Note, examples, separated, warning
+from detect_eval.messages import Note, Option, examples, separated, warning
 from detect_eval.options.threshold import FLOORS
 from detect_eval.statistics.binomial import TAIL
 from detect_eval.statistics.intervals import GroupCounts
@@ -90,8 +90,19 @@ class Gate(Struct, frozen=True):
                 f"The stored floors of {examples(sorted(untested))} are not tested: their classes have too few boxes."
             )
             notes.append(warning("floor-not-tested", text))
+        falls = [_fall_sentence(score) for score in scores if score.fell]
         if stored.floors:
-            failures += [_fall_sentence(score) for score in scores if score.fell]
+            failures += falls
+        elif falls and not overridden:
+            text = f"Against {file_name}, {falls[0]} The run does not fail, since that file holds no floor. "
+            advice = (
+                "For a gate, choose the threshold with ",
+                Option("min_precision"),
+                " or ",
+                Option("min_recall"),
+                ".",
+            )
+            notes.append(warning("fell-without-floor", text, advice))
         return cls(tuple(check for *_, check in checks), scores, tuple(failures), tuple(notes))
 
 

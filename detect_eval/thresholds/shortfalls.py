@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from detect_eval.messages import counted
 from detect_eval.options.threshold import FLOORS
 from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.floors import MAX_GROWTH, Shortfall
-from detect_eval.thresholds.requirements import rounded_against
+from detect_eval.thresholds.requirements import metric_words, rounded_against
 
 _CLASSES_NAMED = 5
 
@@ -39,10 +40,11 @@ def _sentence(shortfall: Shortfall, sample: Sample) -> str:
         return f"{floor} is not reached at any threshold (best: {_rounded(shortfall.estimate, shortfall)})."
     if not sample.size.is_enough:
         return f"{floor} cannot be shown with 95% confidence: there are too few images or groups for an interval."
-    start = f"{floor} is not reached with 95% confidence (best: {_rounded(shortfall.best, shortfall)})."
+    start = f"{floor} is not reached with 95% confidence (best bound: {_attainable(shortfall)})."
     if not shortfall.reachable:
-        best = _rounded(shortfall.estimate, shortfall)
-        return f"{start} The model probably does not reach it at any threshold: its best is about {best}."
+        best, metric = _rounded(shortfall.estimate, shortfall), FLOORS[shortfall.option].metric
+        measure = metric_words(metric if shortfall.class_name is not None else f"micro_{metric}", sample)
+        return f"{start} The model probably does not reach it at any threshold: its best {measure} is about {best}."
     if shortfall.more_images is None:
         return f"{start} Showing it would take more than {MAX_GROWTH} times as much data."
     more = counted(shortfall.more_images, "more labelled image")
@@ -55,3 +57,9 @@ def _sentence(shortfall: Shortfall, sample: Sample) -> str:
 def _rounded(value: float, shortfall: Shortfall) -> str:
     """Return a value that misses the limit with three significant digits, or more if it would then seem to meet it."""
     return rounded_against(value, shortfall.limit, 3)
+
+
+def _attainable(shortfall: Shortfall) -> str:
+    """Return the best bound with three significant digits, rounded so that asking for that floor would succeed."""
+    rounding = ROUND_FLOOR if FLOORS[shortfall.option].sign == ">=" else ROUND_CEILING
+    return f"{float(Context(3, rounding).create_decimal(repr(shortfall.best))):g}"

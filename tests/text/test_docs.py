@@ -72,8 +72,8 @@ def test_the_guide_makes_a_two_column_paper_with_the_command_alone(tmp_path):
     assert len(re.findall(r"Table \d+:", text)) == 6
 
     truth = "sample_data/ground_truth.json"
-    ap = [100 * de.evaluate(truth, f"sample_data/runs/ours/seed{n}/predictions.json").map for n in range(3)]
-    assert f"ours{np.mean(ap):.1f}±{np.std(ap, ddof=1):.1f}" in text.replace(" ", "")
+    ap = [de.evaluate(truth, f"sample_data/runs/ours/seed{n}/predictions.json").map for n in range(3)]
+    assert f"ours{np.mean(ap):.3f}±{np.std(ap, ddof=1):.3f}" in text.replace(" ", "")
     assert "Type 3" not in subprocess.check_output(["pdffonts", "paper.pdf"], text=True)
 
 

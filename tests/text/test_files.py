@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import detect_eval as de
 from benchmarks.synthetic import Workload, generate
 from detect_eval.evaluation import evaluate_dataset
 from detect_eval.options.run import Options
@@ -134,3 +135,13 @@ def test_each_class_has_all_the_protocols_numbers_and_its_intervals():
     for name, mean in result.coco.items():
         assert np.mean([float(row[name.lower()]) for row in rows if row[name.lower()]]) == pytest.approx(mean)
     assert all(float(row["f1_low"]) < float(row["f1"]) < float(row["f1_high"]) for row in rows)
+
+
+@pytest.mark.parametrize("crowds", [0, 2])
+def test_the_summary_and_the_methods_count_ignored_labels(crowds):
+    record = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 10, 10]}
+    labels = [record | {"id": number + 1, "iscrowd": int(number < crowds)} for number in range(3)]
+    truth = {"images": [{"id": 1}], "categories": [{"id": 1, "name": "cat"}], "annotations": labels}
+    result = de.evaluate(truth, [record | {"score": 0.9}])
+    assert ("1 object (2 more ignored)" if crowds else "3 objects, ") in str(result)
+    assert (b"Of the labels, 2 were ignored" in table_files(result)["methods.txt"]) == bool(crowds)

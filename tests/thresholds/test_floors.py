@@ -1,5 +1,6 @@
 """Floors: granted when they hold, refused when they do not, and what a refusal says."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -117,7 +118,9 @@ def test_on_real_video_a_floor_just_under_the_printed_interval_is_granted():
     [("min_precision", 0.99, 1e-9), ("min_recall", 0.99, 1e-9), ("max_false_alarms_per_image", 0.001, -1e-9)],
 )
 def test_the_best_limit_that_a_shortfall_names_is_met_and_a_stricter_one_is_not(option, limit, step):
-    [shortfall] = evaluated(CLUSTERED, 300, **{option: limit}).deployment.unmet_floors
+    deployment = evaluated(CLUSTERED, 300, **{option: limit}).deployment
+    [shortfall], printed = deployment.unmet_floors, re.search(r"best bound: ([\d.]+)", deployment.failures[0])[1]
+    assert not evaluated(CLUSTERED, 300, **{option: float(printed)}).deployment.failures
     assert not evaluated(CLUSTERED, 300, **{option: shortfall.best - step}).deployment.failures
     assert evaluated(CLUSTERED, 300, **{option: shortfall.best + step}).deployment.failures
 

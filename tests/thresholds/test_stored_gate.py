@@ -140,7 +140,8 @@ def test_a_model_that_finds_almost_nothing_fails_a_precision_floor(tmp_path):
 def test_without_a_floor_a_fall_is_shown_and_does_not_fail(tmp_path):
     result = de.evaluate(TRUTH, scaled(0.5), thresholds=stored(tmp_path))
     recall = result.to_dict()["stored_scores"][1]
-    assert recall["fell"] and not result.deployment.failures
+    assert recall["fell"] and not result.deployment.failures and "fell-without-floor" in codes(result)
+    assert "fell-without-floor" not in codes(de.evaluate(TRUTH, PREDICTIONS, thresholds=stored(tmp_path)))
     assert f"{recall['stored']:.3f} stored, {recall['value']:.3f} now" in " ".join(str(result).split())
 
 
