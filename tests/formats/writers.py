@@ -223,6 +223,11 @@ def via(data, rows, folder):
     return _write(folder / "via_export_json.json", [json.dumps(_via_images(data, rows))])
 
 
+def via_project(data, rows, folder):
+    project = {"_via_settings": {}, "_via_img_metadata": _via_images(data, rows)}
+    return _write(folder / "via_project.json", [json.dumps(project)])
+
+
 def via_csv_text(images):
     """VIA's CSV export, from the images of its JSON export."""
     text = io.StringIO()
@@ -358,6 +363,7 @@ _EITHER_INPUT = {
     "label-studio": label_studio,
     "createml": createml,
     "via": via,
+    "via project": via_project,
     "via csv": via_csv,
     "geojson": geojson,
     "csv": csv,
