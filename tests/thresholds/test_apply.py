@@ -13,7 +13,7 @@ from tests.thresholds.test_thresholds import VERSION_1, edited
 
 DATA = scene()
 LIMITS = dict(zip(CLASSES, (0.2, 0.4, 0.6, 0.8), strict=True))
-UNFILTERED = ("cvat", "labelme", "label-studio", "via", "via csv")
+UNFILTERED = ("cvat", "labelme", "label-studio", "via", "via project", "via csv")
 
 
 @pytest.fixture
