@@ -125,7 +125,7 @@ def _class_table(result: Result, console: Console) -> list[str]:
         which = f"Of {len(shown):,} classes, the {len(largest)} largest"
         if len(worst):
             which += f", then the {len(worst)} with the lowest F1 among those with {_MIN_OBJECTS_OF_WORST}+ objects"
-        shown, footnotes = np.concatenate([largest, worst]), [f"{which}. The mean is over all."]
+        shown, footnotes = np.concatenate([largest, worst]), [f"{which}. The mean is over all that have objects."]
     return _aligned(list(zip(*_class_columns(result, shown), strict=True)), console) + footnotes
 
 

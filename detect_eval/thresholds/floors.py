@@ -14,6 +14,7 @@ from msgspec import Struct
 from detect_eval.arrays import Bools, Floats, Ints
 from detect_eval.metrics.counts import OperatingPoints, Ranking
 from detect_eval.options.threshold import FLOORS, Floor, ThresholdOptions, for_classes
+from detect_eval.statistics.binomial import clopper_pearson
 from detect_eval.statistics.intervals import Estimate
 from detect_eval.statistics.sample import Sample
 from detect_eval.thresholds.objectives import thresholds_at
@@ -44,7 +45,7 @@ class Shortfall:
     best: float = math.nan
     """The strictest limit that these data do meet at some threshold. NaN if there is none."""
     estimate: float = math.nan
-    """The measured value at that threshold: about the best that the model reaches."""
+    """About the best value that the model reaches, at a threshold that keeps more than a few predictions."""
     reachable: bool = False
     """Whether the model probably reaches the floor, so that only data are lacking to show it."""
     more_images: int | None = None
@@ -157,6 +158,7 @@ def find_shortfalls(sample: Sample, search: FloorSearch, names: dict[int, str | 
     merit = (search.bound if has_intervals else value) * (1 if floor.sign == ">=" else -1)
     merit = np.where(search.allowed & ~np.isnan(merit), merit, -np.inf)
     best = _best_in_class(search.points, merit)
+    peak = _precision_peak(search) if has_intervals and floor.metric == "precision" else best
     growth = _growth_needed(search) if has_intervals else np.full(len(best), np.inf)
     for label in unmet:
         limit, point = float(search.limit[label]), best[label]
@@ -167,11 +169,21 @@ def find_shortfalls(sample: Sample, search: FloorSearch, names: dict[int, str | 
             limit=limit,
             class_name=names[label],
             best=float(search.bound[point]) if has_best else math.nan,
-            estimate=float(value[point]) if has_best else math.nan,
-            reachable=has_forecast or (has_best and bool(floor.clears(value[point], limit))),
+            estimate=float(value[peak[label]]) if has_best else math.nan,
+            reachable=has_forecast or (has_best and bool(floor.clears(value[peak[label]], limit))),
             more_images=_rounded_up(growth[label] * len(sample.weight)) if has_forecast else None,
             more_groups=_rounded_up(growth[label] * sample.groups.count) if counts_groups else None,
         )
+
+
+def _precision_peak(search: FloorSearch) -> Ints:
+    """Return each class's candidate with the highest precision, discounting those that keep only a few predictions.
+
+    Boxes count as independent here. With few groups, the bound itself is best where most groups have predictions.
+    """
+    sums = search.estimate.by_group
+    lower = clopper_pearson(np.nan_to_num(sums.value), sums.x)[:, 0]
+    return _best_in_class(search.points, np.where(search.allowed, lower, -np.inf))
 
 
 def _growth_needed(search: FloorSearch) -> Floats:

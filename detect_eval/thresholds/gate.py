@@ -178,4 +178,4 @@ def _expected_number(stored: Thresholds, *keys: str) -> float:
 
 
 def _fall_sentence(score: StoredScore) -> str:
-    return f"micro {score.metric} fell from {score.stored:.3g} to {with_interval(score.value, score.low, score.high)}."
+    return f"micro {score.metric} fell from {score.stored:.4g} to {with_interval(score.value, score.low, score.high)}."

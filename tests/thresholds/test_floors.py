@@ -214,3 +214,21 @@ def test_no_output_claims_a_floor_that_was_missed(per_class):
         result = de.evaluate(*SAMPLE_PAIR, min_precision=floor, per_class=per_class, resamples=0)
         for text in (de.methods_sentence(result), result.deployment.thresholds.objective, figure_point(result)):
             assert (f"precision >= {floor}" in text, "not met" in text) == (met, not met)
+
+
+def test_a_floor_that_the_highest_scores_reach_in_too_few_videos_is_called_reachable():
+    # Two of the eight clips hold 400 flawless predictions. The others have lower scores, and one FP in ten.
+    clip = np.repeat(np.arange(8), 200)
+    found = [[0, 0, 10, 10] if video < 2 or frame % 10 else [50, 50, 10, 10] for frame, video in enumerate(clip)]
+    record = {"category_id": 1, "bbox": [0, 0, 10, 10]}
+    truth = {
+        "images": [{"id": frame, "video_id": int(video)} for frame, video in enumerate(clip)],
+        "categories": [{"id": 1, "name": "cat"}],
+        "annotations": [record | {"id": frame + 1, "image_id": frame} for frame in range(len(clip))],
+    }
+    predictions = [
+        record | {"image_id": frame, "bbox": bbox, "score": 0.9 if clip[frame] < 2 else 0.5}
+        for frame, bbox in enumerate(found)
+    ]
+    [shortfall] = de.evaluate(truth, predictions, min_precision=0.98).deployment.unmet_floors
+    assert shortfall.reachable and shortfall.estimate == 1 and shortfall.best < 0.9
