@@ -1,12 +1,12 @@
 """Kaggle's tables: a row for each image, with all its boxes in one cell such as `0.9 64 48 256 192 0.7 ...`.
 
 Each competition has its own group of words for a box. Predictions are `score box` or `class score box`, and the score
-may also come last. Ground truth is `box` or `class box`.
+may also follow the box. The class may come last, as in `score box class`. Ground truth is `box` or `class box`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from detect_eval.messages import InputError, counted, info
 from detect_eval.options.reading import PIXEL_XYXY, Layout
 
 _BOX_COLUMNS = ("predictionstring", "predictionstrings", "predstring", "boxesstring", "boxstring")
-_NO_BOXES = frozenset(("", "no_box", "nan"))
+_NO_BOXES = frozenset(("", "no_box", "none", "nan"))
 # Chest X-ray competitions ask for this one-pixel box, with a class for "no finding", where an image has no object.
 _PLACEHOLDER = (0, 0, 1, 1)
 _SAMPLED_CELLS = 200
@@ -39,19 +39,24 @@ class _Group:
 
     has_class: bool
     has_score: bool
+    class_index: int = 0
+    """0 if the class comes first, and -1 if it comes last."""
 
     def __len__(self) -> int:
         return 4 + self.has_class + self.has_score
 
     def __str__(self) -> str:
-        return " ".join(compress(("class", "score", "x y w h"), (self.has_class, self.has_score, True)))
+        numbers = "score x y w h" if self.has_score else "x y w h"
+        if not self.has_class:
+            return numbers
+        return f"class {numbers}" if self.class_index == 0 else f"{numbers} class"
 
     def fits(self, words: Sequence[str], is_score_stated: bool) -> bool:
         """Return whether the words of one cell can be read as such groups."""
         if len(words) % len(self):
             return False
         columns = [words[start :: len(self)] for start in range(len(self))]
-        if self.has_class and not all(map(_may_be_class, columns.pop(0))):
+        if self.has_class and not all(map(_may_be_class, columns.pop(self.class_index))):
             return False
         if not all(is_number(word.replace(",", ".")) for word in chain(*columns)):
             return False
@@ -63,7 +68,7 @@ def _may_be_class(word: str) -> bool:
     return isinstance(number_or_text(word), int) or not is_number(word.replace(",", "."))
 
 
-_PREDICTED = (_Group(True, True), _Group(False, True))
+_PREDICTED = (_Group(True, True), _Group(False, True), _Group(True, True, class_index=-1))
 _LABELLED = (_Group(True, False), _Group(False, False))
 
 
@@ -123,7 +128,7 @@ def _read_submission(source: Source) -> _Submission:
     row = np.repeat(np.arange(len(words)), count // len(group))
     origin, flat = Origin(str(path), "line", numbers=table.lines[row]), list(chain.from_iterable(words))
     columns = [flat[start :: len(group)] for start in range(len(group))]
-    names = columns.pop(0) if group.has_class else [ONLY_CLASS] * len(row)
+    names = columns.pop(group.class_index) if group.has_class else [ONLY_CLASS] * len(row)
     numbers = np.column_stack([parse_numbers(cells, origin, f"a word of {table.header[column]}") for cells in columns])
     return _Submission(table, column, group, words, row, origin, names, numbers)
 
@@ -189,9 +194,9 @@ def _image_roles(submission: _Submission, fields: Fields) -> Roles:
 
 
 def _layout(numbers: Floats, group: _Group, stated: Layout) -> Layout:
-    """Guess as for plain text, except that competitions with one class write a corner and a size."""
+    """Guess as for plain text, except that competitions whose groups start with the score write a corner and a size."""
     layout = guess_layout(numbers, stated, usual_score="score-second")
-    if stated.order or layout.normalised or group != _Group(has_class=False, has_score=True):
+    if stated.order or layout.normalised or not group.has_score or (group.has_class and group.class_index == 0):
         return layout
     box = split_score(thinned(numbers), layout.score)[0]
     are_corners = len(box) >= _MIN_BOXES_FOR_CORNERS and share_that_fits(box, PIXEL_XYXY) == 1

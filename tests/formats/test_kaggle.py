@@ -36,6 +36,16 @@ def test_each_competitions_group_is_read(cell, layout, repeats, tmp_path):
     assert listed(data, data.predictions) == [(0, "cat", [64, 48, 256, 192], 0.9)] * repeats
 
 
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_the_class_may_come_last(repeats, tmp_path):
+    cell = "0.9 64 48 256 192 0"
+    # Alone, the second cell could also be class 1 with the score 0.
+    found = de.read_predictions(submission(tmp_path, " ".join([cell] * repeats), cell.replace("0.9", "1.0")))
+    assert (found.classes.ids, found.layout.order) == ([0], "xywh")
+    assert found.rows.box.tolist() == [[64, 48, 256, 192]] * (repeats + 1)
+    assert found.rows.score.tolist() == [0.9] * repeats + [1]
+
+
 def test_a_submission_without_classes_gives_the_same_boxes(tmp_path):
     data = scene(classes=["wheat"])
     found = table_writers.kaggle_one_class(data, data.predictions, tmp_path)
@@ -51,8 +61,8 @@ def test_a_submission_without_classes_gives_the_same_boxes(tmp_path):
     ],
 )
 def test_headers_and_images_without_boxes(header, options, tmp_path):
-    found = de.read_predictions(submission(tmp_path, "", " 0.9 1 2 3 4 ", "no_box", header=header), **options)
-    assert (found.format, found.images.ids, found.rows.image.tolist()) == ("kaggle", ["a", "b", "c"], [1])
+    found = de.read_predictions(submission(tmp_path, "", " 0.9 1 2 3 4 ", "no_box", "none", header=header), **options)
+    assert (found.format, found.images.ids, found.rows.image.tolist()) == ("kaggle", ["a", "b", "c", "d"], [1])
 
 
 def test_global_wheats_labels(tmp_path):
