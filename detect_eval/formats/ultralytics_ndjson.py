@@ -13,7 +13,7 @@ import numpy as np
 from detect_eval.arrays import offsets, packed_rows
 from detect_eval.data.contents import SWAPPED, Contents
 from detect_eval.data.inputs import ImageTable, Origin, find_keys, named_classes
-from detect_eval.formats.data_yaml import pose_in
+from detect_eval.formats.data_yaml import Pose, pose_in
 from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.json_files import as_list, decode_or_explain
 from detect_eval.formats.source import Source, choose_split, read_bytes
@@ -55,9 +55,10 @@ def read_ultralytics_ndjson(source: Source) -> Contents:
     splits = tuple(dict.fromkeys(image.split for image in all_images))
     split, notes = choose_split(path, source.split, splits)
     images = [image for image in all_images if image.split == split]
-    pose = pose_in(msgspec.structs.asdict(header), path) if header.task == "pose" else None
+    rows = _rows(images, header.task, path)
+    pose = (pose_in(msgspec.structs.asdict(header), path) or _pose_of(rows)) if header.task == "pose" else None
     source = replace(source, options=replace(source.options, truth_format="ultralytics-ndjson"))
-    contents = yolo_contents(_rows(images, header.task, path), _image_table(images, header, source), source, pose)
+    contents = yolo_contents(rows, _image_table(images, header, source), source, pose)
     contents = replace(contents, facts={**contents.facts, "split": split, "splits": splits}, notes=notes)
     names = {number: str(name) for number, name in header.class_names.items()}
     return with_names(contents, named_classes(names), path) if names else contents
@@ -93,6 +94,18 @@ def _rows(images: list[_Image], task: str, path: Path) -> Rows:
         origin.refuse(count % 2 == 0, problem)
     origin.refuse(count < 5, "the row has too few numbers. Write it as [class, cx, cy, w, h].")
     return Rows(packed_rows(rows), count, np.repeat(np.arange(len(images)), rows_per_image), origin)
+
+
+def _pose_of(rows: Rows) -> Pose | None:
+    """Infer a missing `kpt_shape`, as Ultralytics does: keypoints have a flag if every third number is 0, 1 or 2."""
+    length = int(rows.lengths.max(initial=5))
+    if length == 5:
+        return None
+    keypoints = rows.numbers[np.repeat(rows.lengths == length, rows.lengths)].reshape(-1, length)[:, 5:]
+    width = 3 if keypoints.shape[1] % 3 == 0 and np.isin(keypoints[:, 2::3], (0, 1, 2)).all() else 2
+    problem = "the row is not a class, a box and as many keypoints as the others have. Correct it, or add kpt_shape."
+    rows.origin.refuse((rows.lengths > 5) & (rows.lengths != length - keypoints.shape[1] % width), problem)
+    return Pose(keypoints.shape[1] // width, (width,))
 
 
 def _image_table(images: list[_Image], header: _Header, source: Source) -> ImageTable:

@@ -91,6 +91,8 @@ def ndjson(path, task, rows, splits=("train", "val"), **header):
         ("obb", [1, 0.5, 0.3, 0.6, 0.5, 0.5, 0.7, 0.4, 0.5], {}),
         ("pose", [1, 0.5, 0.5, 0.2, 0.4, 0.5, 0.4, 0.45, 0.6], {"kpt_shape": [2, 2]}),
         ("pose", [1, 0.5, 0.5, 0.2, 0.4, 0.5, 0.4, 2, 0, 0, 0], {}),
+        ("pose", [1, 0.5, 0.5, 0.2, 0.4, 0.5, 0.4, 1, 0.45, 0.6, 1], {}),
+        ("pose", [1, 0.5, 0.5, 0.2, 0.4, 0.5, 0.4, 0.45, 0.6], {}),
     ],
 )
 def test_ndjson_rows_mean_what_they_do_in_label_files(task, row, header, tmp_path):
@@ -116,6 +118,7 @@ def test_ndjson_splits(tmp_path):
         ("detect", [2, 0.5, 0.5, 0.2, 0.4], "unknown-class"),
         ("detect", [1, 0.5, 0.5, 0.2], "invalid-record"),
         ("obb", [1, 0.5, 0.5, 0.2, 0.4, 0.1], "invalid-record"),
+        ("pose", [1, 0.5, 0.5, 0.2, 0.4, 0.1, 0.2, 0.3], "invalid-record"),
     ],
 )
 def test_a_faulty_ndjson_row_is_named(task, row, code, tmp_path):
