@@ -23,8 +23,12 @@ _NAMES = {
     "class": (
         *("classname", "categoryname", "labelname", "label", "class", "category", "labels", "cls", "name"),
         *("categoryid", "classid", "labelid", "classindex", "classes", "classids", "categoryids", "categories"),
+        "detcategory",
     ),
-    "score": ("score", "confidence", "conf", "scores", "confidencescore", "probability", "prob"),
+    "score": (
+        *("score", "confidence", "conf", "scores", "confidencescore", "probability", "prob"),
+        *("detconfidence", "detectionprobability"),
+    ),
     "video": ("videoid", "videoname", "video", "seqid", "sequenceid", "sequence", "seq", "clipid", "clip"),
     "crowd": ("iscrowd", "crowd", "isgroupof"),
     "ignore": ("difficult", "ignore", "isdifficult"),

@@ -137,12 +137,12 @@ def _with_conventions(contents: Contents, rows: Rows, document: Mapping[str, Any
         contents = replace(contents, classes=_named(contents.classes, names), notes=_failed_images(rows.parents))
         layout = Layout("xywh", "normalised")
     elif "img_id" in rows.parents and rows.parallel and document.keys() & {"categories", "det_categories"}:
-        # PyTorch-Wildlife's save_detection_json.
+        # PyTorch-Wildlife's save_detection_json and its relatives.
         names = document.get("categories") or document.get("det_categories")
         names = dict(enumerate(names)) if isinstance(names, list) else names
         by_index = replace(contents.classes, numbering="index")
         contents = replace(contents, classes=_named(by_index, names) if isinstance(names, Mapping) else by_index)
-        layout = PIXEL_XYXY
+        layout = layout if "points" in contents.facts else PIXEL_XYXY
     elif "file" in rows.parents and columns >= {"category", "confidence", "bbox"}:
         layout = PIXEL_XYXY  # MegaDetector, as run by PyTorch-Wildlife.
     elif "relative_coordinates.width" in columns:

@@ -181,6 +181,10 @@ def _from_parallel_lists(level: Rows, fields: Fields, needs_class: bool) -> Rows
     ids = {}
     if "image_id" in lists and all(cell and len(cell) == 1 for cell in lists["image_id"]):
         ids["image_id"] = [cell[0] for cell in lists.pop("image_id")]
+    # PyTorch-Wildlife's points.
+    if "dot" in lists and all(isinstance(dot, list) and len(dot) == 2 for cell in lists["dot"] for dot in cell or ()):
+        dots = lists.pop("dot")
+        lists["dot.x"], lists["dot.y"] = ([[dot[axis] for dot in cell or ()] for cell in dots] for axis in (0, 1))
     roles, names = find_roles(lists, fields, named_elsewhere=True), list(lists)
     if not _are_boxes(roles, lists, level, needs_class):
         return None

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import detect_eval as de
+from detect_eval.data.boxes import to_xywh
 from detect_eval.data.dataset import ANY_CLASS
 from detect_eval.formats.json_schemas import read_document
 from detect_eval.formats.registry import filtered_files
@@ -509,3 +510,25 @@ def test_each_example_in_the_manual_is_the_same_cat(name, text, tmp_path):
         data = joined(coco_truth(images=[{"id": 1, "file_name": "a.jpg"}], categories=["cat"]), path, **options)
     assert data.classes == ("cat",)
     np.testing.assert_allclose(np.vstack([data.objects.box, data.predictions.box]), [[64, 48, 256, 192]])
+
+
+@pytest.mark.parametrize(
+    ("lists", "names_key", "box"),
+    [
+        (
+            {"bbox": [[1, 2, 3, 4], [10, 20, 50, 80]], "det_category": [0, 1], "det_confidence": [0.2, 0.9]},
+            "det_categories",
+            [10, 20, 40, 60],
+        ),
+        ({"dot": [[2, 3], [30, 50]], "category": [0, 1], "confidence": [0.2, 0.9]}, "categories", [30, 50, 0, 0]),
+    ],
+    ids=["with a classifier", "dots"],
+)
+def test_pytorch_wildlifes_other_files_are_read_and_filtered(lists, names_key, box, tmp_path):
+    images = [{"img_id": "a.jpg", **{key: [] for key in lists}}, {"img_id": "b.jpg", **lists, "clf_category": [7]}]
+    document = {"annotations": images, names_key: {"0": "animal", "1": "person"}}
+    found = de.read_predictions(save(tmp_path / "found.json", document))
+    assert (found.images.ids, found.classes.names) == (["a.jpg", "b.jpg"], ["animal", "person"])
+    assert to_xywh(found.rows.box, found.layout.order)[1].tolist() == box
+    [(_, kept)] = filtered_files(found, found.rows.score > 0.5)
+    assert json.loads(kept)["annotations"][1] == images[1] | {key: cells[1:] for key, cells in lists.items()}
