@@ -67,15 +67,20 @@ def read_geojson(source: Source) -> Contents:
     shapes, file = shapes[kept], np.repeat(np.arange(len(files)), counts)[kept]
 
     properties = _properties([features[row].properties or {} for row in kept.tolist()])
-    labels = labels_from(
-        properties, origin, len(kept), source, "classification" if "classification" in properties else None
-    )
+    # xView's geometry is in degrees, but its detectors and its benchmark use the box in pixels from this property.
+    pixel_boxes = properties.pop("bounds_imcoords", None)
+    class_key = "type_id" if pixel_boxes else "classification"
+    labels = labels_from(properties, origin, len(kept), source, class_key if class_key in properties else None)
     label, classes = classes_from(*factorise(labels.classes))
     image, images = _images(Cells(properties, origin), files, file, source)
-    box = shapely.bounds(shapes).reshape(-1, 4)
+    if pixel_boxes:
+        box, segments, units = Cells({"bounds_imcoords": pixel_boxes}, origin).lists(0), None, None
+    else:
+        box = shapely.bounds(shapes).reshape(-1, 4)
+        segments, units = _segments(shapes), _map_units(box, collections)
     facts = dict(labels.facts) if len(kept) else {}
     notes = [*labels.notes, *skipped_shapes(source, skipped, kept=len(kept))]
-    if units := _map_units(box, collections):
+    if units:
         facts["map_units"] = units
         text = f"The coordinates in {source.path.name} are in {units}, not pixels, so there are no size ranges."
         notes.append(info("map-units", text))
@@ -87,7 +92,7 @@ def read_geojson(source: Source) -> Contents:
         label=label,
         box=box,
         score=labels.scores,
-        segments=_segments(shapes),
+        segments=segments,
         layout=PIXEL_XYXY,
         layout_is="certain",
         facts=facts,
@@ -160,6 +165,8 @@ def _images(properties: Cells, files: Sequence[str], file: Ints, source: Source)
     roles = find_roles(properties.header, source.options.fields, named_elsewhere=True)
     if roles.images and (len(files) == 1 or "image" in roles.stated):
         image, images = images_of(properties, msgspec.structs.replace(roles, size=[], box=[]))
+        # Predictions for one image also pair with a file that does not name it.
+        images = replace(images, complete=len(images) == 1 and not source.is_truth)
     elif source.is_folder:
         image, images = files_as_images(files, file)
     else:

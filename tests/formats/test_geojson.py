@@ -71,6 +71,7 @@ def test_holes_are_not_part_of_the_mask_that_pycocotools_draws(seed, tmp_path):
             "Tumor: Positive",
         ),
         ({"classification": {"name": "Tumor", "probability": 0.5}}, "Tumor"),
+        ({"classification": {"name": "Tumor"}, "measurements": {"Detection probability": 0.5}}, "Tumor"),
         ({"classification": "Tumor", "score": 0.5}, "Tumor"),
         ({"label": "Tree", "confidence": "0.5"}, "Tree"),
         ({"class_id": 3, "score": 0.5}, "3"),
@@ -97,6 +98,12 @@ def test_other_shapes_are_left_out_and_unclassified_ones_are_named(tmp_path):
 
 def test_a_single_file_may_name_its_images(tmp_path):
     assert read(tmp_path, feature(image_path="b.tif"), feature(image_path="c.tif")).images.ids == ["b.tif", "c.tif"]
+
+
+def test_single_files_pair_if_only_one_names_its_image(tmp_path):
+    for in_truth, in_predictions in (({}, {"image": "b"}), ({"image": "b"}, {})):
+        found = save(tmp_path / "found.geojson", collection(feature(score=0.9, **in_predictions)))
+        assert de.evaluate(read(tmp_path, feature(**in_truth)), found).coco["AP"] == pytest.approx(1)
 
 
 UTM = {"crs": {"type": "name", "properties": {"name": "urn:ogc:def:crs:EPSG::32633"}}}
@@ -128,6 +135,15 @@ def test_map_coordinates_give_the_same_ap_but_no_size_ranges(scale, offset, memb
     assert result.coco["AP"] == pytest.approx(0.5)  # The IoU is 34 / 46.
     by_size = [result.coco.get(size) for size in ("APs", "APm", "APl")]
     assert any(value is not None and value >= 0 for value in by_size) == (units is None)
+
+
+def test_xview_is_read_in_pixels(tmp_path):
+    on_map = shapely.box(20.0001, 40.0001, 20.0002, 40.0003)
+    labelled = feature(on_map, bounds_imcoords="100,200,130,250", cat_id="10A", type_id=18, image_id="5.tif")
+    truth = de.read_ground_truth(save(tmp_path / "train.geojson", collection(labelled, **CRS84)))
+    assert (truth.images.ids, truth.classes.ids, truth.rows.box.tolist()) == (["5.tif"], [18], [[100, 200, 130, 250]])
+    found = save(tmp_path / "found.csv", "image_id,class,xmin,ymin,xmax,ymax,score\n5.tif,18,100,200,130,250,0.9")
+    assert de.evaluate(truth, found).coco["APm"] == pytest.approx(1)
 
 
 def test_an_empty_file_may_hold_no_predictions_but_is_no_ground_truth(tmp_path):
