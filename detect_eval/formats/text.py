@@ -23,7 +23,7 @@ from detect_eval.data.boxes import (
 )
 from detect_eval.data.contents import Contents
 from detect_eval.data.dataset import ANY_CLASS
-from detect_eval.data.inputs import ImageTable, classes_from, renumbered
+from detect_eval.data.inputs import ImageTable, classes_from, factorise, renumbered
 from detect_eval.formats.format import Format, Preview
 from detect_eval.formats.source import Source
 from detect_eval.formats.text_rows import (
@@ -71,7 +71,8 @@ def read_text_boxes(source: Source) -> Contents:
     rows = files.read(form)
     numbers = rows.numbers.reshape(-1, form.after)
     layout = guess_layout(numbers, source.stated_layout, usual_score="score-second")
-    if layout.order != "xyxy" and not source.stated_layout.order and _ends_with_class(rows, numbers):
+    may_be_reordered = layout.order != "xyxy" and not source.stated_layout.order
+    if may_be_reordered and _class_follows_box(rows, numbers, -1):
         raise InputError(
             f"{files.name}: the rows seem to have their class last. Write them as `{form.expected}`; or if it is "
             "first, state how the boxes are written with ",
@@ -79,7 +80,15 @@ def read_text_boxes(source: Source) -> Contents:
             ".",
             code="class-column-last",
         )
-    label, classes = classes_from(rows.name, rows.names)
+    notes = []
+    if may_be_reordered and layout.score == "score-last" and _class_follows_box(rows, numbers, -2):
+        rows.origin.refuse(~np.isfinite(numbers[:, 3]), "the class is not a number. Correct it.")
+        label, classes = classes_from(*factorise(numbers[:, 3]))
+        numbers = np.column_stack([np.array(rows.names, np.float64)[rows.name], numbers[:, [0, 1, 2, 4]]])
+        layout = replace(layout, order="xyxy")
+        notes.append(info("assumed-layout", f"Read the rows of {files.name} as xView's `x1 y1 x2 y2 class score`."))
+    else:
+        label, classes = classes_from(rows.name, rows.names)
     box, score = split_score(numbers, layout.score)
     return Contents(
         origin=rows.origin,
@@ -92,6 +101,7 @@ def read_text_boxes(source: Source) -> Contents:
         ignored=rows.marked if source.is_truth else None,
         layout=layout,
         layout_is="guessed",
+        notes=tuple(notes),
     )
 
 
@@ -107,11 +117,12 @@ def _check_length(files: TextFiles, is_truth: bool) -> None:
             raise scores_in_truth(files.name)
 
 
-def _ends_with_class(rows: TextRows, numbers: Floats) -> bool:
+def _class_follows_box(rows: TextRows, numbers: Floats, column: int) -> bool:
+    """Return whether the rows seem to start with two corners, and to have their class in `column`."""
     if not all(is_number(str(name)) for name in rows.names):
         return False
     table = np.column_stack([np.array(rows.names, np.float64)[thinned(rows.name)], thinned(numbers)])
-    return class_is_at_other_end(table[:, 0], table[:, -1], table[:, :4])
+    return class_is_at_other_end(table[:, 0], table[:, column], table[:, :4])
 
 
 def is_kitti(preview: Preview) -> bool:

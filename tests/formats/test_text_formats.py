@@ -372,3 +372,11 @@ def test_rows_are_parsed_as_python_would(piece, tmp_path, monkeypatch):
     locations = [Path(rows.origin.locate(row)).name for row in range(len(rows.name))]
     names = [rows.names[index] for index in rows.name]
     assert list(zip(locations, names, rows.numbers.reshape(-1, 3).tolist(), rows.marked, strict=True)) == expected
+
+
+def test_xviews_predictions_have_the_class_after_the_box(tmp_path):
+    save(tmp_path / "5.tif.txt", "700 100 730 140 18 0.9 \n20 900 60 950 73 0.8 \n300 310 320 330 18 0.7 \n")
+    found = de.read_predictions(tmp_path)
+    assert (found.images.ids, found.classes.ids, found.rows.label.tolist()) == (["5.tif"], [18, 73], [0, 1, 0])
+    assert (found.layout.order, found.rows.box[0].tolist(), found.rows.score[0]) == ("xyxy", [700, 100, 730, 140], 0.9)
+    assert de.read_predictions(tmp_path, predictions_layout="xywh").classes.ids == [20, 300, 700]
