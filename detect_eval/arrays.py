@@ -3,7 +3,7 @@
 import re
 import struct
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, repeat
+from itertools import pairwise, repeat, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -86,6 +86,15 @@ def natural_order(names: Sequence[str]) -> Ints:
         parts[1::2] = map(str.zfill, parts[1::2], repeat(20))
         keys += "".join(parts).split("\0")
     return np.array(sorted(range(len(names)), key=keys.__getitem__), np.int64)
+
+
+def common_prefix_length(sequences: Iterable[Sequence[Any]]) -> int:
+    """Return how many leading items all the sequences share. `os.path.commonprefix` is deprecated.
+
+    >>> common_prefix_length(["seed10", "seed12"]), common_prefix_length([])
+    (5, 0)
+    """
+    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))))
 
 
 def descending_order(value: Floats, group: Ints | None = None) -> tuple[Ints, Floats]:

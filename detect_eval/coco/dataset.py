@@ -43,7 +43,8 @@ class _Pending:
                 # The image ids were checked on loading.
                 built.dataset, built.imgs = self.header, dict.fromkeys(record["image_id"] for record in records)
                 built = OriginalCOCO.loadRes(built, records)
-                built.dataset.update(self.header, annotations=records)
+                # Which keys of the header results have depends on pycocotools' version.
+                built.dataset.update({key: self.header[key] for key in built.dataset}, annotations=records)
             else:
                 built.dataset = self.header | {"annotations": records}
                 built.createIndex()

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from detect_eval.arrays import natural_order
+from detect_eval.arrays import common_prefix_length, natural_order
 from detect_eval.data.inputs import Predictions
 from detect_eval.messages import InputError, mention
 from detect_eval.options.declare import expanded
@@ -149,7 +149,7 @@ def _short_names(paths: list[Path]) -> list[str]:
 
 def _differing(paths: list[tuple[str, ...]]) -> list[str]:
     """Return each path without the parts that all share at the same index, counted from the start or the end."""
-    start = len(os.path.commonprefix(paths))  # noqa: RUF071 - by parts, not by letters
+    start = common_prefix_length(paths)
     ends = [path[start:][::-1] for path in paths]
     shared = [len(set(column)) == 1 for column in zip(*ends, strict=False)]
     return ["/".join([p for n, p in enumerate(end) if n >= len(shared) or not shared[n]][::-1]) for end in ends]

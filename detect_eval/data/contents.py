@@ -83,7 +83,9 @@ def as_predictions(contents: Contents, format_name: str, options: ReadingOptions
     if contents.score is None and len(contents.image):
         raise InputError(
             f"{contents.origin.name}: there are no scores, so this looks like ground truth, not predictions. {SWAPPED} "
-            "If not, save the predictions again with their scores; in a table, call that column `score`.",
+            "If not, save the predictions again with their scores; in a table, name that column with ",
+            Option("fields", "score=NAME"),
+            ".",
             code="no-scores",
         )
     score = np.zeros(0) if contents.score is None else np.ascontiguousarray(contents.score, np.float64)

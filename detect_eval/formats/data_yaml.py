@@ -65,7 +65,7 @@ def pose_in(document: Any, path: Path) -> Pose | None:
     try:
         points, width = msgspec.convert(document["kpt_shape"], tuple[int, int], strict=False)
         sigmas = tuple(map(float, document.get("kpt_oks_sigmas") or ()))
-    except (TypeError, ValueError):
+    except (msgspec.ValidationError, TypeError, ValueError):
         points, width, sigmas = 0, 0, ()
     if points < 1 or width not in (2, 3) or len(sigmas) not in (0, points) or not all(0 < s < inf for s in sigmas):
         raise InputError(

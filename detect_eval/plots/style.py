@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from os.path import commonprefix
 from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.textpath import text_to_path
 
+from detect_eval.arrays import common_prefix_length
 from detect_eval.options.output import POINTS_PER_INCH, SMALLEST_TEXT, LookOptions
 from detect_eval.plots.fonts import fonts_for, regular
 from detect_eval.text.words import printable
@@ -123,7 +123,7 @@ def shortened(names: Sequence[str], width: float, style: Style) -> list[str]:
     for label in _repeated(short):
         # These differ only in what was removed, so show them from where they start to differ.
         alike = [index for index, other in enumerate(short) if other == label]
-        shared = commonprefix([whole[index] for index in alike])  # noqa: RUF071 (names, not paths)
+        shared = whole[alike[0]][: common_prefix_length(whole[index] for index in alike)]
         start = max(*(shared.rfind(mark) + 1 for mark in " _-/"), len(shared) - 4)
         for index in alike:
             short[index] = elided(f"…{whole[index][start:]}" if start > 0 else whole[index], width, style)

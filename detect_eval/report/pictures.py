@@ -15,7 +15,7 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
-from detect_eval.arrays import Floats, Ints, stable_order
+from detect_eval.arrays import Floats, Ints, common_prefix_length, stable_order
 from detect_eval.data.dataset import Images
 from detect_eval.explain.photos import Unusable, ignored_orientation, locate, read_image
 from detect_eval.messages import Note, Option, Text, counted, info, warning
@@ -173,7 +173,7 @@ def _copy_path(image: int, name: str, patch: int) -> str:
 def _without_common_folder(names: Sequence[str]) -> list[str]:
     """Shorten absolute paths, which would reveal the layout of the user's machine."""
     paths = {name: name.replace("\\", "/") for name in names if re.match(r"[/\\]|[A-Za-z]:[/\\]", name)}
-    start = os.path.commonprefix(list(paths.values())).rfind("/") + 1  # noqa: RUF071 - they may be another system's
+    start = min(paths.values(), default="").rfind("/", 0, common_prefix_length(paths.values())) + 1
     return [printable(paths[name][start:] if name in paths else name) for name in names]
 
 
