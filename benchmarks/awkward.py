@@ -73,6 +73,8 @@ def awkward(data: Path) -> Iterator[Table]:
     rows = []
     for name, (description, make) in SHAPES.items():
         folder = cached(data / f"awkward-{name}", lambda folder, make=make: write_coco(make(), folder, polygons=False))
-        run = run_once([*COMMAND, "run", folder / "truth.json", folder / "results.json", "--json"])
+        # The chain's wrong class would otherwise be refused as a shifted class number.
+        files = folder / "truth.json", folder / "results.json"
+        run = run_once([*COMMAND, "run", *files, "--json", "--class-numbering", "id"])
         rows.append([description, shown(run and run.seconds)])
     yield Table("awkward", ["Input", "Seconds"], rows)
