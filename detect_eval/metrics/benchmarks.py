@@ -91,7 +91,10 @@ class MissRate(Frozen):
 
     @cached_property
     def _micro(self) -> Floats:
-        return _miss_rates(self._ranking.as_one_class())
+        # The rates end at one FP per image, so the predictions after the next FP play no part.
+        ranking = self._ranking
+        last = np.flatnonzero(ranking.counted & ~ranking.is_tp)[ranking.matching.image_count :][:1]
+        return _miss_rates((ranking.top(int(ranking.end_of_tie(last)[0])) if len(last) else ranking).as_one_class())
 
     @property
     def diagnostics(self) -> tuple[Note, ...]:

@@ -300,10 +300,13 @@ class OperatingPoints(msgspec.Struct, frozen=True, eq=False, dict=True):
     @staticmethod
     def of(ranking: Ranking, label: Ints, kept: Ints) -> "OperatingPoints":
         """Make a point of each class in `label`, at the threshold that keeps `kept` predictions of all classes."""
-        class_start = np.arange(len(ranking.objects)) * len(ranking)
+        classes = len(ranking.objects)
+        key_type: Any = np.int32 if classes * len(ranking) < 2**31 else np.int64
+        class_start: Ints = np.arange(classes, dtype=key_type) * len(ranking)
         key = ranking.per_prediction(class_start)
         key += ranking.by_class
-        return OperatingPoints(ranking, label, np.searchsorted(key, class_start.take(label) + kept))
+        wanted = (class_start.take(label) + kept).astype(key_type)
+        return OperatingPoints(ranking, label, np.searchsorted(key, wanted))
 
     @staticmethod
     def candidates(ranking: Ranking) -> "OperatingPoints":
