@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -19,18 +20,19 @@ DATA = scene(images=30)
 
 @pytest.fixture(params=[pytest.param(cores, marks=pytest.mark.slow) for cores in (2, 5)])
 def in_pieces(request, monkeypatch):
-    """The command's outcome when every file is shared out, and how often it forked."""
+    """The command's outcome when every file is read in pieces: by several processes, where it can fork."""
 
     def outcome(*arguments):
-        forks, fork = [], os.fork
+        forks, fork = [], getattr(os, "fork", None)
         with monkeypatch.context() as patch:
             patch.setattr(parallel, "_CORES", request.param)
             patch.setattr(parallel.threading, "active_count", lambda: 1)  # Other tests leave idle threads.
-            patch.setattr(os, "fork", lambda: forks.append(1) or fork())
+            if fork:
+                patch.setattr(os, "fork", lambda: forks.append(1) or fork())
             patch.setattr(source, "PIECE_BYTES", 900)
             patch.setattr(source, "BYTES_FOR_A_PROCESS", 0)
             found = run("run", *arguments, "--json", "--resamples", "0")
-        assert forks or not hasattr(os, "sched_getaffinity")
+        assert forks or not fork or sys.platform != "linux"
         return found
 
     return outcome
