@@ -69,7 +69,7 @@ def _with_image_labels(truth: Contents, path: Path) -> Contents:
         images, (renumbering, added) = merge_images(
             [images, ImageTable(ids=[labelled.ids[row] for row in new.tolist()])]
         )
-        index = np.append(renumbering, -1)[index]
+        index = np.append(renumbering, np.int32(-1))[index]
         index[new] = added
         truth = replace(truth, image=renumbering[truth.image])
     # Absent and present classes by image; the last list takes those of images that are not evaluated.
