@@ -81,8 +81,8 @@ def process_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Ite
     pools.callback(pool.stop)
     try:
         pool.start()
-    except (OSError, RuntimeError, AttributeError):
-        # A limit on processes, threads or open files; or a Python that was built without semaphores or memfd_create.
+    except (OSError, RuntimeError):
+        # A limit on processes, threads or open files; no temporary folder; or a Python built without semaphores.
         pool.stop()
         return map(function, work)
     return pool.results()
@@ -107,7 +107,7 @@ def in_background(function: Callable[[], Value]) -> Callable[[], Value]:
 class _Pool(Generic[Item, Value]):
     """The worker processes of one `process_map`.
 
-    Each batch's results come back in an in-memory file. Sent through the executor's pipe, they would stall the workers
+    Each batch's results come back in a temporary file. Sent through the executor's pipe, they would stall the workers
     while the caller is busy, and a worker that was killed in the middle of a message would hang the executor.
     """
 
@@ -120,10 +120,12 @@ class _Pool(Generic[Item, Value]):
         self._clean_up = ExitStack()
 
     def start(self) -> None:
-        import multiprocessing  # Only large jobs need it.
+        # Only large jobs need these.
+        import multiprocessing
+        import tempfile
 
         for _ in self._batches:
-            self._files.append(self._clean_up.enter_context(os.fdopen(os.memfd_create("results"), "w+b")))
+            self._files.append(self._clean_up.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
         workers, others = min(_CORES, _MAX_PROCESSES, len(self._batches)), set(multiprocessing.active_children())
         executor = concurrent.futures.ProcessPoolExecutor(
             workers, multiprocessing.get_context("fork"), initializer=_start_worker, initargs=(self,)

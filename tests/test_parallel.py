@@ -11,7 +11,7 @@ from tests.real_data import ROOT
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(THREADS < 2 or sys.platform != "linux", reason="needs to fork")]
 
 PROGRAM = """
-import multiprocessing, os, resource, signal, threading
+import multiprocessing, os, resource, signal, tempfile, threading
 from detect_eval.parallel import allow_forking, may_fork, process_map
 
 parent = os.getpid()
@@ -43,6 +43,7 @@ FAULTS = {
     "no thread starts": "threading.Thread.start = failing_after(0, threading.Thread.start, RuntimeError())",
     "only one thread starts": "threading.Thread.start = failing_after(1, threading.Thread.start, RuntimeError())",
     "few open files": "resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))",
+    "no temporary folder": "tempfile.tempdir = os.devnull",
     "small files": "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))",
 }
 
