@@ -10,6 +10,7 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -120,9 +121,7 @@ class _Pool(Generic[Item, Value]):
         self._clean_up = ExitStack()
 
     def start(self) -> None:
-        # Only large jobs need these.
-        import multiprocessing
-        import tempfile
+        import multiprocessing  # Only large jobs need it.
 
         for _ in self._batches:
             self._files.append(self._clean_up.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
